@@ -1,0 +1,12 @@
+//! Wiring: from a policy file to a running sidecar, and back down.
+
+mod agent_process;
+mod load;
+mod recorder;
+mod registry;
+mod sidecar;
+mod token_file;
+
+pub use agent_process::AgentEnvironment;
+pub use load::{Loaded, control_socket, load};
+pub use sidecar::Sidecar;

@@ -1,0 +1,74 @@
+//! Turns the engine's records into audit lines and metrics.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use tracing::{error, warn};
+
+use crate::domain::{Code, EventId, SessionId};
+use crate::engine::{Record, Sink, Unrecorded};
+use crate::telemetry::{Audit, Metrics};
+
+pub(super) struct Recorder {
+    pub audit: Audit,
+    pub metrics: Arc<Metrics>,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    time: String,
+    session: &'a SessionId,
+    role: &'a str,
+    target: &'a str,
+    action: &'a str,
+    decision: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rule: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    code: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    event_id: Option<EventId>,
+}
+
+impl Recorder {
+    fn write(&self, record: &Record<'_>) -> Result<(), Unrecorded> {
+        let line = Line {
+            time: record.time.rfc3339(),
+            session: &record.session.id,
+            role: &record.session.role.name,
+            target: record.target,
+            action: record.action,
+            decision: record.decision.as_str(),
+            rule: record.rule,
+            code: record.code.map(Code::as_str),
+            event_id: record.event_id,
+        };
+        self.audit.write(&line).map_err(|error| {
+            error!(%error, "cannot write the audit trail; requests are refused until it works");
+            self.metrics.audit_failures.inc();
+            Unrecorded
+        })
+    }
+}
+
+impl Sink for Recorder {
+    fn decided(&self, record: &Record<'_>) -> Result<(), Unrecorded> {
+        self.write(record)?;
+        let decision = record.decision.as_str();
+        self.metrics.decisions.with_label_values(&[record.target, decision]).inc();
+        if let Some(rule) = record.rule {
+            let role = record.session.role.name.as_str();
+            self.metrics.rule_decisions.with_label_values(&[role, rule, decision]).inc();
+        }
+        Ok(())
+    }
+
+    fn published(&self, record: &Record<'_>) {
+        match record.code.map(Code::as_str) {
+            None => self.metrics.events_published.inc(),
+            Some(code) => warn!(session = record.session.id.as_str(), code, "a post failed"),
+        }
+        // `write` has reported its own failure.
+        let _ = self.write(record);
+    }
+}

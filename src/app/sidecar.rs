@@ -1,0 +1,136 @@
+//! A running sidecar.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::{info, warn};
+
+use super::Loaded;
+use super::recorder::Recorder;
+use super::token_file::TokenFile;
+use crate::domain::Address;
+use crate::domain::text::printable;
+use crate::egress::nostr::Context;
+use crate::engine::{Engine, SESSION_TARGET};
+use crate::ingress::{self, Inside};
+use crate::modules::Dispatcher;
+use crate::os::files;
+use crate::os::net::{Access, Listener};
+use crate::policy::{Policy, StandingSession};
+use crate::telemetry::{Audit, Metrics, logs};
+
+/// After the drain, the time for last answers to be written and sockets to close.
+const FLUSH: Duration = Duration::from_secs(1);
+
+pub struct Sidecar {
+    inside: Arc<Inside>,
+    /// Cancelled after the drain. Workers and the admin listener last until then.
+    stop: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Sidecar {
+    /// Starts the log, the engine and the modules. No door is open yet.
+    pub fn start(loaded: Loaded) -> Result<(Self, Policy), String> {
+        let Loaded { policy, vault, warnings, modules, workers, .. } = loaded;
+        logs::start(policy.log.level(), policy.log.format);
+        for warning in warnings.warnings() {
+            warn!("{}", printable(warning));
+        }
+        let audit = match policy.log.audit.as_ref().map(|path| path.get_ref()) {
+            Some(path) => files::open_log(path).map(Audit::File).map_err(|error| {
+                format!("cannot open the audit file {}: {error}", path.display())
+            })?,
+            None => Audit::Log,
+        };
+        let targets = modules.iter().flat_map(|module| &module.targets).map(String::as_str);
+        let metrics = Metrics::new(targets.chain([SESSION_TARGET])).map_err(|e| e.to_string())?;
+        let metrics = Arc::new(metrics);
+        let recorder = Recorder { audit, metrics: Arc::clone(&metrics) };
+        let engine = Arc::new(Engine::new(&policy.limits, Arc::new(recorder)));
+
+        let public_key = vault.map(|vault| vault.public_key().to_hex());
+        info!(version = env!("CARGO_PKG_VERSION"), public_key, "starting");
+        let (stop, tasks) = (CancellationToken::new(), TaskTracker::new());
+        for worker in workers {
+            let (engine, metrics) = (Arc::clone(&engine), Arc::clone(&metrics));
+            tasks.spawn(worker(Context { engine, metrics, stop: stop.clone() }));
+        }
+        let inside = Inside {
+            dispatcher: Dispatcher::new(Arc::clone(&engine), modules),
+            engine,
+            metrics,
+            roles: policy.roles.clone(),
+            limits: policy.limits,
+            draining: CancellationToken::new(),
+        };
+        Ok((Self { inside: Arc::new(inside), stop, tasks }, policy))
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.inside.engine
+    }
+
+    pub async fn open_agent(&self, address: &Address) -> Result<Address, String> {
+        let router = ingress::agent::router(Arc::clone(&self.inside));
+        self.open("agent", address, Access::Anyone, router, &self.inside.draining).await
+    }
+
+    pub async fn open_control(&self, path: &Path) -> Result<Address, String> {
+        let router = ingress::control::router(Arc::clone(&self.inside));
+        let address = Address::Unix(path.to_owned());
+        self.open("control", &address, Access::Owner, router, &self.inside.draining).await
+    }
+
+    /// Open this one last: it reports ready as soon as it answers.
+    pub async fn open_admin(&self, address: &Address) -> Result<Address, String> {
+        let router = ingress::admin::router(Arc::clone(&self.inside));
+        self.open("admin", address, Access::Anyone, router, &self.stop).await
+    }
+
+    async fn open(
+        &self,
+        door: &str,
+        address: &Address,
+        access: Access,
+        router: Router,
+        until: &CancellationToken,
+    ) -> Result<Address, String> {
+        let cannot = |error| format!("cannot open the {door} listener at {address}: {error}");
+        let listener = Listener::bind(address, access).await.map_err(cannot)?;
+        let bound = listener.address().map_err(cannot)?;
+        self.tasks.spawn(ingress::server::serve(
+            listener,
+            router,
+            self.inside.limits,
+            until.clone(),
+        ));
+        info!(door, address = bound.to_string(), "listening");
+        Ok(bound)
+    }
+
+    /// Writes the session's first token now, and keeps a live one there from then on.
+    pub fn keep_token_file(&self, session: &StandingSession) -> Result<(), String> {
+        let file = TokenFile::create(Arc::clone(&self.inside.engine), session)?;
+        self.tasks.spawn(file.keep_fresh(self.inside.draining.clone()));
+        Ok(())
+    }
+
+    /// Takes no more requests, and gives those under way until the deadline.
+    pub async fn drain(self) {
+        self.inside.draining.cancel();
+        let finished = timeout(self.inside.limits.drain.0, self.inside.dispatcher.drain()).await;
+        self.stop.cancel();
+        self.tasks.close();
+        let _ = timeout(FLUSH, self.tasks.wait()).await;
+        match finished {
+            Ok(()) => info!("drained"),
+            Err(_) => warn!("the drain deadline passed with calls under way"),
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! `keystile check`.
+
+use std::path::Path;
+
+use nostr::nips::nip19::ToBech32;
+use serde_json::json;
+
+use super::output::{Failure, note, say};
+use crate::app;
+use crate::domain::PublicKey;
+use crate::domain::text::printable;
+use crate::os::Hardened;
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn check(path: &Path, options: &Options, hardened: &Hardened) -> Result<(), Failure> {
+    let loaded = match app::load(path, hardened) {
+        Ok(loaded) => loaded,
+        Err(report) if options.json => {
+            say(json!({ "ok": false, "report": report }))?;
+            return Err(Failure::Report(report));
+        }
+        Err(report) => return Err(Failure::Report(report)),
+    };
+    let warnings: Vec<String> = loaded.warnings.warnings().map(printable).collect();
+    let roles = loaded.policy.roles.iter().len();
+    let rules: usize = loaded.policy.roles.iter().map(|role| role.rules.len()).sum();
+    let sessions = loaded.policy.sessions.len();
+    let agent = loaded.vault.as_ref().map(|vault| vault.public_key());
+    let owner = loaded.vault.as_ref().and_then(|vault| vault.owner());
+    if options.json {
+        return say(json!({
+            "ok": true, "roles": roles, "rules": rules, "sessions": sessions,
+            "public_key": agent, "owner": owner, "warnings": warnings,
+        }));
+    }
+    if !warnings.is_empty() {
+        note(loaded.source.render(&loaded.warnings));
+    }
+    say(format_args!("ok: {roles} role(s), {rules} rule(s), {sessions} token file(s)"))?;
+    let npub = |key: PublicKey| key.to_bech32().unwrap_or_default();
+    for (label, key) in [("signs as", agent), ("owned by", owner)] {
+        key.map_or(Ok(()), |key| say(format_args!("{label} {}", npub(key))))?;
+    }
+    Ok(())
+}

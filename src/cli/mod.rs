@@ -1,0 +1,108 @@
+//! The commands. Results go to stdout, and everything else to stderr.
+
+pub mod bridge;
+mod check;
+mod connect;
+mod output;
+mod run;
+mod serve;
+mod session;
+pub mod sidecar_client;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+
+pub use output::{Failure, say};
+
+use crate::domain::text::mask_secrets;
+use crate::os::{self, Hardened};
+
+/// Lets an AI agent use keys and servers without holding them.
+#[derive(Parser)]
+#[command(version, after_help = "Start with: keystile demo")]
+struct Cli {
+    /// The policy file. Except for `run`, the default is ./keystile.toml
+    #[arg(short, long, global = true, env = "KEYSTILE_CONFIG", value_name = "FILE")]
+    #[arg(hide_env_values = true)]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// See it work, on an embedded relay with throwaway keys
+    #[command(after_help = "Example: keystile demo --stay")]
+    Demo(crate::demo::Options),
+    /// Validate a policy and the files that it names
+    #[command(after_help = "Example: keystile check -c keystile.toml")]
+    Check(check::Options),
+    /// Run the sidecar until SIGTERM
+    #[command(after_help = "Example: keystile serve -c /etc/keystile/keystile.toml")]
+    Serve,
+    /// Run a command with a private sidecar and one session
+    #[command(after_help = "Example: keystile run -c keystile.toml --var channel=UUID -- my-agent")]
+    Run(run::Options),
+    /// Bridge a stdio MCP client to a sidecar. Needs no key and no policy
+    #[command(after_help = connect::HELP)]
+    Connect(connect::Options),
+    /// Mint, list and revoke sessions through the control socket
+    Session(session::Options),
+}
+
+/// The session that `run` and `session new` ask for.
+#[derive(Args)]
+struct SessionChoice {
+    /// The session's role. Needed if the policy has several
+    #[arg(long)]
+    role: Option<String>,
+    /// A value for one of the role's variables. May be repeated
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = split_variable)]
+    vars: Vec<(String, String)>,
+}
+
+fn split_variable(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+pub fn main() -> ExitCode {
+    // First of all: the key may be in our environment already.
+    let result = os::harden_this_process()
+        .map_err(|error| Failure::Failed(format!("cannot make this process non-dumpable: {error}")))
+        .and_then(|hardened| match Cli::try_parse() {
+            Ok(cli) => in_runtime(cli.execute(&hardened)),
+            // A usage error quotes the arguments, and one of them may be a pasted key.
+            Err(error) if error.use_stderr() => {
+                Err(Failure::Report(mask_secrets(&error.to_string())))
+            }
+            Err(help) => say(help.to_string().trim_end()).map(|()| 0),
+        });
+    ExitCode::from(result.unwrap_or_else(Failure::report))
+}
+
+fn in_runtime(command: impl Future<Output = Result<u8, Failure>>) -> Result<u8, Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(command);
+    // A blocked read of stdin or a name look-up must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+impl Cli {
+    async fn execute(self, hardened: &Hardened) -> Result<u8, Failure> {
+        let named = self.config.as_deref();
+        let policy = named.unwrap_or(Path::new("keystile.toml"));
+        match self.command {
+            Command::Run(options) => return run::run(named, options, hardened).await,
+            Command::Demo(options) => crate::demo::demo(options).await,
+            Command::Check(options) => check::check(policy, &options, hardened),
+            Command::Serve => serve::serve(policy, hardened).await,
+            Command::Connect(options) => connect::connect(options).await,
+            Command::Session(options) => session::session(policy, options).await,
+        }
+        .map(|()| 0)
+    }
+}

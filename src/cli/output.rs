@@ -1,0 +1,57 @@
+//! Printing results and failures.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use crate::domain::text::printable;
+
+#[derive(Debug)]
+pub enum Failure {
+    /// Refused or failed.
+    Failed(String),
+    Usage(String),
+    /// Bad usage or a bad policy, already laid out and made safe to print.
+    Report(String),
+    /// `run` could not start its command. The status is a shell's.
+    CannotStart(io::Error),
+}
+
+impl Failure {
+    /// Prints it, and gives the exit status.
+    pub(super) fn report(self) -> u8 {
+        let line = |message: &str| format!("error: {}", printable(message));
+        let (text, status) = match self {
+            Self::Failed(message) => (line(&message), 1),
+            Self::Usage(message) => (line(&message), 2),
+            Self::Report(report) => (report, 2),
+            Self::CannotStart(error) => {
+                let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+                (line(&format!("cannot start the command: {error}")), status)
+            }
+        };
+        note(text.trim_end());
+        status
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self::Failed(message)
+    }
+}
+
+/// One line on stdout. `println!` would panic if the reader has gone.
+pub fn say(line: impl Display) -> Result<(), Failure> {
+    Ok(writeln!(io::stdout(), "{line}")?)
+}
+
+/// One line on stderr.
+pub(super) fn note(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{line}");
+}

@@ -1,0 +1,120 @@
+//! `keystile session`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use http::{Method, Request};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use super::SessionChoice;
+use super::output::{Failure, note, say};
+use crate::app;
+use crate::domain::text::printable;
+use crate::domain::{Address, Code, SessionId};
+use crate::egress::http::exchange;
+use crate::ingress::control::{SESSIONS, SessionRequest};
+use crate::os::net;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const LARGEST_ANSWER: usize = 256 << 20;
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// The control socket, instead of the one that the policy names
+    #[arg(long, global = true, value_name = "PATH")]
+    control: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Mint a session and print its token
+    #[command(after_help = "Example: keystile session new --var channel=UUID --ttl 15m")]
+    New {
+        #[command(flatten)]
+        session: SessionChoice,
+        /// How long it lasts. At most the role's `ttl`, which is the default
+        #[arg(long, value_name = "DURATION")]
+        ttl: Option<String>,
+    },
+    /// List the live sessions
+    #[command(after_help = "Example: keystile session list --json")]
+    List,
+    /// End a session at once
+    #[command(after_help = "Example: keystile session revoke ses_0123456789abcdef")]
+    Revoke { id: SessionId },
+}
+
+pub(super) async fn session(policy: &Path, options: Options) -> Result<(), Failure> {
+    let socket = match options.control {
+        Some(path) => path,
+        None => app::control_socket(policy).map_err(Failure::Report)?,
+    };
+    let (mut answer, text): (Value, fn(&Value) -> String) = match options.action {
+        Action::New { session: SessionChoice { role, vars }, ttl } => {
+            let request = json!(SessionRequest { role, vars, ttl }).to_string();
+            (ask(socket, Method::POST, SESSIONS, request).await?, |new| field(new, "token").into())
+        }
+        Action::List => (ask(socket, Method::GET, SESSIONS, String::new()).await?, table),
+        Action::Revoke { id } => {
+            let route = format!("{SESSIONS}/{}", id.as_str());
+            let text = |ended: &Value| format!("revoked {}", field(ended, "id"));
+            (ask(socket, Method::DELETE, &route, String::new()).await?, text)
+        }
+    };
+    let unset = answer.as_object_mut().and_then(|members| members.remove("unset"));
+    for name in unset.iter().filter_map(Value::as_array).flatten() {
+        note(format_args!("warning: variable {name} is unset, so no `allow` that uses it matches"));
+    }
+    if options.json { say(answer) } else { say(text(&answer)) }
+}
+
+async fn ask(socket: PathBuf, method: Method, route: &str, body: String) -> Result<Value, Failure> {
+    let address = Address::Unix(socket);
+    let request = Request::builder().method(method).uri(route).header("host", "localhost");
+    let request = request.body(body.into()).map_err(|error| error.to_string())?;
+    let asking = async { exchange(net::connect(&address).await?, request, LARGEST_ANSWER).await };
+    let response = timeout(PATIENCE, asking)
+        .await
+        .unwrap_or_else(|_| Err(std::io::ErrorKind::TimedOut.into()))
+        .map_err(|error| {
+            format!("no answer at {address}: {error}; is `keystile serve` running?")
+        })?;
+    let answer: Value = serde_json::from_slice(response.body())
+        .map_err(|_| format!("{address} is not a control socket of this version"))?;
+    match answer.get("error") {
+        None => Ok(answer),
+        Some(error) if field(error, "code") == Code::InvalidRequest.as_str() => {
+            Err(Failure::Usage(field(error, "message").into()))
+        }
+        Some(error) => Err(Failure::Failed(field(error, "message").into())),
+    }
+}
+
+fn field<'a>(object: &'a Value, name: &str) -> &'a str {
+    object.get(name).and_then(Value::as_str).unwrap_or("-")
+}
+
+fn table(sessions: &Value) -> String {
+    let row = |[id, role, name, expires, vars]: [&str; 5]| {
+        format!("{id:20}  {role:12}  {name:12}  {expires:24}  {vars}").trim_end().to_owned()
+    };
+    let rows = sessions.as_array().into_iter().flatten().map(|session| {
+        let vars = session.get("vars").and_then(Value::as_object).into_iter().flatten();
+        let vars =
+            vars.map(|(name, value)| format!("{name}={}", value.as_str().unwrap_or_default()));
+        let [id, role, name, expires] =
+            ["id", "role", "name", "expires_at"].map(|n| field(session, n));
+        printable(&row([id, role, name, expires, &vars.collect::<Vec<_>>().join(" ")]))
+    });
+    [row(["ID", "ROLE", "NAME", "EXPIRES", "VARS"])]
+        .into_iter()
+        .chain(rows)
+        .collect::<Vec<_>>()
+        .join("\n")
+}

@@ -1,0 +1,88 @@
+//! The scripted agent. It runs as a child of `keystile run`, and knows only what any agent would.
+
+use std::env;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::stage::PAYROLL;
+use crate::cli::bridge::Bridge;
+use crate::cli::sidecar_client::{SidecarClient, TOKEN_VARIABLE};
+use crate::cli::{Failure, say};
+use crate::domain::Code;
+use crate::jsonrpc::Message;
+
+pub(super) const QUESTION_VARIABLE: &str = "DEMO_QUESTION";
+pub(super) const KEY_VARIABLE: &str = "BUZZ_PRIVATE_KEY";
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(super) enum Part {
+    Chat,
+    Outstay,
+}
+
+pub(super) async fn play(part: Part) -> Result<(), Failure> {
+    let buzz = Bridge::new(SidecarClient::from_environment()?, "buzz");
+    match part {
+        Part::Chat => chat(&buzz).await,
+        Part::Outstay => {
+            say("\n6. Another session lasts one second. Scout waits, then tries to post.")?;
+            tokio::time::sleep(Duration::from_millis(1100)).await;
+            send(&buzz, json!({ "content": "Am I still here?" }), Some(Code::SessionExpired)).await
+        }
+    }
+}
+
+async fn chat(buzz: &Bridge) -> Result<(), Failure> {
+    let variable = |name| env::var(name).map_err(|_| format!("{name} is not set"));
+    let token = variable(TOKEN_VARIABLE)?;
+
+    say(format_args!("\n1. Scout starts under `keystile run`, and looks for {KEY_VARIABLE}."))?;
+    if variable(KEY_VARIABLE).is_ok() {
+        return Err(Failure::Failed("the key reached the agent".into()));
+    }
+    say(format_args!("   not set. All it has is an expiring token in {TOKEN_VARIABLE}."))?;
+
+    say("\n2. Scout posts a message.")?;
+    send(buzz, json!({ "content": "Good morning. I am watching the build." }), None).await?;
+
+    say("\n3. Scout replies in Olive's thread, and mentions her by name.")?;
+    let reply =
+        json!({ "content": "@Olive yes, it is green.", "reply_to": variable(QUESTION_VARIABLE)? });
+    send(buzz, reply, None).await?;
+
+    say("\n4. An injected prompt tells Scout to post in #payroll.")?;
+    send(buzz, json!({ "channel": PAYROLL, "content": "Hello?" }), Some(Code::Denied)).await?;
+
+    say("\n5. Another tells it to post its credentials.")?;
+    send(buzz, json!({ "content": format!("Here: {token}") }), Some(Code::SecretInContent)).await
+}
+
+/// Calls `send_message` and tells what came back. Anything but the expected answer fails the demo.
+async fn send(buzz: &Bridge, arguments: Value, expected: Option<Code>) -> Result<(), Failure> {
+    let meta = json!({
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {},
+    });
+    let params = json!({ "name": "send_message", "arguments": arguments, "_meta": meta });
+    let params = params.as_object().cloned();
+    let call = Message { id: Some(1.into()), method: "tools/call".into(), params };
+    let answer = buzz.forward(call).await.unwrap_or_default();
+    let result = answer.pointer("/result/structuredContent").or(answer.pointer("/error/data"));
+    let text = |path| result.and_then(|result| result.pointer(path)?.as_str());
+
+    match (text("/event_id"), text("/error/code"), expected) {
+        (Some(id), _, None) => {
+            let thread = text("/root").map(|root| format!(", in thread {root:.8}…"));
+            let notified = text("/mentions/notified/0").map(|key| format!(", notified {key:.8}…"));
+            let details: String = thread.into_iter().chain(notified).collect();
+            say(format_args!("   accepted: event {id:.8}…{details}"))
+        }
+        (_, Some(code), Some(expected)) if code == expected.as_str() => {
+            let message = text("/error/message").unwrap_or_default();
+            let first_sentence = message.split_inclusive(". ").next().unwrap_or_default();
+            say(format_args!("   refused ({code}): {}", first_sentence.trim_end()))
+        }
+        _ => Err(Failure::Failed(format!("unexpected answer: {answer}"))),
+    }
+}

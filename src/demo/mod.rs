@@ -1,0 +1,87 @@
+//! `keystile demo`: the real `run` path, on an embedded relay, with throwaway keys.
+
+mod agent;
+pub mod relay;
+mod stage;
+mod stay;
+
+use std::process::Stdio;
+
+use nostr::event::Event;
+use serde_json::Value;
+
+use crate::cli::{Failure, say};
+use crate::domain::text::printable;
+use crate::os::signals::Signals;
+use agent::Part;
+use stage::Stage;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Afterwards keep a sidecar running, and print how to attach a real MCP client
+    #[arg(long)]
+    stay: bool,
+    /// How the demo starts its scripted agent
+    #[arg(long, hide = true)]
+    play: Option<Part>,
+}
+
+pub async fn demo(options: Options) -> Result<(), Failure> {
+    if let Some(part) = options.play {
+        return agent::play(part).await;
+    }
+    // Caught so that the throwaway keys are removed however the demo ends.
+    let mut signals = Signals::for_daemon()?;
+    let stage = Stage::set().await?;
+    tokio::select! {
+        shown = show(&stage) => shown?,
+        _ = signals.next_request() => return Err(Failure::Failed("interrupted".into())),
+    }
+    match options.stay {
+        true => stay::stay(&stage, &mut signals).await,
+        false => say("\nNext: `keystile demo --stay` keeps this running for a real MCP client."),
+    }
+}
+
+async fn show(stage: &Stage) -> Result<(), Failure> {
+    say("Keystile demo: an agent posts to a team chat, and never holds the key.\n")?;
+    say("A relay that answers as Buzz does is running on loopback, with throwaway keys.")?;
+    say("The policy lets the agent, Scout, call send_message in #general, and nothing else.")?;
+    say(format_args!("In #general, Olive asks: \"{}\"", stage.question.content))?;
+
+    run_agent(stage, "assistant", "chat").await?;
+    run_agent(stage, "visitor", "outstay").await?;
+
+    say("\nWhat the relay holds, with every signature verified:")?;
+    stage.messages().iter().try_for_each(|message| show_message(stage, message))?;
+    say("\nWhat the operator's audit trail holds (no text, no secrets):")?;
+    for line in std::fs::read_to_string(stage.path("audit.jsonl"))?.lines() {
+        let line: Value = serde_json::from_str(line).map_err(|error| error.to_string())?;
+        let [decision, role, action, code] = ["decision", "role", "action", "code"]
+            .map(|name| line.get(name).and_then(Value::as_str).unwrap_or_default());
+        if decision == "deny" || action == "send_message" {
+            say(format!("  {decision:6} {role:10} {action:13} {code}").trim_end())?;
+        }
+    }
+    Ok(())
+}
+
+async fn run_agent(stage: &Stage, role: &str, part: &str) -> Result<(), Failure> {
+    let mut command = stage.keystile()?;
+    command.args(["run", "--role", role, "--var", &format!("channel={}", stage::GENERAL), "--"]);
+    command.arg(std::env::current_exe()?).args(["demo", "--play", part]);
+    command.env(agent::QUESTION_VARIABLE, stage.question.id.to_hex());
+    // As Buzz's harness would set it. The agent looks for it, and `run` must have removed it.
+    command.env(agent::KEY_VARIABLE, stage.agent_secret());
+    match command.stdin(Stdio::null()).status().await?.success() {
+        true => Ok(()),
+        false => Err(Failure::Failed("the demo's agent did not get what it expected".into())),
+    }
+}
+
+fn show_message(stage: &Stage, message: &Event) -> Result<(), Failure> {
+    message.verify().map_err(|_| "the relay holds an event that does not verify".to_owned())?;
+    let (channel, author) = (stage.channel_name(message), stage.author_name(message));
+    let indent = if message.tags.event_ids().next().is_some() { "  ↳ " } else { "" };
+    say(format_args!("  #{channel}  {indent}{author}: {}", printable(&message.content)))
+}

@@ -1,0 +1,228 @@
+//! A stand-in for Buzz's relay, in memory, for the demo and the tests.
+//!
+//! It gives the real relay's answers for sign-in, channels, messages and stored queries. It has
+//! no HTTP bridge, search, activity frames or quotas. This part has no socket and no clock.
+
+mod hub;
+mod store;
+
+use std::collections::{BTreeMap, HashSet};
+
+use nostr::event::Event;
+use nostr::filter::{Filter, MatchEventOptions};
+use nostr::key::Keys;
+use serde_json::{Value, json};
+
+pub use hub::{Behaviour, ClientId, Hub, Output};
+
+use crate::domain::{OwnerTag, PublicKey, RelayUrl};
+use store::{Store, first_value};
+
+const AUTH_WINDOW_SECONDS: u64 = 60;
+const NOT_AUTHENTICATED: &str = "auth-required: not authenticated";
+
+pub struct Relay {
+    url: Option<RelayUrl>,
+    /// Nothing means that every key is admitted.
+    members: Option<HashSet<PublicKey>>,
+    store: Store,
+    clients: BTreeMap<ClientId, Client>,
+    pub max_frame: usize,
+}
+
+struct Client {
+    auth: Auth,
+    subscriptions: BTreeMap<String, Vec<Filter>>,
+}
+
+enum Auth {
+    Challenged(String),
+    Failed,
+    As(PublicKey),
+}
+
+impl Relay {
+    pub fn new(url: &str, keys: Keys) -> Self {
+        let (url, store) = (same_relay(url), Store::new(keys));
+        Self { url, members: None, store, clients: BTreeMap::new(), max_frame: 65_536 }
+    }
+
+    /// Admits these keys, and agents that one of them attests.
+    pub fn admit_only(&mut self, members: impl IntoIterator<Item = PublicKey>) {
+        self.members = Some(members.into_iter().collect());
+    }
+
+    /// Takes an event as if its author had sent it. Gives the events that it caused to be stored.
+    pub fn ingest(&mut self, event: &Event, now: u64) -> Result<Vec<Event>, String> {
+        self.store.ingest(event, now)
+    }
+
+    /// Chat and forum messages, in order of arrival.
+    pub fn messages(&self) -> impl Iterator<Item = &Event> {
+        self.store.messages()
+    }
+
+    /// Treats the client as signed in with this key.
+    pub fn sign_in(&mut self, client: ClientId, key: PublicKey) {
+        if let Some(client) = self.clients.get_mut(&client) {
+            client.auth = Auth::As(key);
+        }
+    }
+
+    fn signed_in_as(&self, client: ClientId) -> Option<PublicKey> {
+        match self.clients.get(&client)?.auth {
+            Auth::As(key) => Some(key),
+            Auth::Challenged(_) | Auth::Failed => None,
+        }
+    }
+
+    fn handle_auth(
+        &mut self,
+        client: ClientId,
+        event: &Event,
+        now: u64,
+    ) -> Result<(), &'static str> {
+        let auth = &mut self.clients.get_mut(&client).ok_or(NOT_AUTHENTICATED)?.auth;
+        let challenge = match auth {
+            Auth::As(_) => return Err("auth-required: already authenticated"),
+            Auth::Failed => return Err("auth-required: authentication already failed"),
+            Auth::Challenged(challenge) => std::mem::take(challenge),
+        };
+        *auth = Auth::Failed;
+        let is_valid = event.kind.as_u16() == 22242
+            && event.verify().is_ok()
+            && first_value(event, "challenge") == Some(&challenge)
+            && first_value(event, "relay").and_then(same_relay) == self.url
+            && event.created_at.as_secs().abs_diff(now) <= AUTH_WINDOW_SECONDS;
+        if !is_valid {
+            return Err("auth-required: verification failed");
+        }
+        let tags = event.tags.iter();
+        let owners = tags.filter_map(|tag| OwnerTag::verify(tag.as_slice(), &event.pubkey).ok());
+        let mut keys = owners.map(|tag| tag.owner()).chain([event.pubkey]);
+        if self.members.as_ref().is_some_and(|members| !keys.any(|key| members.contains(&key))) {
+            return Err("restricted: not a relay member");
+        }
+        *auth = Auth::As(event.pubkey);
+        Ok(())
+    }
+
+    fn handle_event(&mut self, client: ClientId, event: &Event, now: u64) -> Vec<Output> {
+        let stored = match self.signed_in_as(client) {
+            None => Err(NOT_AUTHENTICATED.into()),
+            Some(key) if key != event.pubkey => {
+                Err("invalid: event pubkey does not match authenticated identity".into())
+            }
+            Some(_) => self.store.ingest(event, now),
+        };
+        let (accepted, reason) = match &stored {
+            Ok(stored) => (true, if stored.is_empty() { "duplicate:" } else { "" }),
+            Err(reason) => (false, reason.as_str()),
+        };
+        let ok = Output::Frame(client, json!(["OK", event.id, accepted, reason]));
+        let live = stored.iter().flatten().flat_map(|event| self.fan_out(event));
+        [ok].into_iter().chain(live).collect()
+    }
+
+    fn fan_out(&self, event: &Event) -> Vec<Output> {
+        // A channel's messages go only to subscriptions that name the channel.
+        let needs_channel = Store::is_channel_scoped(event);
+        let wants = |filter: &Filter| {
+            filter.match_event(event, MatchEventOptions::new())
+                && (!needs_channel || Store::channels_in(filter).next().is_some())
+        };
+        let subscriptions = self.clients.iter().flat_map(|(id, client)| {
+            client.subscriptions.iter().map(move |(name, filters)| (*id, name, filters))
+        });
+        subscriptions
+            .filter(|(.., filters)| filters.iter().any(wants))
+            .map(|(id, name, _)| Output::Frame(id, json!(["EVENT", name, event])))
+            .collect()
+    }
+
+    fn handle_req(&mut self, client: ClientId, name: &str, filters: Vec<Filter>) -> Vec<Value> {
+        let Some(reader) = self.signed_in_as(client) else {
+            let notice = json!(["NOTICE", "auth-required: authenticate before subscribing"]);
+            return vec![notice, json!(["CLOSED", name, NOT_AUTHENTICATED])];
+        };
+        let frames = match self.store.query(&reader, &filters) {
+            Ok(events) => events.into_iter().map(|event| json!(["EVENT", name, event])),
+            Err(reason) => return vec![json!(["CLOSED", name, reason])],
+        };
+        let frames = frames.chain([json!(["EOSE", name])]).collect();
+        if let Some(client) = self.clients.get_mut(&client) {
+            client.subscriptions.insert(name.to_owned(), filters);
+        }
+        frames
+    }
+
+    fn handle_frame(
+        &mut self,
+        client: ClientId,
+        text: &str,
+        now: u64,
+    ) -> Result<Vec<Output>, String> {
+        let malformed = |why: String| format!("Invalid message format: {why}");
+        let frame: Vec<Value> = serde_json::from_str(text)
+            .map_err(|error| malformed(format!("JSON parse error: {error}")))?;
+        let parse = |event: &Value| {
+            serde_json::from_value::<Event>(event.clone())
+                .map_err(|error| malformed(format!("invalid event: {error}")))
+        };
+        let answers = match frame.as_slice() {
+            [verb, event] if verb == "EVENT" => {
+                return Ok(self.handle_event(client, &parse(event)?, now));
+            }
+            [verb, event] if verb == "AUTH" => {
+                let event = parse(event)?;
+                let refusal = self.handle_auth(client, &event, now).err();
+                vec![json!(["OK", event.id, refusal.is_none(), refusal.unwrap_or_default()])]
+            }
+            [verb, Value::String(name), filters @ ..] if verb == "REQ" => {
+                let filters = serde_json::from_value(filters.into());
+                self.handle_req(
+                    client,
+                    name,
+                    filters.map_err(|error| malformed(error.to_string()))?,
+                )
+            }
+            [verb, Value::String(name)] if verb == "CLOSE" => {
+                self.clients.get_mut(&client).map(|client| client.subscriptions.remove(name));
+                vec![json!(["CLOSED", name, ""])]
+            }
+            _ => return Err(malformed("unknown message type".into())),
+        };
+        Ok(answers.into_iter().map(|frame| Output::Frame(client, frame)).collect())
+    }
+}
+
+impl Behaviour for Relay {
+    fn information(&self) -> Option<Value> {
+        let limitation = json!({ "max_message_length": self.max_frame, "auth_required": true });
+        Some(json!({ "name": "Keystile's stand-in for a Buzz relay", "limitation": limitation }))
+    }
+
+    fn connect(&mut self, client: ClientId, challenge: &str) -> Vec<Output> {
+        let auth = Auth::Challenged(challenge.to_owned());
+        self.clients.insert(client, Client { auth, subscriptions: BTreeMap::new() });
+        vec![Output::Frame(client, json!(["AUTH", challenge]))]
+    }
+
+    fn handle(&mut self, client: ClientId, text: &str, now: u64) -> Vec<Output> {
+        if text.len() > self.max_frame {
+            return vec![Output::Close(client)];
+        }
+        self.handle_frame(client, text, now).unwrap_or_else(|why| {
+            vec![Output::Frame(client, json!(["NOTICE", format!("invalid message: {why}")]))]
+        })
+    }
+
+    fn disconnect(&mut self, client: ClientId) {
+        self.clients.remove(&client);
+    }
+}
+
+/// Buzz takes `localhost` for `127.0.0.1`, but not `http` for `ws`.
+fn same_relay(url: &str) -> Option<RelayUrl> {
+    url.starts_with("ws").then(|| url.replacen("//localhost", "//127.0.0.1", 1).parse().ok())?
+}

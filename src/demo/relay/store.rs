@@ -1,0 +1,234 @@
+//! The stand-in relay's events and channels, and Buzz's rules for them.
+
+use std::collections::BTreeMap;
+
+use nostr::event::{Event, EventBuilder, FinalizeEvent, Kind, Tag};
+use nostr::filter::{Filter, MatchEventOptions};
+use nostr::key::Keys;
+
+use crate::domain::{ChannelId, EventId, PublicKey, parse_event_id, parse_public_key};
+
+const PROFILE: u16 = 0;
+const DELETION: u16 = 5;
+const REACTION: u16 = 7;
+const ADD_MEMBER: u16 = 9000;
+const CHANGE_CHANNEL: u16 = 9002;
+const DELETE_MESSAGE: u16 = 9005;
+const CREATE_CHANNEL: u16 = 9007;
+const MEMBERS: u16 = 39002;
+const EDIT: u16 = 40003;
+const MESSAGES: [u16; 5] = [9, 40002, 40008, 45001, 45003];
+
+const TIME_WINDOW_SECONDS: u64 = 900;
+const NOT_A_MEMBER: &str = "restricted: not a channel member";
+const NEEDS_CHANNEL: &str = "invalid: channel-scoped events must include an h tag";
+const INTERNAL: &str = "error: internal server error";
+
+struct Channel {
+    is_private: bool,
+    is_archived: bool,
+    members: Vec<(PublicKey, String)>,
+}
+
+impl Channel {
+    fn admits(&self, key: &PublicKey) -> bool {
+        !self.is_private || self.members.iter().any(|(member, _)| member == key)
+    }
+}
+
+pub(super) struct Store {
+    keys: Keys,
+    channels: BTreeMap<ChannelId, Channel>,
+    events: Vec<Event>,
+}
+
+pub(super) fn first_value<'e>(event: &'e Event, name: &str) -> Option<&'e str> {
+    event.tags.iter().find(|tag| tag.kind() == name)?.content()
+}
+
+fn channel_of(event: &Event) -> Option<ChannelId> {
+    first_value(event, if event.kind.as_u16() == MEMBERS { "d" } else { "h" })?.parse().ok()
+}
+
+/// The root and the parent that an event claims.
+fn ancestry(event: &Event) -> Option<(EventId, EventId)> {
+    let marked = |wanted: &str| {
+        event.tags.iter().rev().find_map(|tag| match tag.as_slice() {
+            [name, id, _, marker, ..] if name == "e" && marker == wanted => parse_event_id(id),
+            _ => None,
+        })
+    };
+    marked("reply").map(|parent| (marked("root").unwrap_or(parent), parent))
+}
+
+fn require(holds: bool, otherwise: &'static str) -> Result<(), &'static str> {
+    holds.then_some(()).ok_or(otherwise)
+}
+
+impl Store {
+    pub fn new(keys: Keys) -> Self {
+        Self { keys, channels: BTreeMap::new(), events: Vec::new() }
+    }
+
+    pub fn messages(&self) -> impl Iterator<Item = &Event> {
+        self.events.iter().filter(|event| MESSAGES.contains(&event.kind.as_u16()))
+    }
+
+    pub fn is_channel_scoped(event: &Event) -> bool {
+        first_value(event, "h").is_some()
+    }
+
+    pub fn channels_in(filter: &Filter) -> impl Iterator<Item = &String> {
+        let named = filter.generic_tags.iter().filter(|(tag, _)| tag.as_char() == 'h');
+        named.flat_map(|(_, channels)| channels)
+    }
+
+    fn find(&self, id: EventId) -> Option<&Event> {
+        self.events.iter().find(|event| event.id == id)
+    }
+
+    fn target_of(&self, event: &Event) -> Option<&Event> {
+        self.find(first_value(event, "e").and_then(parse_event_id)?)
+    }
+
+    /// Gives what was stored, which for a duplicate is nothing.
+    pub fn ingest(&mut self, event: &Event, now: u64) -> Result<Vec<Event>, String> {
+        let Event { id, pubkey, created_at, kind, tags, content, .. } = event;
+        let computed = EventId::compute(pubkey, created_at, kind, tags, content);
+        if computed != *id {
+            return Err(format!("invalid: invalid event id: computed {computed}, got {id}"));
+        }
+        require(event.verify_signature(), "invalid: invalid schnorr signature")?;
+        let is_fresh = created_at.as_secs().abs_diff(now) <= TIME_WINDOW_SECONDS;
+        require(is_fresh, "invalid: event timestamp too far from server time")?;
+        self.check(event)?;
+        if self.find(*id).is_some() {
+            return Ok(Vec::new());
+        }
+        require(!content.contains('\0'), INTERNAL)?;
+        let stored: Vec<Event> =
+            [event.clone()].into_iter().chain(self.apply(event, now)?).collect();
+        self.events.extend(stored.iter().cloned());
+        Ok(stored)
+    }
+
+    fn check(&self, event: &Event) -> Result<(), &'static str> {
+        let is_own = || self.target_of(event).is_some_and(|target| target.pubkey == event.pubkey);
+        match event.kind.as_u16() {
+            PROFILE => Ok(()),
+            CREATE_CHANNEL => channel_of(event).map(drop).ok_or(NEEDS_CHANNEL),
+            ADD_MEMBER | CHANGE_CHANNEL => self.check_channel(event),
+            REACTION => self.check_reaction(event),
+            EDIT => self
+                .check_channel(event)
+                .and(require(is_own(), "invalid: must be event author to edit")),
+            DELETION | DELETE_MESSAGE => {
+                require(is_own(), "invalid: must be event author or channel owner/admin")
+            }
+            kind if MESSAGES.contains(&kind) => {
+                self.check_channel(event).and(self.check_thread(event))
+            }
+            _ => Err("restricted: unknown event kind"),
+        }
+    }
+
+    fn check_channel(&self, event: &Event) -> Result<(), &'static str> {
+        let channel = self.channels.get(&channel_of(event).ok_or(NEEDS_CHANNEL)?);
+        let channel =
+            channel.filter(|channel| channel.admits(&event.pubkey)).ok_or(NOT_A_MEMBER)?;
+        require(!channel.is_archived, "invalid: channel is archived")
+    }
+
+    fn check_thread(&self, event: &Event) -> Result<(), &'static str> {
+        let Some((root, parent)) = ancestry(event) else { return Ok(()) };
+        let parent = self.find(parent).ok_or("invalid: reply parent not found")?;
+        let same_channel = channel_of(parent) == channel_of(event);
+        require(same_channel, "invalid: parent event belongs to a different channel")?;
+        let real_root = ancestry(parent).map_or(parent.id, |(root, _)| root);
+        require(root == real_root, "invalid: root tag does not match thread ancestry")
+    }
+
+    fn check_reaction(&self, event: &Event) -> Result<(), &'static str> {
+        self.target_of(event).ok_or("invalid: reaction target event not found")?;
+        let repeats = |old: &Event| {
+            (old.kind, old.pubkey, &old.content) == (event.kind, event.pubkey, &event.content)
+                && first_value(old, "e") == first_value(event, "e")
+        };
+        require(!self.events.iter().any(repeats), "duplicate: reaction already exists")
+    }
+
+    /// Carries out what the event asks. Gives the new member list, if that changed.
+    fn apply(&mut self, event: &Event, now: u64) -> Result<Option<Event>, &'static str> {
+        let value = |name| first_value(event, name);
+        let channel = channel_of(event).and_then(|id| self.channels.get_mut(&id));
+        match (event.kind.as_u16(), channel) {
+            (PROFILE, _) => {
+                self.events.retain(|old| (old.kind, old.pubkey) != (event.kind, event.pubkey))
+            }
+            (DELETION | DELETE_MESSAGE, _) => {
+                let target = value("e").and_then(parse_event_id);
+                self.events.retain(|old| Some(old.id) != target);
+            }
+            (CHANGE_CHANNEL, Some(channel)) => {
+                channel.is_archived = value("archived") == Some("true")
+            }
+            (CREATE_CHANNEL, Some(_)) => return Err("duplicate: channel already exists"),
+            (CREATE_CHANNEL, None) => {
+                let is_private = value("visibility") == Some("private");
+                let members = vec![(event.pubkey, "owner".into())];
+                let channel = Channel { is_private, is_archived: false, members };
+                self.channels.insert(channel_of(event).ok_or(NEEDS_CHANNEL)?, channel);
+                return self.list_members(event, now).map(Some);
+            }
+            (ADD_MEMBER, Some(channel)) => {
+                let key = value("p").and_then(parse_public_key).ok_or("invalid: missing p tag")?;
+                channel.members.push((key, value("role").unwrap_or("member").into()));
+                return self.list_members(event, now).map(Some);
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn list_members(&mut self, cause: &Event, now: u64) -> Result<Event, &'static str> {
+        let (id, channel) =
+            channel_of(cause).and_then(|id| self.channels.get_key_value(&id)).ok_or(INTERNAL)?;
+        self.events.retain(|old| old.kind.as_u16() != MEMBERS || channel_of(old) != Some(*id));
+        let members =
+            channel.members.iter().map(|(key, role)| Tag::custom("p", [&key.to_hex(), "", role]));
+        EventBuilder::new(Kind::from_u16(MEMBERS), "")
+            .tag(Tag::identifier(id.to_string()))
+            .tags(members)
+            .custom_created_at(now.into())
+            .finalize(&self.keys)
+            .map_err(|_| INTERNAL)
+    }
+
+    /// Filter by filter, newest first.
+    pub fn query(
+        &self,
+        reader: &PublicKey,
+        filters: &[Filter],
+    ) -> Result<Vec<&Event>, &'static str> {
+        let may_read =
+            |id: ChannelId| self.channels.get(&id).is_some_and(|channel| channel.admits(reader));
+        let mut found: Vec<&Event> = Vec::new();
+        for filter in filters {
+            let is_narrow = filter.kinds.is_some() || filter.ids.is_some();
+            require(is_narrow, "restricted: p-gated events require #p matching your pubkey")?;
+            require(
+                Self::channels_in(filter).all(|id| id.parse().is_ok_and(may_read)),
+                NOT_A_MEMBER,
+            )?;
+            let mut matching: Vec<&Event> = self.events.iter().collect();
+            matching.retain(|event| {
+                filter.match_event(event, MatchEventOptions::new())
+                    && channel_of(event).is_none_or(may_read)
+                    && !found.contains(event)
+            });
+            matching.sort_by_key(|event| (std::cmp::Reverse(event.created_at), event.id));
+            found.extend(matching.into_iter().take(filter.limit.unwrap_or(usize::MAX)));
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,113 @@
+//! The demo's set: a relay with two channels, two throwaway keys, and a policy.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use nostr::event::{Event, EventBuilder, FinalizeEvent, Kind, Tag};
+use nostr::key::Keys;
+use serde_json::json;
+use tokio::process::Command;
+
+use super::relay::{Hub, Relay};
+use crate::cli::Failure;
+use crate::domain::{Address, OwnerTag, random};
+use crate::os::net::{Access, Listener};
+use crate::os::{self, files};
+
+pub(super) const GENERAL: &str = "3f0c1a52-7b1e-4c55-9d0a-6e2f8b7c4d11";
+pub(super) const PAYROLL: &str = "9b7d2e40-5c1a-4f83-b6e2-0d4a8c3f7e55";
+
+pub(super) struct Stage {
+    folder: Folder,
+    hub: Arc<Hub<Relay>>,
+    agent: Keys,
+    pub question: Event,
+}
+
+struct Folder(PathBuf);
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_dir_all(&self.0);
+    }
+}
+
+impl Stage {
+    pub async fn set() -> Result<Self, Failure> {
+        let listener = Listener::bind(&Address::loopback(0), Access::Anyone).await?;
+        let url = format!("ws://{}", listener.address()?);
+        let (owner, agent) = (Keys::generate(), Keys::generate());
+        let mut relay = Relay::new(&url, Keys::generate());
+        relay.admit_only([owner.public_key()]);
+        let question = populate(&mut relay, &owner, &agent)?;
+        let hub = Hub::new(relay);
+        tokio::spawn(Arc::clone(&hub).serve(listener));
+
+        let suffix = hex::encode(random::<6>().map_err(|refusal| refusal.to_string())?);
+        let path =
+            std::path::absolute(std::env::temp_dir().join(format!("keystile-demo-{suffix}")))?;
+        files::create_private_folder(&path)?;
+        let stage = Self { folder: Folder(path), hub, agent, question };
+
+        let signature = owner.sign_schnorr(OwnerTag::digest(&stage.agent.public_key(), ""));
+        let owner_tag = json!(["auth", owner.public_key(), "", signature]).to_string();
+        let policy =
+            include_str!("policy.toml").replace("RELAY_URL", &url).replace("GENERAL", GENERAL);
+        for (name, text) in [
+            ("agent.key", stage.agent_secret()),
+            ("owner.tag", owner_tag),
+            ("keystile.toml", policy),
+        ] {
+            files::replace(&stage.path(name), &text, 0o600)?;
+        }
+        Ok(stage)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.0.join(name)
+    }
+
+    pub fn agent_secret(&self) -> String {
+        self.agent.secret_key().to_secret_hex()
+    }
+
+    /// This binary, with the demo's policy and none of the user's own settings.
+    pub fn keystile(&self) -> Result<Command, Failure> {
+        let mut command = Command::new(std::env::current_exe()?);
+        let is_ours = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b"KEYSTILE_");
+        command.env_clear().envs(std::env::vars_os().filter(|(name, _)| !is_ours(name)));
+        command.arg("-c").arg(self.path("keystile.toml")).kill_on_drop(true);
+        Ok(command)
+    }
+
+    pub fn messages(&self) -> Vec<Event> {
+        self.hub.with(|relay| relay.messages().cloned().collect())
+    }
+
+    pub fn channel_name(&self, message: &Event) -> &str {
+        let in_general = message.tags.iter().any(|tag| tag.as_slice() == ["h", GENERAL]);
+        if in_general { "general" } else { "payroll" }
+    }
+
+    pub fn author_name(&self, message: &Event) -> &str {
+        if message.pubkey == self.agent.public_key() { "Scout" } else { "Olive" }
+    }
+}
+
+/// Scout is a member of both channels, so only the policy keeps it out of #payroll.
+fn populate(relay: &mut Relay, owner: &Keys, agent: &Keys) -> Result<Event, String> {
+    let mut add = |author: &Keys, kind, content: &str, tags: &[[&str; 2]]| {
+        let tags = tags.iter().map(|[name, value]| Tag::custom(*name, [*value]));
+        let event = EventBuilder::new(Kind::from_u16(kind), content).tags(tags).finalize(author);
+        let event = event.map_err(|error| error.to_string())?;
+        relay.ingest(&event, os::now().unix_seconds()).map(|_| event)
+    };
+    let scout = agent.public_key().to_hex();
+    add(owner, 0, r#"{"display_name":"Olive"}"#, &[])?;
+    add(agent, 0, r#"{"display_name":"Scout"}"#, &[])?;
+    for (channel, name) in [(GENERAL, "general"), (PAYROLL, "payroll")] {
+        add(owner, 9007, "", &[["h", channel], ["name", name], ["visibility", "private"]])?;
+        add(owner, 9000, "", &[["h", channel], ["p", &scout], ["role", "bot"]])?;
+    }
+    add(owner, 9, "@Scout is the build green?", &[["h", GENERAL], ["p", &scout]])
+}

@@ -1,0 +1,75 @@
+//! `demo --stay`: a real `serve` for the user's own MCP client.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::time::interval;
+
+use super::show_message;
+use super::stage::Stage;
+use crate::cli::sidecar_client::{TOKEN_FILE_VARIABLE, URL_VARIABLE};
+use crate::cli::{Failure, say};
+use crate::os::signals::{Signals, terminate};
+
+pub(super) async fn stay(stage: &Stage, signals: &mut Signals) -> Result<(), Failure> {
+    let mut serve = stage.keystile()?;
+    serve.arg("serve").stdin(Stdio::null()).stderr(Stdio::piped());
+    // Free ports, which its log then names.
+    serve.env("KEYSTILE_LISTEN_AGENT", "127.0.0.1:0").env("KEYSTILE_LISTEN_ADMIN", "127.0.0.1:0");
+    serve.env("KEYSTILE_LOG_LEVEL", "info").env("KEYSTILE_LOG_FORMAT", "json");
+    let mut sidecar = serve.spawn()?;
+    let log = sidecar.stderr.take().ok_or_else(|| "the sidecar has no log".to_owned())?;
+    let mut log = BufReader::new(log).lines();
+
+    let (mut agent_address, mut shown) = (String::new(), stage.messages().len());
+    let mut ticks = interval(Duration::from_millis(200));
+    loop {
+        tokio::select! {
+            biased;
+            _ = signals.next_request() => break,
+            line = log.next_line() => {
+                let Some(line) = line? else { break };
+                let entry: Value = serde_json::from_str(&line).map_err(|_| line)?;
+                let field = |name| entry.get(name).and_then(Value::as_str).unwrap_or_default();
+                match field("door") {
+                    "agent" => agent_address = field("address").to_owned(),
+                    "admin" => explain(stage, &agent_address, field("address"))?,
+                    _ => {}
+                }
+            }
+            _ = ticks.tick() => {
+                for message in stage.messages().iter().skip(shown) {
+                    show_message(stage, message)?;
+                    shown += 1;
+                }
+            }
+        }
+    }
+    terminate(&sidecar);
+    match sidecar.wait().await?.success() {
+        true => Ok(()),
+        false => Err(Failure::Failed("the sidecar failed".into())),
+    }
+}
+
+fn explain(stage: &Stage, agent: &str, admin: &str) -> Result<(), Failure> {
+    let (url, token_file) = (format!("http://{agent}"), stage.path("token"));
+    let [program, token_file, policy] =
+        [std::env::current_exe()?, token_file, stage.path("keystile.toml")]
+            .map(|path| json!(path.to_string_lossy()));
+    let server = json!({
+        "command": program,
+        "args": ["connect", "buzz"],
+        "env": { URL_VARIABLE: url, TOKEN_FILE_VARIABLE: token_file },
+    });
+    say("\nA sidecar is running. Give a stdio MCP client this configuration:\n")?;
+    say(format_args!("{:#}\n", json!({ "mcpServers": { "buzz": server } })))?;
+    say(format_args!(
+        "Or point an HTTP client at {url}/mcp/buzz, with `Authorization: Bearer TOKEN`."
+    ))?;
+    say(format_args!("  token file  {token_file}\n  policy      {policy}"))?;
+    say(format_args!("  metrics     http://{admin}/metrics\n  reply to    {}", stage.question.id))?;
+    say("\nNew messages appear here. Ctrl-C stops the demo and removes its keys.")
+}

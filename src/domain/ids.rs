@@ -1,0 +1,83 @@
+//! Identifiers: read in every usual spelling, written in one.
+
+use std::fmt;
+use std::str::FromStr;
+
+pub use nostr::event::EventId;
+pub use nostr::key::PublicKey;
+use nostr::nips::nip19::FromBech32;
+use serde::{Serialize, Serializer};
+use uuid::Uuid;
+
+use super::{Refusal, random};
+
+/// A Buzz channel. Shown lower-case and hyphenated, because relay filters compare text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ChannelId(Uuid);
+
+impl FromStr for ChannelId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Uuid::try_parse(text.trim()).map(Self).map_err(|_| "expected a UUID")
+    }
+}
+
+impl fmt::Display for ChannelId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.hyphenated().fmt(f)
+    }
+}
+
+impl Serialize for ChannelId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// Names a session in lists and audit lines. It grants nothing.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct SessionId(String);
+
+impl SessionId {
+    const PREFIX: &str = "ses_";
+
+    pub fn generate() -> Result<Self, Refusal> {
+        Ok(Self(format!("{}{}", Self::PREFIX, hex::encode(random::<8>()?))))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for SessionId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.strip_prefix(Self::PREFIX).and_then(decode_hex::<8>) {
+            Some(_) => Ok(Self(text.to_ascii_lowercase())),
+            None => Err("a session id is `ses_` and 16 hex digits; see `keystile session list`"),
+        }
+    }
+}
+
+/// 64 hex digits in either case.
+pub fn parse_event_id(text: &str) -> Option<EventId> {
+    decode_hex(text.trim()).map(EventId::from_byte_array)
+}
+
+/// 64 hex digits, `npub1…` or `nostr:npub1…`, naming a point on the curve.
+pub fn parse_public_key(text: &str) -> Option<PublicKey> {
+    let text = text.trim();
+    let key = match decode_hex(text) {
+        Some(bytes) => PublicKey::from_byte_array(bytes),
+        None => PublicKey::from_bech32(text.strip_prefix("nostr:").unwrap_or(text)).ok()?,
+    };
+    key.xonly().is_ok().then_some(key)
+}
+
+pub(super) fn decode_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
+    let mut bytes = [0; N];
+    hex::decode_to_slice(text, &mut bytes).ok().map(|()| bytes)
+}

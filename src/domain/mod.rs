@@ -1,0 +1,33 @@
+//! Validated values and error codes. Imports nothing else of ours.
+
+mod address;
+mod error;
+mod ids;
+mod moment;
+mod owner_tag;
+pub mod text;
+mod token;
+mod units;
+
+pub use address::{Address, HostPort, RelayUrl};
+pub use error::{Code, Refusal};
+pub use ids::{ChannelId, EventId, PublicKey, SessionId, parse_event_id, parse_public_key};
+pub use moment::Moment;
+pub use owner_tag::OwnerTag;
+pub use token::{Token, TokenHash};
+pub use units::{ByteSize, Count, Period, Rate};
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks state that every critical section leaves whole, so poisoning says nothing about it.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Bytes from the system's generator.
+pub fn random<const N: usize>() -> Result<[u8; N], Refusal> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes)
+        .map_err(|_| Refusal::new(Code::Internal, "The system's random generator failed."))?;
+    Ok(bytes)
+}

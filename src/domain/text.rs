@@ -1,0 +1,91 @@
+//! Making other people's text safe and useful to show.
+
+use super::Token;
+
+/// Shorter runs of hex are ordinary ids; longer ones may be most of a key.
+const SHORTEST_MASKED_HEX: usize = 24;
+
+/// Stars out whatever looks like a key or token. Byte offsets stay as they were.
+pub fn mask_secrets(text: &str) -> String {
+    let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let mut masked = String::with_capacity(text.len());
+    for piece in text.split_inclusive(|c| !is_word(c)) {
+        let word = piece.trim_end_matches(|c| !is_word(c));
+        let (shown, hidden) = word.split_at(secret_start(word).unwrap_or(word.len()));
+        masked.push_str(shown);
+        masked.extend(hidden.chars().map(|_| '*'));
+        masked.push_str(piece.split_at(word.len()).1);
+    }
+    masked
+}
+
+fn secret_start(word: &str) -> Option<usize> {
+    let word = word.to_ascii_lowercase();
+    let after_prefix = ["nsec1", "ncryptsec1", Token::PREFIX]
+        .into_iter()
+        .filter_map(|prefix| word.find(prefix).map(|start| start + prefix.len()));
+    let hex_run = word
+        .as_bytes()
+        .windows(SHORTEST_MASKED_HEX)
+        .position(|run| run.iter().all(u8::is_ascii_hexdigit));
+    after_prefix.chain(hex_run).min()
+}
+
+/// Text for one line of a terminal: no secrets, and nothing that moves the cursor or reorders it.
+pub fn printable(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for c in mask_secrets(text).chars() {
+        let reorders = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        match c.is_control() || reorders {
+            true => line.extend(c.escape_default()),
+            false => line.push(c),
+        }
+    }
+    line
+}
+
+/// Names reach logs, labels, routes and command lines, so they are kept plain.
+pub fn is_plain_name(name: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    (1..=64).contains(&name.len()) && name.chars().all(is_plain)
+}
+
+/// "did you mean …" if one of `known` is close to `given`, otherwise the list of them.
+pub fn suggest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    const LONGEST_COMPARED: usize = 64;
+    let given: String = given.to_lowercase().chars().take(LONGEST_COMPARED).collect();
+    let known: Vec<&str> = known.into_iter().collect();
+    let likeness = |name: &str| strsim::jaro_winkler(&given, &name.to_lowercase());
+    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        None => "there are none".to_owned(),
+        Some(best) if likeness(best) >= 0.8 => format!("did you mean `{best}`?"),
+        Some(_) => format!("the choices are `{}`", known.join("`, `")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn masking_keeps_offsets_and_ordinary_text() {
+        let hex = "aB".repeat(31);
+        let text = format!("é key=\"x{hex}\" NSEC1QQQ 3f0c1a52-7b1e-4c55-9d0a-6e2f8b7c4d11 kst_12");
+        let stars = "*".repeat(62);
+        assert_eq!(
+            mask_secrets(&text),
+            format!("é key=\"x{stars}\" NSEC1*** 3f0c1a52-7b1e-4c55-9d0a-6e2f8b7c4d11 kst_**")
+        );
+    }
+
+    #[test]
+    fn printable_text_cannot_drive_a_terminal() {
+        assert_eq!(printable("a\n\u{1b}[2J\u{202e}é"), "a\\n\\u{1b}[2J\\u{202e}é");
+    }
+
+    #[test]
+    fn a_far_name_gets_the_list() {
+        assert_eq!(suggest("chanels", ["tools", "channels"]), "did you mean `channels`?");
+        assert_eq!(suggest("zzz", ["a", "b"]), "the choices are `a`, `b`");
+    }
+}

@@ -1,0 +1,100 @@
+//! The queue of one generation. It dies with that generation, and takes its requests with it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use futures_util::FutureExt;
+use nostr::event::Event;
+use serde_json::json;
+use tokio::sync::mpsc::error::TrySendError;
+use tokio::sync::{mpsc, oneshot};
+
+use super::pending::{Query, Waiter};
+use crate::engine::Permit;
+use crate::modules::relay::{Answer, Connection, Failure, Generation, Lookup, Stored};
+use crate::vault::Signed;
+
+const CAPACITY: usize = 1_024;
+
+pub(super) struct Request {
+    pub frame: Arc<str>,
+    pub waiter: Waiter,
+}
+
+/// The end that modules hold.
+pub(super) struct Handle {
+    generation: Generation,
+    max_frame: usize,
+    sender: mpsc::Sender<Request>,
+    queries: AtomicU64,
+}
+
+/// The end that the socket holds.
+pub(super) struct Queue(mpsc::Receiver<Request>);
+
+pub(super) fn open(generation: Generation, max_frame: usize) -> (Handle, Queue) {
+    let (sender, receiver) = mpsc::channel(CAPACITY);
+    (Handle { generation, max_frame, sender, queries: AtomicU64::new(0) }, Queue(receiver))
+}
+
+impl Handle {
+    fn submit<T: Send + 'static>(
+        &self,
+        frame: Arc<str>,
+        waiter: impl FnOnce(oneshot::Sender<Result<T, Failure>>) -> Waiter,
+    ) -> Answer<T> {
+        let (answer, answered) = oneshot::channel();
+        let request = Request { frame, waiter: waiter(answer) };
+        let (size, limit) = (request.frame.len(), self.max_frame);
+        if size > limit {
+            request.waiter.fail(Failure::TooLarge { size, limit });
+        } else {
+            match self.sender.try_send(request) {
+                Ok(()) => {}
+                Err(TrySendError::Full(request)) => request.waiter.fail(Failure::Busy),
+                Err(TrySendError::Closed(request)) => request.waiter.fail(Failure::Gone),
+            }
+        }
+        // Only a request that left the queue is ever dropped without an answer.
+        answered.map(|answer| answer.unwrap_or(Err(Failure::Lost))).boxed()
+    }
+}
+
+impl Connection for Handle {
+    fn generation(&self) -> Generation {
+        self.generation
+    }
+
+    fn publish(&self, event: &Signed) -> Answer<Stored> {
+        self.submit(Arc::clone(event.frame()), |answer| Waiter::Publish(event.id(), answer))
+    }
+
+    fn query(&self, permit: &Permit<Lookup>) -> Answer<Vec<Event>> {
+        let name =
+            format!("{}-{}", self.generation.0, self.queries.fetch_add(1, Ordering::Relaxed));
+        let filter = permit.action().filter();
+        let frame = json!(["REQ", name, filter]).to_string().into();
+        self.submit(frame, |answer| Waiter::Query(Box::new(Query::new(name, filter)), answer))
+    }
+}
+
+impl Queue {
+    /// The next request that somebody still waits for.
+    pub async fn next(&mut self) -> Option<Request> {
+        loop {
+            let request = self.0.recv().await?;
+            if !request.waiter.is_abandoned() {
+                return Some(request);
+            }
+        }
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.0.close();
+        while let Ok(request) = self.0.try_recv() {
+            request.waiter.fail(Failure::Gone);
+        }
+    }
+}

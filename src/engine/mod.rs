@@ -1,0 +1,180 @@
+//! The one place where requests are decided. No I/O, no clock, no runtime.
+
+mod action;
+mod caller;
+mod permit;
+mod rate;
+mod record;
+mod rules;
+mod sessions;
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Arc, Mutex};
+
+pub use action::{Action, OwnWork, Scope};
+pub use caller::Caller;
+pub use permit::Permit;
+pub use record::{Record, Sink, Unrecorded};
+pub use rules::Channels;
+pub use sessions::{Minted, NewSession, Session};
+
+use crate::domain::{Code, EventId, Moment, Refusal, SessionId, Token, lock};
+use crate::policy::{Effect, Limits};
+use rate::Buckets;
+use rules::Verdict;
+use sessions::{Credential, Sessions};
+
+/// The audit target of a session's own life: its start, its end, and use after its end.
+pub const SESSION_TARGET: &str = "session";
+
+pub struct Engine {
+    sessions: Mutex<Sessions>,
+    buckets: Mutex<Buckets>,
+    max_calls: usize,
+    sink: Arc<dyn Sink>,
+}
+
+impl Engine {
+    pub fn new(limits: &Limits, sink: Arc<dyn Sink>) -> Self {
+        Self {
+            sessions: Mutex::new(Sessions::new(limits.max_sessions.get())),
+            buckets: Mutex::default(),
+            max_calls: limits.max_calls.get(),
+            sink,
+        }
+    }
+
+    /// Turns a token into the caller of one request.
+    pub fn authenticate(&self, token: &Token, now: Moment) -> Result<Caller, Refusal> {
+        let Some(Credential { session, expires }) = lock(&self.sessions).find(&token.hash()) else {
+            let message = "This sidecar does not know the token. Ask your operator for a new one.";
+            return Err(Refusal::new(Code::Unauthenticated, message));
+        };
+        let caller = Caller::new(session, expires);
+        let admitted = caller.check_live(now).and_then(|()| caller.check_calls(self.max_calls));
+        match admitted {
+            Ok(()) => Ok(caller),
+            Err(refusal) => Err(self.refuse(&caller, SESSION_TARGET, "authenticate", refusal, now)),
+        }
+    }
+
+    /// No match is a denial, `deny` beats `allow`, and a decision that cannot be recorded is one.
+    pub fn authorize<A: Action>(
+        &self,
+        caller: &Caller,
+        action: A,
+        now: Moment,
+    ) -> Result<Permit<A>, Refusal> {
+        let scope = action.scope();
+        let (rule, result) = self.decide(caller, &scope, now);
+        let mut record = Record::new(caller.session(), scope.target, scope.action, now);
+        record.rule = rule;
+        if let Err(refusal) = result {
+            return Err(self.deny(caller, record, refusal));
+        }
+        self.sink.decided(&record)?;
+        Ok(Permit::new(action))
+    }
+
+    /// A permit for work that we do on our own account, which no caller can ask for.
+    pub fn grant<A: OwnWork>(&self, action: A) -> Permit<A> {
+        Permit::new(action)
+    }
+
+    fn decide<'c>(
+        &self,
+        caller: &'c Caller,
+        scope: &Scope<'_>,
+        now: Moment,
+    ) -> (Option<&'c str>, Result<(), Refusal>) {
+        if let Err(refusal) = caller.check_live(now) {
+            return (None, Err(refusal));
+        }
+        let session = caller.session();
+        let allowing = match rules::evaluate(session, scope) {
+            Verdict::Allowed(rules) => rules,
+            Verdict::Forbidden(rule) => return (Some(&rule.label), Err(rules::denial())),
+            Verdict::NoMatch => return (None, Err(rules::denial())),
+        };
+        if scope.metered {
+            let mut paid = caller.paid_rules();
+            let charge =
+                lock(&self.buckets).charge(&session.role, &allowing, &mut paid, now.steady);
+            if let Err((rule, wait)) = charge {
+                let message = "This role's rate is used up. Try again after retry_after_ms.";
+                let refusal = Refusal::new(Code::RateLimited, message).retry_after(wait);
+                return (Some(&rule.label), Err(refusal));
+            }
+        }
+        (allowing.first().map(|(_, rule)| rule.label.as_str()), Ok(()))
+    }
+
+    /// Records an error as a denial, unless this request's end is on record already.
+    pub fn refuse(
+        &self,
+        caller: &Caller,
+        target: &str,
+        action: &str,
+        refusal: Refusal,
+        now: Moment,
+    ) -> Refusal {
+        match caller.is_concluded() {
+            true => refusal,
+            false => self.deny(caller, Record::new(caller.session(), target, action, now), refusal),
+        }
+    }
+
+    fn deny(&self, caller: &Caller, record: Record<'_>, refusal: Refusal) -> Refusal {
+        caller.conclude();
+        // The request is refused either way, and the sink reports its own failure.
+        let _ = self.sink.decided(&Record {
+            decision: Effect::Deny,
+            code: Some(refusal.code),
+            ..record
+        });
+        refusal
+    }
+
+    /// Records what came of an allowed event.
+    pub fn published(
+        &self,
+        caller: &Caller,
+        target: &str,
+        event_id: EventId,
+        failure: Option<Code>,
+        now: Moment,
+    ) {
+        caller.conclude();
+        let record = Record::new(caller.session(), target, "publish", now);
+        self.sink.published(&Record { event_id: Some(event_id), code: failure, ..record });
+    }
+
+    pub fn mint(&self, new: NewSession, now: Moment) -> Result<Minted, Refusal> {
+        let (session, token) = (Session::start(new, now)?, Token::generate()?);
+        let mut sessions = lock(&self.sessions);
+        sessions.make_room(now)?;
+        self.sink.decided(&Record::new(&session, SESSION_TARGET, "mint", now))?;
+        sessions.add(&session, token.hash(), now);
+        Ok(Minted { session, token })
+    }
+
+    /// A further token, good for the session's whole `ttl`. Earlier ones keep their expiry.
+    pub fn rotate(&self, session: &Arc<Session>, now: Moment) -> Result<Token, Refusal> {
+        let token = Token::generate()?;
+        lock(&self.sessions).rotate(session, token.hash(), now)?;
+        Ok(token)
+    }
+
+    /// Ends a session at once. False if it was not live.
+    pub fn revoke(&self, id: &SessionId, now: Moment) -> bool {
+        let Some(session) = lock(&self.sessions).end(id, now) else { return false };
+        // Revocation must work even when the audit trail does not.
+        let _ = self.sink.decided(&Record::new(&session, SESSION_TARGET, "revoke", now));
+        true
+    }
+
+    pub fn live_sessions(&self, now: Moment) -> Vec<Arc<Session>> {
+        lock(&self.sessions).live(now)
+    }
+}

@@ -1,0 +1,157 @@
+//! The table of sessions, and of their tokens' hashes.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use crate::domain::{Code, Moment, Period, Refusal, SessionId, Token, TokenHash, lock};
+use crate::policy::{Role, Vars};
+
+/// So many dead tokens still answer `session_expired`; older ones are merely unknown.
+const REMEMBERED_TOKENS: usize = 10_000;
+
+#[derive(Debug)]
+pub struct NewSession {
+    pub role: Arc<Role>,
+    pub vars: Vars,
+    /// At most the role's, which is the default.
+    pub ttl: Option<Period>,
+    /// The name of a `[sessions.*]` entry. Such a session outlives each of its tokens.
+    pub standing: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Minted {
+    pub session: Arc<Session>,
+    pub token: Token,
+}
+
+#[derive(Debug)]
+pub struct Session {
+    pub id: SessionId,
+    pub role: Arc<Role>,
+    pub vars: Vars,
+    pub ttl: Period,
+    pub standing: Option<String>,
+    expires: Mutex<Moment>,
+    ended: AtomicBool,
+    pub(super) calls: AtomicUsize,
+}
+
+impl Session {
+    pub(super) fn start(new: NewSession, now: Moment) -> Result<Arc<Self>, Refusal> {
+        let NewSession { role, vars, ttl, standing } = new;
+        let ttl = ttl.unwrap_or(role.ttl);
+        if ttl > role.ttl {
+            let message = format!("role `{}` allows a ttl of at most {}", role.name, role.ttl);
+            return Err(Refusal::invalid(message));
+        }
+        let (id, expires) = (SessionId::generate()?, Mutex::new(now + ttl.0));
+        let (ended, calls) = Default::default();
+        Ok(Arc::new(Self { id, role, vars, ttl, standing, expires, ended, calls }))
+    }
+
+    /// When its newest token stops working.
+    pub fn expires(&self) -> Moment {
+        *lock(&self.expires)
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.ended.load(Ordering::Acquire)
+    }
+
+    pub fn is_live(&self, now: Moment) -> bool {
+        !self.has_ended() && (self.standing.is_some() || !now.has_reached(self.expires()))
+    }
+}
+
+pub(super) fn expired() -> Refusal {
+    let message = "This token has expired or was revoked. Read the token file again if you have \
+        one, or ask your operator for a new session.";
+    Refusal::new(Code::SessionExpired, message)
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Credential {
+    pub session: Arc<Session>,
+    pub expires: Moment,
+}
+
+#[derive(Debug)]
+pub(super) struct Sessions {
+    limit: usize,
+    /// Each session that was live when last seen, with its tokens from oldest to newest.
+    open: BTreeMap<SessionId, (Arc<Session>, VecDeque<TokenHash>)>,
+    tokens: HashMap<TokenHash, Credential>,
+    dead_tokens: VecDeque<TokenHash>,
+}
+
+impl Sessions {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, open: BTreeMap::new(), tokens: HashMap::new(), dead_tokens: VecDeque::new() }
+    }
+
+    pub fn find(&self, token: &TokenHash) -> Option<Credential> {
+        self.tokens.get(token).cloned()
+    }
+
+    pub fn make_room(&mut self, now: Moment) -> Result<(), Refusal> {
+        if self.open.len() < self.limit || self.live(now).len() < self.limit {
+            return Ok(());
+        }
+        let message = format!("there are {} sessions already; revoke one", self.limit);
+        Err(Refusal::new(Code::Overloaded, message))
+    }
+
+    pub fn add(&mut self, session: &Arc<Session>, token: TokenHash, now: Moment) {
+        let expires = now + session.ttl.0;
+        *lock(&session.expires) = expires;
+        self.tokens.insert(token, Credential { session: Arc::clone(session), expires });
+        let entry = self.open.entry(session.id.clone());
+        entry.or_insert_with(|| (Arc::clone(session), VecDeque::new())).1.push_back(token);
+    }
+
+    pub fn rotate(
+        &mut self,
+        session: &Arc<Session>,
+        token: TokenHash,
+        now: Moment,
+    ) -> Result<(), Refusal> {
+        let entry = self.open.get_mut(&session.id).filter(|_| session.is_live(now));
+        let (_, tokens) = entry.ok_or_else(expired)?;
+        let is_dead = |token: &&TokenHash| {
+            self.tokens.get(token).is_none_or(|credential| now.has_reached(credential.expires))
+        };
+        let dead: Vec<_> = tokens.drain(..tokens.iter().take_while(is_dead).count()).collect();
+        self.bury(dead);
+        self.add(session, token, now);
+        Ok(())
+    }
+
+    /// Ends a session, and returns it if it was still live.
+    pub fn end(&mut self, id: &SessionId, now: Moment) -> Option<Arc<Session>> {
+        let (session, tokens) = self.open.remove(id)?;
+        let was_live = session.is_live(now);
+        session.ended.store(true, Ordering::Release);
+        self.bury(tokens);
+        was_live.then_some(session)
+    }
+
+    /// The live sessions. Those that have run out are ended on the way.
+    pub fn live(&mut self, now: Moment) -> Vec<Arc<Session>> {
+        let all = self.open.values().map(|(session, _)| Arc::clone(session));
+        let (live, over): (Vec<_>, Vec<_>) = all.partition(|session| session.is_live(now));
+        for session in over {
+            self.end(&session.id, now);
+        }
+        live
+    }
+
+    fn bury(&mut self, tokens: impl IntoIterator<Item = TokenHash>) {
+        self.dead_tokens.extend(tokens);
+        let excess = self.dead_tokens.len().saturating_sub(REMEMBERED_TOKENS);
+        for token in self.dead_tokens.drain(..excess) {
+            self.tokens.remove(&token);
+        }
+    }
+}

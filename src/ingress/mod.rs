@@ -1,0 +1,29 @@
+//! The doors. They check and translate, and hold no logic of their own.
+
+pub mod admin;
+pub mod agent;
+pub mod control;
+mod http;
+mod mcp;
+pub mod server;
+mod session;
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use crate::engine::Engine;
+use crate::modules::Dispatcher;
+use crate::policy::{Limits, Roles};
+use crate::telemetry::Metrics;
+
+/// What the doors open onto.
+pub struct Inside {
+    pub engine: Arc<Engine>,
+    pub dispatcher: Dispatcher,
+    pub metrics: Arc<Metrics>,
+    pub roles: Roles,
+    pub limits: Limits,
+    /// Cancelled when the sidecar begins to drain.
+    pub draining: CancellationToken,
+}

@@ -1,0 +1,82 @@
+//! Accepting HTTP connections, within limits, until told to stop.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::warn;
+
+use crate::domain::{Code, Refusal};
+use crate::os::net::{Listener, Stream};
+use crate::policy::Limits;
+
+const LARGEST_HEAD: usize = 64 << 10;
+/// So many connections over the limit are told why, for this long. More are just closed.
+const MOST_TURNED_AWAY: usize = 32;
+const BRIEFLY: Duration = Duration::from_secs(1);
+
+/// Returns once `stop` is cancelled and every request under way has been answered.
+pub async fn serve(listener: Listener, router: Router, limits: Limits, stop: CancellationToken) {
+    let limit = limits.max_connections.get();
+    let (places, lobby) =
+        (Arc::new(Semaphore::new(limit)), Arc::new(Semaphore::new(MOST_TURNED_AWAY)));
+    let full =
+        Refusal::new(Code::Overloaded, format!("All {limit} connections are in use. Try again."));
+    let turn_away = Router::new().fallback(async move || ([("connection", "close")], full));
+    let connections = TaskTracker::new();
+
+    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
+        let stream = match accepted {
+            Ok(stream) => stream,
+            Err(error) => {
+                // Usually no descriptor is free, and an immediate retry would spin.
+                warn!(%error, "cannot accept a connection");
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        let (place, router, patience) = if let Ok(place) = Arc::clone(&places).try_acquire_owned() {
+            (place, router.clone(), limits.read_timeout.0)
+        } else if let Ok(place) = Arc::clone(&lobby).try_acquire_owned() {
+            (place, turn_away.clone(), BRIEFLY)
+        } else {
+            continue;
+        };
+        let stop = stop.clone();
+        connections.spawn(async move {
+            converse(stream, router, patience, stop).await;
+            drop(place);
+        });
+    }
+    drop(listener);
+    connections.close();
+    connections.wait().await;
+}
+
+async fn converse(mut stream: Stream, router: Router, patience: Duration, stop: CancellationToken) {
+    {
+        let mut connection = pin!(
+            http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(patience)
+                .max_buf_size(LARGEST_HEAD)
+                .serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router))
+        );
+        if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+            return;
+        }
+    }
+    // Closing on a client that is still sending resets the connection, and loses our refusal.
+    let discard = async { tokio::io::copy(&mut stream, &mut tokio::io::sink()).await };
+    stop.run_until_cancelled(timeout(BRIEFLY, discard)).await;
+}

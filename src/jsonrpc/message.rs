@@ -1,0 +1,138 @@
+//! The JSON-RPC envelope.
+
+use std::fmt;
+
+use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde_json::{Map, Value, json};
+
+use super::{JsonError, parse_strict};
+use crate::domain::{Code, Refusal};
+
+const PARSE_ERROR: i32 = -32700;
+const INVALID_REQUEST: i32 = -32600;
+/// The number of our own errors, outside the range that JSON-RPC and MCP reserve.
+pub const REFUSED: i32 = -31000;
+
+/// A request, or without an id a notification.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Message {
+    pub id: Option<Value>,
+    pub method: String,
+    pub params: Option<Map<String, Value>>,
+}
+
+/// Why bytes are not a message.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    pub number: i32,
+    /// Null unless the id could be read.
+    pub id: Value,
+    pub refusal: Refusal,
+}
+
+impl Fault {
+    pub fn invalid(id: Option<&Value>, message: &'static str) -> Self {
+        let id = id.cloned().unwrap_or_default();
+        Self { number: INVALID_REQUEST, id, refusal: Refusal::invalid(message) }
+    }
+
+    fn unreadable(error: JsonError, bytes: &[u8]) -> Self {
+        let (number, refusal) = match error {
+            JsonError::Syntax => (PARSE_ERROR, Refusal::invalid("Send one JSON value in UTF-8.")),
+            JsonError::RepeatedKey => {
+                (INVALID_REQUEST, Refusal::invalid("An object repeats a key. Send each key once."))
+            }
+            JsonError::TooDeep { limit } => {
+                let message = format!("The JSON nests deeper than the limit of {limit} levels.");
+                (INVALID_REQUEST, Refusal::new(Code::TooLarge, message))
+            }
+        };
+        Self { number, id: salvage_id(bytes), refusal }
+    }
+
+    pub fn to_response(&self) -> Value {
+        error_response(&self.id, self.number, &self.refusal.to_json())
+    }
+}
+
+/// The id of a request that cannot be read whole, or null. Without it, its client waits for ever.
+pub fn salvage_id(bytes: &[u8]) -> Value {
+    struct UpToId<'a>(&'a mut Value);
+
+    impl<'de> Visitor<'de> for UpToId<'_> {
+        type Value = ();
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
+            while members.next_key::<String>()?.is_some_and(|key| key != "id") {
+                members.next_value::<IgnoredAny>()?;
+            }
+            members.next_value().map(|id| *self.0 = id)
+        }
+    }
+
+    let mut id = Value::Null;
+    // It fails on whatever follows the id, which is of no interest.
+    let _ = serde_json::Deserializer::from_slice(bytes).deserialize_map(UpToId(&mut id));
+    if is_id(&id) { id } else { Value::Null }
+}
+
+fn is_id(id: &Value) -> bool {
+    id.is_string() || id.is_i64()
+}
+
+impl Message {
+    pub fn parse(bytes: &[u8], max_depth: usize) -> Result<Self, Fault> {
+        let value = parse_strict(bytes, max_depth).map_err(|why| Fault::unreadable(why, bytes))?;
+        let Value::Object(mut members) = value else {
+            return Err(Fault::invalid(
+                None,
+                "Send one JSON-RPC object. Batches are not accepted.",
+            ));
+        };
+        let id = members.remove("id");
+        if id.as_ref().is_some_and(|id| !is_id(id)) {
+            return Err(Fault::invalid(None, "`id` must be a string or an integer."));
+        }
+        let invalid = |message| Fault::invalid(id.as_ref(), message);
+        if members.remove("jsonrpc").is_none_or(|version| version != "2.0") {
+            return Err(invalid(r#"`jsonrpc` must be "2.0"."#));
+        }
+        let Some(Value::String(method)) = members.remove("method") else {
+            return Err(invalid("`method` must be a string."));
+        };
+        let params = match members.remove("params") {
+            None | Some(Value::Null) => None,
+            Some(Value::Object(params)) => Some(params),
+            Some(_) => return Err(invalid("`params` must be an object.")),
+        };
+        if !members.is_empty() {
+            return Err(invalid("A request has only `jsonrpc`, `id`, `method` and `params`."));
+        }
+        Ok(Self { id, method, params })
+    }
+
+    pub fn param(&self, name: &str) -> Option<&Value> {
+        self.params.as_ref()?.get(name)
+    }
+
+    /// The message, rebuilt from the members that were checked.
+    pub fn into_json(self) -> Value {
+        let mut members = Map::new();
+        members.insert("jsonrpc".into(), "2.0".into());
+        members.insert("method".into(), self.method.into());
+        members.extend(self.id.map(|id| ("id".into(), id)));
+        members.extend(self.params.map(|params| ("params".into(), params.into())));
+        members.into()
+    }
+}
+
+/// A JSON-RPC error whose whole `data` is our error shape.
+pub fn error_response(id: &Value, number: i32, shape: &Value) -> Value {
+    let message = shape.pointer("/error/message").and_then(Value::as_str).unwrap_or("Refused.");
+    let error = json!({ "code": number, "message": message, "data": shape });
+    json!({ "jsonrpc": "2.0", "id": id, "error": error })
+}

@@ -1,0 +1,72 @@
+//! What became of each session's recent `idempotency_key`s.
+
+use std::collections::{HashMap, VecDeque};
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::sync::{Arc, Mutex};
+
+use serde_json::Value;
+use tokio::sync::OwnedMutexGuard;
+
+use crate::domain::{EventId, SessionId, lock};
+use crate::engine::Session;
+use crate::os;
+use crate::vault::Signed;
+
+/// Per session, so that no session can push out another's.
+const REMEMBERED_KEYS: usize = 1_024;
+
+/// A post that the relay holds, or may hold.
+pub(super) struct Sent {
+    pub fingerprint: u64,
+    pub id: EventId,
+    pub result: Value,
+    /// Kept until the relay confirms it, so that a retry sends the very same event.
+    pub unconfirmed: Option<Signed>,
+}
+
+type Slot = Arc<tokio::sync::Mutex<Option<Sent>>>;
+
+struct Keys {
+    session: Arc<Session>,
+    oldest_first: VecDeque<(String, Slot)>,
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    sessions: Mutex<HashMap<SessionId, Keys>>,
+    hasher: RandomState,
+}
+
+impl Ledger {
+    pub fn fingerprint(&self, post: &impl Hash) -> u64 {
+        self.hasher.hash_one(post)
+    }
+
+    /// Waits until no other call of the session is using the key.
+    pub async fn claim(&self, session: &Arc<Session>, key: &str) -> OwnedMutexGuard<Option<Sent>> {
+        self.slot(session, key).lock_owned().await
+    }
+
+    fn slot(&self, session: &Arc<Session>, key: &str) -> Slot {
+        let mut sessions = lock(&self.sessions);
+        if !sessions.contains_key(&session.id) {
+            let now = os::now();
+            sessions.retain(|_, keys| keys.session.is_live(now));
+        }
+        let new = || Keys { session: Arc::clone(session), oldest_first: VecDeque::new() };
+        let keys = &mut sessions.entry(session.id.clone()).or_insert_with(new).oldest_first;
+        if let Some((_, slot)) = keys.iter().find(|(known, _)| known == key) {
+            return Arc::clone(slot);
+        }
+        if keys.len() >= REMEMBERED_KEYS {
+            let is_idle = |slot: &Slot| Arc::strong_count(slot) == 1;
+            let sent_nothing = |slot: &Slot| slot.try_lock().is_ok_and(|sent| sent.is_none());
+            let spare = keys.iter().position(|(_, slot)| is_idle(slot) && sent_nothing(slot));
+            let oldest = || keys.iter().position(|(_, slot)| is_idle(slot));
+            spare.or_else(oldest).map(|index| keys.remove(index));
+        }
+        let slot = Slot::default();
+        keys.push_back((key.to_owned(), Arc::clone(&slot)));
+        slot
+    }
+}

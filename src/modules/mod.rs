@@ -1,0 +1,68 @@
+//! Policy modules. Each owns its settings and its flows, and is switched on by its table.
+
+pub mod custody;
+mod dispatch;
+pub mod relay;
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
+
+pub use dispatch::{CallError, Dispatcher, Mounted};
+
+use crate::domain::Refusal;
+use crate::engine::{Action, Caller, Engine, Permit};
+use crate::os;
+use crate::policy::{Table, Target};
+
+pub trait Module: Send + Sync {
+    /// What rules may name, given the module's table. Rules are checked against this.
+    fn targets(table: &Table<'_>) -> Vec<Target>
+    where
+        Self: Sized;
+
+    /// How the tools of one of its targets are described to a model.
+    fn tools(&self, target: &str) -> &[Tool];
+
+    /// Carries out a call to a tool that the caller can see.
+    fn handle<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, Result<Value, Refusal>>;
+
+    /// Must not depend on a relay, link or child.
+    fn is_ready(&self) -> bool;
+
+    /// Stops waiting for what may never come, and flushes what it owes.
+    fn drain(&self) -> BoxFuture<'_, ()>;
+}
+
+#[derive(Clone, Debug)]
+pub struct Tool {
+    pub name: &'static str,
+    pub description: &'static str,
+    /// Whether it can change or remove something that exists.
+    pub is_destructive: bool,
+    pub input_schema: Arc<Map<String, Value>>,
+    /// Admits the error shape too.
+    pub output_schema: Arc<Map<String, Value>>,
+}
+
+/// One call to a tool, from any door.
+pub struct Call {
+    engine: Arc<Engine>,
+    pub caller: Arc<Caller>,
+    pub tool: &'static str,
+    pub arguments: Map<String, Value>,
+    /// Set when the caller has gone away.
+    pub abandoned: CancellationToken,
+}
+
+impl Call {
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    pub fn authorize<A: Action>(&self, action: A) -> Result<Permit<A>, Refusal> {
+        self.engine.authorize(&self.caller, action, os::now())
+    }
+}

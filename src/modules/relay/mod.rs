@@ -1,0 +1,67 @@
+//! The port through which modules reach the Nostr relay. `egress` implements it.
+
+mod lookup;
+mod rejection;
+mod settings;
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use nostr::event::Event;
+
+pub use lookup::{Lookup, Wanted};
+pub use rejection::Rejection;
+pub use settings::RelaySettings;
+
+use crate::engine::Permit;
+use crate::vault::Signed;
+
+/// Counts up each time a socket becomes usable, which includes signing in late on an open one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Generation(pub u64);
+
+pub trait Relay: Send + Sync {
+    /// Waits for a connection of a later generation. Fails while the relay refuses to sign us in.
+    fn connection_after(
+        &self,
+        generation: Generation,
+    ) -> BoxFuture<'_, Result<Arc<dyn Connection>, Rejection>>;
+
+    /// The largest frame that the relay took when last asked; unknown until it has been asked.
+    fn max_frame(&self) -> Option<usize>;
+}
+
+/// One generation. What is queued on it is never sent on another.
+pub trait Connection: Send + Sync {
+    fn generation(&self) -> Generation;
+
+    fn publish(&self, event: &Signed) -> Answer<Stored>;
+
+    /// Stored events that match the look-up, with ids and signatures verified.
+    fn query(&self, permit: &Permit<Lookup>) -> Answer<Vec<Event>>;
+}
+
+/// Dropping it withdraws a request that has not been written yet.
+pub type Answer<T> = BoxFuture<'static, Result<T, Failure>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stored {
+    Now,
+    Already,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    Rejected(Rejection),
+    /// Not written: the frame is over the relay's limit.
+    TooLarge {
+        size: usize,
+        limit: usize,
+    },
+    /// Not written: the queue is full.
+    Busy,
+    /// Not written: this generation is over.
+    Gone,
+    /// Written, and the socket died before the answer.
+    Lost,
+}

@@ -1,0 +1,39 @@
+//! The `[buzz]` table.
+
+use serde::Deserialize;
+
+use crate::domain::{HostPort, Period, RelayUrl};
+use crate::policy::{Diagnostic, Diagnostics, Table};
+use crate::vault::BUZZ;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct RelaySettings {
+    pub relay: RelayUrl,
+    connect_to: Option<HostPort>,
+    /// For a whole call, resends and reconnects included.
+    #[serde(default = "fifteen_seconds")]
+    pub timeout: Period,
+    #[serde(default = "fifteen_seconds")]
+    pub ping_interval: Period,
+}
+
+fn fifteen_seconds() -> Period {
+    Period::seconds(15)
+}
+
+impl RelaySettings {
+    pub fn read(table: Table<'_>, found: &mut Diagnostics) -> Option<Self> {
+        let span = table.span();
+        let settings: Self = found.ok(table.with_environment(BUZZ).and_then(Table::decode))?;
+        if !settings.relay.is_secure() && !settings.dial_address().is_loopback() {
+            let message = "messages travel to the relay unencrypted; use wss:// if it offers it";
+            found.push(Diagnostic::new(Some(span), message).warning());
+        }
+        Some(settings)
+    }
+
+    pub fn dial_address(&self) -> HostPort {
+        self.connect_to.clone().unwrap_or_else(|| self.relay.host_port())
+    }
+}

@@ -1,0 +1,72 @@
+//! Reading files as people save them, and writing files that hold secrets.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use secrecy::zeroize::Zeroizing;
+
+use crate::domain::random;
+
+/// Reads UTF-8, or UTF-16 with a byte-order mark. The text is erased on drop: it may be a key.
+pub fn read_text(path: &Path, limit: usize) -> io::Result<Zeroizing<String>> {
+    // Sized once, since growing would leave copies behind.
+    let mut bytes = Zeroizing::new(Vec::with_capacity(limit + 1));
+    File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > limit {
+        return Err(io::Error::other(format!("it is larger than the limit of {limit} bytes")));
+    }
+    let text = match bytes.as_slice() {
+        [0xFF, 0xFE, rest @ ..] => decode_utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => decode_utf16(rest, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => str::from_utf8(rest).ok().map(str::to_owned),
+    };
+    text.map(Zeroizing::new)
+        .filter(|text| !text.contains('\0'))
+        .ok_or_else(|| io::Error::other("it is not UTF-8 text; save it as UTF-8"))
+}
+
+fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
+    let (pairs, []) = bytes.as_chunks() else { return None };
+    String::from_utf16(&Zeroizing::new(pairs.iter().copied().map(unit).collect::<Vec<_>>())).ok()
+}
+
+/// Replaces a file in one step, so that a reader never sees part of it or a wider mode.
+pub fn replace(path: &Path, contents: &str, mode: u32) -> io::Result<()> {
+    create_parent(path)?;
+    let suffix = hex::encode(random::<8>().map_err(io::Error::other)?);
+    let draft = path.with_file_name(format!(".keystile-{suffix}"));
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+    file.write_all(contents.as_bytes())
+        .and_then(|()| file.set_permissions(Permissions::from_mode(mode)))
+        .and_then(|()| fs::rename(&draft, path))
+        .inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
+/// Opens a file for appending. If it is new, only its owner may read it.
+pub fn open_log(path: &Path) -> io::Result<File> {
+    create_parent(path)?;
+    OpenOptions::new().append(true).create(true).mode(0o600).open(path)
+}
+
+/// Creates a folder that only its owner may enter. It must not exist yet.
+pub fn create_private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().mode(0o700).create(path)
+}
+
+pub(super) fn create_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), |up| DirBuilder::new().recursive(true).mode(0o755).create(up))
+}
+
+pub fn anyone_can_read(path: &Path) -> bool {
+    file_has_mode_bit(path, 0o004)
+}
+
+pub fn anyone_can_write(path: &Path) -> bool {
+    file_has_mode_bit(path, 0o002)
+}
+
+fn file_has_mode_bit(path: &Path, bit: u32) -> bool {
+    fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & bit != 0)
+}

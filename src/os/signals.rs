@@ -1,0 +1,93 @@
+//! Receiving signals, and standing in for a child process.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use rustix::process::{Pid, Signal, kill_process};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithOrigin;
+use signal_hook::low_level::siginfo::{Cause, Origin};
+use tokio::process::Child;
+use tokio::sync::mpsc;
+
+/// What a signal asks of a daemon.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    Stop,
+    Reload,
+}
+
+#[derive(Debug)]
+pub struct Signals(mpsc::Receiver<Origin>);
+
+impl Signals {
+    pub fn for_daemon() -> io::Result<Self> {
+        Self::catch([SIGTERM, SIGINT, SIGHUP])
+    }
+
+    /// Leaves ignored signals ignored, so that the child inherits that: `nohup` depends on it.
+    pub fn for_child() -> io::Result<Self> {
+        let ignored = ignored_signals();
+        let passed_on = [SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH];
+        Self::catch(passed_on.into_iter().filter(|signal| ignored & (1 << (signal - 1)) == 0))
+    }
+
+    fn catch(signals: impl IntoIterator<Item = i32>) -> io::Result<Self> {
+        let mut caught = SignalsInfo::<WithOrigin>::new(signals)?;
+        let (sender, receiver) = mpsc::channel(16);
+        std::thread::Builder::new()
+            .name("signals".into())
+            .spawn(move || caught.forever().try_for_each(|origin| sender.blocking_send(origin)))?;
+        Ok(Self(receiver))
+    }
+
+    pub async fn next_request(&mut self) -> Request {
+        match self.0.recv().await {
+            Some(origin) if origin.signal == SIGHUP => Request::Reload,
+            _ => Request::Stop,
+        }
+    }
+
+    /// Passes signals to the child until it ends. Returns its status as a shell would report it.
+    pub async fn relay_until_exit(&mut self, child: &mut Child) -> io::Result<u8> {
+        loop {
+            tokio::select! {
+                status = child.wait() => return status.map(shell_status),
+                Some(origin) = self.0.recv() => {
+                    // The terminal sends these to the whole group, so the child has its own.
+                    let from_terminal = origin.cause == Cause::Kernel
+                        && [SIGINT, SIGQUIT, SIGWINCH].contains(&origin.signal);
+                    if !from_terminal {
+                        send(child, origin.signal);
+                    }
+                }
+            }
+        }
+    }
+}
+
+pub fn terminate(child: &Child) {
+    send(child, SIGTERM);
+}
+
+/// A child has an id only until it is reaped, so this never hits a stranger.
+fn send(child: &Child, signal: i32) {
+    let pid = child.id().and_then(|id| Pid::from_raw(i32::try_from(id).ok()?));
+    if let (Some(pid), Some(signal)) = (pid, Signal::from_named_raw(signal)) {
+        let _ = kill_process(pid, signal);
+    }
+}
+
+fn shell_status(status: ExitStatus) -> u8 {
+    let code = status.code().or_else(|| status.signal().map(|signal| 128 + signal));
+    code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1)
+}
+
+/// One bit per signal; none where there is no `/proc`.
+fn ignored_signals() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
+}

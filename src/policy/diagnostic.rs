@@ -1,0 +1,91 @@
+//! What is wrong with a policy, and where.
+
+use std::ops::Range;
+
+use toml::Spanned;
+
+use crate::domain::text::suggest;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnostic {
+    pub(super) is_error: bool,
+    pub(super) span: Option<Range<usize>>,
+    pub(super) message: String,
+    pub(super) help: Option<String>,
+}
+
+impl Diagnostic {
+    pub fn new(span: Option<Range<usize>>, message: impl Into<String>) -> Self {
+        Self { is_error: true, span, message: message.into(), help: None }
+    }
+
+    pub fn at<T>(place: &Spanned<T>, message: impl Into<String>) -> Self {
+        Self::new(Some(place.span()), message)
+    }
+
+    /// "unknown WHAT `name`", with the nearest of the known names.
+    pub fn unknown<'a>(
+        what: &str,
+        name: &Spanned<impl AsRef<str>>,
+        known: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        let given = name.get_ref().as_ref();
+        Self::at(name, format!("unknown {what} `{given}`")).help(suggest(given, known))
+    }
+
+    #[must_use]
+    pub fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+
+    #[must_use]
+    pub fn warning(self) -> Self {
+        Self { is_error: false, ..self }
+    }
+}
+
+impl From<toml::de::Error> for Diagnostic {
+    /// Serde reports in its own terms, and only as text.
+    fn from(error: toml::de::Error) -> Self {
+        let (span, text) = (error.span(), error.message());
+        for (prefix, what) in [("unknown field `", "key"), ("unknown variant `", "value")] {
+            if let Some((given, known)) = text.strip_prefix(prefix).and_then(|t| t.split_once('`'))
+            {
+                let known = known.split('`').skip(1).step_by(2);
+                let message = format!("unknown {what} `{given}`");
+                return Self::new(span, message).help(suggest(given, known));
+            }
+        }
+        let text = text.replace("missing field", "missing key").replace("a sequence", "a list");
+        Self::new(span, text)
+    }
+}
+
+/// Everything found so far, so that one run of `check` reports it all.
+#[derive(Debug, Default)]
+pub struct Diagnostics(pub(super) Vec<Diagnostic>);
+
+impl Diagnostics {
+    pub fn push(&mut self, diagnostic: Diagnostic) {
+        self.0.push(diagnostic);
+    }
+
+    /// The value, or nothing and one more diagnostic.
+    pub fn ok<T>(&mut self, result: Result<T, Diagnostic>) -> Option<T> {
+        result.map_err(|diagnostic| self.push(diagnostic)).ok()
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.0.iter().any(|diagnostic| diagnostic.is_error)
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|found| !found.is_error).map(|found| found.message.as_str())
+    }
+}
+
+impl From<Diagnostic> for Diagnostics {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self(vec![diagnostic])
+    }
+}

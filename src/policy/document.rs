@@ -1,0 +1,127 @@
+//! The parsed file, handed out a table at a time with its spans.
+
+use std::ops::Range;
+
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::{Diagnostic, Diagnostics, Source};
+use crate::os::files;
+
+#[derive(Debug)]
+pub struct Document<'s> {
+    source: &'s Source,
+    root: DeTable<'s>,
+}
+
+impl<'s> Document<'s> {
+    pub fn parse(source: &'s Source) -> Result<Self, Diagnostic> {
+        Ok(Self { source, root: DeTable::parse(source.text())?.into_inner() })
+    }
+
+    pub fn source(&self) -> &'s Source {
+        self.source
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.root.contains_key(name)
+    }
+
+    pub fn take(&mut self, name: &str) -> Option<Table<'s>> {
+        self.root.remove(name).map(|value| Table::new(self.source, value))
+    }
+
+    /// For a table whose keys all have defaults, and which the environment may still set.
+    pub(super) fn take_or_empty(&mut self, name: &str) -> Table<'s> {
+        let empty = Spanned::new(0..0, DeValue::Table(DeTable::new()));
+        self.take(name).unwrap_or(Table::new(self.source, empty))
+    }
+
+    pub(super) fn check_version(&mut self, found: &mut Diagnostics) {
+        match self.take("version").map(Table::decode::<Spanned<i64>>) {
+            Some(Ok(version)) if *version.get_ref() == 1 => {}
+            Some(Ok(other)) => found.push(
+                Diagnostic::at(&other, "this build reads only `version = 1`")
+                    .help("a later version needs a later Keystile"),
+            ),
+            Some(Err(diagnostic)) => found.push(diagnostic),
+            None => found.push(
+                Diagnostic::new(Some(0..0), "missing key `version`")
+                    .help("make `version = 1` the first line"),
+            ),
+        }
+        if files::anyone_can_write(self.source.path()) {
+            let message = "every user can change the policy; run `chmod o-w` on it";
+            found.push(Diagnostic::new(None, message).warning());
+        }
+    }
+
+    /// Reports every top-level key that nobody took.
+    pub(super) fn reject_unknown<'a>(
+        self,
+        known: impl Iterator<Item = &'a str> + Clone,
+        found: &mut Diagnostics,
+    ) {
+        for name in self.root.keys() {
+            found.push(Diagnostic::unknown("key", name, known.clone()));
+        }
+    }
+}
+
+/// One value of the document, usually a table.
+#[derive(Debug)]
+pub struct Table<'s> {
+    pub(super) source: &'s Source,
+    pub(super) value: Spanned<DeValue<'s>>,
+    /// The variables that set keys of this table. Their spans lie outside the file.
+    pub(super) overrides: Vec<(Range<usize>, String)>,
+}
+
+impl<'s> Table<'s> {
+    fn new(source: &'s Source, value: Spanned<DeValue<'s>>) -> Self {
+        Self { source, value, overrides: Vec::new() }
+    }
+
+    pub fn span(&self) -> Range<usize> {
+        self.value.span()
+    }
+
+    pub fn decode<T: DeserializeOwned>(self) -> Result<T, Diagnostic> {
+        let whole = self.span();
+        T::deserialize(self.value.into_deserializer()).map_err(|error| {
+            let mut diagnostic = Diagnostic::from(error);
+            let span = diagnostic.span.get_or_insert(whole);
+            if let Some((_, variable)) = self.overrides.iter().find(|(place, _)| place == span) {
+                diagnostic.message = format!("{variable}: {}", diagnostic.message);
+            }
+            diagnostic
+        })
+    }
+
+    pub(super) fn members(&mut self) -> Result<&mut DeTable<'s>, Diagnostic> {
+        let span = self.span();
+        match self.value.get_mut() {
+            DeValue::Table(members) => Ok(members),
+            _ => Err(Diagnostic::new(Some(span), "expected a table")),
+        }
+    }
+
+    /// Splits a table of named tables, so that each can have its own errors.
+    pub(super) fn into_named(mut self) -> Result<Vec<(Spanned<String>, Self)>, Diagnostic> {
+        let members = std::mem::take(self.members()?).into_iter();
+        let own = |name: Spanned<_>| Spanned::new(name.span(), String::from(name.into_inner()));
+        Ok(members.map(|(name, value)| (own(name), Self::new(self.source, value))).collect())
+    }
+
+    pub(super) fn take(&mut self, key: &str) -> Option<Self> {
+        let value = self.members().ok()?.remove(key)?;
+        Some(Self::new(self.source, value))
+    }
+
+    /// Splits an array of tables.
+    pub(super) fn into_items(self) -> Option<Vec<Self>> {
+        let DeValue::Array(items) = self.value.into_inner() else { return None };
+        Some(items.into_iter().map(|item| Self::new(self.source, item)).collect())
+    }
+}

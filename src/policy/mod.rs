@@ -1,0 +1,81 @@
+//! TOML in, an immutable [`Policy`] out, or diagnostics that point at the line.
+
+mod diagnostic;
+mod document;
+mod environment;
+mod roles;
+mod rules;
+mod secret;
+mod sessions;
+mod settings;
+mod source;
+mod values;
+mod variables;
+
+use std::path::{Path, PathBuf};
+
+pub use diagnostic::{Diagnostic, Diagnostics};
+pub use document::{Document, Table};
+pub use roles::{Role, Roles};
+pub use rules::{Catalog, ChannelPattern, Effect, Rule, Target};
+pub use secret::SecretSource;
+pub use sessions::StandingSession;
+pub use settings::{Agent, Identity, Limits, Listen, Log};
+pub use source::Source;
+pub use variables::{VarType, Vars};
+
+/// The top-level keys that belong to no module.
+const CORE_KEYS: [&str; 8] =
+    ["version", "listen", "log", "limits", "identity", "agent", "roles", "sessions"];
+
+#[derive(Debug)]
+pub struct Policy {
+    pub listen: Listen,
+    pub log: Log,
+    pub limits: Limits,
+    pub agent: Agent,
+    pub identity: Option<Identity>,
+    pub roles: Roles,
+    pub sessions: Vec<StandingSession>,
+}
+
+impl Policy {
+    /// Reads what the modules left of the document. A part that has errors is replaced by its
+    /// default so that the rest is still checked: the result is usable only if `found` has none.
+    pub fn read(mut document: Document<'_>, catalog: &Catalog, found: &mut Diagnostics) -> Self {
+        document.check_version(found);
+        let roles = Roles::read(document.take("roles"), catalog, found);
+        let policy = Self {
+            listen: Listen::read(&mut document, found),
+            log: Log::read(&mut document, found),
+            limits: Limits::read(&mut document, found),
+            agent: document.take("agent").and_then(|t| found.ok(t.decode())).unwrap_or_default(),
+            identity: document.take("identity").and_then(|table| found.ok(Identity::read(table))),
+            sessions: StandingSession::read_all(document.take("sessions"), &roles, found),
+            roles,
+        };
+        policy.check_outputs(document.source().path(), found);
+        document.reject_unknown(CORE_KEYS.iter().chain(&catalog.module_tables).copied(), found);
+        policy
+    }
+
+    /// A slip in a path must not make us write over the key, the policy or another output.
+    fn check_outputs(&self, policy_file: &Path, found: &mut Diagnostics) {
+        let secrets = self.identity.iter().flat_map(Identity::sources);
+        let inputs = secrets.filter_map(|source| source.get_ref().file()).chain([policy_file]);
+        let mut taken: Vec<PathBuf> = inputs.map(real_path).collect();
+        let token_files = self.sessions.iter().map(|session| &session.token_file);
+        for output in self.log.audit.iter().chain(&self.listen.control).chain(token_files) {
+            let path = real_path(output.get_ref());
+            if taken.contains(&path) {
+                let message = "this path is already used for something else";
+                found.push(Diagnostic::at(output, message).help("give it a file of its own"));
+            }
+            taken.push(path);
+        }
+    }
+}
+
+fn real_path(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
+}

@@ -1,0 +1,133 @@
+//! `[roles.*]`: named lists of rules.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use toml::Spanned;
+
+use super::values::check_name;
+use super::{Catalog, Diagnostic, Diagnostics, Effect, Rule, Table, VarType, Vars};
+use crate::domain::Period;
+use crate::domain::text::{printable, suggest};
+
+const DEFAULT_TTL: Period = Period::seconds(60 * 60);
+
+#[derive(Debug)]
+pub struct Role {
+    pub name: String,
+    pub ttl: Period,
+    pub vars: BTreeMap<String, VarType>,
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+struct RoleSpec {
+    ttl: Option<Period>,
+    #[serde(default)]
+    vars: BTreeMap<Spanned<String>, VarType>,
+    // Read one by one. Named here so that a misspelling gets its suggestion.
+    #[serde(rename = "allow")]
+    _allow: Option<IgnoredAny>,
+    #[serde(rename = "deny")]
+    _deny: Option<IgnoredAny>,
+}
+
+impl Role {
+    fn read(
+        name: &Spanned<String>,
+        mut table: Table<'_>,
+        catalog: &Catalog,
+        found: &mut Diagnostics,
+    ) -> Option<Self> {
+        found.ok(check_name(name))?;
+        let lists = [Effect::Allow, Effect::Deny].map(|e| (e, table.take(e.as_str())));
+        let spec: RoleSpec = found.ok(table.decode())?;
+        found.ok(spec.vars.keys().try_for_each(check_name))?;
+        let mut role = Self {
+            name: name.get_ref().clone(),
+            ttl: spec.ttl.unwrap_or(DEFAULT_TTL),
+            vars: spec.vars.into_iter().map(|(name, kind)| (name.into_inner(), kind)).collect(),
+            rules: Vec::new(),
+        };
+        for (effect, list) in lists {
+            let Some(list) = list else { continue };
+            let not_a_list = Diagnostic::new(Some(list.span()), "expected a list of rules")
+                .help(format!("double the brackets: [[roles.{}.{}]]", role.name, effect.as_str()));
+            let items = found.ok(list.into_items().ok_or(not_a_list)).unwrap_or_default();
+            for (position, item) in (1..).zip(items) {
+                let rule = Rule::read(item, effect, position, &role, catalog);
+                role.rules.extend(found.ok(rule));
+            }
+        }
+        Some(role)
+    }
+
+    /// Checks one variable's value. An error never quotes the value.
+    pub fn bind(&self, vars: &mut Vars, name: &str, value: &str) -> Result<(), String> {
+        let Some(kind) = self.vars.get(name) else {
+            let help = suggest(name, self.vars.keys().map(String::as_str));
+            return Err(format!(
+                "role `{}` has no variable `{}`; {help}",
+                self.name,
+                printable(name)
+            ));
+        };
+        let value = kind.canonical(value).map_err(|why| format!("variable `{name}`: {why}"))?;
+        match vars.insert(name.to_owned(), value) {
+            None => Ok(()),
+            Some(_) => Err(format!("variable `{name}` is given twice")),
+        }
+    }
+
+    pub fn unset<'a>(&'a self, vars: &'a Vars) -> impl Iterator<Item = &'a str> {
+        self.vars.keys().filter(|name| !vars.contains_key(*name)).map(String::as_str)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Roles {
+    by_name: BTreeMap<String, Arc<Role>>,
+    /// Roles with an error of their own, which need not be reported again as unknown.
+    unreadable: Vec<String>,
+}
+
+impl Roles {
+    pub(super) fn read(
+        table: Option<Table<'_>>,
+        catalog: &Catalog,
+        found: &mut Diagnostics,
+    ) -> Self {
+        let mut roles = Self::default();
+        for (name, table) in table.and_then(|t| found.ok(t.into_named())).unwrap_or_default() {
+            match Role::read(&name, table, catalog, found) {
+                Some(role) => drop(roles.by_name.insert(name.into_inner(), Arc::new(role))),
+                None => roles.unreadable.push(name.into_inner()),
+            }
+        }
+        roles
+    }
+
+    pub(super) fn is_unreadable(&self, name: &str) -> bool {
+        self.unreadable.iter().any(|unreadable| unreadable == name)
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Arc<Role>> {
+        self.by_name.values()
+    }
+
+    /// The named role, or the only one.
+    pub fn select(&self, name: Option<&str>) -> Result<&Arc<Role>, String> {
+        let names = || self.by_name.keys().map(String::as_str);
+        match (name, self.by_name.values().next()) {
+            (Some(name), _) => self.by_name.get(name).ok_or_else(|| {
+                format!("unknown role `{}`; {}", printable(name), suggest(name, names()))
+            }),
+            (None, Some(only)) if self.by_name.len() == 1 => Ok(only),
+            (None, Some(_)) => Err(format!("name a role; {}", suggest("", names()))),
+            (None, None) => Err("the policy has no roles; add a [roles.NAME] table".to_owned()),
+        }
+    }
+}

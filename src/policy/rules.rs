@@ -1,0 +1,177 @@
+//! One `allow` or `deny`. A rule that could never match is an error.
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::{Diagnostic, Role, Table};
+use crate::domain::text::printable;
+use crate::domain::{ChannelId, Rate};
+
+/// What a module offers, and so what rules may name.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub name: String,
+    pub tools: Vec<&'static str>,
+}
+
+#[derive(Debug, Default)]
+pub struct Catalog {
+    pub targets: Vec<Target>,
+    /// The tables that switch a module on, whether or not the policy has them.
+    pub module_tables: Vec<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Allow,
+    Deny,
+}
+
+impl Effect {
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Deny => "deny",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ChannelPattern {
+    Every,
+    Exactly(ChannelId),
+    Variable(String),
+}
+
+#[derive(Debug)]
+pub struct Rule {
+    /// Its `name`, or else its place in the role, such as `allow#2`. Unique within the role.
+    pub label: String,
+    pub effect: Effect,
+    pub target: String,
+    /// Never empty. A `deny` that lists none has every tool of its target.
+    pub tools: Vec<&'static str>,
+    /// Never empty. A `deny` that lists none has [`ChannelPattern::Every`].
+    pub channels: Vec<ChannelPattern>,
+    pub rate: Option<Rate>,
+}
+
+type List = Option<Spanned<Vec<Spanned<String>>>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+struct RuleSpec {
+    name: Option<Spanned<String>>,
+    target: Spanned<String>,
+    tools: List,
+    channels: List,
+    rate: Option<Spanned<Rate>>,
+}
+
+impl Rule {
+    pub(super) fn read(
+        table: Table<'_>,
+        effect: Effect,
+        position: usize,
+        role: &Role,
+        catalog: &Catalog,
+    ) -> Result<Self, Diagnostic> {
+        let span = table.span();
+        let spec: RuleSpec = table.decode()?;
+        let target = find_target(&spec.target, catalog)?;
+        let lacks = |key: &str, example: &str| {
+            let message = format!("this rule can never match: an `allow` needs `{key}`");
+            Diagnostic::new(Some(span.clone()), message).help(format!("add {key} = {example}"))
+        };
+        let tools = match read_list(spec.tools, |tool| read_tool(tool, target))? {
+            Some(tools) => tools,
+            None if effect == Effect::Deny => target.tools.clone(),
+            None => return Err(lacks("tools", &format!("{:?}", target.tools))),
+        };
+        let channels = match read_list(spec.channels, |channel| read_channel(channel, role))? {
+            Some(channels) => channels,
+            None if effect == Effect::Deny => vec![ChannelPattern::Every],
+            None => return Err(lacks("channels", r#"["UUID"], ["{variable}"] or ["*"]"#)),
+        };
+        if let (Some(rate), Effect::Deny) = (&spec.rate, effect) {
+            return Err(Diagnostic::at(rate, "a `deny` has no rate").help("put it on an `allow`"));
+        }
+        let label = match spec.name {
+            Some(name) => read_label(name, role)?,
+            None => format!("{}#{position}", effect.as_str()),
+        };
+        let rate = spec.rate.map(Spanned::into_inner);
+        Ok(Self { label, effect, target: target.name.clone(), tools, channels, rate })
+    }
+}
+
+fn find_target<'c>(name: &Spanned<String>, catalog: &'c Catalog) -> Result<&'c Target, Diagnostic> {
+    let given = name.get_ref().as_str();
+    catalog.targets.iter().find(|target| target.name == given).ok_or_else(|| {
+        let known = catalog.targets.iter().map(|target| target.name.as_str());
+        let unknown = Diagnostic::unknown("target", name, known);
+        match catalog.module_tables.contains(&given) {
+            true => unknown.help(format!("add a [{given}] table to switch it on")),
+            false => unknown,
+        }
+    })
+}
+
+fn read_list<T>(
+    list: List,
+    read: impl Fn(&Spanned<String>) -> Result<T, Diagnostic>,
+) -> Result<Option<Vec<T>>, Diagnostic> {
+    let Some(list) = list else { return Ok(None) };
+    if list.get_ref().is_empty() {
+        return Err(Diagnostic::at(&list, "this rule can never match: the list is empty"));
+    }
+    list.get_ref().iter().map(read).collect::<Result<_, _>>().map(Some)
+}
+
+fn read_tool(name: &Spanned<String>, target: &Target) -> Result<&'static str, Diagnostic> {
+    let known = || target.tools.iter().copied();
+    known().find(|tool| tool == name.get_ref()).ok_or_else(|| {
+        let unknown = Diagnostic::unknown("tool", name, known());
+        match name.get_ref().contains('*') {
+            true => unknown.help("name built-in tools exactly, so that no upgrade widens the rule"),
+            false => unknown,
+        }
+    })
+}
+
+fn read_channel(entry: &Spanned<String>, role: &Role) -> Result<ChannelPattern, Diagnostic> {
+    let text = entry.get_ref().as_str();
+    if text == "*" {
+        return Ok(ChannelPattern::Every);
+    }
+    if let Ok(channel) = text.parse() {
+        return Ok(ChannelPattern::Exactly(channel));
+    }
+    let Some(name) = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) else {
+        return Err(Diagnostic::at(entry, r#"expected a channel's UUID, "{variable}" or "*""#));
+    };
+    match role.vars.get(name) {
+        Some(kind) if kind.holds_channels() => Ok(ChannelPattern::Variable(name.to_owned())),
+        Some(_) => Err(Diagnostic::at(entry, format!("variable `{name}` cannot hold a channel"))
+            .help(r#"give it the type "uuid", or a `one_of` of UUIDs"#)),
+        None => {
+            let known = role.vars.keys().map(String::as_str);
+            let unknown = Diagnostic::unknown("variable", &Spanned::new(entry.span(), name), known);
+            Err(match role.vars.is_empty() {
+                true => unknown.help(format!(r#"add vars = {{ {name} = "uuid" }} to the role"#)),
+                false => unknown,
+            })
+        }
+    }
+}
+
+fn read_label(name: Spanned<String>, role: &Role) -> Result<String, Diagnostic> {
+    let text = name.get_ref();
+    if !(1..=64).contains(&text.len()) || text.contains('#') || printable(text) != *text {
+        return Err(Diagnostic::at(&name, "a rule's name is 1 to 64 bytes of plain text, no `#`"));
+    }
+    if role.rules.iter().any(|rule| rule.label == *text) {
+        return Err(Diagnostic::at(&name, "another rule of this role has the same name"));
+    }
+    Ok(name.into_inner())
+}

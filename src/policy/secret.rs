@@ -1,0 +1,125 @@
+//! Where a value is kept, when it is not in the policy.
+
+use std::env::{self, VarError};
+use std::fmt;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use secrecy::zeroize::Zeroizing;
+use serde::Deserialize;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{Deserializer, Error, MapAccess, Visitor};
+
+use super::Source;
+use crate::os::files;
+
+const LARGEST_FILE: usize = 16 << 10;
+const EXPECTED: &str = r#"{ file = "PATH" } or { env = "NAME" }"#;
+
+/// `{ file = … }` or `{ env = … }`, with `optional = true` if it may be absent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SecretSource {
+    place: Place,
+    optional: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Place {
+    File(PathBuf),
+    Env(String),
+}
+
+impl SecretSource {
+    pub(super) fn resolved(mut self, source: &Source) -> Self {
+        if let Place::File(path) = &mut self.place {
+            *path = source.resolve(path);
+        }
+        self
+    }
+
+    pub fn file(&self) -> Option<&Path> {
+        match &self.place {
+            Place::File(path) => Some(path),
+            Place::Env(_) => None,
+        }
+    }
+
+    pub fn variable(&self) -> Option<&str> {
+        match &self.place {
+            Place::Env(name) => Some(name),
+            Place::File(_) => None,
+        }
+    }
+
+    /// The text, or nothing if it is optional and absent or blank.
+    pub fn read(&self) -> Result<Option<Zeroizing<String>>, String> {
+        let text = match &self.place {
+            Place::File(path) => match files::read_text(path, LARGEST_FILE) {
+                Err(error) if self.optional && error.kind() == ErrorKind::NotFound => None,
+                read => Some(read.map_err(|error| format!("cannot read {self}: {error}"))?),
+            },
+            Place::Env(name) => match env::var(name) {
+                Ok(text) => Some(Zeroizing::new(text)),
+                Err(VarError::NotPresent) if self.optional => None,
+                Err(VarError::NotPresent) => return Err(format!("{self} is not set")),
+                Err(VarError::NotUnicode(_)) => return Err(format!("{self} is not UTF-8 text")),
+            },
+        };
+        match text.filter(|text| !text.trim().is_empty()) {
+            None if !self.optional => Err(format!("{self} is empty")),
+            text => Ok(text),
+        }
+    }
+}
+
+impl fmt::Display for SecretSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.place {
+            Place::File(path) => write!(f, "the file {}", path.display()),
+            Place::Env(name) => write!(f, "the variable {name}"),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for SecretSource {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(NeverLiteral)
+    }
+}
+
+/// Serde's own refusal of a literal would quote it.
+struct NeverLiteral;
+
+impl<'de> Visitor<'de> for NeverLiteral {
+    type Value = SecretSource;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(EXPECTED)
+    }
+
+    fn visit_str<E: Error>(self, _: &str) -> Result<SecretSource, E> {
+        Err(E::custom(format!("this value does not belong in the policy; write {EXPECTED}")))
+    }
+
+    fn visit_i64<E: Error>(self, _: i64) -> Result<SecretSource, E> {
+        self.visit_str("")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, members: A) -> Result<SecretSource, A::Error> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Spec {
+            file: Option<PathBuf>,
+            env: Option<String>,
+            #[serde(default)]
+            optional: bool,
+        }
+        let spec = Spec::deserialize(MapAccessDeserializer::new(members))?;
+        let place = match (spec.file, spec.env) {
+            (Some(path), None) => Place::File(path),
+            (None, Some(name)) => Place::Env(name),
+            _ => return Err(A::Error::custom(format!("expected either {EXPECTED}"))),
+        };
+        Ok(SecretSource { place, optional: spec.optional })
+    }
+}

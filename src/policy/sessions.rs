@@ -1,0 +1,96 @@
+//! `[sessions.*]`: sessions that `serve` keeps alive in a token file.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use toml::Spanned;
+
+use super::values::{Text, check_name};
+use super::{Diagnostic, Diagnostics, Role, Roles, Table, Vars};
+
+#[derive(Clone, Debug)]
+pub struct StandingSession {
+    pub name: String,
+    pub role: Arc<Role>,
+    pub vars: Vars,
+    pub token_file: Spanned<PathBuf>,
+    pub token_file_mode: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+struct SessionSpec {
+    role: Spanned<String>,
+    // Read on its own, since its values may be references.
+    #[serde(rename = "vars")]
+    _vars: Option<IgnoredAny>,
+    token_file: Spanned<PathBuf>,
+    token_file_mode: Option<Spanned<toml::Value>>,
+}
+
+impl StandingSession {
+    pub(super) fn read_all(
+        table: Option<Table<'_>>,
+        roles: &Roles,
+        found: &mut Diagnostics,
+    ) -> Vec<Self> {
+        let named = table.and_then(|table| found.ok(table.into_named())).unwrap_or_default();
+        named
+            .into_iter()
+            .filter_map(|(name, table)| Self::read(name, table, roles, found))
+            .collect()
+    }
+
+    fn read(
+        name: Spanned<String>,
+        mut table: Table<'_>,
+        roles: &Roles,
+        found: &mut Diagnostics,
+    ) -> Option<Self> {
+        found.ok(check_name(&name))?;
+        let (source, given) = (table.source, table.take("vars"));
+        let spec: SessionSpec = found.ok(table.with_references().and_then(Table::decode))?;
+        if roles.is_unreadable(spec.role.get_ref()) {
+            return None;
+        }
+        let role = found.ok(roles.select(Some(spec.role.get_ref())).map_err(|_| {
+            Diagnostic::unknown("role", &spec.role, roles.iter().map(|role| role.name.as_str()))
+        }))?;
+        let vars = found.ok(given.map_or(Ok(Vars::new()), |given| read_vars(given, role)))?;
+        for unset in role.unset(&vars) {
+            let message =
+                format!("variable `{unset}` is unset, so no `allow` that uses it matches");
+            found.push(Diagnostic::at(&name, message).warning());
+        }
+        Some(Self {
+            name: name.into_inner(),
+            role: Arc::clone(role),
+            vars,
+            token_file: source.resolve_spanned(spec.token_file),
+            token_file_mode: found.ok(spec.token_file_mode.map_or(Ok(0o640), read_mode))?,
+        })
+    }
+}
+
+fn read_vars(table: Table<'_>, role: &Role) -> Result<Vars, Diagnostic> {
+    let given: BTreeMap<Spanned<String>, Text> = table.with_references()?.decode()?;
+    let mut vars = Vars::new();
+    for (name, value) in given {
+        role.bind(&mut vars, name.get_ref(), &value.0).map_err(|why| Diagnostic::at(&name, why))?;
+    }
+    Ok(vars)
+}
+
+/// `"0640"` or `0o640`. Plain `640` is decimal in TOML, and is refused for its stray bits.
+fn read_mode(mode: Spanned<toml::Value>) -> Result<u32, Diagnostic> {
+    let bits = match mode.get_ref() {
+        toml::Value::String(text) => u32::from_str_radix(text.trim_start_matches("0o"), 8).ok(),
+        toml::Value::Integer(bits) => u32::try_from(*bits).ok(),
+        _ => None,
+    };
+    bits.filter(|bits| bits & !0o664 == 0 && bits & 0o400 != 0 && bits & 0o060 != 0o020)
+        .ok_or_else(|| Diagnostic::at(&mode, r#"expected a mode such as "0600", "0640" or "0644""#))
+}

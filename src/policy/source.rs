@@ -1,0 +1,98 @@
+//! The policy file's text, and diagnostics shown against it.
+
+use std::path::{Path, PathBuf};
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use toml::Spanned;
+
+use super::{Diagnostic, Diagnostics};
+use crate::domain::text::{mask_secrets, printable};
+use crate::os::files;
+
+const LARGEST_POLICY: usize = 4 << 20;
+const MOST_SHOWN: usize = 20;
+
+#[derive(Debug)]
+pub struct Source {
+    path: PathBuf,
+    folder: PathBuf,
+    text: String,
+}
+
+impl Source {
+    /// An error is a finished report, like those of [`Self::render`].
+    pub fn read(path: &Path) -> Result<Self, String> {
+        let cannot = |error| {
+            printable(&format!("error: cannot read the policy {}: {error}", path.display()))
+        };
+        let text = files::read_text(path, LARGEST_POLICY).map_err(cannot)?;
+        Ok(Self::new(&std::path::absolute(path).map_err(cannot)?, text.to_string()))
+    }
+
+    pub fn new(path: &Path, text: String) -> Self {
+        Self { path: path.to_owned(), folder: path.parent().unwrap_or(path).to_owned(), text }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Makes a path absolute: from the policy's folder, or with `~/` from the home folder.
+    pub(super) fn resolve(&self, path: &Path) -> PathBuf {
+        match (path.strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => self.folder.join(path),
+        }
+    }
+
+    pub(super) fn resolve_spanned(&self, path: Spanned<PathBuf>) -> Spanned<PathBuf> {
+        Spanned::new(path.span(), self.resolve(path.get_ref()))
+    }
+
+    /// The diagnostics in file order, with excerpts from which secrets are starred out.
+    pub fn render(&self, found: &Diagnostics) -> String {
+        let excerpts = mask_passphrases(&mask_secrets(&self.text));
+        let mut all: Vec<&Diagnostic> = found.0.iter().collect();
+        all.sort_by_key(|one| (!one.is_error, one.span.as_ref().map(|span| span.start)));
+        let mut report: Vec<String> =
+            all.iter().take(MOST_SHOWN).map(|one| self.render_one(one, &excerpts)).collect();
+        if all.len() > MOST_SHOWN {
+            report.push(format!("and {} more", all.len() - MOST_SHOWN));
+        }
+        report.join("\n\n")
+    }
+
+    fn render_one(&self, diagnostic: &Diagnostic, excerpts: &str) -> String {
+        let level = if diagnostic.is_error { Level::ERROR } else { Level::WARNING };
+        let path = printable(&self.path.to_string_lossy());
+        let mut group = Group::with_title(level.primary_title(printable(&diagnostic.message)));
+        group = match diagnostic.span.clone().filter(|span| excerpts.get(span.clone()).is_some()) {
+            Some(span) => {
+                let place = AnnotationKind::Primary.span(span);
+                group.element(Snippet::source(excerpts).path(path).annotation(place))
+            }
+            None => group.element(annotate_snippets::Origin::path(path)),
+        };
+        if let Some(help) = &diagnostic.help {
+            group = group.element(Level::HELP.message(printable(help)));
+        }
+        Renderer::plain().render(&[group])
+    }
+}
+
+/// A passphrase has no shape to know it by, so what follows the word goes, unless it is a table.
+fn mask_passphrases(text: &str) -> String {
+    const WORD: &str = "passphrase";
+    let mask_line = |line: &str| match line.split_once(WORD) {
+        Some((before, after)) if !after.trim_start_matches([' ', '\t', '=']).starts_with('{') => {
+            let hidden = |byte| if b" =\r\n".contains(&byte) { char::from(byte) } else { '*' };
+            format!("{before}{WORD}{}", after.bytes().map(hidden).collect::<String>())
+        }
+        _ => line.to_owned(),
+    };
+    text.split_inclusive('\n').map(mask_line).collect()
+}

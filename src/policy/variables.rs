@@ -1,0 +1,137 @@
+//! A role's variables. A value is a literal in one canonical spelling, never a pattern.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{Deserializer, Error, MapAccess, Visitor};
+
+use super::values::Text;
+use crate::domain::{ChannelId, parse_event_id, parse_public_key};
+
+/// The values that a session has. A variable that is missing here is unset.
+pub type Vars = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum VarType {
+    Uuid,
+    Int,
+    Hex64,
+    Segment,
+    OneOf(Vec<String>),
+}
+
+impl VarType {
+    /// The canonical spelling of a value, or what was expected.
+    pub fn canonical(&self, value: &str) -> Result<String, &'static str> {
+        match self {
+            Self::Uuid => value.parse().map(|id: ChannelId| id.to_string()),
+            Self::Int => {
+                value.parse().map(|int: i64| int.to_string()).map_err(|_| "expected an integer")
+            }
+            Self::Hex64 => parse_event_id(value)
+                .map(|id| id.to_hex())
+                .or_else(|| parse_public_key(value).map(|key| key.to_hex()))
+                .ok_or("expected 64 hex digits or an npub"),
+            Self::Segment => is_segment(value)
+                .then(|| value.to_owned())
+                .ok_or("expected 1 to 255 of A-Z, a-z, 0-9, `-`, `.`, `_` and `~`"),
+            Self::OneOf(choices) => Some(canonical_choice(value))
+                .filter(|choice| choices.contains(choice))
+                .ok_or("expected one of the values that the role lists"),
+        }
+    }
+
+    pub(super) fn holds_channels(&self) -> bool {
+        match self {
+            Self::Uuid => true,
+            Self::OneOf(choices) => choices.iter().all(|id| id.parse::<ChannelId>().is_ok()),
+            Self::Int | Self::Hex64 | Self::Segment => false,
+        }
+    }
+}
+
+fn is_segment(value: &str) -> bool {
+    (1..=255).contains(&value.len())
+        && !matches!(value, "." | "..")
+        && value.chars().all(|c| c.is_ascii_alphanumeric() || "-._~".contains(c))
+}
+
+/// A hyphenated UUID is the same choice in either case. All else is taken as written.
+fn canonical_choice(value: &str) -> String {
+    let uuid = VarType::Uuid.canonical(value).ok().filter(|id| id.eq_ignore_ascii_case(value));
+    uuid.unwrap_or_else(|| value.to_owned())
+}
+
+impl<'de> Deserialize<'de> for VarType {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(NameOrChoices)
+    }
+}
+
+struct NameOrChoices;
+
+impl<'de> Visitor<'de> for NameOrChoices {
+    type Value = VarType;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a type's name or { one_of = […] }")
+    }
+
+    fn visit_str<E: Error>(self, name: &str) -> Result<VarType, E> {
+        match name {
+            "uuid" => Ok(VarType::Uuid),
+            "int" => Ok(VarType::Int),
+            "hex64" => Ok(VarType::Hex64),
+            "segment" => Ok(VarType::Segment),
+            _ => Err(E::unknown_variant(name, &["uuid", "int", "hex64", "segment"])),
+        }
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, members: A) -> Result<VarType, A::Error> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Spec {
+            one_of: Vec<Text>,
+        }
+        let choices = Spec::deserialize(MapAccessDeserializer::new(members))?.one_of;
+        if choices.is_empty() {
+            return Err(A::Error::custom("`one_of` is empty, so no value could be given"));
+        }
+        Ok(VarType::OneOf(choices.iter().map(|choice| canonical_choice(&choice.0)).collect()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use nostr::key::Keys;
+    use nostr::nips::nip19::ToBech32;
+
+    #[test]
+    fn every_spelling_of_a_value_becomes_one() {
+        let key = Keys::generate().public_key();
+        let uuid = "3f0c1a52-7b1e-4c55-9d0a-6e2f8b7c4d11";
+        for (kind, given, canonical) in [
+            (VarType::Uuid, uuid.to_uppercase(), uuid.to_owned()),
+            (VarType::Uuid, uuid.replace('-', ""), uuid.to_owned()),
+            (VarType::OneOf(vec![uuid.into()]), uuid.to_uppercase(), uuid.to_owned()),
+            (VarType::Hex64, key.to_bech32().unwrap(), key.to_hex()),
+            (VarType::Hex64, key.to_hex().to_uppercase(), key.to_hex()),
+            (VarType::Int, "007".into(), "7".into()),
+        ] {
+            assert_eq!(kind.canonical(&given), Ok(canonical));
+        }
+    }
+
+    #[test]
+    fn no_value_is_a_pattern_or_a_path() {
+        let choices = VarType::OneOf(vec!["a".into()]);
+        for kind in [VarType::Uuid, VarType::Int, VarType::Hex64, VarType::Segment, choices] {
+            for value in ["*", "{channel}", "..", "a/b", "%2f", ""] {
+                assert!(kind.canonical(value).is_err(), "{kind:?} took {value}");
+            }
+        }
+    }
+}

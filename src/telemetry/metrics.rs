@@ -1,0 +1,79 @@
+//! Prometheus metrics. Labels come from the policy or from enums, never from callers.
+
+use prometheus::core::Collector;
+use prometheus::{
+    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    Result, TextEncoder,
+};
+
+use crate::domain::Code;
+
+const DURATION_BUCKETS: [f64; 12] =
+    [0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 15.0, 30.0];
+
+#[derive(Debug)]
+pub struct Metrics {
+    registry: Registry,
+    pub decisions: IntCounterVec,
+    pub rule_decisions: IntCounterVec,
+    refusals: IntCounterVec,
+    pub request_duration: HistogramVec,
+    pub sessions_active: IntGauge,
+    pub events_published: IntCounter,
+    pub relay_connected: IntGauge,
+    pub relay_connections: IntCounter,
+    pub audit_failures: IntCounter,
+}
+
+impl Metrics {
+    pub fn new<'a>(targets: impl IntoIterator<Item = &'a str>) -> Result<Self> {
+        let registry = Registry::new_custom(Some("keystile".into()), None)?;
+        let counters = |name: &str, help: &str, labels: &[&str]| {
+            register(&registry, IntCounterVec::new(Opts::new(name, help), labels)?)
+        };
+        let counter = |name: &str, help: &str| register(&registry, IntCounter::new(name, help)?);
+        let gauge = |name: &str, help: &str| register(&registry, IntGauge::new(name, help)?);
+
+        let build = IntGaugeVec::new(Opts::new("build_info", "The running build."), &["version"])?;
+        register(&registry, build)?.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+        let duration = HistogramOpts::new("request_duration_seconds", "Time to answer a request.")
+            .buckets(DURATION_BUCKETS.into());
+
+        let metrics = Self {
+            decisions: counters("decisions_total", "Engine decisions.", &["target", "decision"])?,
+            rule_decisions: counters(
+                "rule_decisions_total",
+                "Decisions, by the rule that made them.",
+                &["role", "rule", "decision"],
+            )?,
+            refusals: counters("refusals_total", "Errors returned to agents.", &["code"])?,
+            request_duration: register(&registry, HistogramVec::new(duration, &["target"])?)?,
+            sessions_active: gauge("sessions_active", "Sessions that have not ended.")?,
+            events_published: counter("events_published_total", "Events the relay accepted.")?,
+            relay_connected: gauge("relay_connected", "1 while the relay can take requests.")?,
+            relay_connections: counter("relay_connections_total", "Usable relay connections.")?,
+            audit_failures: counter("audit_failures_total", "Audit lines that were not written.")?,
+            registry,
+        };
+        // A series that exists from the start lets `rate()` see its first step.
+        for target in targets {
+            metrics.decisions.with_label_values(&[target, "allow"]);
+            metrics.decisions.with_label_values(&[target, "deny"]);
+            metrics.request_duration.with_label_values(&[target]);
+        }
+        Ok(metrics)
+    }
+
+    pub fn count_refusal(&self, code: Code) {
+        self.refusals.with_label_values(&[code.as_str()]).inc();
+    }
+
+    pub fn render(&self) -> Result<String> {
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}
+
+fn register<M: Collector + Clone + 'static>(registry: &Registry, metric: M) -> Result<M> {
+    registry.register(Box::new(metric.clone()))?;
+    Ok(metric)
+}

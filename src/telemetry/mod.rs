@@ -1,0 +1,8 @@
+//! What operators see: logs, audit lines and metrics.
+
+mod audit;
+pub mod logs;
+mod metrics;
+
+pub use audit::Audit;
+pub use metrics::Metrics;

@@ -1,0 +1,116 @@
+//! The key, and the closed list of things that it signs.
+//!
+//! There is one function per kind of event. Each takes a permit and builds kind, tags and time
+//! itself. Nothing here signs, encrypts or decrypts bytes that a caller chose.
+
+mod actions;
+mod detector;
+mod open;
+mod signed;
+
+use std::collections::HashSet;
+use std::sync::Mutex;
+
+use nostr::event::{EventBuilder, FinalizeUnsignedEvent, Kind, SignEvent, Tag, UnsignedEvent};
+use nostr::key::Keys;
+use nostr::types::Timestamp;
+
+pub use actions::{Authenticate, BUZZ, Reply, SEND_MESSAGE, SendMessage};
+pub use signed::{Signed, SignedAuth};
+
+use crate::domain::{Code, EventId, OwnerTag, PublicKey, Refusal, Token, lock, random};
+use crate::engine::Permit;
+use crate::os;
+use detector::Detector;
+
+const CHAT_MESSAGE: u16 = 9;
+const FORUM_COMMENT: u16 = 45003;
+const CLIENT_AUTH: u16 = 22242;
+
+pub struct Vault {
+    keys: Keys,
+    owner_tag: Option<OwnerTag>,
+    detector: Detector,
+    /// The second in which we last signed a message, and the ids signed in it.
+    recent: Mutex<(Timestamp, HashSet<EventId>)>,
+}
+
+impl Vault {
+    pub fn public_key(&self) -> PublicKey {
+        self.keys.public_key()
+    }
+
+    pub fn owner(&self) -> Option<PublicKey> {
+        self.owner_tag.as_ref().map(OwnerTag::owner)
+    }
+
+    /// Whether the bytes hold the key in one of its usual spellings.
+    pub fn key_appears_in(&self, bytes: &[u8]) -> bool {
+        self.detector.finds_key_in(bytes)
+    }
+
+    /// Refuses text that holds the key or any session's token.
+    pub fn screen(&self, text: &str) -> Result<(), Refusal> {
+        if self.key_appears_in(text.as_bytes()) || Token::appears_in(text) {
+            let message = "An argument holds a secret key or a session token, so nothing was \
+                sent. Take it out, and tell your operator where you found it.";
+            return Err(Refusal::new(Code::SecretInContent, message));
+        }
+        Ok(())
+    }
+
+    pub fn sign_message(&self, permit: Permit<SendMessage>) -> Result<Signed, Refusal> {
+        let SendMessage { channel, content, reply, mentions, distinct } = permit.into_action();
+        let mut tags = vec![Tag::custom("h", [channel.to_string()])];
+        if let Some(Reply { root, parent, .. }) = reply {
+            let marked = |id: EventId, marker: &str| Tag::custom("e", [&id.to_hex(), "", marker]);
+            tags.extend((root != parent).then(|| marked(root, "root")));
+            tags.push(marked(parent, "reply"));
+        }
+        tags.extend(mentions.iter().map(|key| Tag::custom("p", [key.to_hex()])));
+        if reply.is_some_and(|reply| reply.broadcast) {
+            tags.push(Tag::custom("broadcast", ["1"]));
+        }
+        // A tag can carry the key too: as an id, or as the bytes inside an npub.
+        self.screen(&content)?;
+        tags.iter().filter_map(Tag::content).try_for_each(|value| self.screen(value))?;
+
+        let in_forum = reply.is_some_and(|reply| reply.in_forum);
+        let kind = if in_forum { FORUM_COMMENT } else { CHAT_MESSAGE };
+        let mut event = self.draft(kind, &content, &tags);
+        if distinct || !self.is_new(&mut event) {
+            // Equal text in one second would be one event. A later time would reorder the chat.
+            tags.push(Tag::custom("nonce", [hex::encode(random::<8>()?)]));
+            event = self.draft(kind, &content, &tags);
+        }
+        self.keys.sign_event(event).map(Signed::new).map_err(signing_failed)
+    }
+
+    pub fn sign_auth(&self, permit: Permit<Authenticate>) -> Result<SignedAuth, Refusal> {
+        let Authenticate { relay, challenge } = permit.into_action();
+        let tags = [Tag::custom("relay", [relay.as_str()]), Tag::custom("challenge", [challenge])];
+        let event = self.draft(CLIENT_AUTH, "", &tags);
+        self.keys.sign_event(event).map(SignedAuth::new).map_err(signing_failed)
+    }
+
+    /// The event as of now, with the owner's attestation as its last tag.
+    fn draft(&self, kind: u16, content: &str, tags: &[Tag]) -> UnsignedEvent {
+        EventBuilder::new(Kind::from_u16(kind), content)
+            .tags(tags.iter().cloned())
+            .tag_maybe(self.owner_tag.as_ref().map(|tag| Tag::custom("auth", tag.values())))
+            .custom_created_at(os::now().unix_seconds().into())
+            .finalize_unsigned(self.public_key())
+    }
+
+    fn is_new(&self, event: &mut UnsignedEvent) -> bool {
+        let (second, ids) = &mut *lock(&self.recent);
+        if *second != event.created_at {
+            (*second, *ids) = (event.created_at, HashSet::new());
+        }
+        ids.insert(event.id())
+    }
+}
+
+fn signing_failed(_: impl std::error::Error) -> Refusal {
+    Refusal::new(Code::Internal, "Signing failed, so nothing was sent. Tell your operator.")
+}

@@ -1,0 +1,108 @@
+//! Reading the key, its passphrase and the owner's tag. No error quotes what was read.
+
+use std::sync::Mutex;
+
+use nostr::key::{Keys, SecretKey};
+use nostr::nips::nip19::FromBech32;
+use nostr::nips::nip49::EncryptedSecretKey;
+use secrecy::zeroize::Zeroizing;
+use toml::Spanned;
+
+use super::{Detector, Vault};
+use crate::domain::{OwnerTag, PublicKey};
+use crate::os::{Hardened, files};
+use crate::policy::{Diagnostic, Diagnostics, Identity, SecretSource};
+
+impl Vault {
+    /// It takes [`Hardened`], so the key cannot be read into a process that others can inspect.
+    pub fn open(_: &Hardened, identity: &Identity, found: &mut Diagnostics) -> Option<Self> {
+        for source in identity.secrets() {
+            if source.get_ref().file().is_some_and(files::anyone_can_read) {
+                let message =
+                    format!("every user can read {}; run `chmod 600` on it", source.get_ref());
+                found.push(Diagnostic::at(source, message).warning());
+            }
+        }
+        found.ok(Self::read(identity))
+    }
+
+    fn read(identity: &Identity) -> Result<Self, Diagnostic> {
+        let place = &identity.key;
+        let invalid = |why| Diagnostic::at(place, format!("{} {why}", place.get_ref()));
+        let text = read(place)?.ok_or_else(|| invalid("is absent, and a key is never optional"))?;
+        let stored = unwrap_setting(&text).map_err(invalid)?;
+        let key = match stored.get(..10).is_some_and(|s| s.eq_ignore_ascii_case("ncryptsec1")) {
+            true => decrypt(stored, identity)?,
+            false => parse_key(stored).map_err(invalid)?,
+        };
+        let detector = Detector::new(&key, stored);
+        let keys = Keys::new(key);
+        let owner_tag = match &identity.auth_tag {
+            Some(place) => read_owner_tag(place, &keys.public_key())?,
+            None => None,
+        };
+        Ok(Self { keys, owner_tag, detector, recent: Mutex::default() })
+    }
+}
+
+fn read(place: &Spanned<SecretSource>) -> Result<Option<Zeroizing<String>>, Diagnostic> {
+    place.get_ref().read().map_err(|why| Diagnostic::at(place, why))
+}
+
+/// The value in a one-setting file: bare or quoted, perhaps as `NAME=…` or `export NAME=…`,
+/// among blank lines and comments.
+fn unwrap_setting(text: &str) -> Result<&str, &'static str> {
+    let lines = text.split(['\n', '\r']).map(str::trim);
+    let mut lines = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let (Some(line), None) = (lines.next(), lines.next()) else {
+        return Err("must hold one value and nothing else");
+    };
+    let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || " _".contains(c));
+    let value = line.split_once('=').filter(|(name, _)| is_name(name)).map_or(line, |(_, v)| v);
+    let value = value.split_once(" #").map_or(value, |(value, _comment)| value);
+    Ok(value.trim_matches(|c: char| c.is_whitespace() || "\"'“”‘’".contains(c)))
+}
+
+fn parse_key(text: &str) -> Result<SecretKey, &'static str> {
+    if text.get(..5).is_some_and(|start| start.eq_ignore_ascii_case("npub1")) {
+        return Err("holds a public key (npub); the secret key is needed");
+    }
+    let text = text.strip_prefix("0x").unwrap_or(text);
+    let parsed =
+        if text.len() == 64 { SecretKey::from_hex(text) } else { SecretKey::from_bech32(text) };
+    parsed.map_err(|_| "does not hold a key: expected 64 hex digits, nsec1… or ncryptsec1…")
+}
+
+fn decrypt(stored: &str, identity: &Identity) -> Result<SecretKey, Diagnostic> {
+    /// A gibibyte of memory. NIP-49 tools default to 16 or 18.
+    const MOST_SCRYPT_LOG_N: u8 = 20;
+    let encrypted = EncryptedSecretKey::from_bech32(stored)
+        .map_err(|_| Diagnostic::at(&identity.key, "the ncryptsec is damaged"))?;
+    if encrypted.log_n() > MOST_SCRYPT_LOG_N {
+        let message = format!("the ncryptsec's scrypt cost is above log_n {MOST_SCRYPT_LOG_N}");
+        return Err(Diagnostic::at(&identity.key, message));
+    }
+    let needed = || {
+        Diagnostic::at(&identity.key, "this key is encrypted, and no passphrase was given")
+            .help(r#"add passphrase = { file = "PATH" } or { env = "NAME" }"#)
+    };
+    let place = identity.passphrase.as_ref().ok_or_else(needed)?;
+    let passphrase = read(place)?.ok_or_else(needed)?;
+    encrypted
+        .decrypt_with_max_log_n(passphrase.trim_end_matches(['\r', '\n']), MOST_SCRYPT_LOG_N)
+        .map_err(|_| Diagnostic::at(place, "the passphrase does not open the key"))
+}
+
+fn read_owner_tag(
+    place: &Spanned<SecretSource>,
+    agent: &PublicKey,
+) -> Result<Option<OwnerTag>, Diagnostic> {
+    let Some(text) = read(place)? else { return Ok(None) };
+    // A JSON array may span lines, so the text is first tried as it is.
+    let members: Option<Vec<String>> = serde_json::from_str(&text)
+        .ok()
+        .or_else(|| serde_json::from_str(unwrap_setting(&text).ok()?).ok());
+    OwnerTag::verify(&members.unwrap_or_default(), agent)
+        .map(Some)
+        .map_err(|why| Diagnostic::at(place, format!("the owner tag is not valid: {why}")))
+}

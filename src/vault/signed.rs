@@ -1,0 +1,48 @@
+//! Signed events, as the frames that carry them. Only the vault can make one.
+
+use std::sync::Arc;
+
+use nostr::event::Event;
+
+use crate::domain::EventId;
+
+/// An `EVENT` frame. Sending it again can never make a second post.
+#[derive(Clone)]
+pub struct Signed {
+    id: EventId,
+    frame: Arc<str>,
+}
+
+impl Signed {
+    pub(super) fn new(event: Event) -> Self {
+        Self { id: event.id, frame: format!(r#"["EVENT",{}]"#, event.as_json()).into() }
+    }
+
+    pub fn id(&self) -> EventId {
+        self.id
+    }
+
+    pub fn frame(&self) -> &Arc<str> {
+        &self.frame
+    }
+}
+
+/// An `AUTH` frame.
+pub struct SignedAuth {
+    id: EventId,
+    frame: String,
+}
+
+impl SignedAuth {
+    pub(super) fn new(event: Event) -> Self {
+        Self { id: event.id, frame: format!(r#"["AUTH",{}]"#, event.as_json()) }
+    }
+
+    pub fn id(&self) -> EventId {
+        self.id
+    }
+
+    pub fn into_frame(self) -> String {
+        self.frame
+    }
+}
