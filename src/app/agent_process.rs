@@ -42,7 +42,13 @@ impl AgentEnvironment {
         for (name, value) in all {
             let by_name = name.as_encoded_bytes().starts_with(b"KEYSTILE_")
                 || self.dropped.iter().any(|dropped| name.eq_ignore_ascii_case(dropped));
-            if !by_name && !self.holds_key(&name) && !self.holds_key(&value) {
+            let by_value = self.holds_key(&name)
+                || self.holds_key(&value)
+                || self
+                    .vault
+                    .as_ref()
+                    .is_some_and(|vault| vault.is_passphrase(value.as_encoded_bytes()));
+            if !by_name && !by_value {
                 kept.push((name, value));
             }
         }

@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use super::sidecar_client::SidecarClient;
 use crate::domain::Refusal;
-use crate::jsonrpc::{Message, REFUSED, error_response};
+use crate::jsonrpc::number::REFUSED;
+use crate::jsonrpc::{Message, error_response};
 
 const VERSION_IN_META: &str = "io.modelcontextprotocol/protocolVersion";
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::extract::{Path, Request, State, rejection::PathRejection};
 use axum::response::Response;
-use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE};
+use http::header::{ACCEPT, CONTENT_LENGTH};
 use http::request::Parts;
 use http::{HeaderValue, StatusCode};
+use http_body_util::BodyExt;
 use rmcp::model::{
     CacheScope, CallToolRequestParams, CallToolResponse, CallToolResult, ErrorData, Implementation,
     ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, ToolAnnotations,
@@ -16,11 +17,16 @@ use rmcp::service::RequestContext;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{RoleServer, ServerHandler};
+use serde_json::{Value, json};
 
 use super::Inside;
 use super::http::{json, read_body};
+use crate::domain::text::mask_secrets;
 use crate::domain::{Code, Refusal};
 use crate::engine::Caller;
+use crate::jsonrpc::number::{
+    HEADER_MISMATCH, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, UNSUPPORTED_VERSION,
+};
 use crate::jsonrpc::{Fault, Message};
 use crate::modules::CallError;
 use crate::os;
@@ -42,16 +48,10 @@ pub(super) async fn handle(
     let (head, body) = request.into_parts();
     let limits = server.inside.limits;
     let body = read_body(body, &limits).await.map_err(|refusal| server.refuse(refusal))?;
-    let fault = match Message::parse(&body, limits.max_depth.get()) {
-        Ok(message) => match server.answer(head, message).await {
-            Ok(response) => return Ok(response),
-            Err(fault) => fault,
-        },
-        Err(fault) => fault,
-    };
-    let mut response = json(StatusCode::BAD_REQUEST, &fault.to_response());
-    response.extensions_mut().insert(server.refuse(fault.refusal).code);
-    Ok(response)
+    match Message::parse(&body, limits.max_depth.get()) {
+        Ok(message) => Ok(server.answer(head, message).await),
+        Err(fault) => Ok(server.fail(StatusCode::BAD_REQUEST, fault, None)),
+    }
 }
 
 /// Serves one request, with the authority of its token.
@@ -67,8 +67,19 @@ impl Server {
         self.inside.engine.refuse(&self.caller, &self.target, "request", refusal, os::now())
     }
 
-    async fn answer(&self, mut head: Parts, message: Message) -> Result<Response, Fault> {
-        let id = message.id.clone();
+    /// `data` replaces our error shape where the protocol prescribes another.
+    fn fail(&self, status: StatusCode, fault: Fault, data: Option<Value>) -> Response {
+        let mut body = fault.to_response();
+        if let Some((ours, prescribed)) = body.pointer_mut("/error/data").zip(data) {
+            *ours = prescribed;
+        }
+        let mut response = json(status, &body);
+        response.extensions_mut().insert(self.refuse(fault.refusal).code);
+        response
+    }
+
+    async fn answer(&self, mut head: Parts, message: Message) -> Response {
+        let id = message.id.clone().unwrap_or_default();
         // Every answer is plain JSON, so a client need not also offer to take a stream.
         head.headers
             .insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
@@ -84,16 +95,44 @@ impl Server {
         let server = self.clone();
         let sessions = Arc::new(NeverSessionManager::default());
         let service = StreamableHttpService::new(move || Ok(server.clone()), sessions, config);
-        let response = service.handle(rebuilt).await;
+        let (head, body) = service.handle(rebuilt).await.into_parts();
+        let Ok(body) = body.collect().await.map(|body| body.to_bytes());
 
-        // Its other refusals are plain text that quotes the request.
-        let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|t| t == "application/json");
-        if response.status().is_success() || is_json {
-            return Ok(response.map(Body::new));
+        // Errors that `rmcp` makes quote the request, so only their number is kept.
+        let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let is_ours = answer.pointer("/error/data/error").is_some();
+        let (status, number) = match answer.pointer("/error/code").and_then(Value::as_i64) {
+            Some(number) if !is_ours => (head.status, number),
+            None if !head.status.is_success() => (StatusCode::BAD_REQUEST, INVALID_REQUEST),
+            _ => return Response::from_parts(head, body.into()),
+        };
+        let versions = (number == UNSUPPORTED_VERSION).then(|| {
+            let requested = answer.pointer("/error/data/requested").and_then(Value::as_str);
+            let supported = answer.pointer("/error/data/supported");
+            json!({ "supported": supported, "requested": requested.map(mask_secrets) })
+        });
+        self.fail(status, Fault { number, id, refusal: protocol_refusal(number) }, versions)
+    }
+}
+
+fn protocol_refusal(number: i64) -> Refusal {
+    match number {
+        METHOD_NOT_FOUND => {
+            Refusal::new(Code::Unsupported, "No such method. This target has only tools.")
         }
-        let message = "This is not an MCP request that we can read. Check its `params`, that \
-            Content-Type is application/json, and that MCP-Protocol-Version is a known one.";
-        Err(Fault::invalid(id.as_ref(), message))
+        UNSUPPORTED_VERSION => {
+            Refusal::new(Code::Unsupported, "Use a protocol version from `supported`.")
+        }
+        HEADER_MISMATCH => Refusal::invalid(
+            "MCP-Protocol-Version, Mcp-Method and Mcp-Name must agree with the body.",
+        ),
+        INVALID_PARAMS => Refusal::invalid(
+            "`params`, or its `_meta`, lacks a member or has one of the wrong type.",
+        ),
+        _ => Refusal::invalid(
+            "This is not an MCP request that we can read. Check its `params`, that \
+            Content-Type is application/json, and that MCP-Protocol-Version is a known one.",
+        ),
     }
 }
 

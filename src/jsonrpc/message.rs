@@ -5,13 +5,9 @@ use std::fmt;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::{Map, Value, json};
 
+use super::number::{INVALID_REQUEST, PARSE_ERROR};
 use super::{JsonError, parse_strict};
 use crate::domain::{Code, Refusal};
-
-const PARSE_ERROR: i32 = -32700;
-const INVALID_REQUEST: i32 = -32600;
-/// The number of our own errors, outside the range that JSON-RPC and MCP reserve.
-pub const REFUSED: i32 = -31000;
 
 /// A request, or without an id a notification.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,14 +20,14 @@ pub struct Message {
 /// Why bytes are not a message.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fault {
-    pub number: i32,
+    pub number: i64,
     /// Null unless the id could be read.
     pub id: Value,
     pub refusal: Refusal,
 }
 
 impl Fault {
-    pub fn invalid(id: Option<&Value>, message: &'static str) -> Self {
+    fn invalid(id: Option<&Value>, message: &'static str) -> Self {
         let id = id.cloned().unwrap_or_default();
         Self { number: INVALID_REQUEST, id, refusal: Refusal::invalid(message) }
     }
@@ -131,7 +127,7 @@ impl Message {
 }
 
 /// A JSON-RPC error whose whole `data` is our error shape.
-pub fn error_response(id: &Value, number: i32, shape: &Value) -> Value {
+pub fn error_response(id: &Value, number: i64, shape: &Value) -> Value {
     let message = shape.pointer("/error/message").and_then(Value::as_str).unwrap_or("Refused.");
     let error = json!({ "code": number, "message": message, "data": shape });
     json!({ "jsonrpc": "2.0", "id": id, "error": error })

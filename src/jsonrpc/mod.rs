@@ -2,8 +2,9 @@
 
 mod lines;
 mod message;
+pub mod number;
 mod strict;
 
 pub use lines::{Line, Lines};
-pub use message::{Fault, Message, REFUSED, error_response, salvage_id};
+pub use message::{Fault, Message, error_response, salvage_id};
 pub use strict::{DEEPEST, JsonError, parse_strict};

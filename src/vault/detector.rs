@@ -18,7 +18,9 @@ impl Detector {
     pub fn new(key: &SecretKey, stored: &str) -> Self {
         let raw = key.as_secret_bytes();
         let (hex, upper_hex) = (key.to_secret_hex(), hex::encode_upper(raw));
-        let nsec = key.to_bech32().unwrap_or_default();
+        let mut nsec = key.to_bech32().unwrap_or_default();
+        // Without its checksum, it also matches the same bytes dressed as an npub or a note.
+        nsec.truncate(nsec.len().saturating_sub(6));
         let texts = Zeroizing::new([hex, upper_hex, nsec, stored.to_owned(), format!("{raw:?}")]);
 
         let mut known = Zeroizing::new(Vec::with_capacity(32));

@@ -14,6 +14,7 @@ use std::sync::Mutex;
 use nostr::event::{EventBuilder, FinalizeUnsignedEvent, Kind, SignEvent, Tag, UnsignedEvent};
 use nostr::key::Keys;
 use nostr::types::Timestamp;
+use sha2::{Digest, Sha256};
 
 pub use actions::{Authenticate, BUZZ, Reply, SEND_MESSAGE, SendMessage};
 pub use signed::{Signed, SignedAuth};
@@ -31,6 +32,7 @@ pub struct Vault {
     keys: Keys,
     owner_tag: Option<OwnerTag>,
     detector: Detector,
+    passphrase_digest: Option<[u8; 32]>,
     /// The second in which we last signed a message, and the ids signed in it.
     recent: Mutex<(Timestamp, HashSet<EventId>)>,
 }
@@ -47,6 +49,11 @@ impl Vault {
     /// Whether the bytes hold the key in one of its usual spellings.
     pub fn key_appears_in(&self, bytes: &[u8]) -> bool {
         self.detector.finds_key_in(bytes)
+    }
+
+    /// Only for what the operator supplies: asked by an agent, it would confirm guesses.
+    pub fn is_passphrase(&self, bytes: &[u8]) -> bool {
+        self.passphrase_digest.is_some_and(|digest| digest == passphrase_digest(bytes))
     }
 
     /// Refuses text that holds the key or any session's token.
@@ -71,7 +78,7 @@ impl Vault {
         if reply.is_some_and(|reply| reply.broadcast) {
             tags.push(Tag::custom("broadcast", ["1"]));
         }
-        // A tag can carry the key too: as an id, or as the bytes inside an npub.
+        // Whatever a module checked, and wherever the tags came from.
         self.screen(&content)?;
         tags.iter().filter_map(Tag::content).try_for_each(|value| self.screen(value))?;
 
@@ -109,6 +116,10 @@ impl Vault {
         }
         ids.insert(event.id())
     }
+}
+
+fn passphrase_digest(passphrase: &[u8]) -> [u8; 32] {
+    Sha256::digest(passphrase.trim_ascii()).into()
 }
 
 fn signing_failed(_: impl std::error::Error) -> Refusal {

@@ -8,7 +8,7 @@ use nostr::nips::nip49::EncryptedSecretKey;
 use secrecy::zeroize::Zeroizing;
 use toml::Spanned;
 
-use super::{Detector, Vault};
+use super::{Detector, Vault, passphrase_digest};
 use crate::domain::{OwnerTag, PublicKey};
 use crate::os::{Hardened, files};
 use crate::policy::{Diagnostic, Diagnostics, Identity, SecretSource};
@@ -31,8 +31,9 @@ impl Vault {
         let invalid = |why| Diagnostic::at(place, format!("{} {why}", place.get_ref()));
         let text = read(place)?.ok_or_else(|| invalid("is absent, and a key is never optional"))?;
         let stored = unwrap_setting(&text).map_err(invalid)?;
+        let passphrase = identity.passphrase.as_ref().map(read).transpose()?.flatten();
         let key = match stored.get(..10).is_some_and(|s| s.eq_ignore_ascii_case("ncryptsec1")) {
-            true => decrypt(stored, identity)?,
+            true => decrypt(stored, passphrase.as_deref().map(String::as_str), identity)?,
             false => parse_key(stored).map_err(invalid)?,
         };
         let detector = Detector::new(&key, stored);
@@ -41,7 +42,8 @@ impl Vault {
             Some(place) => read_owner_tag(place, &keys.public_key())?,
             None => None,
         };
-        Ok(Self { keys, owner_tag, detector, recent: Mutex::default() })
+        let passphrase_digest = passphrase.map(|text| passphrase_digest(text.as_bytes()));
+        Ok(Self { keys, owner_tag, detector, passphrase_digest, recent: Mutex::default() })
     }
 }
 
@@ -73,7 +75,11 @@ fn parse_key(text: &str) -> Result<SecretKey, &'static str> {
     parsed.map_err(|_| "does not hold a key: expected 64 hex digits, nsec1… or ncryptsec1…")
 }
 
-fn decrypt(stored: &str, identity: &Identity) -> Result<SecretKey, Diagnostic> {
+fn decrypt(
+    stored: &str,
+    passphrase: Option<&str>,
+    identity: &Identity,
+) -> Result<SecretKey, Diagnostic> {
     /// A gibibyte of memory. NIP-49 tools default to 16 or 18.
     const MOST_SCRYPT_LOG_N: u8 = 20;
     let encrypted = EncryptedSecretKey::from_bech32(stored)
@@ -86,8 +92,7 @@ fn decrypt(stored: &str, identity: &Identity) -> Result<SecretKey, Diagnostic> {
         Diagnostic::at(&identity.key, "this key is encrypted, and no passphrase was given")
             .help(r#"add passphrase = { file = "PATH" } or { env = "NAME" }"#)
     };
-    let place = identity.passphrase.as_ref().ok_or_else(needed)?;
-    let passphrase = read(place)?.ok_or_else(needed)?;
+    let (place, passphrase) = identity.passphrase.as_ref().zip(passphrase).ok_or_else(needed)?;
     encrypted
         .decrypt_with_max_log_n(passphrase.trim_end_matches(['\r', '\n']), MOST_SCRYPT_LOG_N)
         .map_err(|_| Diagnostic::at(place, "the passphrase does not open the key"))

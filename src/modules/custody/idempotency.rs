@@ -26,14 +26,14 @@ pub(super) struct Sent {
 
 type Slot = Arc<tokio::sync::Mutex<Option<Sent>>>;
 
-struct Keys {
+struct Slots {
     session: Arc<Session>,
     oldest_first: VecDeque<(String, Slot)>,
 }
 
 #[derive(Default)]
 pub(super) struct Ledger {
-    sessions: Mutex<HashMap<SessionId, Keys>>,
+    sessions: Mutex<HashMap<SessionId, Slots>>,
     hasher: RandomState,
 }
 
@@ -53,7 +53,7 @@ impl Ledger {
             let now = os::now();
             sessions.retain(|_, keys| keys.session.is_live(now));
         }
-        let new = || Keys { session: Arc::clone(session), oldest_first: VecDeque::new() };
+        let new = || Slots { session: Arc::clone(session), oldest_first: VecDeque::new() };
         let keys = &mut sessions.entry(session.id.clone()).or_insert_with(new).oldest_first;
         if let Some((_, slot)) = keys.iter().find(|(known, _)| known == key) {
             return Arc::clone(slot);
