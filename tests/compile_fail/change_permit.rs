@@ -1,0 +1,13 @@
+use keystile::domain::ChannelId;
+use keystile::engine::Permit;
+use keystile::vault::SendMessage;
+
+fn through_the_field(mut permit: Permit<SendMessage>, channel: ChannelId) {
+    permit.action.channel = channel;
+}
+
+fn through_the_accessor(permit: Permit<SendMessage>, channel: ChannelId) {
+    permit.action().channel = channel;
+}
+
+fn main() {}

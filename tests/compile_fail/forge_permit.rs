@@ -1,0 +1,8 @@
+use keystile::engine::Permit;
+use keystile::vault::SendMessage;
+
+fn by_literal(action: SendMessage) -> Permit<SendMessage> {
+    Permit { action }
+}
+
+fn main() {}

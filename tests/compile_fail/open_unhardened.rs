@@ -1,0 +1,5 @@
+use keystile::os::Hardened;
+
+fn main() {
+    let _ = Hardened(());
+}

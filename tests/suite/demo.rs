@@ -1,0 +1,73 @@
+//! `keystile demo`.
+
+use keystile::domain::Address;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Command;
+
+use crate::support::client::Client;
+use crate::support::{World, ended, finish, in_time, signal};
+
+fn demo(world: &World, options: &[&str]) -> Command {
+    std::fs::create_dir(world.path("tmp")).unwrap();
+    let mut command = world.keystile(&["demo"]);
+    // The user's own settings must not reach the demo.
+    command
+        .args(options)
+        .env("TMPDIR", world.path("tmp"))
+        .env("KEYSTILE_BUZZ_RELAY", &world.relay.url);
+    command
+}
+
+fn assert_left_no_trace(world: &World) {
+    assert_eq!(std::fs::read_dir(world.path("tmp")).unwrap().count(), 0);
+    assert_eq!(world.relay.connections(), 0);
+}
+
+#[tokio::test]
+async fn it_shows_a_post_a_reply_a_refusal_and_an_expired_token() {
+    let world = World::new().await;
+    let ended = finish(&mut demo(&world, &[])).await;
+    assert_eq!(ended.stderr, "");
+    let shown = ended.success();
+    let scenes = [
+        "accepted: event",
+        "in thread",
+        "refused (denied)",
+        "refused (session_expired)",
+        "↳ Scout",
+    ];
+    let places =
+        scenes.map(|scene| shown.find(scene).unwrap_or_else(|| panic!("no {scene}:\n{shown}")));
+    assert!(places.is_sorted(), "{shown}");
+    assert_left_no_trace(&world);
+}
+
+#[tokio::test]
+async fn stay_prints_a_configuration_that_works() {
+    let world = World::new().await;
+    let mut child = demo(&world, &["--stay"]).spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    let mut read_until = async |last: &str| {
+        let mut text = String::new();
+        while !text.contains(last) {
+            text += &(in_time(lines.next_line()).await.unwrap().unwrap() + "\n");
+        }
+        text
+    };
+    read_until("configuration:").await;
+    let configuration: Value = serde_json::from_str(&read_until("\n}").await).unwrap();
+    let environment = &configuration["mcpServers"]["buzz"]["env"];
+    let client = Client {
+        address: Address::from_url(environment["KEYSTILE_URL"].as_str().unwrap()).unwrap(),
+        token: std::fs::read_to_string(environment["KEYSTILE_TOKEN_FILE"].as_str().unwrap())
+            .unwrap(),
+    };
+    client.post(json!({ "content": "from \u{1b}[2J outside" })).await;
+    read_until("Scout: from \\u{1b}[2J outside").await;
+
+    signal(&child, Signal::TERM);
+    ended(child).await.success();
+    assert_left_no_trace(&world);
+}

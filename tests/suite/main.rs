@@ -1,0 +1,22 @@
+//! Tests through the real binary, built as one program so that it links once.
+//!
+//! The ignored ones need outside programs or recordings; `.ci/run` provides those and runs them.
+#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+
+mod canary;
+mod connect;
+mod connection;
+mod delivery;
+mod demo;
+mod guard;
+mod keys;
+mod operation;
+mod peers;
+mod policy;
+mod refusals;
+mod run;
+mod send;
+mod sessions;
+mod structure;
+mod support;
+mod transcript;

@@ -1,0 +1,154 @@
+//! Plain HTTP and MCP, for requests that a well-behaved client would never make.
+
+use bytes::Bytes;
+use http::HeaderMap;
+use keystile::domain::Address;
+use keystile::egress::http::exchange;
+use keystile::os::net::connect;
+use serde_json::{Value, json};
+
+use super::in_time;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Era {
+    Handshake,
+    Stateless,
+}
+
+pub const ERAS: [Era; 2] = [Era::Handshake, Era::Stateless];
+
+impl Era {
+    pub fn version(self) -> &'static str {
+        match self {
+            Self::Handshake => "2025-11-25",
+            Self::Stateless => "2026-07-28",
+        }
+    }
+
+    pub fn message(self, id: u64, method: &str, mut params: Value) -> Value {
+        if self == Self::Stateless {
+            params["_meta"] = json!({
+                "io.modelcontextprotocol/protocolVersion": self.version(),
+                "io.modelcontextprotocol/clientCapabilities": {},
+            });
+        }
+        json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params })
+    }
+}
+
+pub fn send_params(arguments: Value) -> Value {
+    json!({ "name": "send_message", "arguments": arguments })
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub text: String,
+    /// Null if the body is not JSON.
+    pub json: Value,
+}
+
+impl Reply {
+    /// The status, and the code in a body of our error shape.
+    pub fn refusal(&self) -> (u16, &str) {
+        (self.status, code(&self.json))
+    }
+}
+
+/// The code of an error in our shape, having checked the shape.
+#[track_caller]
+pub fn code(answer: &Value) -> &str {
+    let error = &answer["error"];
+    assert!(error["message"].is_string() && error["retryable"].is_boolean(), "{answer}");
+    error["code"].as_str().unwrap()
+}
+
+pub async fn request(
+    address: &Address,
+    method: &str,
+    route: &str,
+    headers: &[(&str, &str)],
+    body: &str,
+) -> Reply {
+    let start = http::Request::builder().method(method).uri(route);
+    let request =
+        headers.iter().fold(start, |request, (name, value)| request.header(*name, *value));
+    let request = request.body(Bytes::from(body.to_owned())).unwrap();
+    let response = in_time(exchange(connect(address).await.unwrap(), request, usize::MAX)).await;
+    let (head, body) = response.unwrap().into_parts();
+    let text = String::from_utf8(body.to_vec()).unwrap();
+    let json = serde_json::from_str(&text).unwrap_or_default();
+    Reply { status: head.status.as_u16(), headers: head.headers, text, json }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    pub address: Address,
+    pub token: String,
+}
+
+impl Client {
+    pub fn with_token(&self, token: &str) -> Self {
+        Self { address: self.address.clone(), token: token.trim().to_owned() }
+    }
+
+    /// `extra` headers replace the usual ones of the same name.
+    pub async fn http(
+        &self,
+        method: &str,
+        route: &str,
+        extra: &[(&str, &str)],
+        body: &str,
+    ) -> Reply {
+        let bearer = format!("Bearer {}", self.token);
+        let mut headers = vec![
+            ("host", "localhost"),
+            ("authorization", &bearer),
+            ("content-type", "application/json"),
+        ];
+        headers.retain(|(name, _)| extra.iter().all(|(replaced, _)| replaced != name));
+        request(&self.address, method, route, &[&headers, extra].concat(), body).await
+    }
+
+    pub async fn session(&self) -> Reply {
+        self.http("GET", "/v1/session", &[], "").await
+    }
+
+    pub async fn mcp(&self, era: Era, method: &str, params: Value) -> Reply {
+        let mut headers = vec![("mcp-protocol-version", era.version())];
+        if era == Era::Stateless {
+            headers.push(("mcp-method", method));
+            headers.extend(params["name"].as_str().map(|name| ("mcp-name", name)));
+        }
+        let body = era.message(1, method, params.clone()).to_string();
+        self.http("POST", "/mcp/buzz", &headers, &body).await
+    }
+
+    /// The `structuredContent` of `send_message`, having checked that the rest agrees with it.
+    pub async fn send_in(&self, era: Era, arguments: Value) -> Value {
+        let reply = self.mcp(era, "tools/call", send_params(arguments)).await;
+        let (result, text) = (&reply.json["result"], &reply.text);
+        let content = &result["structuredContent"];
+        assert_eq!(result["isError"], content.get("error").is_some(), "{text}");
+        let as_text: Value =
+            serde_json::from_str(result["content"][0]["text"].as_str().unwrap()).unwrap();
+        assert_eq!(&as_text, content);
+        as_text
+    }
+
+    pub async fn send(&self, arguments: Value) -> Value {
+        self.send_in(Era::Handshake, arguments).await
+    }
+
+    pub async fn say(&self, content: &str) -> Value {
+        self.send(json!({ "content": content })).await
+    }
+
+    /// Sends, checks that it was accepted, and gives the event's id.
+    pub async fn post(&self, arguments: Value) -> String {
+        let result = self.send(arguments).await;
+        assert_eq!(result["accepted"], true, "{result}");
+        result["event_id"].as_str().unwrap().to_owned()
+    }
+}

@@ -1,0 +1,143 @@
+//! The embedded relay against a recording of the real one, frame for frame.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use keystile::demo::relay::{Behaviour, ClientId, Output, Relay};
+use nostr::key::{Keys, PublicKey};
+use serde_json::{Value, json};
+
+/// What the embedded relay does not do. Every other recorded case must match.
+const NOT_COVERED: [(&str, &str); 13] = [
+    ("observer-", "activity frames"),
+    ("http-", "the HTTP bridge"),
+    ("closed-http-", "the HTTP bridge"),
+    ("req-event-larger-than-frame-limit", "its event came through the HTTP bridge"),
+    ("req-search", "search"),
+    ("req-channel-list", "channel descriptions"),
+    ("typing-indicator", "ephemeral events"),
+    ("presence", "ephemeral events"),
+    ("message-burst", "its frames were not recorded"),
+    ("client-ping", "pings are the WebSocket library's"),
+    ("idle-", "it sends no pings"),
+    ("relay-shutdown", "not an answer"),
+    ("meta", "not a case"),
+];
+/// Kinds that are left out of the cases that are covered: membership notices and activity frames.
+const KINDS_NOT_COVERED: [u64; 2] = [44100, 24200];
+/// The recording's own clock, at `t_ms` 0.
+const START_MS: u64 = 1_798_193_697_000;
+
+struct Replay {
+    /// By URL.
+    relays: HashMap<String, Relay>,
+    /// By the recording's name for the connection.
+    clients: HashMap<String, (String, ClientId)>,
+    relay_key: Value,
+}
+
+/// What each connection was told.
+type Answers = BTreeMap<ClientId, Vec<Value>>;
+
+impl Replay {
+    fn case(&mut self, lines: &[Value]) -> (Answers, Answers) {
+        let (mut recorded, mut ours) = (Answers::new(), Answers::new());
+        let mut left_out = BTreeSet::new();
+        for (index, line) in lines.iter().enumerate() {
+            let (name, frame) = (line["conn"].as_str().unwrap(), &line["frame"]);
+            let event = if frame[1].is_object() { &frame[1] } else { &frame[2] };
+            if event["kind"].as_u64().is_some_and(|kind| KINDS_NOT_COVERED.contains(&kind)) {
+                left_out.insert(event["id"].to_string());
+                continue;
+            }
+            if let Some(url) = line["url"].as_str() {
+                self.clients.insert(name.into(), (url.into(), self.clients.len() as u64));
+            }
+            let (url, client) = &self.clients[name];
+            let relay = self.relays.get_mut(url).unwrap();
+            let outputs = match line["dir"].as_str().unwrap() {
+                "open" => relay.connect(*client, lines[index + 1]["frame"][1].as_str().unwrap()),
+                "send" => relay.handle(
+                    *client,
+                    &text_of(line),
+                    (START_MS + line["t_ms"].as_u64().unwrap()) / 1000,
+                ),
+                _ if left_out.contains(&frame[1].to_string()) => continue,
+                _ => {
+                    let answer =
+                        if line["ws"] == "close" { json!("close") } else { self.comparable(frame) };
+                    recorded.entry(*client).or_default().push(answer);
+                    continue;
+                }
+            };
+            for output in outputs {
+                let (client, answer) = match output {
+                    Output::Frame(client, frame) => (client, self.comparable(&frame)),
+                    Output::Close(client) => (client, json!("close")),
+                };
+                ours.entry(client).or_default().push(answer);
+            }
+        }
+        (recorded, ours)
+    }
+
+    /// An event that the relay signs itself has its own time and a random signature.
+    fn comparable(&self, frame: &Value) -> Value {
+        let mut frame = frame.clone();
+        if frame[2]["pubkey"] == self.relay_key {
+            frame[2]
+                .as_object_mut()
+                .unwrap()
+                .retain(|name, _| !["id", "sig", "created_at"].contains(&name.as_str()));
+        }
+        frame
+    }
+}
+
+/// The frame as it was sent, with the recording's placeholder for bulk filled in.
+fn text_of(line: &Value) -> String {
+    let mut frame = line["frame"].clone();
+    let placeholder =
+        frame[1]["content"].as_str().and_then(|text| text.strip_prefix("<x repeated "));
+    if let Some(count) = placeholder.and_then(|rest| rest.strip_suffix(" times>")?.parse().ok()) {
+        frame[1]["content"] = "x".repeat(count).into();
+    }
+    line["text"].as_str().map_or(frame.to_string(), str::to_owned)
+}
+
+#[test]
+#[ignore = "needs the recordings: set BUZZ_RECORDINGS to their folder"]
+fn the_embedded_relay_gives_the_recorded_answers() {
+    let folder = std::env::var("BUZZ_RECORDINGS").expect("BUZZ_RECORDINGS is not set");
+    let text = std::fs::read_to_string(format!("{folder}/buzz-relay-transcript.jsonl")).unwrap();
+    let lines: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let recorded_keys = &lines[0]["pubkeys"];
+
+    let secret = hex::encode(<sha2::Sha256 as sha2::Digest>::digest("buzz-recording:relay"));
+    let relay = |url: &str| (url.to_owned(), Relay::new(url, Keys::parse(&secret).unwrap()));
+    let (open, mut closed) = (relay("ws://127.0.0.1:13000"), relay("ws://127.0.0.1:13020"));
+    closed.1.admit_only([PublicKey::from_hex(recorded_keys["owner"].as_str().unwrap()).unwrap()]);
+    let relay_key = recorded_keys["relay"].clone();
+    let mut replay = Replay { relays: [open, closed].into(), clients: HashMap::new(), relay_key };
+
+    let (mut matched, mut skipped) = (0, BTreeSet::new());
+    for case in lines.chunk_by(|a, b| a["case"] == b["case"]) {
+        let name = case[0]["case"].as_str().unwrap();
+        if let Some((prefix, _)) = NOT_COVERED.iter().find(|(prefix, _)| name.starts_with(prefix)) {
+            skipped.insert(prefix);
+            continue;
+        }
+        if name.ends_with("nip11") {
+            let ours = replay.relays.values().next().unwrap().information().unwrap();
+            for (limit, value) in ours["limitation"].as_object().unwrap() {
+                assert_eq!(*value, case[1]["body"]["limitation"][limit], "{name}");
+            }
+        } else {
+            let (recorded, ours) = replay.case(case);
+            assert_eq!(ours, recorded, "{name}");
+        }
+        matched += 1;
+    }
+    assert_eq!(skipped.len(), NOT_COVERED.len(), "an exclusion matches no case");
+    assert!(matched >= 80, "only {matched} cases were compared");
+    println!("{matched} cases match; not covered: {NOT_COVERED:?}");
+}
