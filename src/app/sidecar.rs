@@ -19,8 +19,8 @@ use crate::egress::nostr::Context;
 use crate::engine::{Engine, SESSION_TARGET};
 use crate::ingress::{self, Inside};
 use crate::modules::Dispatcher;
-use crate::os::files;
 use crate::os::net::{Access, Listener};
+use crate::os::{Outlet, STDERR, files};
 use crate::policy::{Policy, StandingSession};
 use crate::telemetry::{Audit, Metrics, logs};
 
@@ -38,15 +38,15 @@ impl Sidecar {
     /// Starts the log, the engine and the modules. No door is open yet.
     pub fn start(loaded: Loaded) -> Result<(Self, Policy), String> {
         let Loaded { policy, vault, warnings, modules, workers, .. } = loaded;
-        logs::start(policy.log.level(), policy.log.format);
+        logs::start(policy.log.level(), policy.log.format, || &*STDERR);
         for warning in warnings.warnings() {
             warn!("{}", printable(warning));
         }
         let audit = match policy.log.audit.as_ref().map(|path| path.get_ref()) {
-            Some(path) => files::open_log(path).map(Audit::File).map_err(|error| {
-                format!("cannot open the audit file {}: {error}", path.display())
-            })?,
-            None => Audit::Log,
+            Some(path) => files::open_log(path).map(|file| Audit::new(Outlet::new(file))).map_err(
+                |error| format!("cannot open the audit file {}: {error}", path.display()),
+            )?,
+            None => Audit::new(&*STDERR),
         };
         let targets = modules.iter().flat_map(|module| &module.targets).map(String::as_str);
         let metrics = Metrics::new(targets.chain([SESSION_TARGET])).map_err(|e| e.to_string())?;

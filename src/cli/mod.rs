@@ -9,7 +9,8 @@ mod serve;
 mod session;
 pub mod sidecar_client;
 
-use std::path::{Path, PathBuf};
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
@@ -26,7 +27,7 @@ struct Cli {
     /// The policy file. Except for `run`, the default is ./keystile.toml
     #[arg(short, long, global = true, env = "KEYSTILE_CONFIG", value_name = "FILE")]
     #[arg(hide_env_values = true)]
-    config: Option<PathBuf>,
+    config: Option<OsString>,
     #[command(subcommand)]
     command: Command,
 }
@@ -93,7 +94,7 @@ fn in_runtime(command: impl Future<Output = Result<u8, Failure>>) -> Result<u8, 
 
 impl Cli {
     async fn execute(self, hardened: &Hardened) -> Result<u8, Failure> {
-        let named = self.config.as_deref();
+        let named = self.config.as_deref().filter(|path| !path.is_empty()).map(Path::new);
         let policy = named.unwrap_or(Path::new("keystile.toml"));
         match self.command {
             Command::Run(options) => return run::run(named, options, hardened).await,

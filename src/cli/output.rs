@@ -1,5 +1,6 @@
 //! Printing results and failures.
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
 
@@ -13,7 +14,7 @@ pub enum Failure {
     /// Bad usage or a bad policy, already laid out and made safe to print.
     Report(String),
     /// `run` could not start its command. The status is a shell's.
-    CannotStart(io::Error),
+    CannotStart(OsString, io::Error),
 }
 
 impl Failure {
@@ -24,9 +25,9 @@ impl Failure {
             Self::Failed(message) => (line(&message), 1),
             Self::Usage(message) => (line(&message), 2),
             Self::Report(report) => (report, 2),
-            Self::CannotStart(error) => {
+            Self::CannotStart(program, error) => {
                 let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
-                (line(&format!("cannot start the command: {error}")), status)
+                (line(&format!("cannot start {}: {error}", program.display())), status)
             }
         };
         note(text.trim_end());

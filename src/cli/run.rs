@@ -75,7 +75,7 @@ async fn supervise(
     command.env(URL_VARIABLE, address.to_url()).env(TOKEN_VARIABLE, token.expose());
     let status = match command.spawn() {
         Ok(mut child) => signals.relay_until_exit(&mut child).await.map_err(Failure::from),
-        Err(error) => Err(Failure::CannotStart(error)),
+        Err(error) => Err(Failure::CannotStart(command.as_std().get_program().into(), error)),
     };
     sidecar.engine().revoke(&session.id, os::now());
     status

@@ -2,11 +2,13 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST};
 use http::{HeaderMap, Request};
 use serde_json::Value;
+use tokio::time::timeout;
 
 use super::Failure;
 use crate::domain::{Address, Code, Refusal, Token};
@@ -17,6 +19,8 @@ pub const URL_VARIABLE: &str = "KEYSTILE_URL";
 pub const TOKEN_VARIABLE: &str = "KEYSTILE_TOKEN";
 pub const TOKEN_FILE_VARIABLE: &str = "KEYSTILE_TOKEN_FILE";
 
+/// The sidecar has deadlines of its own. This one is for a sidecar that hangs.
+const LONGEST_CALL: Duration = Duration::from_secs(10 * 60);
 const LARGEST_ANSWER: usize = 16 << 20;
 
 enum Credential {
@@ -89,10 +93,11 @@ impl SidecarClient {
         })?;
         let unanswered = || {
             let message = "The sidecar gave no answer that can be read. The call may have been \
-                carried out, so repeat it only if it has an idempotency_key.";
+                carried out, so repeating it could do it twice.";
             Refusal::new(Code::OutcomeUnknown, message)
         };
-        let response = exchange(stream, request, LARGEST_ANSWER).await.map_err(|_| unanswered())?;
+        let response = timeout(LONGEST_CALL, exchange(stream, request, LARGEST_ANSWER)).await;
+        let response = response.ok().and_then(Result::ok).ok_or_else(unanswered)?;
         match response.status().is_success() && response.body().is_empty() {
             true => Ok(Value::Null),
             false => serde_json::from_slice(response.body()).map_err(|_| unanswered()),

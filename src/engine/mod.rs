@@ -10,6 +10,7 @@ mod sessions;
 #[cfg(test)]
 mod tests;
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 pub use action::{Action, OwnWork, Scope};
@@ -52,11 +53,14 @@ impl Engine {
             return Err(Refusal::new(Code::Unauthenticated, message));
         };
         let caller = Caller::new(session, expires);
-        let admitted = caller.check_live(now).and_then(|()| caller.check_calls(self.max_calls));
-        match admitted {
-            Ok(()) => Ok(caller),
-            Err(refusal) => Err(self.refuse(&caller, SESSION_TARGET, "authenticate", refusal, now)),
+        let refuse = |refusal| self.refuse(&caller, SESSION_TARGET, "authenticate", refusal, now);
+        if let Err(expired) = caller.check_live(now) {
+            // Recorded once, or whoever holds a revoked token could still fill the disk.
+            let seen = caller.session().dead_token_seen.swap(true, Ordering::Relaxed);
+            return Err(if seen { expired } else { refuse(expired) });
         }
+        caller.check_calls(self.max_calls).map_err(refuse)?;
+        Ok(caller)
     }
 
     /// No match is a denial, `deny` beats `allow`, and a decision that cannot be recorded is one.

@@ -36,6 +36,7 @@ pub struct Session {
     expires: Mutex<Moment>,
     ended: AtomicBool,
     pub(super) calls: AtomicUsize,
+    pub(super) dead_token_seen: AtomicBool,
 }
 
 impl Session {
@@ -47,8 +48,8 @@ impl Session {
             return Err(Refusal::invalid(message));
         }
         let (id, expires) = (SessionId::generate()?, Mutex::new(now + ttl.0));
-        let (ended, calls) = Default::default();
-        Ok(Arc::new(Self { id, role, vars, ttl, standing, expires, ended, calls }))
+        let (ended, calls, dead_token_seen) = Default::default();
+        Ok(Arc::new(Self { id, role, vars, ttl, standing, expires, ended, calls, dead_token_seen }))
     }
 
     /// When its newest token stops working.

@@ -3,9 +3,11 @@
 pub mod files;
 mod harden;
 pub mod net;
+mod outlet;
 pub mod signals;
 
 pub use harden::{Hardened, harden_this_process};
+pub use outlet::{Outlet, STDERR};
 
 use std::time::{Instant, SystemTime};
 

@@ -17,7 +17,9 @@ pub struct Document<'s> {
 
 impl<'s> Document<'s> {
     pub fn parse(source: &'s Source) -> Result<Self, Diagnostic> {
-        Ok(Self { source, root: DeTable::parse(source.text())?.into_inner() })
+        let root =
+            DeTable::parse(source.text()).map_err(|error| explain_syntax(error, source.text()))?;
+        Ok(Self { source, root: root.into_inner() })
     }
 
     pub fn source(&self) -> &'s Source {
@@ -45,7 +47,7 @@ impl<'s> Document<'s> {
                 Diagnostic::at(&other, "this build reads only `version = 1`")
                     .help("a later version needs a later Keystile"),
             ),
-            Some(Err(diagnostic)) => found.push(diagnostic),
+            Some(Err(diagnostic)) => found.push(diagnostic.help("write `version = 1`")),
             None => found.push(
                 Diagnostic::new(Some(0..0), "missing key `version`")
                     .help("make `version = 1` the first line"),
@@ -66,6 +68,21 @@ impl<'s> Document<'s> {
         for name in self.root.keys() {
             found.push(Diagnostic::unknown("key", name, known.clone()));
         }
+    }
+}
+
+/// What a web page or word processor leaves in pasted text cannot be seen in an excerpt.
+fn explain_syntax(error: toml::de::Error, text: &str) -> Diagnostic {
+    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+    let line = text.split('\n').nth(before.matches('\n').count()).unwrap_or_default();
+    let is_lookalike =
+        |c: &char| !c.is_ascii() && (c.is_whitespace() || "“”‘’\u{200b}".contains(*c));
+    match line.chars().find(is_lookalike) {
+        Some(c) => Diagnostic::from(error).help(format!(
+            "the line holds U+{:04X}; retype it with plain spaces and quotes",
+            u32::from(c)
+        )),
+        None => error.into(),
     }
 }
 

@@ -58,6 +58,13 @@ impl Listen {
                 *path = document.source().resolve(path);
             }
         }
+        let takes_free_port = matches!(listen.admin, Address::Tcp(address) if address.port() == 0);
+        if listen.agent.0 == listen.admin && !takes_free_port {
+            found.push(Diagnostic::new(
+                None,
+                "`listen.agent` and `listen.admin` are the same address",
+            ));
+        }
         listen.control = listen.control.map(|path| document.source().resolve_spanned(path));
         listen
     }

@@ -1,24 +1,23 @@
 //! The audit trail: one JSON object a line, whatever the log's level and format.
 
-use std::fs::File;
 use std::io::{self, Write};
+use std::sync::Mutex;
 
 use serde::Serialize;
 
-#[derive(Debug)]
-pub enum Audit {
-    Log,
-    File(File),
-}
+use crate::domain::lock;
+
+pub struct Audit(Mutex<Box<dyn Write + Send>>);
 
 impl Audit {
-    /// One unbuffered write, so the line is out before the action that it allows begins.
+    /// `output` must not buffer: a line has to be out before the action that it allows begins.
+    pub fn new(output: impl Write + Send + 'static) -> Self {
+        Self(Mutex::new(Box::new(output)))
+    }
+
     pub fn write(&self, record: &impl Serialize) -> io::Result<()> {
         let mut line = serde_json::to_vec(record)?;
         line.push(b'\n');
-        match self {
-            Self::Log => io::stderr().lock().write_all(&line),
-            Self::File(file) => (&*file).write_all(&line),
-        }
+        lock(&self.0).write_all(&line)
     }
 }

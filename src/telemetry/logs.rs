@@ -1,4 +1,4 @@
-//! The log, on stderr.
+//! The log.
 
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -13,12 +13,14 @@ pub enum Format {
     Json,
 }
 
-pub fn start(level: LevelFilter, format: Format) {
+pub fn start<W>(level: LevelFilter, format: Format, output: fn() -> W)
+where
+    W: std::io::Write + 'static,
+{
     // Libraries log whole frames and request bodies, so none of theirs pass at any level.
     let ours_only = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     // Reporting a failed write would go to the same stderr, and panic.
-    let lines =
-        fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let lines = fmt::layer().with_writer(output).with_target(false).log_internal_errors(false);
     let lines = match format {
         Format::Text => lines.boxed(),
         Format::Json => lines.json().flatten_event(true).boxed(),

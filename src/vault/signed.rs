@@ -1,21 +1,28 @@
 //! Signed events, as the frames that carry them. Only the vault can make one.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use nostr::event::Event;
 
-use crate::domain::EventId;
+use crate::domain::{EventId, Moment};
 
 /// An `EVENT` frame. Sending it again can never make a second post.
 #[derive(Clone)]
 pub struct Signed {
     id: EventId,
+    created_at: u64,
     frame: Arc<str>,
 }
 
 impl Signed {
     pub(super) fn new(event: Event) -> Self {
-        Self { id: event.id, frame: format!(r#"["EVENT",{}]"#, event.as_json()).into() }
+        let frame = format!(r#"["EVENT",{}]"#, event.as_json()).into();
+        Self { id: event.id, created_at: event.created_at.as_secs(), frame }
+    }
+
+    pub fn age(&self, now: Moment) -> Duration {
+        Duration::from_secs(now.unix_seconds().saturating_sub(self.created_at))
     }
 
     pub fn id(&self) -> EventId {

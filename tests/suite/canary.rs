@@ -75,7 +75,6 @@ async fn the_key_is_in_no_environment_reply_log_audit_line_metric_or_frame() {
         &["session", "revoke", &hex],
         &["check", "-c", &hex],
         &["check", "-c", "agent.key"],
-        &["run", "-c", "keystile.toml", "--", "env"],
     ] {
         let ended =
             finish(world.keystile(arguments).env("BUZZ_PRIVATE_KEY", &hex).env("COPY", &nsec))
@@ -83,10 +82,14 @@ async fn the_key_is_in_no_environment_reply_log_audit_line_metric_or_frame() {
         commands.extend([ended.stdout, ended.stderr]);
     }
 
+    let mut run = world.run(&["env"]);
+    let environment = finish(run.env("BUZZ_PRIVATE_KEY", &hex).env("COPY", &nsec)).await.success();
+
     // Halves, so that a cut or wrapped copy counts too.
     let key = [hex.split_at(32).0, hex.split_at(32).1, nsec.split_at(32).0, nsec.split_at(32).1];
     let token = agent.token.clone();
     let private = [&key[..], &[token.split_at(4).1, TEXT]].concat();
+    assert_absent("the child's environment", &environment, &key);
     assert_absent("a reply", &replies.join("\n"), &key);
     assert_absent("a command's output", &commands.join("\n"), &key);
     assert_absent("a frame", &world.relay.with(|script| format!("{:?}", script.frames)), &key);

@@ -192,3 +192,16 @@ async fn a_certificate_for_another_name_or_from_another_root_is_refused() {
         assert_eq!(world.relay.connections(), 0);
     }
 }
+
+#[tokio::test]
+async fn an_outage_does_not_shrink_a_known_frame_limit() {
+    let world = World::new().await;
+    world.set("buzz", "timeout = '2s'");
+    world.relay.with(|script| script.buzz.max_frame = 200_000);
+    let sidecar = world.serve().await;
+    sidecar.until_connected(true).await;
+    world.relay.go_down();
+    for _ in 0..2 {
+        assert_eq!(code(&sidecar.agent.say(&"x".repeat(100_000)).await), "relay_unavailable");
+    }
+}

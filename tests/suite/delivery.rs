@@ -103,7 +103,8 @@ async fn a_key_is_free_after_a_refusal_and_belongs_to_its_session() {
     let sidecar = world.serve().await;
     let arguments = json!({ "content": "hello", "idempotency_key": "k" });
     world.relay.on_events([Fault::Refuse("error: internal error")]);
-    assert_eq!(code(&sidecar.agent.send(arguments.clone()).await), "relay_rejected");
+    assert_eq!(code(&sidecar.agent.send(arguments).await), "relay_rejected");
+    let arguments = json!({ "content": "reworded", "idempotency_key": "k" });
     let first = sidecar.agent.post(arguments.clone()).await;
     let other = sidecar.agent.with_token(&world.mint(&[]).await);
     assert_ne!(other.post(arguments).await, first);
@@ -154,4 +155,37 @@ async fn a_call_that_waits_for_the_relay_is_stopped_by_revocation() {
     let (result, ()) = tokio::join!(sidecar.agent.say("revoked meanwhile"), revoke);
     assert_eq!(code(&result), "session_expired");
     world.assert_nothing_sent();
+}
+
+#[tokio::test]
+async fn a_key_posts_once_even_if_the_relays_refusal_was_wrong() {
+    let world = World::new().await;
+    let sidecar = world.serve().await;
+    world.relay.on_events([Fault::StoreAndRefuse("error: internal error")]);
+    let arguments = json!({ "content": "once", "idempotency_key": "k" });
+    assert_eq!(code(&sidecar.agent.send(arguments.clone()).await), "relay_rejected");
+    assert_eq!(sidecar.agent.post(arguments).await, world.posts()[0].id.to_hex());
+    assert_one_event_sent(&world, 2);
+}
+
+#[tokio::test]
+async fn a_resend_that_is_refused_as_a_duplicate_is_confirmed() {
+    let world = World::new().await;
+    let sidecar = world.serve().await;
+    world.relay.on_events([Fault::StoreAndHangUp, Fault::Refuse("duplicate: have it")]);
+    sidecar.agent.post(json!({ "content": "once" })).await;
+    assert_one_event_sent(&world, 2);
+}
+
+#[tokio::test]
+async fn the_doubt_outlasts_a_repeat_that_is_over_its_rate() {
+    let world = impatient_world().await;
+    world.append_to_policy("rate = '1/h'");
+    let sidecar = world.serve().await;
+    world.relay.on_events(repeat_n(Fault::StoreSilently, 9));
+    let arguments = json!({ "content": "once", "idempotency_key": "k" });
+    sidecar.agent.send(arguments.clone()).await;
+    let again = sidecar.agent.send(arguments).await;
+    assert_eq!(code(&again), "outcome_unknown");
+    assert!(again["error"]["retry_after_ms"].is_u64());
 }

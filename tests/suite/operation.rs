@@ -119,7 +119,12 @@ async fn a_drain_answers_truthfully_what_it_cuts_short() {
             eventually("the call is under way", async || under_way()).await;
             sidecar.stop().await
         };
-        let (result, _) = tokio::join!(agent.say("cut short"), stop);
+        let (result, _) = tokio::join!(
+            agent.send(json!({ "content": "cut short", "idempotency_key": "k" })),
+            stop
+        );
+        // The next process will not know the key.
+        assert_eq!(result["error"]["retryable"], !relay_is_up);
         assert_eq!(code(&result), expected);
         assert_eq!(world.audit().pop().unwrap()["code"], expected);
     }
@@ -132,4 +137,22 @@ async fn sighup_does_not_end_the_sidecar() {
     signal(&sidecar.child, Signal::HUP);
     sidecar.until_logged("SIGHUP").await;
     assert_eq!(sidecar.agent.session().await.status, 200);
+}
+
+#[tokio::test]
+async fn an_audit_reader_that_stalls_stops_requests_but_not_the_sidecar() {
+    let world = World::new().await;
+    finish(&mut world.command("mkfifo", &["audit.jsonl"])).await.success();
+    let _reader = world.command("sh", &["-c", "exec sleep 600 < audit.jsonl"]).spawn().unwrap();
+    let sidecar = world.serve().await;
+    eventually("the pipe is full", async || {
+        for _ in 0..100 {
+            sidecar.agent.say("").await;
+        }
+        sidecar.metric("audit_failures_total").await > Some(0.0)
+    })
+    .await;
+    assert_eq!(code(&sidecar.agent.say("unrecorded").await), "internal");
+    world.assert_nothing_sent();
+    sidecar.stop().await;
 }

@@ -15,6 +15,7 @@ async fn each_mistake_is_shown_at_its_line_with_a_remedy() {
         ("version = 1", "version = 2", "only `version = 1`"),
         ("[limits]", "[limts]", "did you mean `limits`?"),
         ("[limits]", "[limits", "error"),
+        ("version = 1", "version\u{a0}= 1", "U+00A0"),
         ("control =", "contrl =", "did you mean `control`?"),
         (r#"agent = "127.0.0.1:0""#, r#"agent = "0.0.0.0:7450""#, "must be loopback"),
         (r#"level = "trace""#, r#"level = "trce""#, "did you mean `trace`?"),
@@ -62,6 +63,12 @@ async fn what_is_missing_is_named() {
     let original = world.read("keystile.toml");
     for (from, to, said) in [
         ("version = 1", "", "missing key `version`"),
+        (
+            r#"agent = "127.0.0.1:0"
+admin = "127.0.0.1:0""#,
+            "agent = '127.0.0.1:7451'",
+            "the same address",
+        ),
         ("tools =", "# tools =", "an `allow` needs `tools`"),
         ("channels =", "# channels =", "an `allow` needs `channels`"),
         ("[buzz]\nrelay =", "# relay =", "add a [buzz] table"),

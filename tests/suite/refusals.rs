@@ -183,6 +183,7 @@ async fn each_refusal_of_the_relay_has_its_code_and_is_not_resent() {
         ("invalid: thread depth limit exceeded", "too deep", false),
         ("blocked: PRIVATE WORDS", "blocked", false),
         ("PRIVATE WORDS", "no reason", false),
+        ("duplicate: too like another", "duplicate", false),
         ("error: internal server error", "internal error", true),
     ];
     for (reason, explanation, retryable) in cases {

@@ -86,7 +86,8 @@ async fn only_a_reply_is_broadcast_and_empty_options_count_as_absent() {
     sidecar.agent.post(json!({ "content": "a", "reply_to": root, "broadcast": true })).await;
     assert_eq!(middle_tags(&world), json!([["e", root, "", "reply"], ["broadcast", "1"]]));
 
-    let filled = json!({ "content": "b", "channel": "", "reply_to": "", "mentions": null, "broadcast": true });
+    let filled =
+        json!({ "content": "b", "channel": "", "reply_to": "", "mentions": "", "broadcast": true });
     sidecar.agent.post(filled).await;
     assert_eq!(middle_tags(&world), json!([]));
 }
@@ -121,16 +122,18 @@ async fn mentions_by_key_and_name_are_tagged_and_doubtful_ones_reported() {
 }
 
 #[tokio::test]
-async fn a_refused_member_list_does_not_stop_the_send() {
+async fn a_member_list_that_does_not_come_does_not_stop_the_send() {
     let world = World::new().await;
     let sidecar = world.serve().await;
     world.add_member(json!({ "name": "Dana" }));
-    world.relay.on_requests([Fault::Refuse("restricted: no")]);
-    let result = sidecar.agent.say("@Dana hello").await;
-    assert_eq!(
-        (&result["accepted"], &result["mentions"]["unresolved"]),
-        (&json!(true), &json!(["Dana"]))
-    );
+    for fault in [Fault::Refuse("restricted: no"), Fault::Refuse("error: oops"), Fault::Ignore] {
+        world.relay.on_requests([fault]);
+        assert_eq!(
+            sidecar.agent.say("@Dana hello").await["mentions"]["unresolved"],
+            json!(["Dana"])
+        );
+    }
+    assert_eq!(world.posts().len(), 3);
 }
 
 #[tokio::test]

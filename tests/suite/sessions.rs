@@ -44,6 +44,7 @@ async fn a_session_is_minted_listed_and_revoked_without_the_key() {
         .await
         .assert_failed(1, "no live session");
     assert_eq!(list(&world).await.len(), 1);
+    assert_eq!(world.read("audit.jsonl").matches("session_expired").count(), 1);
     world.assert_nothing_sent();
 }
 

@@ -9,7 +9,7 @@ mod socket;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -27,6 +27,8 @@ use socket::{Ending, Socket};
 
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
+/// A socket that dies sooner counts as one more failure.
+const STEADY_AFTER: Duration = Duration::from_secs(5);
 /// A waiting call cuts a delay short, but not below this.
 const DELAY_ON_DEMAND: Duration = Duration::from_secs(1);
 
@@ -64,7 +66,7 @@ impl NostrRelay {
         let (mut generation, mut failures) = (Generation::default(), 0);
         let mut last_complaint = String::new();
         loop {
-            let before = generation;
+            let (before, started) = (generation, Instant::now());
             let ending = self.connect_once(&context, &mut generation).await;
             context.metrics.relay_connected.set(0);
             self.status.send_replace(match ending {
@@ -74,7 +76,8 @@ impl NostrRelay {
             if context.stop.is_cancelled() {
                 return;
             }
-            if generation > before && !matches!(ending, Ending::Refused(_)) {
+            let lasted = generation > before && started.elapsed() >= STEADY_AFTER;
+            if lasted && !matches!(ending, Ending::Refused(_)) {
                 (failures, last_complaint) = (0, String::new());
             }
             let (relay, why) = (self.settings.relay.authority(), ending.to_string());
@@ -91,8 +94,12 @@ impl NostrRelay {
     async fn connect_once(&self, context: &Context, generation: &mut Generation) -> Ending {
         let dial = async {
             let information = dial::ask_information(&self.settings).await;
-            self.max_frame.store(information.max_frame, Ordering::Relaxed);
-            dial::open(&self.settings).await.map(|stream| (stream, information))
+            let opened = dial::open(&self.settings).await;
+            // An outage must not replace a limit that we know by the default.
+            if opened.is_ok() || self.max_frame().is_none() {
+                self.max_frame.store(information.max_frame, Ordering::Relaxed);
+            }
+            opened.map(|stream| (stream, information))
         };
         match context.stop.run_until_cancelled(dial).await {
             Some(Ok((stream, information))) => {

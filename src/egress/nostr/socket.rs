@@ -199,10 +199,10 @@ impl<'a> Socket<'a> {
         if self.sign_in.handle_ok(id) {
             accepted.then_some(()).ok_or_else(|| Ending::Refused(Rejection::of_sign_in(reason)))?;
             self.open_generation(true);
-        } else if reason.starts_with("duplicate:") {
-            self.pending.handle_ok(id, Ok(Stored::Already), now);
         } else if accepted {
-            self.pending.handle_ok(id, Ok(Stored::Now), now);
+            let stored =
+                if reason.starts_with("duplicate:") { Stored::Already } else { Stored::Now };
+            self.pending.handle_ok(id, Ok(stored), now);
         } else {
             let rejection = Rejection::from_reason(reason);
             let sent_in = self.pending.handle_ok(id, Err(Failure::Rejected(rejection)), now);

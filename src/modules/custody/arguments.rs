@@ -11,7 +11,7 @@ use crate::vault::{BUZZ, Vault};
 
 const NAMES: [&str; 6] =
     ["channel", "content", "reply_to", "mentions", "broadcast", "idempotency_key"];
-const LONGEST_IDEMPOTENCY_KEY: usize = 256;
+const LONGEST_OTHER_TEXT: usize = 256;
 /// Buzz refuses longer text whatever its frame limit.
 const LONGEST_CONTENT: usize = 262_144;
 
@@ -33,7 +33,7 @@ impl<'a> Post<'a> {
             return Err(Refusal::invalid(format!("Unknown argument; {}", suggest(unknown, NAMES))));
         }
         let longest = max_frame.map_or(LONGEST_CONTENT, |frame| frame.min(LONGEST_CONTENT));
-        let post = Self {
+        Ok(Self {
             content: given.content(longest)?,
             channel: match given.filled("channel")? {
                 Some(text) => text.parse().map_err(|_| bad_channel())?,
@@ -51,12 +51,7 @@ impl<'a> Post<'a> {
                 None => false,
             },
             idempotency_key: given.filled("idempotency_key")?,
-        };
-        if post.idempotency_key.is_some_and(|key| key.len() > LONGEST_IDEMPOTENCY_KEY) {
-            let expected = format!("at most {LONGEST_IDEMPOTENCY_KEY} bytes");
-            return Err(must_be("idempotency_key", &expected));
-        }
-        Ok(post)
+        })
     }
 }
 
@@ -66,13 +61,17 @@ struct Arguments<'a, 'v> {
 }
 
 impl<'a> Arguments<'a, '_> {
+    /// Models often fill an optional argument with "" when they mean to leave it out.
     fn get(&self, name: &str) -> Option<&'a Value> {
-        self.members.get(name).filter(|value| !value.is_null())
+        self.members.get(name).filter(|value| !value.is_null() && *value != "")
     }
 
     /// Every string is screened, since any of them may reach the relay or come back in the result.
     fn text(&self, name: &str, value: &'a Value) -> Result<&'a str, Refusal> {
         let text = value.as_str().ok_or_else(|| must_be(name, "text"))?;
+        if name != "content" && text.len() > LONGEST_OTHER_TEXT {
+            return Err(must_be(name, &format!("at most {LONGEST_OTHER_TEXT} bytes")));
+        }
         if text.contains('\0') {
             return Err(Refusal::invalid(format!("`{name}` holds a NUL character. Take it out.")));
         }
@@ -80,14 +79,12 @@ impl<'a> Arguments<'a, '_> {
         Ok(text)
     }
 
-    /// Models often fill an optional argument with "" when they mean to leave it out.
     fn filled(&self, name: &str) -> Result<Option<&'a str>, Refusal> {
-        let given = self.get(name).filter(|value| *value != "");
-        given.map(|value| self.text(name, value)).transpose()
+        self.get(name).map(|value| self.text(name, value)).transpose()
     }
 
     fn content(&self, longest: usize) -> Result<&'a str, Refusal> {
-        let value = self.get("content").ok_or_else(|| must_be("content", "given"))?;
+        let value = self.members.get("content").ok_or_else(|| must_be("content", "given"))?;
         if let Some(size) = value.as_str().map(str::len).filter(|size| *size > longest) {
             let message = format!(
                 "The text is {size} bytes, and the relay's limit is {longest}. Send it in parts."

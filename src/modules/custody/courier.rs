@@ -1,10 +1,12 @@
 //! One call's dealings with the relay: a single deadline, resends, and honest answers.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use nostr::event::Event;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::Custody;
 use crate::domain::{ChannelId, Code, Refusal};
@@ -15,7 +17,7 @@ use crate::modules::relay::{
 use crate::os;
 use crate::vault::Signed;
 
-const LONGEST_WAIT_FOR_OK: Duration = Duration::from_secs(5);
+const LONGEST_WAIT_FOR_ANSWER: Duration = Duration::from_secs(5);
 
 pub(super) struct Courier<'a> {
     custody: &'a Custody,
@@ -40,13 +42,40 @@ impl<'a> Courier<'a> {
 
     pub async fn look_up(&self, channel: ChannelId, wanted: Wanted) -> Result<Vec<Event>, Refusal> {
         let permit = self.call.authorize(Lookup { tool: self.call.tool, channel, wanted })?;
-        self.ask(self.custody.timeout, &mut false, |connection| connection.query(&permit)).await
+        self.ask(self.custody.timeout, &mut false, |connection, _| connection.query(&permit)).await
+    }
+
+    /// For what the call can do without: nothing, if a connected relay is slow with it.
+    pub async fn if_prompt<T>(&self, errand: impl Future<Output = T>) -> Option<T> {
+        let mut errand = pin!(errand);
+        tokio::select! {
+            biased;
+            done = &mut errand => Some(done),
+            _ = self.custody.relay.connection_after(Generation::default()) => {
+                timeout(self.patience(), errand).await.ok()
+            }
+        }
+    }
+
+    fn patience(&self) -> Duration {
+        LONGEST_WAIT_FOR_ANSWER.min(self.custody.timeout / 3)
     }
 
     /// `in_doubt` says that an earlier call may have delivered this event.
     pub async fn publish(&self, event: &Signed, mut in_doubt: bool) -> Delivery {
-        let patience = LONGEST_WAIT_FOR_OK.min(self.custody.timeout / 3);
-        match self.ask(patience, &mut in_doubt, |connection| connection.publish(event)).await {
+        let send = |connection: &dyn Connection, is_resend: bool| {
+            let answer = connection.publish(event);
+            // Some relays confirm a resend by refusing it.
+            answer
+                .map(move |answer| match answer {
+                    Err(Failure::Rejected(Rejection::Duplicate)) if is_resend => {
+                        Ok(Stored::Already)
+                    }
+                    other => other,
+                })
+                .boxed()
+        };
+        match self.ask(self.patience(), &mut in_doubt, send).await {
             Ok(Stored::Already) if !in_doubt => Delivery::Collided,
             Ok(_) => Delivery::Accepted,
             // Refusing a resend says nothing about the copy that went before it.
@@ -60,7 +89,7 @@ impl<'a> Courier<'a> {
         &self,
         patience: Duration,
         in_doubt: &mut bool,
-        request: impl Fn(&dyn Connection) -> Answer<T>,
+        request: impl Fn(&dyn Connection, bool) -> Answer<T>,
     ) -> Result<T, Refusal> {
         let mut spent = Generation::default();
         let mut at_deadline = unavailable();
@@ -70,7 +99,7 @@ impl<'a> Courier<'a> {
             // The wait may have been long, and a revocation holds from the moment it is made.
             self.call.caller.check_live(os::now())?;
             let give_up = self.deadline.min(Instant::now() + patience);
-            let failure = match timeout_at(give_up, request(&*connection)).await {
+            let failure = match timeout_at(give_up, request(&*connection, *in_doubt)).await {
                 Ok(Ok(answer)) => return Ok(answer),
                 Ok(Err(failure)) => failure,
                 Err(_) => {

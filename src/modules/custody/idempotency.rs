@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::Value;
 use tokio::sync::OwnedMutexGuard;
 
-use crate::domain::{EventId, SessionId, lock};
+use crate::domain::{EventId, Refusal, SessionId, lock};
 use crate::engine::Session;
 use crate::os;
 use crate::vault::Signed;
@@ -15,13 +15,20 @@ use crate::vault::Signed;
 /// Per session, so that no session can push out another's.
 const REMEMBERED_KEYS: usize = 1_024;
 
-/// A post that the relay holds, or may hold.
+/// A post that was signed.
 pub(super) struct Sent {
     pub fingerprint: u64,
     pub id: EventId,
     pub result: Value,
-    /// Kept until the relay confirms it, so that a retry sends the very same event.
-    pub unconfirmed: Option<Signed>,
+    pub fate: Fate,
+}
+
+/// The event is kept until the relay confirms it, so that a retry sends the very same one.
+pub(super) enum Fate {
+    Stored,
+    Unknown(Signed),
+    /// Even a refusal can be wrong: a quota NOTICE names no event, and a fault can follow a commit.
+    Refused(Signed, Refusal),
 }
 
 type Slot = Arc<tokio::sync::Mutex<Option<Sent>>>;
@@ -60,7 +67,10 @@ impl Ledger {
         }
         if keys.len() >= REMEMBERED_KEYS {
             let is_idle = |slot: &Slot| Arc::strong_count(slot) == 1;
-            let sent_nothing = |slot: &Slot| slot.try_lock().is_ok_and(|sent| sent.is_none());
+            let is_refused = |sent: &Sent| matches!(sent.fate, Fate::Refused(..));
+            let sent_nothing = |slot: &Slot| {
+                slot.try_lock().is_ok_and(|sent| sent.as_ref().is_none_or(is_refused))
+            };
             let spare = keys.iter().position(|(_, slot)| is_idle(slot) && sent_nothing(slot));
             let oldest = || keys.iter().position(|(_, slot)| is_idle(slot));
             spare.or_else(oldest).map(|index| keys.remove(index));

@@ -1,5 +1,7 @@
 //! The part of a Markdown message that is not code.
 
+use std::collections::HashMap;
+
 /// The text without its fenced blocks and inline code.
 pub(super) fn without_code(text: &str) -> String {
     let (mut prose, mut paragraph) = (String::new(), String::new());
@@ -32,16 +34,17 @@ fn fence_of(line: &str) -> Option<&str> {
 fn push_without_spans(prose: &mut String, paragraph: &str) {
     let runs: Vec<&[u8]> =
         paragraph.as_bytes().chunk_by(|a, b| (*a == b'`') == (*b == b'`')).collect();
-    let mut rest = runs.as_slice();
-    while let [run, after @ ..] = rest {
-        rest = after;
-        if !run.starts_with(b"`") {
+    // Knowing which runs are never closed keeps this linear.
+    let last_of: HashMap<&[u8], usize> = runs.iter().copied().zip(0..).collect();
+    let mut open = None;
+    for (index, run) in runs.into_iter().enumerate() {
+        if open.is_some() {
+            open.take_if(|opener| *opener == run);
+        } else if run.starts_with(b"`") {
+            prose.push('`');
+            open = (last_of.get(run) > Some(&index)).then_some(run);
+        } else {
             prose.push_str(&String::from_utf8_lossy(run));
-            continue;
-        }
-        prose.push('`');
-        if let Some(close) = after.iter().position(|later| later == run) {
-            rest = after.split_at(close + 1).1;
         }
     }
 }

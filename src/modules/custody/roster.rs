@@ -21,11 +21,10 @@ pub(super) struct Roster(HashMap<String, BTreeSet<PublicKey>>);
 impl Roster {
     /// A relay that will not tell leaves every name unresolved. That does not stop the send.
     pub async fn fetch(courier: &Courier<'_>, channel: ChannelId) -> Result<Self, Refusal> {
-        match Self::look_up(courier, channel).await {
-            Err(refusal) if refusal.code == Code::RelayRejected && !refusal.retryable => {
-                Ok(Self::default())
-            }
-            result => result,
+        match courier.if_prompt(Self::look_up(courier, channel)).await {
+            Some(Err(refusal)) if refusal.code == Code::RelayRejected => Ok(Self::default()),
+            Some(result) => result,
+            None => Ok(Self::default()),
         }
     }
 

@@ -41,7 +41,7 @@ fn send_message() -> Tool {
             "idempotency_key": {
                 "type": "string",
                 "description": "Any text that is unique to this message. Repeating the call \
-                    with the same key and arguments never posts twice.",
+                    with the same key and arguments returns the first result.",
             },
         },
         "required": ["content"],

@@ -11,6 +11,8 @@ pub enum Rejection {
     RateLimited(Duration),
     /// The relay's own fault, which may pass.
     Fault,
+    /// `OK false`, though it says that it has the event or its like.
+    Duplicate,
     Final(&'static str),
 }
 
@@ -57,6 +59,7 @@ impl Rejection {
         match (reason.split(':').next(), known) {
             (Some("rate-limited"), _) => Self::RateLimited(retry_hint(reason)),
             (Some("error"), _) => Self::Fault,
+            (Some("duplicate"), _) => Self::Duplicate,
             (_, Some((_, ours))) => Self::Final(ours),
             (Some("auth-required"), _) => Self::AuthRequired,
             _ => Self::Final("it gave no reason that Keystile knows. Tell your operator"),
@@ -85,6 +88,7 @@ impl fmt::Display for Rejection {
             Self::AuthRequired => SIGN_IN_REFUSED,
             Self::RateLimited(_) => "this key's quota is used up. Try again after retry_after_ms",
             Self::Fault => "it had an internal error. Try again later",
+            Self::Duplicate => "it takes this for a duplicate",
             Self::Final(why) => why,
         })
     }

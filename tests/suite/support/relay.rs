@@ -19,6 +19,7 @@ pub enum Fault {
     StoreSilently,
     StoreAndHangUp,
     HangUp,
+    StoreAndRefuse(&'static str),
     Refuse(&'static str),
     NoticeOnly(&'static str),
     /// Answer a REQ with these events, whatever it asked for.
@@ -74,7 +75,10 @@ impl Behaviour for Script {
             _ => (None, false),
         };
         let say = |frame| Output::Frame(client, frame);
-        if matches!(fault, Some(Fault::StoreSilently | Fault::StoreAndHangUp)) {
+        if matches!(
+            fault,
+            Some(Fault::StoreSilently | Fault::StoreAndHangUp | Fault::StoreAndRefuse(_))
+        ) {
             self.buzz.handle(client, text, now);
         }
         match fault {
@@ -84,10 +88,12 @@ impl Behaviour for Script {
             }
             Some(Fault::Ignore | Fault::StoreSilently) => Vec::new(),
             Some(Fault::HangUp | Fault::StoreAndHangUp) => vec![Output::Close(client)],
-            Some(Fault::Refuse(why)) if is_event => {
+            Some(Fault::Refuse(why) | Fault::StoreAndRefuse(why)) if is_event => {
                 vec![say(json!(["OK", frame[1]["id"], false, why]))]
             }
-            Some(Fault::Refuse(why)) => vec![say(json!(["CLOSED", frame[1], why]))],
+            Some(Fault::Refuse(why) | Fault::StoreAndRefuse(why)) => {
+                vec![say(json!(["CLOSED", frame[1], why]))]
+            }
             Some(Fault::NoticeOnly(why)) => vec![say(json!(["NOTICE", why]))],
             Some(Fault::Return(events)) => {
                 let events = events.iter().map(|event| json!(["EVENT", frame[1], event]));
