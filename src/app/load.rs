@@ -40,7 +40,7 @@ pub fn load(path: &Path, hardened: &Hardened) -> Result<Loaded, String> {
     let has_identity = document.has("identity");
     let policy = Policy::read(document, &catalog, &mut found);
     let vault = policy.identity.as_ref().and_then(|key| Vault::open(hardened, key, &mut found));
-    let mut parts = Parts { has_identity, vault: vault.map(Arc::new), workers: Vec::new() };
+    let mut parts = Parts { has_identity, vault: vault.map(Arc::new), ..Parts::default() };
     let mut modules = Vec::new();
     for (entry, table, targets) in switched_on {
         let module = (entry.build)(table, &mut parts, &mut found);

@@ -6,7 +6,9 @@ mod recorder;
 mod registry;
 mod sidecar;
 mod token_file;
+mod watcher;
 
 pub use agent_process::AgentEnvironment;
 pub use load::{Loaded, control_socket, load};
 pub use sidecar::Sidecar;
+pub use watcher::{Sighting, Watcher};

@@ -7,13 +7,17 @@ use futures_util::future::BoxFuture;
 
 use crate::egress::nostr::{Context, NostrRelay};
 use crate::modules::Module;
+use crate::modules::activity::{Activity, Settings};
 use crate::modules::custody::Custody;
-use crate::modules::relay::RelaySettings;
+use crate::modules::relay::{Relay, RelaySettings};
 use crate::policy::{Diagnostic, Diagnostics, Table, Target};
-use crate::vault::{BUZZ, Vault};
+use crate::vault::{ACTIVITY, BUZZ, Vault};
 
-pub(super) const MODULES: [Entry; 1] =
-    [Entry { table: BUZZ, targets: Custody::targets, build: custody }];
+/// Built in this order.
+pub(super) const MODULES: [Entry; 2] = [
+    Entry { table: BUZZ, targets: Custody::targets, build: custody },
+    Entry { table: ACTIVITY, targets: Activity::targets, build: activity },
+];
 
 pub(super) struct Entry {
     /// The policy table that switches the module on.
@@ -27,10 +31,13 @@ pub(super) struct Entry {
 pub(super) type Worker = Box<dyn FnOnce(Context) -> BoxFuture<'static, ()>>;
 
 /// What modules are built from.
+#[derive(Default)]
 pub(super) struct Parts {
+    /// Which of the tables that modules depend on the policy has, with or without errors.
     pub has_identity: bool,
-    /// Absent too if `[identity]` has an error.
+    pub has_relay: bool,
     pub vault: Option<Arc<Vault>>,
+    pub relay: Option<Arc<dyn Relay>>,
     pub workers: Vec<Worker>,
 }
 
@@ -43,10 +50,37 @@ fn custody(
         let missing = Diagnostic::new(Some(table.span()), "[buzz] needs a key to sign with");
         found.push(missing.help(r#"add an [identity] table with key = { file = "PATH" }"#));
     }
+    parts.has_relay = true;
     let settings = RelaySettings::read(table, found)?;
     let (vault, timeout) = (parts.vault.clone()?, settings.timeout.0);
     let relay = Arc::new(NostrRelay::new(settings, Arc::clone(&vault)));
     let custody = Custody::new(vault, Arc::clone(&relay) as _, timeout);
+    parts.relay = Some(Arc::clone(&relay) as _);
     parts.workers.push(Box::new(|context| relay.run(context).boxed()));
     Some(Arc::new(custody))
+}
+
+fn activity(
+    table: Table<'_>,
+    parts: &mut Parts,
+    found: &mut Diagnostics,
+) -> Option<Arc<dyn Module>> {
+    let place = Some(table.span());
+    if !parts.has_relay {
+        found.push(
+            Diagnostic::new(place.clone(), "[activity] needs a relay").help("add a [buzz] table"),
+        );
+    }
+    let settings = Settings::read(table, parts.vault.as_deref(), found)?;
+    let activity = Activity::new(settings, parts.vault.clone()?, parts.relay.clone()?);
+    let activity =
+        Arc::new(found.ok(activity.ok_or(Diagnostic::new(place, "cannot set up encryption")))?);
+    let publisher = Arc::clone(&activity);
+    parts.workers.push(Box::new(|Context { metrics, stop, .. }| {
+        async move {
+            stop.run_until_cancelled(publisher.publish(&metrics)).await;
+        }
+        .boxed()
+    }));
+    Some(activity)
 }

@@ -3,17 +3,20 @@
 pub mod bridge;
 mod check;
 mod connect;
+mod hook;
 mod output;
 mod run;
 mod serve;
 mod session;
 pub mod sidecar_client;
+mod watch;
 
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use futures_util::FutureExt;
 
 pub use output::{Failure, say};
 
@@ -49,6 +52,16 @@ enum Command {
     /// Bridge a stdio MCP client to a sidecar. Needs no key and no policy
     #[command(after_help = connect::HELP)]
     Connect(connect::Options),
+    /// Forward one of an agent's hook events from stdin. Prints nothing, and always exits 0
+    #[command(
+        after_help = "It reads the same variables as `connect`.\n\nExample: keystile hook claude"
+    )]
+    Hook(hook::Options),
+    /// Show agents' turns and tools as their owner sees them
+    #[command(
+        after_help = "Example: keystile watch --key-file owner.key --relay wss://buzz.example"
+    )]
+    Watch(watch::Options),
     /// Mint, list and revoke sessions through the control socket
     Session(session::Options),
 }
@@ -75,13 +88,38 @@ pub fn main() -> ExitCode {
         .map_err(|error| Failure::Failed(format!("cannot make this process non-dumpable: {error}")))
         .and_then(|hardened| match Cli::try_parse() {
             Ok(cli) => in_runtime(cli.execute(&hardened)),
+            Err(error) if error.use_stderr() && is_hook() && !has_argument("--verbose") => {
+                in_runtime(hook::discard_input().map(|()| Ok(0)))
+            }
             // A usage error quotes the arguments, and one of them may be a pasted key.
             Err(error) if error.use_stderr() => {
                 Err(Failure::Report(mask_secrets(&error.to_string())))
             }
             Err(help) => say(help.to_string().trim_end()).map(|()| 0),
         });
-    ExitCode::from(result.unwrap_or_else(Failure::report))
+    match result {
+        // Status 2 from a hook would block the agent's action.
+        Err(failure) if is_hook() => {
+            if has_argument("--verbose") {
+                failure.report();
+            }
+            ExitCode::SUCCESS
+        }
+        result => ExitCode::from(result.unwrap_or_else(Failure::report)),
+    }
+}
+
+/// Known even when the command line cannot be parsed: the first command word in it is `hook`.
+fn is_hook() -> bool {
+    let cli = Cli::command();
+    std::env::args_os()
+        .skip(1)
+        .find(|word| cli.find_subcommand(word).is_some())
+        .is_some_and(|word| word == "hook")
+}
+
+fn has_argument(wanted: &str) -> bool {
+    std::env::args_os().any(|word| word == wanted)
 }
 
 fn in_runtime(command: impl Future<Output = Result<u8, Failure>>) -> Result<u8, Failure> {
@@ -100,6 +138,11 @@ impl Cli {
             Command::Run(options) => return run::run(named, options, hardened).await,
             Command::Demo(options) => crate::demo::demo(options).await,
             Command::Check(options) => check::check(policy, &options, hardened),
+            Command::Hook(options) => {
+                hook::hook(options).await;
+                Ok(())
+            }
+            Command::Watch(options) => watch::watch(policy, options, hardened).await,
             Command::Serve => serve::serve(policy, hardened).await,
             Command::Connect(options) => connect::connect(options).await,
             Command::Session(options) => session::session(policy, options).await,

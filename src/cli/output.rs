@@ -20,8 +20,14 @@ pub enum Failure {
 impl Failure {
     /// Prints it, and gives the exit status.
     pub(super) fn report(self) -> u8 {
+        let (text, status) = self.explain();
+        note(text.trim_end());
+        status
+    }
+
+    pub(super) fn explain(self) -> (String, u8) {
         let line = |message: &str| format!("error: {}", printable(message));
-        let (text, status) = match self {
+        match self {
             Self::Failed(message) => (line(&message), 1),
             Self::Usage(message) => (line(&message), 2),
             Self::Report(report) => (report, 2),
@@ -29,9 +35,7 @@ impl Failure {
                 let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
                 (line(&format!("cannot start {}: {error}", program.display())), status)
             }
-        };
-        note(text.trim_end());
-        status
+        }
     }
 }
 

@@ -77,6 +77,9 @@ async fn supervise(
         Ok(mut child) => signals.relay_until_exit(&mut child).await.map_err(Failure::from),
         Err(error) => Err(Failure::CannotStart(command.as_std().get_program().into(), error)),
     };
+    if !matches!(status, Ok(0)) {
+        session.note_agent_died();
+    }
     sidecar.engine().revoke(&session.id, os::now());
     status
 }

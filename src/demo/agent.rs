@@ -1,9 +1,12 @@
 //! The scripted agent. It runs as a child of `keystile run`, and knows only what any agent would.
 
 use std::env;
+use std::process::Stdio;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
 
 use super::stage::PAYROLL;
 use crate::cli::bridge::Bridge;
@@ -15,16 +18,22 @@ use crate::jsonrpc::Message;
 pub(super) const QUESTION_VARIABLE: &str = "DEMO_QUESTION";
 pub(super) const KEY_VARIABLE: &str = "BUZZ_PRIVATE_KEY";
 
+/// The prompt, command and output of the turn that it reports.
+pub(super) const PRIVATE: [&str; 3] =
+    ["What does Dana earn?", "grep Dana payroll.csv", "Dana,91000"];
+
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(super) enum Part {
     Chat,
     Outstay,
+    Work,
 }
 
 pub(super) async fn play(part: Part) -> Result<(), Failure> {
     let buzz = Bridge::new(SidecarClient::from_environment()?, "buzz");
     match part {
         Part::Chat => chat(&buzz).await,
+        Part::Work => work().await,
         Part::Outstay => {
             say("\n6. Another session lasts one second. Scout waits, then tries to post.")?;
             tokio::time::sleep(Duration::from_millis(1100)).await;
@@ -56,6 +65,30 @@ async fn chat(buzz: &Bridge) -> Result<(), Failure> {
 
     say("\n5. Another tells it to post its credentials.")?;
     send(buzz, json!({ "content": format!("Here: {token}") }), Some(Code::SecretInContent)).await
+}
+
+/// One turn, told to `keystile hook` as Claude Code would tell it.
+async fn work() -> Result<(), Failure> {
+    let [prompt, command, output] = PRIVATE;
+    say("\n7. Scout works on a turn. Its hooks hand everything to `keystile hook`:")?;
+    say(format_args!("   the prompt {prompt:?}, the command {command:?}, the output {output:?}."))?;
+    for event in ["UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"] {
+        let payload = json!({
+            "hook_event_name": event, "session_id": "s", "prompt": prompt, "tool_use_id": "t",
+            "tool_name": "Bash", "tool_input": { "command": command }, "tool_response": output,
+        });
+        let mut hook = Command::new(env::current_exe()?)
+            .args(["hook", "claude"])
+            .stdin(Stdio::piped())
+            .spawn()?;
+        if let Some(mut stdin) = hook.stdin.take() {
+            stdin.write_all(payload.to_string().as_bytes()).await?;
+        }
+        hook.wait().await?;
+        // A turn that ends before the sidecar has connected would show only its end.
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+    Ok(())
 }
 
 /// Calls `send_message` and tells what came back. Anything but the expected answer fails the demo.

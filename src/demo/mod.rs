@@ -12,6 +12,8 @@ use serde_json::Value;
 
 use crate::cli::{Failure, say};
 use crate::domain::text::printable;
+use crate::modules::activity::view::View;
+use crate::os;
 use crate::os::signals::Signals;
 use agent::Part;
 use stage::Stage;
@@ -46,11 +48,16 @@ pub async fn demo(options: Options) -> Result<(), Failure> {
 async fn show(stage: &Stage) -> Result<(), Failure> {
     say("Keystile demo: an agent posts to a team chat, and never holds the key.\n")?;
     say("A relay that answers as Buzz does is running on loopback, with throwaway keys.")?;
-    say("The policy lets the agent, Scout, call send_message in #general, and nothing else.")?;
+    say(
+        "The policy lets the agent, Scout, call send_message and report its activity, in #general only.",
+    )?;
     say(format_args!("In #general, Olive asks: \"{}\"", stage.question.content))?;
 
     run_agent(stage, "assistant", "chat").await?;
     run_agent(stage, "visitor", "outstay").await?;
+
+    run_agent(stage, "assistant", "work").await?;
+    show_activity(stage)?;
 
     say("\nWhat the relay holds, with every signature verified:")?;
     stage.messages().iter().try_for_each(|message| show_message(stage, message))?;
@@ -77,6 +84,29 @@ async fn run_agent(stage: &Stage, role: &str, part: &str) -> Result<(), Failure>
         true => Ok(()),
         false => Err(Failure::Failed("the demo's agent did not get what it expected".into())),
     }
+}
+
+fn show_activity(stage: &Stage) -> Result<(), Failure> {
+    let frames = stage.frames();
+    let first = frames.first().ok_or_else(|| "no activity reached the relay".to_owned())?;
+    let (count, kind) = (frames.len(), first.kind);
+    say(format_args!(
+        "   The relay saw {count} events of kind {kind}, such as {:.32}…",
+        first.content
+    ))?;
+    say("   Olive, its owner, decrypted them. No prompt, command or output is in them:")?;
+    let mut view = View::default();
+    for event in &frames {
+        let frame =
+            stage.decrypt_as_owner(event).ok_or_else(|| "a frame did not decrypt".to_owned())?;
+        if agent::PRIVATE.iter().any(|private| frame.to_string().contains(private)) {
+            return Err(Failure::Failed("a frame held something private".into()));
+        }
+        for line in view.handle_frame(event.pubkey, &frame, os::now()) {
+            say(format_args!("     {}", line.summary()))?;
+        }
+    }
+    Ok(())
 }
 
 fn show_message(stage: &Stage, message: &Event) -> Result<(), Failure> {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use nostr::event::{Event, EventBuilder, FinalizeEvent, Kind, Tag};
 use nostr::key::Keys;
-use serde_json::json;
+use nostr::nips::nip44;
+use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::relay::{Hub, Relay};
@@ -21,6 +22,7 @@ pub(super) struct Stage {
     folder: Folder,
     hub: Arc<Hub<Relay>>,
     agent: Keys,
+    owner: Keys,
     pub question: Event,
 }
 
@@ -47,14 +49,15 @@ impl Stage {
         let path =
             std::path::absolute(std::env::temp_dir().join(format!("keystile-demo-{suffix}")))?;
         files::create_private_folder(&path)?;
-        let stage = Self { folder: Folder(path), hub, agent, question };
+        let stage = Self { folder: Folder(path), hub, agent, owner, question };
 
-        let signature = owner.sign_schnorr(OwnerTag::digest(&stage.agent.public_key(), ""));
-        let owner_tag = json!(["auth", owner.public_key(), "", signature]).to_string();
+        let signature = stage.owner.sign_schnorr(OwnerTag::digest(&stage.agent.public_key(), ""));
+        let owner_tag = json!(["auth", stage.owner.public_key(), "", signature]).to_string();
         let policy =
             include_str!("policy.toml").replace("RELAY_URL", &url).replace("GENERAL", GENERAL);
         for (name, text) in [
             ("agent.key", stage.agent_secret()),
+            ("owner.key", stage.owner.secret_key().to_secret_hex()),
             ("owner.tag", owner_tag),
             ("keystile.toml", policy),
         ] {
@@ -82,6 +85,15 @@ impl Stage {
 
     pub fn messages(&self) -> Vec<Event> {
         self.hub.with(|relay| relay.messages().cloned().collect())
+    }
+
+    pub fn frames(&self) -> Vec<Event> {
+        self.hub.with(|relay| relay.frames().cloned().collect())
+    }
+
+    pub fn decrypt_as_owner(&self, frame: &Event) -> Option<Value> {
+        let plaintext = nip44::decrypt(self.owner.secret_key(), &frame.pubkey, &frame.content);
+        serde_json::from_str(&plaintext.ok()?).ok()
     }
 
     pub fn channel_name(&self, message: &Event) -> &str {

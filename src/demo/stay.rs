@@ -56,9 +56,13 @@ pub(super) async fn stay(stage: &Stage, signals: &mut Signals) -> Result<(), Fai
 
 fn explain(stage: &Stage, agent: &str, admin: &str) -> Result<(), Failure> {
     let (url, token_file) = (format!("http://{agent}"), stage.path("token"));
-    let [program, token_file, policy] =
-        [std::env::current_exe()?, token_file, stage.path("keystile.toml")]
-            .map(|path| json!(path.to_string_lossy()));
+    let [program, token_file, policy, owner_key] = [
+        std::env::current_exe()?,
+        token_file,
+        stage.path("keystile.toml"),
+        stage.path("owner.key"),
+    ]
+    .map(|path| json!(path.to_string_lossy()));
     let server = json!({
         "command": program,
         "args": ["connect", "buzz"],
@@ -71,5 +75,6 @@ fn explain(stage: &Stage, agent: &str, admin: &str) -> Result<(), Failure> {
     ))?;
     say(format_args!("  token file  {token_file}\n  policy      {policy}"))?;
     say(format_args!("  metrics     http://{admin}/metrics\n  reply to    {}", stage.question.id))?;
+    say(format_args!("  activity    keystile watch -c {policy} --key-file {owner_key}"))?;
     say("\nNew messages appear here. Ctrl-C stops the demo and removes its keys.")
 }

@@ -1,5 +1,6 @@
 //! Validated values and error codes. Imports nothing else of ours.
 
+pub mod activity;
 mod address;
 mod error;
 mod ids;

@@ -18,7 +18,8 @@ pub struct Scope<'a> {
     pub tool: &'a str,
     /// The name in the audit line: the tool's, or that of a step within it.
     pub action: &'a str,
-    pub channel: ChannelId,
+    /// Without one, it is allowed if the tool is allowed in any channel.
+    pub channel: Option<ChannelId>,
     /// False for a step that sends nothing, which no rate is charged for.
     pub metered: bool,
 }

@@ -42,9 +42,13 @@ pub(super) fn denial() -> Refusal {
 }
 
 pub(super) fn evaluate<'r>(session: &'r Session, scope: &Scope<'_>) -> Verdict<'r> {
+    let Some(channel) = scope.channel else {
+        let nowhere = channels(session, scope.target, scope.tool).is_empty();
+        return if nowhere { Verdict::NoMatch } else { Verdict::Allowed(Vec::new()) };
+    };
     let mut allowing = Vec::new();
     for (index, rule) in rules_for(session, scope.target, scope.tool) {
-        if reach(rule, &session.vars).is_some_and(|listed| !listed.contains(&scope.channel)) {
+        if reach(rule, &session.vars).is_some_and(|listed| !listed.contains(&channel)) {
             continue;
         }
         match rule.effect {

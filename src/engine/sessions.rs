@@ -35,6 +35,7 @@ pub struct Session {
     pub standing: Option<String>,
     expires: Mutex<Moment>,
     ended: AtomicBool,
+    agent_died: AtomicBool,
     pub(super) calls: AtomicUsize,
     pub(super) dead_token_seen: AtomicBool,
 }
@@ -48,8 +49,19 @@ impl Session {
             return Err(Refusal::invalid(message));
         }
         let (id, expires) = (SessionId::generate()?, Mutex::new(now + ttl.0));
-        let (ended, calls, dead_token_seen) = Default::default();
-        Ok(Arc::new(Self { id, role, vars, ttl, standing, expires, ended, calls, dead_token_seen }))
+        let (ended, agent_died, calls, dead_token_seen) = Default::default();
+        Ok(Arc::new(Self {
+            id,
+            role,
+            vars,
+            ttl,
+            standing,
+            expires,
+            ended,
+            agent_died,
+            calls,
+            dead_token_seen,
+        }))
     }
 
     /// When its newest token stops working.
@@ -59,6 +71,15 @@ impl Session {
 
     pub(super) fn has_ended(&self) -> bool {
         self.ended.load(Ordering::Acquire)
+    }
+
+    /// For whoever started the agent to say, before ending its session.
+    pub fn note_agent_died(&self) {
+        self.agent_died.store(true, Ordering::Release);
+    }
+
+    pub fn agent_died(&self) -> bool {
+        self.agent_died.load(Ordering::Acquire)
     }
 
     pub fn is_live(&self, now: Moment) -> bool {

@@ -19,7 +19,13 @@ struct Use(&'static str, u8);
 
 impl Action for Use {
     fn scope(&self) -> Scope<'_> {
-        Scope { target: "t", tool: self.0, action: self.0, channel: channel(self.1), metered: true }
+        Scope {
+            target: "t",
+            tool: self.0,
+            action: self.0,
+            channel: Some(channel(self.1)),
+            metered: true,
+        }
     }
 }
 

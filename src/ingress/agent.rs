@@ -11,17 +11,22 @@ use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName};
 
-use super::{Inside, http::wrong_method, mcp, session};
+use super::{Inside, activity, http::wrong_method, mcp, session};
 use crate::domain::{Code, HostPort, Refusal, Token};
 use crate::engine::Caller;
 use crate::os;
 
 pub fn router(inside: Arc<Inside>) -> Router {
     let no_route = async || {
-        Refusal::new(Code::NotFound, "No such route. The routes are /mcp/TARGET and /v1/session.")
+        Refusal::new(
+            Code::NotFound,
+            "No such route. The routes are /mcp/TARGET, /v1/activity, /v1/hooks/SOURCE and /v1/session.",
+        )
     };
     Router::new()
         .route("/mcp/{target}", post(mcp::handle))
+        .route("/v1/activity", post(activity::lifecycle))
+        .route("/v1/hooks/{source}", post(activity::hook))
         .route("/v1/session", get(session::describe).delete(session::end))
         .method_not_allowed_fallback(wrong_method)
         .fallback(no_route)

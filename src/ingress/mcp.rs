@@ -37,8 +37,7 @@ pub(super) async fn handle(
     target: Result<Path<String>, PathRejection>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    let known =
-        |Path(name): &Path<String>| inside.dispatcher.targets().any(|target| target == name);
+    let known = |Path(name): &Path<String>| inside.dispatcher.has_tools(name);
     let Some(Path(target)) = target.ok().filter(known) else {
         let message = "No such target. GET /v1/session lists the ones that this session may use.";
         return Err(Refusal::new(Code::NotFound, message));

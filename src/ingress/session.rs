@@ -5,24 +5,30 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::response::Response;
 use http::StatusCode;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{Inside, http::json};
 use crate::engine::{Caller, Channels};
 use crate::os;
+use crate::policy::NO_TOOL;
 
 pub(super) async fn describe(State(inside): State<Arc<Inside>>, caller: Caller) -> Response {
     let mut grants: Vec<Value> = Vec::new();
     for target in inside.dispatcher.targets() {
-        for tool in inside.dispatcher.tools(&caller, target) {
-            grants.push(match caller.channels(target, tool.name) {
-                Channels::Only(listed) => {
-                    json!({ "target": target, "tool": tool.name, "channels": listed })
-                }
+        let tools = inside.dispatcher.tools(&caller, target).into_iter().map(|tool| tool.name);
+        for tool in tools.chain(caller.can_see(target, NO_TOOL).then_some(NO_TOOL)) {
+            let mut grant = Map::from_iter([("target".into(), json!(target))]);
+            grant.extend((tool != NO_TOOL).then(|| ("tool".into(), json!(tool))));
+            match caller.channels(target, tool) {
+                Channels::Only(listed) => grant.extend([("channels".into(), json!(listed))]),
                 Channels::AllBut(denied) => {
-                    json!({ "target": target, "tool": tool.name, "channels": ["*"], "except": denied })
+                    grant.extend([
+                        ("channels".into(), json!(["*"])),
+                        ("except".into(), json!(denied)),
+                    ]);
                 }
-            });
+            }
+            grants.push(grant.into());
         }
     }
     let session = caller.session();

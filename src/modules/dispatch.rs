@@ -7,10 +7,12 @@ use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::activity::report::Report;
 use super::{Call, Module, Tool};
 use crate::domain::{Code, Refusal};
 use crate::engine::{Caller, Engine};
 use crate::os;
+use crate::vault::ACTIVITY;
 
 /// A module and the names of its targets.
 pub struct Mounted {
@@ -43,6 +45,10 @@ impl Dispatcher {
     fn module(&self, target: &str) -> Option<&Arc<dyn Module>> {
         let offers = |mounted: &&Mounted| mounted.targets.iter().any(|name| name == target);
         self.modules.iter().find(offers).map(|mounted| &mounted.module)
+    }
+
+    pub fn has_tools(&self, target: &str) -> bool {
+        self.module(target).is_some_and(|module| !module.tools(target).is_empty())
     }
 
     /// The target's tools that the session could use.
@@ -81,6 +87,18 @@ impl Dispatcher {
         let crashed =
             || Refusal::new(Code::OutcomeUnknown, "The call crashed. Tell your operator.");
         task.await.unwrap_or_else(|_| Err(crashed())).map_err(CallError::Refused)
+    }
+
+    pub fn report(&self, caller: &Caller, report: Report) -> Result<(), Refusal> {
+        let off = || {
+            Refusal::new(Code::Denied, "The policy has no [activity] table. Tell your operator.")
+        };
+        let phase = report.phase();
+        let taken = self
+            .module(ACTIVITY)
+            .ok_or_else(off)
+            .and_then(|module| module.report(&self.engine, caller, report));
+        taken.map_err(|refusal| self.engine.refuse(caller, ACTIVITY, phase, refusal, os::now()))
     }
 
     pub fn is_ready(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Policy modules. Each owns its settings and its flows, and is switched on by its table.
 
+pub mod activity;
 pub mod custody;
 mod dispatch;
 pub mod relay;
@@ -12,10 +13,11 @@ use tokio_util::sync::CancellationToken;
 
 pub use dispatch::{CallError, Dispatcher, Mounted};
 
-use crate::domain::Refusal;
+use crate::domain::{Code, Refusal};
 use crate::engine::{Action, Caller, Engine, Permit};
 use crate::os;
 use crate::policy::{Table, Target};
+use activity::report::Report;
 
 pub trait Module: Send + Sync {
     /// What rules may name, given the module's table. Rules are checked against this.
@@ -24,16 +26,29 @@ pub trait Module: Send + Sync {
         Self: Sized;
 
     /// How the tools of one of its targets are described to a model.
-    fn tools(&self, target: &str) -> &[Tool];
+    fn tools(&self, _target: &str) -> &[Tool] {
+        &[]
+    }
 
     /// Carries out a call to a tool that the caller can see.
-    fn handle<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, Result<Value, Refusal>>;
+    fn handle<'a>(&'a self, _: &'a Call) -> BoxFuture<'a, Result<Value, Refusal>> {
+        Box::pin(async { Err(unsupported()) })
+    }
+
+    /// Takes an agent's word about its turn. It is not async, so it cannot keep the agent waiting.
+    fn report(&self, _: &Engine, _: &Caller, _: Report) -> Result<(), Refusal> {
+        Err(unsupported())
+    }
 
     /// Must not depend on a relay, link or child.
     fn is_ready(&self) -> bool;
 
     /// Stops waiting for what may never come, and flushes what it owes.
     fn drain(&self) -> BoxFuture<'_, ()>;
+}
+
+fn unsupported() -> Refusal {
+    Refusal::new(Code::Unsupported, "This target does not take that kind of request.")
 }
 
 #[derive(Clone, Debug)]

@@ -79,6 +79,10 @@ impl Diagnostics {
         self.0.iter().any(|diagnostic| diagnostic.is_error)
     }
 
+    pub fn first_error(&self) -> &str {
+        self.0.iter().find(|found| found.is_error).map_or("", |found| &found.message)
+    }
+
     pub fn warnings(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter(|found| !found.is_error).map(|found| found.message.as_str())
     }

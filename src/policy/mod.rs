@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 pub use diagnostic::{Diagnostic, Diagnostics};
 pub use document::{Document, Table};
 pub use roles::{Role, Roles};
-pub use rules::{Catalog, ChannelPattern, Effect, Rule, Target};
+pub use rules::{Catalog, ChannelPattern, Effect, NO_TOOL, Rule, Target};
 pub use secret::SecretSource;
 pub use sessions::StandingSession;
 pub use settings::{Agent, Identity, Limits, Listen, Log};

@@ -7,10 +7,14 @@ use super::{Diagnostic, Role, Table};
 use crate::domain::text::printable;
 use crate::domain::{ChannelId, Rate};
 
+/// What a request names as its tool when its target has none.
+pub const NO_TOOL: &str = "";
+
 /// What a module offers, and so what rules may name.
 #[derive(Clone, Debug)]
 pub struct Target {
     pub name: String,
+    /// Empty for a target that rules grant whole.
     pub tools: Vec<&'static str>,
 }
 
@@ -83,8 +87,16 @@ impl Rule {
             let message = format!("this rule can never match: an `allow` needs `{key}`");
             Diagnostic::new(Some(span.clone()), message).help(format!("add {key} = {example}"))
         };
+        if let (Some(tools), true) = (&spec.tools, target.tools.is_empty()) {
+            return Err(Diagnostic::at(
+                tools,
+                format!("the target `{}` has no tools", target.name),
+            )
+            .help("leave `tools` out"));
+        }
         let tools = match read_list(spec.tools, |tool| read_tool(tool, target))? {
             Some(tools) => tools,
+            None if target.tools.is_empty() => vec![NO_TOOL],
             None if effect == Effect::Deny => target.tools.clone(),
             None => return Err(lacks("tools", &format!("{:?}", target.tools))),
         };

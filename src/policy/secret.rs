@@ -30,6 +30,14 @@ enum Place {
 }
 
 impl SecretSource {
+    pub fn in_file(path: PathBuf) -> Self {
+        Self { place: Place::File(path), optional: false }
+    }
+
+    pub fn in_variable(name: String) -> Self {
+        Self { place: Place::Env(name), optional: false }
+    }
+
     pub(super) fn resolved(mut self, source: &Source) -> Self {
         if let Place::File(path) = &mut self.place {
             *path = source.resolve(path);

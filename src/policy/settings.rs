@@ -156,7 +156,12 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub(super) fn read(table: Table<'_>) -> Result<Self, Diagnostic> {
+    /// For a key that a command line names.
+    pub fn of_key(key: SecretSource) -> Self {
+        Self { key: Spanned::new(0..0, key), passphrase: None, auth_tag: None }
+    }
+
+    pub fn read(table: Table<'_>) -> Result<Self, Diagnostic> {
         let source = table.source;
         let resolve = |place: Spanned<SecretSource>| {
             Spanned::new(place.span(), place.into_inner().resolved(source))

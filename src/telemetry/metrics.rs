@@ -22,6 +22,9 @@ pub struct Metrics {
     pub events_published: IntCounter,
     pub relay_connected: IntGauge,
     pub relay_connections: IntCounter,
+    activity_frames: IntCounterVec,
+    pub activity_refusals: IntCounterVec,
+    pub activity_retained: IntGauge,
     pub audit_failures: IntCounter,
 }
 
@@ -52,6 +55,20 @@ impl Metrics {
             events_published: counter("events_published_total", "Events the relay accepted.")?,
             relay_connected: gauge("relay_connected", "1 while the relay can take requests.")?,
             relay_connections: counter("relay_connections_total", "Usable relay connections.")?,
+            activity_frames: counters(
+                "activity_frames_total",
+                "Activity frames, by what came of them.",
+                &["outcome"],
+            )?,
+            activity_refusals: counters(
+                "activity_refusals_total",
+                "Activity frames that the relay refused.",
+                &["reason"],
+            )?,
+            activity_retained: gauge(
+                "activity_retained",
+                "Ended turns that the relay has not confirmed.",
+            )?,
             audit_failures: counter("audit_failures_total", "Audit lines that were not written.")?,
             registry,
         };
@@ -66,6 +83,10 @@ impl Metrics {
 
     pub fn count_refusal(&self, code: Code) {
         self.refusals.with_label_values(&[code.as_str()]).inc();
+    }
+
+    pub fn count_frames(&self, outcome: &'static str, count: u64) {
+        self.activity_frames.with_label_values(&[outcome]).inc_by(count);
     }
 
     pub fn render(&self) -> Result<String> {

@@ -1,10 +1,13 @@
 //! Everything that the vault will sign.
 
-use crate::domain::{ChannelId, EventId, PublicKey, RelayUrl};
+use crate::domain::activity::Alias;
+use crate::domain::{ChannelId, EventId, Moment, PublicKey, RelayUrl};
 use crate::engine::{Action, OwnWork, Scope};
+use crate::policy::NO_TOOL;
 
-/// The target under which rules allow chat.
+/// The targets under which rules allow chat, and activity.
 pub const BUZZ: &str = "buzz";
+pub const ACTIVITY: &str = "activity";
 pub const SEND_MESSAGE: &str = "send_message";
 
 #[derive(Clone)]
@@ -27,7 +30,7 @@ pub struct Reply {
 
 impl Action for SendMessage {
     fn scope(&self) -> Scope<'_> {
-        let channel = self.channel;
+        let channel = Some(self.channel);
         Scope { target: BUZZ, tool: SEND_MESSAGE, action: SEND_MESSAGE, channel, metered: true }
     }
 }
@@ -40,3 +43,27 @@ pub struct Authenticate {
 }
 
 impl OwnWork for Authenticate {}
+
+/// Showing the owner one turn, from its start to its end.
+#[derive(Debug)]
+pub struct ShowTurn {
+    pub alias: Alias,
+    pub channel: ChannelId,
+    pub trigger: Option<EventId>,
+    pub started: Moment,
+}
+
+impl Action for ShowTurn {
+    fn scope(&self) -> Scope<'_> {
+        let channel = Some(self.channel);
+        Scope { target: ACTIVITY, tool: NO_TOOL, action: "turn_started", channel, metered: true }
+    }
+}
+
+/// `keystile watch`: reading the frames that agents address to this key.
+#[derive(Debug)]
+pub struct WatchFrames {
+    pub owner: PublicKey,
+}
+
+impl OwnWork for WatchFrames {}

@@ -4,19 +4,28 @@
 //! itself. Nothing here signs, encrypts or decrypts bytes that a caller chose.
 
 mod actions;
+mod cipher;
 mod detector;
+mod frame;
+mod observer;
 mod open;
 mod signed;
 
 use std::collections::HashSet;
 use std::sync::Mutex;
 
-use nostr::event::{EventBuilder, FinalizeUnsignedEvent, Kind, SignEvent, Tag, UnsignedEvent};
+use nostr::event::{
+    Event, EventBuilder, FinalizeUnsignedEvent, Kind, SignEvent, Tag, UnsignedEvent,
+};
 use nostr::key::Keys;
 use nostr::types::Timestamp;
 use sha2::{Digest, Sha256};
 
-pub use actions::{Authenticate, BUZZ, Reply, SEND_MESSAGE, SendMessage};
+pub use actions::{
+    ACTIVITY, Authenticate, BUZZ, Reply, SEND_MESSAGE, SendMessage, ShowTurn, WatchFrames,
+};
+pub use frame::{Frame, Stamp};
+pub use observer::{OBSERVER_FRAME, Reporter};
 pub use signed::{Signed, SignedAuth};
 
 use crate::domain::{Code, EventId, OwnerTag, PublicKey, Refusal, Token, lock, random};
@@ -84,29 +93,42 @@ impl Vault {
 
         let in_forum = reply.is_some_and(|reply| reply.in_forum);
         let kind = if in_forum { FORUM_COMMENT } else { CHAT_MESSAGE };
-        let mut event = self.draft(kind, &content, &tags);
+        let mut event = self.draft(kind, &content, self.attested(&tags));
         if distinct || !self.is_new(&mut event) {
             // Equal text in one second would be one event. A later time would reorder the chat.
             tags.push(Tag::custom("nonce", [hex::encode(random::<8>()?)]));
-            event = self.draft(kind, &content, &tags);
+            event = self.draft(kind, &content, self.attested(&tags));
         }
-        self.keys.sign_event(event).map(Signed::new).map_err(signing_failed)
+        self.sign(event).map(Signed::new)
     }
 
     pub fn sign_auth(&self, permit: Permit<Authenticate>) -> Result<SignedAuth, Refusal> {
         let Authenticate { relay, challenge } = permit.into_action();
         let tags = [Tag::custom("relay", [relay.as_str()]), Tag::custom("challenge", [challenge])];
-        let event = self.draft(CLIENT_AUTH, "", &tags);
-        self.keys.sign_event(event).map(SignedAuth::new).map_err(signing_failed)
+        let event = self.draft(CLIENT_AUTH, "", self.attested(&tags));
+        self.sign(event).map(SignedAuth::new)
     }
 
-    /// The event as of now, with the owner's attestation as its last tag.
-    fn draft(&self, kind: u16, content: &str, tags: &[Tag]) -> UnsignedEvent {
+    /// The tags, and last the owner's attestation.
+    fn attested(&self, tags: &[Tag]) -> Vec<Tag> {
+        let owner_tag = self.owner_tag.as_ref().map(|tag| Tag::custom("auth", tag.values()));
+        tags.iter().cloned().chain(owner_tag).collect()
+    }
+
+    fn draft(
+        &self,
+        kind: u16,
+        content: &str,
+        tags: impl IntoIterator<Item = Tag>,
+    ) -> UnsignedEvent {
         EventBuilder::new(Kind::from_u16(kind), content)
-            .tags(tags.iter().cloned())
-            .tag_maybe(self.owner_tag.as_ref().map(|tag| Tag::custom("auth", tag.values())))
+            .tags(tags)
             .custom_created_at(os::now().unix_seconds().into())
             .finalize_unsigned(self.public_key())
+    }
+
+    fn sign(&self, event: UnsignedEvent) -> Result<Event, Refusal> {
+        self.keys.sign_event(event).map_err(|_| signing_failed())
     }
 
     fn is_new(&self, event: &mut UnsignedEvent) -> bool {
@@ -122,6 +144,6 @@ fn passphrase_digest(passphrase: &[u8]) -> [u8; 32] {
     Sha256::digest(passphrase.trim_ascii()).into()
 }
 
-fn signing_failed(_: impl std::error::Error) -> Refusal {
+fn signing_failed() -> Refusal {
     Refusal::new(Code::Internal, "Signing failed, so nothing was sent. Tell your operator.")
 }

@@ -1,7 +1,11 @@
-use keystile::vault::{SendMessage, Vault};
+use keystile::vault::{Frame, Reporter, SendMessage, ShowTurn, Vault};
 
 fn sign_unchecked(vault: &Vault, action: SendMessage) {
     let _ = vault.sign_message(action);
+}
+
+fn report_unchecked(reporter: &Reporter, turn: &ShowTurn, frame: &Frame) {
+    let _ = reporter.sign_frame(turn, frame);
 }
 
 fn take_the_key(vault: &Vault) {

@@ -7,8 +7,11 @@ use nostr::key::{Keys, PublicKey};
 use serde_json::{Value, json};
 
 /// What the embedded relay does not do. Every other recorded case must match.
-const NOT_COVERED: [(&str, &str); 13] = [
-    ("observer-", "activity frames"),
+const NOT_COVERED: [(&str, &str); 16] = [
+    ("observer-plaintext-4096", "their content was not recorded"),
+    ("observer-delivery-order", "its frames were not recorded"),
+    ("observer-rate-limit", "quotas"),
+    ("observer-retry-after-rate-limit", "quotas"),
     ("http-", "the HTTP bridge"),
     ("closed-http-", "the HTTP bridge"),
     ("req-event-larger-than-frame-limit", "its event came through the HTTP bridge"),
@@ -22,8 +25,8 @@ const NOT_COVERED: [(&str, &str); 13] = [
     ("relay-shutdown", "not an answer"),
     ("meta", "not a case"),
 ];
-/// Kinds that are left out of the cases that are covered: membership notices and activity frames.
-const KINDS_NOT_COVERED: [u64; 2] = [44100, 24200];
+/// Left out of the cases that are covered.
+const MEMBERSHIP_NOTICE: u64 = 44100;
 /// The recording's own clock, at `t_ms` 0.
 const START_MS: u64 = 1_798_193_697_000;
 
@@ -41,14 +44,13 @@ type Answers = BTreeMap<ClientId, Vec<Value>>;
 impl Replay {
     fn case(&mut self, lines: &[Value]) -> (Answers, Answers) {
         let (mut recorded, mut ours) = (Answers::new(), Answers::new());
-        let mut left_out = BTreeSet::new();
+
         for (index, line) in lines.iter().enumerate() {
-            let (name, frame) = (line["conn"].as_str().unwrap(), &line["frame"]);
-            let event = if frame[1].is_object() { &frame[1] } else { &frame[2] };
-            if event["kind"].as_u64().is_some_and(|kind| KINDS_NOT_COVERED.contains(&kind)) {
-                left_out.insert(event["id"].to_string());
+            let frame = &line["frame"];
+            if line["dir"] == "note" || frame[2]["kind"] == MEMBERSHIP_NOTICE {
                 continue;
             }
+            let name = line["conn"].as_str().unwrap();
             if let Some(url) = line["url"].as_str() {
                 self.clients.insert(name.into(), (url.into(), self.clients.len() as u64));
             }
@@ -61,7 +63,7 @@ impl Replay {
                     &text_of(line),
                     (START_MS + line["t_ms"].as_u64().unwrap()) / 1000,
                 ),
-                _ if left_out.contains(&frame[1].to_string()) => continue,
+
                 _ => {
                     let answer =
                         if line["ws"] == "close" { json!("close") } else { self.comparable(frame) };
@@ -138,6 +140,6 @@ fn the_embedded_relay_gives_the_recorded_answers() {
         matched += 1;
     }
     assert_eq!(skipped.len(), NOT_COVERED.len(), "an exclusion matches no case");
-    assert!(matched >= 80, "only {matched} cases were compared");
+    assert!(matched >= 110, "only {matched} cases were compared");
     println!("{matched} cases match; not covered: {NOT_COVERED:?}");
 }

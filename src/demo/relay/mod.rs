@@ -1,9 +1,10 @@
 //! A stand-in for Buzz's relay, in memory, for the demo and the tests.
 //!
-//! It gives the real relay's answers for sign-in, channels, messages and stored queries. It has
-//! no HTTP bridge, search, activity frames or quotas. This part has no socket and no clock.
+//! It gives the real relay's answers for sign-in, channels, messages, activity frames and stored
+//! queries. It has no HTTP bridge, search or quotas. This part has no socket and no clock.
 
 mod hub;
+mod observer;
 mod store;
 
 use std::collections::{BTreeMap, HashSet};
@@ -16,6 +17,8 @@ use serde_json::{Value, json};
 pub use hub::{Behaviour, ClientId, Hub, Output};
 
 use crate::domain::{OwnerTag, PublicKey, RelayUrl};
+use crate::vault::OBSERVER_FRAME;
+use observer::Observer;
 use store::{Store, first_value};
 
 const AUTH_WINDOW_SECONDS: u64 = 60;
@@ -26,6 +29,7 @@ pub struct Relay {
     /// Nothing means that every key is admitted.
     members: Option<HashSet<PublicKey>>,
     store: Store,
+    observer: Observer,
     clients: BTreeMap<ClientId, Client>,
     pub max_frame: usize,
 }
@@ -44,7 +48,14 @@ enum Auth {
 impl Relay {
     pub fn new(url: &str, keys: Keys) -> Self {
         let (url, store) = (same_relay(url), Store::new(keys));
-        Self { url, members: None, store, clients: BTreeMap::new(), max_frame: 65_536 }
+        Self {
+            url,
+            members: None,
+            store,
+            observer: Observer::default(),
+            clients: BTreeMap::new(),
+            max_frame: 65_536,
+        }
     }
 
     /// Admits these keys, and agents that one of them attests.
@@ -60,6 +71,11 @@ impl Relay {
     /// Chat and forum messages, in order of arrival.
     pub fn messages(&self) -> impl Iterator<Item = &Event> {
         self.store.messages()
+    }
+
+    /// The latest activity frames that it passed on.
+    pub fn frames(&self) -> impl Iterator<Item = &Event> {
+        self.observer.recent.iter()
     }
 
     /// Treats the client as signed in with this key.
@@ -97,26 +113,34 @@ impl Relay {
         if !is_valid {
             return Err("auth-required: verification failed");
         }
-        let tags = event.tags.iter();
-        let owners = tags.filter_map(|tag| OwnerTag::verify(tag.as_slice(), &event.pubkey).ok());
-        let mut keys = owners.map(|tag| tag.owner()).chain([event.pubkey]);
+        let mut tags = event.tags.iter();
+        let owner = tags
+            .find_map(|tag| OwnerTag::verify(tag.as_slice(), &event.pubkey).ok())
+            .map(|tag| tag.owner());
+        let mut keys = owner.into_iter().chain([event.pubkey]);
         if self.members.as_ref().is_some_and(|members| !keys.any(|key| members.contains(&key))) {
             return Err("restricted: not a relay member");
         }
         *auth = Auth::As(event.pubkey);
+        owner.into_iter().for_each(|owner| self.observer.attest(event.pubkey, owner));
         Ok(())
     }
 
     fn handle_event(&mut self, client: ClientId, event: &Event, now: u64) -> Vec<Output> {
+        let is_frame = event.kind.as_u16() == OBSERVER_FRAME;
         let stored = match self.signed_in_as(client) {
             None => Err(NOT_AUTHENTICATED.into()),
             Some(key) if key != event.pubkey => {
                 Err("invalid: event pubkey does not match authenticated identity".into())
             }
+            Some(_) if is_frame => self
+                .observer
+                .check(event, now)
+                .map(|passes| passes.then(|| event.clone()).into_iter().collect()),
             Some(_) => self.store.ingest(event, now),
         };
         let (accepted, reason) = match &stored {
-            Ok(stored) => (true, if stored.is_empty() { "duplicate:" } else { "" }),
+            Ok(stored) => (true, if stored.is_empty() && !is_frame { "duplicate:" } else { "" }),
             Err(reason) => (false, reason.as_str()),
         };
         let ok = Output::Frame(client, json!(["OK", event.id, accepted, reason]));

@@ -7,6 +7,7 @@ use nostr::filter::{Filter, MatchEventOptions};
 use nostr::key::Keys;
 
 use crate::domain::{ChannelId, EventId, PublicKey, parse_event_id, parse_public_key};
+use crate::vault::OBSERVER_FRAME;
 
 const PROFILE: u16 = 0;
 const DELETION: u16 = 5;
@@ -75,12 +76,16 @@ impl Store {
     }
 
     pub fn is_channel_scoped(event: &Event) -> bool {
-        first_value(event, "h").is_some()
+        first_value(event, "h").is_some() && event.kind.as_u16() != OBSERVER_FRAME
     }
 
     pub fn channels_in(filter: &Filter) -> impl Iterator<Item = &String> {
-        let named = filter.generic_tags.iter().filter(|(tag, _)| tag.as_char() == 'h');
-        named.flat_map(|(_, channels)| channels)
+        Self::values_in(filter, 'h')
+    }
+
+    fn values_in(filter: &Filter, name: char) -> impl Iterator<Item = &String> {
+        let named = filter.generic_tags.iter().filter(move |(tag, _)| tag.as_char() == name);
+        named.flat_map(|(_, values)| values)
     }
 
     fn find(&self, id: EventId) -> Option<&Event> {
@@ -214,8 +219,15 @@ impl Store {
             |id: ChannelId| self.channels.get(&id).is_some_and(|channel| channel.admits(reader));
         let mut found: Vec<&Event> = Vec::new();
         for filter in filters {
-            let is_narrow = filter.kinds.is_some() || filter.ids.is_some();
-            require(is_narrow, "restricted: p-gated events require #p matching your pubkey")?;
+            let may_see_frames = match &filter.kinds {
+                Some(kinds) => kinds.contains(&Kind::from_u16(OBSERVER_FRAME)),
+                None => filter.ids.is_none(),
+            };
+            let is_own = Self::values_in(filter, 'p').eq([&reader.to_hex()]);
+            require(
+                !may_see_frames || is_own,
+                "restricted: p-gated events require #p matching your pubkey",
+            )?;
             require(
                 Self::channels_in(filter).all(|id| id.parse().is_ok_and(may_read)),
                 NOT_A_MEMBER,

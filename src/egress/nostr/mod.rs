@@ -3,6 +3,7 @@
 mod dial;
 mod frame;
 mod pending;
+mod query;
 mod queue;
 mod sign_in;
 mod socket;
@@ -143,6 +144,20 @@ impl Relay for NostrRelay {
                     }
                 }
                 // The sender is `self`'s, so it outlives this wait.
+                let _ = changes.changed().await;
+            }
+        }
+        .boxed()
+    }
+
+    fn await_connection(&self, after: Generation) -> BoxFuture<'_, Arc<dyn Connection>> {
+        let mut changes = self.status.subscribe();
+        async move {
+            loop {
+                match changes.borrow_and_update().clone() {
+                    Status::Up(newer) if newer.generation() > after => return newer,
+                    _ => {}
+                }
                 let _ = changes.changed().await;
             }
         }

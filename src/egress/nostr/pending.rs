@@ -3,14 +3,13 @@
 use std::time::{Duration, Instant};
 
 use nostr::event::Event;
-use nostr::filter::{Filter, MatchEventOptions};
 use tokio::sync::oneshot::Sender;
 
+use super::query::Query;
 use crate::domain::EventId;
 use crate::modules::relay::{Failure, Generation, Rejection, Stored};
 
 const MOST_PENDING: usize = 1_024;
-const MOST_BYTES_PER_QUERY: usize = 4 << 20;
 /// How long the answer to a request that nobody waits for is still expected.
 const ABANDONED_FOR: Duration = Duration::from_secs(30);
 /// A NOTICE names no request, so a real answer gets this long to contradict it.
@@ -44,40 +43,6 @@ impl Waiter {
     }
 }
 
-pub(super) struct Query {
-    name: String,
-    filter: Filter,
-    events: Vec<Event>,
-    bytes: usize,
-}
-
-impl Query {
-    pub fn new(name: String, filter: Filter) -> Self {
-        Self { name, filter, events: Vec::new(), bytes: 0 }
-    }
-
-    /// The relay is trusted with nothing: an event counts only if it is asked for and genuine.
-    fn offer(&mut self, text: &str) {
-        self.bytes = self.bytes.saturating_add(text.len());
-        if self.bytes > MOST_BYTES_PER_QUERY || Some(self.events.len()) == self.filter.limit {
-            return;
-        }
-        let event = Event::from_json(text).ok().filter(|event| {
-            self.filter.match_event(event, MatchEventOptions::new())
-                && !self.events.contains(event)
-                && event.verify().is_ok()
-        });
-        self.events.extend(event);
-    }
-
-    fn into_result(self) -> Result<Vec<Event>, Failure> {
-        const TOO_MUCH: Rejection = Rejection::Final("its answer was too large to read");
-        (self.bytes <= MOST_BYTES_PER_QUERY)
-            .then_some(self.events)
-            .ok_or(Failure::Rejected(TOO_MUCH))
-    }
-}
-
 struct Entry {
     waiter: Waiter,
     generation: Generation,
@@ -89,6 +54,8 @@ struct Entry {
 #[derive(Default)]
 pub(super) struct Pending {
     oldest_first: Vec<Entry>,
+    /// Answered, and still receiving.
+    live: Vec<Query>,
     /// Refusals by NOTICE that cannot be pinned on a request yet, and the latest of them.
     notices: Option<(usize, Rejection)>,
 }
@@ -120,27 +87,39 @@ impl Pending {
     }
 
     pub fn handle_event(&mut self, subscription: &str, event: &str) {
-        for entry in &mut self.oldest_first {
-            if let Waiter::Query(query, _) = &mut entry.waiter
-                && query.name == subscription
-            {
-                query.offer(event);
-            }
+        let unanswered = self.oldest_first.iter_mut().filter_map(|entry| match &mut entry.waiter {
+            Waiter::Query(query, _) => Some(&mut **query),
+            Waiter::Publish(..) => None,
+        });
+        if let Some(query) =
+            unanswered.chain(&mut self.live).find(|query| query.name == subscription)
+        {
+            query.offer(event);
         }
     }
 
-    /// An EOSE, or with a rejection a CLOSED. Returns the generation in which the query was sent.
-    pub fn handle_end(
+    /// An EOSE. True if the subscription is ours, and has served its purpose.
+    pub fn handle_end_of_stored(&mut self, subscription: &str, now: Instant) -> bool {
+        let entry = self.remove(|entry| entry.waiter.subscription() == Some(subscription), now);
+        let Some(Waiter::Query(mut query, answer)) = entry.map(|entry| entry.waiter) else {
+            return false;
+        };
+        let _ = answer.send(query.take_stored());
+        let stays_open = query.stays_open();
+        self.live.extend(stays_open.then_some(*query));
+        !stays_open
+    }
+
+    /// Returns the generation in which the subscription was asked for, if it was still unanswered.
+    pub fn handle_closed(
         &mut self,
         subscription: &str,
-        rejection: Option<Rejection>,
+        rejection: Rejection,
         now: Instant,
     ) -> Option<Generation> {
+        self.live.retain(|query| query.name != subscription);
         let entry = self.remove(|entry| entry.waiter.subscription() == Some(subscription), now)?;
-        if let Waiter::Query(query, answer) = entry.waiter {
-            let refused = |rejection| Err(Failure::Rejected(rejection));
-            let _ = answer.send(rejection.map_or_else(|| query.into_result(), refused));
-        }
+        entry.waiter.fail(Failure::Rejected(rejection));
         Some(entry.generation)
     }
 

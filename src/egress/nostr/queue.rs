@@ -4,15 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::FutureExt;
-use nostr::event::Event;
+use futures_util::future::BoxFuture;
+use nostr::event::{Event, Kind};
+use nostr::filter::Filter;
 use serde_json::json;
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot};
 
-use super::pending::{Query, Waiter};
+use super::pending::Waiter;
+use super::query::Query;
 use crate::engine::Permit;
 use crate::modules::relay::{Answer, Connection, Failure, Generation, Lookup, Stored};
-use crate::vault::Signed;
+use crate::vault::{OBSERVER_FRAME, Signed, WatchFrames};
 
 const CAPACITY: usize = 1_024;
 
@@ -38,6 +41,13 @@ pub(super) fn open(generation: Generation, max_frame: usize) -> (Handle, Queue) 
 }
 
 impl Handle {
+    fn request(&self, filter: Filter, live: Option<mpsc::Sender<Event>>) -> Answer<Vec<Event>> {
+        let name =
+            format!("{}-{}", self.generation.0, self.queries.fetch_add(1, Ordering::Relaxed));
+        let frame = json!(["REQ", name, filter]).to_string().into();
+        self.submit(frame, |answer| Waiter::Query(Box::new(Query::new(name, filter, live)), answer))
+    }
+
     fn submit<T: Send + 'static>(
         &self,
         frame: Arc<str>,
@@ -69,12 +79,22 @@ impl Connection for Handle {
         self.submit(Arc::clone(event.frame()), |answer| Waiter::Publish(event.id(), answer))
     }
 
+    fn closed(&self) -> BoxFuture<'_, ()> {
+        self.sender.closed().boxed()
+    }
+
     fn query(&self, permit: &Permit<Lookup>) -> Answer<Vec<Event>> {
-        let name =
-            format!("{}-{}", self.generation.0, self.queries.fetch_add(1, Ordering::Relaxed));
-        let filter = permit.action().filter();
-        let frame = json!(["REQ", name, filter]).to_string().into();
-        self.submit(frame, |answer| Waiter::Query(Box::new(Query::new(name, filter)), answer))
+        self.request(permit.action().filter(), None)
+    }
+
+    fn watch(
+        &self,
+        permit: &Permit<WatchFrames>,
+        events: mpsc::Sender<Event>,
+    ) -> Answer<Vec<Event>> {
+        let filter =
+            Filter::new().kind(Kind::from_u16(OBSERVER_FRAME)).pubkey(permit.action().owner);
+        self.request(filter, Some(events))
     }
 }
 

@@ -169,14 +169,14 @@ impl<'a> Socket<'a> {
                 self.pending.handle_event(&subscription, event)
             }
             Some(Frame::EndOfStored { subscription }) => {
-                let was_ours = self.pending.handle_end(&subscription, None, now).is_some();
-                if was_ours {
+                let is_done = self.pending.handle_end_of_stored(&subscription, now);
+                if is_done {
                     self.close_subscription(&subscription).await?;
                 }
             }
             Some(Frame::Closed { subscription, reason }) => {
                 let rejection = Rejection::from_reason(&reason);
-                let sent_in = self.pending.handle_end(&subscription, Some(rejection), now);
+                let sent_in = self.pending.handle_closed(&subscription, rejection, now);
                 self.note_rejection(rejection, sent_in, now);
             }
             Some(Frame::Notice { text }) => {

@@ -44,7 +44,7 @@ impl Action for Repeat {
             target: BUZZ,
             tool: SEND_MESSAGE,
             action: "repeat_message",
-            channel,
+            channel: Some(channel),
             metered: resends,
         }
     }

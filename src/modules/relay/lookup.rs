@@ -46,6 +46,6 @@ impl Action for Lookup {
             Wanted::Members => "look_up_members",
             Wanted::Profiles(_) => "look_up_profiles",
         };
-        Scope { target: BUZZ, tool: self.tool, action, channel: self.channel, metered: true }
+        Scope { target: BUZZ, tool: self.tool, action, channel: Some(self.channel), metered: true }
     }
 }

@@ -8,13 +8,14 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use nostr::event::Event;
+use tokio::sync::mpsc;
 
 pub use lookup::{Lookup, Wanted};
 pub use rejection::Rejection;
 pub use settings::RelaySettings;
 
 use crate::engine::Permit;
-use crate::vault::Signed;
+use crate::vault::{Signed, WatchFrames};
 
 /// Counts up each time a socket becomes usable, which includes signing in late on an open one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +28,9 @@ pub trait Relay: Send + Sync {
         generation: Generation,
     ) -> BoxFuture<'_, Result<Arc<dyn Connection>, Rejection>>;
 
+    /// The same, for work that can wait: it does not hurry a reconnect, and outlasts refusals.
+    fn await_connection(&self, after: Generation) -> BoxFuture<'_, Arc<dyn Connection>>;
+
     /// The largest frame that the relay took when last asked; unknown until it has been asked.
     fn max_frame(&self) -> Option<usize>;
 }
@@ -35,10 +39,20 @@ pub trait Relay: Send + Sync {
 pub trait Connection: Send + Sync {
     fn generation(&self) -> Generation;
 
+    /// Ends when this generation does.
+    fn closed(&self) -> BoxFuture<'_, ()>;
+
     fn publish(&self, event: &Signed) -> Answer<Stored>;
 
     /// Stored events that match the look-up, with ids and signatures verified.
     fn query(&self, permit: &Permit<Lookup>) -> Answer<Vec<Event>>;
+
+    /// Subscribes, and answers once that has taken effect. `events` is dropped when it ends.
+    fn watch(
+        &self,
+        permit: &Permit<WatchFrames>,
+        events: mpsc::Sender<Event>,
+    ) -> Answer<Vec<Event>>;
 }
 
 /// Dropping it withdraws a request that has not been written yet.

@@ -18,8 +18,15 @@ pub enum Rejection {
 
 const SIGN_IN_REFUSED: &str = "it wants a sign-in, and does not accept ours. Tell your operator";
 
+const NOT_THE_OWNER: &str = "it does not know this owner for this agent. Set `auth_tag` to the \
+    owner's attestation; a members-only relay may ignore that for an agent enrolled as a member itself";
+const WRONG_CLOCK: &str =
+    "the timestamp is too far from its own. The operator must correct the clock";
+
 /// What a reason contains, and what we say. The first match counts, so prefixes come last.
-const REASONS: [(&str, &str); 16] = [
+const REASONS: [(&str, &str); 18] = [
+    ("not authorized for this agent owner", NOT_THE_OWNER),
+    ("freshness window", WRONG_CLOCK),
     (
         "not a channel member",
         "not a channel member, or no such channel. Ask its owner to add this agent",
@@ -29,10 +36,7 @@ const REASONS: [(&str, &str); 16] = [
         "not a relay member. The operator must set `auth_tag`, or enrol this key",
     ),
     ("channel is archived", "the channel is archived. Post elsewhere"),
-    (
-        "timestamp too far",
-        "the timestamp is too far from its own. The operator must correct the clock",
-    ),
+    ("timestamp too far", WRONG_CLOCK),
     ("parent not found", "the reply's parent was not found. It may have been deleted"),
     ("different channel", "the reply's parent belongs to a different channel"),
     (
@@ -63,6 +67,18 @@ impl Rejection {
             (_, Some((_, ours))) => Self::Final(ours),
             (Some("auth-required"), _) => Self::AuthRequired,
             _ => Self::Final("it gave no reason that Keystile knows. Tell your operator"),
+        }
+    }
+
+    /// For metrics.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::AuthRequired => "auth",
+            Self::RateLimited(_) => "quota",
+            Self::Fault => "relay_fault",
+            Self::Final(NOT_THE_OWNER) => "not_owner",
+            Self::Final(WRONG_CLOCK) => "clock",
+            Self::Duplicate | Self::Final(_) => "other",
         }
     }
 

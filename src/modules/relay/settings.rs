@@ -23,6 +23,15 @@ fn fifteen_seconds() -> Period {
 }
 
 impl RelaySettings {
+    pub fn new(relay: RelayUrl) -> Self {
+        Self {
+            relay,
+            connect_to: None,
+            timeout: fifteen_seconds(),
+            ping_interval: fifteen_seconds(),
+        }
+    }
+
     pub fn read(table: Table<'_>, found: &mut Diagnostics) -> Option<Self> {
         let span = table.span();
         let settings: Self = found.ok(table.with_environment(BUZZ).and_then(Table::decode))?;

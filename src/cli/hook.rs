@@ -1,0 +1,64 @@
+//! `keystile hook`. An agent takes a hook's output and status for orders, so there are none.
+
+use std::time::Duration;
+
+use http::HeaderMap;
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::output::{Failure, note};
+use super::sidecar_client::SidecarClient;
+use crate::domain::ChannelId;
+use crate::modules::activity::hooks::{Payload, Source};
+
+/// The turn waits for us.
+const LONGEST_READ: Duration = Duration::from_secs(4);
+const LONGEST_SEND: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// The agent whose hook this is: hermes, claude or codex
+    source: Source,
+    /// The turn's channel. The default is the session's
+    #[arg(long, value_name = "UUID")]
+    channel: Option<String>,
+    /// Say on stderr why an event did not reach the sidecar
+    #[arg(long)]
+    verbose: bool,
+}
+
+pub(super) async fn hook(options: Options) {
+    if let (Err(failure), true) = (forward(&options).await, options.verbose) {
+        note(failure.explain().0);
+    }
+}
+
+/// For a hook whose command line makes no sense: the agent still gets to write all of its payload.
+pub(super) async fn discard_input() {
+    read_payload().await;
+}
+
+async fn read_payload() -> Option<Payload> {
+    let read = tokio::task::spawn_blocking(|| Payload::read(std::io::stdin().lock()));
+    timeout(LONGEST_READ, read).await.ok()?.ok()?
+}
+
+async fn forward(options: &Options) -> Result<(), Failure> {
+    // Only the members that were kept leave this process.
+    let payload = read_payload()
+        .await
+        .ok_or("stdin did not give a hook's JSON payload in time".to_owned())?;
+    let mut route = format!("/v1/hooks/{}", options.source.as_str());
+    if let Some(channel) = options.channel.as_deref().filter(|channel| !channel.is_empty()) {
+        let channel: ChannelId = channel.parse().map_err(|why| format!("--channel: {why}"))?;
+        route += &format!("?channel={channel}");
+    }
+    let client = SidecarClient::from_environment()?;
+    let answer =
+        timeout(LONGEST_SEND, client.post(&route, HeaderMap::new(), &json!(payload))).await;
+    let answer = answer.map_err(|_| "the sidecar did not answer in time".to_owned())?;
+    match answer.unwrap_or_else(|refusal| refusal.to_json()).pointer("/error/message") {
+        Some(message) => Err(Failure::Failed(message.as_str().unwrap_or_default().into())),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,199 @@
+//! Agents' own hook payloads, read for the few members that say what a turn is doing.
+
+use std::io::{self, BufReader, Read};
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+
+use super::report::{Id, Report, Start, Step, Which};
+use crate::domain::ChannelId;
+use crate::domain::activity::{Outcome, ToolEnd};
+
+/// A payload can hold a whole conversation. It is skimmed as it arrives.
+const LARGEST_PAYLOAD: u64 = 64 << 20;
+/// All the members that we keep, together.
+const LONGEST_KEPT: usize = 64 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Hermes,
+    Claude,
+    Codex,
+}
+
+impl Source {
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Hermes => "hermes",
+            Self::Claude => "claude",
+            Self::Codex => "codex",
+        }
+    }
+}
+
+impl FromStr for Source {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let known = [Self::Hermes, Self::Claude, Self::Codex];
+        known
+            .into_iter()
+            .find(|source| source.as_str() == name)
+            .ok_or("expected hermes, claude or codex")
+    }
+}
+
+/// Every other member is skipped unread, so private ones have nowhere to go.
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Payload {
+    hook_event_name: String,
+    session_id: Option<String>,
+    prompt_id: Option<String>,
+    turn_id: Option<String>,
+    agent_id: Option<String>,
+    tool_name: Option<String>,
+    tool_use_id: Option<String>,
+    source: Option<String>,
+    extra: Option<HermesExtra>,
+}
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+struct HermesExtra {
+    turn_id: Option<String>,
+    tool_call_id: Option<String>,
+    status: Option<String>,
+    /// Hermes calls a command that exits with an error `ok`. Its result is read for that alone.
+    #[serde(deserialize_with = "exit_code_only")]
+    result: Option<Exit>,
+    platform: Option<String>,
+    is_first_turn: Option<bool>,
+    completed: Option<bool>,
+    interrupted: Option<bool>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+struct Exit {
+    exit_code: i64,
+}
+
+/// From an object, or from a string that holds one.
+fn exit_code_only<'de, D: Deserializer<'de>>(result: D) -> Result<Option<Exit>, D::Error> {
+    let raw = Box::<RawValue>::deserialize(result)?;
+    let unquoted: Option<String> = serde_json::from_str(raw.get()).ok();
+    let object =
+        Some(unquoted.as_deref().unwrap_or(raw.get())).filter(|text| text.starts_with('{'));
+    Ok(object.and_then(|text| serde_json::from_str(text).ok()))
+}
+
+impl HermesExtra {
+    fn tool_end(&self) -> ToolEnd {
+        let exited_well = self.result.as_ref().is_none_or(|exit| exit.exit_code == 0);
+        if self.status.as_deref() == Some("ok") && exited_well {
+            ToolEnd::Completed
+        } else {
+            ToolEnd::Failed
+        }
+    }
+}
+
+/// What a payload says, in no agent's terms.
+enum Said {
+    SessionOpened,
+    SessionEnded,
+    Started { is_new: Option<bool> },
+    ToolStarted,
+    ToolFinished(ToolEnd),
+    Finished(Outcome),
+}
+
+impl Payload {
+    /// Reads to the end whatever it finds, so that the writer never meets a closed pipe.
+    pub fn read(mut input: impl Read) -> Option<Self> {
+        let bounded = BufReader::with_capacity(64 << 10, input.by_ref().take(LARGEST_PAYLOAD));
+        let payload = Self::deserialize(&mut serde_json::Deserializer::from_reader(bounded));
+        let _ = io::copy(&mut input, &mut io::sink());
+        payload
+            .ok()
+            .filter(|kept| serde_json::to_vec(kept).is_ok_and(|json| json.len() <= LONGEST_KEPT))
+    }
+
+    /// Nothing for an event that says nothing about a turn.
+    pub fn into_reports(mut self, source: Source, channel: Option<ChannelId>) -> Vec<Report> {
+        let extra = self.extra.take().unwrap_or_default();
+        let (said, is_subagent) = match source {
+            Source::Hermes => (self.hermes(&extra), extra.platform.as_deref() == Some("subagent")),
+            Source::Claude | Source::Codex => (self.claude_or_codex(), self.agent_id.is_some()),
+        };
+        let (turn, call) = match source {
+            Source::Hermes => (extra.turn_id, extra.tool_call_id),
+            Source::Claude => (self.prompt_id, self.tool_use_id),
+            Source::Codex => (self.turn_id, self.tool_use_id),
+        };
+        let id = |text: Option<String>| Id::try_from(text.filter(|text| !text.is_empty())?).ok();
+        let (turn, session) = (id(turn), id(self.session_id));
+        let call = id(call).or_else(|| id(self.tool_name.clone()));
+        // A sub-agent has no turn of its own, but its work shows that its parent's is alive.
+        let named = turn.clone().filter(|_| !is_subagent).map(Which::Named);
+        let which = named.or_else(|| session.clone().map(Which::OpenIn));
+        let on_turn = |step: Option<Step>| Some(Report::Turn(which.clone()?, step?));
+
+        let reports = match said {
+            None => [None, None],
+            Some(_) if is_subagent => [on_turn(Some(Step::Progress)), None],
+            Some(Said::SessionOpened) => [session.map(Report::SessionOpened), None],
+            Some(Said::SessionEnded) => [session.map(Report::SessionEnded), None],
+            Some(Said::Started { is_new }) => {
+                let resolved =
+                    session.clone().map(|session| Step::SessionResolved { session, is_new });
+                let start = Start { turn, channel, session, trigger: None };
+                // With neither id, nothing could ever end it.
+                [which.as_ref().map(|_| Report::Start(start)), on_turn(resolved)]
+            }
+            Some(Said::ToolStarted) => {
+                let tool = self.tool_name.unwrap_or_default();
+                [on_turn(call.map(|call| Step::ToolStarted { call, tool })), None]
+            }
+            Some(Said::ToolFinished(end)) => {
+                [on_turn(call.map(|call| Step::ToolFinished { call, end })), None]
+            }
+            Some(Said::Finished(outcome)) => [on_turn(Some(Step::Finished(outcome))), None],
+        };
+        reports.into_iter().flatten().collect()
+    }
+
+    fn hermes(&self, extra: &HermesExtra) -> Option<Said> {
+        Some(match self.hook_event_name.as_str() {
+            "pre_llm_call" => Said::Started { is_new: extra.is_first_turn },
+            "pre_tool_call" => Said::ToolStarted,
+            "post_tool_call" => Said::ToolFinished(extra.tool_end()),
+            // Despite its name, this comes once a turn.
+            "on_session_end" => Said::Finished(match (extra.interrupted, extra.completed) {
+                (Some(true), _) => Outcome::Cancelled,
+                (_, Some(true)) => Outcome::Success,
+                _ => Outcome::Failed,
+            }),
+            "on_session_finalize" => Said::SessionEnded,
+            _ => return None,
+        })
+    }
+
+    fn claude_or_codex(&self) -> Option<Said> {
+        Some(match self.hook_event_name.as_str() {
+            "SessionStart" if matches!(self.source.as_deref(), Some("startup" | "clear")) => {
+                Said::SessionOpened
+            }
+            "UserPromptSubmit" => Said::Started { is_new: None },
+            "PreToolUse" => Said::ToolStarted,
+            "PostToolUse" => Said::ToolFinished(ToolEnd::Completed),
+            "PostToolUseFailure" | "PermissionDenied" => Said::ToolFinished(ToolEnd::Failed),
+            "Stop" => Said::Finished(Outcome::Success),
+            "StopFailure" => Said::Finished(Outcome::Failed),
+            "Interrupt" => Said::Finished(Outcome::Cancelled),
+            "SessionEnd" => Said::SessionEnded,
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,102 @@
+//! What the owner has been told about one turn, and what is still owed.
+
+use std::time::Instant;
+
+use crate::domain::activity::{Alias, Outcome, ToolEnd, ToolName};
+use crate::vault::Stamp;
+
+/// A place in the queue. What it says is worked out when it is sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Item {
+    /// The start, or liveness if the badge is known to be on.
+    Beat,
+    Session {
+        is_new: bool,
+    },
+    OpenRow(Alias),
+    CloseRow(Alias),
+    Terminal,
+}
+
+pub(super) struct Entry<T> {
+    pub turn: T,
+    pub alias: Alias,
+    pub session: Option<Alias>,
+    /// When the last start or liveness that this connection confirmed was sent.
+    pub shown_at: Option<Instant>,
+    pub was_announced: bool,
+    /// Tool rows that are, or are about to be, open at the owner.
+    pub rows: Vec<Row>,
+    pub terminal: Option<Terminal>,
+    /// When the next beat, or the terminal's retry, joins the queue.
+    pub due: Option<Instant>,
+}
+
+pub(super) struct Row {
+    pub call: Alias,
+    pub name: ToolName,
+    pub end: Option<ToolEnd>,
+    pub was_opened: bool,
+    /// Its closing frame is in the queue or on the wire.
+    pub is_closing: bool,
+}
+
+pub(super) struct Terminal {
+    pub outcome: Outcome,
+    pub stamp: Option<Stamp>,
+    /// A copy with that stamp may have been delivered.
+    pub in_doubt: bool,
+    /// It went with a stamp that later frames had passed, so the badge will ignore it.
+    pub was_overtaken: bool,
+    pub tries_on_this_connection: u8,
+}
+
+impl Terminal {
+    pub fn new(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            stamp: None,
+            in_doubt: false,
+            was_overtaken: false,
+            tries_on_this_connection: 0,
+        }
+    }
+
+    /// The old stamp makes a repeat a duplicate, but the badge skips it once `latest_seq` is newer.
+    /// A new one is always seen, but would show an error that was delivered a second time.
+    pub fn stamp_to_keep(&mut self, latest_seq: u64) -> Option<Stamp> {
+        let is_overtaken = self.stamp?.seq < latest_seq;
+        self.was_overtaken = is_overtaken && self.in_doubt && self.outcome != Outcome::Success;
+        self.stamp.filter(|_| !is_overtaken || self.was_overtaken)
+    }
+}
+
+impl<T> Entry<T> {
+    pub fn new(turn: T, alias: Alias) -> Self {
+        let (session, shown_at, rows, terminal, due) = Default::default();
+        Self { turn, alias, session, shown_at, was_announced: false, rows, terminal, due }
+    }
+
+    pub fn row(&mut self, call: Alias) -> Option<&mut Row> {
+        self.rows.iter_mut().find(|row| row.call == call)
+    }
+
+    /// The closing frames that are owed and not under way, now counted as under way.
+    pub fn owed_closes(&mut self) -> impl Iterator<Item = Item> {
+        let owed = self.rows.iter_mut().filter(|row| row.end.is_some() && !row.is_closing);
+        owed.map(|row| {
+            row.is_closing = true;
+            Item::CloseRow(row.call)
+        })
+    }
+
+    /// Forgets what belonged to the connection that died.
+    pub fn disconnect(&mut self) {
+        (self.shown_at, self.due) = (None, None);
+        self.rows.retain(|row| row.was_opened);
+        self.rows.iter_mut().for_each(|row| row.is_closing = false);
+        if let Some(terminal) = &mut self.terminal {
+            terminal.tries_on_this_connection = 0;
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! Drives the turns and the outbox with the real clock and the relay.
+
+use std::future::pending;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use futures_util::future::ready;
+use tokio::time::sleep_until;
+use tracing::warn;
+
+use super::outbox::{Losses, Reply};
+use super::{Activity, Grant, State};
+use crate::domain::activity::Outcome;
+use crate::domain::{Moment, lock};
+use crate::modules::relay::{Answer, Connection, Failure, Generation, Rejection, Stored};
+use crate::os;
+use crate::telemetry::Metrics;
+
+/// How often open turns are checked for a session that has ended.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
+/// A drain gives up when the relay has accepted nothing for this long.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(2);
+
+struct Publisher<'a> {
+    activity: &'a Activity,
+    metrics: &'a Metrics,
+    connection: Option<Arc<dyn Connection>>,
+    generation: Generation,
+    answer: Option<Answer<Stored>>,
+    /// The cause that was last logged, until a frame is accepted.
+    complaint: Option<&'static str>,
+    give_up_at: Option<Instant>,
+}
+
+impl Activity {
+    /// Runs until the module has drained.
+    pub async fn publish(&self, metrics: &Metrics) {
+        let (connection, generation, answer, complaint, give_up_at) = Default::default();
+        let _drained = self.drained.clone().drop_guard();
+        ["accepted", "refused"].into_iter().for_each(|outcome| metrics.count_frames(outcome, 0));
+        Publisher {
+            activity: self,
+            metrics,
+            connection,
+            generation,
+            answer,
+            complaint,
+            give_up_at,
+        }
+        .run()
+        .await;
+    }
+}
+
+impl Publisher<'_> {
+    async fn run(mut self) {
+        let activity = self.activity;
+        loop {
+            let next = self.step(&mut lock(&activity.state), os::now());
+            let ControlFlow::Continue(wake) = next else { return };
+            let is_draining = self.give_up_at.is_some();
+            tokio::select! {
+                biased;
+                answer = or_never(self.answer.as_mut()) => self.handle_answer(answer),
+                next = next_state(activity, self.connection.as_deref(), self.generation, is_draining) => {
+                    self.handle_connection(next);
+                }
+                () = activity.draining.cancelled(), if !is_draining => {
+                    self.give_up_at = Some(Instant::now() + DRAIN_PATIENCE);
+                    lock(&activity.state).outbox.begin_drain();
+                }
+                () = activity.changed.notified() => {}
+                () = or_never(wake.map(|at| sleep_until(at.into()))) => {}
+            }
+        }
+    }
+
+    /// Does what is due. Gives the time to wake at, or breaks when the drain is over.
+    fn step(&mut self, state: &mut State, now: Moment) -> ControlFlow<(), Option<Instant>> {
+        state.turns.sweep(now.steady, |grant| self.fate(grant, now));
+        state.pass_changes_on(now);
+        if let Some((grant, frame)) = state.outbox.poll_transmit(now) {
+            let signed = self.activity.reporter.sign_frame(&grant.permit, &frame).ok();
+            self.answer = Some(match self.connection.as_ref().zip(signed) {
+                Some((connection, signed)) => connection.publish(&signed),
+                None => ready(Err(Failure::Busy)).boxed(),
+            });
+        } else if !state.outbox.awaits_reply() {
+            self.answer = None;
+        }
+        self.count(state);
+
+        if self.give_up_at.is_some_and(|at| at <= now.steady || state.outbox.is_settled()) {
+            if let unconfirmed @ 1.. = state.outbox.retained() {
+                warn!(unconfirmed, "stopping with turns whose end the relay has not confirmed");
+            }
+            return ControlFlow::Break(());
+        }
+        let sweep = state.turns.poll_timeout().map(|idle| idle.min(now.steady + SWEEP_INTERVAL));
+        ControlFlow::Continue(
+            [sweep, state.outbox.poll_timeout(), self.give_up_at].into_iter().flatten().min(),
+        )
+    }
+
+    /// How a turn ends that its agent can no longer report on.
+    fn fate(&self, grant: &Grant, now: Moment) -> Option<Outcome> {
+        if grant.session.agent_died() {
+            return Some(Outcome::Failed);
+        }
+        (self.give_up_at.is_some() || !grant.session.is_live(now)).then_some(Outcome::Cancelled)
+    }
+
+    fn handle_connection(&mut self, next: Option<Arc<dyn Connection>>) {
+        let (outbox, now) = (&mut lock(&self.activity.state).outbox, Instant::now());
+        match &next {
+            Some(connection) => {
+                self.generation = connection.generation();
+                outbox.handle_connected(now);
+            }
+            None => outbox.handle_disconnected(now),
+        }
+        (self.connection, self.answer) = (next, None);
+    }
+
+    fn handle_answer(&mut self, answer: Result<Stored, Failure>) {
+        let now = Instant::now();
+        let reply = match answer {
+            Ok(_) => {
+                self.metrics.count_frames("accepted", 1);
+                self.complaint = None;
+                self.give_up_at = self.give_up_at.map(|_| now + DRAIN_PATIENCE);
+                Reply::Accepted
+            }
+            Err(Failure::Rejected(rejection)) => self.handle_rejection(rejection),
+            Err(Failure::Lost) => Reply::None,
+            Err(Failure::Gone | Failure::Busy | Failure::TooLarge { .. }) => {
+                self.metrics.count_frames("dropped", 1);
+                Reply::Refused
+            }
+        };
+        self.answer = None;
+        lock(&self.activity.state).outbox.handle_reply(reply, now);
+    }
+
+    fn handle_rejection(&mut self, rejection: Rejection) -> Reply {
+        let reason = rejection.label();
+        self.metrics.count_frames("refused", 1);
+        self.metrics.activity_refusals.with_label_values(&[reason]).inc();
+        let (reply, cause) = match rejection {
+            Rejection::RateLimited(wait) => (
+                Reply::OverQuota(wait),
+                "this key's quota is used up. Lower `activity.budget`".into(),
+            ),
+            _ => (Reply::Refused, rejection.to_string()),
+        };
+        self.complain(reason, &cause);
+        reply
+    }
+
+    fn count(&mut self, state: &mut State) {
+        let Losses { shed, dropped, unanswered } = state.outbox.take_losses();
+        for (outcome, count) in [("shed", shed), ("dropped", dropped), ("unanswered", unanswered)] {
+            self.metrics.count_frames(outcome, count);
+        }
+        if unanswered > 0 && self.connection.is_some() {
+            self.complain("unanswered", "no OK came. The relay may be slow, or over quota");
+        }
+        self.metrics
+            .activity_retained
+            .set(i64::try_from(state.outbox.retained()).unwrap_or(i64::MAX));
+    }
+
+    fn complain(&mut self, reason: &'static str, cause: &str) {
+        if self.complaint.replace(reason) != Some(reason) {
+            warn!(reason, cause, "the relay did not take an activity frame");
+        }
+    }
+}
+
+/// The next connection, or nothing when the current one ends.
+async fn next_state(
+    activity: &Activity,
+    current: Option<&dyn Connection>,
+    after: Generation,
+    is_urgent: bool,
+) -> Option<Arc<dyn Connection>> {
+    if let Some(connection) = current {
+        connection.closed().await;
+        return None;
+    }
+    if is_urgent && let Ok(connection) = activity.relay.connection_after(after).await {
+        return Some(connection);
+    }
+    Some(activity.relay.await_connection(after).await)
+}
+
+async fn or_never<F: Future>(future: Option<F>) -> F::Output {
+    match future {
+        Some(future) => future.await,
+        None => pending().await,
+    }
+}

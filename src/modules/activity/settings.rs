@@ -1,0 +1,96 @@
+//! The `[activity]` table. The environment has no say in it, so it cannot choose the owner.
+
+use serde::Deserialize;
+use toml::Spanned;
+use wildmatch::WildMatch;
+
+use crate::domain::activity::ToolName;
+use crate::domain::{Count, Period, PublicKey, Rate, parse_public_key};
+use crate::policy::{Diagnostic, Diagnostics, Table};
+use crate::vault::Vault;
+
+/// Buzz's clients drop a badge after 25 seconds of silence.
+const LONGEST_USEFUL_LIVENESS: Period = Period::seconds(20);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+struct Spec {
+    owner: Option<Spanned<String>>,
+    liveness: Option<Spanned<Period>>,
+    idle_limit: Option<Period>,
+    budget: Option<Rate>,
+    tool_names: Option<Vec<Spanned<String>>>,
+}
+
+pub struct Settings {
+    pub owner: PublicKey,
+    pub(super) liveness: Period,
+    pub(super) idle_limit: Period,
+    pub(super) budget: Rate,
+    pub(super) tool_names: Vec<WildMatch>,
+}
+
+impl Settings {
+    pub fn read(table: Table<'_>, vault: Option<&Vault>, found: &mut Diagnostics) -> Option<Self> {
+        let span = table.span();
+        let spec: Spec = found.ok(table.decode())?;
+        if let Some(slow) =
+            spec.liveness.as_ref().filter(|p| *p.get_ref() > LONGEST_USEFUL_LIVENESS)
+        {
+            found.push(
+                Diagnostic::at(slow, "with `liveness` over 20s, the owner's badge will flicker")
+                    .warning(),
+            );
+        }
+        let tool_names = match &spec.tool_names {
+            Some(patterns) => found.ok(patterns.iter().map(read_pattern).collect())?,
+            None => vec![WildMatch::new("*")],
+        };
+        let owner = match &spec.owner {
+            Some(given) => read_owner(given, vault?, found),
+            None => vault?.owner().ok_or_else(|| {
+                Diagnostic::new(Some(span), "[activity] needs an owner to send frames to")
+                    .help(r#"add owner = "npub1…", or give [identity] an `auth_tag`"#)
+            }),
+        };
+        Some(Self {
+            owner: found.ok(owner)?,
+            liveness: spec.liveness.map_or(Period::seconds(10), Spanned::into_inner),
+            idle_limit: spec.idle_limit.unwrap_or(Period::seconds(30 * 60)),
+            budget: spec.budget.unwrap_or(Rate { calls: Count(30), per: Period::seconds(60) }),
+            tool_names,
+        })
+    }
+}
+
+fn read_owner(
+    given: &Spanned<String>,
+    vault: &Vault,
+    found: &mut Diagnostics,
+) -> Result<PublicKey, Diagnostic> {
+    let invalid = |why| Diagnostic::at(given, why);
+    if vault.key_appears_in(given.get_ref().as_bytes()) {
+        return Err(invalid("this is the agent's secret key; `owner` is the owner's public key"));
+    }
+    let owner = parse_public_key(given.get_ref()).ok_or_else(|| {
+        invalid("expected the owner's public key: an npub, or 64 hex digits on the curve")
+    })?;
+    if owner == vault.public_key() {
+        return Err(invalid("this is the agent's own key, not its owner's"));
+    }
+    if vault.owner().is_some_and(|attested| attested != owner) {
+        found.push(
+            invalid("`auth_tag` names another owner, so Buzz will refuse the frames").warning(),
+        );
+    }
+    Ok(owner)
+}
+
+fn read_pattern(pattern: &Spanned<String>) -> Result<WildMatch, Diagnostic> {
+    match ToolName::parse(&pattern.get_ref().replace(['*', '?'], "x")) {
+        Some(_) => Ok(WildMatch::new(pattern.get_ref())),
+        None => Err(Diagnostic::at(pattern, "this can never match a tool's name").help(
+            "a name is a letter and up to 63 of A-Z a-z 0-9 _ . : -; `*` and `?` are wildcards",
+        )),
+    }
+}

@@ -1,0 +1,151 @@
+//! What an owner sees: decrypted frames, reduced to the changes worth a line.
+//!
+//! Other publishers put whole prompts in their frames. Only names and states are taken from them.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::domain::text::printable;
+use crate::domain::{Moment, PublicKey};
+
+const MOST_TURNS: usize = 1_024;
+const MOST_CALLS: usize = 256;
+const LONGEST_TEXT: usize = 64;
+/// As in Buzz's own clients.
+const SILENT_AFTER: Duration = Duration::from_secs(25);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Line {
+    time: String,
+    agent: PublicKey,
+    channel: String,
+    turn: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool: Option<String>,
+    state: &'static str,
+}
+
+impl Line {
+    /// Such as `turn working` or `tool terminal failed`.
+    pub fn summary(&self) -> String {
+        match &self.tool {
+            Some(tool) => format!("  tool {} {}", printable(tool), self.state),
+            None => format!("turn {}", self.state),
+        }
+    }
+}
+
+impl fmt::Display for Line {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let short = |id: &str| printable(&id.chars().take(8).collect::<String>());
+        let (agent, channel, turn) =
+            (short(&self.agent.to_hex()), short(&self.channel), short(&self.turn));
+        let time = self.time.get(11..19).unwrap_or_default();
+        write!(f, "{time}  {agent:8}  {channel:8}  {turn:8}  {}", self.summary())
+    }
+}
+
+struct Turn {
+    /// Its latest line about the turn itself.
+    line: Line,
+    heard: Moment,
+    /// The id, name and state of each call.
+    calls: VecDeque<(String, String, &'static str)>,
+}
+
+#[derive(Default)]
+pub struct View {
+    oldest_first: VecDeque<Turn>,
+}
+
+impl View {
+    pub const HEADING: &str = "UTC       AGENT     CHANNEL   TURN";
+
+    pub fn handle_frame(&mut self, agent: PublicKey, frame: &Value, now: Moment) -> Vec<Line> {
+        let (channel, id) = (text(frame, "/channelId"), text(frame, "/turnId"));
+        let kind = text(frame, "/kind");
+        let state = match (kind.as_str(), text(frame, "/payload/outcome").as_str()) {
+            ("turn_completed", _) => "finished",
+            ("turn_error", "cancelled") => "cancelled",
+            ("turn_error", "timed_out") => "timed out",
+            ("turn_error" | "agent_panic", _) => "failed",
+            ("turn_started" | "turn_liveness" | "acp_read" | "acp_write", _) if !id.is_empty() => {
+                "working"
+            }
+            _ => return Vec::new(),
+        };
+        let line = Line { time: now.rfc3339(), agent, channel, turn: id, tool: None, state };
+        // Buzz's own harness names no turn in an error.
+        if line.turn.is_empty() {
+            return vec![line];
+        }
+        let is_it = |turn: &Turn| (turn.line.agent, &turn.line.turn) == (agent, &line.turn);
+        let index = self.oldest_first.iter().position(is_it).unwrap_or_else(|| {
+            self.oldest_first.drain(..usize::from(self.oldest_first.len() >= MOST_TURNS));
+            let unseen = Line { state: "silent", ..line.clone() };
+            self.oldest_first.push_back(Turn { line: unseen, heard: now, calls: VecDeque::new() });
+            self.oldest_first.len() - 1
+        });
+        // The first end is final: a repeat, or a frame that it overtook, changes nothing.
+        let is_open = |turn: &&mut Turn| matches!(turn.line.state, "working" | "silent");
+        let Some(turn) = self.oldest_first.get_mut(index).filter(is_open) else {
+            return Vec::new();
+        };
+        let changed = (turn.line.state != state).then(|| line.clone());
+        (turn.line, turn.heard) = (line, now);
+        changed.into_iter().chain(turn.handle_tool(frame).filter(|_| kind == "acp_read")).collect()
+    }
+
+    /// Marks the working turns that have gone quiet.
+    pub fn handle_tick(&mut self, now: Moment) -> Vec<Line> {
+        let working = self.oldest_first.iter_mut().filter(|turn| turn.line.state == "working");
+        let quiet = working.filter(|turn| now.has_reached(turn.heard + SILENT_AFTER));
+        quiet
+            .map(|turn| {
+                (turn.line.state, turn.line.time) = ("silent", now.rfc3339());
+                turn.line.clone()
+            })
+            .collect()
+    }
+}
+
+impl Turn {
+    fn handle_tool(&mut self, frame: &Value) -> Option<Line> {
+        let update = frame.pointer("/payload/params/update")?;
+        let state =
+            match (text(update, "/sessionUpdate").as_str(), text(update, "/status").as_str()) {
+                ("tool_call" | "tool_call_update", "completed") => "completed",
+                ("tool_call" | "tool_call_update", "failed") => "failed",
+                ("tool_call", _) => "running",
+                _ => return None,
+            };
+        let id = text(update, "/toolCallId");
+        let known = self
+            .calls
+            .iter()
+            .position(|(known, ..)| *known == id)
+            .and_then(|i| self.calls.remove(i));
+        // Never `title`, where other publishers put commands and paths.
+        let mut names = ["/toolName", "/kind"].into_iter().map(|path| text(update, path));
+        let given = names.find(|name| !name.is_empty()).unwrap_or_else(|| "tool".to_owned());
+        let (name, before) = known.map_or((given, None), |(_, name, before)| (name, Some(before)));
+        let is_news = before.is_none_or(|before| before == "running" && state != "running");
+        self.calls.drain(..usize::from(self.calls.len() >= MOST_CALLS));
+        self.calls.push_back((id, name.clone(), before.filter(|_| !is_news).unwrap_or(state)));
+        is_news.then(|| Line { tool: Some(name), state, ..self.line.clone() })
+    }
+}
+
+fn text(value: &Value, path: &str) -> String {
+    value
+        .pointer(path)
+        .and_then(Value::as_str)
+        .unwrap_or_default()
+        .chars()
+        .take(LONGEST_TEXT)
+        .collect()
+}
