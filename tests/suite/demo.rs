@@ -36,6 +36,8 @@ async fn it_shows_a_post_a_reply_a_refusal_and_an_expired_token() {
         "in thread",
         "refused (denied)",
         "refused (session_expired)",
+        "tool Bash completed",
+        "turn finished",
         "↳ Scout",
     ];
     let places =

@@ -3,6 +3,7 @@
 //! The ignored ones need outside programs or recordings; `.ci/run` provides those and runs them.
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
+mod activity;
 mod canary;
 mod connect;
 mod connection;

@@ -99,6 +99,25 @@ fn the_engine_has_no_io_clock_or_runtime() {
 }
 
 #[test]
+fn the_turn_logic_and_the_outbox_know_no_wire_format_socket_or_clock() {
+    let pure = [
+        "activity/turns",
+        "activity/report",
+        "activity/aliases",
+        "activity/outbox",
+        "domain/activity",
+    ];
+    let files: Vec<File> =
+        sources().into_iter().filter(|f| pure.iter().any(|p| f.path.contains(p))).collect();
+    assert!(files.len() >= pure.len());
+    for file in files {
+        for word in ["buzz", "nostr", "acp", "24200", "tokio", "::now()", "crate::os"] {
+            assert!(!file.code.to_lowercase().contains(word), "{} uses {word}", file.path);
+        }
+    }
+}
+
+#[test]
 fn only_the_vault_and_the_demo_hold_a_key_type() {
     let holders: Vec<File> = sources()
         .into_iter()

@@ -1,0 +1,3 @@
+name: keystile
+version: "1"
+description: Reports turns and tool names to a Keystile sidecar, and nothing that was said or done.
