@@ -33,8 +33,12 @@ pub(super) async fn hook(options: Options) {
     }
 }
 
-/// For a hook whose command line makes no sense: the agent still gets to write all of its payload.
-pub(super) async fn discard_input() {
+/// For a command line that makes no sense. Status 2 would block the agent's action.
+pub(super) async fn misused(failure: Failure) {
+    if std::env::args_os().any(|word| word == "--verbose") {
+        note(failure.explain().0);
+    }
+    // The agent still gets to write all of its payload.
     read_payload().await;
 }
 

@@ -12,6 +12,7 @@ pub mod sidecar_client;
 mod watch;
 
 use std::ffi::OsString;
+use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -84,42 +85,24 @@ fn split_variable(text: &str) -> Result<(String, String), &'static str> {
 
 pub fn main() -> ExitCode {
     // First of all: the key may be in our environment already.
-    let result = os::harden_this_process()
-        .map_err(|error| Failure::Failed(format!("cannot make this process non-dumpable: {error}")))
-        .and_then(|hardened| match Cli::try_parse() {
-            Ok(cli) => in_runtime(cli.execute(&hardened)),
-            Err(error) if error.use_stderr() && is_hook() && !has_argument("--verbose") => {
-                in_runtime(hook::discard_input().map(|()| Ok(0)))
-            }
-            // A usage error quotes the arguments, and one of them may be a pasted key.
-            Err(error) if error.use_stderr() => {
-                Err(Failure::Report(mask_secrets(&error.to_string())))
-            }
-            Err(help) => say(help.to_string().trim_end()).map(|()| 0),
-        });
-    match result {
-        // Status 2 from a hook would block the agent's action.
-        Err(failure) if is_hook() => {
-            if has_argument("--verbose") {
-                failure.report();
-            }
-            ExitCode::SUCCESS
-        }
-        result => ExitCode::from(result.unwrap_or_else(Failure::report)),
-    }
+    let hardened = os::harden_this_process();
+    let result = match Cli::try_parse() {
+        Ok(cli) => in_runtime(cli.execute(hardened)),
+        Err(help) if !help.use_stderr() => say(help.to_string().trim_end()).map(|()| 0),
+        // A usage error quotes the arguments, and one of them may be a pasted key.
+        Err(error) => match Failure::Report(mask_secrets(&error.to_string())) {
+            misuse if names_hook() => in_runtime(hook::misused(misuse).map(|()| Ok(0))),
+            misuse => Err(misuse),
+        },
+    };
+    ExitCode::from(result.unwrap_or_else(Failure::report))
 }
 
-/// Known even when the command line cannot be parsed: the first command word in it is `hook`.
-fn is_hook() -> bool {
+/// For a command line that cannot be parsed: whether its first command word is `hook`.
+fn names_hook() -> bool {
     let cli = Cli::command();
-    std::env::args_os()
-        .skip(1)
-        .find(|word| cli.find_subcommand(word).is_some())
-        .is_some_and(|word| word == "hook")
-}
-
-fn has_argument(wanted: &str) -> bool {
-    std::env::args_os().any(|word| word == wanted)
+    let command = std::env::args_os().skip(1).find(|word| cli.find_subcommand(word).is_some());
+    command.is_some_and(|word| word == "hook")
 }
 
 fn in_runtime(command: impl Future<Output = Result<u8, Failure>>) -> Result<u8, Failure> {
@@ -131,19 +114,24 @@ fn in_runtime(command: impl Future<Output = Result<u8, Failure>>) -> Result<u8, 
 }
 
 impl Cli {
-    async fn execute(self, hardened: &Hardened) -> Result<u8, Failure> {
+    async fn execute(self, hardened: io::Result<Hardened>) -> Result<u8, Failure> {
+        let hardened = || {
+            hardened
+                .as_ref()
+                .map_err(|error| format!("cannot make this process non-dumpable: {error}"))
+        };
         let named = self.config.as_deref().filter(|path| !path.is_empty()).map(Path::new);
         let policy = named.unwrap_or(Path::new("keystile.toml"));
         match self.command {
-            Command::Run(options) => return run::run(named, options, hardened).await,
+            Command::Run(options) => return run::run(named, options, hardened()?).await,
             Command::Demo(options) => crate::demo::demo(options).await,
-            Command::Check(options) => check::check(policy, &options, hardened),
+            Command::Check(options) => check::check(policy, &options, hardened()?),
             Command::Hook(options) => {
                 hook::hook(options).await;
                 Ok(())
             }
-            Command::Watch(options) => watch::watch(policy, options, hardened).await,
-            Command::Serve => serve::serve(policy, hardened).await,
+            Command::Watch(options) => watch::watch(policy, options, hardened()?).await,
+            Command::Serve => serve::serve(policy, hardened()?).await,
             Command::Connect(options) => connect::connect(options).await,
             Command::Session(options) => session::session(policy, options).await,
         }

@@ -147,3 +147,18 @@ fn passphrase_digest(passphrase: &[u8]) -> [u8; 32] {
 fn signing_failed() -> Refusal {
     Refusal::new(Code::Internal, "Signing failed, so nothing was sent. Tell your operator.")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn signing_matches_the_first_vector_of_bip_340() {
+        let keys = Keys::parse(&format!("{:064x}", 3)).unwrap();
+        let signature =
+            keys.sign_schnorr_with_aux_rand(&secp256k1::Secp256k1::new(), [0; 32], &[0; 32]);
+        let expected = "e907831f80848d1069a5371b402410364bdf1c5f8307b0084c55f1ce2dca8215\
+            25f66a4a85ea8b71e482a74f382d2ce5ebeee8fdb2172f477df4900d310536c0";
+        assert_eq!(signature.to_hex(), expected);
+    }
+}

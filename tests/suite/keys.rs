@@ -83,6 +83,7 @@ async fn a_bad_key_is_explained_and_never_quoted() {
     for (text, cause) in [
         (most_of_it.to_owned(), "does not hold a key"),
         ("0".repeat(64), "does not hold a key"),
+        (format!("nsec1{}", "q".repeat(58)), "does not hold a key"),
         (world.agent.public_key().to_bech32().unwrap(), "holds a public key"),
         (format!("{hex}\n{hex}\n"), "one value"),
         (" \n".into(), "is empty"),

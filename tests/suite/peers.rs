@@ -8,13 +8,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::support::sidecar::Sidecar;
-use crate::support::{BINARY, GENERAL, OTHER, PATIENCE, World, ended, eventually, finish};
+use crate::support::{BINARY, GENERAL, OTHER, PATIENCE, World, ended, eventually, finish, peer};
 
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers");
-
-fn peer(variable: &str) -> String {
-    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; see .ci/peers"))
-}
 
 /// Has `nostr-sdk`, with the owner's key, fetch and verify a post and the reply to it.
 async fn owner_reads_back(world: &World, relay: &str, post: &Value, reply: &Value) {

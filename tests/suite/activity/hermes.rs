@@ -1,15 +1,37 @@
 //! The real, unpatched Hermes, on a scripted model.
 
+use tokio::net::TcpListener;
+
 use super::world_with;
-use crate::support::{BINARY, GENERAL, OTHER, finish};
+use crate::support::{BINARY, GENERAL, OTHER, World, finish, in_time, peer};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+fn hermes_turn(route: &str, tool_exit_code: &str) -> [String; 6] {
+    let (script, config) = (format!("{ROOT}/tests/peers/hermes_turn.py"), format!("{ROOT}/config"));
+    [peer("PEER_HERMES_PYTHON"), script, BINARY.into(), config, route.into(), tool_exit_code.into()]
+}
+
+#[tokio::test]
+#[ignore = "needs PEER_HERMES_PYTHON, with hermes-agent"]
+async fn a_sidecar_that_never_answers_does_not_break_a_hermes_turn() {
+    let world = World::new().await;
+    let never_answers = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    for route in ["hooks", "plugin"] {
+        let mut hermes = world.command("env", &[]);
+        hermes
+            .args(hermes_turn(route, "0"))
+            .env("KEYSTILE_TOKEN", format!("kst_{}", "0".repeat(64)));
+        hermes.env("KEYSTILE_URL", format!("http://{}", never_answers.local_addr().unwrap()));
+        assert!(finish(&mut hermes).await.success().contains("CANARY-answer"));
+        std::fs::remove_dir_all(world.path("hermes-home")).unwrap();
+    }
+    in_time(never_answers.accept()).await.unwrap();
+}
 
 #[tokio::test]
 #[ignore = "needs PEER_HERMES_PYTHON, with hermes-agent"]
 async fn hermes_runs_a_turn_and_its_owner_decrypts_start_tool_and_terminal() {
-    let python =
-        std::env::var("PEER_HERMES_PYTHON").expect("PEER_HERMES_PYTHON is not set; see .ci/peers");
     let whole = |tool| vec!["started", "new session", "terminal executing", tool, "success"];
     for (route, platform, exit_code, channel, story) in [
         ("hooks", "", "0", GENERAL, whole("terminal completed")),
@@ -20,9 +42,9 @@ async fn hermes_runs_a_turn_and_its_owner_decrypts_start_tool_and_terminal() {
     ] {
         let world = world_with("liveness = '20s'").await;
         world.edit_policy("['{channel}']", "['*']");
-        let script = format!("{ROOT}/tests/peers/hermes_turn.py");
-        let mut run =
-            world.run(&[&python, &script, BINARY, &format!("{ROOT}/config"), route, exit_code]);
+        let command = hermes_turn(route, exit_code);
+        let mut run = world.run(&[]);
+        run.args(command);
         // What Hermes's gateway sets for a chat message. The published release has no Buzz adapter.
         let trigger = "ab".repeat(32);
         run.envs([
