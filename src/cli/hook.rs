@@ -51,15 +51,19 @@ async fn forward(options: &Options) -> Result<(), Failure> {
     // Only the members that were kept leave this process.
     let payload = read_payload()
         .await
-        .ok_or("stdin did not give a hook's JSON payload in time".to_owned())?;
+        .ok_or("stdin did not hold a hook's JSON payload, or did not end".to_owned())?;
+    let body = json!(payload);
+    if payload.into_reports(options.source, None).is_empty() {
+        let source = options.source.as_str();
+        return Err(format!("this is not an event of {source}'s that tells of a turn").into());
+    }
     let mut route = format!("/v1/hooks/{}", options.source.as_str());
     if let Some(channel) = options.channel.as_deref().filter(|channel| !channel.is_empty()) {
         let channel: ChannelId = channel.parse().map_err(|why| format!("--channel: {why}"))?;
         route += &format!("?channel={channel}");
     }
     let client = SidecarClient::from_environment()?;
-    let answer =
-        timeout(LONGEST_SEND, client.post(&route, HeaderMap::new(), &json!(payload))).await;
+    let answer = timeout(LONGEST_SEND, client.post(&route, HeaderMap::new(), &body)).await;
     let answer = answer.map_err(|_| "the sidecar did not answer in time".to_owned())?;
     match answer.unwrap_or_else(|refusal| refusal.to_json()).pointer("/error/message") {
         Some(message) => Err(Failure::Failed(message.as_str().unwrap_or_default().into())),

@@ -1,6 +1,7 @@
 """Has the real Hermes run one turn with one tool call, on a scripted model, and prints its answer.
 
-Usage, under `keystile run`: hermes_turn.py KEYSTILE CONFIG_FOLDER hooks|plugin TOOL_EXIT_CODE
+Usage, under `keystile run`: hermes_turn.py KEYSTILE CONFIG_FOLDER hooks|plugin SCRIPT
+SCRIPT is the exit code of the tool's command, or `refuse` for a model that answers 401.
 """
 
 import json
@@ -12,7 +13,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-keystile, config, route, exit_code = sys.argv[1:]
+keystile, config, route, script = sys.argv[1:]
 
 
 def next_message(messages):
@@ -20,7 +21,7 @@ def next_message(messages):
     if outputs:
         ran = "CANARY-42" in outputs[0]
         return {"role": "assistant", "content": "CANARY-answer" if ran else outputs[0]}, "stop"
-    command = json.dumps({"command": f"echo CANARY-$((6 * 7)); (exit {exit_code})"})
+    command = json.dumps({"command": f"echo CANARY-$((6 * 7)); (exit {script})"})
     function = {"name": "terminal", "arguments": command}
     call = {"index": 0, "id": "CANARY-call", "type": "function", "function": function}
     return {"role": "assistant", "content": None, "tool_calls": [call]}, "tool_calls"
@@ -31,8 +32,8 @@ class Model(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if self.path != "/v1/chat/completions":
-            self.send_error(404)
+        if self.path != "/v1/chat/completions" or script == "refuse":
+            self.send_error(401 if script == "refuse" else 404)
             return
         message, reason = next_message(request["messages"])
         streams = request.get("stream")

@@ -22,9 +22,12 @@ from gateway.session_context import get_session_env
 Event = dict[str, object]
 
 TIMEOUT_SECONDS = 2.0
+MOST_WAITING = 1024
 
 _log = logging.getLogger(__name__)
-_events: queue.Queue[Event | None] = queue.Queue(maxsize=1024)
+_events: queue.Queue[Event | None] = queue.Queue(maxsize=MOST_WAITING)
+# By session: a turn whose last event was a model error. Hermes reports no end if it gives up.
+_faltered: dict[str, str] = {}
 
 
 class PluginContext(Protocol):
@@ -35,6 +38,7 @@ def register(ctx: PluginContext) -> None:
     ctx.register_hook("pre_llm_call", _turn_started)
     ctx.register_hook("pre_tool_call", _tool_started)
     ctx.register_hook("post_tool_call", _tool_finished)
+    ctx.register_hook("api_request_error", _model_failed)
     ctx.register_hook("on_session_end", _turn_finished)
     ctx.register_hook("on_session_finalize", _session_ended)
     sender = threading.Thread(target=_send_all, name="keystile", daemon=True)
@@ -106,11 +110,24 @@ def _session_ended(session_id: str | None = None, **_: object) -> None:
         _report(phase="session_ended", session=session_id)
 
 
-def _report(**event: object) -> None:
+def _model_failed(turn_id: str = "", session_id: str = "", **_: object) -> None:
+    if turn_id and _is_reported() and len(_faltered) < MOST_WAITING:
+        _faltered[session_id] = turn_id
+
+
+def _is_reported() -> bool:
     # A review runs after a turn under the same session id, and would look like the next one.
     is_review = threading.current_thread().name == "bg-review"
-    if is_review or get_session_env("HERMES_SESSION_PLATFORM") not in ("", "buzz"):
+    return not is_review and get_session_env("HERMES_SESSION_PLATFORM") in ("", "buzz")
+
+
+def _report(**event: object) -> None:
+    if not _is_reported():
         return
+    for session, turn in list(_faltered.items()):
+        recovered, moved_on = event.get("turn") == turn, event.get("session") == session
+        if (recovered or moved_on) and _faltered.pop(session, None) and not recovered:
+            _report(phase="turn_finished", turn=turn, outcome="failed")
     try:
         _events.put_nowait(event)
     except queue.Full:

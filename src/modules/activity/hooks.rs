@@ -104,6 +104,7 @@ enum Said {
     SessionOpened,
     SessionEnded,
     Started { is_new: Option<bool> },
+    Faltered,
     ToolStarted,
     ToolFinished(ToolEnd),
     Finished(Outcome),
@@ -152,6 +153,7 @@ impl Payload {
                 // With neither id, nothing could ever end it.
                 [which.as_ref().map(|_| Report::Start(start)), on_turn(resolved)]
             }
+            Some(Said::Faltered) => [on_turn(Some(Step::Faltered)), None],
             Some(Said::ToolStarted) => {
                 let tool = self.tool_name.unwrap_or_default();
                 [on_turn(call.map(|call| Step::ToolStarted { call, tool })), None]
@@ -167,6 +169,7 @@ impl Payload {
     fn hermes(&self, extra: &HermesExtra) -> Option<Said> {
         Some(match self.hook_event_name.as_str() {
             "pre_llm_call" => Said::Started { is_new: extra.is_first_turn },
+            "api_request_error" => Said::Faltered,
             "pre_tool_call" => Said::ToolStarted,
             "post_tool_call" => Said::ToolFinished(extra.tool_end()),
             // Despite its name, this comes once a turn.

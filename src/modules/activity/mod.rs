@@ -52,7 +52,7 @@ struct Grant {
     session: Arc<Session>,
 }
 
-/// Any report but a start. It is decided for its turn's channel, if it has one.
+/// Any report but a first start. It is decided for its turn's channel, if it has one.
 struct FollowUp {
     report: Report,
     channel: Option<ChannelId>,
@@ -133,6 +133,7 @@ impl Activity {
             Report::Turn(which, _) => {
                 turns.find(reporter, which).map(|grant| grant.permit.action().channel)
             }
+            Report::Start(repeated) => repeated.channel,
             _ => None,
         };
         match engine.authorize(caller, FollowUp { report, channel }, now)?.into_action().report {
@@ -182,7 +183,9 @@ impl Module for Activity {
     fn report(&self, engine: &Engine, caller: &Caller, report: Report) -> Result<(), Refusal> {
         let mut state = lock(&self.state);
         match report {
-            Report::Start(start) => self.start(&mut state.turns, engine, caller, &start)?,
+            Report::Start(start) if !state.turns.has_seen(&caller.session().id, &start) => {
+                self.start(&mut state.turns, engine, caller, &start)?
+            }
             other => self.follow_up(&mut state.turns, engine, caller, other)?,
         }
         state.pass_changes_on(os::now());

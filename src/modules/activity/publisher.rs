@@ -151,7 +151,7 @@ impl Publisher<'_> {
         let (reply, cause) = match rejection {
             Rejection::RateLimited(wait) => (
                 Reply::OverQuota(wait),
-                "this key's quota is used up. Lower `activity.budget`".into(),
+                "this key's quota is used up. Lower `activity.budget`, or with many open turns raise `liveness`".into(),
             ),
             _ => (Reply::Refused, rejection.to_string()),
         };

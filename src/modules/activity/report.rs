@@ -53,6 +53,8 @@ pub enum Step {
         is_new: Option<bool>,
     },
     Progress,
+    /// The model could not be reached. The agent may try again, or give up and not say so.
+    Faltered,
     ToolStarted {
         call: Id,
         tool: String,
@@ -132,7 +134,7 @@ impl Report {
         match self {
             Self::Start(_) => "turn_started",
             Self::Turn(_, Step::SessionResolved { .. }) => "session_resolved",
-            Self::Turn(_, Step::Progress) => "progress",
+            Self::Turn(_, Step::Progress | Step::Faltered) => "progress",
             Self::Turn(_, Step::ToolStarted { .. }) => "tool_started",
             Self::Turn(_, Step::ToolFinished { .. }) => "tool_finished",
             Self::Turn(_, Step::Finished(_)) => "turn_finished",

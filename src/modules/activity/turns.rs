@@ -28,6 +28,8 @@ struct Turn<T> {
     key: Alias,
     session: Option<Alias>,
     is_resolved: bool,
+    /// The last thing heard of it was an error.
+    has_faltered: bool,
     calls: Vec<Call>,
     last_heard: Instant,
 }
@@ -67,6 +69,13 @@ impl<T: Clone> Turns<T> {
         self.oldest_first.len() < MOST_TURNS || self.of(reporter).next().is_some()
     }
 
+    pub fn has_seen(&self, reporter: &SessionId, start: &Start) -> bool {
+        let key = start.turn.as_ref().map(|id| self.aliases.of(reporter, id));
+        key.is_some_and(|key| {
+            self.ended.contains(&key) || self.oldest_first.iter().any(|turn| turn.key == key)
+        })
+    }
+
     /// A turn that is open, or has ended, does not start again.
     pub fn start(
         &mut self,
@@ -76,10 +85,10 @@ impl<T: Clone> Turns<T> {
         handle: T,
         now: Instant,
     ) {
-        let key = start.turn.as_ref().map_or(alias, |id| self.aliases.of(reporter, id));
-        if self.ended.contains(&key) || self.oldest_first.iter().any(|turn| turn.key == key) {
+        if self.has_seen(reporter, start) {
             return;
         }
+        let key = start.turn.as_ref().map_or(alias, |id| self.aliases.of(reporter, id));
         let session = start.session.as_ref().map(|id| self.aliases.of(reporter, id));
         self.cancel(|turn| session.is_some() && turn.session == session);
         if self.oldest_first.len() >= MOST_TURNS
@@ -96,6 +105,7 @@ impl<T: Clone> Turns<T> {
             key,
             session,
             is_resolved: false,
+            has_faltered: false,
             calls,
             last_heard: now,
         };
@@ -116,7 +126,7 @@ impl<T: Clone> Turns<T> {
             }
             return;
         };
-        turn.last_heard = now;
+        (turn.last_heard, turn.has_faltered) = (now, step == Step::Faltered);
         let key = turn.key;
         match step {
             Step::SessionResolved { session, is_new } if !turn.is_resolved => {
@@ -128,7 +138,7 @@ impl<T: Clone> Turns<T> {
                 self.cancel(|other| other.session == Some(session) && other.key != key);
                 self.changes.push(resolved);
             }
-            Step::SessionResolved { .. } | Step::Progress => {}
+            Step::SessionResolved { .. } | Step::Progress | Step::Faltered => {}
             Step::ToolStarted { call, tool } => {
                 let key = self.aliases.of(reporter, &call);
                 if turn.calls.len() < MOST_OPEN_CALLS
@@ -194,6 +204,8 @@ impl<T: Clone> Turns<T> {
     fn end(&mut self, outcome_of: impl Fn(&Turn<T>) -> Option<Outcome>) {
         self.oldest_first.retain(|turn| {
             let Some(outcome) = outcome_of(turn) else { return true };
+            let gave_up = turn.has_faltered && outcome == Outcome::Cancelled;
+            let outcome = if gave_up { Outcome::Failed } else { outcome };
             // Nobody said that these completed.
             let unfinished = turn.calls.iter().map(|call| call.update(Some(ToolEnd::Failed)));
             self.changes.extend(

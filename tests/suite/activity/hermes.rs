@@ -2,14 +2,14 @@
 
 use tokio::net::TcpListener;
 
-use super::world_with;
+use super::{connected, world_with};
 use crate::support::{BINARY, GENERAL, OTHER, World, finish, in_time, peer};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
-fn hermes_turn(route: &str, tool_exit_code: &str) -> [String; 6] {
+fn hermes_turn(route: &str, model_script: &str) -> [String; 6] {
     let (script, config) = (format!("{ROOT}/tests/peers/hermes_turn.py"), format!("{ROOT}/config"));
-    [peer("PEER_HERMES_PYTHON"), script, BINARY.into(), config, route.into(), tool_exit_code.into()]
+    [peer("PEER_HERMES_PYTHON"), script, BINARY.into(), config, route.into(), model_script.into()]
 }
 
 #[tokio::test]
@@ -65,4 +65,32 @@ async fn hermes_runs_a_turn_and_its_owner_decrypts_start_tool_and_terminal() {
             (false, platform == "buzz")
         );
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PEER_HERMES_PYTHON, with hermes-agent"]
+async fn a_turn_that_hermes_gives_up_without_a_word_is_failed() {
+    for route in ["hooks", "plugin"] {
+        let world = world_with("liveness = '20s'").await;
+        finish(world.run(&[]).args(hermes_turn(route, "refuse"))).await;
+        assert_eq!(world.story(), ["started", "new session", "failed"], "{route}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PEER_HERMES_PYTHON, with hermes-agent"]
+async fn the_plugin_skips_reviews_and_sub_agents_and_tells_each_outcome() {
+    let world = world_with("liveness = '20s'\nbudget = '99/min'").await;
+    let sidecar = connected(&world).await;
+    let (script, plugins) =
+        (format!("{ROOT}/tests/peers/hermes_plugin.py"), format!("{ROOT}/config/hermes-plugin"));
+    let mut python = world.command(&peer("PEER_HERMES_PYTHON"), &["-B", &script]);
+    python
+        .env("HOME", world.path(""))
+        .env("PYTHONPATH", plugins)
+        .env("KEYSTILE_TOKEN_FILE", "token");
+    finish(python.env("KEYSTILE_URL", sidecar.agent.address.to_url())).await.success();
+    let turns = ["success", "cancelled", "failed", "failed", "cancelled"]
+        .map(|end| ["started", "old session", end]);
+    world.expect_story(&turns.concat()).await;
 }

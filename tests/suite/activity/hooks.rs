@@ -113,6 +113,8 @@ fn hermes() -> (Vec<Value>, Vec<&'static str>) {
         start("4"),
         payload("on_session_end", json!({ "extra.interrupted": true })),
         start("5"),
+        on("api_request_error", "5", json!({})),
+        start("6"),
         payload("on_session_finalize", json!({})),
     ];
     let first = [
@@ -126,7 +128,7 @@ fn hermes() -> (Vec<Value>, Vec<&'static str>) {
         "terminal failed",
         "success",
     ];
-    let later = ["failed", "cancelled", "cancelled", "cancelled"]
+    let later = ["failed", "cancelled", "cancelled", "failed", "cancelled"]
         .map(|end| ["started", "old session", end]);
     (events, [&first[..], &later.concat()].concat())
 }

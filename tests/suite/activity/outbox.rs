@@ -350,3 +350,27 @@ fn a_session_with_too_many_open_turns_loses_its_oldest() {
     let ends: Vec<_> = sent.iter().filter(|frame| frame["kind"] == "turn_error").collect();
     assert_eq!((ends.len(), &ends[0]["turnId"]), (1, &json!(aliases[0])));
 }
+
+#[test]
+fn a_refused_close_is_retried_once_before_the_terminal() {
+    let mut rig = Rig::online();
+    rig.start("t");
+    rig.start_tool("a");
+    rig.story(0);
+    rig.finish("t", "success");
+    let sent = rig.run(Duration::ZERO, Reply::Refused);
+    assert_eq!(sent.iter().map(summary).collect::<Vec<_>>(), ["a failed", "a failed", "success"]);
+}
+
+#[test]
+fn a_backlog_does_not_hold_up_liveness() {
+    let mut rig = Rig::online();
+    rig.start("long");
+    rig.story(0);
+    for turn in (0..100).map(|n| n.to_string()) {
+        rig.start(&turn);
+        rig.finish(&turn, "success");
+    }
+    assert_eq!(rig.story(21).iter().filter(|told| *told == "alive").count(), 2);
+    assert!(rig.outbox.retained() > 0, "there was no backlog");
+}

@@ -225,6 +225,7 @@ async fn a_rate_limits_starts_and_never_an_end() {
     world.append_to_policy("rate = '1/h'");
     let sidecar = connected(&world).await;
     sidecar.agent.start("t").await;
+    sidecar.agent.start("t").await;
     let second = json!({ "phase": "turn_started", "turn": "u" }).to_string();
     assert_eq!(
         sidecar.agent.http("POST", "/v1/activity", &[], &second).await.refusal(),

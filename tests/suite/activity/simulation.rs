@@ -47,7 +47,7 @@ struct Simulation {
     is_up: bool,
     /// By each call's unique name: the connection on which it was reported.
     calls: HashMap<String, u32>,
-    closes_lost: BTreeSet<String>,
+    closes_lost: Vec<String>,
     sent: Vec<(u64, Seen)>,
     terminals_here: HashMap<(String, String), u32>,
     quiet_until: u64,
@@ -210,8 +210,11 @@ impl Simulation {
             let when = self.below(200);
             self.plan(when, Happening::Disconnect);
         }
-        if let (Some([_, name, _]), None) = (&frame.tool, delivery) {
-            self.closes_lost.insert(name.clone());
+        if let (Some([_, name, status]), None) = (&frame.tool, delivery)
+            && status != "executing"
+            && reply != Some(quota)
+        {
+            self.closes_lost.push(name.clone());
         }
         self.sent.push((self.time(), frame.clone()));
         delivery.into_iter().for_each(|after| self.plan(after, Happening::Deliver(frame.clone())));
@@ -270,9 +273,9 @@ impl Simulation {
         }
         let rows = desktop.tool_rows();
         for (_, frame) in self.sent.iter().filter(|(_, frame)| !open.contains(&frame.turn)) {
-            if let Some([_, name, _]) =
-                frame.tool.as_ref().filter(|[_, name, _]| !self.closes_lost.contains(name))
-            {
+            if let Some([_, name, _]) = frame.tool.as_ref().filter(|[_, name, _]| {
+                self.closes_lost.iter().filter(|lost| *lost == name).count() < 2
+            }) {
                 assert_ne!(rows[name], "executing", "seed {seed}: a row was left running");
             }
         }

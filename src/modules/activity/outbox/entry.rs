@@ -39,6 +39,7 @@ pub(super) struct Row {
     pub was_opened: bool,
     /// Its closing frame is in the queue or on the wire.
     pub is_closing: bool,
+    pub close_was_retried: bool,
 }
 
 pub(super) struct Terminal {
@@ -49,6 +50,25 @@ pub(super) struct Terminal {
     /// It went with a stamp that later frames had passed, so the badge will ignore it.
     pub was_overtaken: bool,
     pub tries_on_this_connection: u8,
+}
+
+impl Row {
+    pub fn new(call: Alias, name: ToolName) -> Self {
+        Self {
+            call,
+            name,
+            end: None,
+            was_opened: false,
+            is_closing: false,
+            close_was_retried: false,
+        }
+    }
+
+    /// Its closing frame did not get through. True if that is to be sent again now.
+    pub fn retry_close(&mut self) -> bool {
+        self.is_closing = !std::mem::replace(&mut self.close_was_retried, true);
+        self.is_closing
+    }
 }
 
 impl Terminal {
@@ -94,7 +114,9 @@ impl<T> Entry<T> {
     pub fn disconnect(&mut self) {
         (self.shown_at, self.due) = (None, None);
         self.rows.retain(|row| row.was_opened);
-        self.rows.iter_mut().for_each(|row| row.is_closing = false);
+        self.rows
+            .iter_mut()
+            .for_each(|row| (row.is_closing, row.close_was_retried) = (false, false));
         if let Some(terminal) = &mut self.terminal {
             terminal.tries_on_this_connection = 0;
         }

@@ -58,6 +58,7 @@ pub struct Outbox<T> {
     entries: Vec<Entry<T>>,
     /// For the current connection only.
     queue: VecDeque<(Alias, Item)>,
+    liveness_went_ahead: bool,
     on_the_wire: Option<OnTheWire>,
     latest: Option<Stamp>,
     losses: Losses,
@@ -67,7 +68,17 @@ impl<T: Clone> Outbox<T> {
     pub fn new(liveness: Duration, budget: Rate) -> Self {
         let (entries, queue, on_the_wire, latest, losses) = Default::default();
         let pace = Pace::new(budget);
-        Self { liveness, pace, is_connected: false, entries, queue, on_the_wire, latest, losses }
+        Self {
+            liveness,
+            pace,
+            is_connected: false,
+            entries,
+            queue,
+            liveness_went_ahead: false,
+            on_the_wire,
+            latest,
+            losses,
+        }
     }
 
     pub fn handle_change(&mut self, change: Change<T>, now: Instant) {
@@ -106,13 +117,7 @@ impl<T: Clone> Outbox<T> {
         let has_room = promised + 2 <= self.pace.room(now) && self.queue.len() < BACKLOG;
         match find(&mut self.entries, alias).filter(|entry| entry.rows.len() < BACKLOG) {
             Some(entry) if self.is_connected && has_room && !self.pace.is_paused(now) => {
-                entry.rows.push(Row {
-                    call,
-                    name,
-                    end: None,
-                    was_opened: false,
-                    is_closing: false,
-                });
+                entry.rows.push(Row::new(call, name));
                 self.queue.push_back((alias, Item::OpenRow(call)));
             }
             _ => self.lose_tool_frame(),
@@ -192,7 +197,8 @@ impl<T: Clone> Outbox<T> {
             (Item::CloseRow(call), Reply::Accepted, _) => entry.rows.retain(|row| row.call != call),
             (Item::CloseRow(_), Reply::OverQuota(_), _) => self.queue.push_front((alias, item)),
             (Item::CloseRow(call), ..) => {
-                entry.row(call).into_iter().for_each(|row| row.is_closing = false)
+                let is_retried = entry.row(call).is_some_and(Row::retry_close);
+                is_retried.then(|| self.queue.push_front((alias, item)));
             }
             // A newly stamped success clears the badge, and adds nothing to the transcript.
             (Item::Terminal, Reply::Accepted, Some(terminal)) if terminal.was_overtaken => {
@@ -216,13 +222,23 @@ impl<T: Clone> Outbox<T> {
             return None;
         }
         loop {
-            let (alias, item) = self.queue.pop_front()?;
+            let (alias, item) = self.next_in_line()?;
             if let Some(transmit) = self.compose(alias, item, now) {
                 self.on_the_wire = Some(OnTheWire { alias, item, sent: now.steady });
                 self.pace.note_sent(now.steady);
                 return Some(transmit);
             }
         }
+    }
+
+    /// Liveness may take every other place, so a backlog does not put out a badge, nor it a backlog.
+    fn next_in_line(&mut self) -> Option<(Alias, Item)> {
+        let is_shown =
+            |alias| self.entries.iter().any(|e| e.alias == alias && e.shown_at.is_some());
+        let is_liveness = |&(alias, item): &(Alias, Item)| item == Item::Beat && is_shown(alias);
+        let ahead = self.queue.iter().position(is_liveness).filter(|_| !self.liveness_went_ahead);
+        self.liveness_went_ahead = ahead.is_some();
+        self.queue.remove(ahead.unwrap_or(0))
     }
 
     fn handle_timeout(&mut self, now: Instant) {
