@@ -63,7 +63,7 @@ impl Relay {
         self.members = Some(members.into_iter().collect());
     }
 
-    /// Takes an event as if its author had sent it. Gives the events that it caused to be stored.
+    /// Takes an event as if its author had sent it. Gives what was stored as a result.
     pub fn ingest(&mut self, event: &Event, now: u64) -> Result<Vec<Event>, String> {
         self.store.ingest(event, now)
     }
