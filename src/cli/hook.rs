@@ -1,5 +1,8 @@
 //! `keystile hook`. An agent takes a hook's output and status for orders, so there are none.
 
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::HeaderMap;
@@ -12,7 +15,7 @@ use crate::domain::ChannelId;
 use crate::modules::activity::hooks::{Payload, Source};
 
 /// The turn waits for us.
-const LONGEST_READ: Duration = Duration::from_secs(4);
+const LONGEST_STALL: Duration = Duration::from_secs(2);
 const LONGEST_SEND: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
@@ -42,9 +45,27 @@ pub(super) async fn misused(failure: Failure) {
     read_payload().await;
 }
 
+/// Gives up only on input that has stalled: leaving earlier would break the agent's pipe.
 async fn read_payload() -> Option<Payload> {
-    let read = tokio::task::spawn_blocking(|| Payload::read(std::io::stdin().lock()));
-    timeout(LONGEST_READ, read).await.ok()?.ok()?
+    let arrived = Arc::new(AtomicBool::new(false));
+    let input = Noting(io::stdin(), Arc::clone(&arrived));
+    let mut reading = tokio::task::spawn_blocking(|| Payload::read(input));
+    loop {
+        match timeout(LONGEST_STALL, &mut reading).await {
+            Ok(payload) => return payload.ok()?,
+            Err(_) if arrived.swap(false, Ordering::Relaxed) => {}
+            Err(_) => return None,
+        }
+    }
+}
+
+/// Sets its flag whenever input arrives.
+struct Noting<R>(R, Arc<AtomicBool>);
+
+impl<R: Read> Read for Noting<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|_| self.1.store(true, Ordering::Relaxed))
+    }
 }
 
 async fn forward(options: &Options) -> Result<(), Failure> {

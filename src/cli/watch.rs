@@ -56,7 +56,7 @@ pub(super) async fn watch(
                     note("watching; frames are not stored, so only new ones appear");
                     continue;
                 }
-                Sighting::Refused(why) => return Err(Failure::Failed(format!("the relay refused: {why}"))),
+                Sighting::Refused(why) => return Err(format!("the relay refused: {why}").into()),
             },
         };
         for line in lines {

@@ -125,8 +125,10 @@ def _report(**event: object) -> None:
     if not _is_reported():
         return
     for session, turn in list(_faltered.items()):
-        recovered, moved_on = event.get("turn") == turn, event.get("session") == session
-        if (recovered or moved_on) and _faltered.pop(session, None) and not recovered:
+        if event.get("turn") == turn:
+            _faltered.pop(session, "")
+        elif event.get("session") == session:
+            _faltered.pop(session, "")
             _report(phase="turn_finished", turn=turn, outcome="failed")
     try:
         _events.put_nowait(event)

@@ -112,7 +112,7 @@ impl<'a> Socket<'a> {
         let wake = timers.into_iter().flatten().fold(beat, Instant::min);
         let next_request = async { self.queue.as_mut()?.next().await };
         tokio::select! {
-            message = self.stream.next() => self.handle_message(message.and_then(Result::ok)).await?,
+            read = self.stream.next() => self.handle_message(read.and_then(Result::ok)).await?,
             Some(request) = next_request => self.send_request(request).await?,
             () = sleep_until(wake.into()) => {}
         }

@@ -321,6 +321,13 @@ async fn nothing_makes_a_hook_disturb_the_agent() {
     let _stdin = stdin_stays_open.stdin.take();
     ended(stdin_stays_open).await.success();
 
+    let mut slow = hook(&world, "unix:absent", &["hook", "claude"]).spawn().unwrap();
+    for _piece in 0..20 {
+        slow.stdin.as_mut().unwrap().write_all(b" ").await.unwrap();
+        tokio::time::sleep(std::time::Duration::from_millis(250)).await;
+    }
+    ended(slow).await.success();
+
     let mut verbose =
         hook(&world, "unix:absent", &["hook", "claude", "--verbose"]).spawn().unwrap();
     verbose.stdin.take().unwrap().write_all(start.as_bytes()).await.unwrap();
