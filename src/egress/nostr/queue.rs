@@ -118,3 +118,29 @@ impl Drop for Queue {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_request_is_lost_only_if_it_left_the_queue_before_its_generation_ended() {
+        let (handle, mut queue) = open(Generation(1), 1_000);
+        let ask = || handle.request(Filter::new(), None);
+        let (withdrawn, written, waiting) = (ask(), ask(), ask());
+        drop(withdrawn);
+        drop((queue.next().await, queue));
+
+        assert_eq!(written.await, Err(Failure::Lost));
+        assert_eq!([waiting.await, ask().await], [Err(Failure::Gone), Err(Failure::Gone)]);
+        handle.closed().await;
+    }
+
+    #[tokio::test]
+    async fn a_full_queue_refuses_at_once() {
+        let (handle, _queue) = open(Generation(1), 1_000);
+        let mut asked: Vec<_> =
+            (0..=CAPACITY).map(|_| handle.request(Filter::new(), None)).collect();
+        assert_eq!(asked.pop().unwrap().await, Err(Failure::Busy));
+    }
+}
