@@ -22,7 +22,7 @@ pub struct Loaded {
 /// An error is a finished report, ready to print.
 pub fn load(path: &Path, hardened: &Hardened) -> Result<Loaded, String> {
     let source = Source::read(path)?;
-    let mut document = Document::parse(&source).map_err(|error| source.render(&error.into()))?;
+    let mut document = Document::parse(&source)?;
     let mut found = Diagnostics::default();
 
     let mut catalog = Catalog::default();
@@ -57,7 +57,7 @@ pub fn load(path: &Path, hardened: &Hardened) -> Result<Loaded, String> {
 /// Reads `[listen]` alone, so that managing sessions needs no access to the key.
 pub fn control_socket(path: &Path) -> Result<PathBuf, String> {
     let source = Source::read(path)?;
-    let mut document = Document::parse(&source).map_err(|error| source.render(&error.into()))?;
+    let mut document = Document::parse(&source)?;
     let mut found = Diagnostics::default();
     match Listen::read(&mut document, &mut found).control {
         Some(control) => return Ok(control.into_inner()),

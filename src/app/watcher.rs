@@ -115,7 +115,7 @@ fn configure(
 
     let source =
         Source::read(policy).map_err(|why| format!("{why}; or give --key-file and --relay"))?;
-    let mut document = Document::parse(&source).map_err(|error| source.render(&error.into()))?;
+    let mut document = Document::parse(&source)?;
     let lacks = |what: &str, flag: &str| {
         Diagnostic::new(None, format!("the policy has no {what}")).help(format!("give {flag}"))
     };

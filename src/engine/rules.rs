@@ -30,6 +30,14 @@ impl Channels {
         }
     }
 
+    /// The channel, if there is exactly one.
+    pub fn sole(&self) -> Option<ChannelId> {
+        match self {
+            Self::Only(listed) if listed.len() == 1 => listed.first().copied(),
+            _ => None,
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         matches!(self, Self::Only(listed) if listed.is_empty())
     }

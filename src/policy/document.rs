@@ -16,9 +16,10 @@ pub struct Document<'s> {
 }
 
 impl<'s> Document<'s> {
-    pub fn parse(source: &'s Source) -> Result<Self, Diagnostic> {
-        let root =
-            DeTable::parse(source.text()).map_err(|error| explain_syntax(error, source.text()))?;
+    /// An error is a finished report, as from [`Source::read`].
+    pub fn parse(source: &'s Source) -> Result<Self, String> {
+        let root = DeTable::parse(source.text())
+            .map_err(|error| source.render(&explain_syntax(error, source.text()).into()))?;
         Ok(Self { source, root: root.into_inner() })
     }
 

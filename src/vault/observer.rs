@@ -47,7 +47,10 @@ impl Vault {
         let is_for_us = event.kind.as_u16() == OBSERVER_FRAME
             && route(&self.public_key(), &event.pubkey).iter().all(has_only)
             && event.verify().is_ok();
-        let cipher = Cipher::new(self.keys.secret_key(), &event.pubkey).filter(|_| is_for_us)?;
+        if !is_for_us {
+            return None;
+        }
+        let cipher = Cipher::new(self.keys.secret_key(), &event.pubkey)?;
         serde_json::from_slice(&cipher.decrypt(&event.content)?).ok()
     }
 }

@@ -22,7 +22,7 @@ use super::Module;
 use super::relay::Relay;
 use crate::domain::activity::ToolName;
 use crate::domain::{ChannelId, Code, Moment, Refusal, lock, random};
-use crate::engine::{Action, Caller, Channels, Engine, Permit, Scope, Session};
+use crate::engine::{Action, Caller, Engine, Permit, Scope, Session};
 use crate::os;
 use crate::policy::{NO_TOOL, Table, Target};
 use crate::vault::{ACTIVITY, Reporter, ShowTurn, Vault};
@@ -161,18 +161,17 @@ impl Activity {
 
 /// The session's `channel` variable, or else the only channel that it may report on.
 fn default_channel(caller: &Caller) -> Result<ChannelId, Refusal> {
-    let variable = caller.session().vars.get("channel").and_then(|value| value.parse().ok());
-    match (variable, caller.channels(ACTIVITY, NO_TOOL)) {
-        (Some(channel), _) => Ok(channel),
-        (None, Channels::Only(listed)) if listed.len() <= 1 => {
-            let message = "This session may report activity in no channel. Ask your operator.";
-            listed.first().copied().ok_or_else(|| Refusal::new(Code::Denied, message))
-        }
-        _ => Err(Refusal::new(
-            Code::InvalidChannel,
-            "This session has several channels. Give `channel`.",
-        )),
+    if let Some(channel) = caller.session().vars.get("channel").and_then(|value| value.parse().ok())
+    {
+        return Ok(channel);
     }
+    let allowed = caller.channels(ACTIVITY, NO_TOOL);
+    if allowed.is_empty() {
+        let message = "This session may report activity in no channel. Ask your operator.";
+        return Err(Refusal::new(Code::Denied, message));
+    }
+    let message = "This session has several channels. Give `channel`.";
+    allowed.sole().ok_or_else(|| Refusal::new(Code::InvalidChannel, message))
 }
 
 impl Module for Activity {

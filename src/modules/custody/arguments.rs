@@ -5,7 +5,6 @@ use serde_json::{Map, Value};
 use super::mentions::{MOST_MENTIONS, Mention};
 use crate::domain::text::suggest;
 use crate::domain::{ChannelId, Code, EventId, Refusal, parse_event_id};
-use crate::engine::Channels;
 use crate::modules::Call;
 use crate::vault::{BUZZ, Vault};
 
@@ -67,10 +66,10 @@ impl<'a> Arguments<'a, '_> {
     }
 
     /// Every string is screened, since any of them may reach the relay or come back in the result.
-    fn text(&self, name: &str, value: &'a Value) -> Result<&'a str, Refusal> {
+    fn text(&self, name: &str, value: &'a Value, longest: usize) -> Result<&'a str, Refusal> {
         let text = value.as_str().ok_or_else(|| must_be(name, "text"))?;
-        if name != "content" && text.len() > LONGEST_OTHER_TEXT {
-            return Err(must_be(name, &format!("at most {LONGEST_OTHER_TEXT} bytes")));
+        if text.len() > longest {
+            return Err(must_be(name, &format!("at most {longest} bytes")));
         }
         if text.contains('\0') {
             return Err(Refusal::invalid(format!("`{name}` holds a NUL character. Take it out.")));
@@ -80,7 +79,7 @@ impl<'a> Arguments<'a, '_> {
     }
 
     fn filled(&self, name: &str) -> Result<Option<&'a str>, Refusal> {
-        self.get(name).map(|value| self.text(name, value)).transpose()
+        self.get(name).map(|value| self.text(name, value, LONGEST_OTHER_TEXT)).transpose()
     }
 
     fn content(&self, longest: usize) -> Result<&'a str, Refusal> {
@@ -91,7 +90,7 @@ impl<'a> Arguments<'a, '_> {
             );
             return Err(Refusal::new(Code::ContentTooLarge, message));
         }
-        let content = self.text("content", value)?;
+        let content = self.text("content", value, longest)?;
         let is_invisible = |c: char| matches!(c, '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}');
         if content.chars().all(|c| c.is_whitespace() || is_invisible(c)) {
             return Err(Refusal::new(Code::EmptyContent, "`content` is blank. Write the message."));
@@ -103,22 +102,19 @@ impl<'a> Arguments<'a, '_> {
         let Some(value) = self.get("mentions") else { return Ok(Vec::new()) };
         let entries = value.as_array().filter(|entries| entries.len() <= MOST_MENTIONS);
         let expected = || must_be("mentions", &format!("a list of at most {MOST_MENTIONS} people"));
-        let parse = |entry| Mention::parse(self.text("mentions", entry)?);
+        let parse = |entry| Mention::parse(self.text("mentions", entry, LONGEST_OTHER_TEXT)?);
         entries.ok_or_else(expected)?.iter().map(parse).collect()
     }
 }
 
 fn only_channel(call: &Call) -> Result<ChannelId, Refusal> {
-    match call.caller.channels(BUZZ, call.tool) {
-        Channels::Only(listed) if listed.len() <= 1 => listed.first().copied().ok_or_else(|| {
-            let message = "This session has no channel. Ask your operator to set its variables.";
-            Refusal::new(Code::Denied, message)
-        }),
-        _ => {
-            let message = "This session may post in several channels. Give `channel`, a UUID.";
-            Err(Refusal::new(Code::InvalidChannel, message))
-        }
+    let allowed = call.caller.channels(BUZZ, call.tool);
+    if allowed.is_empty() {
+        let message = "This session has no channel. Ask your operator to set its variables.";
+        return Err(Refusal::new(Code::Denied, message));
     }
+    let message = "This session may post in several channels. Give `channel`, a UUID.";
+    allowed.sole().ok_or_else(|| Refusal::new(Code::InvalidChannel, message))
 }
 
 fn must_be(name: &str, expected: &str) -> Refusal {

@@ -149,7 +149,7 @@ impl Custody {
     }
 
     fn doubt(&self, sent: &Sent, post: &Post<'_>) -> Refusal {
-        // Keys die with the process, so during a drain a retry would meet a sidecar without them.
+        // The ledger dies with the process, so a retry after a drain would not be recognised.
         let can_settle = post.idempotency_key.is_some() && !self.draining.is_cancelled();
         let advice = match can_settle {
             true => "Repeat the call now, with the same idempotency_key, to find out.",

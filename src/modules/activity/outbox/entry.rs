@@ -101,13 +101,18 @@ impl<T> Entry<T> {
         self.rows.iter_mut().find(|row| row.call == call)
     }
 
-    /// The closing frames that are owed and not under way, now counted as under way.
-    pub fn owed_closes(&mut self) -> impl Iterator<Item = Item> {
-        let owed = self.rows.iter_mut().filter(|row| row.end.is_some() && !row.is_closing);
-        owed.map(|row| {
+    /// An open turn's beat, the closing frames that are not under way yet, and an ended turn's
+    /// terminal. The closing frames count as under way from here on.
+    pub fn owed(&mut self) -> impl Iterator<Item = (Alias, Item)> {
+        let (alias, has_ended) = (self.alias, self.terminal.is_some());
+        let unclosed = self.rows.iter_mut().filter(|row| row.end.is_some() && !row.is_closing);
+        let closes = unclosed.map(|row| {
             row.is_closing = true;
             Item::CloseRow(row.call)
-        })
+        });
+        let (beat, terminal) =
+            ((!has_ended).then_some(Item::Beat), has_ended.then_some(Item::Terminal));
+        beat.into_iter().chain(closes).chain(terminal).map(move |item| (alias, item))
     }
 
     /// Forgets what belonged to the connection that died.

@@ -89,8 +89,8 @@ impl<T: Clone> Outbox<T> {
         let Some(entry) = find(&mut self.entries, alias) else { return };
         entry.session = session;
         match update {
-            Update::Started | Update::Alive => self.enqueue(alias, [Item::Beat]),
-            Update::SessionResolved { is_new } => self.enqueue(alias, [Item::Session { is_new }]),
+            Update::Started | Update::Alive => self.enqueue(alias, Item::Beat),
+            Update::SessionResolved { is_new } => self.enqueue(alias, Item::Session { is_new }),
             Update::Tool { call, name, end: None } => self.open_row(alias, call, name, now),
             Update::Tool { call, end, .. } => match entry.row(call) {
                 Some(row) => {
@@ -103,10 +103,10 @@ impl<T: Clone> Outbox<T> {
         }
     }
 
-    fn enqueue(&mut self, alias: Alias, items: impl IntoIterator<Item = Item>) {
+    fn enqueue(&mut self, alias: Alias, item: Item) {
         match self.is_connected {
-            true => self.queue.extend(items.into_iter().map(|item| (alias, item))),
-            false => self.losses.dropped += items.into_iter().count() as u64,
+            true => self.queue.push_back((alias, item)),
+            false => self.losses.dropped += 1,
         }
     }
 
@@ -135,8 +135,7 @@ impl<T: Clone> Outbox<T> {
             self.queue.retain(|queued| *queued != (alias, Item::Beat));
         }
         if self.is_connected {
-            self.queue
-                .extend(entry.owed_closes().chain([Item::Terminal]).map(|item| (alias, item)));
+            self.queue.extend(entry.owed());
         }
         self.entries.push(entry);
         if self.retained() > MOST_RETAINED {
@@ -159,16 +158,8 @@ impl<T: Clone> Outbox<T> {
         // Ends go first: a client shows only so many turns, and pushes out the oldest.
         let (ended, open): (Vec<_>, Vec<_>) =
             self.entries.iter_mut().partition(|e| e.terminal.is_some());
-        for entry in ended {
-            let alias = entry.alias;
-            self.queue
-                .extend(entry.owed_closes().chain([Item::Terminal]).map(|item| (alias, item)));
-        }
-        for entry in open {
-            let alias = entry.alias;
-            self.queue.extend(
-                [Item::Beat].into_iter().chain(entry.owed_closes()).map(|item| (alias, item)),
-            );
+        for entry in ended.into_iter().chain(open) {
+            self.queue.extend(entry.owed());
         }
     }
 
