@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tracing::debug;
 
 use super::Loaded;
+use crate::modules::gateway;
 use crate::vault::Vault;
 
 /// Where Buzz's programs keep a key, whichever key it is.
@@ -20,22 +21,27 @@ const KEY_VARIABLES: [&str; 5] = [
 pub struct AgentEnvironment {
     dropped: Vec<String>,
     vault: Option<Arc<Vault>>,
+    servers: Vec<Arc<gateway::Settings>>,
 }
 
 impl AgentEnvironment {
     pub fn new(loaded: &Loaded) -> Self {
         let secrets = loaded.policy.identity.iter().flat_map(|identity| identity.secrets());
-        let named = secrets.filter_map(|source| source.get_ref().variable());
+        let for_servers = loaded.servers.iter().flat_map(|server| &server.secrets);
+        let named = secrets
+            .map(|source| source.get_ref())
+            .chain(for_servers)
+            .filter_map(|source| source.variable());
         let mut dropped: Vec<String> = named.chain(KEY_VARIABLES).map(str::to_owned).collect();
         dropped.extend_from_slice(&loaded.policy.agent.drop_env);
-        Self { dropped, vault: loaded.vault.clone() }
+        Self { dropped, vault: loaded.vault.clone(), servers: loaded.servers.clone() }
     }
 
     pub fn holds_key(&self, text: &OsStr) -> bool {
         self.vault.as_ref().is_some_and(|vault| vault.key_appears_in(text.as_encoded_bytes()))
     }
 
-    /// Our environment, without the key and without our own settings and credentials.
+    /// Our environment, without the key, the servers' secrets, or our own settings and credentials.
     pub fn inherited(&self) -> Vec<(OsString, OsString)> {
         let (mut kept, all): (Vec<_>, Vec<_>) = (Vec::new(), std::env::vars_os().collect());
         let total = all.len();
@@ -44,6 +50,10 @@ impl AgentEnvironment {
                 || self.dropped.iter().any(|dropped| name.eq_ignore_ascii_case(dropped));
             let by_value = self.holds_key(&name)
                 || self.holds_key(&value)
+                || self
+                    .servers
+                    .iter()
+                    .any(|server| server.scrubber.finds_secret_in(value.as_encoded_bytes()))
                 || self
                     .vault
                     .as_ref()

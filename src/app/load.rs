@@ -1,12 +1,16 @@
-//! The one loader. `check`, `serve` and `run` all call it, so they cannot disagree.
+//! The one loader. `check`, `serve`, `run` and `stdio` all call it, so they cannot disagree.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::registry::{MODULES, Parts, Worker};
+use super::registry::{Entry, MODULES, Parts, Worker};
+use crate::engine::Engine;
 use crate::modules::Mounted;
-use crate::os::Hardened;
-use crate::policy::{Catalog, Diagnostic, Diagnostics, Document, Listen, Policy, Source};
+use crate::modules::gateway::{self, pin::Lock};
+use crate::os::{self, Hardened};
+use crate::policy::{
+    Catalog, Diagnostic, Diagnostics, Document, Effect, Listen, Policy, Role, Source, Table, Test,
+};
 use crate::vault::Vault;
 
 /// A policy without errors, its key, and its modules. Nothing is running yet.
@@ -15,18 +19,31 @@ pub struct Loaded {
     pub vault: Option<Arc<Vault>>,
     pub source: Source,
     pub warnings: Diagnostics,
+    pub(super) servers: Vec<Arc<gateway::Settings>>,
     pub(super) modules: Vec<Mounted>,
     pub(super) workers: Vec<Worker>,
 }
 
-/// An error is a finished report, ready to print.
-pub fn load(path: &Path, hardened: &Hardened) -> Result<Loaded, String> {
-    let source = Source::read(path)?;
-    let mut document = Document::parse(&source)?;
-    let mut found = Diagnostics::default();
+impl Loaded {
+    /// The targets that speak MCP, and that the role has an `allow` for.
+    pub fn mcp_targets_of<'a>(&'a self, role: &'a Role) -> impl Iterator<Item = &'a str> {
+        let speaking = self.modules.iter().flat_map(|Mounted { targets, module }| {
+            targets
+                .iter()
+                .filter(|name| module.server(name).is_some() || !module.tools(name).is_empty())
+        });
+        let is_allowed = |name: &&String| {
+            role.rules.iter().any(|rule| rule.effect == Effect::Allow && rule.target == **name)
+        };
+        speaking.filter(is_allowed).map(String::as_str)
+    }
+}
 
-    let mut catalog = Catalog::default();
-    let mut switched_on = Vec::new();
+/// A module's entry and table, and the names of its targets.
+type SwitchedOn<'s> = (&'static Entry, Table<'s>, Vec<String>);
+
+fn take_modules<'s>(document: &mut Document<'s>) -> (Catalog, Vec<SwitchedOn<'s>>) {
+    let (mut catalog, mut switched_on) = (Catalog::default(), Vec::new());
     for entry in &MODULES {
         catalog.module_tables.push(entry.table);
         if let Some(table) = document.take(entry.table) {
@@ -36,22 +53,69 @@ pub fn load(path: &Path, hardened: &Hardened) -> Result<Loaded, String> {
             switched_on.push((entry, table, names));
         }
     }
+    (catalog, switched_on)
+}
+
+/// An error is a finished report, ready to print.
+pub fn load(path: &Path, hardened: &Hardened) -> Result<Loaded, String> {
+    let source = Source::read(path)?;
+    let (mut document, mut found) = (Document::parse(&source)?, Diagnostics::default());
+    let (catalog, switched_on) = take_modules(&mut document);
 
     let has_identity = document.has("identity");
     let policy = Policy::read(document, &catalog, &mut found);
+    // A rule with an error is missing from its role, and the tests would fail for that.
+    if !found.has_errors() {
+        policy.tests.iter().filter_map(failure_of).for_each(|failure| found.push(failure));
+    }
     let vault = policy.identity.as_ref().and_then(|key| Vault::open(hardened, key, &mut found));
-    let mut parts = Parts { has_identity, vault: vault.map(Arc::new), ..Parts::default() };
+    let (vault, limits, roles) = (vault.map(Arc::new), policy.limits, policy.roles.clone());
+    let mut parts = Parts { has_identity, vault, limits, roles, ..Parts::default() };
     let mut modules = Vec::new();
     for (entry, table, targets) in switched_on {
         let module = (entry.build)(table, &mut parts, &mut found);
         modules.extend(module.map(|module| Mounted { targets, module }));
     }
 
+    let Parts { vault, servers, workers, .. } = parts;
+    let secrets = servers.iter().flat_map(|server| &server.secrets).filter_map(|s| s.file());
+    let mut inputs: Vec<PathBuf> = secrets.chain([source.path()]).map(Path::to_owned).collect();
+    inputs.push(Lock::path_in(source.folder()));
+    policy.check_outputs(&inputs, &mut found);
     if found.has_errors() {
         return Err(source.render(&found));
     }
-    let Parts { vault, workers, .. } = parts;
-    Ok(Loaded { policy, vault, source, warnings: found, modules, workers })
+    Ok(Loaded { policy, vault, source, warnings: found, servers, modules, workers })
+}
+
+fn failure_of(test: &Test) -> Option<Diagnostic> {
+    let outcome = match Engine::rehearse(&test.question, os::now()) {
+        Ok(outcome) if outcome.decision() == test.expect => return None,
+        Ok(outcome) => outcome,
+        Err(refusal) => return Some(Diagnostic::new(Some(test.span.clone()), refusal.message)),
+    };
+    let name = test.name.as_ref().map_or("this test".into(), |name| format!("the test `{name}`"));
+    let why = match &outcome.rule {
+        Some(rule) => format!("the rule `{rule}` says {}", outcome.decision().as_str()),
+        None if outcome.decision() == Effect::Allow => "it is allowed in some channels".into(),
+        None => "no rule allows it".into(),
+    };
+    let message = format!("{name} failed: it expects {}, but {why}", test.expect.as_str());
+    let failure = Diagnostic::new(Some(test.span.clone()), message);
+    Some(if outcome.near_misses.is_empty() {
+        failure
+    } else {
+        failure.help(outcome.near_misses.join(" "))
+    })
+}
+
+/// Reads the roles and what they may name, without opening a key, a secret or the lock.
+pub fn load_rules(path: &Path) -> Result<(Policy, Catalog), String> {
+    let source = Source::read(path)?;
+    let (mut document, mut found) = (Document::parse(&source)?, Diagnostics::default());
+    let (catalog, _) = take_modules(&mut document);
+    let policy = Policy::read(document, &catalog, &mut found);
+    if found.has_errors() { Err(source.render(&found)) } else { Ok((policy, catalog)) }
 }
 
 /// Reads `[listen]` alone, so that managing sessions needs no access to the key.

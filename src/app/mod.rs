@@ -2,6 +2,7 @@
 
 mod agent_process;
 mod load;
+mod pinning;
 mod recorder;
 mod registry;
 mod sidecar;
@@ -9,6 +10,7 @@ mod token_file;
 mod watcher;
 
 pub use agent_process::AgentEnvironment;
-pub use load::{Loaded, control_socket, load};
+pub use load::{Loaded, control_socket, load, load_rules};
+pub use pinning::Pinning;
 pub use sidecar::Sidecar;
 pub use watcher::{Sighting, Watcher};

@@ -63,8 +63,9 @@ impl Sink for Recorder {
         Ok(())
     }
 
-    fn published(&self, record: &Record<'_>) {
+    fn ended(&self, record: &Record<'_>) {
         match record.code.map(Code::as_str) {
+            _ if record.event_id.is_none() => {}
             None => self.metrics.events_published.inc(),
             Some(code) => warn!(session = record.session.id.as_str(), code, "a post failed"),
         }

@@ -1,22 +1,29 @@
 //! The list of modules, and how each is put together.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
+use crate::egress::child::ChildServer;
 use crate::egress::nostr::{Context, NostrRelay};
+use crate::egress::remote::RemoteServer;
 use crate::modules::Module;
 use crate::modules::activity::{Activity, Settings};
 use crate::modules::custody::Custody;
+use crate::modules::gateway::pin::Lock;
+use crate::modules::gateway::upstream::Carrier;
+use crate::modules::gateway::{self, Endpoint, Gateway, Lifetime, SERVERS, Server};
 use crate::modules::relay::{Relay, RelaySettings};
-use crate::policy::{Diagnostic, Diagnostics, Table, Target};
+use crate::policy::{Diagnostic, Diagnostics, Limits, Roles, Table, Target};
 use crate::vault::{ACTIVITY, BUZZ, Vault};
 
 /// Built in this order.
-pub(super) const MODULES: [Entry; 2] = [
+pub(super) const MODULES: [Entry; 3] = [
     Entry { table: BUZZ, targets: Custody::targets, build: custody },
     Entry { table: ACTIVITY, targets: Activity::targets, build: activity },
+    Entry { table: SERVERS, targets: Gateway::targets, build: gateway },
 ];
 
 pub(super) struct Entry {
@@ -38,6 +45,9 @@ pub(super) struct Parts {
     pub has_relay: bool,
     pub vault: Option<Arc<Vault>>,
     pub relay: Option<Arc<dyn Relay>>,
+    pub limits: Limits,
+    pub roles: Roles,
+    pub servers: Vec<Arc<gateway::Settings>>,
     pub workers: Vec<Worker>,
 }
 
@@ -83,4 +93,57 @@ fn activity(
         .boxed()
     }));
     Some(activity)
+}
+
+fn gateway(
+    table: Table<'_>,
+    parts: &mut Parts,
+    found: &mut Diagnostics,
+) -> Option<Arc<dyn Module>> {
+    let (folder, lifetime) = (table.source().folder(), Lifetime::default());
+    let lock = LazyCell::new(|| Lock::read(folder));
+    let mut servers = Vec::new();
+    for (name, table) in found.ok(table.into_named())? {
+        let settings =
+            gateway::Settings::read(name, table, &parts.limits, parts.vault.as_deref(), found);
+        let Some(settings) = found.ok(settings).map(Arc::new) else { continue };
+        let name = &settings.name;
+        let pinned = settings.pin.as_ref().and_then(|pin| {
+            let missing = || {
+                Diagnostic::at(pin, "keystile.lock has no entry for this server")
+                    .help(format!("run `keystile pin {name}`, and review what it wrote"))
+            };
+            let lock = lock.as_ref().map_err(|why| Diagnostic::at(pin, why));
+            found.ok(lock.and_then(|lock| lock.get(name).ok_or_else(missing)))
+        });
+        if let Some(pinned) = &pinned {
+            pinned.check_rules(name, &parts.roles, found);
+        }
+        parts.servers.push(Arc::clone(&settings));
+        servers.push(Server::new(
+            Arc::clone(&settings),
+            carrier(&settings),
+            pinned,
+            lifetime.clone(),
+        ));
+    }
+    let (all, ending) = (parts.servers.clone(), lifetime.clone());
+    parts.workers.push(Box::new(move |Context { metrics, stop, .. }| {
+        all.iter().for_each(|settings| metrics.add_server(&settings.name));
+        // For when the drain's deadline passes with calls under way.
+        stop.cancelled_owned().then(async move |()| ending.stop().await).boxed()
+    }));
+    Some(Arc::new(Gateway::new(servers, lifetime)))
+}
+
+pub(super) fn carrier(settings: &Arc<gateway::Settings>) -> Box<dyn Carrier> {
+    let shared = Arc::clone(settings);
+    match &settings.endpoint {
+        Endpoint::Child(launch) => {
+            Box::new(ChildServer { settings: shared, launch: Arc::clone(launch) })
+        }
+        Endpoint::Remote(remote) => {
+            Box::new(RemoteServer { settings: shared, remote: Arc::clone(remote) })
+        }
+    }
 }

@@ -16,11 +16,11 @@ use super::token_file::TokenFile;
 use crate::domain::Address;
 use crate::domain::text::printable;
 use crate::egress::nostr::Context;
-use crate::engine::{Engine, SESSION_TARGET};
+use crate::engine::{Engine, Minted, NewSession, SESSION_TARGET};
 use crate::ingress::{self, Inside};
 use crate::modules::Dispatcher;
-use crate::os::net::{Access, Listener};
-use crate::os::{Outlet, STDERR, files};
+use crate::os::net::{Access, Listener, Stream};
+use crate::os::{self, Outlet, STDERR, files};
 use crate::policy::{Policy, StandingSession};
 use crate::telemetry::{Audit, Metrics, logs};
 
@@ -79,6 +79,31 @@ impl Sidecar {
     pub async fn open_agent(&self, address: &Address) -> Result<Address, String> {
         let router = ingress::agent::router(Arc::clone(&self.inside));
         self.open("agent", address, Access::Anyone, router, &self.inside.draining).await
+    }
+
+    /// The agent's routes with no socket. Each call of the result makes one connection.
+    pub fn open_within(&self) -> impl Fn() -> Stream + use<> {
+        let router = ingress::agent::router(Arc::clone(&self.inside));
+        let (patience, until) = (self.inside.limits.read_timeout.0, self.inside.draining.clone());
+        let tasks = self.tasks.clone();
+        move || {
+            let (ours, theirs) = tokio::io::duplex(256 << 10);
+            tasks.spawn(ingress::server::converse(
+                Box::new(ours),
+                router.clone(),
+                patience,
+                until.clone(),
+            ));
+            Box::new(theirs)
+        }
+    }
+
+    /// The one session of `run` or `stdio`.
+    pub fn mint_private(&self, session: NewSession) -> Result<Minted, String> {
+        for variable in session.role.unset(&session.vars) {
+            warn!(variable, "unset, so no `allow` that uses it matches; give it with --var");
+        }
+        self.inside.engine.mint(session, os::now()).map_err(|refusal| refusal.to_string())
     }
 
     pub async fn open_control(&self, path: &Path) -> Result<Address, String> {

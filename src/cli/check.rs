@@ -31,18 +31,21 @@ pub(super) fn check(path: &Path, options: &Options, hardened: &Hardened) -> Resu
     let roles = loaded.policy.roles.iter().len();
     let rules: usize = loaded.policy.roles.iter().map(|role| role.rules.len()).sum();
     let sessions = loaded.policy.sessions.len();
+    let tests = loaded.policy.tests.len();
     let agent = loaded.vault.as_ref().map(|vault| vault.public_key());
     let owner = loaded.vault.as_ref().and_then(|vault| vault.owner());
     if options.json {
         return say(json!({
-            "ok": true, "roles": roles, "rules": rules, "sessions": sessions,
+            "ok": true, "roles": roles, "rules": rules, "sessions": sessions, "tests": tests,
             "public_key": agent, "owner": owner, "warnings": warnings,
         }));
     }
     if !warnings.is_empty() {
         note(loaded.source.render(&loaded.warnings));
     }
-    say(format_args!("ok: {roles} role(s), {rules} rule(s), {sessions} token file(s)"))?;
+    say(format_args!(
+        "ok: {roles} role(s), {rules} rule(s), {sessions} token file(s), {tests} test(s) passed"
+    ))?;
     let npub = |key: PublicKey| key.to_bech32().unwrap_or_default();
     for (label, key) in [("signs as", agent), ("owned by", owner)] {
         key.map_or(Ok(()), |key| say(format_args!("{label} {}", npub(key))))?;

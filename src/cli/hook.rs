@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use http::HeaderMap;
 use serde_json::json;
 use tokio::time::timeout;
 
@@ -84,7 +83,7 @@ async fn forward(options: &Options) -> Result<(), Failure> {
         route += &format!("?channel={channel}");
     }
     let client = SidecarClient::from_environment()?;
-    let answer = timeout(LONGEST_SEND, client.post(&route, HeaderMap::new(), &body)).await;
+    let answer = timeout(LONGEST_SEND, client.post(&route, &body)).await;
     let answer = answer.map_err(|_| "the sidecar did not answer in time".to_owned())?;
     match answer.unwrap_or_else(|refusal| refusal.to_json()).pointer("/error/message") {
         Some(message) => Err(Failure::Failed(message.as_str().unwrap_or_default().into())),

@@ -3,12 +3,15 @@
 pub mod bridge;
 mod check;
 mod connect;
+mod explain;
 mod hook;
 mod output;
+mod pin;
 mod run;
 mod serve;
 mod session;
 pub mod sidecar_client;
+mod stdio;
 mod watch;
 
 use std::ffi::OsString;
@@ -21,14 +24,17 @@ use futures_util::FutureExt;
 
 pub use output::{Failure, say};
 
-use crate::domain::text::mask_secrets;
+use crate::domain::text::{is_plain_name, mask_secrets};
+use crate::engine::NewSession;
+use crate::ingress::control::SessionRequest;
 use crate::os::{self, Hardened};
+use crate::policy::Roles;
 
 /// Lets an AI agent use keys and servers without holding them.
 #[derive(Parser)]
 #[command(version, after_help = "Start with: keystile demo")]
 struct Cli {
-    /// The policy file. Except for `run`, the default is ./keystile.toml
+    /// The policy file. Except for `run` and `stdio`, the default is ./keystile.toml
     #[arg(short, long, global = true, env = "KEYSTILE_CONFIG", value_name = "FILE")]
     #[arg(hide_env_values = true)]
     config: Option<OsString>,
@@ -41,15 +47,26 @@ enum Command {
     /// See it work, on an embedded relay with throwaway keys
     #[command(after_help = "Example: keystile demo --stay")]
     Demo(crate::demo::Options),
-    /// Validate a policy and the files that it names
+    /// Validate a policy and the files that it names, and run its tests
     #[command(after_help = "Example: keystile check -c keystile.toml")]
     Check(check::Options),
+    /// Say whether a request would be allowed, and by which rule
+    #[command(
+        after_help = r#"Example: keystile explain files --tool read_text_file --args '{"path":"/srv/a"}'"#
+    )]
+    Explain(explain::Options),
+    /// Record what a server is now in keystile.lock
+    #[command(after_help = "Example: keystile pin files")]
+    Pin(pin::Options),
     /// Run the sidecar until SIGTERM
     #[command(after_help = "Example: keystile serve -c /etc/keystile/keystile.toml")]
     Serve,
     /// Run a command with a private sidecar and one session
     #[command(after_help = "Example: keystile run -c keystile.toml --var channel=UUID -- my-agent")]
     Run(run::Options),
+    /// Serve one target to a stdio MCP client, with no daemon
+    #[command(after_help = "Example: keystile stdio -c /etc/keystile/keystile.toml files")]
+    Stdio(stdio::Options),
     /// Bridge a stdio MCP client to a sidecar. Needs no key and no policy
     #[command(after_help = connect::HELP)]
     Connect(connect::Options),
@@ -65,9 +82,11 @@ enum Command {
     Watch(watch::Options),
     /// Mint, list and revoke sessions through the control socket
     Session(session::Options),
+    #[command(name = os::family::WARDEN, hide = true)]
+    Warden,
 }
 
-/// The session that `run` and `session new` ask for.
+/// The session that a command asks for.
 #[derive(Args)]
 struct SessionChoice {
     /// The session's role. Needed if the policy has several
@@ -76,6 +95,18 @@ struct SessionChoice {
     /// A value for one of the role's variables. May be repeated
     #[arg(long = "var", value_name = "NAME=VALUE", value_parser = split_variable)]
     vars: Vec<(String, String)>,
+}
+
+impl SessionChoice {
+    fn check(self, roles: &Roles) -> Result<NewSession, Failure> {
+        SessionRequest { role: self.role, vars: self.vars, ttl: None }
+            .check(roles)
+            .map_err(Failure::Usage)
+    }
+}
+
+fn plain_name(name: &str) -> Result<String, &'static str> {
+    is_plain_name(name).then(|| name.to_owned()).ok_or("not a target's name")
 }
 
 fn split_variable(text: &str) -> Result<(String, String), &'static str> {
@@ -122,8 +153,24 @@ impl Cli {
         };
         let named = self.config.as_deref().filter(|path| !path.is_empty()).map(Path::new);
         let policy = named.unwrap_or(Path::new("keystile.toml"));
+        let only_named = |command| {
+            named.ok_or_else(|| {
+                Failure::Usage(format!(
+                    "name the policy with -c or KEYSTILE_CONFIG; `{command}` never reads \
+                    ./keystile.toml unasked, since an agent can write there"
+                ))
+            })
+        };
         match self.command {
-            Command::Run(options) => return run::run(named, options, hardened()?).await,
+            Command::Run(options) => {
+                return run::run(only_named("run")?, options, hardened()?).await;
+            }
+            Command::Explain(options) => return explain::explain(policy, options),
+            Command::Pin(options) => return pin::pin(policy, &options, hardened()?).await,
+            Command::Stdio(options) => {
+                stdio::stdio(only_named("stdio")?, options, hardened()?).await
+            }
+            Command::Warden => Ok(os::family::stand_guard()?),
             Command::Demo(options) => crate::demo::demo(options).await,
             Command::Check(options) => check::check(policy, &options, hardened()?),
             Command::Hook(options) => {

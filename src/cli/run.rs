@@ -4,14 +4,12 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use tokio::process::Command;
-use tracing::warn;
 
 use super::sidecar_client::{TOKEN_VARIABLE, URL_VARIABLE};
 use super::{Failure, SessionChoice};
 use crate::app::{self, AgentEnvironment, Sidecar};
 use crate::domain::Address;
 use crate::engine::{Minted, NewSession};
-use crate::ingress::control::SessionRequest;
 use crate::os::signals::Signals;
 use crate::os::{self, Hardened};
 
@@ -27,20 +25,10 @@ pub(super) struct Options {
     command: Vec<OsString>,
 }
 
-pub(super) async fn run(
-    path: Option<&Path>,
-    options: Options,
-    hardened: &Hardened,
-) -> Result<u8, Failure> {
-    let path = path.ok_or_else(|| {
-        let message = "name the policy with -c or KEYSTILE_CONFIG; `run` never reads \
-            ./keystile.toml unasked, since an agent can write there";
-        Failure::Usage(message.into())
-    })?;
+pub(super) async fn run(path: &Path, options: Options, hardened: &Hardened) -> Result<u8, Failure> {
     let loaded = app::load(path, hardened).map_err(Failure::Report)?;
-    let Options { session: SessionChoice { role, vars }, admin, command: words } = options;
-    let request = SessionRequest { role, vars, ttl: None };
-    let session = request.check(&loaded.policy.roles).map_err(Failure::Usage)?;
+    let Options { session, admin, command: words } = options;
+    let session = session.check(&loaded.policy.roles)?;
     let environment = AgentEnvironment::new(&loaded);
     let values = session.vars.values().map(AsRef::as_ref);
     if words.iter().map(AsRef::as_ref).chain(values).any(|text| environment.holds_key(text)) {
@@ -62,16 +50,12 @@ async fn supervise(
     admin: Option<Address>,
     mut command: Command,
 ) -> Result<u8, Failure> {
-    for variable in session.role.unset(&session.vars) {
-        warn!(variable, "unset, so no `allow` that uses it matches; give it with --var");
-    }
     let address = sidecar.open_agent(&Address::loopback(0)).await?;
     if let Some(admin) = admin {
         sidecar.open_admin(&admin).await?;
     }
     let mut signals = Signals::for_child()?;
-    let minted = sidecar.engine().mint(session, os::now());
-    let Minted { session, token } = minted.map_err(|refusal| refusal.to_string())?;
+    let Minted { session, token } = sidecar.mint_private(session)?;
     command.env(URL_VARIABLE, address.to_url()).env(TOKEN_VARIABLE, token.expose());
     let status = match command.spawn() {
         Ok(mut child) => signals.relay_until_exit(&mut child).await.map_err(Failure::from),

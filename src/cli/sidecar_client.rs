@@ -2,26 +2,24 @@
 
 use std::env;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST};
-use http::{HeaderMap, Request};
+use http::{HeaderMap, Method, Request};
 use serde_json::Value;
-use tokio::time::timeout;
 
 use super::Failure;
 use crate::domain::{Address, Code, Refusal, Token};
-use crate::egress::http::exchange;
+use crate::egress::http::{Connection, Messages};
+use crate::os::net::Stream;
 use crate::os::{files, net};
 
 pub const URL_VARIABLE: &str = "KEYSTILE_URL";
 pub const TOKEN_VARIABLE: &str = "KEYSTILE_TOKEN";
 pub const TOKEN_FILE_VARIABLE: &str = "KEYSTILE_TOKEN_FILE";
 
-/// The sidecar has deadlines of its own. This one is for a sidecar that hangs.
-const LONGEST_CALL: Duration = Duration::from_secs(10 * 60);
-const LARGEST_ANSWER: usize = 16 << 20;
+/// The most that a `max_response` can be, and room for what the sidecar adds.
+const LARGEST_ANSWER: usize = (1 << 30) + (1 << 20);
 
 enum Credential {
     Fixed(String),
@@ -29,8 +27,14 @@ enum Credential {
     File(PathBuf),
 }
 
+enum Place {
+    At(Address),
+    /// In this process.
+    Within(Box<dyn Fn() -> Stream>),
+}
+
 pub struct SidecarClient {
-    address: Address,
+    place: Place,
     credential: Credential,
 }
 
@@ -52,7 +56,14 @@ impl SidecarClient {
                 return Err(Failure::Usage(message));
             }
         };
-        Ok(Self { address, credential })
+        Ok(Self { place: Place::At(address), credential })
+    }
+
+    pub(super) fn within(open: impl Fn() -> Stream + 'static, token: &Token) -> Self {
+        Self {
+            place: Place::Within(Box::new(open)),
+            credential: Credential::Fixed(token.expose().into()),
+        }
     }
 
     fn token(&self) -> Result<Token, Refusal> {
@@ -72,35 +83,68 @@ impl SidecarClient {
         token.ok_or_else(|| unusable(format!("{variable} does not give a token (kst_…)")))
     }
 
-    /// Posts JSON. The answer is its body, whatever the status; `Null` if that is empty.
-    pub async fn post(
+    pub(super) async fn send(
         &self,
+        method: Method,
         route: &str,
         headers: HeaderMap,
-        body: &Value,
-    ) -> Result<Value, Refusal> {
-        let mut request = Request::post(route)
+        body: String,
+    ) -> Result<Response, Refusal> {
+        let mut request = Request::builder()
+            .method(method)
+            .uri(route)
             .header(HOST, "localhost")
             .header(AUTHORIZATION, format!("Bearer {}", self.token()?.expose()))
             .header(CONTENT_TYPE, "application/json")
             .header(ACCEPT, "application/json, text/event-stream")
-            .body(Bytes::from(body.to_string()))
+            .body(Bytes::from(body))
             .map_err(|_| Refusal::invalid("The request cannot be sent over HTTP."))?;
         request.headers_mut().extend(headers);
-        let stream = net::connect(&self.address).await.map_err(|error| {
-            let message = format!("Cannot reach the sidecar, so nothing was sent: {error}.");
-            Refusal::new(Code::UpstreamFailed, message)
-        })?;
-        let unanswered = || {
-            let message = "The sidecar gave no answer that can be read. The call may have been \
-                carried out, so repeating it could do it twice.";
-            Refusal::new(Code::OutcomeUnknown, message)
+        let stream = match &self.place {
+            Place::Within(open) => open(),
+            Place::At(address) => net::connect(address).await.map_err(|error| {
+                let message = format!("Cannot reach the sidecar, so nothing was sent: {error}.");
+                Refusal::new(Code::UpstreamFailed, message)
+            })?,
         };
-        let response = timeout(LONGEST_CALL, exchange(stream, request, LARGEST_ANSWER)).await;
-        let response = response.ok().and_then(Result::ok).ok_or_else(unanswered)?;
-        match response.status().is_success() && response.body().is_empty() {
-            true => Ok(Value::Null),
-            false => serde_json::from_slice(response.body()).map_err(|_| unanswered()),
-        }
+        let mut connection = Connection::open(stream).await.map_err(|_| unanswered())?;
+        let response = connection.send(request).await.map_err(|_| unanswered())?;
+        let head = response.headers().clone();
+        Ok(Response {
+            head,
+            messages: Messages::of(response, LARGEST_ANSWER),
+            _connection: connection,
+        })
     }
+
+    /// Posts JSON. The answer is its body, whatever the status.
+    pub(super) async fn post(&self, route: &str, body: &Value) -> Result<Value, Refusal> {
+        let mut response =
+            self.send(Method::POST, route, HeaderMap::new(), body.to_string()).await?;
+        serde_json::from_str(&response.next().await?.unwrap_or_default()).map_err(|_| unanswered())
+    }
+}
+
+/// Dropping it hangs up.
+pub(super) struct Response {
+    pub head: HeaderMap,
+    messages: Messages,
+    _connection: Connection,
+}
+
+impl Response {
+    pub fn is_stream(&self) -> bool {
+        matches!(self.messages, Messages::Stream(_))
+    }
+
+    pub async fn next(&mut self) -> Result<Option<String>, Refusal> {
+        let bytes = self.messages.next().await.map_err(|_| unanswered())?;
+        bytes.map(String::from_utf8).transpose().map_err(|_| unanswered())
+    }
+}
+
+pub(super) fn unanswered() -> Refusal {
+    let message = "The sidecar gave no answer that can be read. The call may have been carried \
+        out, so repeating it could do it twice.";
+    Refusal::new(Code::OutcomeUnknown, message)
 }

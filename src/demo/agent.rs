@@ -13,7 +13,8 @@ use crate::cli::bridge::Bridge;
 use crate::cli::sidecar_client::{SidecarClient, TOKEN_VARIABLE};
 use crate::cli::{Failure, say};
 use crate::domain::Code;
-use crate::jsonrpc::Message;
+use crate::jsonrpc::mcp::{STATELESS_VERSION, meta};
+use crate::jsonrpc::{Message, object};
 
 pub(super) const QUESTION_VARIABLE: &str = "DEMO_QUESTION";
 pub(super) const KEY_VARIABLE: &str = "BUZZ_PRIVATE_KEY";
@@ -91,16 +92,21 @@ async fn work() -> Result<(), Failure> {
     Ok(())
 }
 
+pub(super) async fn call(bridge: &Bridge, tool: &str, arguments: Value) -> Value {
+    let envelope = json!({ meta::VERSION: STATELESS_VERSION, meta::CAPABILITIES: {} });
+    let params = object([
+        ("name", tool.into()),
+        ("arguments", arguments.into()),
+        ("_meta", envelope.into()),
+    ]);
+    let call = Message { id: Some(1.into()), method: "tools/call".into(), params: Some(params) };
+    serde_json::from_str(&bridge.forward(call, async |_| {}).await.unwrap_or_default())
+        .unwrap_or_default()
+}
+
 /// Calls `send_message` and tells what came back. Anything but the expected answer fails the demo.
 async fn send(buzz: &Bridge, arguments: Value, expected: Option<Code>) -> Result<(), Failure> {
-    let meta = json!({
-        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
-        "io.modelcontextprotocol/clientCapabilities": {},
-    });
-    let params = json!({ "name": "send_message", "arguments": arguments, "_meta": meta });
-    let params = params.as_object().cloned();
-    let call = Message { id: Some(1.into()), method: "tools/call".into(), params };
-    let answer = buzz.forward(call).await.unwrap_or_default();
+    let answer = call(buzz, "send_message", arguments).await;
     let result = answer.pointer("/result/structuredContent").or(answer.pointer("/error/data"));
     let text = |path| result.and_then(|result| result.pointer(path)?.as_str());
 

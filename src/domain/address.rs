@@ -77,6 +77,13 @@ impl HostPort {
         Self { host: host.trim_matches(['[', ']']).to_owned(), port }
     }
 
+    fn of(url: &Url) -> Self {
+        Self::new(
+            url.host_str().unwrap_or_default(),
+            url.port_or_known_default().unwrap_or_default(),
+        )
+    }
+
     pub fn is_loopback(&self) -> bool {
         self.host.eq_ignore_ascii_case("localhost")
             || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
@@ -109,8 +116,7 @@ impl RelayUrl {
     }
 
     pub fn host_port(&self) -> HostPort {
-        let port = self.0.port_or_known_default().unwrap_or_default();
-        HostPort::new(self.0.host_str().unwrap_or_default(), port)
+        HostPort::of(&self.0)
     }
 
     /// The value of the `Host` header.
@@ -147,6 +153,46 @@ impl FromStr for RelayUrl {
             return Err("a relay URL takes no user name, password or #fragment");
         }
         Ok(Self(url))
+    }
+}
+
+/// An MCP server's URL: `https`, or `http` on loopback.
+#[derive(Clone, PartialEq, Eq)]
+pub struct ServerUrl(Url);
+
+impl ServerUrl {
+    pub fn is_secure(&self) -> bool {
+        self.0.scheme() == "https"
+    }
+
+    pub fn host_port(&self) -> HostPort {
+        HostPort::of(&self.0)
+    }
+
+    pub fn authority(&self) -> &str {
+        &self.0[Position::BeforeHost..Position::AfterPort]
+    }
+
+    pub fn path_and_query(&self) -> &str {
+        &self.0[Position::BeforePath..Position::AfterQuery]
+    }
+}
+
+impl FromStr for ServerUrl {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const EXPECTED: &str = r#"expected a URL such as "https://tracker.example/mcp""#;
+        let url = Url::parse(text.trim()).map_err(|_| EXPECTED)?;
+        match url.scheme() {
+            _ if !url.username().is_empty() || url.password().is_some() => {
+                Err("a URL takes no user name or password; use `bearer` or `headers`")
+            }
+            "https" => Ok(Self(url)),
+            "http" if HostPort::of(&url).is_loopback() => Ok(Self(url)),
+            "http" => Err("http is for loopback only; use https"),
+            _ => Err(EXPECTED),
+        }
     }
 }
 

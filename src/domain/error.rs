@@ -24,7 +24,9 @@ pub enum Code {
     RelayRejected,
     RelayUnavailable,
     OutcomeUnknown,
+    UpstreamTimeout,
     UpstreamFailed,
+    PinMismatch,
     Overloaded,
     Internal,
 }
@@ -48,7 +50,9 @@ impl Code {
             Self::RelayRejected => "relay_rejected",
             Self::RelayUnavailable => "relay_unavailable",
             Self::OutcomeUnknown => "outcome_unknown",
+            Self::UpstreamTimeout => "upstream_timeout",
             Self::UpstreamFailed => "upstream_failed",
+            Self::PinMismatch => "pin_mismatch",
             Self::Overloaded => "overloaded",
             Self::Internal => "internal",
         }

@@ -10,7 +10,7 @@ pub mod text;
 mod token;
 mod units;
 
-pub use address::{Address, HostPort, RelayUrl};
+pub use address::{Address, HostPort, RelayUrl, ServerUrl};
 pub use error::{Code, Refusal};
 pub use ids::{ChannelId, EventId, PublicKey, SessionId, parse_event_id, parse_public_key};
 pub use moment::Moment;

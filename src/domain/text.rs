@@ -1,5 +1,7 @@
 //! Making other people's text safe and useful to show.
 
+use unicode_normalization::UnicodeNormalization;
+
 use super::Token;
 
 /// Shorter runs of hex are ordinary ids; longer ones may be most of a key.
@@ -42,6 +44,27 @@ pub fn printable(text: &str) -> String {
         }
     }
     line
+}
+
+/// Writes what a reader would not see, such as a zero-width or tag character, as JSON escapes.
+pub fn escape_unseen(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c.is_ascii() || c.escape_debug().len() == 1 {
+            true => shown.push(c),
+            false => shown
+                .extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}"))),
+        }
+    }
+    shown
+}
+
+/// One spelling for all that a lenient program or file system may take as the same text.
+pub fn fold_case(text: &str) -> String {
+    match text.is_ascii() {
+        true => text.to_ascii_lowercase(),
+        false => text.nfkc().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect(),
+    }
 }
 
 /// Names reach logs, labels, routes and command lines, so they are kept plain.

@@ -1,5 +1,7 @@
 //! Connections that we make. They implement the modules' ports.
 
+pub mod child;
 pub mod http;
 pub mod nostr;
+pub mod remote;
 mod tls;

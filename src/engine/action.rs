@@ -1,6 +1,7 @@
 //! What the engine needs to know about a typed action.
 
 use crate::domain::ChannelId;
+use crate::policy::Ask;
 
 /// Something that a session asks for.
 pub trait Action {
@@ -10,16 +11,23 @@ pub trait Action {
 /// Something that Keystile does on its own account. Keep the list of these short.
 pub trait OwnWork {}
 
-/// The facts that rules are matched against. All names are ours or the policy's.
+/// The facts that rules are matched against.
 #[derive(Clone, Copy, Debug)]
 pub struct Scope<'a> {
     pub target: &'a str,
-    /// The tool that rules must list.
-    pub tool: &'a str,
-    /// The name in the audit line: the tool's, or that of a step within it.
+    /// The name in the audit line: the tool's, or that of a step within it. Never a caller's text.
     pub action: &'a str,
-    /// Without one, it is allowed if the tool is allowed in any channel.
-    pub channel: Option<ChannelId>,
-    /// False for a step that sends nothing, which no rate is charged for.
+    pub subject: Subject<'a>,
+    /// False for a step that no rate is charged for.
     pub metered: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Subject<'a> {
+    /// Without a channel, it is allowed if the tool is allowed in any.
+    Builtin {
+        tool: &'a str,
+        channel: Option<ChannelId>,
+    },
+    Server(Ask<'a>),
 }

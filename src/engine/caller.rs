@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::{Channels, Session, rules, sessions};
+use super::{Channels, Session, channel_rules, sessions};
 use crate::domain::{Code, Moment, Refusal, lock};
 
 /// Only [`super::Engine::authenticate`] makes one. While it lives, it counts as a call in flight.
@@ -11,15 +11,19 @@ use crate::domain::{Code, Moment, Refusal, lock};
 pub struct Caller {
     session: Arc<Session>,
     expires: Moment,
+    /// How many calls of its session were in flight when it came.
+    ahead: usize,
     /// A request may be authorised in several steps, but pays each rule's rate once.
     paid_rules: Mutex<Vec<usize>>,
+    allowed: AtomicBool,
     concluded: AtomicBool,
 }
 
 impl Caller {
     pub(super) fn new(session: Arc<Session>, expires: Moment) -> Self {
-        session.calls.fetch_add(1, Ordering::Relaxed);
-        Self { session, expires, paid_rules: Mutex::default(), concluded: AtomicBool::new(false) }
+        let ahead = session.calls.fetch_add(1, Ordering::Relaxed);
+        let (paid_rules, allowed, concluded) = Default::default();
+        Self { session, expires, ahead, paid_rules, allowed, concluded }
     }
 
     pub fn session(&self) -> &Arc<Session> {
@@ -38,26 +42,40 @@ impl Caller {
         }
     }
 
-    pub(super) fn check_calls(&self, limit: usize) -> Result<(), Refusal> {
-        if self.session.calls.load(Ordering::Relaxed) <= limit {
+    /// For an answer. A token that has been replaced since still gets what it asked for.
+    pub fn check_session(&self, now: Moment) -> Result<(), Refusal> {
+        self.session.is_live(now).then_some(()).ok_or_else(sessions::expired)
+    }
+
+    pub(super) fn check_calls(&self, limit: usize, spare: usize) -> Result<(), Refusal> {
+        if self.ahead < limit + spare {
             return Ok(());
         }
-        let message = format!("A session may have {limit} calls in flight. Wait for one to end.");
+        let message =
+            format!("A session may have {limit} calls in flight (max_calls). Wait for one to end.");
         Err(Refusal::new(Code::Overloaded, message))
     }
 
     /// Whether lists show the tool. An unset variable counts as one that may yet match.
     pub fn can_see(&self, target: &str, tool: &str) -> bool {
-        rules::may_yet_allow(&self.session, target, tool)
+        channel_rules::may_yet_allow(&self.session, target, tool)
     }
 
     /// The channels in which the tool is allowed now.
     pub fn channels(&self, target: &str, tool: &str) -> Channels {
-        rules::channels(&self.session, target, tool)
+        channel_rules::channels(&self.session, target, tool)
     }
 
     pub(super) fn paid_rules(&self) -> MutexGuard<'_, Vec<usize>> {
         lock(&self.paid_rules)
+    }
+
+    pub(super) fn note_allowed(&self) {
+        self.allowed.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn was_allowed(&self) -> bool {
+        self.allowed.load(Ordering::Relaxed)
     }
 
     pub(super) fn conclude(&self) {

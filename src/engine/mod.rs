@@ -2,29 +2,33 @@
 
 mod action;
 mod caller;
+mod channel_rules;
 mod permit;
 mod rate;
 mod record;
-mod rules;
+mod rehearsal;
+mod server_rules;
 mod sessions;
 #[cfg(test)]
 mod tests;
+mod verdict;
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
-pub use action::{Action, OwnWork, Scope};
+pub use action::{Action, OwnWork, Scope, Subject};
 pub use caller::Caller;
+pub use channel_rules::Channels;
 pub use permit::Permit;
 pub use record::{Record, Sink, Unrecorded};
-pub use rules::Channels;
+pub use rehearsal::Rehearsed;
 pub use sessions::{Minted, NewSession, Session};
 
 use crate::domain::{Code, EventId, Moment, Refusal, SessionId, Token, lock};
 use crate::policy::{Effect, Limits};
 use rate::Buckets;
-use rules::Verdict;
 use sessions::{Credential, Sessions};
+use verdict::{Verdict, denial};
 
 /// The audit target of a session's own life: its start, its end, and use after its end.
 pub const SESSION_TARGET: &str = "session";
@@ -48,6 +52,17 @@ impl Engine {
 
     /// Turns a token into the caller of one request.
     pub fn authenticate(&self, token: &Token, now: Moment) -> Result<Caller, Refusal> {
+        self.authenticate_with_spare(token, 0, now)
+    }
+
+    /// Admits a few more than `max_calls`, so that a session at its limit can still cancel.
+    /// Anything else must then pass [`Self::check_room`].
+    pub fn authenticate_with_spare(
+        &self,
+        token: &Token,
+        spare: usize,
+        now: Moment,
+    ) -> Result<Caller, Refusal> {
         let Some(Credential { session, expires }) = lock(&self.sessions).find(&token.hash()) else {
             let message = "This sidecar does not know the token. Ask your operator for a new one.";
             return Err(Refusal::new(Code::Unauthenticated, message));
@@ -59,8 +74,13 @@ impl Engine {
             let seen = caller.session().dead_token_seen.swap(true, Ordering::Relaxed);
             return Err(if seen { expired } else { refuse(expired) });
         }
-        caller.check_calls(self.max_calls).map_err(refuse)?;
+        caller.check_calls(self.max_calls, spare).map_err(refuse)?;
         Ok(caller)
+    }
+
+    pub fn check_room(&self, caller: &Caller, now: Moment) -> Result<(), Refusal> {
+        let refuse = |refusal| self.refuse(caller, SESSION_TARGET, "authenticate", refusal, now);
+        caller.check_calls(self.max_calls, 0).map_err(refuse)
     }
 
     /// No match is a denial, `deny` beats `allow`, and a decision that cannot be recorded is one.
@@ -78,6 +98,7 @@ impl Engine {
             return Err(self.deny(caller, record, refusal));
         }
         self.sink.decided(&record)?;
+        caller.note_allowed();
         Ok(Permit::new(action))
     }
 
@@ -96,10 +117,16 @@ impl Engine {
             return (None, Err(refusal));
         }
         let session = caller.session();
-        let allowing = match rules::evaluate(session, scope) {
+        let verdict = match scope.subject {
+            Subject::Builtin { tool, channel } => {
+                channel_rules::evaluate(session, scope.target, tool, channel)
+            }
+            Subject::Server(ask) => server_rules::evaluate(session, scope.target, ask),
+        };
+        let allowing = match verdict {
             Verdict::Allowed(rules) => rules,
-            Verdict::Forbidden(rule) => return (Some(&rule.label), Err(rules::denial())),
-            Verdict::NoMatch => return (None, Err(rules::denial())),
+            Verdict::Forbidden(rule) => return (Some(&rule.label), Err(denial())),
+            Verdict::NoMatch(refusal) => return (None, Err(refusal)),
         };
         if scope.metered {
             let mut paid = caller.paid_rules();
@@ -129,6 +156,23 @@ impl Engine {
         }
     }
 
+    /// Like [`Self::refuse`], but the failure of a request that was allowed is no denial.
+    pub fn conclude(
+        &self,
+        caller: &Caller,
+        target: &str,
+        refusal: Refusal,
+        now: Moment,
+    ) -> Refusal {
+        if !caller.was_allowed() || caller.is_concluded() {
+            return self.refuse(caller, target, "request", refusal, now);
+        }
+        caller.conclude();
+        let record = Record::new(caller.session(), target, "answer", now);
+        self.sink.ended(&Record { code: Some(refusal.code), ..record });
+        refusal
+    }
+
     fn deny(&self, caller: &Caller, record: Record<'_>, refusal: Refusal) -> Refusal {
         caller.conclude();
         // The request is refused either way, and the sink reports its own failure.
@@ -151,7 +195,7 @@ impl Engine {
     ) {
         caller.conclude();
         let record = Record::new(caller.session(), target, "publish", now);
-        self.sink.published(&Record { event_id: Some(event_id), code: failure, ..record });
+        self.sink.ended(&Record { event_id: Some(event_id), code: failure, ..record });
     }
 
     pub fn mint(&self, new: NewSession, now: Moment) -> Result<Minted, Refusal> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::rules::Indexed;
+use super::verdict::Indexed;
 use crate::policy::{Role, Rule};
 
 /// For each role and rule, the time at which its bucket is full again.

@@ -31,8 +31,8 @@ impl<'a> Record<'a> {
 pub trait Sink: Send + Sync {
     fn decided(&self, record: &Record<'_>) -> Result<(), Unrecorded>;
 
-    /// What came of an allowed event. It is too late to refuse anything.
-    fn published(&self, record: &Record<'_>);
+    /// What came of an allowed request. It is too late to refuse anything.
+    fn ended(&self, record: &Record<'_>);
 }
 
 #[derive(Clone, Copy, Debug)]

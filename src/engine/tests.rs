@@ -5,7 +5,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::domain::{ChannelId, Count, Period};
-use crate::policy::{Catalog, Diagnostics, Document, Policy, Source, Target, Vars};
+use crate::policy::{Catalog, Diagnostics, Document, Offer, Policy, Source, Target, Vars};
 
 const TOOLS: [&str; 2] = ["post", "read"];
 const SECOND: Duration = Duration::from_secs(1);
@@ -21,9 +21,8 @@ impl Action for Use {
     fn scope(&self) -> Scope<'_> {
         Scope {
             target: "t",
-            tool: self.0,
             action: self.0,
-            channel: Some(channel(self.1)),
+            subject: Subject::Builtin { tool: self.0, channel: Some(channel(self.1)) },
             metered: true,
         }
     }
@@ -41,7 +40,7 @@ impl Sink for Trail {
         if *lock(&self.broken) { Err(Unrecorded) } else { Ok(()) }
     }
 
-    fn published(&self, _: &Record<'_>) {}
+    fn ended(&self, _: &Record<'_>) {}
 }
 
 struct Bench {
@@ -67,7 +66,7 @@ impl Bench {
         let text =
             format!("version = 1\n[roles.r]\nttl = '100s'\nvars = {{ v = 'uuid' }}\n{rules}");
         let source = Source::new(Path::new("/test.toml"), text);
-        let targets = vec![Target { name: "t".into(), tools: TOOLS.into() }];
+        let targets = vec![Target { name: "t".into(), offer: Offer::Builtin(TOOLS.into()) }];
         let (catalog, mut found) =
             (Catalog { targets, ..Catalog::default() }, Diagnostics::default());
         let mut policy = Policy::read(Document::parse(&source).unwrap(), &catalog, &mut found);

@@ -40,7 +40,9 @@ pub(super) async fn lifecycle(
         let event =
             parse_strict(&read_body(body, &inside.limits).await?, inside.limits.max_depth.get());
         Report::from_lifecycle(
-            &event.map_err(|_| Refusal::invalid("Send one JSON object, with no key twice."))?,
+            &event
+                .map_err(|_| Refusal::invalid("Send one JSON object, with no key twice."))?
+                .to_value(),
         )
     };
     let report = read.await.map_err(|refusal| refuse(&inside, &caller, refusal))?;

@@ -6,7 +6,7 @@ use axum::Router;
 use axum::extract::{FromRequestParts, Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{any, get, post};
 use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName};
@@ -24,7 +24,7 @@ pub fn router(inside: Arc<Inside>) -> Router {
         )
     };
     Router::new()
-        .route("/mcp/{target}", post(mcp::handle))
+        .route("/mcp/{target}", any(mcp::handle))
         .route("/v1/activity", post(activity::lifecycle))
         .route("/v1/hooks/{source}", post(activity::hook))
         .route("/v1/session", get(session::describe).delete(session::end))
@@ -73,14 +73,17 @@ impl FromRequestParts<Arc<Inside>> for Caller {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, inside: &Arc<Inside>) -> Result<Self, Refusal> {
-        let token = only(&parts.headers, AUTHORIZATION)
-            .and_then(|value| value.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .and_then(|(_, token)| Token::parse(token))
-            .ok_or_else(|| {
-                let message = "Send your session's token as `Authorization: Bearer kst_…`.";
-                Refusal::new(Code::Unauthenticated, message)
-            })?;
-        inside.engine.authenticate(&token, os::now())
+        inside.engine.authenticate(&bearer_token(&parts.headers)?, os::now())
     }
+}
+
+pub(super) fn bearer_token(headers: &HeaderMap) -> Result<Token, Refusal> {
+    only(headers, AUTHORIZATION)
+        .and_then(|value| value.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .and_then(|(_, token)| Token::parse(token))
+        .ok_or_else(|| {
+            let message = "Send your session's token as `Authorization: Bearer kst_…`.";
+            Refusal::new(Code::Unauthenticated, message)
+        })
 }

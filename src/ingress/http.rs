@@ -14,8 +14,12 @@ use crate::domain::{Code, Refusal};
 use crate::policy::Limits;
 
 pub(super) fn json(status: StatusCode, body: &Value) -> Response {
+    json_text(status, body.to_string())
+}
+
+pub(super) fn json_text(status: StatusCode, body: String) -> Response {
     let headers = [(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-store")];
-    (status, headers, body.to_string()).into_response()
+    (status, headers, body).into_response()
 }
 
 impl IntoResponse for Refusal {
@@ -28,6 +32,7 @@ impl IntoResponse for Refusal {
             Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Code::RateLimited => StatusCode::TOO_MANY_REQUESTS,
             Code::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
+            Code::UpstreamFailed | Code::PinMismatch => StatusCode::BAD_GATEWAY,
             Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
             _ => StatusCode::BAD_REQUEST,
         };
@@ -45,11 +50,18 @@ impl IntoResponse for Refusal {
 }
 
 pub(super) async fn read_body(body: Body, limits: &Limits) -> Result<Bytes, Refusal> {
-    let limit = limits.max_request.0;
+    read_body_within(body, limits.max_request.0, limits).await
+}
+
+pub(super) async fn read_body_within(
+    body: Body,
+    limit: usize,
+    limits: &Limits,
+) -> Result<Bytes, Refusal> {
     let too_large = || {
         Refusal::new(
             Code::TooLarge,
-            format!("The body is over the limit of {limit} bytes. Send less."),
+            format!("The body is over the limit of {limit} bytes (max_request). Send less."),
         )
     };
     if body.size_hint().lower() > limit as u64 {

@@ -61,7 +61,12 @@ pub async fn serve(listener: Listener, router: Router, limits: Limits, stop: Can
     connections.wait().await;
 }
 
-async fn converse(mut stream: Stream, router: Router, patience: Duration, stop: CancellationToken) {
+pub async fn converse(
+    mut stream: Stream,
+    router: Router,
+    patience: Duration,
+    stop: CancellationToken,
+) {
     {
         let mut connection = pin!(
             http1::Builder::new()

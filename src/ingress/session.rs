@@ -8,13 +8,14 @@ use http::StatusCode;
 use serde_json::{Map, Value, json};
 
 use super::{Inside, http::json};
-use crate::engine::{Caller, Channels};
+use crate::engine::{Caller, Channels, Session};
 use crate::os;
-use crate::policy::NO_TOOL;
+use crate::policy::{Ask, Callable, NO_TOOL};
 
 pub(super) async fn describe(State(inside): State<Arc<Inside>>, caller: Caller) -> Response {
     let mut grants: Vec<Value> = Vec::new();
     for target in inside.dispatcher.targets() {
+        grants.extend(server_grants(caller.session(), target));
         let tools = inside.dispatcher.tools(&caller, target).into_iter().map(|tool| tool.name);
         for tool in tools.chain(caller.can_see(target, NO_TOOL).then_some(NO_TOOL)) {
             let mut grant = Map::from_iter([("target".into(), json!(target))]);
@@ -40,6 +41,20 @@ pub(super) async fn describe(State(inside): State<Arc<Inside>>, caller: Caller) 
         "grants": grants,
     });
     json(StatusCode::OK, &description)
+}
+
+/// Each entry of each `allow`, as the policy spells it.
+fn server_grants(session: &Session, target: &str) -> Vec<Value> {
+    let mut grants = Vec::new();
+    for rule in session.grants(target).filter(|_| session.may(target, Ask::Overview)) {
+        let named = |kind: Callable| {
+            rule.names(kind).iter().map(move |name| (kind.as_str(), name.written.get_ref()))
+        };
+        let resources = rule.resources.iter().map(|uri| ("resource", &uri.written));
+        let all = named(Callable::Tool).chain(named(Callable::Prompt)).chain(resources);
+        grants.extend(all.map(|(kind, written)| json!({ "target": target, kind: written })));
+    }
+    grants
 }
 
 pub(super) async fn end(State(inside): State<Arc<Inside>>, caller: Caller) -> StatusCode {

@@ -4,11 +4,16 @@ use std::io;
 
 use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 
+/// Enough of either end of a message to find its id.
+const KEPT: usize = 4096;
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Line {
     Whole(Vec<u8>),
-    /// The first bytes of a line over the limit. The rest was skipped.
+    /// The first bytes of a line that has just passed the limit. The rest is skipped.
     TooLong(Vec<u8>),
+    /// The last bytes of that line, once it has ended.
+    Tail(Vec<u8>),
 }
 
 #[derive(Debug)]
@@ -16,35 +21,47 @@ pub struct Lines<R> {
     reader: R,
     limit: usize,
     line: Vec<u8>,
-    overflowed: bool,
+    skipping: bool,
 }
 
 impl<R: AsyncBufRead + Unpin> Lines<R> {
     pub fn new(reader: R, limit: usize) -> Self {
-        Self { reader, limit, line: Vec::new(), overflowed: false }
+        Self { reader, limit, line: Vec::new(), skipping: false }
     }
 
     /// The next line that is not blank. Safe to cancel: a partial line is kept.
     pub async fn next(&mut self) -> io::Result<Option<Line>> {
         loop {
+            match self.next_or_blank().await? {
+                Some(Line::Whole(line)) if line.trim_ascii().is_empty() => {}
+                line => return Ok(line),
+            }
+        }
+    }
+
+    pub(super) async fn next_or_blank(&mut self) -> io::Result<Option<Line>> {
+        loop {
             let available = self.reader.fill_buf().await?;
             let ended = available.is_empty();
-            let newline = available.iter().position(|byte| *byte == b'\n');
+            let newline = memchr::memchr(b'\n', available);
             let length = newline.unwrap_or(available.len());
-            let kept = length.min(self.limit - self.line.len());
-            self.line.extend_from_slice(available.split_at(kept).0);
-            self.overflowed |= kept < length;
-            self.reader.consume(length + usize::from(newline.is_some()));
-            if newline.is_none() && !ended {
-                continue;
+            self.line.extend_from_slice(available.split_at(length).0);
+            if self.skipping {
+                self.line.drain(..self.line.len().saturating_sub(KEPT));
+            } else if self.line.len() > self.limit {
+                self.reader.consume(length);
+                self.skipping = true;
+                let start = self.line.iter().take(KEPT).copied().collect();
+                self.line = self.line.split_off(self.line.len().saturating_sub(KEPT));
+                return Ok(Some(Line::TooLong(start)));
             }
-            let line = std::mem::take(&mut self.line);
-            if std::mem::take(&mut self.overflowed) {
-                return Ok(Some(Line::TooLong(line)));
-            } else if !line.trim_ascii().is_empty() {
-                return Ok(Some(Line::Whole(line)));
-            } else if ended {
-                return Ok(None);
+            self.reader.consume(length + usize::from(newline.is_some()));
+            if newline.is_some() || ended {
+                let line = std::mem::take(&mut self.line);
+                return Ok(match std::mem::take(&mut self.skipping) {
+                    true => Some(Line::Tail(line)),
+                    false => (!ended || !line.is_empty()).then_some(Line::Whole(line)),
+                });
             }
         }
     }
@@ -55,11 +72,12 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_long_line_costs_only_itself() {
-        let input = tokio::io::BufReader::with_capacity(3, "abcd\n\r\nabcde\né".as_bytes());
+    async fn a_long_line_is_told_at_once_and_costs_only_itself() {
+        let input = tokio::io::BufReader::with_capacity(1, "abcd\n\r\nabcdefg\né".as_bytes());
         let mut lines = Lines::new(input, 4);
         assert_eq!(lines.next().await.unwrap(), Some(Line::Whole(b"abcd".into())));
-        assert_eq!(lines.next().await.unwrap(), Some(Line::TooLong(b"abcd".into())));
+        assert_eq!(lines.next().await.unwrap(), Some(Line::TooLong(b"abcde".into())));
+        assert_eq!(lines.next().await.unwrap(), Some(Line::Tail(b"abcdefg".into())));
         assert_eq!(lines.next().await.unwrap(), Some(Line::Whole("é".into())));
         assert_eq!(lines.next().await.unwrap(), None);
     }

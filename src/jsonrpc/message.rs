@@ -3,10 +3,11 @@
 use std::fmt;
 
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::number::{INVALID_REQUEST, PARSE_ERROR};
-use super::{JsonError, parse_strict};
+use super::tokens::{Token, Tokens};
+use super::{Json, JsonError, Object, object, parse_strict};
 use crate::domain::{Code, Refusal};
 
 /// A request, or without an id a notification.
@@ -14,7 +15,7 @@ use crate::domain::{Code, Refusal};
 pub struct Message {
     pub id: Option<Value>,
     pub method: String,
-    pub params: Option<Map<String, Value>>,
+    pub params: Option<Object>,
 }
 
 /// Why bytes are not a message.
@@ -39,7 +40,8 @@ impl Fault {
                 (INVALID_REQUEST, Refusal::invalid("An object repeats a key. Send each key once."))
             }
             JsonError::TooDeep { limit } => {
-                let message = format!("The JSON nests deeper than the limit of {limit} levels.");
+                let message =
+                    format!("The JSON nests deeper than the limit of {limit} levels (max_depth).");
                 (INVALID_REQUEST, Refusal::new(Code::TooLarge, message))
             }
         };
@@ -76,6 +78,18 @@ pub fn salvage_id(bytes: &[u8]) -> Value {
     if is_id(&id) { id } else { Value::Null }
 }
 
+/// The same from the last bytes of a message, for the SDKs that write the id last.
+pub fn salvage_last_id(tail: &[u8]) -> Value {
+    const KEY: &[u8] = br#""id""#;
+    let from_key = memchr::memmem::rfind(tail, KEY).and_then(|start| tail.get(start..));
+    let members = [b"{", from_key.unwrap_or_default()].concat();
+    // One nested in a result is followed by more than one closing bracket.
+    match Tokens::new(&members).filter(|token| *token == Token::Close).count() {
+        1 => salvage_id(&members),
+        _ => Value::Null,
+    }
+}
+
 fn is_id(id: &Value) -> bool {
     id.is_string() || id.is_i64()
 }
@@ -83,26 +97,26 @@ fn is_id(id: &Value) -> bool {
 impl Message {
     pub fn parse(bytes: &[u8], max_depth: usize) -> Result<Self, Fault> {
         let value = parse_strict(bytes, max_depth).map_err(|why| Fault::unreadable(why, bytes))?;
-        let Value::Object(mut members) = value else {
+        let Json::Object(mut members) = value else {
             return Err(Fault::invalid(
                 None,
                 "Send one JSON-RPC object. Batches are not accepted.",
             ));
         };
-        let id = members.remove("id");
+        let id = members.swap_remove("id").as_ref().map(Json::to_value);
         if id.as_ref().is_some_and(|id| !is_id(id)) {
             return Err(Fault::invalid(None, "`id` must be a string or an integer."));
         }
         let invalid = |message| Fault::invalid(id.as_ref(), message);
-        if members.remove("jsonrpc").is_none_or(|version| version != "2.0") {
+        if members.swap_remove("jsonrpc") != Some("2.0".into()) {
             return Err(invalid(r#"`jsonrpc` must be "2.0"."#));
         }
-        let Some(Value::String(method)) = members.remove("method") else {
+        let Some(Json::String(method)) = members.swap_remove("method") else {
             return Err(invalid("`method` must be a string."));
         };
-        let params = match members.remove("params") {
-            None | Some(Value::Null) => None,
-            Some(Value::Object(params)) => Some(params),
+        let params = match members.swap_remove("params") {
+            None | Some(Json::Null) => None,
+            Some(Json::Object(params)) => Some(params),
             Some(_) => return Err(invalid("`params` must be an object.")),
         };
         if !members.is_empty() {
@@ -111,18 +125,21 @@ impl Message {
         Ok(Self { id, method, params })
     }
 
-    pub fn param(&self, name: &str) -> Option<&Value> {
+    pub fn param(&self, name: &str) -> Option<&Json> {
         self.params.as_ref()?.get(name)
     }
 
-    /// The message, rebuilt from the members that were checked.
-    pub fn into_json(self) -> Value {
-        let mut members = Map::new();
-        members.insert("jsonrpc".into(), "2.0".into());
-        members.insert("method".into(), self.method.into());
-        members.extend(self.id.map(|id| ("id".into(), id)));
+    pub fn meta(&self, key: &str) -> Option<&Json> {
+        self.param("_meta")?.get(key)
+    }
+
+    /// The message on one line, rebuilt from the members that were checked.
+    pub fn into_text(self) -> String {
+        let mut members = object([("jsonrpc", "2.0".into())]);
+        members.extend(self.id.map(|id| ("id".into(), id.into())));
+        members.insert("method".into(), Json::String(self.method));
         members.extend(self.params.map(|params| ("params".into(), params.into())));
-        members.into()
+        Json::Object(members).to_string()
     }
 }
 

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::activity::report::Report;
+use super::gateway::Server;
 use super::{Call, Module, Tool};
 use crate::domain::{Code, Refusal};
 use crate::engine::{Caller, Engine};
@@ -45,6 +46,10 @@ impl Dispatcher {
     fn module(&self, target: &str) -> Option<&Arc<dyn Module>> {
         let offers = |mounted: &&Mounted| mounted.targets.iter().any(|name| name == target);
         self.modules.iter().find(offers).map(|mounted| &mounted.module)
+    }
+
+    pub fn server(&self, target: &str) -> Option<&Arc<Server>> {
+        self.module(target)?.server(target)
     }
 
     pub fn has_tools(&self, target: &str) -> bool {

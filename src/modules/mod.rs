@@ -3,6 +3,7 @@
 pub mod activity;
 pub mod custody;
 mod dispatch;
+pub mod gateway;
 pub mod relay;
 
 use std::sync::Arc;
@@ -33,6 +34,11 @@ pub trait Module: Send + Sync {
     /// Carries out a call to a tool that the caller can see.
     fn handle<'a>(&'a self, _: &'a Call) -> BoxFuture<'a, Result<Value, Refusal>> {
         Box::pin(async { Err(unsupported()) })
+    }
+
+    /// The MCP server behind one of its targets, if that is what the target is.
+    fn server(&self, _target: &str) -> Option<&Arc<gateway::Server>> {
+        None
     }
 
     /// Takes an agent's word about its turn. It is not async, so it cannot keep the agent waiting.

@@ -3,17 +3,27 @@
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use secrecy::zeroize::Zeroizing;
 
 use crate::domain::random;
 
+/// Makes a path absolute: from the folder, or with `~/` from the home folder.
+pub fn resolve(folder: &Path, path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => folder.join(path),
+    }
+}
+
 /// Reads UTF-8, or UTF-16 with a byte-order mark. The text is erased on drop: it may be a key.
 pub fn read_text(path: &Path, limit: usize) -> io::Result<Zeroizing<String>> {
     // Sized once, since growing would leave copies behind.
-    let mut bytes = Zeroizing::new(Vec::with_capacity(limit + 1));
-    File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    let file = File::open(path)?;
+    let size = usize::try_from(file.metadata()?.len()).unwrap_or(limit).max(64 << 10);
+    let mut bytes = Zeroizing::new(Vec::with_capacity(size.min(limit) + 1));
+    file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
     if bytes.len() > limit {
         return Err(io::Error::other(format!("it is larger than the limit of {limit} bytes")));
     }

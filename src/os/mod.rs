@@ -1,5 +1,6 @@
 //! All platform code.
 
+pub mod family;
 pub mod files;
 mod harden;
 pub mod net;

@@ -88,7 +88,7 @@ fn explain_syntax(error: toml::de::Error, text: &str) -> Diagnostic {
 }
 
 /// One value of the document, usually a table.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Table<'s> {
     pub(super) source: &'s Source,
     pub(super) value: Spanned<DeValue<'s>>,
@@ -103,6 +103,14 @@ impl<'s> Table<'s> {
 
     pub fn span(&self) -> Range<usize> {
         self.value.span()
+    }
+
+    pub fn source(&self) -> &'s Source {
+        self.source
+    }
+
+    pub fn is_table(&self) -> bool {
+        matches!(self.value.get_ref(), DeValue::Table(_))
     }
 
     pub fn decode<T: DeserializeOwned>(self) -> Result<T, Diagnostic> {
@@ -126,19 +134,19 @@ impl<'s> Table<'s> {
     }
 
     /// Splits a table of named tables, so that each can have its own errors.
-    pub(super) fn into_named(mut self) -> Result<Vec<(Spanned<String>, Self)>, Diagnostic> {
+    pub fn into_named(mut self) -> Result<Vec<(Spanned<String>, Self)>, Diagnostic> {
         let members = std::mem::take(self.members()?).into_iter();
         let own = |name: Spanned<_>| Spanned::new(name.span(), String::from(name.into_inner()));
         Ok(members.map(|(name, value)| (own(name), Self::new(self.source, value))).collect())
     }
 
-    pub(super) fn take(&mut self, key: &str) -> Option<Self> {
+    pub fn take(&mut self, key: &str) -> Option<Self> {
         let value = self.members().ok()?.remove(key)?;
         Some(Self::new(self.source, value))
     }
 
     /// Splits an array of tables.
-    pub(super) fn into_items(self) -> Option<Vec<Self>> {
+    pub fn into_items(self) -> Option<Vec<Self>> {
         let DeValue::Array(items) = self.value.into_inner() else { return None };
         Some(items.into_iter().map(|item| Self::new(self.source, item)).collect())
     }

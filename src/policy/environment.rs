@@ -32,7 +32,7 @@ impl Table<'_> {
     }
 
     /// Replaces each `{ env = … }` and `{ file = … }` in this table by the text that it names.
-    pub(super) fn with_references(mut self) -> Result<Self, Diagnostic> {
+    pub fn with_references(mut self) -> Result<Self, Diagnostic> {
         let source = self.source;
         let members = self.members()?;
         for (key, value) in std::mem::take(members) {

@@ -3,9 +3,12 @@
 mod diagnostic;
 mod document;
 mod environment;
+mod matching;
+mod question;
 mod roles;
 mod rules;
 mod secret;
+mod server_rule;
 mod sessions;
 mod settings;
 mod source;
@@ -16,17 +19,23 @@ use std::path::{Path, PathBuf};
 
 pub use diagnostic::{Diagnostic, Diagnostics};
 pub use document::{Document, Table};
+pub use matching::{CANONICAL_FORM, is_canonical};
+pub use question::{About, Question, Test, Wording};
 pub use roles::{Role, Roles};
-pub use rules::{Catalog, ChannelPattern, Effect, NO_TOOL, Rule, Target};
+pub use rules::{
+    BuiltinRule, Catalog, ChannelPattern, Coverage, Effect, NO_TOOL, Offer, Rule, Target,
+};
 pub use secret::SecretSource;
+pub use server_rule::{Ask, Callable, NamePattern, ServerRule};
 pub use sessions::StandingSession;
 pub use settings::{Agent, Identity, Limits, Listen, Log};
 pub use source::Source;
+pub use values::check_name;
 pub use variables::{VarType, Vars};
 
 /// The top-level keys that belong to no module.
-const CORE_KEYS: [&str; 8] =
-    ["version", "listen", "log", "limits", "identity", "agent", "roles", "sessions"];
+const CORE_KEYS: [&str; 9] =
+    ["version", "listen", "log", "limits", "identity", "agent", "roles", "sessions", "tests"];
 
 #[derive(Debug)]
 pub struct Policy {
@@ -37,6 +46,7 @@ pub struct Policy {
     pub identity: Option<Identity>,
     pub roles: Roles,
     pub sessions: Vec<StandingSession>,
+    pub tests: Vec<Test>,
 }
 
 impl Policy {
@@ -52,17 +62,19 @@ impl Policy {
             agent: document.take("agent").and_then(|t| found.ok(t.decode())).unwrap_or_default(),
             identity: document.take("identity").and_then(|table| found.ok(Identity::read(table))),
             sessions: StandingSession::read_all(document.take("sessions"), &roles, found),
+            tests: Test::read_all(document.take("tests"), &roles, catalog, found),
             roles,
         };
-        policy.check_outputs(document.source().path(), found);
         document.reject_unknown(CORE_KEYS.iter().chain(&catalog.module_tables).copied(), found);
         policy
     }
 
-    /// A slip in a path must not make us write over the key, the policy or another output.
-    fn check_outputs(&self, policy_file: &Path, found: &mut Diagnostics) {
+    /// A slip in a path must not make us write over a secret, another input or another output.
+    pub fn check_outputs(&self, other_inputs: &[PathBuf], found: &mut Diagnostics) {
         let secrets = self.identity.iter().flat_map(Identity::sources);
-        let inputs = secrets.filter_map(|source| source.get_ref().file()).chain([policy_file]);
+        let inputs = secrets
+            .filter_map(|source| source.get_ref().file())
+            .chain(other_inputs.iter().map(PathBuf::as_path));
         let mut taken: Vec<PathBuf> = inputs.map(real_path).collect();
         let token_files = self.sessions.iter().map(|session| &session.token_file);
         for output in self.log.audit.iter().chain(&self.listen.control).chain(token_files) {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::Spanned;
 
-use super::values::check_name;
+use super::values::{Text, check_name};
 use super::{Catalog, Diagnostic, Diagnostics, Effect, Rule, Table, VarType, Vars};
 use crate::domain::Period;
 use crate::domain::text::{printable, suggest};
@@ -82,6 +82,18 @@ impl Role {
         }
     }
 
+    pub(super) fn bind_all(
+        &self,
+        given: BTreeMap<Spanned<String>, Text>,
+    ) -> Result<Vars, Diagnostic> {
+        let mut vars = Vars::new();
+        for (name, value) in given {
+            self.bind(&mut vars, name.get_ref(), &value.0)
+                .map_err(|why| Diagnostic::at(&name, why))?;
+        }
+        Ok(vars)
+    }
+
     pub fn unset<'a>(&'a self, vars: &'a Vars) -> impl Iterator<Item = &'a str> {
         self.vars.keys().filter(|name| !vars.contains_key(*name)).map(String::as_str)
     }
@@ -110,8 +122,9 @@ impl Roles {
         roles
     }
 
-    pub(super) fn is_unreadable(&self, name: &str) -> bool {
-        self.unreadable.iter().any(|unreadable| unreadable == name)
+    /// Without a name: whether any is.
+    pub(super) fn is_unreadable(&self, name: Option<&str>) -> bool {
+        self.unreadable.iter().any(|unreadable| name.is_none_or(|name| unreadable == name))
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Arc<Role>> {

@@ -1,9 +1,13 @@
 //! One `allow` or `deny`. A rule that could never match is an error.
 
+use std::ops::Range;
+
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use toml::Spanned;
 
-use super::{Diagnostic, Role, Table};
+use super::matching::{ArgumentsSpec, Context, UriPattern};
+use super::{Diagnostic, NamePattern, Role, ServerRule, Table};
 use crate::domain::text::printable;
 use crate::domain::{ChannelId, Rate};
 
@@ -14,8 +18,15 @@ pub const NO_TOOL: &str = "";
 #[derive(Clone, Debug)]
 pub struct Target {
     pub name: String,
-    /// Empty for a target that rules grant whole.
-    pub tools: Vec<&'static str>,
+    pub offer: Offer,
+}
+
+#[derive(Clone, Debug)]
+pub enum Offer {
+    /// Our own tools. None, for a target that rules grant whole.
+    Builtin(Vec<&'static str>),
+    /// Whatever an MCP server has.
+    Server,
 }
 
 #[derive(Debug, Default)]
@@ -25,7 +36,8 @@ pub struct Catalog {
     pub module_tables: Vec<&'static str>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Effect {
     Allow,
     Deny,
@@ -53,11 +65,22 @@ pub struct Rule {
     pub label: String,
     pub effect: Effect,
     pub target: String,
+    pub coverage: Coverage,
+    pub rate: Option<Rate>,
+}
+
+#[derive(Debug)]
+pub enum Coverage {
+    Builtin(BuiltinRule),
+    Server(ServerRule),
+}
+
+#[derive(Debug)]
+pub struct BuiltinRule {
     /// Never empty. A `deny` that lists none has every tool of its target.
     pub tools: Vec<&'static str>,
     /// Never empty. A `deny` that lists none has [`ChannelPattern::Every`].
     pub channels: Vec<ChannelPattern>,
-    pub rate: Option<Rate>,
 }
 
 type List = Option<Spanned<Vec<Spanned<String>>>>;
@@ -69,41 +92,36 @@ struct RuleSpec {
     target: Spanned<String>,
     tools: List,
     channels: List,
+    resources: List,
+    prompts: List,
     rate: Option<Spanned<Rate>>,
+    // Read on their own. Named here so that a misspelling gets its suggestion.
+    #[serde(rename = "args")]
+    _args: Option<IgnoredAny>,
+    #[serde(rename = "optional_args")]
+    _optional_args: Option<IgnoredAny>,
+    #[serde(rename = "other_args")]
+    _other_args: Option<IgnoredAny>,
 }
 
 impl Rule {
     pub(super) fn read(
-        table: Table<'_>,
+        mut table: Table<'_>,
         effect: Effect,
         position: usize,
         role: &Role,
         catalog: &Catalog,
     ) -> Result<Self, Diagnostic> {
         let span = table.span();
+        let [required, optional, others] =
+            ["args", "optional_args", "other_args"].map(|key| table.take(key));
+        let arguments = ArgumentsSpec { required, optional, others };
         let spec: RuleSpec = table.decode()?;
         let target = find_target(&spec.target, catalog)?;
-        let lacks = |key: &str, example: &str| {
-            let message = format!("this rule can never match: an `allow` needs `{key}`");
-            Diagnostic::new(Some(span.clone()), message).help(format!("add {key} = {example}"))
-        };
-        if let (Some(tools), true) = (&spec.tools, target.tools.is_empty()) {
-            return Err(Diagnostic::at(
-                tools,
-                format!("the target `{}` has no tools", target.name),
-            )
-            .help("leave `tools` out"));
-        }
-        let tools = match read_list(spec.tools, |tool| read_tool(tool, target))? {
-            Some(tools) => tools,
-            None if target.tools.is_empty() => vec![NO_TOOL],
-            None if effect == Effect::Deny => target.tools.clone(),
-            None => return Err(lacks("tools", &format!("{:?}", target.tools))),
-        };
-        let channels = match read_list(spec.channels, |channel| read_channel(channel, role))? {
-            Some(channels) => channels,
-            None if effect == Effect::Deny => vec![ChannelPattern::Every],
-            None => return Err(lacks("channels", r#"["UUID"], ["{variable}"] or ["*"]"#)),
+        let draft = Draft { spec: &spec, span, effect, role };
+        let coverage = match &target.offer {
+            Offer::Builtin(tools) => Coverage::Builtin(draft.for_builtin(tools, &arguments)?),
+            Offer::Server => Coverage::Server(draft.for_server(arguments)?),
         };
         if let (Some(rate), Effect::Deny) = (&spec.rate, effect) {
             return Err(Diagnostic::at(rate, "a `deny` has no rate").help("put it on an `allow`"));
@@ -113,7 +131,80 @@ impl Rule {
             None => format!("{}#{position}", effect.as_str()),
         };
         let rate = spec.rate.map(Spanned::into_inner);
-        Ok(Self { label, effect, target: target.name.clone(), tools, channels, rate })
+        Ok(Self { label, effect, target: target.name.clone(), coverage, rate })
+    }
+}
+
+struct Draft<'a> {
+    spec: &'a RuleSpec,
+    span: Range<usize>,
+    effect: Effect,
+    role: &'a Role,
+}
+
+impl Draft<'_> {
+    fn lacks(&self, keys: &str, example: &str) -> Diagnostic {
+        let message = format!("this rule can never match: an `allow` needs {keys}");
+        Diagnostic::new(Some(self.span.clone()), message).help(format!("add {example}"))
+    }
+
+    fn for_builtin(
+        &self,
+        offered: &[&'static str],
+        arguments: &ArgumentsSpec<'_>,
+    ) -> Result<BuiltinRule, Diagnostic> {
+        let (Self { spec, effect, role, .. }, target) = (self, self.spec.target.get_ref());
+        let listed = spec.resources.as_ref().or(spec.prompts.as_ref()).map(Spanned::span);
+        if let Some(span) = listed.or_else(|| arguments.span()) {
+            let message = format!("this key is for servers, and `{target}` is built in");
+            return Err(Diagnostic::new(Some(span), message));
+        }
+        if let (Some(tools), true) = (&spec.tools, offered.is_empty()) {
+            let message = format!("the target `{target}` has no tools");
+            return Err(Diagnostic::at(tools, message).help("leave `tools` out"));
+        }
+        let tools = match read_list(&spec.tools, |tool| read_tool(tool, offered))? {
+            Some(tools) => tools,
+            None if offered.is_empty() => vec![NO_TOOL],
+            None if *effect == Effect::Deny => offered.to_vec(),
+            None => return Err(self.lacks("`tools`", &format!("tools = {offered:?}"))),
+        };
+        let channels = match read_list(&spec.channels, |channel| read_channel(channel, role))? {
+            Some(channels) => channels,
+            None if *effect == Effect::Deny => vec![ChannelPattern::Every],
+            None => {
+                let example = r#"channels = ["UUID"], ["{variable}"] or ["*"]"#;
+                return Err(self.lacks("`channels`", example));
+            }
+        };
+        Ok(BuiltinRule { tools, channels })
+    }
+
+    fn for_server(&self, arguments: ArgumentsSpec<'_>) -> Result<ServerRule, Diagnostic> {
+        let (spec, effect) = (self.spec, self.effect);
+        if let Some(channels) = &spec.channels {
+            return Err(Diagnostic::at(channels, "a server has no channels")
+                .help(r#"bind an argument instead: args = { NAME = "{variable}" }"#));
+        }
+        let context = Context { effect, vars: &self.role.vars };
+        let names = |list| read_list(list, |name| NamePattern::parse(name, effect));
+        let (tools, prompts) = (names(&spec.tools)?, names(&spec.prompts)?);
+        let resources = read_list(&spec.resources, |uri| UriPattern::parse(uri, context))?;
+        if let (Some(span), None, None, Some(_)) = (arguments.span(), &tools, &prompts, &resources)
+        {
+            return Err(Diagnostic::new(Some(span), "a resource has no arguments")
+                .help("list the `tools` or `prompts` that these are for"));
+        }
+        let rule = ServerRule::new(
+            tools.unwrap_or_default(),
+            prompts.unwrap_or_default(),
+            resources.unwrap_or_default(),
+            arguments.read(context)?,
+        );
+        match effect == Effect::Allow && rule.lists_nothing() {
+            true => Err(self.lacks("`tools`, `resources` or `prompts`", r#"tools = ["NAME"]"#)),
+            false => Ok(rule),
+        }
     }
 }
 
@@ -130,18 +221,18 @@ fn find_target<'c>(name: &Spanned<String>, catalog: &'c Catalog) -> Result<&'c T
 }
 
 fn read_list<T>(
-    list: List,
+    list: &List,
     read: impl Fn(&Spanned<String>) -> Result<T, Diagnostic>,
 ) -> Result<Option<Vec<T>>, Diagnostic> {
     let Some(list) = list else { return Ok(None) };
     if list.get_ref().is_empty() {
-        return Err(Diagnostic::at(&list, "this rule can never match: the list is empty"));
+        return Err(Diagnostic::at(list, "this rule can never match: the list is empty"));
     }
     list.get_ref().iter().map(read).collect::<Result<_, _>>().map(Some)
 }
 
-fn read_tool(name: &Spanned<String>, target: &Target) -> Result<&'static str, Diagnostic> {
-    let known = || target.tools.iter().copied();
+fn read_tool(name: &Spanned<String>, offered: &[&'static str]) -> Result<&'static str, Diagnostic> {
+    let known = || offered.iter().copied();
     known().find(|tool| tool == name.get_ref()).ok_or_else(|| {
         let unknown = Diagnostic::unknown("tool", name, known());
         match name.get_ref().contains('*') {

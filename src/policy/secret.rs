@@ -38,7 +38,8 @@ impl SecretSource {
         Self { place: Place::Env(name), optional: false }
     }
 
-    pub(super) fn resolved(mut self, source: &Source) -> Self {
+    #[must_use]
+    pub fn resolved(mut self, source: &Source) -> Self {
         if let Place::File(path) = &mut self.place {
             *path = source.resolve(path);
         }

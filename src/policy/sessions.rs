@@ -1,6 +1,5 @@
 //! `[sessions.*]`: sessions that `serve` keeps alive in a token file.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -8,7 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::Spanned;
 
-use super::values::{Text, check_name};
+use super::values::check_name;
 use super::{Diagnostic, Diagnostics, Role, Roles, Table, Vars};
 
 #[derive(Clone, Debug)]
@@ -53,7 +52,7 @@ impl StandingSession {
         found.ok(check_name(&name))?;
         let (source, given) = (table.source, table.take("vars"));
         let spec: SessionSpec = found.ok(table.with_references().and_then(Table::decode))?;
-        if roles.is_unreadable(spec.role.get_ref()) {
+        if roles.is_unreadable(Some(spec.role.get_ref())) {
             return None;
         }
         let role = found.ok(roles.select(Some(spec.role.get_ref())).map_err(|_| {
@@ -76,12 +75,7 @@ impl StandingSession {
 }
 
 fn read_vars(table: Table<'_>, role: &Role) -> Result<Vars, Diagnostic> {
-    let given: BTreeMap<Spanned<String>, Text> = table.with_references()?.decode()?;
-    let mut vars = Vars::new();
-    for (name, value) in given {
-        role.bind(&mut vars, name.get_ref(), &value.0).map_err(|why| Diagnostic::at(&name, why))?;
-    }
-    Ok(vars)
+    role.bind_all(table.with_references()?.decode()?)
 }
 
 /// `"0640"` or `0o640`. Plain `640` is decimal in TOML, and is refused for its stray bits.

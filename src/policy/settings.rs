@@ -134,7 +134,7 @@ impl Default for Limits {
 }
 
 impl Limits {
-    pub(super) fn read(document: &mut Document<'_>, found: &mut Diagnostics) -> Self {
+    pub fn read(document: &mut Document<'_>, found: &mut Diagnostics) -> Self {
         let table = document.take_or_empty("limits");
         let span = table.span();
         let limits: Self = found.ok(table.decode()).unwrap_or_default();

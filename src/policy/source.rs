@@ -37,16 +37,16 @@ impl Source {
         &self.path
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     pub(super) fn text(&self) -> &str {
         &self.text
     }
 
-    /// Makes a path absolute: from the policy's folder, or with `~/` from the home folder.
-    pub(super) fn resolve(&self, path: &Path) -> PathBuf {
-        match (path.strip_prefix("~"), std::env::home_dir()) {
-            (Ok(rest), Some(home)) => home.join(rest),
-            _ => self.folder.join(path),
-        }
+    pub fn resolve(&self, path: &Path) -> PathBuf {
+        files::resolve(&self.folder, path)
     }
 
     pub(super) fn resolve_spanned(&self, path: Spanned<PathBuf>) -> Spanned<PathBuf> {
@@ -55,7 +55,7 @@ impl Source {
 
     /// The diagnostics in file order, with excerpts from which secrets are starred out.
     pub fn render(&self, found: &Diagnostics) -> String {
-        let excerpts = mask_passphrases(&mask_secrets(&self.text));
+        let excerpts = mask_literals(&mask_secrets(&self.text));
         let mut all: Vec<&Diagnostic> = found.0.iter().collect();
         all.sort_by_key(|one| (!one.is_error, one.span.as_ref().map(|span| span.start)));
         let mut report: Vec<String> =
@@ -84,15 +84,21 @@ impl Source {
     }
 }
 
-/// A passphrase has no shape to know it by, so what follows the word goes, unless it is a table.
-fn mask_passphrases(text: &str) -> String {
-    const WORD: &str = "passphrase";
-    let mask_line = |line: &str| match line.split_once(WORD) {
-        Some((before, after)) if !after.trim_start_matches([' ', '\t', '=']).starts_with('{') => {
-            let hidden = |byte| if b" =\r\n".contains(&byte) { char::from(byte) } else { '*' };
-            format!("{before}{WORD}{}", after.bytes().map(hidden).collect::<String>())
+/// These have no shape to know them by, so what follows the word goes, unless it is a table.
+fn mask_literals(text: &str) -> String {
+    const WORDS: [&str; 3] = ["passphrase", "bearer", "authorization"];
+    let mask_line = |line: &str| {
+        let lower = line.to_ascii_lowercase();
+        let end = WORDS.iter().filter_map(|word| Some(lower.find(word)? + word.len())).min();
+        match end.and_then(|end| line.split_at_checked(end)) {
+            Some((before, after))
+                if !after.trim_start_matches([' ', '\t', '=', '"']).starts_with('{') =>
+            {
+                let hidden = |byte| if b" =\r\n".contains(&byte) { char::from(byte) } else { '*' };
+                format!("{before}{}", after.bytes().map(hidden).collect::<String>())
+            }
+            _ => line.to_owned(),
         }
-        _ => line.to_owned(),
     };
     text.split_inclusive('\n').map(mask_line).collect()
 }

@@ -53,7 +53,7 @@ impl FromStr for Text {
     }
 }
 
-pub(super) fn check_name(name: &Spanned<String>) -> Result<(), Diagnostic> {
+pub fn check_name(name: &Spanned<String>) -> Result<(), Diagnostic> {
     match is_plain_name(name.get_ref()) {
         true => Ok(()),
         false => Err(Diagnostic::at(name, "a name is 1 to 64 of A-Z, a-z, 0-9, `_`, `-` and `.`")),

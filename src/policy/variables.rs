@@ -10,6 +10,8 @@ use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use super::values::Text;
 use crate::domain::{ChannelId, parse_event_id, parse_public_key};
 
+const LONGEST_SEGMENT: usize = 255;
+
 /// The values that a session has. A variable that is missing here is unset.
 pub type Vars = BTreeMap<String, String>;
 
@@ -23,6 +25,33 @@ pub enum VarType {
 }
 
 impl VarType {
+    pub(super) const NAMES: [&str; 4] = ["uuid", "int", "hex64", "segment"];
+
+    pub(super) fn named(name: &str) -> Option<Self> {
+        let kinds = [Self::Uuid, Self::Int, Self::Hex64, Self::Segment];
+        Self::NAMES.into_iter().zip(kinds).find(|(known, _)| *known == name).map(|(_, kind)| kind)
+    }
+
+    /// The length of each canonical value that the text begins with.
+    pub(super) fn lengths_at_start_of(&self, text: &str) -> Vec<usize> {
+        let run = |most, takes: fn(char) -> bool| {
+            text.chars().take(most).take_while(|c| takes(*c)).count()
+        };
+        let mut lengths: Vec<usize> = match self {
+            Self::Uuid => vec![36],
+            Self::Hex64 => vec![64],
+            Self::Int => (1..=run(20, |c| c == '-' || c.is_ascii_digit())).collect(),
+            Self::Segment => {
+                let dots = run(2, |c| c == '.');
+                return (dots + 1..=run(LONGEST_SEGMENT, is_unreserved)).collect();
+            }
+            Self::OneOf(choices) => choices.iter().map(String::len).collect(),
+        };
+        let is_canonical = |value: &str| self.canonical(value).is_ok_and(|same| same == value);
+        lengths.retain(|length| text.get(..*length).is_some_and(is_canonical));
+        lengths
+    }
+
     /// The canonical spelling of a value, or what was expected.
     pub fn canonical(&self, value: &str) -> Result<String, &'static str> {
         match self {
@@ -53,9 +82,13 @@ impl VarType {
 }
 
 fn is_segment(value: &str) -> bool {
-    (1..=255).contains(&value.len())
+    (1..=LONGEST_SEGMENT).contains(&value.len())
         && !matches!(value, "." | "..")
-        && value.chars().all(|c| c.is_ascii_alphanumeric() || "-._~".contains(c))
+        && value.chars().all(is_unreserved)
+}
+
+fn is_unreserved(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "-._~".contains(c)
 }
 
 /// A hyphenated UUID is the same choice in either case. All else is taken as written.
@@ -80,13 +113,7 @@ impl<'de> Visitor<'de> for NameOrChoices {
     }
 
     fn visit_str<E: Error>(self, name: &str) -> Result<VarType, E> {
-        match name {
-            "uuid" => Ok(VarType::Uuid),
-            "int" => Ok(VarType::Int),
-            "hex64" => Ok(VarType::Hex64),
-            "segment" => Ok(VarType::Segment),
-            _ => Err(E::unknown_variant(name, &["uuid", "int", "hex64", "segment"])),
-        }
+        VarType::named(name).ok_or_else(|| E::unknown_variant(name, &VarType::NAMES))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, members: A) -> Result<VarType, A::Error> {

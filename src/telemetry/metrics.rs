@@ -25,6 +25,10 @@ pub struct Metrics {
     activity_frames: IntCounterVec,
     pub activity_refusals: IntCounterVec,
     pub activity_retained: IntGauge,
+    pub server_instances: IntGaugeVec,
+    pub server_failures: IntCounterVec,
+    pub server_pin_mismatches: IntCounterVec,
+    pub server_messages_dropped: IntCounterVec,
     pub audit_failures: IntCounter,
 }
 
@@ -41,6 +45,8 @@ impl Metrics {
         register(&registry, build)?.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
         let duration = HistogramOpts::new("request_duration_seconds", "Time to answer a request.")
             .buckets(DURATION_BUCKETS.into());
+
+        let instances = Opts::new("server_instances", "Running instances of a server.");
 
         let metrics = Self {
             decisions: counters("decisions_total", "Engine decisions.", &["target", "decision"])?,
@@ -69,6 +75,22 @@ impl Metrics {
                 "activity_retained",
                 "Ended turns that the relay has not confirmed.",
             )?,
+            server_instances: register(&registry, IntGaugeVec::new(instances, &["target"])?)?,
+            server_failures: counters(
+                "server_failures_total",
+                "Times that a server did not start, or was lost.",
+                &["target"],
+            )?,
+            server_pin_mismatches: counters(
+                "server_pin_mismatches_total",
+                "Times that a server differed from its pin.",
+                &["target"],
+            )?,
+            server_messages_dropped: counters(
+                "server_messages_dropped_total",
+                "Messages from a server that reached no client.",
+                &["target", "reason"],
+            )?,
             audit_failures: counter("audit_failures_total", "Audit lines that were not written.")?,
             registry,
         };
@@ -79,6 +101,12 @@ impl Metrics {
             metrics.request_duration.with_label_values(&[target]);
         }
         Ok(metrics)
+    }
+
+    pub fn add_server(&self, target: &str) {
+        self.server_instances.with_label_values(&[target]);
+        self.server_failures.with_label_values(&[target]);
+        self.server_pin_mismatches.with_label_values(&[target]);
     }
 
     pub fn count_refusal(&self, code: Code) {

@@ -2,7 +2,7 @@
 
 use crate::domain::activity::Alias;
 use crate::domain::{ChannelId, EventId, Moment, PublicKey, RelayUrl};
-use crate::engine::{Action, OwnWork, Scope};
+use crate::engine::{Action, OwnWork, Scope, Subject};
 use crate::policy::NO_TOOL;
 
 /// The targets under which rules allow chat, and activity.
@@ -31,7 +31,12 @@ pub struct Reply {
 impl Action for SendMessage {
     fn scope(&self) -> Scope<'_> {
         let channel = Some(self.channel);
-        Scope { target: BUZZ, tool: SEND_MESSAGE, action: SEND_MESSAGE, channel, metered: true }
+        Scope {
+            target: BUZZ,
+            action: SEND_MESSAGE,
+            subject: Subject::Builtin { tool: SEND_MESSAGE, channel },
+            metered: true,
+        }
     }
 }
 
@@ -56,7 +61,12 @@ pub struct ShowTurn {
 impl Action for ShowTurn {
     fn scope(&self) -> Scope<'_> {
         let channel = Some(self.channel);
-        Scope { target: ACTIVITY, tool: NO_TOOL, action: "turn_started", channel, metered: true }
+        Scope {
+            target: ACTIVITY,
+            action: "turn_started",
+            subject: Subject::Builtin { tool: NO_TOOL, channel },
+            metered: true,
+        }
     }
 }
 

@@ -1,7 +1,8 @@
-// Posts, replies and is refused through an official TypeScript client, and prints what it saw.
-// Usage, under `keystile run`: client.mjs v1|legacy|auto http|stdio KEYSTILE FORBIDDEN_CHANNEL
+// Takes steps through an official TypeScript client, and prints what it saw.
+// Usage: client.mjs v1|legacy|auto STEPS (TARGET | COMMAND ARGUMENT...)
+// STEPS is a JSON list of [method, params]. "$event_id" stands for that of the last post.
 
-const [mode, transportName, keystile, forbiddenChannel] = process.argv.slice(2);
+const [mode, steps, ...route] = process.argv.slice(2);
 const { KEYSTILE_URL, KEYSTILE_TOKEN } = process.env;
 
 const entries =
@@ -11,16 +12,13 @@ const entries =
 const modules = await Promise.all(entries.map((name) => import(`@modelcontextprotocol/${name}`)));
 const sdk = Object.assign({}, ...modules);
 
+const [first, ...args] = route;
 const transport =
-  transportName === "http"
-    ? new sdk.StreamableHTTPClientTransport(new URL(`${KEYSTILE_URL}/mcp/buzz`), {
+  args.length === 0
+    ? new sdk.StreamableHTTPClientTransport(new URL(`${KEYSTILE_URL}/mcp/${first}`), {
         requestInit: { headers: { Authorization: `Bearer ${KEYSTILE_TOKEN}` } },
       })
-    : new sdk.StdioClientTransport({
-        command: keystile,
-        args: ["connect", "buzz"],
-        env: { KEYSTILE_URL, KEYSTILE_TOKEN },
-      });
+    : new sdk.StdioClientTransport({ command: first, args, env: process.env });
 
 // The 1.x client tells the negotiated version only to its transport.
 let version;
@@ -35,13 +33,27 @@ const client = new sdk.Client({ name: "peer", version: "1" }, options);
 await client.connect(transport);
 version = client.getNegotiatedProtocolVersion?.() ?? version;
 
-// Listing first makes the client check each result against the tool's output schema.
-const tools = (await client.listTools()).tools.map((tool) => tool.name);
-const send = async (args) =>
-  (await client.callTool({ name: "send_message", arguments: args })).structuredContent;
-const post = await send({ content: "a post 🐝" });
-const reply = await send({ content: "a reply", reply_to: post.event_id });
-const refusal = await send({ content: "elsewhere", channel: forbiddenChannel });
+let progress = 0;
+const watched = { onprogress: () => progress++ };
+const methods = {
+  "tools/list": () => client.listTools(),
+  "tools/call": (params) =>
+    mode === "v1" ? client.callTool(params, undefined, watched) : client.callTool(params, watched),
+  "prompts/list": () => client.listPrompts(),
+  "prompts/get": (params) => client.getPrompt(params),
+  "resources/list": () => client.listResources(),
+  "resources/templates/list": () => client.listResourceTemplates(),
+  "resources/read": (params) => client.readResource(params),
+  "completion/complete": (params) => client.complete(params),
+};
+
+const results = [];
+for (const [method, params] of JSON.parse(steps)) {
+  const posted = results.at(-1)?.structuredContent?.event_id;
+  const filled = JSON.parse(JSON.stringify(params).replace("$event_id", posted));
+  results.push(await methods[method](filled).catch(({ code }) => ({ code })));
+}
+const server = client.getServerVersion().name;
 await client.close();
 
-console.log(JSON.stringify({ version, tools, post, reply, refusal }));
+console.log(JSON.stringify({ version, server, progress, results }));

@@ -1,6 +1,7 @@
-"""Posts, replies and is refused through the official Python client, and prints what it saw.
+"""Takes steps through the official Python client, and prints what it saw.
 
-Usage, under `keystile run`: client.py legacy|auto http|stdio KEYSTILE FORBIDDEN_CHANNEL
+Usage: client.py legacy|auto STEPS (TARGET | COMMAND ARGUMENT...)
+STEPS is a JSON list of [method, params]. "$event_id" stands for that of the last post.
 """
 
 import asyncio
@@ -9,29 +10,47 @@ import os
 import sys
 
 import httpx2
-from mcp import Client, StdioServerParameters
+from mcp import Client, MCPError, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 
 
-def server(transport, keystile):
-    env = {name: os.environ[name] for name in ("KEYSTILE_URL", "KEYSTILE_TOKEN")}
-    if transport == "stdio":
-        return StdioServerParameters(command=keystile, args=["connect", "buzz"], env=env)
-    http = httpx2.AsyncClient(headers={"Authorization": f"Bearer {env['KEYSTILE_TOKEN']}"})
-    return streamable_http_client(f"{env['KEYSTILE_URL']}/mcp/buzz", http_client=http)
+def server(first, *arguments):
+    if arguments:
+        return StdioServerParameters(command=first, args=list(arguments), env=dict(os.environ))
+    http = httpx2.AsyncClient(headers={"Authorization": f"Bearer {os.environ['KEYSTILE_TOKEN']}"})
+    return streamable_http_client(f"{os.environ['KEYSTILE_URL']}/mcp/{first}", http_client=http)
 
 
-async def main(mode, transport, keystile, forbidden_channel):
-    async with Client(server(transport, keystile), mode=mode) as client:
+async def main(mode, steps, *route):
+    async with Client(server(*route), mode=mode) as client:
+        seen = {"version": client.protocol_version, "progress": 0, "results": []}
+        seen["server"] = client.server_info.name
 
-        async def send(**arguments):
-            return (await client.call_tool("send_message", arguments)).structured_content
+        async def count(*_):
+            seen["progress"] += 1
 
-        seen = {"version": client.protocol_version}
-        seen["tools"] = [tool.name for tool in (await client.list_tools()).tools]
-        seen["post"] = await send(content="a post 🐝")
-        seen["reply"] = await send(content="a reply", reply_to=seen["post"]["event_id"])
-        seen["refusal"] = await send(content="elsewhere", channel=forbidden_channel)
+        methods = {
+            "tools/list": client.list_tools,
+            "tools/call": lambda **params: client.call_tool(**params, progress_callback=count),
+            "prompts/list": client.list_prompts,
+            "prompts/get": client.get_prompt,
+            "resources/list": client.list_resources,
+            "resources/templates/list": client.list_resource_templates,
+            "resources/read": client.read_resource,
+            "completion/complete": lambda ref, argument: client.complete(
+                types.ResourceTemplateReference(**ref), argument
+            ),
+        }
+        result = {}
+        for method, params in json.loads(steps):
+            posted = result.get("structuredContent", {}).get("event_id", "")
+            filled = json.loads(json.dumps(params).replace("$event_id", posted))
+            try:
+                answer = await methods[method](**filled)
+                result = answer.model_dump(mode="json", by_alias=True, exclude_none=True)
+            except MCPError as error:
+                result = {"code": error.code}
+            seen["results"].append(result)
     print(json.dumps(seen))
 
 

@@ -22,9 +22,9 @@ use super::Module;
 use super::relay::Relay;
 use crate::domain::activity::ToolName;
 use crate::domain::{ChannelId, Code, Moment, Refusal, lock, random};
-use crate::engine::{Action, Caller, Engine, Permit, Scope, Session};
+use crate::engine::{Action, Caller, Engine, Permit, Scope, Session, Subject};
 use crate::os;
-use crate::policy::{NO_TOOL, Table, Target};
+use crate::policy::{NO_TOOL, Offer, Table, Target};
 use crate::vault::{ACTIVITY, Reporter, ShowTurn, Vault};
 use outbox::Outbox;
 use report::{Report, Start, Step};
@@ -63,9 +63,8 @@ impl Action for FollowUp {
         // A rate that refused an end would leave a finished turn working.
         Scope {
             target: ACTIVITY,
-            tool: NO_TOOL,
             action: self.report.phase(),
-            channel: self.channel,
+            subject: Subject::Builtin { tool: NO_TOOL, channel: self.channel },
             metered: false,
         }
     }
@@ -176,7 +175,7 @@ fn default_channel(caller: &Caller) -> Result<ChannelId, Refusal> {
 
 impl Module for Activity {
     fn targets(_: &Table<'_>) -> Vec<Target> {
-        vec![Target { name: ACTIVITY.to_owned(), tools: Vec::new() }]
+        vec![Target { name: ACTIVITY.to_owned(), offer: Offer::Builtin(Vec::new()) }]
     }
 
     fn report(&self, engine: &Engine, caller: &Caller, report: Report) -> Result<(), Refusal> {

@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use super::relay::Relay;
 use super::{Call, Module, Tool};
 use crate::domain::Refusal;
-use crate::policy::{Table, Target};
+use crate::policy::{Offer, Table, Target};
 use crate::vault::{BUZZ, Vault};
 use idempotency::Ledger;
 
@@ -45,7 +45,7 @@ impl Custody {
 impl Module for Custody {
     fn targets(_: &Table<'_>) -> Vec<Target> {
         let tools = tools::all().iter().map(|tool| tool.name).collect();
-        vec![Target { name: BUZZ.to_owned(), tools }]
+        vec![Target { name: BUZZ.to_owned(), offer: Offer::Builtin(tools) }]
     }
 
     fn tools(&self, _: &str) -> &[Tool] {

@@ -13,7 +13,7 @@ use super::mentions::{Mentions, Report};
 use super::roster::Roster;
 use super::thread::place_reply;
 use crate::domain::{ChannelId, Code, EventId, Refusal};
-use crate::engine::{Action, Scope};
+use crate::engine::{Action, Scope, Subject};
 use crate::modules::Call;
 use crate::os;
 use crate::vault::{BUZZ, SEND_MESSAGE, SendMessage, Signed};
@@ -42,9 +42,8 @@ impl Action for Repeat {
         let Self { channel, resends } = *self;
         Scope {
             target: BUZZ,
-            tool: SEND_MESSAGE,
             action: "repeat_message",
-            channel: Some(channel),
+            subject: Subject::Builtin { tool: SEND_MESSAGE, channel: Some(channel) },
             metered: resends,
         }
     }

@@ -4,7 +4,7 @@ use nostr::event::Kind;
 use nostr::filter::Filter;
 
 use crate::domain::{ChannelId, EventId, PublicKey};
-use crate::engine::{Action, Scope};
+use crate::engine::{Action, Scope, Subject};
 use crate::vault::BUZZ;
 
 const PROFILE: u16 = 0;
@@ -46,6 +46,11 @@ impl Action for Lookup {
             Wanted::Members => "look_up_members",
             Wanted::Profiles(_) => "look_up_profiles",
         };
-        Scope { target: BUZZ, tool: self.tool, action, channel: Some(self.channel), metered: true }
+        Scope {
+            target: BUZZ,
+            action,
+            subject: Subject::Builtin { tool: self.tool, channel: Some(self.channel) },
+            metered: true,
+        }
     }
 }

@@ -1,9 +1,9 @@
-//! `/mcp/TARGET` for our own tools. `rmcp` speaks both protocol eras, behind our strict codec.
+//! The door to our own tools. `rmcp` speaks both protocol eras, behind our strict codec.
 
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::{Path, Request, State, rejection::PathRejection};
+use axum::extract::Request;
 use axum::response::Response;
 use http::header::{ACCEPT, CONTENT_LENGTH};
 use http::request::Parts;
@@ -19,11 +19,12 @@ use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, Stream
 use rmcp::{RoleServer, ServerHandler};
 use serde_json::{Value, json};
 
-use super::Inside;
-use super::http::{json, read_body};
+use super::{envelope, reply};
 use crate::domain::text::mask_secrets;
 use crate::domain::{Code, Refusal};
 use crate::engine::Caller;
+use crate::ingress::Inside;
+use crate::ingress::http::read_body;
 use crate::jsonrpc::number::{
     HEADER_MISMATCH, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, UNSUPPORTED_VERSION,
 };
@@ -32,16 +33,11 @@ use crate::modules::CallError;
 use crate::os;
 
 pub(super) async fn handle(
-    State(inside): State<Arc<Inside>>,
+    inside: Arc<Inside>,
     caller: Caller,
-    target: Result<Path<String>, PathRejection>,
+    target: String,
     request: Request,
 ) -> Result<Response, Refusal> {
-    let known = |Path(name): &Path<String>| inside.dispatcher.has_tools(name);
-    let Some(Path(target)) = target.ok().filter(known) else {
-        let message = "No such target. GET /v1/session lists the ones that this session may use.";
-        return Err(Refusal::new(Code::NotFound, message));
-    };
     let _timer = inside.metrics.request_duration.with_label_values(&[&target]).start_timer();
     let server = Server { inside, caller: Arc::new(caller), target };
     let (head, body) = request.into_parts();
@@ -66,14 +62,9 @@ impl Server {
         self.inside.engine.refuse(&self.caller, &self.target, "request", refusal, os::now())
     }
 
-    /// `data` replaces our error shape where the protocol prescribes another.
     fn fail(&self, status: StatusCode, fault: Fault, data: Option<Value>) -> Response {
-        let mut body = fault.to_response();
-        if let Some((ours, prescribed)) = body.pointer_mut("/error/data").zip(data) {
-            *ours = prescribed;
-        }
-        let mut response = json(status, &body);
-        response.extensions_mut().insert(self.refuse(fault.refusal).code);
+        let response = reply::fault(status, &fault, data);
+        self.refuse(fault.refusal);
         response
     }
 
@@ -83,7 +74,7 @@ impl Server {
         head.headers
             .insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
         head.headers.remove(CONTENT_LENGTH);
-        let rebuilt = Request::from_parts(head, Body::from(message.into_json().to_string()));
+        let rebuilt = Request::from_parts(head, Body::from(message.into_text()));
 
         // The guard has checked Host and the body's size already.
         let config = StreamableHttpServerConfig::default()
@@ -119,12 +110,8 @@ fn protocol_refusal(number: i64) -> Refusal {
         METHOD_NOT_FOUND => {
             Refusal::new(Code::Unsupported, "No such method. This target has only tools.")
         }
-        UNSUPPORTED_VERSION => {
-            Refusal::new(Code::Unsupported, "Use a protocol version from `supported`.")
-        }
-        HEADER_MISMATCH => Refusal::invalid(
-            "MCP-Protocol-Version, Mcp-Method and Mcp-Name must agree with the body.",
-        ),
+        UNSUPPORTED_VERSION => envelope::unsupported_version(),
+        HEADER_MISMATCH => envelope::header_mismatch(),
         INVALID_PARAMS => Refusal::invalid(
             "`params`, or its `_meta`, lacks a member or has one of the wrong type.",
         ),

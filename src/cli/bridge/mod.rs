@@ -1,0 +1,164 @@
+//! Stdio MCP messages as HTTP requests, in either protocol era.
+
+mod pump;
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderValue, Method};
+use serde_json::Value;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+use super::sidecar_client::{SidecarClient, unanswered};
+use crate::domain::Refusal;
+use crate::jsonrpc::mcp::{
+    self, BRIDGED_HEADER, METHOD_HEADER, NAME_HEADER, SESSION_HEADER, VERSION_HEADER, meta,
+};
+use crate::jsonrpc::number::REFUSED;
+use crate::jsonrpc::raw::Members;
+use crate::jsonrpc::{Json, Message, error_response};
+
+const BEFORE_REOPENING: Duration = Duration::from_secs(1);
+const FOR_A_FAREWELL: Duration = Duration::from_secs(1);
+
+pub struct Bridge {
+    client: SidecarClient,
+    route: String,
+    /// The version and the session id that `initialize` settled, in the handshake era.
+    settled: RefCell<HeaderMap>,
+    has_session: Notify,
+}
+
+impl Bridge {
+    pub fn new(client: SidecarClient, target: &str) -> Self {
+        let (settled, has_session) = Default::default();
+        Self { client, route: format!("/mcp/{target}"), settled, has_session }
+    }
+
+    /// Hands each notification to `tell`. A request then gets an answer under its own id.
+    pub async fn forward(&self, message: Message, tell: impl AsyncFn(String)) -> Option<String> {
+        let id = message.id.clone();
+        let answer = self.exchange(message, tell).await;
+        let id = id?;
+        Some(match answer {
+            Ok(answer) => under_id(answer, &id),
+            Err(refusal) => refuse(&id, &refusal),
+        })
+    }
+
+    async fn exchange(
+        &self,
+        message: Message,
+        tell: impl AsyncFn(String),
+    ) -> Result<String, Refusal> {
+        let is_handshake = message.method == "initialize";
+        let headers = if is_handshake { HeaderMap::new() } else { self.headers(&message) };
+        let mut response =
+            self.client.send(Method::POST, &self.route, headers, message.into_text()).await?;
+        loop {
+            let text = response.next().await?.ok_or_else(unanswered)?;
+            if response.is_stream()
+                && Members::parse(&text).is_some_and(|m| m.get("method").is_some())
+            {
+                tell(text).await;
+                continue;
+            }
+            if is_handshake {
+                self.settle(&text, response.head.get(SESSION_HEADER));
+            }
+            return Ok(text);
+        }
+    }
+
+    fn settle(&self, answer: &str, session: Option<&HeaderValue>) {
+        let answer: Value = serde_json::from_str(answer).unwrap_or_default();
+        let Some(version) = answer.pointer("/result/protocolVersion").and_then(Value::as_str)
+        else {
+            return;
+        };
+        let settled =
+            [(VERSION_HEADER, mcp::encode_header(version)), (SESSION_HEADER, session.cloned())];
+        self.settled
+            .replace(settled.into_iter().filter_map(|(name, v)| Some((name, v?))).collect());
+        if session.is_some() {
+            self.has_session.notify_one();
+        }
+    }
+
+    /// The stateless era wants parts of the body repeated in headers.
+    fn headers(&self, message: &Message) -> HeaderMap {
+        let mut headers = self.settled.borrow().clone();
+        if let Some(version) = message.meta(meta::VERSION).and_then(Json::as_str) {
+            let name =
+                message.params.as_ref().and_then(|params| mcp::named(&message.method, params));
+            let values = [
+                (VERSION_HEADER, Some(version)),
+                (METHOD_HEADER, Some(message.method.as_str())),
+                (NAME_HEADER, name),
+                (BRIDGED_HEADER, Some("1")),
+            ];
+            for (name, text) in values {
+                if let Some(value) = text.and_then(mcp::encode_header) {
+                    headers.insert(name, value);
+                }
+            }
+        }
+        headers
+    }
+
+    /// Passes on what belongs to no request, from the handshake on. It never ends.
+    async fn listen(&self, tell: impl AsyncFn(String)) {
+        self.has_session.notified().await;
+        loop {
+            let read = async {
+                let headers = self.settled.borrow().clone();
+                let mut response = self
+                    .client
+                    .send(Method::GET, &self.route, headers, String::new())
+                    .await
+                    .ok()?;
+                while response.is_stream() {
+                    tell(response.next().await.ok()??).await;
+                }
+                // It was refused. Asking again soon would only fill the audit trail.
+                Some(BEFORE_REOPENING * 30)
+            };
+            // A later handshake has another session id.
+            tokio::select! {
+                () = async { sleep(read.await.unwrap_or(BEFORE_REOPENING)).await } => {}
+                () = self.has_session.notified() => {}
+            }
+        }
+    }
+
+    async fn leave(&self) {
+        let headers = self.settled.take();
+        if headers.contains_key(SESSION_HEADER) {
+            let _ = timeout(
+                FOR_A_FAREWELL,
+                self.client.send(Method::DELETE, &self.route, headers, String::new()),
+            )
+            .await;
+        }
+    }
+}
+
+fn under_id(answer: String, id: &Value) -> String {
+    let Some(mut members) = Members::parse(&answer) else { return refuse(id, &unanswered()) };
+    if members.get("jsonrpc").is_none() {
+        // The guard's refusals come as plain HTTP bodies.
+        let shape = serde_json::from_str(&answer).unwrap_or_default();
+        return error_response(id, REFUSED, &shape).to_string();
+    }
+    if members.get("id").is_none_or(|id| id == "null") {
+        members.set("id", id.to_string());
+        return members.to_json();
+    }
+    drop(members);
+    answer
+}
+
+fn refuse(id: &Value, refusal: &Refusal) -> String {
+    error_response(id, REFUSED, &refusal.to_json()).to_string()
+}

@@ -1,0 +1,135 @@
+//! Serving a client on stdin and stdout through a bridge.
+
+use std::io;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::{AbortHandle, FutureExt, abortable};
+use futures_util::stream::FuturesUnordered;
+use serde_json::Value;
+use tokio::io::{AsyncWriteExt, BufReader, stdin, stdout};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::sleep;
+
+use super::{Bridge, refuse};
+use crate::cli::Failure;
+use crate::domain::{Code, Refusal};
+use crate::jsonrpc::mcp::CANCELLED;
+use crate::jsonrpc::{DEEPEST, Json, Line, Lines, Message, salvage_id, salvage_last_id};
+
+const LONGEST_LINE: usize = 16 << 20;
+/// The sidecar's default for one session, less one for the stream of notifications.
+const MOST_IN_FLIGHT: usize = 63;
+/// Those beyond the ones in flight can still be cancelled. Further lines wait in the pipe.
+const MOST_UNANSWERED: usize = 256;
+const AFTER_INPUT_ENDS: Duration = Duration::from_secs(30);
+
+struct Call {
+    serial: u64,
+    id: Value,
+    /// A `subscriptions/listen`, which is not waited for.
+    is_endless: bool,
+    handle: AbortHandle,
+}
+
+impl Bridge {
+    /// Until stdin has ended and every request is answered.
+    pub async fn serve_stdio(&self) -> Result<(), Failure> {
+        let (output, lines) = mpsc::channel(1);
+        let read = async move {
+            let tell = async |line| drop(output.send(line).await);
+            let served = tokio::select! {
+                served = self.read_requests(&tell) => served,
+                () = self.listen(&tell) => Ok(()),
+            };
+            self.leave().await;
+            served
+        };
+        tokio::try_join!(read, async { Ok(write_lines(lines).await?) }).map(drop)
+    }
+
+    async fn read_requests(&self, tell: &impl AsyncFn(String)) -> Result<(), Failure> {
+        let mut input = Lines::new(BufReader::new(stdin()), LONGEST_LINE);
+        let places = Semaphore::new(MOST_IN_FLIGHT);
+        let mut in_flight = pin!(FuturesUnordered::new());
+        let mut calls: Vec<Call> = Vec::new();
+        let (mut serial, mut input_open, mut owes_an_id) = (0, true, false);
+
+        while input_open || !in_flight.is_empty() {
+            let line = tokio::select! {
+                Some(done) = in_flight.next() => {
+                    calls.retain(|call| call.serial != done);
+                    continue;
+                }
+                line = input.next(), if input_open && in_flight.len() < MOST_UNANSWERED => line?,
+                () = sleep(AFTER_INPUT_ENDS), if !input_open => {
+                    return Err(Failure::Failed("the sidecar does not answer".into()));
+                }
+            };
+            let Some(line) = line else {
+                input_open = false;
+                calls.iter().filter(|call| call.is_endless).for_each(|call| call.handle.abort());
+                continue;
+            };
+            let Some(message) = read_message(line, &mut owes_an_id) else { continue };
+            let request = message.as_ref().ok();
+            // Hanging up cancels in one era, and passing this on in the other.
+            let cancelled = request.filter(|message| message.method == CANCELLED);
+            let cancelled =
+                cancelled.and_then(|message| message.param("requestId")).map(Json::to_value);
+            calls
+                .iter()
+                .filter(|call| Some(&call.id) == cancelled.as_ref())
+                .for_each(|call| call.handle.abort());
+
+            let id = request.and_then(|message| message.id.clone());
+            let is_endless =
+                request.is_some_and(|message| message.method == "subscriptions/listen");
+            let place = id.is_some().then(|| places.acquire());
+            let (call, handle) = abortable(async move {
+                let _place = futures_util::future::OptionFuture::from(place).await;
+                let answer = match message {
+                    Ok(message) => self.forward(message, tell).await,
+                    Err(answer) => Some(answer),
+                };
+                if let Some(answer) = answer {
+                    tell(answer).await;
+                }
+            });
+            serial += 1;
+            calls.extend(id.map(|id| Call { serial, id, is_endless, handle }));
+            in_flight.push(call.map(move |_| serial));
+        }
+        Ok(())
+    }
+}
+
+/// An error is the answer to give. A long line whose id comes last is answered at its end.
+fn read_message(line: Line, owes_an_id: &mut bool) -> Option<Result<Message, String>> {
+    let id = match line {
+        Line::Whole(bytes) => {
+            let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+            return Some(
+                Message::parse(bytes, DEEPEST).map_err(|fault| fault.to_response().to_string()),
+            );
+        }
+        Line::TooLong(start) => {
+            let id = salvage_id(&start);
+            *owes_an_id = id.is_null();
+            (!*owes_an_id).then_some(id)?
+        }
+        Line::Tail(end) => owes_an_id.then(|| salvage_last_id(&end))?,
+    };
+    let message = format!("The line is over the limit of {LONGEST_LINE} bytes. Send less.");
+    Some(Err(refuse(&id, &Refusal::new(Code::TooLarge, message))))
+}
+
+async fn write_lines(mut lines: mpsc::Receiver<String>) -> io::Result<()> {
+    let mut output = stdout();
+    while let Some(line) = lines.recv().await {
+        output.write_all((line + "\n").as_bytes()).await?;
+        output.flush().await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! `keystile explain`.
+
+use std::path::Path;
+
+use serde_json::json;
+
+use super::SessionChoice;
+use super::output::{Failure, say};
+use crate::app;
+use crate::domain::text::printable;
+use crate::engine::{Engine, Rehearsed};
+use crate::jsonrpc::{Json, parse_strict};
+use crate::os;
+use crate::policy::{Effect, Question, Wording};
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    #[command(flatten)]
+    session: SessionChoice,
+    /// The name of a server, `buzz` or `activity`
+    target: String,
+    /// Ask about a call to this tool
+    #[arg(long, value_name = "NAME", group = "about")]
+    tool: Option<String>,
+    /// Ask about getting this prompt
+    #[arg(long, value_name = "NAME", group = "about")]
+    prompt: Option<String>,
+    /// Ask about reading this resource
+    #[arg(long, value_name = "URI", group = "about")]
+    resource: Option<String>,
+    /// The arguments, as a JSON object
+    #[arg(long, value_name = "JSON", conflicts_with = "resource")]
+    args: Option<String>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// The exit status is 1 if the request would be denied.
+pub(super) fn explain(path: &Path, options: Options) -> Result<u8, Failure> {
+    let (policy, catalog) = app::load_rules(path).map_err(Failure::Report)?;
+    let Options { session, target, tool, prompt, resource, args, json } = options;
+    let session = session.check(&policy.roles)?;
+    let args = match args.map(|text| parse_strict(text.as_bytes(), policy.limits.max_depth.get())) {
+        None | Some(Ok(Json::Null)) => None,
+        Some(Ok(Json::Object(args))) => Some(args),
+        Some(_) => {
+            return Err(Failure::Usage("--args takes one JSON object, with no key twice".into()));
+        }
+    };
+    let asked = Wording { target, tool, prompt, resource, args };
+    let question =
+        Question::new(session.role, session.vars, asked, &catalog).map_err(Failure::Usage)?;
+    let outcome = Engine::rehearse(&question, os::now()).map_err(|refusal| refusal.to_string())?;
+    let (decision, reasons) = (outcome.decision(), reasons(&question, &outcome));
+    if json {
+        say(json!({ "decision": decision.as_str(), "rule": outcome.rule, "reasons": reasons }))?;
+    } else {
+        match (&outcome.rule, decision) {
+            (Some(rule), _) => say(format_args!("{}: by the rule `{rule}`", decision.as_str()))?,
+            (None, Effect::Allow) => say("allow: in some channels; name one in --args")?,
+            (None, Effect::Deny) => say("deny: no rule allows it")?,
+        }
+        reasons.iter().try_for_each(|reason| say(format_args!("  {}", printable(reason))))?;
+    }
+    Ok((decision == Effect::Deny).into())
+}
+
+fn reasons(question: &Question, outcome: &Rehearsed) -> Vec<String> {
+    if outcome.decision() == Effect::Allow {
+        return Vec::new();
+    }
+    let unset = question.role.unset(&question.vars);
+    let unset = unset.map(|name| format!("The variable `{name}` is unset; give it with --var."));
+    outcome.near_misses.iter().cloned().chain(unset).collect()
+}

@@ -1,0 +1,64 @@
+//! `keystile stdio`: one target as a stdio MCP server, with no daemon and no port.
+
+use std::path::Path;
+
+use super::bridge::Bridge;
+use super::sidecar_client::SidecarClient;
+use super::{Failure, SessionChoice, plain_name};
+use crate::app::{self, Sidecar};
+use crate::domain::Address;
+use crate::domain::text::suggest;
+use crate::engine::NewSession;
+use crate::os::Hardened;
+use crate::os::signals::Signals;
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    #[command(flatten)]
+    session: SessionChoice,
+    /// Also serve /metrics, /healthz and /readyz at this address
+    #[arg(long, value_name = "ADDR")]
+    admin: Option<Address>,
+    /// The target to serve: the name of a server, or `buzz`
+    #[arg(value_parser = plain_name)]
+    target: String,
+}
+
+pub(super) async fn stdio(
+    path: &Path,
+    options: Options,
+    hardened: &Hardened,
+) -> Result<(), Failure> {
+    let loaded = app::load(path, hardened).map_err(Failure::Report)?;
+    let Options { session, admin, target } = options;
+    let session = session.check(&loaded.policy.roles)?;
+    let usable: Vec<&str> = loaded.mcp_targets_of(&session.role).collect();
+    if !usable.contains(&target.as_str()) {
+        let (role, help) = (&session.role.name, suggest(&target, usable));
+        return Err(Failure::Usage(format!("role `{role}` has no MCP target `{target}`; {help}")));
+    }
+    let (sidecar, _) = Sidecar::start(loaded)?;
+    let served = serve(&sidecar, session, admin, &target).await;
+    sidecar.drain().await;
+    served
+}
+
+async fn serve(
+    sidecar: &Sidecar,
+    session: NewSession,
+    admin: Option<Address>,
+    target: &str,
+) -> Result<(), Failure> {
+    let mut signals = Signals::for_daemon()?;
+    if let Some(admin) = admin {
+        sidecar.open_admin(&admin).await?;
+    }
+    let minted = sidecar.mint_private(session)?;
+    let bridge = Bridge::new(SidecarClient::within(sidecar.open_within(), &minted.token), target);
+    let served = tokio::select! {
+        served = bridge.serve_stdio() => served,
+        _ = signals.next_request() => Ok(()),
+    };
+    sidecar.engine().revoke(&minted.session.id, crate::os::now());
+    served
+}

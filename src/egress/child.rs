@@ -1,0 +1,150 @@
+//! An MCP server as a child process, on stdin and stdout.
+
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+use tracing::info;
+
+use crate::domain::text::printable;
+use crate::jsonrpc::{Line, Lines};
+use crate::modules::gateway::upstream::{Carrier, Ends, Incoming, Outgoing};
+use crate::modules::gateway::{Launch, Settings};
+use crate::os::family::Family;
+
+/// All that a child gets of our own environment.
+const INHERITED: [&str; 3] = ["PATH", "HOME", "SystemRoot"];
+const PIPE_BUFFER: usize = 64 << 10;
+const LONGEST_LOGGED_LINE: usize = 16 << 10;
+/// For the last output of a child that has exited, and for the status of one that has hung up.
+const LAST_WORDS: Duration = Duration::from_millis(100);
+/// A child is stuck if one message takes longer than this, and `timeout`, to pass its pipe.
+const STUCK: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub struct ChildServer {
+    pub settings: Arc<Settings>,
+    pub launch: Arc<Launch>,
+}
+
+impl Carrier for ChildServer {
+    fn carry(&self, ends: Ends) -> BoxFuture<'static, ()> {
+        self.clone().run(ends).boxed()
+    }
+}
+
+impl ChildServer {
+    fn command(&self) -> Command {
+        let Launch { program, arguments, environment, logs_stderr } = &*self.launch;
+        let inherited =
+            INHERITED.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        let mut command = Command::new(program);
+        command.args(arguments).current_dir(&self.settings.folder).env_clear().envs(inherited);
+        command.envs(environment.iter().map(|(name, value)| (name, value.as_str())));
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.stderr(if *logs_stderr { Stdio::piped() } else { Stdio::null() });
+        command
+    }
+
+    async fn run(self, Ends { outgoing, incoming }: Ends) {
+        let mut family = match Family::spawn(&mut self.command()) {
+            Ok(family) => family,
+            Err(error) => {
+                let program = printable(&self.launch.program.to_string_lossy());
+                let _ =
+                    incoming.send(Incoming::Lost(format!("cannot start {program}: {error}"))).await;
+                return;
+            }
+        };
+        let child = &mut family.child;
+        let log = child.stderr.take().map(|stderr| tokio::spawn(self.clone().log(stderr)));
+        if let Some((stdin, stdout)) = child.stdin.take().zip(child.stdout.take()) {
+            let why = tokio::select! {
+                () = incoming.closed() => None,
+                why = self.read(stdout, &incoming) => Some(why),
+                why = self.write(stdin, outgoing) => Some(why),
+                _ = child.wait().then(|_| sleep(LAST_WORDS)) => Some("it exited"),
+            };
+            if let Some(why) = why {
+                let status = timeout(LAST_WORDS, child.wait()).await.ok().and_then(Result::ok);
+                let mut why =
+                    status.map_or(why.to_owned(), |status| format!("it ended with {status}"));
+                if log.is_none() {
+                    why += r#"; set stderr = "log" to see its messages"#;
+                }
+                let _ = incoming.send(Incoming::Lost(why)).await;
+            }
+        }
+        family.end().await;
+        if let Some(mut log) = log {
+            let _ = timeout(LAST_WORDS, &mut log).await;
+            log.abort();
+        }
+    }
+
+    fn patience(&self) -> Duration {
+        STUCK.max(self.settings.timeout.0)
+    }
+
+    async fn read(&self, stdout: ChildStdout, incoming: &mpsc::Sender<Incoming>) -> &'static str {
+        let mut lines =
+            Lines::new(BufReader::with_capacity(PIPE_BUFFER, stdout), self.settings.max_response);
+        let mut is_skipping = false;
+        loop {
+            let line = tokio::select! {
+                line = lines.next() => line,
+                () = async { sleep(self.patience()).await }, if is_skipping => return "it wrote a line that does not end",
+            };
+            is_skipping = matches!(line, Ok(Some(Line::TooLong(_))));
+            let message = match line {
+                Ok(Some(Line::Whole(bytes))) => Incoming::Message { bytes, during: None },
+                Ok(Some(Line::TooLong(start))) => Incoming::Oversized(start),
+                Ok(Some(Line::Tail(end))) => Incoming::OversizedEnd(end),
+                Ok(None) | Err(_) => return "it closed its stdout",
+            };
+            let _ = incoming.send(message).await;
+        }
+    }
+
+    async fn write(
+        &self,
+        mut stdin: ChildStdin,
+        mut outgoing: mpsc::Receiver<Outgoing>,
+    ) -> &'static str {
+        while let Some(Outgoing { text, awaited, .. }) = outgoing.recv().await {
+            if awaited.is_some_and(|(_, over)| over.is_cancelled()) {
+                continue;
+            }
+            match timeout(self.patience(), stdin.write_all((text + "\n").as_bytes())).await {
+                Ok(Ok(())) => {}
+                Ok(Err(_)) => break,
+                Err(_) => return "it has stopped reading its stdin",
+            }
+        }
+        // What it has written may still answer a call.
+        sleep(LAST_WORDS).await;
+        "it closed its stdin"
+    }
+
+    async fn log(self, stderr: ChildStderr) {
+        let (server, mut lines) =
+            (&self.settings.name, Lines::new(BufReader::new(stderr), LONGEST_LOGGED_LINE));
+        while let Ok(Some(line)) = lines.next().await {
+            match line {
+                Line::Whole(bytes) => {
+                    let text = String::from_utf8_lossy(bytes.trim_ascii_end());
+                    info!(server, "stderr: {}", printable(&self.settings.scrubber.text(&text)));
+                }
+                // Cut anywhere, it could end in part of a secret.
+                Line::TooLong(_) => info!(server, "stderr: (a line too long to show)"),
+                Line::Tail(_) => {}
+            }
+        }
+    }
+}

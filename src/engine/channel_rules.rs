@@ -1,0 +1,134 @@
+//! Matching a session's rules for our own targets, which are granted by channel.
+
+use std::collections::BTreeSet;
+
+use super::Session;
+use super::verdict::{Verdict, denial};
+use crate::domain::ChannelId;
+use crate::policy::{BuiltinRule, ChannelPattern, Coverage, Effect, Rule, Vars};
+
+/// A set of channels.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Channels {
+    Only(BTreeSet<ChannelId>),
+    AllBut(BTreeSet<ChannelId>),
+}
+
+impl Channels {
+    pub fn contains(&self, channel: &ChannelId) -> bool {
+        match self {
+            Self::Only(listed) => listed.contains(channel),
+            Self::AllBut(listed) => !listed.contains(channel),
+        }
+    }
+
+    /// The channel, if there is exactly one.
+    pub fn sole(&self) -> Option<ChannelId> {
+        match self {
+            Self::Only(listed) if listed.len() == 1 => listed.first().copied(),
+            _ => None,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Self::Only(listed) if listed.is_empty())
+    }
+}
+
+pub(super) fn evaluate<'r>(
+    session: &'r Session,
+    target: &str,
+    tool: &str,
+    channel: Option<ChannelId>,
+) -> Verdict<'r> {
+    let Some(channel) = channel else {
+        let nowhere = channels(session, target, tool).is_empty();
+        return if nowhere { Verdict::NoMatch(denial()) } else { Verdict::Allowed(Vec::new()) };
+    };
+    let mut allowing = Vec::new();
+    for one in rules_for(session, target, tool) {
+        if one.reach(&session.vars).is_some_and(|listed| !listed.contains(&channel)) {
+            continue;
+        }
+        match one.rule.effect {
+            Effect::Allow => allowing.push((one.index, one.rule)),
+            Effect::Deny => return Verdict::Forbidden(one.rule),
+        }
+    }
+    if allowing.is_empty() { Verdict::NoMatch(denial()) } else { Verdict::Allowed(allowing) }
+}
+
+pub(super) fn channels(session: &Session, target: &str, tool: &str) -> Channels {
+    let union = |effect| {
+        let rules = rules_for(session, target, tool).filter(|one| one.rule.effect == effect);
+        let reaches: Option<Vec<_>> = rules.map(|one| one.reach(&session.vars)).collect();
+        reaches.map(|reaches| reaches.into_iter().flatten().collect::<BTreeSet<_>>())
+    };
+    match (union(Effect::Allow), union(Effect::Deny)) {
+        (_, None) => Channels::Only(BTreeSet::new()),
+        (None, Some(denied)) => Channels::AllBut(denied),
+        (Some(allowed), Some(denied)) => Channels::Only(&allowed - &denied),
+    }
+}
+
+pub(super) fn may_yet_allow(session: &Session, target: &str, tool: &str) -> bool {
+    let rules = || rules_for(session, target, tool);
+    if !rules().any(|one| one.uses_unset(&session.vars)) {
+        return !channels(session, target, tool).is_empty();
+    }
+    let denies_all = |one: ForTool<'_>| {
+        one.rule.effect == Effect::Deny && one.channels.contains(&ChannelPattern::Every)
+    };
+    rules().any(|one| one.rule.effect == Effect::Allow) && !rules().any(denies_all)
+}
+
+/// A rule that lists the tool in question.
+struct ForTool<'r> {
+    index: usize,
+    rule: &'r Rule,
+    channels: &'r [ChannelPattern],
+}
+
+fn rules_for<'r>(
+    session: &'r Session,
+    target: &str,
+    tool: &str,
+) -> impl Iterator<Item = ForTool<'r>> {
+    session.role.rules.iter().enumerate().filter_map(move |(index, rule)| match &rule.coverage {
+        Coverage::Builtin(BuiltinRule { tools, channels })
+            if rule.target == target && tools.contains(&tool) =>
+        {
+            Some(ForTool { index, rule, channels })
+        }
+        _ => None,
+    })
+}
+
+impl ForTool<'_> {
+    /// The channels that it matches in this session; `None` is all of them.
+    fn reach(&self, vars: &Vars) -> Option<Vec<ChannelId>> {
+        if self.uses_unset(vars) {
+            return (self.rule.effect == Effect::Allow).then(Vec::new);
+        }
+        let mut listed = Vec::new();
+        for pattern in self.channels {
+            match pattern {
+                ChannelPattern::Every => return None,
+                ChannelPattern::Exactly(channel) => listed.push(*channel),
+                ChannelPattern::Variable(name) => listed.extend(channel_in(vars, name)),
+            }
+        }
+        Some(listed)
+    }
+
+    fn uses_unset(&self, vars: &Vars) -> bool {
+        let is_unset = |name| channel_in(vars, name).is_none();
+        self.channels
+            .iter()
+            .any(|one| matches!(one, ChannelPattern::Variable(name) if is_unset(name)))
+    }
+}
+
+fn channel_in(vars: &Vars, name: &str) -> Option<ChannelId> {
+    vars.get(name)?.parse().ok()
+}

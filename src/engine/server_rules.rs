@@ -1,0 +1,89 @@
+//! Matching a session's rules for an MCP server.
+
+use super::Session;
+use super::verdict::{Verdict, denial};
+use crate::domain::{Code, Refusal};
+use crate::policy::{
+    Ask, CANONICAL_FORM, Callable, Coverage, Effect, Rule, ServerRule, is_canonical,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tense {
+    Now,
+    /// For lists: a variable that is unset may yet get the right value.
+    MayYet,
+}
+
+pub(super) fn evaluate<'r>(session: &'r Session, target: &str, ask: Ask<'_>) -> Verdict<'r> {
+    let tense = if matches!(ask, Ask::Overview) { Tense::MayYet } else { Tense::Now };
+    evaluate_in(tense, session, target, ask)
+}
+
+fn evaluate_in<'r>(tense: Tense, session: &'r Session, target: &str, ask: Ask<'_>) -> Verdict<'r> {
+    let (mut allowing, mut misfit, vars) = (Vec::new(), None, &session.vars);
+    for (index, rule, covered) in rules_for(session, target) {
+        match (rule.effect, tense) {
+            (Effect::Allow, Tense::Now) | (Effect::Deny, Tense::MayYet)
+                if covered.uses_unset(vars) => {}
+            (Effect::Allow, _) => match covered.grants(ask, vars) {
+                Ok(()) => allowing.push((index, rule)),
+                Err(why) => misfit = misfit.or(why),
+            },
+            (Effect::Deny, _) if covered.forbids(ask, vars) => return Verdict::Forbidden(rule),
+            (Effect::Deny, _) => {}
+        }
+    }
+    match (allowing.is_empty(), misfit) {
+        (false, _) => Verdict::Allowed(allowing),
+        (true, None) => Verdict::NoMatch(denial()),
+        (true, Some(misfit)) => {
+            let message = format!("{misfit} Change the arguments, or ask your operator for more.");
+            Verdict::NoMatch(Refusal::new(Code::Denied, message))
+        }
+    }
+}
+
+pub(super) fn near_misses(session: &Session, target: &str, ask: Ask<'_>) -> Vec<String> {
+    let allows = rules_for(session, target).filter(|(_, rule, _)| rule.effect == Effect::Allow);
+    let miss = |(_, rule, covered): (_, &Rule, &ServerRule)| {
+        Some(format!("`{}`: {}", rule.label, covered.grants(ask, &session.vars).err()??))
+    };
+    let is_misspelt = matches!(ask, Ask::Resource(uri) if !is_canonical(uri));
+    let misspelt =
+        is_misspelt.then(|| format!("The URI is not in canonical form: {CANONICAL_FORM}."));
+    allows.filter_map(miss).chain(misspelt).collect()
+}
+
+fn rules_for<'r>(
+    session: &'r Session,
+    target: &str,
+) -> impl Iterator<Item = (usize, &'r Rule, &'r ServerRule)> {
+    session.role.rules.iter().enumerate().filter_map(move |(index, rule)| match &rule.coverage {
+        Coverage::Server(covered) if rule.target == target => Some((index, rule, covered)),
+        _ => None,
+    })
+}
+
+/// Questions about what a server sends back. They grant nothing, and leave no record.
+impl Session {
+    pub fn may(&self, target: &str, ask: Ask<'_>) -> bool {
+        matches!(evaluate(self, target, ask), Verdict::Allowed(_))
+    }
+
+    /// Whether lists show it.
+    pub fn may_yet(&self, target: &str, ask: Ask<'_>) -> bool {
+        matches!(evaluate_in(Tense::MayYet, self, target, ask), Verdict::Allowed(_))
+    }
+
+    /// What its `allow` rules cover of a server.
+    pub fn grants(&self, target: &str) -> impl Iterator<Item = &ServerRule> {
+        let allows = rules_for(self, target).filter(|(_, rule, _)| rule.effect == Effect::Allow);
+        allows.map(|(.., covered)| covered)
+    }
+
+    /// Whether the text is the policy's own, and so safe to record.
+    pub fn role_names_tool(&self, target: &str, name: &str) -> bool {
+        let mut named = rules_for(self, target).flat_map(|(.., rule)| rule.names(Callable::Tool));
+        named.any(|pattern| pattern.written.get_ref() == name)
+    }
+}

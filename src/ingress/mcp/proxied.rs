@@ -1,0 +1,196 @@
+//! The door to a server behind the gateway.
+
+use std::sync::Arc;
+
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use http::header::{ACCEPT, ALLOW, CONTENT_TYPE};
+use http::request::Parts;
+use http::{HeaderValue, Method, StatusCode};
+use prometheus::HistogramTimer;
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use super::{envelope, reply};
+use crate::domain::{Refusal, random};
+use crate::engine::Caller;
+use crate::ingress::Inside;
+use crate::ingress::http::{json_text, read_body_within, wrong_method};
+use crate::jsonrpc::mcp::{
+    BRIDGED_HEADER, CANCELLED, EVENT_STREAM, Era, SESSION_HEADER, STATELESS_VERSION,
+    VERSION_HEADER, names_media_type,
+};
+use crate::jsonrpc::number::{
+    HEADER_MISMATCH, INVALID_REQUEST, METHOD_NOT_FOUND, MISSING_CAPABILITY,
+};
+use crate::jsonrpc::{Fault, Message};
+use crate::modules::gateway::{Answer, Client, Exchange, Server, Services};
+use crate::os;
+
+/// Notifications that a client has yet to read. Further ones are dropped.
+const UNREAD: usize = 256;
+const LONGEST_LABEL: usize = 128;
+
+pub(super) async fn handle(
+    inside: &Inside,
+    server: &Arc<Server>,
+    caller: Caller,
+    request: Request,
+) -> Result<Response, Refusal> {
+    let (head, body) = request.into_parts();
+    let label = head.headers.get(SESSION_HEADER).and_then(|label| label.to_str().ok());
+    let label = label.filter(|label| label.len() <= LONGEST_LABEL).unwrap_or_default().to_owned();
+    let services =
+        Services { engine: Arc::clone(&inside.engine), metrics: Arc::clone(&inside.metrics) };
+    let door = Door { inside, server, client: Client { services, caller, label } };
+    let is_stateless =
+        head.headers.get(VERSION_HEADER).is_some_and(|version| version == STATELESS_VERSION);
+    match head.method {
+        Method::POST => {
+            let body = read_body_within(body, server.settings().max_request, &inside.limits).await;
+            let body = body.map_err(|refusal| door.refuse(refusal))?;
+            let message = Message::parse(&body, inside.limits.max_depth.get());
+            drop(body);
+            door.post(head, message).await
+        }
+        Method::GET
+            if !is_stateless && names_media_type(head.headers.get(ACCEPT), EVENT_STREAM) =>
+        {
+            inside.engine.check_room(&door.client.caller, os::now())?;
+            let (stream, mut notices) = mpsc::channel(UNREAD);
+            server.open_stream(door.client, stream)?;
+            Ok(reply::events(stream::poll_fn(move |context| notices.poll_recv(context))))
+        }
+        Method::DELETE if !is_stateless => {
+            server.forget(&door.client);
+            Ok(StatusCode::NO_CONTENT.into_response())
+        }
+        _ => Ok(([(ALLOW, "POST, GET, DELETE")], wrong_method().await).into_response()),
+    }
+}
+
+struct Door<'a> {
+    inside: &'a Inside,
+    server: &'a Arc<Server>,
+    client: Client,
+}
+
+impl Door<'_> {
+    fn refuse(&self, refusal: Refusal) -> Refusal {
+        let target = &self.server.settings().name;
+        self.inside.engine.refuse(&self.client.caller, target, "request", refusal, os::now())
+    }
+
+    fn fail(&self, fault: &Fault, data: Option<Value>) -> Response {
+        self.refuse(fault.refusal.clone());
+        reply::fault(StatusCode::BAD_REQUEST, fault, data)
+    }
+
+    fn invalid(&self, id: Option<Value>, message: &'static str) -> Response {
+        let (id, refusal) = (id.unwrap_or_default(), Refusal::invalid(message));
+        self.fail(&Fault { number: INVALID_REQUEST, id, refusal }, None)
+    }
+
+    async fn post(self, head: Parts, message: Result<Message, Fault>) -> Result<Response, Refusal> {
+        let message = match message {
+            Ok(message) if names_media_type(head.headers.get(CONTENT_TYPE), "application/json") => {
+                message
+            }
+            Ok(message) => {
+                return Ok(self.invalid(message.id, "Content-Type must be application/json."));
+            }
+            Err(fault) => return Ok(self.fail(&fault, None)),
+        };
+        let Some(id) = message.id.clone() else { return Ok(self.notification(&message)) };
+        self.inside.engine.check_room(&self.client.caller, os::now())?;
+        let era = match envelope::era_of(&head.headers, &id, &message) {
+            Ok(era) => era,
+            Err(misfit) => return Ok(self.fail(&misfit.0, misfit.1)),
+        };
+        let is_initialize = era == Era::Handshake && message.method == "initialize";
+        let is_listen = message.method == "subscriptions/listen";
+        let takes_stream = is_listen || names_media_type(head.headers.get(ACCEPT), EVENT_STREAM);
+        let is_mirrored = era == Era::Stateless && !head.headers.contains_key(BRIDGED_HEADER);
+        let durations =
+            self.inside.metrics.request_duration.with_label_values(&[&self.server.settings().name]);
+        let _timer = (!is_listen).then(|| durations.start_timer());
+
+        let (sender, notices) = mpsc::channel(UNREAD);
+        let mirrored = is_mirrored.then_some(head.headers);
+        let exchange =
+            Exchange { client: self.client, era, id, message, mirrored, notices: sender };
+        let replies = Replies { notices, task: self.server.exchange(exchange), _timer };
+        let mut response = replies.into_response(era, takes_stream).await;
+        if is_initialize {
+            let label = HeaderValue::try_from(hex::encode(random::<16>()?));
+            response.headers_mut().extend(label.map(|label| (SESSION_HEADER, label)));
+        }
+        Ok(response)
+    }
+
+    /// None is passed on: a server would run a `tools/call` even without an id.
+    fn notification(&self, message: &Message) -> Response {
+        if message.method == CANCELLED {
+            self.server.cancel_for(&self.client, message);
+        }
+        match message.method.starts_with("notifications/") {
+            true => StatusCode::ACCEPTED.into_response(),
+            false => self.invalid(None, "A request needs an `id`."),
+        }
+    }
+}
+
+/// What comes back for one request.
+struct Replies {
+    notices: mpsc::Receiver<String>,
+    task: JoinHandle<Option<Answer>>,
+    _timer: Option<HistogramTimer>,
+}
+
+enum Next {
+    Notice(String),
+    End(Option<Answer>),
+}
+
+impl Replies {
+    async fn next(&mut self) -> Next {
+        tokio::select! {
+            biased;
+            Some(notice) = self.notices.recv() => Next::Notice(notice),
+            answer = &mut self.task => Next::End(answer.ok().flatten()),
+        }
+    }
+
+    /// Plain JSON unless a notification comes first: some clients take only small events.
+    async fn into_response(mut self, era: Era, takes_stream: bool) -> Response {
+        let first = loop {
+            match self.next().await {
+                Next::Notice(notice) if takes_stream => break notice,
+                Next::Notice(_) => {}
+                Next::End(Some(answer)) => {
+                    return json_text(status(era, answer.number), answer.text);
+                }
+                // A cancelled request gets no answer.
+                Next::End(None) => return reply::events(stream::empty()),
+            }
+        };
+        let rest = stream::unfold(Some(self), async |replies| {
+            let mut replies = replies?;
+            match replies.next().await {
+                Next::Notice(notice) => Some((notice, Some(replies))),
+                Next::End(answer) => Some((answer?.text, None)),
+            }
+        });
+        reply::events(stream::iter([first]).chain(rest))
+    }
+}
+
+fn status(era: Era, number: Option<i64>) -> StatusCode {
+    match (era, number) {
+        (Era::Stateless, Some(METHOD_NOT_FOUND)) => StatusCode::NOT_FOUND,
+        (Era::Stateless, Some(HEADER_MISMATCH | MISSING_CAPABILITY)) => StatusCode::BAD_REQUEST,
+        _ => StatusCode::OK,
+    }
+}

@@ -1,0 +1,79 @@
+//! Where the strings, numbers and brackets of a JSON text are. `serde_json` judges its syntax.
+
+use std::ops::Range;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Token {
+    /// With its quotes.
+    String(Range<usize>),
+    Number(Range<usize>),
+    Open,
+    Close,
+}
+
+#[derive(Debug)]
+pub struct Tokens<'a> {
+    text: &'a [u8],
+    next: usize,
+}
+
+impl<'a> Tokens<'a> {
+    pub fn new(text: &'a [u8]) -> Self {
+        Self { text, next: 0 }
+    }
+
+    fn skip_string(&mut self) -> Option<()> {
+        loop {
+            self.next += memchr::memchr2(b'"', b'\\', self.text.get(self.next..)?)? + 1;
+            if self.text.get(self.next - 1) == Some(&b'"') {
+                return Some(());
+            }
+            self.next += 1;
+        }
+    }
+}
+
+impl Iterator for Tokens<'_> {
+    type Item = Token;
+
+    fn next(&mut self) -> Option<Token> {
+        loop {
+            let start = self.next;
+            self.next += 1;
+            return Some(match self.text.get(start)? {
+                b'{' | b'[' => Token::Open,
+                b'}' | b']' => Token::Close,
+                b'"' => self.skip_string().map(|()| Token::String(start..self.next))?,
+                b'-' | b'0'..=b'9' => {
+                    let continues = |byte: &&u8| byte.is_ascii_digit() || b"+-.eE".contains(byte);
+                    self.next += self.text.get(self.next..)?.iter().take_while(continues).count();
+                    Token::Number(start..self.next)
+                }
+                _ => continue,
+            });
+        }
+    }
+}
+
+pub fn nests_deeper(text: &str, limit: usize) -> bool {
+    let mut depth = 0_usize;
+    Tokens::new(text.as_bytes()).any(|token| {
+        match token {
+            Token::Open => depth += 1,
+            Token::Close => depth = depth.saturating_sub(1),
+            Token::String(_) | Token::Number(_) => {}
+        }
+        depth > limit
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_inside_a_string_is_not_a_token() {
+        let tokens: Vec<Token> = Tokens::new(br#"["\"[1\\",true,-1.5e+3]"#).collect();
+        assert_eq!(tokens, [Token::Open, Token::String(1..9), Token::Number(15..22), Token::Close]);
+    }
+}

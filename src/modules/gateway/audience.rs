@@ -1,0 +1,145 @@
+//! The clients of one instance, and which of its notifications each has asked for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+
+use serde_json::json;
+use tokio::sync::mpsc;
+
+use super::upstream::{Listing, LogLevel, notification};
+use crate::domain::{Code, Moment, Refusal, SessionId, lock};
+use crate::engine::Session;
+use crate::jsonrpc::mcp::meta;
+use crate::jsonrpc::raw::{Members, quote};
+use crate::os;
+use crate::policy::Ask;
+
+/// For each session.
+const MOST_LISTENERS: usize = 64;
+const MOST_URIS: usize = 1024;
+
+/// One client of a session. The label only keeps clients apart, and grants nothing.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct ClientKey {
+    pub session: SessionId,
+    pub label: String,
+}
+
+pub(super) struct Listener {
+    session: Arc<Session>,
+    pub stream: Option<mpsc::Sender<String>>,
+    /// The id of its `subscriptions/listen`, in the stateless era.
+    pub subscription: Option<serde_json::Value>,
+    pub lists: Vec<Listing>,
+    pub uris: BTreeSet<String>,
+    pub log_level: Option<LogLevel>,
+}
+
+impl Listener {
+    fn is_listening(&self) -> bool {
+        self.stream.as_ref().is_some_and(|stream| !stream.is_closed())
+    }
+
+    /// One that does not read its stream misses what does not fit.
+    fn send(&self, text: String) {
+        if let Some(stream) = self.stream.as_ref().filter(|_| self.session.is_live(os::now())) {
+            let _ = stream.try_send(text);
+        }
+    }
+
+    pub fn tell(&self, method: &str, mut params: Members<'_>) {
+        if let Some(id) = &self.subscription {
+            params.set("_meta", json!({ meta::SUBSCRIPTION: id }).to_string());
+        }
+        self.send(notification(method, &params));
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Audience(Mutex<BTreeMap<ClientKey, Listener>>);
+
+impl Audience {
+    /// Changes a client's wishes. `more_uris` is how many it may add.
+    pub fn update<T>(
+        &self,
+        key: &ClientKey,
+        session: &Arc<Session>,
+        more_uris: usize,
+        change: impl FnOnce(&mut Listener) -> T,
+    ) -> Result<T, Refusal> {
+        let mut all = lock(&self.0);
+        let theirs = || all.iter().filter(|(other, _)| other.session == key.session);
+        let full = |limit, what| {
+            Refusal::new(
+                Code::Overloaded,
+                format!("A session may have {limit} {what} on a server. End one."),
+            )
+        };
+        if theirs().map(|(_, one)| one.uris.len()).sum::<usize>() + more_uris > MOST_URIS {
+            return Err(full(MOST_URIS, "subscriptions"));
+        }
+        if !all.contains_key(key) && theirs().count() >= MOST_LISTENERS {
+            // Many clients leave without a word.
+            let gone = theirs().find(|(_, one)| !one.is_listening()).map(|(key, _)| key.clone());
+            all.remove(&gone.ok_or_else(|| full(MOST_LISTENERS, "streams"))?);
+        }
+        Ok(change(all.entry(key.clone()).or_insert_with(|| {
+            let (stream, subscription, lists, uris, log_level) = Default::default();
+            Listener { session: Arc::clone(session), stream, subscription, lists, uris, log_level }
+        })))
+    }
+
+    pub fn log_level(&self, key: &ClientKey) -> Option<LogLevel> {
+        lock(&self.0).get(key)?.log_level
+    }
+
+    pub fn forget(&self, key: &ClientKey) {
+        lock(&self.0).remove(key);
+    }
+
+    /// Whether the client's notifications still go to this stream.
+    pub fn is_served_by(&self, key: &ClientKey, stream: &mpsc::Sender<String>) -> bool {
+        lock(&self.0)
+            .get(key)
+            .and_then(|one| one.stream.as_ref())
+            .is_some_and(|s| s.same_channel(stream))
+    }
+
+    pub fn forget_ended(&self, now: Moment) {
+        let is_over = |one: &Listener| one.subscription.is_some() && !one.is_listening();
+        lock(&self.0).retain(|_, one| one.session.is_live(now) && !is_over(one));
+    }
+
+    pub fn uris(&self) -> BTreeSet<String> {
+        lock(&self.0).values().flat_map(|one| one.uris.iter().cloned()).collect()
+    }
+
+    pub fn tell_changed(&self, listing: Listing) {
+        for listener in lock(&self.0).values().filter(|one| one.lists.contains(&listing)) {
+            listener.tell(&listing.changed_method(), Members::default());
+        }
+    }
+
+    /// The URI may be that of a part of what was subscribed to, so it is checked on its own.
+    pub fn tell_updated(&self, target: &str, uri: &str) {
+        let covers = |subscribed: &String| {
+            let rest = uri.strip_prefix(subscribed.trim_end_matches('/'));
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        for listener in lock(&self.0).values().filter(|one| one.uris.iter().any(covers)) {
+            if listener.session.may(target, Ask::Resource(uri)) {
+                let mut params = Members::default();
+                params.set("uri", quote(uri));
+                listener.tell("notifications/resources/updated", params);
+            }
+        }
+    }
+
+    /// The stateless era has no log messages outside a request.
+    pub fn tell_log(&self, level: LogLevel, text: &str) {
+        let wants = |one: &&Listener| {
+            one.subscription.is_none() && one.log_level.is_none_or(|least| level >= least)
+        };
+        lock(&self.0).values().filter(wants).for_each(|listener| listener.send(text.to_owned()));
+    }
+}

@@ -1,0 +1,255 @@
+//! A request that goes to the server: checked, sent, and its result screened.
+
+use std::sync::Arc;
+
+use tokio::time::timeout;
+
+use super::{Failure, Flow, Outcome, nothing};
+use crate::domain::text::is_plain_name;
+use crate::domain::{Code, Refusal};
+use crate::engine::Permit;
+use crate::jsonrpc::Json;
+use crate::jsonrpc::mcp::Era;
+use crate::jsonrpc::number::{HEADER_MISMATCH, INVALID_PARAMS, RESOURCE_NOT_FOUND};
+use crate::jsonrpc::raw::Members;
+use crate::modules::gateway::eras;
+use crate::modules::gateway::instance::{Instance, Live};
+use crate::modules::gateway::request::{Completed, Completion, Forward, Upstream};
+use crate::modules::gateway::results::{self, Screen};
+use crate::modules::gateway::upstream::{Asker, Extras, LogLevel, Reply, mirrors, unreadable};
+use crate::os;
+use crate::policy::{Ask, Callable};
+
+/// How often a server may ask for the same request again.
+const MOST_ROUNDS: usize = 16;
+const LONGEST_PROGRESS_TOKEN: usize = 1024;
+
+/// A request that is allowed, and the running server that it is for.
+pub(super) struct Cleared<'a> {
+    pub permit: Permit<Forward<'a>>,
+    pub instance: Arc<Instance>,
+    pub live: Arc<Live>,
+}
+
+impl Flow {
+    pub(super) async fn clear(&self, request: Upstream) -> Result<Cleared<'_>, Failure> {
+        let (server, client) = (&self.server, &self.client);
+        let (target, session) = (server.settings.name.as_str(), client.caller.session());
+        let named = match &request {
+            Upstream::Call(kind, name, _) => Some((*kind, name.as_str())),
+            Upstream::Complete(Completion { of: Completed::Prompt(name), .. }) => {
+                Some((Callable::Prompt, name.as_str()))
+            }
+            _ => None,
+        };
+        let is_pinned = server
+            .pinned
+            .as_ref()
+            .zip(named)
+            .map(|(pinned, (kind, name))| pinned.definition(kind.into(), name).is_some());
+        let (kind, is_visible) = match named {
+            Some((kind, name)) => (Some(kind), session.may_yet(target, Ask::Named(kind, name))),
+            None => (None, session.may(target, request.ask())),
+        };
+        if is_pinned == Some(false) {
+            let denial = Refusal::new(Code::Denied, "It is not in the lock.");
+            client.services.engine.refuse(
+                &client.caller,
+                target,
+                request.method(),
+                denial,
+                os::now(),
+            );
+            return Err(self.not_found(kind));
+        }
+
+        // Before the decision, so that it is made just before the request is sent. What a session
+        // cannot see starts no server.
+        let running = async {
+            let instance = server.instance(session, &client.services)?;
+            Ok::<_, Refusal>((instance.live().await?, instance))
+        };
+        let running = if is_visible { Some(running.await) } else { None };
+        let mut is_known_tool = false;
+        if let Upstream::Call(Callable::Tool, name, arguments) = &request {
+            let live = running.iter().flatten().next();
+            let tool = live.and_then(|(live, _)| live.description.tool(name));
+            let mirrored = self.mirrored.as_ref().filter(|_| tool.is_some());
+            if mirrored.is_some_and(|headers| !mirrors::agree(headers, tool, arguments)) {
+                let refusal =
+                    Refusal::invalid("Each Mcp-Param header must agree with its argument.");
+                return Err(Failure::Numbered(HEADER_MISMATCH, refusal));
+            }
+            let is_listed = tool.is_some() || is_pinned == Some(true);
+            is_known_tool =
+                is_plain_name(name) && (is_listed || session.role_names_tool(target, name));
+        }
+
+        let is_tool_call = matches!(request, Upstream::Call(Callable::Tool, ..));
+        let action = Forward { target, request, is_known_tool };
+        match (client.services.engine.authorize(&client.caller, action, os::now()), running) {
+            (Ok(permit), Some(running)) => {
+                let (live, instance) = running?;
+                Ok(Cleared { permit, instance, live })
+            }
+            (Ok(_), None) | (Err(Refusal { code: Code::Denied, .. }), None) => {
+                Err(self.not_found(kind))
+            }
+            (Err(refusal @ Refusal { code: Code::Denied | Code::RateLimited, .. }), _)
+                if is_tool_call =>
+            {
+                Err(Failure::ForTheModel(refusal))
+            }
+            (Err(refusal), _) => Err(refusal.into()),
+        }
+    }
+
+    /// For a tool or a prompt, or else a resource.
+    fn not_found(&self, kind: Option<Callable>) -> Failure {
+        let (number, message) = match (kind.map(Callable::as_str), self.era) {
+            (Some(kind), _) => (
+                INVALID_PARAMS,
+                format!("Unknown {kind}. {kind}s/list shows the ones that this session may use."),
+            ),
+            (None, era) => (
+                if era == Era::Handshake { RESOURCE_NOT_FOUND } else { INVALID_PARAMS },
+                "Resource not found. Spell the URI exactly as the lists show it.".to_owned(),
+            ),
+        };
+        Failure::Numbered(number, Refusal::new(Code::NotFound, message))
+    }
+
+    pub(super) async fn forward(&self, request: Upstream) -> Result<Outcome, Failure> {
+        let (progress_token, asked_level) = (self.progress_token()?, self.asked_log_level()?);
+        let cleared = self.clear(request).await?;
+        let Cleared { permit, instance, live } = &cleared;
+        let (key, session) = (self.client.key(), self.client.caller.session());
+        if let Upstream::SetLevel(level) = permit.action().request {
+            instance.audience.update(&key, session, 0, |one| one.log_level = Some(level))?;
+            // One session does not turn up another's logs, and a stateless server is told each time.
+            if self.server.settings.is_shared || live.connection.era() == Era::Stateless {
+                return Ok(nothing());
+            }
+        }
+        let log_level = match self.era {
+            Era::Handshake => instance.audience.log_level(&key),
+            Era::Stateless => asked_level,
+        };
+        let (session, notices) = (Arc::clone(session), self.notices.clone());
+        let asker = Asker { session, era: self.era, notices, progress_token, log_level };
+        self.in_time(self.converse(&cleared, &asker)).await
+    }
+
+    fn progress_token(&self) -> Result<Option<Json>, Refusal> {
+        match &self.progress_token {
+            None | Some(Json::Null) => Ok(None),
+            Some(token @ (Json::String(text) | Json::Number(text)))
+                if text.len() <= LONGEST_PROGRESS_TOKEN =>
+            {
+                Ok(Some(token.clone()))
+            }
+            Some(_) => Err(Refusal::invalid("`progressToken` must be a short string or a number.")),
+        }
+    }
+
+    fn asked_log_level(&self) -> Result<Option<LogLevel>, Refusal> {
+        let read = |level: &Json| level.as_str().and_then(LogLevel::named);
+        let unknown = || Refusal::invalid("`logLevel` must be one of MCP's log levels.");
+        self.log_level.as_ref().map(|level| read(level).ok_or_else(unknown)).transpose()
+    }
+
+    pub(super) async fn in_time<T>(
+        &self,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let limit = self.server.settings.timeout;
+        timeout(limit.0, work).await.unwrap_or_else(|_| {
+            let message = format!(
+                "The server did not answer within {limit} (timeout), and was told to stop. The \
+                request may have been carried out."
+            );
+            Err(Refusal::new(Code::UpstreamTimeout, message).into())
+        })
+    }
+
+    /// A `requestState` could hold anything, so it never passes through the client's hands.
+    async fn converse(&self, cleared: &Cleared<'_>, asker: &Asker) -> Result<Outcome, Failure> {
+        let Cleared { permit, live, .. } = cleared;
+        let tool = match &permit.action().request {
+            Upstream::Call(Callable::Tool, name, _) => live.description.tool(name),
+            _ => None,
+        };
+        let mut state: Option<String> = None;
+        for _ in 0..MOST_ROUNDS {
+            let extras = Extras { asker: Some(asker), tool, state: state.as_deref() };
+            let reply = live.connection.send(permit, extras).await?.reply().await;
+            self.client.caller.check_session(os::now())?;
+            let text = match reply? {
+                Reply::Result(text) => text,
+                Reply::Error(text) => return self.pass_error(&text),
+            };
+            let result = Members::parse_reading(&text, &results::READ).ok_or_else(unreadable)?;
+            let asks =
+                |text: &str| text != "null" && Members::parse(text).is_none_or(|m| !m.is_empty());
+            if result.get("inputRequests").is_some_and(asks) {
+                return Err(eras::wants_input().into());
+            }
+            match result
+                .get("resultType")
+                .map(|_| result.string("resultType").unwrap_or_default())
+                .as_deref()
+            {
+                None | Some("complete") => return self.screen(result, cleared),
+                Some("input_required") => {
+                    state = Some(result.string("requestState").ok_or_else(eras::wants_input)?)
+                }
+                Some(_) => return Err(unreadable().into()),
+            }
+        }
+        let message = "The server keeps asking for the request again. Try later.";
+        Err(Refusal::new(Code::UpstreamFailed, message).retryable(false).into())
+    }
+
+    pub(super) fn pass_error(&self, text: &str) -> Result<Outcome, Failure> {
+        let (error, number) = eras::error(text, self.era)?;
+        Ok(Outcome::Error(error, number))
+    }
+
+    fn screen(&self, mut result: Members<'_>, cleared: &Cleared<'_>) -> Result<Outcome, Failure> {
+        let (server, client, request) =
+            (&*self.server, &self.client, &cleared.permit.action().request);
+        let mut screen = Screen {
+            server,
+            services: &client.services,
+            session: client.caller.session(),
+            withheld: false,
+        };
+        let mut is_left = true;
+        match request {
+            Upstream::List(listing, _) => screen.list(*listing, &mut result)?,
+            Upstream::Call(Callable::Tool, ..) => screen.content(&mut result)?,
+            Upstream::Call(Callable::Prompt, ..) => screen.messages(&mut result)?,
+            Upstream::Read(_) => is_left = screen.contents(&mut result)?,
+            Upstream::Complete(asked) => screen.completion(asked, &mut result)?,
+            Upstream::Subscribe(_) | Upstream::SetLevel(_) => {}
+        }
+        if screen.withheld {
+            let target = &server.settings.name;
+            client.services.engine.refuse(
+                &client.caller,
+                target,
+                "withhold",
+                results::withheld(),
+                os::now(),
+            );
+        }
+        if !is_left {
+            return Err(self.not_found(None));
+        }
+        if self.era == Era::Stateless {
+            let is_cacheable = matches!(request, Upstream::List(..) | Upstream::Read(_));
+            eras::complete_for_stateless(&mut result, &cleared.live.description, is_cacheable);
+        }
+        Ok(Outcome::Result(result.to_json()))
+    }
+}

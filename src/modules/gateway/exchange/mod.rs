@@ -1,0 +1,203 @@
+//! One client request, from its door to its answer.
+
+mod forward;
+mod listen;
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use super::audience::ClientKey;
+use super::instance::Instance;
+use super::request::{Local, Request, Upstream};
+use super::{Server, Services, eras};
+use crate::domain::{Code, Refusal};
+use crate::engine::Caller;
+use crate::jsonrpc::mcp::{Era, meta};
+use crate::jsonrpc::number::{INVALID_PARAMS, METHOD_NOT_FOUND, REFUSED};
+use crate::jsonrpc::{Json, Message, error_response};
+use crate::os;
+
+/// Who is asking. Only `caller` carries authority.
+pub struct Client {
+    pub services: Services,
+    pub caller: Caller,
+    /// Keeps apart the clients that share a token. Empty for one that gives none.
+    pub label: String,
+}
+
+impl Client {
+    fn key(&self) -> ClientKey {
+        ClientKey { session: self.caller.session().id.clone(), label: self.label.clone() }
+    }
+}
+
+pub struct Exchange {
+    pub client: Client,
+    pub era: Era,
+    pub id: Value,
+    pub message: Message,
+    /// The request's headers, if they must repeat its arguments.
+    pub mirrored: Option<HeaderMap>,
+    /// For notifications before the answer. In the stateless era, closing it cancels the request.
+    pub notices: mpsc::Sender<String>,
+}
+
+pub struct Answer {
+    /// A whole JSON-RPC response, on one line.
+    pub text: String,
+    /// The number of its error, if it is one.
+    pub number: Option<i64>,
+}
+
+enum Outcome {
+    Result(String),
+    Error(String, i64),
+}
+
+/// An error of ours, and how the client is told.
+enum Failure {
+    Numbered(i64, Refusal),
+    /// As a tool's result, which the model reads and can act on.
+    ForTheModel(Refusal),
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        let number = if refusal.code == Code::InvalidRequest { INVALID_PARAMS } else { REFUSED };
+        Self::Numbered(number, refusal)
+    }
+}
+
+impl Server {
+    /// Its own task, since in the handshake era hanging up does not cancel. It gives nothing if
+    /// the request was cancelled.
+    pub fn exchange(self: &Arc<Self>, exchange: Exchange) -> JoinHandle<Option<Answer>> {
+        let Exchange { client, era, id, message, mirrored, notices } = exchange;
+        let (progress_token, log_level) =
+            (message.meta("progressToken").cloned(), message.meta(meta::LOG_LEVEL).cloned());
+        let server = Arc::clone(self);
+        let flow = Flow { server, client, era, id, mirrored, notices, progress_token, log_level };
+        self.lifetime.calls.spawn(async move {
+            let call = flow.server.register(flow.client.key(), flow.id.clone());
+            tokio::select! {
+                biased;
+                () = call.cancelled.cancelled() => None,
+                () = flow.notices.closed(), if era == Era::Stateless => None,
+                outcome = flow.carry_out(message) => Some(flow.answer(outcome)),
+            }
+        })
+    }
+
+    pub fn cancel_for(&self, client: &Client, notification: &Message) {
+        if let Some(id) = notification.param("requestId") {
+            self.cancel(&client.key(), &id.to_value());
+        }
+    }
+
+    /// For a client that says it is leaving.
+    pub fn forget(&self, client: &Client) {
+        if let Some(instance) = self.running_instance(client.caller.session()) {
+            instance.audience.forget(&client.key());
+        }
+    }
+
+    /// For what we answer ourselves.
+    fn admit(
+        self: &Arc<Self>,
+        client: &Client,
+        method: &'static str,
+    ) -> Result<Arc<Instance>, Refusal> {
+        self.authorize_local(client, method)?;
+        self.instance(client.caller.session(), &client.services)
+    }
+
+    fn authorize_local(&self, client: &Client, method: &'static str) -> Result<(), Refusal> {
+        let action = Local { target: &self.settings.name, method };
+        client.services.engine.authorize(&client.caller, action, os::now()).map(drop)
+    }
+}
+
+struct Flow {
+    server: Arc<Server>,
+    client: Client,
+    era: Era,
+    id: Value,
+    mirrored: Option<HeaderMap>,
+    notices: mpsc::Sender<String>,
+    progress_token: Option<Json>,
+    log_level: Option<Json>,
+}
+
+impl Flow {
+    async fn carry_out(&self, message: Message) -> Result<Outcome, Failure> {
+        let Self { server, client, era, .. } = self;
+        let params = message.params.unwrap_or_default();
+        let Some(request) = Request::parse(&message.method, params, *era, server.settings.max_uri)?
+        else {
+            let message = "This method is not carried. The gateway has tools, resources, prompts, \
+                completions, subscriptions and logging.";
+            return Err(Failure::Numbered(
+                METHOD_NOT_FOUND,
+                Refusal::new(Code::Unsupported, message),
+            ));
+        };
+        match request {
+            Request::Introduce(version) => {
+                let method = if version.is_some() { "initialize" } else { "server/discover" };
+                let live = server.admit(client, method)?.live().await?;
+                let result = eras::introduction(
+                    &live.description,
+                    &server.settings.name,
+                    version.as_deref(),
+                );
+                Ok(Outcome::Result(result))
+            }
+            Request::Ping => Ok(server.authorize_local(client, "ping").map(|()| nothing())?),
+            Request::Listen { lists, uris } => self.listen(lists, uris).await,
+            Request::Unsubscribe(uri) => self.unsubscribe(&uri).await,
+            Request::Upstream(Upstream::Subscribe(uri)) => self.subscribe(uri, &client.key()).await,
+            Request::Upstream(request) => self.forward(request).await,
+        }
+    }
+
+    /// Every error of ours is on record before it is returned.
+    fn answer(&self, outcome: Result<Outcome, Failure>) -> Answer {
+        let (Client { services, caller, .. }, id) = (&self.client, &self.id);
+        let record = |refusal: Refusal| {
+            services.metrics.count_refusal(refusal.code);
+            services
+                .engine
+                .conclude(caller, &self.server.settings.name, refusal, os::now())
+                .to_json()
+        };
+        let envelope =
+            |member, json: &str| format!(r#"{{"jsonrpc":"2.0","id":{id},"{member}":{json}}}"#);
+        let (text, number) = match outcome {
+            Ok(Outcome::Result(result)) => (envelope("result", &result), None),
+            Ok(Outcome::Error(error, number)) => (envelope("error", &error), Some(number)),
+            Err(Failure::Numbered(number, refusal)) => {
+                (error_response(id, number, &record(refusal)).to_string(), Some(number))
+            }
+            Err(Failure::ForTheModel(refusal)) => {
+                let content = [json!({ "type": "text", "text": record(refusal).to_string() })];
+                let mut result = serde_json::Map::from_iter([
+                    ("content".into(), json!(content)),
+                    ("isError".into(), true.into()),
+                ]);
+                result.extend(
+                    (self.era == Era::Stateless).then(|| ("resultType".into(), "complete".into())),
+                );
+                (envelope("result", &Value::Object(result).to_string()), None)
+            }
+        };
+        Answer { text, number }
+    }
+}
+
+fn nothing() -> Outcome {
+    Outcome::Result("{}".into())
+}

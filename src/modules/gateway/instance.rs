@@ -1,0 +1,311 @@
+//! One instance of a server: started on demand, checked against its pin, and restarted.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tracing::{debug, info, warn};
+
+use super::Services;
+use super::audience::Audience;
+use super::server::{Server, pin_mismatch};
+use super::subscriptions::Subscriptions;
+use super::upstream::{Connection, Description, Listing, Notice};
+use crate::domain::{Code, Moment, Refusal, lock};
+use crate::engine::Session;
+use crate::os;
+
+/// How often it looks whether it is still wanted.
+pub(super) const TICK: Duration = Duration::from_millis(250);
+/// Many servers add to their lists just after the handshake, and say so.
+pub(super) const SETTLING: Duration = Duration::from_millis(300);
+pub(super) const MOST_FETCHES: usize = 5;
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+/// Also how long a server must have run for the pause to start short again.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// So that a stream of `list_changed` cannot keep us busy.
+const BETWEEN_FETCHES: Duration = Duration::from_millis(50);
+
+/// A running server that has passed its checks.
+pub(super) struct Live {
+    pub connection: Arc<Connection>,
+    pub description: Description,
+    pub subscriptions: Arc<Subscriptions>,
+}
+
+#[derive(Clone)]
+enum State {
+    /// Not running yet, or being checked. Requests wait.
+    Pending,
+    Up(Arc<Live>),
+    Down {
+        why: Refusal,
+        until: Option<Instant>,
+    },
+}
+
+pub(super) struct Instance {
+    owner: Option<Arc<Session>>,
+    services: Services,
+    state: watch::Sender<State>,
+    last_used: Mutex<Instant>,
+    changed: Mutex<BTreeSet<Listing>>,
+    /// Woken when `changed` grows.
+    announced: Notify,
+    pub audience: Audience,
+}
+
+impl Instance {
+    pub fn new(owner: Option<Arc<Session>>, services: Services) -> Self {
+        let (state, last_used) = (watch::Sender::new(State::Pending), Mutex::new(Instant::now()));
+        let (changed, announced, audience) = Default::default();
+        Self { owner, services, state, last_used, changed, announced, audience }
+    }
+
+    pub fn is_orphaned(&self, now: Moment) -> bool {
+        self.owner.as_ref().is_some_and(|session| !session.is_live(now))
+    }
+
+    /// Waits for a start or a check, which `start_timeout` bounds, but not for a restart.
+    pub async fn live(&self) -> Result<Arc<Live>, Refusal> {
+        *lock(&self.last_used) = Instant::now();
+        let mut watching = self.state.subscribe();
+        self.state.send_if_modified(|state| matches!(state, State::Pending));
+        let state = watching.wait_for(|state| !matches!(state, State::Pending)).await;
+        match state.as_deref() {
+            Ok(State::Up(live)) => Ok(Arc::clone(live)),
+            Ok(State::Down { why, until: Some(until) }) if why.retryable => {
+                Err(why.clone().retry_after(until.saturating_duration_since(Instant::now())))
+            }
+            Ok(State::Down { why, .. }) => Err(why.clone()),
+            Ok(State::Pending) | Err(_) => Err(stopped()),
+        }
+    }
+
+    /// Runs for as long as the instance is wanted.
+    pub async fn supervise(self: &Arc<Self>, server: &Server) {
+        let mut pause = FIRST_PAUSE;
+        let restarts = async {
+            loop {
+                let began = Instant::now();
+                let (why, gone) = self.run_once(server).await;
+                if began.elapsed() > LONGEST_PAUSE {
+                    pause = FIRST_PAUSE;
+                }
+                let until = Instant::now() + pause;
+                self.state.send_replace(State::Down { why, until: Some(until) });
+                sleep_until(until).await;
+                self.state.send_replace(State::Pending);
+                if let Some(gone) = gone {
+                    let _ = gone.await;
+                }
+                pause = LONGEST_PAUSE.min(pause * 2);
+                self.until_wanted().await;
+            }
+        };
+        let why = tokio::select! {
+            biased;
+            why = self.until_unwanted(server) => why,
+            never = restarts => never,
+        };
+        self.state.send_replace(State::Down { why, until: None });
+    }
+
+    async fn until_wanted(&self) {
+        let mut watching = self.state.subscribe();
+        // Besides this one, whoever watches the state is a request that waits.
+        while self.state.receiver_count() == 1 && self.audience.uris().is_empty() {
+            let _ = watching.changed().await;
+        }
+    }
+
+    async fn until_unwanted(self: &Arc<Self>, server: &Server) -> Refusal {
+        loop {
+            tokio::select! {
+                () = server.lifetime.stopping.cancelled() => return stopped(),
+                () = server.distrusted.cancelled() => return pin_mismatch(),
+                () = sleep(TICK) => {}
+            }
+            self.audience.forget_ended(os::now());
+            // Besides the server and the supervisor, whoever holds it is a request or a stream.
+            if Arc::strong_count(self) > 2 {
+                *lock(&self.last_used) = Instant::now();
+            }
+            if self.is_orphaned(os::now())
+                || lock(&self.last_used).elapsed() > server.settings.idle_limit.0
+            {
+                debug!(server = server.settings.name, "an instance is no longer needed");
+                return stopped();
+            }
+        }
+    }
+
+    /// Why it ended, and the task that clears it away.
+    async fn run_once(&self, server: &Server) -> (Refusal, Option<tokio::task::JoinHandle<()>>) {
+        if let Some(pinned) = &server.pinned {
+            let differences = pinned.compare_files(&server.settings).await;
+            if !differences.is_empty() {
+                return (server.report(&differences, &self.services), None);
+            }
+        }
+        let (connection, incoming, ends) =
+            Connection::new(Arc::clone(&server.settings), self.services.clone());
+        let gone = server.lifetime.instances.spawn(server.carrier.carry(ends));
+        let running = Running::count(server, &self.services, &connection);
+        let why = tokio::select! {
+            biased;
+            why = connection.receive(incoming, |notice| self.hear(server, notice)) => self.failed(server, &why),
+            why = self.serve(server, &connection) => why,
+        };
+        connection.close(&why);
+        drop(running);
+        (why, Some(gone))
+    }
+
+    fn failed(&self, server: &Server, why: &str) -> Refusal {
+        let server = server.settings.name.as_str();
+        self.services.metrics.server_failures.with_label_values(&[server]).inc();
+        warn!(server, "the server failed: {why}");
+        let message = "The server has failed, and will be tried again. The sidecar's log says why.";
+        Refusal::new(Code::UpstreamFailed, message)
+    }
+
+    fn hear(&self, server: &Server, notice: Notice) {
+        match notice {
+            Notice::ListChanged(listing) => {
+                if server.pinned.is_some() {
+                    self.state.send_replace(State::Pending);
+                }
+                lock(&self.changed).insert(listing);
+                self.announced.notify_one();
+            }
+            Notice::Updated(uri) => self.audience.tell_updated(&server.settings.name, &uri),
+            Notice::Log(level, text) => self.audience.tell_log(level, &text),
+        }
+    }
+
+    async fn serve(&self, server: &Server, connection: &Arc<Connection>) -> Refusal {
+        let (settings, subscriptions) = (&server.settings, Arc::<Subscriptions>::default());
+        let greet = async {
+            let description = connection.greet().await.map_err(|why| self.failed(server, &why))?;
+            subscriptions.watch_lists(connection, &description).await;
+            self.verify(server, connection, description, Occasion::Start).await
+        };
+        let mut description = match self.in_time(server, greet).await {
+            Ok(description) => description,
+            Err(why) => return why,
+        };
+        info!(server = settings.name, protocol = description.version, "the server is up");
+        let greeted = description.clone();
+        let rechecks = async {
+            loop {
+                let changed = std::mem::take(&mut *lock(&self.changed));
+                if server.pinned.is_some() && !changed.is_empty()
+                    || changed.contains(&Listing::Tools)
+                {
+                    let verified = self.verify(server, connection, description, Occasion::Change);
+                    description = self.in_time(server, verified).await?;
+                }
+                let (connection, subscriptions) =
+                    (Arc::clone(connection), Arc::clone(&subscriptions));
+                let live = Live { connection, description: description.clone(), subscriptions };
+                self.state.send_replace(State::Up(Arc::new(live)));
+                changed.into_iter().for_each(|listing| self.audience.tell_changed(listing));
+                sleep(BETWEEN_FETCHES).await;
+                self.announced.notified().await;
+            }
+        };
+        let missed = || self.hear(server, Notice::ListChanged(Listing::Tools));
+        let ended: Result<std::convert::Infallible, Refusal> = tokio::select! {
+            ended = rechecks => ended,
+            never = subscriptions.keep(connection, &greeted, &self.audience, missed) => never,
+        };
+        let Err(why) = ended;
+        why
+    }
+
+    async fn in_time<T>(
+        &self,
+        server: &Server,
+        work: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
+        let limit = server.settings.start_timeout;
+        timeout(limit.0, work).await.unwrap_or_else(|_| {
+            let why = format!("it did not answer within {limit} (start_timeout)");
+            self.failed(server, &why);
+            Err(Refusal::new(Code::UpstreamTimeout, format!("The server is not ready: {why}."))
+                .retryable(true))
+        })
+    }
+
+    /// Fetches the definitions, and compares them with the pin if there is one.
+    async fn verify(
+        &self,
+        server: &Server,
+        connection: &Arc<Connection>,
+        mut description: Description,
+        occasion: Occasion,
+    ) -> Result<Description, Refusal> {
+        let Some(pinned) = &server.pinned else {
+            // They only name audit lines and headers, so the server is usable without them.
+            if let Err(why) = connection.define(&mut description, &[Listing::Tools]).await {
+                debug!(server = server.settings.name, "{why}");
+            }
+            return Ok(description);
+        };
+        for fetches_left in (0..MOST_FETCHES).rev() {
+            lock(&self.changed).clear();
+            let defined = connection.define(&mut description, &Listing::DEFINITIONS).await;
+            defined.map_err(|why| self.failed(server, &why))?;
+            let differences = pinned.compare(&description.to_pinned());
+            if differences.is_empty() {
+                break;
+            } else if occasion == Occasion::Change {
+                return Err(server.distrust(&differences, &self.services));
+            }
+            sleep(SETTLING).await;
+            if fetches_left == 0 || lock(&self.changed).is_empty() {
+                return Err(server.report(&differences, &self.services));
+            }
+        }
+        Ok(description)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Occasion {
+    Start,
+    Change,
+}
+
+fn stopped() -> Refusal {
+    Refusal::new(Code::UpstreamFailed, "The server has been stopped.")
+}
+
+/// Keeps the gauge true, and fails the calls under way, however the supervisor ends.
+struct Running<'a> {
+    server: &'a Server,
+    gauge: prometheus::IntGauge,
+    connection: &'a Connection,
+}
+
+impl<'a> Running<'a> {
+    fn count(server: &'a Server, services: &Services, connection: &'a Connection) -> Self {
+        let gauge = services.metrics.server_instances.with_label_values(&[&server.settings.name]);
+        gauge.inc();
+        Self { server, gauge, connection }
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.gauge.dec();
+        self.connection.close(&if self.server.distrusted.is_cancelled() {
+            pin_mismatch()
+        } else {
+            stopped()
+        });
+    }
+}

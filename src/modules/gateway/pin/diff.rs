@@ -1,0 +1,75 @@
+//! How a server differs from its pin, for a person to read.
+
+use crate::domain::text::{escape_unseen, printable};
+use crate::jsonrpc::{Json, Object};
+
+/// Characters shown of each value, and of the part before its first difference.
+const SHOWN: usize = 240;
+const LEAD: usize = 60;
+
+/// One line for each, safe for a terminal: `+ added`, `- removed`, or `~ changed: old -> new`.
+pub fn differences(pinned: &Object, found: &Object) -> Vec<String> {
+    let mut lines = Vec::new();
+    compare("", pinned, found, &mut lines);
+    lines.iter().map(|line| printable(&escape_unseen(line))).collect()
+}
+
+fn compare(above: &str, pinned: &Object, found: &Object, lines: &mut Vec<String>) {
+    for name in pinned.keys().chain(found.keys().filter(|name| !pinned.contains_key(*name))) {
+        let place = format!("{above}{}", excerpt(name, 0));
+        match (pinned.get(name), found.get(name)) {
+            (Some(Json::Object(old)), Some(Json::Object(new))) => {
+                compare(&(place + " > "), old, new, lines)
+            }
+            (Some(old), Some(new)) if old != new => {
+                let (old, new) = (spell(old), spell(new));
+                let shared = old.chars().zip(new.chars()).take_while(|(a, b)| a == b).count();
+                let from = shared.saturating_sub(LEAD);
+                lines.push(format!(
+                    "~ {place}: {} -> {}",
+                    excerpt(&old, from),
+                    excerpt(&new, from)
+                ));
+            }
+            (Some(_), None) => lines.push(format!("- {place}")),
+            (None, Some(new)) => lines.push(format!("+ {place}: {}", excerpt(&spell(new), 0))),
+            _ => {}
+        }
+    }
+}
+
+/// A digest is cut short, or it would be starred out as a key.
+fn spell(value: &Json) -> String {
+    let is_hex =
+        |digits: &&str| digits.len() == 64 && digits.bytes().all(|b| b.is_ascii_hexdigit());
+    match value.as_str().and_then(|text| text.strip_prefix("sha256:")).filter(is_hex) {
+        Some(digits) => format!("sha256:{digits:.12}…"),
+        None => value.to_string(),
+    }
+}
+
+fn excerpt(text: &str, from: usize) -> String {
+    let shown: String = text.chars().skip(from).take(SHOWN).collect();
+    let dots = |is_cut| if is_cut { "…" } else { "" };
+    format!("{}{shown}{}", dots(from > 0), dots(text.chars().nth(from + SHOWN).is_some()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_change_far_into_a_text_or_invisible_is_shown() {
+        let tools = |tools| Json::from(json!({ "tools": tools })).as_object().unwrap().clone();
+        let long = "x".repeat(1000);
+        let old = tools(json!({ "a": { "description": long }, "b": 1 }));
+        let new =
+            tools(json!({ "a": { "description": format!("{long}\u{e0041}\u{1b}") }, "c": 2 }));
+        let lead = "x".repeat(LEAD);
+        let changed =
+            format!(r#"~ tools > a > description: …{lead}" -> …{lead}\udb40\udc41\u001b""#);
+        assert_eq!(differences(&old, &new), [&changed, "- tools > b", "+ tools > c: 2"]);
+    }
+}

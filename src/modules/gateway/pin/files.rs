@@ -1,0 +1,109 @@
+//! The digests of the files that a pin lists.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+use wildmatch::WildMatch;
+
+use crate::jsonrpc::{Json, Object};
+
+const MOST_ENTRIES: usize = 200_000;
+
+/// By path, as the policy spells it, so that a lock can move with its folder.
+pub(super) fn digest(
+    folder: &Path,
+    patterns: &[String],
+    must_exist: bool,
+) -> Result<Object, String> {
+    let mut walk =
+        Walk { folder, digests: Object::new(), visited: 0, matched: 0, above: Vec::new() };
+    for pattern in patterns {
+        walk.matched = 0;
+        let (root, rest) =
+            pattern.strip_prefix('/').map_or(("", pattern.as_str()), |rest| ("/", rest));
+        let segments: Vec<&str> =
+            rest.split(std::path::is_separator).filter(|s| !s.is_empty()).collect();
+        walk.visit(root, &segments)
+            .map_err(|error| format!("cannot read the pinned files {pattern}: {error}"))?;
+        if must_exist && walk.matched == 0 {
+            return Err(format!("no file matches {pattern}; for a folder, end it with /**"));
+        }
+    }
+    walk.digests.sort_keys();
+    Ok(walk.digests)
+}
+
+struct Walk<'a> {
+    folder: &'a Path,
+    digests: Object,
+    visited: usize,
+    matched: usize,
+    /// The folders that a `**` is in, since a link may lead back to one.
+    above: Vec<PathBuf>,
+}
+
+impl Walk<'_> {
+    fn visit(&mut self, path: &str, segments: &[&str]) -> io::Result<()> {
+        self.visited += 1;
+        if self.visited > MOST_ENTRIES {
+            return Err(io::Error::other(format!("there are more than {MOST_ENTRIES}")));
+        }
+        let on_disk = crate::os::files::resolve(self.folder, path.as_ref());
+        let kind = match fs::metadata(&on_disk) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            found => found?,
+        };
+        let below = |name: &str| match path {
+            "" | "/" => format!("{path}{name}"),
+            _ => format!("{path}/{name}"),
+        };
+        match segments {
+            [] | ["**"] if kind.is_file() => {
+                self.matched += 1;
+                self.digests.insert(path.to_owned(), Json::String(digest_file(&on_disk)?));
+                Ok(())
+            }
+            ["**", rest @ ..] if kind.is_dir() => {
+                let real = on_disk.canonicalize()?;
+                if !self.above.contains(&real) {
+                    self.visit(path, rest)?;
+                    self.above.push(real);
+                    names_in(&on_disk)?
+                        .iter()
+                        .try_for_each(|name| self.visit(&below(name), segments))?;
+                    self.above.pop();
+                }
+                Ok(())
+            }
+            [glob, rest @ ..] if kind.is_dir() && glob.contains(['*', '?']) => {
+                let (glob, names) = (WildMatch::new(glob), names_in(&on_disk)?);
+                names
+                    .iter()
+                    .filter(|name| glob.matches(name))
+                    .try_for_each(|name| self.visit(&below(name), rest))
+            }
+            [name, rest @ ..] if kind.is_dir() => self.visit(&below(name), rest),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn names_in(folder: &Path) -> io::Result<Vec<String>> {
+    let name = |entry: io::Result<fs::DirEntry>| {
+        entry?.file_name().into_string().map_err(|_| io::Error::other("a name is not UTF-8"))
+    };
+    fs::read_dir(folder)?.map(name).collect()
+}
+
+fn digest_file(path: &Path) -> io::Result<String> {
+    let (mut file, mut hasher) =
+        (BufReader::with_capacity(64 << 10, File::open(path)?), Sha256::new());
+    while let chunk @ [_, ..] = file.fill_buf()? {
+        hasher.update(chunk);
+        let length = chunk.len();
+        file.consume(length);
+    }
+    Ok(format!("sha256:{}", hex::encode(hasher.finalize())))
+}

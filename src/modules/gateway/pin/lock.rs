@@ -1,0 +1,70 @@
+//! `keystile.lock`: indented JSON, so that a review of it shows what changed.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use super::{FILES, Pinned};
+use crate::domain::text::escape_unseen;
+use crate::jsonrpc::{DEEPEST, Json, Object, object, parse_strict};
+use crate::modules::gateway::upstream::Listing;
+use crate::os::files;
+
+const LARGEST: usize = 64 << 20;
+const VERSION: u64 = 1;
+
+#[derive(Debug)]
+pub struct Lock {
+    pub path: PathBuf,
+    servers: Object,
+}
+
+impl Lock {
+    pub fn path_in(folder: &Path) -> PathBuf {
+        folder.join("keystile.lock")
+    }
+
+    /// A missing file is an empty lock.
+    pub fn read(folder: &Path) -> Result<Self, String> {
+        let path = Self::path_in(folder);
+        let cannot = |why: &dyn std::fmt::Display| format!("cannot read {}: {why}", path.display());
+        let text = match files::read_text(&path, LARGEST) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                return Ok(Self { path, servers: Object::new() });
+            }
+            read => read.map_err(|error| cannot(&error))?,
+        };
+        let damaged =
+            || cannot(&"it is damaged, perhaps by a merge; restore it, or delete it and pin again");
+        let lock = parse_strict(text.as_bytes(), DEEPEST).map_err(|_| damaged())?;
+        if *lock.get("version").ok_or_else(damaged)? != VERSION.into() {
+            return Err(cannot(&"a later version of Keystile wrote it"));
+        }
+        let servers = lock.get("servers").and_then(Json::as_object);
+        let servers =
+            servers.filter(|servers| servers.values().all(is_whole)).ok_or_else(damaged)?;
+        Ok(Self { servers: servers.clone(), path })
+    }
+
+    pub fn get(&self, server: &str) -> Option<Pinned> {
+        self.servers.get(server)?.as_object().cloned().map(Pinned)
+    }
+
+    pub fn write_with(mut self, server: &str, pinned: Pinned) -> Result<(), String> {
+        self.servers.insert(server.to_owned(), pinned.0.into());
+        self.servers.sort_keys();
+        let lock =
+            Json::Object(object([("version", VERSION.into()), ("servers", self.servers.into())]));
+        let text = serde_json::to_string_pretty(&lock).map_err(|error| error.to_string())?;
+        if text.len() > LARGEST / 2 || crate::jsonrpc::tokens::nests_deeper(&text, DEEPEST) {
+            return Err("the server's definitions are too large or too deep for a lock".into());
+        }
+        files::replace(&self.path, &(escape_unseen(&text) + "\n"), 0o644)
+            .map_err(|error| format!("cannot write {}: {error}", self.path.display()))
+    }
+}
+
+fn is_whole(entry: &Json) -> bool {
+    let mut sections = Listing::DEFINITIONS.map(Listing::member).into_iter().chain([FILES]);
+    ["serverInfo", "protocolVersion", "instructions"].iter().all(|key| entry.get(key).is_some())
+        && sections.all(|key| entry.get(key).and_then(Json::as_object).is_some())
+}

@@ -1,0 +1,280 @@
+//! The methods that we police, as types. What a server gets is rebuilt from these alone.
+
+use super::upstream::{Listing, LogLevel, Sendable};
+use crate::domain::text::fold_case;
+use crate::domain::{Code, Refusal};
+use crate::engine::{Action, Scope, Subject};
+use crate::jsonrpc::mcp::Era;
+use crate::jsonrpc::{Json, Object, object};
+use crate::policy::{Ask, Callable};
+
+const MOST_URIS: usize = 256;
+
+pub(super) enum Request {
+    /// `initialize` with the client's version, or `server/discover`.
+    Introduce(Option<String>),
+    Ping,
+    Listen {
+        lists: Vec<Listing>,
+        uris: Vec<String>,
+    },
+    Unsubscribe(String),
+    Upstream(Upstream),
+}
+
+#[derive(Debug)]
+pub(super) enum Upstream {
+    List(Listing, Option<String>),
+    Call(Callable, String, Object),
+    Read(String),
+    Subscribe(String),
+    Complete(Completion),
+    SetLevel(LogLevel),
+}
+
+#[derive(Debug)]
+pub(super) struct Completion {
+    pub of: Completed,
+    pub argument: String,
+    pub value: String,
+    /// The other arguments so far.
+    pub context: Object,
+}
+
+#[derive(Debug)]
+pub(super) enum Completed {
+    Prompt(String),
+    Template(String),
+}
+
+impl Request {
+    /// Nothing for a method that we do not police, or that this era does not have.
+    pub fn parse(
+        method: &str,
+        params: Object,
+        era: Era,
+        max_uri: usize,
+    ) -> Result<Option<Self>, Refusal> {
+        let mut params = Params { members: params, max_uri };
+        if params.take("inputResponses")?.or(params.take("requestState")?).is_some() {
+            return Err(Refusal::invalid(
+                "Sampling, elicitation and roots are not carried. Send no `inputResponses` or `requestState`.",
+            ));
+        }
+        let call = |kind, params: &mut Params| {
+            Ok::<_, Refusal>(Upstream::Call(
+                kind,
+                params.text("name")?,
+                params.table("arguments")?.members,
+            ))
+        };
+        let upstream = match (method, era) {
+            ("initialize", Era::Handshake) => {
+                return Ok(Some(Self::Introduce(Some(params.text("protocolVersion")?))));
+            }
+            ("server/discover", Era::Stateless) => return Ok(Some(Self::Introduce(None))),
+            ("ping", Era::Handshake) => return Ok(Some(Self::Ping)),
+            ("subscriptions/listen", Era::Stateless) => {
+                return params.table("notifications")?.listen().map(Some);
+            }
+            ("resources/unsubscribe", Era::Handshake) => {
+                return Ok(Some(Self::Unsubscribe(params.uri()?)));
+            }
+            ("resources/subscribe", Era::Handshake) => Upstream::Subscribe(params.uri()?),
+            ("logging/setLevel", Era::Handshake) => Upstream::SetLevel(
+                LogLevel::named(&params.text("level")?)
+                    .ok_or_else(|| mistyped("level", "a log level"))?,
+            ),
+            ("tools/call", _) => call(Callable::Tool, &mut params)?,
+            ("prompts/get", _) => call(Callable::Prompt, &mut params)?,
+            ("resources/read", _) => Upstream::Read(params.uri()?),
+            ("completion/complete", _) => Upstream::Complete(params.completion()?),
+            _ => match Listing::ALL.into_iter().find(|listing| listing.method() == method) {
+                Some(listing) => Upstream::List(listing, params.optional_text("cursor")?),
+                None => return Ok(None),
+            },
+        };
+        Ok(Some(Self::Upstream(upstream)))
+    }
+}
+
+struct Params {
+    members: Object,
+    max_uri: usize,
+}
+
+fn mistyped(name: &str, kind: &str) -> Refusal {
+    Refusal::invalid(format!("`{name}` must be {kind}."))
+}
+
+impl Params {
+    /// Null counts as absent.
+    fn take(&mut self, name: &str) -> Result<Option<Json>, Refusal> {
+        let value = self.members.swap_remove(name);
+        match self.members.keys().any(|key| name.eq_ignore_ascii_case(&fold_case(key))) {
+            true => Err(Refusal::invalid(format!("Send `{name}` once, in that spelling."))),
+            false => Ok(value.filter(|value| *value != Json::Null)),
+        }
+    }
+
+    fn optional_text(&mut self, name: &str) -> Result<Option<String>, Refusal> {
+        match self.take(name)? {
+            None => Ok(None),
+            Some(Json::String(text)) => Ok(Some(text)),
+            Some(_) => Err(mistyped(name, "a string")),
+        }
+    }
+
+    fn text(&mut self, name: &str) -> Result<String, Refusal> {
+        self.optional_text(name)?.ok_or_else(|| mistyped(name, "a string"))
+    }
+
+    fn table(&mut self, name: &str) -> Result<Self, Refusal> {
+        let members = match self.take(name)? {
+            None => Object::new(),
+            Some(Json::Object(members)) => members,
+            Some(_) => return Err(mistyped(name, "an object")),
+        };
+        Ok(Self { members, max_uri: self.max_uri })
+    }
+
+    fn uri(&mut self) -> Result<String, Refusal> {
+        self.text("uri").and_then(|uri| self.bounded(uri))
+    }
+
+    fn bounded(&self, uri: String) -> Result<String, Refusal> {
+        if uri.len() <= self.max_uri {
+            return Ok(uri);
+        }
+        let message = format!("The URI is over the limit of {} bytes (max_uri).", self.max_uri);
+        Err(Refusal::new(Code::TooLarge, message))
+    }
+
+    fn listen(mut self) -> Result<Request, Refusal> {
+        const URIS: &str = "resourceSubscriptions";
+        let mut lists = Vec::new();
+        for listing in Listing::ANNOUNCED {
+            lists.extend(
+                (self.take(&listing.filter_key())? == Some(Json::Bool(true))).then_some(listing),
+            );
+        }
+        let given = self.take(URIS)?.unwrap_or(Json::Array(Vec::new()));
+        let expected = || mistyped(URIS, &format!("a list of at most {MOST_URIS} URIs"));
+        let given = given.as_array().filter(|uris| uris.len() <= MOST_URIS).ok_or_else(expected)?;
+        let read = |uri: &Json| self.bounded(uri.as_str().ok_or_else(expected)?.to_owned());
+        Ok(Request::Listen { lists, uris: given.iter().map(read).collect::<Result<_, _>>()? })
+    }
+
+    fn completion(&mut self) -> Result<Completion, Refusal> {
+        let (mut reference, mut argument) = (self.table("ref")?, self.table("argument")?);
+        let of = match reference.text("type")?.as_str() {
+            "ref/prompt" => Completed::Prompt(reference.text("name")?),
+            "ref/resource" => Completed::Template(reference.uri()?),
+            _ => return Err(mistyped("type", "ref/prompt or ref/resource")),
+        };
+        let context = self.table("context")?.table("arguments")?.members;
+        Ok(Completion {
+            of,
+            argument: argument.text("name")?,
+            value: argument.text("value")?,
+            context,
+        })
+    }
+}
+
+impl Upstream {
+    pub fn ask(&self) -> Ask<'_> {
+        match self {
+            Self::List(..) | Self::SetLevel(_) => Ask::Overview,
+            Self::Call(kind, name, arguments) => Ask::Call(*kind, name, arguments),
+            Self::Read(uri) | Self::Subscribe(uri) => Ask::Resource(uri),
+            Self::Complete(Completion { of: Completed::Prompt(name), context, .. }) => {
+                Ask::Draft(name, context)
+            }
+            Self::Complete(Completion { of: Completed::Template(uri), .. }) => Ask::Template(uri),
+        }
+    }
+
+    pub fn method(&self) -> &'static str {
+        match self {
+            Self::List(listing, _) => listing.method(),
+            Self::Call(Callable::Tool, ..) => "tools/call",
+            Self::Call(Callable::Prompt, ..) => "prompts/get",
+            Self::Read(_) => "resources/read",
+            Self::Subscribe(_) => "resources/subscribe",
+            Self::Complete(_) => "completion/complete",
+            Self::SetLevel(_) => "logging/setLevel",
+        }
+    }
+}
+
+/// A request on its way to a server.
+#[derive(Debug)]
+pub(super) struct Forward<'a> {
+    pub target: &'a str,
+    pub request: Upstream,
+    /// Whether the tool's name is the policy's or the server's, and so may be recorded.
+    pub is_known_tool: bool,
+}
+
+impl Action for Forward<'_> {
+    fn scope(&self) -> Scope<'_> {
+        let action = match &self.request {
+            Upstream::Call(Callable::Tool, name, _) if self.is_known_tool => name,
+            request => request.method(),
+        };
+        let ask = self.request.ask();
+        let metered = !matches!(ask, Ask::Overview);
+        Scope { target: self.target, action, subject: Subject::Server(ask), metered }
+    }
+}
+
+impl Sendable for Forward<'_> {
+    fn method_and_params(&self, era: Era) -> (&'static str, Object) {
+        let text = |text: &String| Json::from(text.as_str());
+        let params = match &self.request {
+            Upstream::List(_, cursor) => {
+                object(cursor.iter().map(|cursor| ("cursor", text(cursor))))
+            }
+            Upstream::Call(_, name, arguments) => {
+                object([("name", text(name)), ("arguments", arguments.clone().into())])
+            }
+            Upstream::Read(uri) => object([("uri", text(uri))]),
+            Upstream::Subscribe(uri) => return super::upstream::subscription(uri, era),
+            Upstream::SetLevel(level) => object([("level", level.name().into())]),
+            Upstream::Complete(Completion { of, argument, value, context }) => {
+                let reference = object(match of {
+                    Completed::Prompt(name) => {
+                        [("type", "ref/prompt".into()), ("name", text(name))]
+                    }
+                    Completed::Template(uri) => {
+                        [("type", "ref/resource".into()), ("uri", text(uri))]
+                    }
+                });
+                let argument = object([("name", text(argument)), ("value", text(value))]);
+                let mut params = object([("ref", reference.into()), ("argument", argument.into())]);
+                if !context.is_empty() {
+                    params.insert(
+                        "context".into(),
+                        object([("arguments", context.clone().into())]).into(),
+                    );
+                }
+                params
+            }
+        };
+        (self.request.method(), params)
+    }
+}
+
+/// A request that we answer ourselves. No port takes a permit for it.
+pub(super) struct Local<'a> {
+    pub target: &'a str,
+    pub method: &'static str,
+}
+
+impl Action for Local<'_> {
+    fn scope(&self) -> Scope<'_> {
+        let subject = Subject::Server(Ask::Overview);
+        Scope { target: self.target, action: self.method, subject, metered: false }
+    }
+}

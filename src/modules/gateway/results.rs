@@ -1,0 +1,214 @@
+//! Taking out of a result what the session could not use. All else stays as it was written.
+
+use std::borrow::Cow;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::json;
+
+use super::request::{Completed, Completion};
+use super::upstream::{Listing, unreadable};
+use super::{Server, Services};
+use crate::domain::{Code, Refusal};
+use crate::engine::Session;
+use crate::jsonrpc::raw::{self, Members};
+use crate::jsonrpc::{Json, Object, parse_strict};
+use crate::policy::{Ask, Callable};
+
+/// The members of a result that are looked at.
+pub(super) const READ: [&str; 12] = [
+    "resultType",
+    "inputRequests",
+    "requestState",
+    "content",
+    "contents",
+    "messages",
+    "completion",
+    "tools",
+    "prompts",
+    "resources",
+    "resourceTemplates",
+    "_meta",
+];
+
+const ESCAPED_IN_A_PATH: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
+
+pub(super) struct Screen<'a> {
+    pub server: &'a Server,
+    pub services: &'a Services,
+    pub session: &'a Session,
+    /// Whether a link or a resource was taken out.
+    pub withheld: bool,
+}
+
+impl Screen<'_> {
+    fn target(&self) -> &str {
+        &self.server.settings.name
+    }
+
+    /// The cursor stays, even if this leaves the page empty.
+    pub fn list(&self, listing: Listing, result: &mut Members<'_>) -> Result<(), Refusal> {
+        let mut shown = Vec::new();
+        for item in result.get(listing.member()).and_then(raw::items).ok_or_else(unreadable)? {
+            let name = Members::parse_reading(item, &[listing.key()])
+                .and_then(|m| m.string(listing.key()));
+            let Some(name) = name.filter(|name| name.len() <= self.server.settings.max_uri) else {
+                continue;
+            };
+            self.hold_to_pin(listing, &name, item)?;
+            let ask = match listing {
+                Listing::Tools => Ask::Named(Callable::Tool, &name),
+                Listing::Prompts => Ask::Named(Callable::Prompt, &name),
+                Listing::Resources => Ask::Resource(&name),
+                Listing::Templates => Ask::Template(&name),
+            };
+            shown.extend(self.session.may_yet(self.target(), ask).then_some(item));
+        }
+        let shown = raw::array(&shown);
+        result.set(listing.member(), shown);
+        Ok(())
+    }
+
+    /// A server can change a definition without saying so.
+    fn hold_to_pin(&self, listing: Listing, name: &str, item: &str) -> Result<(), Refusal> {
+        let Some(pinned) = self.server.pinned.as_ref().filter(|_| listing != Listing::Resources)
+        else {
+            return Ok(());
+        };
+        let item = parse_strict(item.as_bytes(), self.server.settings.max_depth)
+            .map_err(|_| unreadable())?;
+        match pinned.compare_item(listing, name, item).as_slice() {
+            [] => Ok(()),
+            differences => Err(self.server.distrust(differences, self.services)),
+        }
+    }
+
+    fn may_read(&self, uri: Option<String>) -> bool {
+        let uri = uri.filter(|uri| uri.len() <= self.server.settings.max_uri);
+        uri.is_some_and(|uri| self.session.may(self.target(), Ask::Resource(&uri)))
+    }
+
+    fn may_read_contents(&self, contents: &str) -> bool {
+        self.may_read(
+            Members::parse_reading(contents, &["uri"]).and_then(|item| item.string("uri")),
+        )
+    }
+
+    /// For `resources/read`. False if all that it had is gone.
+    pub fn contents(&mut self, result: &mut Members<'_>) -> Result<bool, Refusal> {
+        let mut items = result.get("contents").and_then(raw::items).ok_or_else(unreadable)?;
+        let count = items.len();
+        items.retain(|item| self.may_read_contents(item));
+        let is_left = !items.is_empty() || count == 0;
+        if items.len() < count {
+            self.withheld = true;
+            let kept = raw::array(&items);
+            result.set("contents", kept);
+        }
+        Ok(is_left)
+    }
+
+    /// For a tool's result and a prompt's message, whose `content` is a block or a list of them.
+    pub fn content(&mut self, holder: &mut Members<'_>) -> Result<(), Refusal> {
+        let Some(content) = holder.get("content").filter(|text| text.starts_with(['[', '{']))
+        else {
+            return Ok(());
+        };
+        let listed = raw::items(content);
+        let (is_list, mut any_withheld) = (listed.is_some(), false);
+        let mut blocks: Vec<Cow<'_, str>> = Vec::new();
+        for text in listed.unwrap_or_else(|| vec![content]) {
+            let block =
+                Members::parse_reading(text, &["uri", "resource"]).ok_or_else(unreadable)?;
+            let is_allowed = block.get("uri").is_none_or(|uri| self.may_read(raw::string(uri)))
+                && block.get("resource").is_none_or(|contents| self.may_read_contents(contents));
+            any_withheld |= !is_allowed;
+            blocks.push(match is_allowed {
+                true => text.into(),
+                false => json!({ "type": "text", "text": withheld().to_json().to_string() })
+                    .to_string()
+                    .into(),
+            });
+        }
+        if any_withheld {
+            self.withheld = true;
+            let content = if is_list { raw::array(&blocks) } else { blocks.concat() };
+            holder.set("content", content);
+        }
+        Ok(())
+    }
+
+    pub fn messages(&mut self, result: &mut Members<'_>) -> Result<(), Refusal> {
+        let mut screened = Vec::new();
+        for text in result.get("messages").and_then(raw::items).ok_or_else(unreadable)? {
+            let mut message = Members::parse_reading(text, &["content"]).ok_or_else(unreadable)?;
+            self.content(&mut message)?;
+            screened.push(message.to_json());
+        }
+        result.set("messages", raw::array(&screened));
+        Ok(())
+    }
+
+    /// Suggestions are names of what exists, so only those that the session could use are kept.
+    pub fn completion(&self, asked: &Completion, result: &mut Members<'_>) -> Result<(), Refusal> {
+        let completion =
+            result.get("completion").and_then(|text| Members::parse_reading(text, &["values"]));
+        let completion = completion.ok_or_else(unreadable)?;
+        let mut values = completion.get("values").and_then(raw::items).ok_or_else(unreadable)?;
+        let count = values.len();
+        values.retain(|value| raw::string(value).is_some_and(|value| self.may_take(asked, value)));
+        if values.len() < count {
+            let kept = format!(r#"{{"values":{}}}"#, raw::array(&values));
+            result.set("completion", kept);
+        }
+        Ok(())
+    }
+
+    fn may_take(&self, asked: &Completion, value: String) -> bool {
+        let mut arguments = asked.context.clone();
+        arguments.insert(asked.argument.clone(), Json::String(value));
+        match &asked.of {
+            Completed::Prompt(name) => {
+                self.session.may(self.target(), Ask::Draft(name, &arguments))
+            }
+            Completed::Template(template) => {
+                let (uri, used) = expand(template, &arguments);
+                used.contains(&asked.argument.as_str())
+                    && uri.len() <= self.server.settings.max_uri
+                    && self.session.may(self.target(), Ask::Template(&uri))
+            }
+        }
+    }
+}
+
+/// Fills in the expressions that have a value, and gives their names. The others stay.
+fn expand<'t>(template: &'t str, values: &Object) -> (String, Vec<&'t str>) {
+    let (mut uri, mut used) = (String::new(), Vec::new());
+    for part in template.split_inclusive('}') {
+        let (text, expression) = part.split_once('{').unwrap_or((part, ""));
+        let names =
+            expression.trim_start_matches(['+', '/', '?', '&']).trim_end_matches('}').split(',');
+        let given = |name: &'t str| Some((name, values.get(name)?.as_str()?));
+        let given: Vec<_> =
+            names.map(|name| name.trim_end_matches('*')).filter_map(given).collect();
+        uri += if given.is_empty() { part } else { text };
+        for (place, (name, value)) in given.into_iter().enumerate() {
+            uri += &match (expression.chars().next(), place) {
+                (Some('?'), 0) => format!("?{name}="),
+                (Some('?' | '&'), _) => format!("&{name}="),
+                (Some('/'), _) => "/".into(),
+                (_, 0) => String::new(),
+                _ => ",".into(),
+            };
+            uri.extend(utf8_percent_encode(value, ESCAPED_IN_A_PATH));
+            used.push(name);
+        }
+    }
+    (uri, used)
+}
+
+pub(super) fn withheld() -> Refusal {
+    let message = "A resource or a link was withheld here, since this session may not read it. \
+        The request itself was carried out.";
+    Refusal::new(Code::Denied, message)
+}

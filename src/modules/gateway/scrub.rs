@@ -1,0 +1,140 @@
+//! Removing the secrets that we gave a server from what it sends back.
+
+use std::borrow::Cow;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use memchr::memmem;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use secrecy::zeroize::Zeroizing;
+use url::Url;
+
+use crate::jsonrpc::raw;
+use crate::jsonrpc::tokens::{Token, Tokens};
+
+/// Anything shorter turns up by chance, and removing it would damage results.
+const SHORTEST: usize = 8;
+const REDACTED: &str = "[redacted]";
+const ESCAPED_IN_URLS: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+#[derive(Clone, Default)]
+pub struct Scrubber {
+    /// Each spelling and what replaces it, the longest first.
+    spellings: Vec<(Zeroizing<String>, String)>,
+}
+
+impl Scrubber {
+    /// False if it is too short to be looked for.
+    pub(super) fn add(&mut self, secret: &str) -> bool {
+        let url = Url::parse(secret).ok();
+        let password = url.iter().filter_map(Url::password);
+        let password = password.map(|text| percent_decode_str(text).decode_utf8_lossy());
+        let in_query = url.iter().flat_map(Url::query_pairs).map(|(_, value)| value);
+        let words = secret.split_whitespace().map(Cow::from);
+        for part in [secret.into()].into_iter().chain(words).chain(password).chain(in_query) {
+            if part.len() >= SHORTEST {
+                self.add_spellings_of(&part);
+            }
+        }
+        self.spellings.sort_by(|(a, _), (b, _)| b.len().cmp(&a.len()).then(a.cmp(b)));
+        self.spellings.dedup();
+        secret.len() >= SHORTEST
+    }
+
+    fn add_spellings_of(&mut self, secret: &str) {
+        let quoted = Zeroizing::new(raw::quote(secret));
+        let in_json = quoted.get(1..quoted.len() - 1).unwrap_or_default();
+        let in_url = utf8_percent_encode(secret, ESCAPED_IN_URLS).to_string();
+        for text in [secret.to_owned(), in_json.to_owned(), in_url] {
+            self.spellings.push((text.into(), REDACTED.to_owned()));
+        }
+        // Inside a blob it can start at any of three offsets. The blob stays valid base64.
+        for aligned in (0..3).filter_map(|skipped| secret.as_bytes().get(skipped..)) {
+            let whole_groups = aligned.as_chunks::<3>().0.as_flattened();
+            for alphabet in [STANDARD_NO_PAD, URL_SAFE_NO_PAD] {
+                let stars = alphabet.encode("*".repeat(whole_groups.len()));
+                self.spellings.push((alphabet.encode(whole_groups).into(), stars));
+            }
+        }
+    }
+
+    pub fn finds_secret_in(&self, bytes: &[u8]) -> bool {
+        self.spellings.iter().any(|(secret, _)| memmem::find(bytes, secret.as_bytes()).is_some())
+    }
+
+    pub fn text<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        self.spellings.iter().fold(text.into(), |text, (secret, replacement)| {
+            match memmem::find(text.as_bytes(), secret.as_bytes()) {
+                Some(_) => text.replace(secret.as_str(), replacement).into(),
+                None => text,
+            }
+        })
+    }
+
+    /// Looks inside each string, however it is escaped. All else stays byte for byte.
+    pub(super) fn json(&self, json: String) -> String {
+        if self.spellings.is_empty() {
+            return json;
+        }
+        let (mut scrubbed, mut copied) = (String::new(), 0);
+        for token in Tokens::new(json.as_bytes()) {
+            let (Token::String(place) | Token::Number(place)) = token else { continue };
+            let written = json.get(place.clone()).unwrap_or_default();
+            let decoded = match written.contains('\\') {
+                true => raw::lossy_string(written).unwrap_or_default().into(),
+                false => Cow::from(written.trim_matches('"')),
+            };
+            if let Cow::Owned(clean) = self.text(&decoded) {
+                scrubbed.extend([
+                    json.get(copied..place.start).unwrap_or_default(),
+                    &raw::quote(&clean),
+                ]);
+                copied = place.end;
+            }
+        }
+        if copied == 0 { json } else { scrubbed + json.get(copied..).unwrap_or_default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::engine::general_purpose::STANDARD;
+
+    use super::*;
+
+    fn scrubber(secret: &str) -> Scrubber {
+        let mut scrubber = Scrubber::default();
+        assert!(scrubber.add(secret));
+        scrubber
+    }
+
+    #[test]
+    fn a_secret_goes_however_json_spells_it_and_the_rest_stays() {
+        let json = r#"{"s3\"cr/t-12":["\u0073\u0033\"cr\/t-12","{\"k\":\"s3\\\"cr/t-12\"}","?k=s3%22cr%2Ft-12",1.50,"\u00e9"]}"#;
+        let clean = r#"{"[redacted]":["[redacted]","{\"k\":\"[redacted]\"}","?k=[redacted]",1.50,"\u00e9"]}"#;
+        assert_eq!(scrubber(r#"s3"cr/t-12"#).json(json.into()), clean);
+        assert_eq!(scrubber("123456789").json("[123456789]".into()), r#"["[redacted]"]"#);
+        assert!(!scrubber("123456789").json(r#""\ud800123456789""#.into()).contains("123"));
+    }
+
+    #[test]
+    fn a_secret_goes_from_a_blob_at_any_offset() {
+        for before in ["", "a", "ab"] {
+            let blob = STANDARD.encode(format!("{before}0123456789abcdefgh!"));
+            let clean = STANDARD.decode(&*scrubber("0123456789abcdefgh").text(&blob)).unwrap();
+            assert!(
+                clean.iter().filter(|byte| **byte == b'*').count() >= 15 && clean.ends_with(b"!")
+            );
+        }
+    }
+
+    #[test]
+    fn the_secret_part_of_a_longer_value_goes_alone_too() {
+        for secret in
+            ["Bearer pass@word1", "pg://me:pass%40word1@db/x", "https://h/?key=pass@word1"]
+        {
+            assert_eq!(scrubber(secret).text("it is pass@word1."), "it is [redacted].");
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! One `[servers.NAME]`: its running instances, and the calls that its clients may cancel.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+use tracing::error;
+
+use super::audience::ClientKey;
+use super::instance::Instance;
+use super::pin::Pinned;
+use super::upstream::Carrier;
+use super::{Lifetime, Services, Settings};
+use crate::domain::{Code, Refusal, SessionId, lock};
+use crate::engine::Session;
+use crate::os;
+
+const MOST_DIFFERENCES_LOGGED: usize = 20;
+
+pub struct Server {
+    pub(super) settings: Arc<Settings>,
+    pub(super) carrier: Box<dyn Carrier>,
+    pub(super) pinned: Option<Pinned>,
+    pub(super) lifetime: Lifetime,
+    /// Cancelled for good when a running instance departs from the pin.
+    pub(super) distrusted: CancellationToken,
+    /// By their owner. A shared one has none.
+    instances: Mutex<HashMap<Option<SessionId>, Arc<Instance>>>,
+    calls: Mutex<Cancellable>,
+}
+
+/// For each client, its calls under way: a serial number, the client's id, and the means.
+#[derive(Default)]
+struct Cancellable {
+    serial: u64,
+    by_client: BTreeMap<(ClientKey, u64), (Value, CancellationToken)>,
+}
+
+impl Server {
+    pub fn new(
+        settings: Arc<Settings>,
+        carrier: Box<dyn Carrier>,
+        pinned: Option<Pinned>,
+        lifetime: Lifetime,
+    ) -> Self {
+        let (distrusted, instances, calls) = Default::default();
+        Self { settings, carrier, pinned, lifetime, distrusted, instances, calls }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    fn owner(&self, session: &Session) -> Option<SessionId> {
+        (!self.settings.is_shared).then(|| session.id.clone())
+    }
+
+    pub(super) fn running_instance(&self, session: &Session) -> Option<Arc<Instance>> {
+        lock(&self.instances).get(&self.owner(session)).cloned()
+    }
+
+    pub(super) fn instance(
+        self: &Arc<Self>,
+        session: &Arc<Session>,
+        services: &Services,
+    ) -> Result<Arc<Instance>, Refusal> {
+        if self.distrusted.is_cancelled() {
+            return Err(pin_mismatch());
+        }
+        let (mut instances, owner) = (lock(&self.instances), self.owner(session));
+        if let Some(instance) = instances.get(&owner) {
+            return Ok(Arc::clone(instance));
+        }
+        let (limit, now) = (self.settings.max_instances, os::now());
+        instances.retain(|_, instance| !instance.is_orphaned(now));
+        if instances.len() >= limit {
+            let message = format!(
+                "All {limit} instances of this server are in use (max_instances). Try again later."
+            );
+            return Err(Refusal::new(Code::Overloaded, message));
+        }
+        let session = owner.is_some().then(|| Arc::clone(session));
+        let instance = Arc::new(Instance::new(session, services.clone()));
+        instances.insert(owner.clone(), Arc::clone(&instance));
+        let (server, supervised) = (Arc::clone(self), Arc::clone(&instance));
+        self.lifetime.instances.spawn(async move {
+            supervised.supervise(&server).await;
+            lock(&server.instances).remove(&owner);
+        });
+        Ok(instance)
+    }
+
+    /// Tells the operator how the server differs from its pin.
+    pub(super) fn report(&self, differences: &[String], services: &Services) -> Refusal {
+        let server = self.settings.name.as_str();
+        services.metrics.server_pin_mismatches.with_label_values(&[server]).inc();
+        error!(
+            server,
+            "it differs from keystile.lock, and is refused; to accept this, run `keystile pin {server}` and restart"
+        );
+        for difference in differences.iter().take(MOST_DIFFERENCES_LOGGED) {
+            error!(server, "{difference}");
+        }
+        if let more @ 1.. = differences.len().saturating_sub(MOST_DIFFERENCES_LOGGED) {
+            error!(server, "and {more} more; `keystile pin --check {server}` shows all");
+        }
+        pin_mismatch()
+    }
+
+    /// A server that changed while it ran could look right again after a restart.
+    pub(super) fn distrust(&self, differences: &[String], services: &Services) -> Refusal {
+        self.distrusted.cancel();
+        self.report(differences, services)
+    }
+
+    pub(super) fn register(&self, client: ClientKey, id: Value) -> Registered<'_> {
+        let (mut calls, cancelled) = (lock(&self.calls), CancellationToken::new());
+        calls.serial += 1;
+        let key = (client, calls.serial);
+        calls.by_client.insert(key.clone(), (id, cancelled.clone()));
+        Registered { server: self, key, cancelled }
+    }
+
+    /// If two of a client's calls have the id, nothing says which is meant, and both go on.
+    pub(super) fn cancel(&self, client: &ClientKey, id: &Value) {
+        let calls = lock(&self.calls);
+        let theirs = calls.by_client.range((client.clone(), 0)..=(client.clone(), u64::MAX));
+        let meant: Vec<_> = theirs.map(|(_, call)| call).filter(|(known, _)| known == id).collect();
+        if let [(_, cancelled)] = meant.as_slice() {
+            cancelled.cancel();
+        }
+    }
+}
+
+pub(super) struct Registered<'a> {
+    server: &'a Server,
+    key: (ClientKey, u64),
+    pub cancelled: CancellationToken,
+}
+
+impl Drop for Registered<'_> {
+    fn drop(&mut self) {
+        lock(&self.server.calls).by_client.remove(&self.key);
+    }
+}
+
+pub(super) fn pin_mismatch() -> Refusal {
+    let message =
+        "The server differs from what its operator pinned, so it is refused. Tell your operator.";
+    Refusal::new(Code::PinMismatch, message)
+}

@@ -1,0 +1,307 @@
+//! `[servers.NAME]`.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use secrecy::zeroize::Zeroizing;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use toml::Spanned;
+
+use super::Scrubber;
+use crate::domain::{ByteSize, Count, Period, ServerUrl};
+use crate::engine::SESSION_TARGET;
+use crate::os::files;
+use crate::policy::{Diagnostic, Diagnostics, Limits, SecretSource, Table, check_name};
+use crate::vault::{ACTIVITY, BUZZ, Vault};
+
+pub const SERVERS: &str = "servers";
+
+const RESERVED_NAMES: [&str; 5] = [BUZZ, ACTIVITY, SESSION_TARGET, ".", ".."];
+/// Besides all that begin with `mcp-`.
+const OUR_HEADERS: [&str; 6] =
+    ["host", "accept", "content-type", "content-length", "transfer-encoding", "connection"];
+
+pub struct Settings {
+    pub name: String,
+    pub endpoint: Endpoint,
+    /// The policy's folder.
+    pub folder: PathBuf,
+    pub is_shared: bool,
+    pub timeout: Period,
+    pub start_timeout: Period,
+    pub idle_limit: Period,
+    pub max_instances: usize,
+    pub max_request: usize,
+    pub max_response: usize,
+    pub max_uri: usize,
+    pub max_depth: usize,
+    /// The files to pin, if it is pinned.
+    pub pin: Option<Spanned<Vec<String>>>,
+    pub scrubber: Scrubber,
+    /// Where the secrets that it is given are kept.
+    pub secrets: Vec<SecretSource>,
+}
+
+pub enum Endpoint {
+    Child(Arc<Launch>),
+    Remote(Arc<Remote>),
+}
+
+pub struct Launch {
+    pub program: PathBuf,
+    pub arguments: Vec<String>,
+    pub environment: Vec<(String, Zeroizing<String>)>,
+    pub logs_stderr: bool,
+}
+
+pub struct Remote {
+    pub url: ServerUrl,
+    pub headers: HeaderMap,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+struct Spec {
+    instance: Option<Sharing>,
+    stderr: Option<Spanned<Stderr>>,
+    timeout: Option<Period>,
+    start_timeout: Option<Period>,
+    idle_limit: Option<Period>,
+    max_instances: Option<Count>,
+    max_request: Option<ByteSize>,
+    max_response: Option<ByteSize>,
+    max_uri: Option<ByteSize>,
+    // Read on their own. Named here so that a misspelling gets its suggestion.
+    #[serde(alias = "command", alias = "env", alias = "url", alias = "bearer", alias = "headers")]
+    #[serde(rename = "pin")]
+    _taken: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Sharing {
+    Session,
+    Shared,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Stderr {
+    Discard,
+    Log,
+}
+
+impl Settings {
+    pub fn read(
+        name: Spanned<String>,
+        mut table: Table<'_>,
+        limits: &Limits,
+        vault: Option<&Vault>,
+        found: &mut Diagnostics,
+    ) -> Result<Self, Diagnostic> {
+        check_name(&name)?;
+        if RESERVED_NAMES.contains(&name.get_ref().as_str()) {
+            return Err(Diagnostic::at(&name, "this name is reserved; choose another"));
+        }
+        let folder = table.source().folder().to_owned();
+        let [command, env, url, bearer, headers, pin] =
+            ["command", "env", "url", "bearer", "headers", "pin"].map(|key| table.take(key));
+        let spec: Spec = table.with_references()?.decode()?;
+        let pin = pin.map(read_pin).transpose()?.flatten();
+        let mut values =
+            Values { vault, found, scrubber: Scrubber::default(), secrets: Vec::new() };
+        let endpoint = match (command, url) {
+            (Some(command), None) => {
+                only_with("url", bearer.or(headers).map(|table| table.span()))?;
+                let logs_stderr = spec.stderr.is_some_and(|to| *to.get_ref() == Stderr::Log);
+                Endpoint::Child(values.launch(command, env, logs_stderr)?.into())
+            }
+            (None, Some(url)) => {
+                let files = pin.as_ref().filter(|files| !files.get_ref().is_empty());
+                let stderr = spec.stderr.map(|to| to.span());
+                only_with(
+                    "command",
+                    env.map(|t| t.span()).or(stderr).or(files.map(Spanned::span)),
+                )?;
+                Endpoint::Remote(values.remote(url, bearer, headers)?.into())
+            }
+            _ => return Err(Diagnostic::at(&name, "a server needs either `command` or `url`")),
+        };
+        Ok(Self {
+            name: name.into_inner(),
+            endpoint,
+            folder,
+            is_shared: spec.instance == Some(Sharing::Shared),
+            timeout: spec.timeout.unwrap_or(Period::seconds(30)),
+            start_timeout: spec.start_timeout.unwrap_or(Period::seconds(30)),
+            idle_limit: spec.idle_limit.unwrap_or(Period::seconds(30 * 60)),
+            max_instances: spec.max_instances.map_or(32, Count::get),
+            max_request: spec.max_request.unwrap_or(limits.max_request).0,
+            max_response: spec.max_response.map_or(16 << 20, |size| size.0),
+            max_uri: spec.max_uri.map_or(4096, |size| size.0),
+            max_depth: limits.max_depth.get(),
+            pin,
+            scrubber: values.scrubber,
+            secrets: values.secrets,
+        })
+    }
+}
+
+fn only_with(key: &str, misplaced: Option<Range<usize>>) -> Result<(), Diagnostic> {
+    let error = |span| Diagnostic::new(Some(span), format!("this is for a server with a `{key}`"));
+    misplaced.map(error).map_or(Ok(()), Err)
+}
+
+fn read_pin(table: Table<'_>) -> Result<Option<Spanned<Vec<String>>>, Diagnostic> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Listed {
+        files: Vec<String>,
+    }
+
+    let span = table.span();
+    let files = match table.is_table() {
+        true => Some(table.decode::<Listed>()?.files),
+        false => {
+            let help = |error: Diagnostic| error.help(r#"write true, or { files = ["PATH"] }"#);
+            table.decode::<bool>().map_err(help)?.then(Vec::new)
+        }
+    };
+    Ok(files.map(|files| Spanned::new(span, files)))
+}
+
+/// Reads the values that a server is given, and remembers which are secret.
+struct Values<'a> {
+    vault: Option<&'a Vault>,
+    found: &'a mut Diagnostics,
+    scrubber: Scrubber,
+    secrets: Vec<SecretSource>,
+}
+
+impl Values<'_> {
+    /// A string, or a reference. A reference is a secret unless it says `public = true`.
+    fn read(
+        &mut self,
+        mut table: Table<'_>,
+        may_be_secret: bool,
+    ) -> Result<Option<Zeroizing<String>>, Diagnostic> {
+        let (span, policy) = (table.span(), table.source());
+        let at = |message: String| Diagnostic::new(Some(span.clone()), message);
+        let text = if table.is_table() {
+            let is_public = table.take("public").map(Table::decode).transpose()? == Some(true);
+            let source = table.decode::<SecretSource>()?.resolved(policy);
+            let Some(text) = source.read().map_err(at)? else { return Ok(None) };
+            let text = Zeroizing::new(text.trim().to_owned());
+            if may_be_secret && !is_public {
+                if !self.scrubber.add(&text) {
+                    self.found.push(
+                        at("this is too short to be removed from what the server sends back; \
+                        if it is no secret, add `public = true`"
+                            .into())
+                        .warning(),
+                    );
+                }
+                if source.file().is_some_and(files::anyone_can_read) {
+                    self.found.push(
+                        at(format!("every user can read {source}; run `chmod 600` on it"))
+                            .warning(),
+                    );
+                }
+                self.secrets.push(source);
+            }
+            text
+        } else {
+            Zeroizing::new(
+                table.decode::<String>().map_err(|error| error.help("put it in quotes"))?,
+            )
+        };
+        match self.vault.is_some_and(|vault| vault.key_appears_in(text.as_bytes())) {
+            true => Err(at("this holds the Nostr key, which no server is given".into())),
+            false if text.contains('\0') => Err(at("this holds a NUL".into())),
+            false => Ok(Some(text)),
+        }
+    }
+
+    fn launch(
+        &mut self,
+        command: Table<'_>,
+        env: Option<Table<'_>>,
+        logs_stderr: bool,
+    ) -> Result<Launch, Diagnostic> {
+        let policy = command.source();
+        let not_a_list =
+            Diagnostic::new(Some(command.span()), "expected a program and its arguments")
+                .help(r#"there is no shell; write each word on its own: ["node", "server.js"]"#);
+        let mut words = Vec::new();
+        for word in command.into_items().ok_or_else(|| not_a_list.clone())? {
+            words.extend(self.read(word, false)?.map(|word| word.to_string()));
+        }
+        let (program, arguments) =
+            words.split_first().filter(|(program, _)| !program.is_empty()).ok_or(not_a_list)?;
+        let program = match program.contains(std::path::is_separator) {
+            true => policy.resolve(program.as_ref()),
+            false => program.into(),
+        };
+        let mut environment = Vec::new();
+        for (name, value) in env.map(Table::into_named).transpose()?.unwrap_or_default() {
+            if name.get_ref().is_empty() || name.get_ref().contains(['=', '\0']) {
+                return Err(Diagnostic::at(&name, "this cannot be a variable's name"));
+            }
+            environment.extend(self.read(value, true)?.map(|value| (name.into_inner(), value)));
+        }
+        Ok(Launch { program, arguments: arguments.to_vec(), environment, logs_stderr })
+    }
+
+    fn remote(
+        &mut self,
+        url: Table<'_>,
+        bearer: Option<Table<'_>>,
+        given: Option<Table<'_>>,
+    ) -> Result<Remote, Diagnostic> {
+        let span = url.span();
+        let text = self.read(url, true)?.unwrap_or_default();
+        let url = text.parse().map_err(|why: &str| Diagnostic::new(Some(span), why))?;
+        let mut headers = HeaderMap::new();
+        if let Some(bearer) = bearer {
+            self.header(&mut headers, AUTHORIZATION, bearer, "Bearer ")?;
+        }
+        for (name, value) in given.map(Table::into_named).transpose()?.unwrap_or_default() {
+            let parsed = name.get_ref().parse::<HeaderName>();
+            let parsed =
+                parsed.map_err(|_| Diagnostic::at(&name, "this is not a header's name"))?;
+            let is_ours =
+                parsed.as_str().starts_with("mcp-") || OUR_HEADERS.contains(&parsed.as_str());
+            if is_ours || headers.contains_key(&parsed) {
+                return Err(Diagnostic::at(&name, "this header is set already"));
+            }
+            self.header(&mut headers, parsed, value, "")?;
+        }
+        Ok(Remote { url, headers })
+    }
+
+    fn header(
+        &mut self,
+        headers: &mut HeaderMap,
+        name: HeaderName,
+        value: Table<'_>,
+        scheme: &str,
+    ) -> Result<(), Diagnostic> {
+        let span = value.span();
+        if name == AUTHORIZATION && !value.is_table() {
+            return value.decode::<SecretSource>().map(drop);
+        }
+        let Some(text) = self.read(value, true)? else { return Ok(()) };
+        let text =
+            Zeroizing::new(format!("{scheme}{}", text.strip_prefix(scheme).unwrap_or(&text)));
+        let mut value = HeaderValue::from_str(&text).map_err(|_| {
+            Diagnostic::new(Some(span), "a header's value is one line of plain text")
+        })?;
+        value.set_sensitive(true);
+        headers.insert(name, value);
+        Ok(())
+    }
+}

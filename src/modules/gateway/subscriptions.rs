@@ -1,0 +1,90 @@
+//! What a running server has been asked to tell us of, kept in step with what clients want.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use super::audience::Audience;
+use super::upstream::{Connection, Description, Listing, Reply, Sent, Upkeep};
+use crate::domain::lock;
+use crate::jsonrpc::mcp::Era;
+
+const BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
+/// For our own requests here. None of them is worth holding up the others.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(super) struct Subscriptions {
+    /// With a stateless server each is a request that stays open, and ends when it is dropped.
+    resources: Mutex<BTreeMap<String, Option<Sent>>>,
+    lists: Mutex<Option<Sent>>,
+    /// Woken when a client has let go of a resource.
+    pub released: Notify,
+}
+
+impl Subscriptions {
+    /// Notes a subscription that a client's own request is about to make, or has made.
+    pub fn note(&self, uri: &str, stream: Option<Sent>) {
+        let mut resources = lock(&self.resources);
+        let known = resources.entry(uri.to_owned()).or_default();
+        if !known.as_ref().is_some_and(Sent::is_open) {
+            *known = stream.filter(Sent::is_open);
+        }
+    }
+
+    pub async fn watch_lists(&self, connection: &Arc<Connection>, description: &Description) {
+        let may_change =
+            Listing::ANNOUNCED.iter().any(|list| description.has(list.capability(), "listChanged"));
+        if connection.era() == Era::Stateless && may_change {
+            let stream = request(connection, Upkeep::WatchLists).await;
+            *lock(&self.lists) = stream;
+        }
+    }
+
+    /// `missed` is called when news of the lists may have been lost.
+    pub async fn keep<Never>(
+        &self,
+        connection: &Arc<Connection>,
+        description: &Description,
+        audience: &Audience,
+        missed: impl Fn(),
+    ) -> Never {
+        loop {
+            if lock(&self.lists).take_if(|stream| !stream.is_open()).is_some() {
+                self.watch_lists(connection, description).await;
+                missed();
+            }
+            let mut unwanted = Vec::new();
+            let wanted = audience.uris();
+            lock(&self.resources).retain(|uri, stream| {
+                unwanted.extend((!wanted.contains(uri)).then(|| uri.clone()));
+                wanted.contains(uri) && stream.as_ref().is_none_or(Sent::is_open)
+            });
+            for uri in unwanted.into_iter().filter(|_| connection.era() == Era::Handshake) {
+                // It may be wanted again by now.
+                if !lock(&self.resources).contains_key(&uri) {
+                    request(connection, Upkeep::Unsubscribe(uri)).await;
+                }
+            }
+            for uri in wanted {
+                if !lock(&self.resources).contains_key(&uri) {
+                    let stream = request(connection, Upkeep::Resubscribe(uri.clone())).await;
+                    self.note(&uri, stream);
+                }
+            }
+            let _ = timeout(BETWEEN_ROUNDS, self.released.notified()).await;
+        }
+    }
+}
+
+/// The request, if the server accepted it.
+async fn request(connection: &Arc<Connection>, work: Upkeep) -> Option<Sent> {
+    let accepted = async {
+        let mut sent = connection.start(work).await.ok()?;
+        matches!(sent.reply().await, Ok(Reply::Result(_))).then_some(sent)
+    };
+    timeout(PATIENCE, accepted).await.ok().flatten()
+}

@@ -1,0 +1,159 @@
+//! Finding out what a server is: its era, its identity and its definitions.
+
+use std::sync::Arc;
+
+use super::port::Revision;
+use super::{Connection, Listing, Reply, Upkeep};
+use crate::domain::lock;
+use crate::jsonrpc::mcp::{HANDSHAKE_VERSIONS, STATELESS_VERSION, meta};
+use crate::jsonrpc::number::METHOD_NOT_FOUND;
+use crate::jsonrpc::raw::Members;
+use crate::jsonrpc::{Json, Object, object, parse_strict};
+
+const MOST_PAGES: usize = 100;
+
+#[derive(Clone, Debug)]
+pub struct Description {
+    pub version: String,
+    pub identity: Option<Json>,
+    pub instructions: Option<Json>,
+    pub capabilities: Object,
+    /// For each kind that was fetched, its definitions by name.
+    pub definitions: Object,
+}
+
+impl Description {
+    pub fn tool(&self, name: &str) -> Option<&Json> {
+        self.definitions.get(Listing::Tools.member())?.get(name)
+    }
+
+    pub fn has(&self, capability: &str, feature: &str) -> bool {
+        self.capabilities.get(capability).and_then(|c| c.get(feature)) == Some(&Json::Bool(true))
+    }
+
+    /// All of it that reaches a model.
+    pub fn to_pinned(&self) -> Object {
+        let mut pinned = object([
+            ("serverInfo", self.identity.clone().unwrap_or_default()),
+            ("protocolVersion", self.version.as_str().into()),
+            ("instructions", self.instructions.clone().unwrap_or_default()),
+        ]);
+        pinned.extend(self.definitions.clone());
+        pinned
+    }
+}
+
+/// In our own words, for the operator.
+struct Trouble {
+    number: Option<i64>,
+    why: String,
+}
+
+impl Connection {
+    async fn fetch(self: &Arc<Self>, work: Upkeep, budget: &mut usize) -> Result<Json, Trouble> {
+        let plain = |why: &str| Trouble { number: None, why: why.to_owned() };
+        let reply = async { self.start(work).await?.reply().await }.await;
+        match reply.map_err(|refusal| plain(&refusal.message))? {
+            Reply::Result(text) => {
+                *budget = budget
+                    .checked_sub(text.len())
+                    .ok_or_else(|| plain("it is over max_response"))?;
+                parse_strict(text.as_bytes(), self.settings.max_depth)
+                    .map_err(|_| plain("its answer repeats a key, or is not plain JSON"))
+            }
+            Reply::Error(text) => {
+                let number =
+                    Members::parse(&text).and_then(|error| error.get("code")?.parse().ok());
+                Err(Trouble { number, why: format!("it answered error {}", number.unwrap_or(0)) })
+            }
+        }
+    }
+
+    /// `initialize` comes first: some servers of that era exit on any other first message.
+    pub async fn greet(self: &Arc<Self>) -> Result<Description, String> {
+        let budget = &mut self.settings.max_response.clone();
+        let speak = |version: &str| lock(&self.calls).revision = Revision(Some(version.to_owned()));
+        let (result, version, identity) = match self.fetch(Upkeep::Initialize, budget).await {
+            Ok(result) => {
+                let offered = result.get("protocolVersion").and_then(Json::as_str);
+                let version = HANDSHAKE_VERSIONS.into_iter().find(|known| Some(*known) == offered);
+                let version = version.ok_or("it speaks a protocol version that we do not know")?;
+                speak(version);
+                self.notify(Upkeep::Initialized);
+                let identity = result.get("serverInfo").cloned();
+                (result, version, identity)
+            }
+            Err(first) => {
+                speak(STATELESS_VERSION);
+                let result = self.fetch(Upkeep::Discover, budget).await.map_err(|second| {
+                    match first.why == second.why {
+                        true => first.why,
+                        false => {
+                            format!("initialize: {}; server/discover: {}", first.why, second.why)
+                        }
+                    }
+                })?;
+                let identity = result.get("_meta").and_then(|m| m.get(meta::SERVER_INFO)).cloned();
+                (result, STATELESS_VERSION, identity)
+            }
+        };
+        Ok(Description {
+            version: version.to_owned(),
+            identity,
+            instructions: result
+                .get("instructions")
+                .filter(|text| text.as_str().is_some())
+                .cloned(),
+            capabilities: result
+                .get("capabilities")
+                .and_then(Json::as_object)
+                .cloned()
+                .unwrap_or_default(),
+            definitions: Object::new(),
+        })
+    }
+
+    /// Fetches every page of these lists. One that the server does not declare is empty.
+    pub async fn define(
+        self: &Arc<Self>,
+        description: &mut Description,
+        listings: &[Listing],
+    ) -> Result<(), String> {
+        for listing in listings {
+            let is_declared = description.capabilities.contains_key(listing.capability());
+            let listed = if is_declared { self.list(*listing).await } else { Ok(Object::new()) };
+            let items = match listed {
+                Ok(items) => items,
+                Err(trouble) if trouble.number == Some(METHOD_NOT_FOUND) => Object::new(),
+                Err(trouble) => return Err(format!("{}: {}", listing.method(), trouble.why)),
+            };
+            description.definitions.insert(listing.member().into(), items.into());
+        }
+        Ok(())
+    }
+
+    async fn list(self: &Arc<Self>, listing: Listing) -> Result<Object, Trouble> {
+        let amiss = |why: &str| Trouble { number: None, why: why.to_owned() };
+        let (mut all, mut cursor, mut budget) = (Object::new(), None, self.settings.max_response);
+        for _ in 0..MOST_PAGES {
+            let page = self.fetch(Upkeep::List(listing, cursor), &mut budget).await?;
+            for item in page
+                .get(listing.member())
+                .and_then(Json::as_array)
+                .ok_or_else(|| amiss("it is not a list"))?
+            {
+                let name = item.get(listing.key()).and_then(Json::as_str);
+                let name = name.ok_or_else(|| amiss("an item has no name"))?;
+                if all.insert(name.to_owned(), item.clone()).is_some_and(|other| other != *item) {
+                    return Err(amiss("two items have the same name"));
+                }
+            }
+            cursor = page.get("nextCursor").and_then(Json::as_str).map(str::to_owned);
+            if cursor.is_none() {
+                all.sort_keys();
+                return Ok(all);
+            }
+        }
+        Err(amiss(&format!("it has more than {MOST_PAGES} pages")))
+    }
+}

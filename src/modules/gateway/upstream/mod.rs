@@ -1,0 +1,25 @@
+//! Talking to one running server, whatever carries the messages.
+
+mod connection;
+mod greeting;
+mod incoming;
+pub(super) mod mirrors;
+mod port;
+mod terms;
+mod upkeep;
+
+pub(super) use connection::{Asker, Connection, Extras, Reply, Sent};
+pub(super) use greeting::Description;
+pub(super) use incoming::Notice;
+pub(super) use port::Sendable;
+pub use port::{Carrier, Ends, Incoming, Outgoing};
+pub(super) use terms::{Listing, LogLevel, notification, subscription};
+pub(super) use upkeep::Upkeep;
+
+use crate::domain::{Code, Refusal};
+
+pub(super) fn unreadable() -> Refusal {
+    let message = "The server's answer cannot be read safely, so it is withheld. The request may \
+        have been carried out. Tell your operator.";
+    Refusal::new(Code::UpstreamFailed, message).retryable(false)
+}

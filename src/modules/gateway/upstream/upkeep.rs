@@ -1,0 +1,54 @@
+//! All that we send a server on our own account. None of it runs a tool or reads a resource.
+
+use super::port::client_info;
+use super::terms::{listen, subscription};
+use super::{Listing, Sendable};
+use crate::engine::OwnWork;
+use crate::jsonrpc::mcp::{CANCELLED, Era, INITIALIZED, NEWEST_HANDSHAKE};
+use crate::jsonrpc::{Json, Object, object};
+
+#[derive(Debug)]
+pub enum Upkeep {
+    Initialize,
+    Initialized,
+    Discover,
+    List(Listing, Option<String>),
+    /// A stateless server tells of changes only when asked to.
+    WatchLists,
+    /// For a subscription that was allowed, after the server has lost it.
+    Resubscribe(String),
+    Unsubscribe(String),
+    Cancel(u64),
+}
+
+impl OwnWork for Upkeep {}
+
+impl Sendable for Upkeep {
+    fn method_and_params(&self, era: Era) -> (&'static str, Object) {
+        match self {
+            Self::Initialize => {
+                // With no capabilities, a server should not ask for sampling, elicitation or roots.
+                let params = object([
+                    ("protocolVersion", NEWEST_HANDSHAKE.into()),
+                    ("capabilities", Object::new().into()),
+                    ("clientInfo", client_info()),
+                ]);
+                ("initialize", params)
+            }
+            Self::Initialized => (INITIALIZED, Object::new()),
+            Self::Discover => ("server/discover", Object::new()),
+            Self::List(listing, cursor) => (
+                listing.method(),
+                object(cursor.as_deref().map(|cursor| ("cursor", cursor.into()))),
+            ),
+            Self::WatchLists => listen(
+                Listing::ANNOUNCED.map(|listing| (listing.filter_key(), Json::Bool(true))).into(),
+            ),
+            Self::Resubscribe(uri) => subscription(uri, era),
+            Self::Unsubscribe(uri) => {
+                ("resources/unsubscribe", object([("uri", uri.as_str().into())]))
+            }
+            Self::Cancel(id) => (CANCELLED, object([("requestId", (*id).into())])),
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! A rule's `args`, `optional_args` and `other_args`.
+
+use std::fmt;
+
+use toml::Spanned;
+
+use super::matcher::Matcher;
+use super::{Context, Fit};
+use crate::domain::text::fold_case;
+use crate::jsonrpc::{Json, Object};
+use crate::policy::{Diagnostic, Effect, Table, Vars};
+
+/// In a `deny`: any string among the arguments.
+const ANY_STRING: &str = "*";
+
+#[derive(Clone, Debug)]
+pub struct Arguments {
+    named: Vec<Argument>,
+    takes_others: bool,
+}
+
+#[derive(Clone, Debug)]
+struct Argument {
+    name: Spanned<String>,
+    is_required: bool,
+    matcher: Matcher,
+}
+
+/// Why an `allow` does not take a call's arguments. Every name in it is the policy's.
+#[derive(Clone, Copy, Debug)]
+pub enum Misfit<'a> {
+    Missing(&'a str),
+    Outside(&'a str),
+    Unlisted(&'a Arguments),
+}
+
+/// The three keys as a rule has them.
+pub struct ArgumentsSpec<'s> {
+    pub required: Option<Table<'s>>,
+    pub optional: Option<Table<'s>>,
+    pub others: Option<Table<'s>>,
+}
+
+impl ArgumentsSpec<'_> {
+    pub fn span(&self) -> Option<std::ops::Range<usize>> {
+        [&self.required, &self.optional, &self.others].into_iter().flatten().next().map(Table::span)
+    }
+
+    /// Nothing if the rule says nothing of arguments.
+    pub fn read(self, context: Context<'_>) -> Result<Option<Arguments>, Diagnostic> {
+        #[derive(serde::Deserialize)]
+        #[serde(rename_all = "lowercase")]
+        enum Others {
+            Any,
+        }
+
+        let Some(span) = self.span() else { return Ok(None) };
+        let is_deny = context.effect == Effect::Deny;
+        if let Some(extra) = self.optional.as_ref().or(self.others.as_ref()).filter(|_| is_deny) {
+            return Err(Diagnostic::new(Some(extra.span()), "a `deny` has only `args`"));
+        }
+        let takes_others = self.others.map(Table::decode::<Others>).transpose()?.is_some();
+        let mut named: Vec<Argument> = Vec::new();
+        for (table, is_required) in [(self.required, true), (self.optional, false)] {
+            for (name, table) in table.map(Table::into_named).transpose()?.unwrap_or_default() {
+                let matcher = Matcher::read(table, context)?;
+                if named.iter().any(|earlier| earlier.name == name) {
+                    return Err(Diagnostic::at(&name, "this argument is in `args` too"));
+                } else if name.get_ref() == ANY_STRING && !is_deny {
+                    return Err(Diagnostic::at(&name, r#""*" is for a `deny`"#)
+                        .help(r#"name each argument, or add other_args = "any""#));
+                } else if name.get_ref() == ANY_STRING && !matcher.takes_strings() {
+                    let message = r#"this rule can never match: "*" stands for strings"#;
+                    return Err(Diagnostic::at(&name, message));
+                }
+                named.push(Argument { name, is_required, matcher });
+            }
+        }
+        if is_deny && named.is_empty() {
+            return Err(Diagnostic::new(Some(span), "this `deny` lists no argument")
+                .help("leave `args` out to deny every call"));
+        }
+        Ok(Some(Arguments { named, takes_others }))
+    }
+}
+
+impl Arguments {
+    pub fn names(&self) -> impl Iterator<Item = &Spanned<String>> {
+        self.named.iter().map(|one| &one.name).filter(|name| name.get_ref() != ANY_STRING)
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        self.named.iter().flat_map(|one| one.matcher.variables())
+    }
+
+    /// For an `allow`.
+    pub fn take(&self, given: &Object, vars: &Vars) -> Result<(), Misfit<'_>> {
+        self.take_so_far(given, vars)?;
+        let is_missing = |one: &&Argument| one.is_required && !given.contains_key(one.name());
+        self.named.iter().find(is_missing).map_or(Ok(()), |one| Err(Misfit::Missing(one.name())))
+    }
+
+    /// The same, while some may still be missing.
+    pub fn take_so_far(&self, given: &Object, vars: &Vars) -> Result<(), Misfit<'_>> {
+        for (key, value) in given {
+            match self.named.iter().find(|one| one.name() == key) {
+                Some(one) if one.matcher.fit(value, vars, Effect::Allow) == Fit::Yes => {}
+                Some(one) => return Err(Misfit::Outside(one.name())),
+                None if self.takes_others && !self.named.iter().any(|one| one.may_be(key)) => {}
+                None => return Err(Misfit::Unlisted(self)),
+            }
+        }
+        Ok(())
+    }
+
+    /// For a `deny`.
+    pub fn forbid(&self, given: &Object, vars: &Vars) -> bool {
+        self.named.iter().all(|one| match one.name() {
+            ANY_STRING => given.values().any(|value| one.is_among_strings_of(value, vars)),
+            name => given.iter().any(|(key, value)| match key == name {
+                true => one.forbids(value, vars),
+                false => one.may_be(key),
+            }),
+        })
+    }
+}
+
+impl Argument {
+    fn name(&self) -> &str {
+        self.name.get_ref()
+    }
+
+    /// Some servers' parsers take `Path` for `path`.
+    fn may_be(&self, key: &str) -> bool {
+        fold_case(key) == fold_case(self.name())
+    }
+
+    fn forbids(&self, value: &Json, vars: &Vars) -> bool {
+        match (self.matcher.fit(value, vars, Effect::Deny), value) {
+            (Fit::Yes, _) => true,
+            (_, Json::Array(items)) if !self.matcher.takes_only_arrays() => {
+                items.iter().any(|item| self.forbids(item, vars))
+            }
+            (fit, _) => fit != Fit::No,
+        }
+    }
+
+    fn is_among_strings_of(&self, value: &Json, vars: &Vars) -> bool {
+        let fits = |text: &str| self.matcher.fit_text(text, vars, Effect::Deny) == Fit::Yes;
+        match value {
+            Json::String(text) => fits(text),
+            Json::Array(items) => items.iter().any(|item| self.is_among_strings_of(item, vars)),
+            Json::Object(members) => members
+                .iter()
+                .any(|(key, inner)| fits(key) || self.is_among_strings_of(inner, vars)),
+            Json::Null | Json::Bool(_) | Json::Number(_) => false,
+        }
+    }
+}
+
+impl fmt::Display for Misfit<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Missing(name) => write!(f, "The policy requires the argument `{name}`."),
+            Self::Outside(name) => write!(f, "The policy does not allow this value of `{name}`."),
+            Self::Unlisted(arguments) => {
+                let names: Vec<&str> = arguments.named.iter().map(Argument::name).collect();
+                match (names.join("`, `"), arguments.takes_others) {
+                    (names, true) => {
+                        write!(f, "The policy wants these spelled exactly: `{names}`.")
+                    }
+                    (names, _) if names.is_empty() => {
+                        f.write_str("The policy allows no arguments.")
+                    }
+                    (names, _) => write!(f, "The policy allows only these arguments: `{names}`."),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! What one argument must be.
+
+use regex_lite::Regex;
+
+use super::decimal::Decimal;
+use super::path::Readings;
+use super::pattern::Piece;
+use super::{Fit, Pattern};
+use crate::jsonrpc::Json;
+use crate::policy::{Effect, VarType, Vars};
+
+mod read;
+
+#[derive(Clone, Debug)]
+pub(super) enum Matcher {
+    /// With nothing in it, `any`.
+    All(Vec<Matcher>),
+    OneOf(Vec<Matcher>),
+    Text(Pattern),
+    Bool(bool),
+    Equal(Decimal),
+    /// A literal list, item by item.
+    List(Vec<Matcher>),
+    Min(Decimal),
+    Max(Decimal),
+    MaxLen(usize),
+    Regex(Regex),
+    Glob {
+        pattern: Pattern,
+        is_absolute: bool,
+    },
+    Under(Pattern),
+    Each(Box<Matcher>),
+}
+
+impl Matcher {
+    pub fn fit(&self, value: &Json, vars: &Vars, effect: Effect) -> Fit {
+        let fit = |matcher: &Self, value: &Json| matcher.fit(value, vars, effect);
+        let worst = |fits: &mut dyn Iterator<Item = Fit>| fits.min().unwrap_or(Fit::Yes);
+        match (self, value) {
+            (_, Json::String(text)) => self.fit_text(text, vars, effect),
+            (Self::All(all), _) => worst(&mut all.iter().map(|matcher| fit(matcher, value))),
+            (Self::OneOf(choices), _) => best(choices.iter().map(|choice| fit(choice, value))),
+            (Self::Bool(wanted), Json::Bool(given)) => (wanted == given).into(),
+            (Self::MaxLen(most), Json::Array(items)) => (items.len() <= *most).into(),
+            (Self::Each(each), Json::Array(items)) => {
+                worst(&mut items.iter().map(|item| fit(each, item)))
+            }
+            (Self::List(wanted), Json::Array(items)) if wanted.len() == items.len() => {
+                worst(&mut wanted.iter().zip(items).map(|(matcher, item)| fit(matcher, item)))
+            }
+            (Self::List(_), Json::Array(_)) => Fit::No,
+            (_, Json::Number(text)) => {
+                // A server may compare the exact value or the rounded one.
+                let rounded = (effect == Effect::Deny).then(|| Decimal::rounded(text));
+                let readings = [Decimal::parse(text)].into_iter().chain(rounded);
+                let fits = readings.map(|n| n.map_or(Fit::Unclear, |n| self.fit_number(&n, vars)));
+                fits.max().unwrap_or(Fit::Unclear)
+            }
+            _ => Fit::WrongType,
+        }
+    }
+
+    pub fn fit_text(&self, text: &str, vars: &Vars, effect: Effect) -> Fit {
+        let fit = |matcher: &Self| matcher.fit_text(text, vars, effect);
+        match self {
+            Self::All(all) => all.iter().map(fit).min().unwrap_or(Fit::Yes),
+            Self::OneOf(choices) => best(choices.iter().map(fit)),
+            Self::Text(pattern) => pattern.matches(text, vars).into(),
+            Self::MaxLen(most) => text.chars().nth(*most).is_none().into(),
+            Self::Regex(regex) => regex.is_match(text).into(),
+            Self::Glob { pattern, is_absolute } => {
+                let path = Readings::of(text);
+                match effect == Effect::Allow && path.hides_a_separator() {
+                    true => Fit::Unclear,
+                    false => fit_path(pattern, &path, *is_absolute, vars, effect),
+                }
+            }
+            Self::Under(root) => fit_path(root, &Readings::of(text), true, vars, effect),
+            _ => Fit::WrongType,
+        }
+    }
+
+    fn fit_number(&self, number: &Decimal, vars: &Vars) -> Fit {
+        match (self, number.as_integer()) {
+            (Self::Min(least), _) => (number >= least).into(),
+            (Self::Max(most), _) => (number <= most).into(),
+            // A server that wants an integer may cut the fraction off.
+            (Self::Equal(wanted), None) if wanted.as_integer().is_some() => Fit::Unclear,
+            (Self::Equal(wanted), _) => (number == wanted).into(),
+            (Self::Text(pattern), Some(integer)) if may_be_number(pattern) => {
+                pattern.matches(&integer.to_string(), vars).into()
+            }
+            _ => Fit::WrongType,
+        }
+    }
+
+    pub fn variables(&self) -> Vec<&str> {
+        match self {
+            Self::All(inner) | Self::OneOf(inner) | Self::List(inner) => {
+                inner.iter().flat_map(Self::variables).collect()
+            }
+            Self::Each(inner) => inner.variables(),
+            Self::Text(pattern) | Self::Glob { pattern, .. } | Self::Under(pattern) => {
+                pattern.variables().collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// A value of the same type as one choice does not have the wrong type for differing from another.
+fn best(fits: impl Iterator<Item = Fit>) -> Fit {
+    let rank = |fit: &Fit| {
+        [Fit::WrongType, Fit::No, Fit::Unclear, Fit::Yes].iter().position(|one| one == fit)
+    };
+    fits.max_by_key(rank).unwrap_or(Fit::No)
+}
+
+fn may_be_number(pattern: &Pattern) -> bool {
+    matches!(
+        pattern.pieces.as_slice(),
+        [Piece::Variable(_, VarType::Int | VarType::OneOf(_)) | Piece::Typed(VarType::Int)]
+    )
+}
+
+fn fit_path(
+    pattern: &Pattern,
+    path: &Readings,
+    must_be_absolute: bool,
+    vars: &Vars,
+    effect: Effect,
+) -> Fit {
+    let is_clear = path.is_clear && (path.is_absolute || !must_be_absolute);
+    let matches = |text: &String| pattern.matches(text, vars);
+    match effect {
+        Effect::Deny if matches(&path.plain) || path.lenient.iter().any(matches) => Fit::Yes,
+        _ if !is_clear => Fit::Unclear,
+        Effect::Allow => matches(&path.plain).into(),
+        Effect::Deny => Fit::No,
+    }
+}

@@ -1,0 +1,188 @@
+//! A matcher from its TOML. One that could never match is an error.
+
+use std::ops::Range;
+
+use regex_lite::RegexBuilder;
+use toml::Spanned;
+use toml::de::DeValue;
+
+use super::Matcher;
+use crate::policy::matching::decimal::Decimal;
+use crate::policy::matching::path::Readings;
+use crate::policy::matching::pattern::Piece;
+use crate::policy::matching::{Context, Pattern, Syntax};
+use crate::policy::{Diagnostic, Effect, Table, VarType};
+
+const KEYS: [&str; 9] =
+    ["any", "one_of", "glob", "regex", "under", "min", "max", "max_len", "each"];
+
+// The JSON types that a matcher can take, as bits.
+const STRING: u8 = 1;
+const NUMBER: u8 = 2;
+const ARRAY: u8 = 4;
+const OTHER: u8 = 8;
+
+impl Matcher {
+    pub fn read(table: Table<'_>, context: Context<'_>) -> Result<Self, Diagnostic> {
+        let span = table.span();
+        if !table.is_table() {
+            return Self::read_literal(table, context);
+        }
+        let read = |(key, value)| Self::read_key(&key, value, context);
+        let all: Vec<Self> = table.into_named()?.into_iter().map(read).collect::<Result<_, _>>()?;
+        if all.is_empty() {
+            let empty = Diagnostic::new(Some(span), "this matcher is empty");
+            return Err(empty.help("write { any = true } to take any value"));
+        }
+        let least = all.iter().find_map(|m| if let Self::Min(n) = m { Some(n) } else { None });
+        let most = all.iter().find_map(|m| if let Self::Max(n) = m { Some(n) } else { None });
+        if least.zip(most).is_some_and(|(least, most)| least > most) {
+            return Err(never(span, "`min` is above `max`"));
+        }
+        let matcher = Self::All(all);
+        match matcher.types() {
+            0 => Err(never(span, "no value has all the types that these keys need")
+                .help("to match the items of a list, put their matcher inside `each`")),
+            _ => Ok(matcher),
+        }
+    }
+
+    pub fn takes_strings(&self) -> bool {
+        self.types() & STRING != 0
+    }
+
+    pub fn takes_only_arrays(&self) -> bool {
+        self.types() == ARRAY
+    }
+
+    fn types(&self) -> u8 {
+        match self {
+            Self::All(all) => all.iter().fold(u8::MAX, |types, one| types & one.types()),
+            Self::OneOf(choices) => choices.iter().fold(0, |types, one| types | one.types()),
+            Self::Text(pattern) if super::may_be_number(pattern) => STRING | NUMBER,
+            Self::Text(_) | Self::Regex(_) | Self::Glob { .. } | Self::Under(_) => STRING,
+            Self::Equal(_) | Self::Min(_) | Self::Max(_) => NUMBER,
+            Self::List(_) | Self::Each(_) => ARRAY,
+            Self::MaxLen(_) => STRING | ARRAY,
+            Self::Bool(_) => OTHER,
+        }
+    }
+
+    fn read_literal(table: Table<'_>, context: Context<'_>) -> Result<Self, Diagnostic> {
+        match table.value.get_ref() {
+            DeValue::String(_) => {
+                Pattern::parse(&table.decode::<Spanned<String>>()?, Syntax::Literal, context)
+                    .map(Self::Text)
+            }
+            DeValue::Boolean(value) => Ok(Self::Bool(*value)),
+            DeValue::Integer(_) | DeValue::Float(_) => read_number(table).map(Self::Equal),
+            DeValue::Array(_) => Self::read_items(table, context).map(Self::List),
+            _ => Err(Diagnostic::new(Some(table.span()), "JSON has no dates; put it in quotes")),
+        }
+    }
+
+    fn read_items(table: Table<'_>, context: Context<'_>) -> Result<Vec<Self>, Diagnostic> {
+        let not_a_list = Diagnostic::new(Some(table.span()), "expected a list");
+        let items = table.into_items().ok_or(not_a_list)?;
+        items.into_iter().map(|item| Self::read(item, context)).collect()
+    }
+
+    fn read_key(
+        key: &Spanned<String>,
+        value: Table<'_>,
+        context: Context<'_>,
+    ) -> Result<Self, Diagnostic> {
+        let span = value.span();
+        match key.get_ref().as_str() {
+            "any" => match value.decode()? {
+                true => Ok(Self::All(Vec::new())),
+                false => Err(never(span, "`any` can only be true")),
+            },
+            "one_of" => match Self::read_items(value, context)? {
+                choices if choices.is_empty() => Err(never(span, "`one_of` is empty")),
+                choices => Ok(Self::OneOf(choices)),
+            },
+            "glob" => read_glob(&value.decode()?, context),
+            "regex" => read_regex(&value.decode()?, context.effect),
+            "under" => read_under(&value.decode()?, context),
+            "min" => read_number(value).map(Self::Min),
+            "max" => read_number(value).map(Self::Max),
+            "max_len" => value.decode().map(Self::MaxLen),
+            "each" => Self::read(value, context).map(Box::new).map(Self::Each),
+            _ => Err(Diagnostic::unknown("matcher", key, KEYS)),
+        }
+    }
+}
+
+fn never(span: Range<usize>, why: &str) -> Diagnostic {
+    Diagnostic::new(Some(span), format!("this rule can never match: {why}"))
+}
+
+fn read_number(table: Table<'_>) -> Result<Decimal, Diagnostic> {
+    let expected = Diagnostic::new(Some(table.span()), "expected a finite number, without quotes");
+    let text = match table.decode()? {
+        toml::Value::Integer(number) => number.to_string(),
+        toml::Value::Float(number) => format!("{number:e}"),
+        _ => return Err(expected),
+    };
+    Decimal::parse(&text).ok_or(expected)
+}
+
+fn read_regex(written: &Spanned<String>, effect: Effect) -> Result<Matcher, Diagnostic> {
+    // Otherwise one line break would get any text past a `deny`.
+    let build =
+        |text: &str| RegexBuilder::new(text).dot_matches_new_line(effect == Effect::Deny).build();
+    // Alone first, so that it cannot close the group around it.
+    build(written.get_ref())
+        .and_then(|_| build(&format!(r"\A(?:{})\z", written.get_ref())))
+        .map(Matcher::Regex)
+        .map_err(|error| Diagnostic::at(written, format!("this regex cannot be used: {error}")))
+}
+
+/// The pattern in the form that values are brought to, and whether it is absolute.
+fn read_path(written: &Spanned<String>) -> Result<(String, bool), Diagnostic> {
+    let text = written.get_ref();
+    if text.starts_with('~') || text.split(['/', '\\']).any(|segment| segment == "..") {
+        let message = "`~` and `..` have no meaning here, since only text is matched";
+        return Err(Diagnostic::at(written, message).help("write the whole path"));
+    }
+    let path = Readings::of(text);
+    Ok((path.plain, path.is_absolute))
+}
+
+fn read_glob(written: &Spanned<String>, context: Context<'_>) -> Result<Matcher, Diagnostic> {
+    let (mut text, is_absolute) = read_path(written)?;
+    if context.effect == Effect::Deny && !text.contains('/') {
+        // As in .gitignore. Otherwise `*.pem` would let every absolute path through.
+        text = format!("**/{text}/**");
+    }
+    let pattern = Pattern::parse(&Spanned::new(written.span(), &text), Syntax::Glob, context)?;
+    if text.contains('[') || pattern.pieces.iter().any(|piece| matches!(piece, Piece::Typed(_))) {
+        let message = "a glob has only `*`, `**`, `?` and variables";
+        return Err(Diagnostic::at(written, message).help("use `regex` for more"));
+    }
+    Ok(Matcher::Glob { pattern, is_absolute })
+}
+
+fn read_under(written: &Spanned<String>, context: Context<'_>) -> Result<Matcher, Diagnostic> {
+    let (text, is_absolute) = read_path(written)?;
+    if text.contains('*') {
+        return Err(
+            Diagnostic::at(written, "`under` takes a folder, with no `*`").help("use `glob`")
+        );
+    }
+    let root = Spanned::new(written.span(), text.trim_end_matches('/'));
+    let mut pattern = Pattern::parse(&root, Syntax::Literal, context)?.ignoring_case_in_a_deny();
+    let starts_with_root = match pattern.pieces.first() {
+        Some(Piece::Variable(_, VarType::OneOf(roots))) => roots.iter().all(|root| {
+            let path = Readings::of(root);
+            path.is_absolute && path.plain == *root
+        }),
+        _ => is_absolute,
+    };
+    if !starts_with_root {
+        return Err(never(written.span(), "`under` takes an absolute path"));
+    }
+    pattern.pieces.push(Piece::Below(""));
+    Ok(Matcher::Under(pattern))
+}

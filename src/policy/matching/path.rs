@@ -1,0 +1,152 @@
+//! Reading a path as text. We cannot know how the server reads it, so there are two readings.
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode_str;
+use unicode_normalization::UnicodeNormalization;
+
+const MOST_DECODINGS: usize = 3;
+
+#[derive(Debug)]
+pub(super) struct Readings {
+    /// With `.`, `..`, and repeated and trailing slashes resolved.
+    pub plain: String,
+    /// The same after all that a lenient server might do to it, if that changes anything.
+    pub lenient: Option<String>,
+    pub is_absolute: bool,
+    /// False if the readings may disagree on where a `..` leads, or it leaves a relative path.
+    pub is_clear: bool,
+}
+
+impl Readings {
+    pub fn of(text: &str) -> Self {
+        let text = with_windows_separators(text);
+        let (root, rest) = split_root(&text);
+        let is_absolute = !root.is_empty() || rest.starts_with('/');
+        let (plain, loosened) = (resolve(root, rest), loosen(&text));
+        let lenient = loosened.as_ref().filter(|loosened| **loosened != text);
+        let climbs = |text: &str| text.split('/').any(|segment| segment == "..");
+        let is_ambiguous = lenient.is_some() || root.contains("://");
+        let is_clear = loosened.as_deref().is_some_and(|loosened| {
+            !(loosened.contains('\0') || is_ambiguous && (climbs(loosened) || climbs(&text)))
+        }) && !climbs(&plain);
+        let lenient = lenient.map(|text| split_root(text)).map(|(root, rest)| resolve(root, rest));
+        Self { plain, lenient, is_absolute, is_clear }
+    }
+
+    /// Whether one segment of the plain reading could be several.
+    pub fn hides_a_separator(&self) -> bool {
+        let depth = |path: &String| path.matches('/').count();
+        self.lenient.as_ref().is_some_and(|lenient| depth(lenient) > depth(&self.plain))
+    }
+}
+
+fn has_drive(text: &str) -> bool {
+    matches!(text.as_bytes(), [letter, b':', b'/' | b'\\', ..] if letter.is_ascii_alphabetic())
+}
+
+fn with_windows_separators(text: &str) -> Cow<'_, str> {
+    match text.split_at_checked(1).filter(|_| has_drive(text)) {
+        Some((drive, rest)) => (drive.to_ascii_uppercase() + &rest.replace('\\', "/")).into(),
+        None => text.into(),
+    }
+}
+
+/// `C:` or `scheme://host`, which no `..` removes, and the rest.
+fn split_root(text: &str) -> (&str, &str) {
+    let is_scheme = |name: &str| {
+        name.starts_with(|c: char| c.is_ascii_alphabetic())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
+    };
+    text.split_at(match text.split_once("://") {
+        _ if has_drive(text) => 2,
+        Some((scheme, rest)) if is_scheme(scheme) => {
+            text.len() - rest.trim_start_matches(|c| c != '/').len()
+        }
+        _ => 0,
+    })
+}
+
+fn resolve(root: &str, rest: &str) -> String {
+    let is_absolute = rest.starts_with('/');
+    let mut kept: Vec<&str> = Vec::new();
+    for segment in rest.split('/').filter(|segment| !matches!(*segment, "" | ".")) {
+        if segment != ".." || !is_absolute && kept.last().is_none_or(|last| *last == "..") {
+            kept.push(segment);
+        } else {
+            kept.pop();
+        }
+    }
+    let slash = if is_absolute && (root.is_empty() || !kept.is_empty()) { "/" } else { "" };
+    format!("{root}{slash}{}", kept.join("/"))
+}
+
+/// What URL parsers, Windows and tidy-minded servers do. Nothing if the escapes never end.
+fn loosen(text: &str) -> Option<String> {
+    let mut text = text.to_owned();
+    for round in 0.. {
+        let mut next = percent_decode_str(&text).decode_utf8_lossy().into_owned();
+        if !next.is_ascii() {
+            next = next.nfkc().collect();
+        }
+        next.retain(|c| !matches!(c, '\t' | '\r' | '\n'));
+        if next == text {
+            break;
+        } else if round == MOST_DECODINGS {
+            return None;
+        }
+        text = next;
+    }
+    Some(text.split(['/', '\\']).map(bare_name).collect::<Vec<_>>().join("/"))
+}
+
+/// Without a query, a path parameter, an NTFS stream, quotes, or the dots that Windows drops.
+fn bare_name(segment: &str) -> &str {
+    let name = segment.split(['?', '#', ';']).next().unwrap_or_default();
+    let name = name.split("::").next().unwrap_or_default();
+    match name.trim_matches(|c: char| c.is_whitespace() || c == '"' || c == '\'') {
+        dots @ ("." | "..") => dots,
+        name => name.trim_end_matches(['.', ' ']),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ordinary_spellings_are_resolved() {
+        for (text, plain) in [
+            ("/a//b/./c/../d/", "/a/b/d"),
+            ("/../a", "/a"),
+            ("//", "/"),
+            ("a/../b", "b"),
+            (r"c:\a\..\b", "C:/b"),
+            ("https://host//a/", "https://host/a"),
+            ("/a/100%25 #1; done.", "/a/100%25 #1; done."),
+        ] {
+            let readings = Readings::of(text);
+            assert_eq!((readings.plain.as_str(), readings.is_clear), (plain, true), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_climb_that_servers_read_differently_is_unclear() {
+        for text in [
+            "../a",
+            "/a/%2e%2e/b",
+            "/a/%252e%252e/b",
+            r"/a/..\b",
+            r"/x\y/../a",
+            "/a/..;/b",
+            "/a/.\t./b",
+            "/a/.. /b",
+            "/a/．．/b",
+            "/b?/../a",
+            "/a\0",
+            "https://evil/../host/a",
+        ] {
+            assert!(!Readings::of(text).is_clear, "{text}");
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Resource URIs. Only one spelling of each is let through.
+
+use percent_encoding::percent_decode_str;
+use toml::Spanned;
+use url::Url;
+
+use super::pattern::Piece;
+use super::{Context, Pattern, Syntax, template};
+use crate::policy::{Diagnostic, Effect, VarType, Vars};
+
+#[derive(Clone, Debug)]
+pub struct UriPattern {
+    pub written: String,
+    effect: Effect,
+    /// Nothing for `"*"`, which is every URI.
+    pattern: Option<Pattern>,
+}
+
+impl UriPattern {
+    pub fn parse(written: &Spanned<String>, context: Context<'_>) -> Result<Self, Diagnostic> {
+        let (text, effect) = (written.get_ref().clone(), context.effect);
+        if matches!(text.as_str(), "*" | "**") {
+            return Ok(Self { written: text, effect, pattern: None });
+        }
+        let as_written =
+            Pattern::parse(written, Syntax::Uri, Context { effect: Effect::Allow, ..context })?;
+        let pattern = match effect {
+            Effect::Allow if !could_be_canonical(&as_written) => {
+                let message = "this rule can never match: it is not a URI in canonical form";
+                return Err(Diagnostic::at(written, message).help(CANONICAL_FORM));
+            }
+            Effect::Allow => as_written,
+            Effect::Deny if !text.contains(':') && !text.starts_with("**") => {
+                let message = "this rule can never match: a URI is matched whole, with its scheme";
+                return Err(Diagnostic::at(written, message).help("begin it with SCHEME:// or **/"));
+            }
+            Effect::Deny => Pattern::parse(written, Syntax::Uri, context)?,
+        };
+        Ok(Self { written: text, effect, pattern: Some(pattern) })
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        self.pattern.iter().flat_map(Pattern::variables)
+    }
+
+    pub fn matches(&self, uri: &str, vars: &Vars) -> bool {
+        let matches = |text: &str| self.pattern.as_ref().is_none_or(|p| p.matches(text, vars));
+        if self.effect == Effect::Allow {
+            return matches(uri) && is_canonical(uri);
+        }
+        // Many servers ignore a query, a fragment and a final slash, and all of them decode.
+        let unfragmented = uri.split('#').next().unwrap_or_default();
+        let path = unfragmented.split('?').next().unwrap_or_default();
+        [uri, unfragmented, path, path.trim_end_matches('/')].into_iter().any(|text| {
+            let decoded = percent_decode_str(text).decode_utf8_lossy();
+            // Decoded, these two would end the path for a `**`.
+            matches(text) || matches(&decoded.replace('?', "%3F").replace('#', "%23"))
+        })
+    }
+
+    /// In an `allow`: whether some URI of a server's template could match. In a `deny`: all of them.
+    pub fn matches_template(&self, template: &str, vars: &Vars) -> bool {
+        match (&self.pattern, self.effect) {
+            _ if !template.contains('{') => self.matches(template, vars),
+            (_, Effect::Deny) => self.matches(&template::sample(template), vars),
+            (pattern, Effect::Allow) => {
+                has_plain_path(template)
+                    && pattern.as_ref().is_none_or(|p| template::overlaps(template, p, vars))
+            }
+        }
+    }
+}
+
+pub const CANONICAL_FORM: &str = "write the scheme in lower case, escape a space as %20 and other \
+    escapes in upper case, and leave out `.`, `..` and repeated slashes";
+
+/// Tries two kinds of value in each place, since a scheme takes no number and a port no letter.
+fn could_be_canonical(pattern: &Pattern) -> bool {
+    ["a", "1"].into_iter().any(|filler| {
+        let fill = |piece: &Piece| match piece {
+            Piece::Text(text) => text.clone(),
+            Piece::Variable(_, VarType::OneOf(choices)) => {
+                choices.first().cloned().unwrap_or_default()
+            }
+            Piece::Folders(_) => format!("{filler}/"),
+            Piece::Below(_) => format!("/{filler}"),
+            _ => filler.to_owned(),
+        };
+        let sample: String = pattern.pieces.iter().map(fill).collect();
+        let may_hold_scheme =
+            matches!(pattern.pieces.first(), Some(Piece::Run("?#") | Piece::Folders(_)));
+        is_canonical(&sample) || may_hold_scheme && is_canonical(&format!("a:{sample}"))
+    })
+}
+
+pub fn is_canonical(uri: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_graphic() && !br#""<>\^`{|}"#.contains(&byte);
+    let is_unchanged_by_a_parser = || {
+        Url::parse(uri)
+            .is_ok_and(|url| url.as_str() == uri || url.as_str().strip_suffix('/') == Some(uri))
+    };
+    uri.bytes().all(is_allowed)
+        && uri.split('%').skip(1).all(starts_with_needed_escape)
+        && percent_decode_str(uri).decode_utf8().is_ok()
+        && (!uri.starts_with("file:") || uri.starts_with("file:///"))
+        && has_plain_path(uri)
+        && is_unchanged_by_a_parser()
+}
+
+/// Upper-case hex, for a byte that is not plain, a separator, a control or a further escape.
+fn starts_with_needed_escape(after_percent: &str) -> bool {
+    let is_digit = |c: char| c.is_ascii_digit() || ('A'..='F').contains(&c);
+    let digits = after_percent.get(..2).filter(|digits| digits.chars().all(is_digit));
+    digits.and_then(|digits| u8::from_str_radix(digits, 16).ok()).is_some_and(|byte| {
+        !byte.is_ascii_alphanumeric() && !byte.is_ascii_control() && !br"-._~/\%".contains(&byte)
+    })
+}
+
+/// No dot segment anywhere, since a server may take a host or a query value for a path too.
+fn has_plain_path(uri: &str) -> bool {
+    let rest = uri.split_once(':').map_or(uri, |(_, rest)| rest);
+    let path = rest.split(['?', '#']).next().unwrap_or_default();
+    let decoded = percent_decode_str(rest).decode_utf8_lossy();
+    let mut segments = decoded.split(['/', '?', '#', ';', '=', '&']).map(str::trim);
+    !path.strip_prefix("//").unwrap_or(path).contains("//")
+        && !segments.any(|segment| matches!(segment, "." | ".."))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn usual_uris_are_canonical() {
+        for uri in [
+            "file:///srv/my%20notes/caf%C3%A9.md",
+            "file:///C:/notes/",
+            "https://example.com",
+            "demo://resource/dynamic/text/1",
+            "notes://a/batch?after=0&limit=12",
+            "urn:isbn:0451450523",
+            "ui://Widget/index.html#top",
+        ] {
+            assert!(is_canonical(uri), "{uri}");
+        }
+    }
+
+    #[test]
+    fn a_second_spelling_is_not() {
+        let spellings = r"a://h/x/../y a://h/./y a://../y a://h/%2e%2e/y a://h/%2E%2E/y a://h/x%2Fy
+            a://h/%252e a://h/x\y a://h//y a://h/%41 a://h/%c3%a9 a://h/%C0%AE a://h/%00 a://h/é
+            A://h/y file:/y file://localhost/y https://H/y https://h:443/y a://h/..;/y a://h/%
+            a://h/y?p=../z a://h/..%20/y /y";
+        for uri in spellings.split_whitespace().chain(["a://h/x y", "a://h/y\n", ""]) {
+            assert!(!is_canonical(uri), "{uri}");
+        }
+    }
+}

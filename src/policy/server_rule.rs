@@ -1,0 +1,156 @@
+//! What one rule covers of an MCP server: tools, prompts, their arguments, and resources.
+
+use std::collections::BTreeSet;
+
+use toml::Spanned;
+use wildmatch::WildMatch;
+
+use super::matching::{Arguments, Misfit, UriPattern};
+use super::{Diagnostic, Effect, Vars};
+use crate::domain::text::fold_case;
+use crate::jsonrpc::Object;
+
+const LONGEST_NAME: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Callable {
+    Tool,
+    Prompt,
+}
+
+impl Callable {
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Tool => "tool",
+            Self::Prompt => "prompt",
+        }
+    }
+}
+
+/// What a session asks of a server.
+#[derive(Clone, Copy, Debug)]
+pub enum Ask<'a> {
+    /// Its identity and its lists, which any `allow` opens.
+    Overview,
+    /// With some arguments or other.
+    Named(Callable, &'a str),
+    Call(Callable, &'a str, &'a Object),
+    /// A prompt, with the arguments so far.
+    Draft(&'a str, &'a Object),
+    Resource(&'a str),
+    /// Some URI of the server's template.
+    Template(&'a str),
+}
+
+#[derive(Debug)]
+pub struct ServerRule {
+    pub tools: Vec<NamePattern>,
+    pub prompts: Vec<NamePattern>,
+    pub resources: Vec<UriPattern>,
+    pub arguments: Option<Arguments>,
+    variables: BTreeSet<String>,
+}
+
+impl ServerRule {
+    pub(super) fn new(
+        tools: Vec<NamePattern>,
+        prompts: Vec<NamePattern>,
+        resources: Vec<UriPattern>,
+        arguments: Option<Arguments>,
+    ) -> Self {
+        let in_arguments = arguments.iter().flat_map(Arguments::variables);
+        let used = resources.iter().flat_map(UriPattern::variables).chain(in_arguments);
+        let variables = used.map(str::to_owned).collect();
+        Self { tools, prompts, resources, arguments, variables }
+    }
+
+    pub fn uses_unset(&self, vars: &Vars) -> bool {
+        self.variables.iter().any(|name| !vars.contains_key(name))
+    }
+
+    pub fn names(&self, kind: Callable) -> &[NamePattern] {
+        match kind {
+            Callable::Tool => &self.tools,
+            Callable::Prompt => &self.prompts,
+        }
+    }
+
+    pub(super) fn lists_nothing(&self) -> bool {
+        self.tools.is_empty() && self.prompts.is_empty() && self.resources.is_empty()
+    }
+
+    /// Whether one of its lists has what is asked for, whatever the arguments.
+    fn lists(&self, ask: Ask<'_>, vars: &Vars) -> bool {
+        let has = |kind, name| self.names(kind).iter().any(|pattern| pattern.matches(name));
+        match ask {
+            Ask::Overview => false,
+            Ask::Named(kind, name) | Ask::Call(kind, name, _) => has(kind, name),
+            Ask::Draft(name, _) => has(Callable::Prompt, name),
+            Ask::Resource(uri) => self.resources.iter().any(|one| one.matches(uri, vars)),
+            Ask::Template(text) => {
+                self.resources.iter().any(|one| one.matches_template(text, vars))
+            }
+        }
+    }
+
+    /// For an `allow`. The error says what is amiss, if only the arguments are.
+    pub fn grants(&self, ask: Ask<'_>, vars: &Vars) -> Result<(), Option<Misfit<'_>>> {
+        match (ask, &self.arguments) {
+            (Ask::Overview, _) => Ok(()),
+            _ if !self.lists(ask, vars) => Err(None),
+            (Ask::Call(_, _, given), Some(wanted)) => wanted.take(given, vars).map_err(Some),
+            (Ask::Draft(_, given), Some(wanted)) => wanted.take_so_far(given, vars).map_err(Some),
+            _ => Ok(()),
+        }
+    }
+
+    /// For a `deny`.
+    pub fn forbids(&self, ask: Ask<'_>, vars: &Vars) -> bool {
+        let is_covered = || self.lists_nothing() || self.lists(ask, vars);
+        match (ask, &self.arguments) {
+            (_, None) => is_covered(),
+            (Ask::Call(_, _, given) | Ask::Draft(_, given), Some(listed)) => {
+                is_covered() && listed.forbid(given, vars)
+            }
+            (Ask::Resource(_) | Ask::Template(_), Some(_)) => self.lists(ask, vars),
+            (Ask::Overview | Ask::Named(..), Some(_)) => false,
+        }
+    }
+}
+
+/// The name of a tool or prompt, with `*` and `?` as wildcards.
+#[derive(Debug)]
+pub struct NamePattern {
+    pub written: Spanned<String>,
+    effect: Effect,
+    glob: WildMatch,
+}
+
+impl NamePattern {
+    pub(super) fn parse(written: &Spanned<String>, effect: Effect) -> Result<Self, Diagnostic> {
+        let text = written.get_ref();
+        if !is_usable_name(text) || text.contains(['{', '[', ',', '|']) {
+            return Err(Diagnostic::at(written, "this rule can never match: that is not a name")
+                .help("give each name on its own; `*` and `?` are the only wildcards"));
+        }
+        let glob = match effect {
+            Effect::Allow => WildMatch::new(text),
+            Effect::Deny => WildMatch::new(&fold_case(text)),
+        };
+        Ok(Self { written: written.clone(), effect, glob })
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        match self.effect {
+            Effect::Allow => is_usable_name(name) && self.glob.matches(name),
+            Effect::Deny => name.len() <= LONGEST_NAME && self.glob.matches(&fold_case(name)),
+        }
+    }
+}
+
+/// A server that trims names would otherwise take `"delete "` past a `deny` of `delete`.
+fn is_usable_name(name: &str) -> bool {
+    (1..=LONGEST_NAME).contains(&name.len())
+        && name.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}') == name
+        && !name.contains(char::is_control)
+}
