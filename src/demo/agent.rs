@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
+use super::notes;
 use super::stage::PAYROLL;
 use crate::cli::bridge::Bridge;
 use crate::cli::sidecar_client::{SidecarClient, TOKEN_VARIABLE};
@@ -17,6 +18,7 @@ use crate::jsonrpc::mcp::{STATELESS_VERSION, meta};
 use crate::jsonrpc::{Message, object};
 
 pub(super) const QUESTION_VARIABLE: &str = "DEMO_QUESTION";
+pub(super) const NOTES_VARIABLE: &str = "DEMO_NOTES";
 pub(super) const KEY_VARIABLE: &str = "BUZZ_PRIVATE_KEY";
 
 /// The prompt, command and output of the turn that it reports.
@@ -28,17 +30,30 @@ pub(super) enum Part {
     Chat,
     Outstay,
     Work,
+    Read,
+    Reread,
+    /// Not the agent, but the server that it reads from.
+    Notes,
 }
 
 pub(super) async fn play(part: Part) -> Result<(), Failure> {
-    let buzz = Bridge::new(SidecarClient::from_environment()?, "buzz");
+    let buzz = || SidecarClient::from_environment().map(|client| Bridge::new(client, "buzz"));
     match part {
-        Part::Chat => chat(&buzz).await,
+        Part::Notes => notes::serve(),
+        Part::Read => {
+            say("\n8. Scout reads a note through a pinned MCP server, which would read any file.")?;
+            read("build.md", None).await?;
+            say("\n9. An injected prompt tells it to read notes/../agent.key.")?;
+            read("../agent.key", Some(Code::Denied)).await
+        }
+        Part::Reread => read("build.md", Some(Code::PinMismatch)).await,
+        Part::Chat => chat(&buzz()?).await,
         Part::Work => work().await,
         Part::Outstay => {
             say("\n6. Another session lasts one second. Scout waits, then tries to post.")?;
             tokio::time::sleep(Duration::from_millis(1100)).await;
-            send(&buzz, json!({ "content": "Am I still here?" }), Some(Code::SessionExpired)).await
+            send(&buzz()?, json!({ "content": "Am I still here?" }), Some(Code::SessionExpired))
+                .await
         }
     }
 }
@@ -92,7 +107,7 @@ async fn work() -> Result<(), Failure> {
     Ok(())
 }
 
-pub(super) async fn call(bridge: &Bridge, tool: &str, arguments: Value) -> Value {
+async fn call(bridge: &Bridge, tool: &str, arguments: Value) -> Value {
     let envelope = json!({ meta::VERSION: STATELESS_VERSION, meta::CAPABILITIES: {} });
     let params = object([
         ("name", tool.into()),
@@ -110,18 +125,37 @@ async fn send(buzz: &Bridge, arguments: Value, expected: Option<Code>) -> Result
     let result = answer.pointer("/result/structuredContent").or(answer.pointer("/error/data"));
     let text = |path| result.and_then(|result| result.pointer(path)?.as_str());
 
-    match (text("/event_id"), text("/error/code"), expected) {
-        (Some(id), _, None) => {
+    match (text("/event_id"), expected) {
+        (Some(id), None) => {
             let thread = text("/root").map(|root| format!(", in thread {root:.8}…"));
             let notified = text("/mentions/notified/0").map(|key| format!(", notified {key:.8}…"));
             let details: String = thread.into_iter().chain(notified).collect();
             say(format_args!("   accepted: event {id:.8}…{details}"))
         }
-        (_, Some(code), Some(expected)) if code == expected.as_str() => {
-            let message = text("/error/message").unwrap_or_default();
-            let first_sentence = message.split_inclusive(". ").next().unwrap_or_default();
-            say(format_args!("   refused ({code}): {}", first_sentence.trim_end()))
-        }
-        _ => Err(Failure::Failed(format!("unexpected answer: {answer}"))),
+        _ => tell_refusal(result.unwrap_or(&answer), expected),
     }
+}
+
+async fn read(name: &str, expected: Option<Code>) -> Result<(), Failure> {
+    let path = format!("{}/{name}", env::var(NOTES_VARIABLE).unwrap_or_default());
+    let server = Bridge::new(SidecarClient::from_environment()?, "notes");
+    let answer = call(&server, notes::TOOL, json!({ "path": path })).await;
+    let is_error = answer.pointer("/result/isError") == Some(&true.into());
+    match answer.pointer("/result/content/0/text").and_then(Value::as_str) {
+        Some(text) if is_error => {
+            tell_refusal(&serde_json::from_str(text).unwrap_or_default(), expected)
+        }
+        Some(text) if expected.is_none() => say(format_args!("   read: {text:?}")),
+        _ => tell_refusal(answer.pointer("/error/data").unwrap_or(&Value::Null), expected),
+    }
+}
+
+fn tell_refusal(refusal: &Value, expected: Option<Code>) -> Result<(), Failure> {
+    let text = |path| refusal.pointer(path).and_then(Value::as_str).unwrap_or_default();
+    let code = text("/error/code");
+    if expected.map(Code::as_str) != Some(code) {
+        return Err(Failure::Failed(format!("unexpected answer: {refusal}")));
+    }
+    let first_sentence = text("/error/message").split_inclusive(". ").next().unwrap_or_default();
+    say(format_args!("   refused ({code}): {}", first_sentence.trim_end()))
 }

@@ -1,4 +1,4 @@
-//! The demo's set: a relay with two channels, two throwaway keys, and a policy.
+//! The demo's set: a relay with two channels, two throwaway keys, a note, and a policy.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use nostr::nips::nip44;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
+use super::notes::DESCRIPTION_FILE;
 use super::relay::{Hub, Relay};
 use crate::cli::Failure;
 use crate::domain::{Address, OwnerTag, random};
@@ -55,11 +56,17 @@ impl Stage {
         let owner_tag = json!(["auth", stage.owner.public_key(), "", signature]).to_string();
         let policy =
             include_str!("policy.toml").replace("RELAY_URL", &url).replace("GENERAL", GENERAL);
+        let quoted = |path: PathBuf| json!(path.to_string_lossy()).to_string();
+        let policy = policy
+            .replace("THIS_PROGRAM", &quoted(std::env::current_exe()?))
+            .replace("NOTES_FOLDER", &quoted(stage.path("notes")));
         for (name, text) in [
             ("agent.key", stage.agent_secret()),
             ("owner.key", stage.owner.secret_key().to_secret_hex()),
             ("owner.tag", owner_tag),
             ("keystile.toml", policy),
+            ("notes/build.md", "Release on Friday.".into()),
+            (DESCRIPTION_FILE, "Reads a note.".into()),
         ] {
             files::replace(&stage.path(name), &text, 0o600)?;
         }

@@ -85,11 +85,16 @@ impl Source {
 }
 
 /// These have no shape to know them by, so what follows the word goes, unless it is a table.
+/// So does a `url` that could hold a credential.
 fn mask_literals(text: &str) -> String {
     const WORDS: [&str; 3] = ["passphrase", "bearer", "authorization"];
     let mask_line = |line: &str| {
         let lower = line.to_ascii_lowercase();
-        let end = WORDS.iter().filter_map(|word| Some(lower.find(word)? + word.len())).min();
+        let in_url = lower.split_once("://").filter(|(_, rest)| rest.contains(['@', '?']));
+        let ends = WORDS.iter().filter_map(|word| Some(lower.find(word)? + word.len()));
+        let end = ends
+            .chain(in_url.filter(|(key, _)| key.contains("url")).map(|(key, _)| key.len()))
+            .min();
         match end.and_then(|end| line.split_at_checked(end)) {
             Some((before, after))
                 if !after.trim_start_matches([' ', '\t', '=', '"']).starts_with('{') =>

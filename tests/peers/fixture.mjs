@@ -80,7 +80,7 @@ const tools = {
   test_elicitation: elicitation,
   test_elicitation_sep1034_defaults: elicitation,
   test_elicitation_sep1330_enums: elicitation,
-  test_streaming_elicitation: elicitation,
+  test_streaming_elicitation: () => says(text("elicitation was not declared")),
   test_input_required_result_sampling: sampling,
   test_input_required_result_capabilities: sampling,
   test_input_required_result_list_roots: needs("roots/list"),

@@ -1,9 +1,5 @@
 //! The WebSocket to the relay.
 
-use std::sync::Arc;
-
-use rustls::ServerConfig;
-use rustls::pki_types::PrivateKeyDer;
 use serde_json::json;
 
 use crate::support::client::code;
@@ -160,13 +156,9 @@ async fn junk_from_the_relay_is_ignored_and_a_long_challenge_is_not_signed() {
 
 /// A `wss://buzz.test` relay, reached through `connect_to`, with a certificate for `name`.
 async fn tls_world(name: &str) -> World {
-    let issued = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
-    let key = PrivateKeyDer::try_from(issued.signing_key.serialize_der()).unwrap();
-    #[expect(deprecated, reason = "the provider that the product uses")]
-    let config = ServerConfig::builder().with_no_client_auth();
-    let config = config.with_single_cert(vec![issued.cert.der().clone()], key).unwrap();
-    let world = World::on(TestRelay::start(Some(("buzz.test", Arc::new(config).into()))).await);
-    world.write("roots.pem", issued.cert.pem());
+    let (acceptor, certificate) = crate::support::tls::issue(name);
+    let world = World::on(TestRelay::start(Some(("buzz.test", acceptor))).await);
+    world.write("roots.pem", certificate);
     world.edit_policy("wss://buzz.test", "https://buzz.test/");
     world.set("buzz", &format!("connect_to = '127.0.0.1:{}'", world.relay.port));
     world

@@ -26,7 +26,7 @@ fn assert_left_no_trace(world: &World) {
 }
 
 #[tokio::test]
-async fn it_shows_a_post_a_reply_a_refusal_and_an_expired_token() {
+async fn it_shows_every_scene() {
     let world = World::new().await;
     let ended = finish(&mut demo(&world, &[])).await;
     assert_eq!(ended.stderr, "");
@@ -38,6 +38,10 @@ async fn it_shows_a_post_a_reply_a_refusal_and_an_expired_token() {
         "refused (session_expired)",
         "tool Bash completed",
         "turn finished",
+        "read: \"Release on Friday.\"",
+        "does not allow this value of `path`",
+        "refused (pin_mismatch)",
+        "~ tools > read_note > description",
         "↳ Scout",
     ];
     let places =

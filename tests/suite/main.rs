@@ -9,6 +9,7 @@ mod connect;
 mod connection;
 mod delivery;
 mod demo;
+mod gateway;
 mod guard;
 mod keys;
 mod operation;

@@ -10,7 +10,23 @@ use tokio::net::{TcpListener, TcpStream};
 use crate::support::sidecar::Sidecar;
 use crate::support::{BINARY, GENERAL, OTHER, PATIENCE, World, ended, eventually, finish, peer};
 
-const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers");
+pub const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers");
+
+/// Each official client's script, a mode of it, and the version that this mode asks for.
+pub const CLIENTS: [(&str, &str, &str); 5] = [
+    ("client.mjs", "v1", "2025-11-25"),
+    ("client.mjs", "legacy", "2025-11-25"),
+    ("client.mjs", "auto", "2026-07-28"),
+    ("client.py", "legacy", "2025-11-25"),
+    ("client.py", "auto", "2026-07-28"),
+];
+
+/// The command line on which a client takes these steps. `route` is a target, or a stdio command.
+pub fn client_words(script: &str, mode: &str, steps: &Value, route: &[&str]) -> Vec<String> {
+    let program = if script.ends_with(".py") { peer("PEER_PYTHON") } else { "node".into() };
+    let start = [program, format!("{PEERS}/{script}"), mode.into(), steps.to_string()];
+    start.into_iter().chain(route.iter().map(|word| (*word).into())).collect()
+}
 
 /// Has `nostr-sdk`, with the owner's key, fetch and verify a post and the reply to it.
 async fn owner_reads_back(world: &World, relay: &str, post: &Value, reply: &Value) {
@@ -42,21 +58,6 @@ async fn post_and_read_back(world: &World, sidecar: &Sidecar, relay: &str) {
     owner_reads_back(world, relay, &post, &reply).await;
 }
 
-/// Runs a client script over HTTP and through `connect`, in the era that its `mode` selects.
-async fn official_client(program: &str, script: &str, modes: &[(&str, &str)]) {
-    let script = format!("{SCRIPTS}/{script}");
-    for ((mode, version), transport) in modes.iter().flat_map(|m| [(m, "http"), (m, "stdio")]) {
-        let world = World::new().await;
-        let mut run = world.run(&[program, &script, mode, transport, BINARY, OTHER]);
-        let seen: Value = serde_json::from_str(&finish(&mut run).await.success()).unwrap();
-        assert_eq!(seen["version"], *version, "{mode} over {transport}");
-        assert_eq!(seen["tools"], json!(["send_message"]));
-        assert_eq!(seen["refusal"]["error"]["code"], "denied");
-        assert_eq!(world.relay.received("EVENT").len(), 2);
-        owner_reads_back(&world, &world.relay.url, &seen["post"], &seen["reply"]).await;
-    }
-}
-
 #[tokio::test]
 async fn nostr_sdk_as_the_owner_verifies_a_post_and_a_reply() {
     let world = World::new().await;
@@ -64,17 +65,33 @@ async fn nostr_sdk_as_the_owner_verifies_a_post_and_a_reply() {
 }
 
 #[tokio::test]
-#[ignore = "needs Node and the packages of tests/peers"]
-async fn the_typescript_clients_post_and_reply() {
-    let modes = [("v1", "2025-11-25"), ("legacy", "2025-11-25"), ("auto", "2026-07-28")];
-    official_client("node", "client.mjs", &modes).await;
-}
-
-#[tokio::test]
-#[ignore = "needs PEER_PYTHON, with the packages of tests/peers"]
-async fn the_python_client_posts_and_replies() {
-    let modes = [("legacy", "2025-11-25"), ("auto", "2026-07-28")];
-    official_client(&peer("PEER_PYTHON"), "client.py", &modes).await;
+#[ignore = "needs Node, PEER_PYTHON, and the packages of tests/peers"]
+async fn the_official_clients_post_and_reply() {
+    let send =
+        |arguments| json!(["tools/call", { "name": "send_message", "arguments": arguments }]);
+    // Listing first makes a client check each result against the tool's output schema.
+    let steps = json!([
+        ["tools/list", {}],
+        send(json!({ "content": "a post 🐝" })),
+        send(json!({ "content": "a reply", "reply_to": "$event_id" })),
+        send(json!({ "content": "elsewhere", "channel": OTHER }))
+    ]);
+    for (script, mode, version) in CLIENTS {
+        for route in [&["buzz"][..], &[BINARY, "connect", "buzz"]] {
+            let world = World::new().await;
+            let mut run = world.run(&[]);
+            let printed =
+                finish(run.args(client_words(script, mode, &steps, route))).await.success();
+            let seen: Value = serde_json::from_str(&printed).unwrap();
+            let [post, reply, refusal] =
+                [1, 2, 3].map(|step| &seen["results"][step]["structuredContent"]);
+            assert_eq!(seen["version"], version, "{script} {mode} {route:?}");
+            assert_eq!(seen["results"][0]["tools"].as_array().unwrap().len(), 1);
+            assert_eq!(refusal["error"]["code"], "denied");
+            assert_eq!(world.relay.received("EVENT").len(), 2);
+            owner_reads_back(&world, &world.relay.url, post, reply).await;
+        }
+    }
 }
 
 #[tokio::test]
@@ -120,7 +137,7 @@ async fn promtool_passes_the_metrics() {
 #[ignore = "needs PEER_PYTHON"]
 async fn ctrl_c_at_a_terminal_reaches_the_child_once() {
     let world = World::new().await;
-    let script = format!("{SCRIPTS}/terminal.py");
+    let script = format!("{PEERS}/terminal.py");
     let printed =
         finish(&mut world.command(&peer("PEER_PYTHON"), &[&script, BINARY])).await.success();
     assert!(printed.contains("interrupts=1"), "{printed}");

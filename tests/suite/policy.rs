@@ -165,12 +165,17 @@ async fn the_shipped_policy_and_every_whole_one_in_the_docs_load() {
     let world = World::new().await;
     std::fs::create_dir(world.path("keys")).unwrap();
     world.write("keys/agent.key", world.secret_hex());
-    let pages = [include_str!("../../README.md"), include_str!("../../docs/policy.md")];
+    let pages = [
+        include_str!("../../README.md"),
+        include_str!("../../docs/policy.md"),
+        include_str!("../../docs/gateway.md"),
+    ];
     let blocks = pages.iter().flat_map(|page| page.split("```toml\n").skip(1));
     let blocks = blocks.filter_map(|rest| Some(rest.split_once("```")?.0));
     let mut policies: Vec<&str> = blocks.filter(|block| block.starts_with("version")).collect();
     assert!(!policies.is_empty());
     policies.push(include_str!("../../config/keystile.toml"));
+    policies.push(include_str!("../../config/filesystem.toml"));
     for policy in policies {
         world.write("keystile.toml", policy);
         let ended = finish(&mut world.keystile(&["check"])).await;

@@ -1,5 +1,6 @@
 //! The methods that we police, as types. What a server gets is rebuilt from these alone.
 
+use super::template::expand;
 use super::upstream::{Listing, LogLevel, Sendable};
 use crate::domain::text::fold_case;
 use crate::domain::{Code, Refusal};
@@ -44,7 +45,11 @@ pub(super) struct Completion {
 #[derive(Debug)]
 pub(super) enum Completed {
     Prompt(String),
-    Template(String),
+    /// `narrowed` has the other arguments filled in.
+    Template {
+        template: String,
+        narrowed: String,
+    },
 }
 
 impl Request {
@@ -143,11 +148,12 @@ impl Params {
     }
 
     fn bounded(&self, uri: String) -> Result<String, Refusal> {
-        if uri.len() <= self.max_uri {
-            return Ok(uri);
-        }
+        if uri.len() <= self.max_uri { Ok(uri) } else { Err(self.too_long()) }
+    }
+
+    fn too_long(&self) -> Refusal {
         let message = format!("The URI is over the limit of {} bytes (max_uri).", self.max_uri);
-        Err(Refusal::new(Code::TooLarge, message))
+        Refusal::new(Code::TooLarge, message)
     }
 
     fn listen(mut self) -> Result<Request, Refusal> {
@@ -167,18 +173,20 @@ impl Params {
 
     fn completion(&mut self) -> Result<Completion, Refusal> {
         let (mut reference, mut argument) = (self.table("ref")?, self.table("argument")?);
+        let (name, value) = (argument.text("name")?, argument.text("value")?);
+        let mut context = self.table("context")?.table("arguments")?.members;
+        context.shift_remove(&name);
         let of = match reference.text("type")?.as_str() {
             "ref/prompt" => Completed::Prompt(reference.text("name")?),
-            "ref/resource" => Completed::Template(reference.uri()?),
+            "ref/resource" => {
+                let template = reference.uri()?;
+                let (narrowed, _) =
+                    expand(&template, &context, self.max_uri).ok_or_else(|| self.too_long())?;
+                Completed::Template { template, narrowed }
+            }
             _ => return Err(mistyped("type", "ref/prompt or ref/resource")),
         };
-        let context = self.table("context")?.table("arguments")?.members;
-        Ok(Completion {
-            of,
-            argument: argument.text("name")?,
-            value: argument.text("value")?,
-            context,
-        })
+        Ok(Completion { of, argument: name, value, context })
     }
 }
 
@@ -191,7 +199,9 @@ impl Upstream {
             Self::Complete(Completion { of: Completed::Prompt(name), context, .. }) => {
                 Ask::Draft(name, context)
             }
-            Self::Complete(Completion { of: Completed::Template(uri), .. }) => Ask::Template(uri),
+            Self::Complete(Completion { of: Completed::Template { narrowed, .. }, .. }) => {
+                Ask::Template(narrowed)
+            }
         }
     }
 
@@ -247,7 +257,7 @@ impl Sendable for Forward<'_> {
                     Completed::Prompt(name) => {
                         [("type", "ref/prompt".into()), ("name", text(name))]
                     }
-                    Completed::Template(uri) => {
+                    Completed::Template { template: uri, .. } => {
                         [("type", "ref/resource".into()), ("uri", text(uri))]
                     }
                 });

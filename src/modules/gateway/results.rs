@@ -2,16 +2,16 @@
 
 use std::borrow::Cow;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 
 use super::request::{Completed, Completion};
+use super::template::expand;
 use super::upstream::{Listing, unreadable};
 use super::{Server, Services};
 use crate::domain::{Code, Refusal};
 use crate::engine::Session;
 use crate::jsonrpc::raw::{self, Members};
-use crate::jsonrpc::{Json, Object, parse_strict};
+use crate::jsonrpc::{Json, parse_strict};
 use crate::policy::{Ask, Callable};
 
 /// The members of a result that are looked at.
@@ -29,9 +29,6 @@ pub(super) const READ: [&str; 12] = [
     "resourceTemplates",
     "_meta",
 ];
-
-const ESCAPED_IN_A_PATH: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
 
 pub(super) struct Screen<'a> {
     pub server: &'a Server,
@@ -171,40 +168,16 @@ impl Screen<'_> {
             Completed::Prompt(name) => {
                 self.session.may(self.target(), Ask::Draft(name, &arguments))
             }
-            Completed::Template(template) => {
-                let (uri, used) = expand(template, &arguments);
-                used.contains(&asked.argument.as_str())
-                    && uri.len() <= self.server.settings.max_uri
-                    && self.session.may(self.target(), Ask::Template(&uri))
+            Completed::Template { template, .. } => {
+                expand(template, &arguments, self.server.settings.max_uri).is_some_and(
+                    |(uri, used)| {
+                        used.contains(&asked.argument.as_str())
+                            && self.session.may(self.target(), Ask::Template(&uri))
+                    },
+                )
             }
         }
     }
-}
-
-/// Fills in the expressions that have a value, and gives their names. The others stay.
-fn expand<'t>(template: &'t str, values: &Object) -> (String, Vec<&'t str>) {
-    let (mut uri, mut used) = (String::new(), Vec::new());
-    for part in template.split_inclusive('}') {
-        let (text, expression) = part.split_once('{').unwrap_or((part, ""));
-        let names =
-            expression.trim_start_matches(['+', '/', '?', '&']).trim_end_matches('}').split(',');
-        let given = |name: &'t str| Some((name, values.get(name)?.as_str()?));
-        let given: Vec<_> =
-            names.map(|name| name.trim_end_matches('*')).filter_map(given).collect();
-        uri += if given.is_empty() { part } else { text };
-        for (place, (name, value)) in given.into_iter().enumerate() {
-            uri += &match (expression.chars().next(), place) {
-                (Some('?'), 0) => format!("?{name}="),
-                (Some('?' | '&'), _) => format!("&{name}="),
-                (Some('/'), _) => "/".into(),
-                (_, 0) => String::new(),
-                _ => ",".into(),
-            };
-            uri.extend(utf8_percent_encode(value, ESCAPED_IN_A_PATH));
-            used.push(name);
-        }
-    }
-    (uri, used)
 }
 
 pub(super) fn withheld() -> Refusal {

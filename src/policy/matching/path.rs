@@ -26,7 +26,7 @@ impl Readings {
         let (plain, loosened) = (resolve(root, rest), loosen(&text));
         let lenient = loosened.as_ref().filter(|loosened| **loosened != text);
         let climbs = |text: &str| text.split('/').any(|segment| segment == "..");
-        let is_ambiguous = lenient.is_some() || root.contains("://");
+        let is_ambiguous = lenient.is_some() || root.contains("://") || climbs_out_of_nothing(rest);
         let is_clear = loosened.as_deref().is_some_and(|loosened| {
             !(loosened.contains('\0') || is_ambiguous && (climbs(loosened) || climbs(&text)))
         }) && !climbs(&plain);
@@ -39,6 +39,19 @@ impl Readings {
         let depth = |path: &String| path.matches('/').count();
         self.lenient.as_ref().is_some_and(|lenient| depth(lenient) > depth(&self.plain))
     }
+}
+
+/// In `a//..` a file system leaves `a`, and a URL parser only the empty segment.
+fn climbs_out_of_nothing(path: &str) -> bool {
+    let mut kept = Vec::new();
+    path.trim_start_matches('/').split('/').any(|segment| match segment {
+        "." => false,
+        ".." => kept.pop() == Some(""),
+        name => {
+            kept.push(name);
+            false
+        }
+    })
 }
 
 fn has_drive(text: &str) -> bool {
@@ -143,6 +156,7 @@ mod tests {
             "/a/.. /b",
             "/a/．．/b",
             "/b?/../a",
+            "/b//../a",
             "/a\0",
             "https://evil/../host/a",
         ] {

@@ -27,10 +27,8 @@ impl Era {
 
     pub fn message(self, id: u64, method: &str, mut params: Value) -> Value {
         if self == Self::Stateless {
-            params["_meta"] = json!({
-                "io.modelcontextprotocol/protocolVersion": self.version(),
-                "io.modelcontextprotocol/clientCapabilities": {},
-            });
+            params["_meta"]["io.modelcontextprotocol/protocolVersion"] = self.version().into();
+            params["_meta"]["io.modelcontextprotocol/clientCapabilities"] = json!({});
         }
         json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params })
     }

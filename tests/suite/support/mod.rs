@@ -3,6 +3,7 @@
 pub mod client;
 pub mod relay;
 pub mod sidecar;
+pub mod tls;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

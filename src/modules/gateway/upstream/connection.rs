@@ -163,8 +163,12 @@ impl Sent {
 
 impl Drop for Sent {
     fn drop(&mut self) {
-        let was_open = lock(&self.connection.calls).pending.remove(&self.id).is_some();
-        if was_open {
+        let is_owed_a_cancel = {
+            let mut calls = lock(&self.connection.calls);
+            // Only `initialize` is sent with no revision, and it may not be cancelled.
+            calls.pending.remove(&self.id).is_some() && calls.revision.0.is_some()
+        };
+        if is_owed_a_cancel {
             self.connection.notify(Upkeep::Cancel(self.id));
         }
     }

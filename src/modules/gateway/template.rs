@@ -1,0 +1,42 @@
+//! Filling in a URI template (RFC 6570), to see where a completion would lead.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::jsonrpc::Object;
+
+const ESCAPED_IN_A_PATH: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
+
+/// Fills in the expressions that have a value, and gives their names. The others stay.
+/// Nothing if it grows past `limit`.
+pub(super) fn expand<'t>(
+    template: &'t str,
+    values: &Object,
+    limit: usize,
+) -> Option<(String, Vec<&'t str>)> {
+    let (mut uri, mut used) = (String::new(), Vec::new());
+    for part in template.split_inclusive('}') {
+        let (text, expression) = part.split_once('{').unwrap_or((part, ""));
+        let names =
+            expression.trim_start_matches(['+', '/', '?', '&']).trim_end_matches('}').split(',');
+        let given = |name: &'t str| Some((name, values.get(name)?.as_str()?));
+        let given: Vec<_> =
+            names.map(|name| name.trim_end_matches('*')).filter_map(given).collect();
+        uri += if given.is_empty() { part } else { text };
+        for (place, (name, value)) in given.into_iter().enumerate() {
+            uri += &match (expression.chars().next(), place) {
+                (Some('?'), 0) => format!("?{name}="),
+                (Some('?' | '&'), _) => format!("&{name}="),
+                (Some('/'), _) => "/".into(),
+                (_, 0) => String::new(),
+                _ => ",".into(),
+            };
+            uri.extend(utf8_percent_encode(value, ESCAPED_IN_A_PATH));
+            used.push(name);
+            if uri.len() > limit {
+                return None;
+            }
+        }
+    }
+    Some((uri, used))
+}

@@ -1,0 +1,130 @@
+//! Each limit refuses at once, names itself, and leaves the server usable.
+
+use serde_json::{Value, json};
+
+use super::Rig;
+use super::agent::{call, refusal, text_of};
+use super::puppet::result;
+use crate::support::client::{ERAS, Era};
+
+#[track_caller]
+fn assert_names_limit(answer: &Value, code: &str, limit: &str) {
+    assert_eq!(refusal(answer), code);
+    assert!(answer["error"]["message"].as_str().unwrap().contains(limit), "{answer}");
+}
+
+#[tokio::test]
+async fn fault_11_a_request_over_a_limit_is_told_which() {
+    for era in ERAS {
+        let rig = Rig::new(Era::Handshake).await;
+        rig.world.set("limits", "max_depth = 12");
+        let (_sidecar, agent) = rig.set("max_request = '2KiB'\nmax_uri = 20").serve(era).await;
+        let large = agent
+            .edited("tools/call", call("echo", json!({ "a": "x".repeat(2048) })), &[], |text| text)
+            .await;
+        assert_eq!(large.refusal(), (413, "too_large"));
+        assert!(large.text.contains("2048 bytes (max_request)"));
+        assert_names_limit(
+            &agent.read("notes://mine/page/123").await,
+            "too_large",
+            "20 bytes (max_uri)",
+        );
+        let deep = (0..10).fold(json!(1), |inner, _| json!([inner]));
+        assert_names_limit(
+            &agent.call("echo", json!({ "a": deep })).await,
+            "too_large",
+            "12 levels (max_depth)",
+        );
+        rig.assert_nothing_sent();
+        assert!(agent.read("notes://mine/page/12").await["result"].is_object());
+    }
+}
+
+#[tokio::test]
+async fn an_answer_over_a_limit_fails_only_its_own_call() {
+    let large = json!({ "text": "x".repeat(20_000), "nested": { "id": 1 } });
+    let id_last = format!(r#"{{"result":{large},"jsonrpc":"2.0","id":$ID}}"#);
+    let deep = result((0..70).fold(json!(1), |inner, _| json!({ "a": inner })));
+    for rig in [Rig::new(Era::Handshake).await, Rig::remote(Era::Stateless).await] {
+        let (_sidecar, agent) = rig.set("max_response = '8KiB'").serve(Era::Handshake).await;
+        rig.puppet.plan("tools/call", &[]);
+        let bystander = agent.start(1, "tools/call", call("echo", json!({})));
+        let waiting = rig.puppet.until_received("tools/call", 1).await;
+        for (lines, limit) in [
+            (&[result(&large).as_str()][..], "8192 bytes (max_response)"),
+            (&[&id_last], "8192 bytes (max_response)"),
+            (&["noise", &id_last], "8192 bytes (max_response)"),
+            (&[&deep], "64 levels (max_depth)"),
+        ] {
+            rig.puppet.plan("tools/call", lines);
+            assert_names_limit(&agent.call("echo", json!({})).await, "too_large", limit);
+        }
+        rig.puppet.tell(&waiting, &result("{}"));
+        assert_eq!(bystander.await.unwrap().next().await["result"], json!({}));
+    }
+}
+
+#[tokio::test]
+async fn an_answer_is_refused_before_its_line_has_ended() {
+    let rig = Rig::new(Era::Handshake).await;
+    let (_sidecar, agent) =
+        rig.set("max_response = '8KiB'\ntimeout = '1h'").serve(Era::Handshake).await;
+    rig.puppet.plan("tools/call", &[]);
+    let started = agent.start(1, "tools/call", call("echo", json!({})));
+    rig.puppet.until_received("tools/call", 1).await;
+    rig.puppet.send_bytes(0, format!(r#"{{"result":"{}"#, "x".repeat(9000)));
+    assert_names_limit(&started.await.unwrap().next().await, "too_large", "max_response");
+    rig.puppet.send_bytes(0, "\n".into());
+    text_of(&agent.call("echo", json!({})).await);
+}
+
+#[tokio::test]
+async fn a_call_that_takes_too_long_is_cancelled_and_its_late_answer_goes_to_nobody() {
+    for era in ERAS {
+        let rig = Rig::new(Era::Handshake).await;
+        let (_sidecar, agent) = rig.set("timeout = '1s'").serve(era).await;
+        rig.puppet.plan("tools/call", &[]);
+        let answer = agent.call("echo", json!({})).await;
+        assert_names_limit(&answer, "upstream_timeout", "1s (timeout)");
+        assert_eq!(answer["error"]["data"]["error"]["retryable"], false);
+        let (sent, cancel) = (
+            rig.puppet.until_received("tools/call", 1).await,
+            rig.puppet.until_received("notifications/cancelled", 1).await,
+        );
+        assert_eq!(cancel.json["params"]["requestId"], sent.json["id"]);
+        rig.puppet.tell(&sent, &result("{}"));
+        assert_eq!(text_of(&agent.call("echo", json!({ "n": 2 })).await), r#"{"n":2}"#);
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_never_greets_is_given_up() {
+    let rig = Rig::new(Era::Handshake).await;
+    rig.puppet.plan("initialize", &[]);
+    let (_sidecar, agent) = rig.set("start_timeout = '1s'").serve(Era::Handshake).await;
+    assert_names_limit(
+        &agent.call("echo", json!({})).await,
+        "upstream_timeout",
+        "1s (start_timeout)",
+    );
+    rig.puppet.until_received("initialize", 1).await;
+    super::until_gone(rig.puppet.with(|script| script.pids[0])).await;
+    rig.assert_nothing_sent();
+}
+
+#[tokio::test]
+async fn calls_in_flight_are_limited_for_each_session() {
+    for era in ERAS {
+        let rig = Rig::new(Era::Handshake).await;
+        rig.world.set("limits", "max_calls = 1");
+        let (_sidecar, agent) = rig.set("instance = 'shared'").serve(era).await;
+        rig.puppet.plan("tools/call", &[]);
+        let _held = agent.start(1, "tools/call", call("echo", json!({})));
+        rig.puppet.until_received("tools/call", 1).await;
+        let reply = agent.edited("tools/call", call("echo", json!({})), &[], |text| text).await;
+        assert_eq!(reply.refusal(), (503, "overloaded"));
+        assert!(reply.text.contains("max_calls"));
+        assert_eq!(rig.puppet.received("tools/call").len(), 1);
+        text_of(&rig.other(&agent, "theirs").await.call("echo", json!({})).await);
+    }
+}

@@ -1,0 +1,117 @@
+//! The MCP gateway. Tests named `fault_N` are for the Nth known fault of other proxies.
+
+mod agent;
+mod calls;
+mod children;
+mod commands;
+mod denials;
+mod limits;
+mod matchers;
+mod notifications;
+mod peers;
+mod pins;
+mod properties;
+mod puppet;
+mod remote;
+mod results;
+
+use std::path::Path;
+
+use agent::Agent;
+use puppet::{PIPE, Puppet};
+use serde_json::{Value, json};
+
+use crate::support::client::{ERAS, Era};
+use crate::support::sidecar::Sidecar;
+use crate::support::{World, eventually, finish};
+
+/// A policy with one server, `s`, which is a puppet.
+pub struct Rig {
+    pub world: World,
+    pub puppet: Puppet,
+}
+
+/// Each era of client before each era of server.
+pub fn pairings() -> impl Iterator<Item = (Era, Era)> {
+    ERAS.into_iter().flat_map(|client| ERAS.map(|server| (client, server)))
+}
+
+impl Rig {
+    pub async fn new(era: Era) -> Self {
+        let rig = Self::at(era, async |_| format!("command = {}", json!([*PIPE, "puppet"]))).await;
+        rig.puppet.accept_children(&rig.world.path("puppet"));
+        rig
+    }
+
+    pub async fn remote(era: Era) -> Self {
+        Self::at(era, async |puppet| format!("url = {:?}", puppet.serve_http().await)).await
+    }
+
+    async fn at(era: Era, endpoint: impl AsyncFnOnce(&Puppet) -> String) -> Self {
+        let (world, puppet) = (World::new().await, Puppet::new(era));
+        world.write(
+            "keystile.toml",
+            include_str!("policy.toml").replace("ENDPOINT", &endpoint(&puppet).await),
+        );
+        Self { world, puppet }
+    }
+
+    /// Adds lines to `[servers.s]`.
+    pub fn set(&self, lines: &str) -> &Self {
+        self.world.set("servers.s", lines);
+        self
+    }
+
+    pub async fn pin(&self) -> String {
+        finish(&mut self.world.keystile(&["pin", "s"])).await.success()
+    }
+
+    pub async fn serve(&self, era: Era) -> (Sidecar, Agent) {
+        let sidecar = self.world.serve().await;
+        let agent = Agent { client: sidecar.agent.clone(), era, label: None };
+        (sidecar, agent)
+    }
+
+    /// A client like this one, in a new session with its own book.
+    pub async fn other(&self, like: &Agent, book: &str) -> Agent {
+        let mut new = self.world.keystile(&["session", "new", "--var", &format!("book={book}")]);
+        Agent { client: like.client.with_token(&finish(&mut new).await.success()), ..like.clone() }
+    }
+
+    /// The server has had nothing but our own greeting and lists.
+    #[track_caller]
+    pub fn assert_nothing_sent(&self) {
+        let is_ours = |message: &Value| {
+            let method = message["method"].as_str().unwrap();
+            [
+                "initialize",
+                "notifications/initialized",
+                "server/discover",
+                "notifications/cancelled",
+            ]
+            .contains(&method)
+                || method.ends_with("/list")
+                || message["params"]["notifications"]["toolsListChanged"] == true
+        };
+        let all = self.puppet.with(|script| script.received.clone());
+        assert_eq!(all.iter().find(|one| !is_ours(&one.json)).map(|one| &one.text), None);
+    }
+
+    /// The action, decision, rule and code of the last audit line.
+    pub fn last_audit(&self) -> String {
+        let line = self.world.audit().pop().unwrap();
+        let members = ["action", "decision", "rule", "code"]
+            .map(|name| line[name].as_str().unwrap_or("-").to_owned());
+        members.join(" ")
+    }
+}
+
+/// A zombie counts as gone: in a container there may be nobody to reap it.
+pub fn is_running(pid: u32) -> bool {
+    let status = std::fs::read_to_string(Path::new("/proc").join(pid.to_string()).join("status"));
+    status.is_ok_and(|status| !status.contains("State:\tZ"))
+}
+
+pub async fn until_gone(pid: u32) {
+    eventually("the process is gone", async || !is_running(pid)).await;
+}

@@ -1,0 +1,175 @@
+//! A server at a URL.
+
+use axum::response::IntoResponse;
+use http::{Method, StatusCode};
+use serde_json::json;
+
+use super::Rig;
+use super::agent::{call, refusal, text_of};
+use super::puppet::{Puppet, notification, result};
+use crate::support::client::{ERAS, Era};
+use crate::support::eventually;
+
+fn header(rig: &Rig, by: usize, name: &str) -> Option<String> {
+    rig.puppet
+        .with(|script| script.heads[by].headers.get(name).map(|v| v.to_str().unwrap().to_owned()))
+}
+
+fn first_with(rig: &Rig, method: Method) -> Option<usize> {
+    rig.puppet.with(|script| script.heads.iter().position(|head| head.method == method))
+}
+
+#[tokio::test]
+async fn it_gets_our_credential_and_nothing_of_the_clients_request_head() {
+    for era in ERAS {
+        let rig = Rig::remote(era).await;
+        rig.world.write("token.txt", "0123456789abcdef\n");
+        rig.puppet.with(|script| {
+            script.tools[0]["inputSchema"]["properties"]["path"]["x-mcp-header"] = json!("Path")
+        });
+        rig.set("bearer = { file = 'token.txt' }\nheaders = { X-Team = 'blue' }");
+        let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+        let ours = [
+            ("x-team", "red"),
+            ("cookie", "a=b"),
+            ("mcp-session-id", "mine"),
+            ("mcp-param-path", "lie"),
+        ];
+        text_of(
+            &agent
+                .edited("tools/call", call("echo", json!({ "path": "é" })), &ours, |text| text)
+                .await
+                .json,
+        );
+
+        let by = rig.puppet.received("tools/call")[0].by;
+        let names = [
+            "authorization",
+            "x-team",
+            "cookie",
+            "mcp-protocol-version",
+            "mcp-session-id",
+            "mcp-name",
+            "mcp-param-path",
+        ];
+        let sent = names.map(|name| header(&rig, by, name).unwrap_or("-".into())).join(" ");
+        let of_the_era = if era == Era::Handshake {
+            "2025-06-18 theirs - -"
+        } else {
+            "2026-07-28 - echo =?base64?w6k=?="
+        };
+        assert_eq!(sent, format!("Bearer 0123456789abcdef blue - {of_the_era}"));
+    }
+}
+
+#[tokio::test]
+async fn a_redirect_is_not_followed_and_an_error_page_is_not_passed_on() {
+    let (rig, elsewhere) = (Rig::remote(Era::Handshake).await, Puppet::new(Era::Handshake));
+    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+    let location = [("location", elsewhere.serve_http().await)];
+    for status in [307, 401, 500] {
+        let response =
+            (StatusCode::from_u16(status).unwrap(), location.clone(), "PAGE").into_response();
+        rig.puppet.with(|script| script.response = Some(response));
+        let answer = agent.call("echo", json!({})).await;
+        assert_eq!(refusal(&answer), "upstream_failed");
+        assert!(
+            answer.to_string().contains(&format!("HTTP {status}"))
+                && !answer.to_string().contains("PAGE")
+        );
+    }
+    assert!(elsewhere.with(|script| script.heads.is_empty()));
+    text_of(&agent.call("echo", json!({})).await);
+}
+
+#[tokio::test]
+async fn a_forgotten_session_is_made_anew_and_ours_is_ended_when_we_leave() {
+    let rig = Rig::remote(Era::Handshake).await;
+    let (sidecar, agent) = rig.serve(Era::Handshake).await;
+    rig.puppet.with(|script| script.response = Some(StatusCode::NOT_FOUND.into_response()));
+    assert_eq!(agent.call("echo", json!({})).await["error"]["data"]["error"]["retryable"], true);
+    eventually("it is back", async || agent.call("echo", json!({})).await["result"].is_object())
+        .await;
+    assert_eq!(header(&rig, rig.puppet.received("initialize")[1].by, "mcp-session-id"), None);
+    sidecar.stop().await;
+    assert_eq!(
+        rig.puppet.with(|script| script.heads.last().unwrap().method.clone()),
+        Method::DELETE
+    );
+}
+
+#[tokio::test]
+async fn its_own_stream_is_heard_in_either_era() {
+    for era in ERAS {
+        let rig = Rig::remote(era).await;
+        let (_sidecar, agent) = rig.serve(Era::Stateless).await;
+        let mut listening = agent.listen(&[]).await;
+        let stream = || {
+            first_with(&rig, Method::GET).or(rig
+                .puppet
+                .received("subscriptions/listen")
+                .first()
+                .map(|one| one.by))
+        };
+        eventually("we listen", async || stream().is_some()).await;
+        rig.puppet
+            .send_bytes(stream().unwrap(), notification("tools/list_changed", json!({})) + "\n");
+        assert_eq!(listening.next().await["method"], "notifications/tools/list_changed");
+    }
+}
+
+#[tokio::test]
+async fn a_cancel_takes_the_form_of_the_servers_era() {
+    for era in ERAS {
+        let rig = Rig::remote(era).await;
+        let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+        rig.puppet.plan("tools/call", &[]);
+        let _started = agent.start(5, "tools/call", call("echo", json!({})));
+        let sent = rig.puppet.until_received("tools/call", 1).await;
+        agent.cancel(json!(5)).await;
+        eventually("the stream is closed", async || rig.puppet.is_closed(sent.by)).await;
+        if era == Era::Handshake {
+            let cancel = rig.puppet.until_received("notifications/cancelled", 1).await;
+            assert_eq!(cancel.json["params"]["requestId"], sent.json["id"]);
+        } else {
+            assert!(rig.puppet.received("notifications/cancelled").is_empty());
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_stream_that_ends_early_or_answers_another_call_fails_its_own() {
+    let rig = Rig::remote(Era::Stateless).await;
+    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+    rig.puppet.plan("tools/call", &[]);
+    let started = agent.start(1, "tools/call", call("echo", json!({})));
+    let sent = rig.puppet.until_received("tools/call", 1).await;
+    rig.puppet.plan("tools/call", &[&result("{}").replace("$ID", &sent.json["id"].to_string())]);
+    assert_eq!(refusal(&agent.call("echo", json!({})).await), "upstream_failed");
+    rig.puppet.hang_up(sent.by);
+    assert_eq!(refusal(&started.await.unwrap().next().await), "upstream_failed");
+}
+
+#[tokio::test]
+async fn https_needs_a_certificate_that_the_system_trusts() {
+    let rig = Rig::remote(Era::Handshake).await;
+    let policy = rig.world.read("keystile.toml");
+    let plain = policy.split("http://").nth(1).unwrap().split('/').next().unwrap();
+    let (port, trusted) = crate::support::tls::terminate_before(plain.parse().unwrap()).await;
+    rig.world.edit_policy(&format!("http://{plain}"), &format!("https://localhost:{port}"));
+    let stranger = crate::support::tls::issue("localhost").1;
+    for (roots, is_trusted) in [(stranger, false), (trusted, true)] {
+        rig.world.write("roots.pem", roots);
+        let mut serve = rig.world.keystile(&["serve"]);
+        let sidecar = crate::support::sidecar::Sidecar::start(
+            &rig.world,
+            serve.env("SSL_CERT_FILE", "roots.pem"),
+        )
+        .await;
+        let agent =
+            super::Agent { client: sidecar.agent.clone(), era: Era::Handshake, label: None };
+        assert_eq!(agent.call("echo", json!({})).await["result"].is_object(), is_trusted);
+        assert_eq!(rig.puppet.with(|script| script.heads.is_empty()), !is_trusted);
+        assert_eq!(sidecar.stop().await.contains("certificate"), !is_trusted);
+    }
+}
