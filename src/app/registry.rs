@@ -12,7 +12,7 @@ use crate::egress::remote::RemoteServer;
 use crate::modules::Module;
 use crate::modules::activity::{Activity, Settings};
 use crate::modules::custody::Custody;
-use crate::modules::gateway::pin::Lock;
+use crate::modules::gateway::pin::{Lock, Pinned};
 use crate::modules::gateway::upstream::Carrier;
 use crate::modules::gateway::{self, Endpoint, Gateway, Lifetime, SERVERS, Server};
 use crate::modules::relay::{Relay, RelaySettings};
@@ -109,12 +109,13 @@ fn gateway(
         let Some(settings) = found.ok(settings).map(Arc::new) else { continue };
         let name = &settings.name;
         let pinned = settings.pin.as_ref().and_then(|pin| {
+            let fits = |pinned: &Pinned| pinned.has_files() != pin.get_ref().is_empty();
             let missing = || {
-                Diagnostic::at(pin, "keystile.lock has no entry for this server")
+                Diagnostic::at(pin, "keystile.lock has no entry for this pin")
                     .help(format!("run `keystile pin {name}`, and review what it wrote"))
             };
             let lock = lock.as_ref().map_err(|why| Diagnostic::at(pin, why));
-            found.ok(lock.and_then(|lock| lock.get(name).ok_or_else(missing)))
+            found.ok(lock.and_then(|lock| lock.get(name).filter(fits).ok_or_else(missing)))
         });
         if let Some(pinned) = &pinned {
             pinned.check_rules(name, &parts.roles, found);

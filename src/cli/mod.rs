@@ -24,6 +24,7 @@ use futures_util::FutureExt;
 
 pub use output::{Failure, say};
 
+use crate::domain::Address;
 use crate::domain::text::{is_plain_name, mask_secrets};
 use crate::engine::NewSession;
 use crate::ingress::control::SessionRequest;
@@ -95,6 +96,16 @@ struct SessionChoice {
     /// A value for one of the role's variables. May be repeated
     #[arg(long = "var", value_name = "NAME=VALUE", value_parser = split_variable)]
     vars: Vec<(String, String)>,
+}
+
+/// What `run` and `stdio` are told of their private sidecar.
+#[derive(Args)]
+struct PrivateSidecar {
+    #[command(flatten)]
+    session: SessionChoice,
+    /// Also serve /metrics, /healthz and /readyz at this address
+    #[arg(long, value_name = "ADDR")]
+    admin: Option<Address>,
 }
 
 impl SessionChoice {

@@ -6,7 +6,7 @@ use std::path::Path;
 use tokio::process::Command;
 
 use super::sidecar_client::{TOKEN_VARIABLE, URL_VARIABLE};
-use super::{Failure, SessionChoice};
+use super::{Failure, PrivateSidecar};
 use crate::app::{self, AgentEnvironment, Sidecar};
 use crate::domain::Address;
 use crate::engine::{Minted, NewSession};
@@ -16,10 +16,7 @@ use crate::os::{self, Hardened};
 #[derive(clap::Args)]
 pub(super) struct Options {
     #[command(flatten)]
-    session: SessionChoice,
-    /// Also serve /metrics, /healthz and /readyz at this address
-    #[arg(long, value_name = "ADDR")]
-    admin: Option<Address>,
+    sidecar: PrivateSidecar,
     /// The command and its arguments
     #[arg(required = true, last = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -27,7 +24,7 @@ pub(super) struct Options {
 
 pub(super) async fn run(path: &Path, options: Options, hardened: &Hardened) -> Result<u8, Failure> {
     let loaded = app::load(path, hardened).map_err(Failure::Report)?;
-    let Options { session, admin, command: words } = options;
+    let Options { sidecar: PrivateSidecar { session, admin }, command: words } = options;
     let session = session.check(&loaded.policy.roles)?;
     let environment = AgentEnvironment::new(&loaded);
     let values = session.vars.values().map(AsRef::as_ref);

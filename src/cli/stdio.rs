@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::bridge::Bridge;
 use super::sidecar_client::SidecarClient;
-use super::{Failure, SessionChoice, plain_name};
+use super::{Failure, PrivateSidecar, plain_name};
 use crate::app::{self, Sidecar};
 use crate::domain::Address;
 use crate::domain::text::suggest;
@@ -15,10 +15,7 @@ use crate::os::signals::Signals;
 #[derive(clap::Args)]
 pub(super) struct Options {
     #[command(flatten)]
-    session: SessionChoice,
-    /// Also serve /metrics, /healthz and /readyz at this address
-    #[arg(long, value_name = "ADDR")]
-    admin: Option<Address>,
+    sidecar: PrivateSidecar,
     /// The target to serve: the name of a server, or `buzz`
     #[arg(value_parser = plain_name)]
     target: String,
@@ -30,7 +27,7 @@ pub(super) async fn stdio(
     hardened: &Hardened,
 ) -> Result<(), Failure> {
     let loaded = app::load(path, hardened).map_err(Failure::Report)?;
-    let Options { session, admin, target } = options;
+    let Options { sidecar: PrivateSidecar { session, admin }, target } = options;
     let session = session.check(&loaded.policy.roles)?;
     let usable: Vec<&str> = loaded.mcp_targets_of(&session.role).collect();
     if !usable.contains(&target.as_str()) {

@@ -1,6 +1,7 @@
 //! Making other people's text safe and useful to show.
 
 use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::decompose_compatible;
 
 use super::Token;
 
@@ -63,8 +64,26 @@ pub fn escape_unseen(text: &str) -> String {
 pub fn fold_case(text: &str) -> String {
     match text.is_ascii() {
         true => text.to_ascii_lowercase(),
-        false => text.nfkc().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect(),
+        false => with_plain_ascii(text)
+            .nfd()
+            .flat_map(char::to_uppercase)
+            .flat_map(char::to_lowercase)
+            .collect(),
     }
+}
+
+/// Replaces other forms of ASCII, such as a full-width dot. Whole NFKC can swell text 18-fold.
+pub fn with_plain_ascii(text: &str) -> String {
+    let mut plain = String::with_capacity(text.len());
+    for c in text.chars() {
+        let start = plain.len();
+        decompose_compatible(c, |part| plain.push(part));
+        if !plain.get(start..).is_some_and(str::is_ascii) {
+            plain.truncate(start);
+            plain.push(c);
+        }
+    }
+    plain
 }
 
 /// Names reach logs, labels, routes and command lines, so they are kept plain.

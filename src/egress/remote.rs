@@ -190,13 +190,18 @@ impl Link {
             session.set_sensitive(true);
             lock(&self.standing).insert(SESSION_HEADER, session);
         }
-        let (mut messages, mut is_answered) =
-            (Messages::of(response, self.server.settings.max_response), false);
+        let mut messages = Messages::of(response, self.server.settings.max_response);
+        let mut is_forgotten = status == StatusCode::NOT_FOUND;
         loop {
             match messages.next().await {
                 Ok(Some(bytes)) => {
-                    is_answered |= !status.is_success() && salvage_id(&bytes) == id;
-                    if status.is_success() || is_answered {
+                    // The reference servers say 400 where the specification has 404.
+                    is_forgotten |= status == StatusCode::BAD_REQUEST
+                        && memchr::memmem::find(&bytes.to_ascii_lowercase(), b"session id")
+                            .is_some();
+                    if status.is_success()
+                        || !(had_session && is_forgotten) && salvage_id(&bytes) == id
+                    {
                         let _ =
                             self.incoming.send(Incoming::Message { bytes, during: Some(id) }).await;
                     }
@@ -210,10 +215,7 @@ impl Link {
         }
         self.release(connection);
         match status {
-            // The reference servers say 400 where the specification has 404.
-            StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST
-                if had_session && (status == StatusCode::NOT_FOUND || !is_answered) =>
-            {
+            _ if had_session && is_forgotten => {
                 let forgotten =
                     failed("The server had forgotten our session, so it did nothing. Try again.");
                 let _ = self.incoming.send(Incoming::Over(id, forgotten.retryable(true))).await;
@@ -226,11 +228,14 @@ impl Link {
 
     /// The handshake era's stream for what belongs to no request, if the server has one.
     async fn listen(&self) {
-        let mut pause = Duration::from_secs(1);
+        let (mut pause, mut is_first) = (Duration::from_secs(1), true);
         loop {
             let began = Instant::now();
             match self.send(Method::GET, HeaderMap::new(), String::new()).await {
                 Ok((_connection, response)) if response.status().is_success() => {
+                    if !is_first {
+                        let _ = self.incoming.send(Incoming::Reopened).await;
+                    }
                     let mut messages = Messages::of(response, self.server.settings.max_response);
                     while let Ok(Some(bytes)) = messages.next().await {
                         let _ = self.incoming.send(Incoming::Message { bytes, during: None }).await;
@@ -249,6 +254,7 @@ impl Link {
             } else {
                 LONGEST_PAUSE.min(pause * 2)
             };
+            is_first = false;
             sleep(pause).await;
         }
     }

@@ -52,7 +52,7 @@ pub(super) fn evaluate<'r>(
         }
         match one.rule.effect {
             Effect::Allow => allowing.push((one.index, one.rule)),
-            Effect::Deny => return Verdict::Forbidden(one.rule),
+            Effect::Deny => return Verdict::Forbidden(one.rule, denial()),
         }
     }
     if allowing.is_empty() { Verdict::NoMatch(denial()) } else { Verdict::Allowed(allowing) }

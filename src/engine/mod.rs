@@ -28,7 +28,7 @@ use crate::domain::{Code, EventId, Moment, Refusal, SessionId, Token, lock};
 use crate::policy::{Effect, Limits};
 use rate::Buckets;
 use sessions::{Credential, Sessions};
-use verdict::{Verdict, denial};
+use verdict::Verdict;
 
 /// The audit target of a session's own life: its start, its end, and use after its end.
 pub const SESSION_TARGET: &str = "session";
@@ -125,7 +125,7 @@ impl Engine {
         };
         let allowing = match verdict {
             Verdict::Allowed(rules) => rules,
-            Verdict::Forbidden(rule) => return (Some(&rule.label), Err(denial())),
+            Verdict::Forbidden(rule, refusal) => return (Some(&rule.label), Err(refusal)),
             Verdict::NoMatch(refusal) => return (None, Err(refusal)),
         };
         if scope.metered {

@@ -29,18 +29,27 @@ fn evaluate_in<'r>(tense: Tense, session: &'r Session, target: &str, ask: Ask<'_
                 Ok(()) => allowing.push((index, rule)),
                 Err(why) => misfit = misfit.or(why),
             },
-            (Effect::Deny, _) if covered.forbids(ask, vars) => return Verdict::Forbidden(rule),
+            (Effect::Deny, _) if covered.forbids(ask, vars) => {
+                let by_value = covered
+                    .arguments
+                    .as_ref()
+                    .map(|_| "The policy does not allow one of these values.");
+                return Verdict::Forbidden(rule, by_value.map_or_else(denial, arguments_refused));
+            }
             (Effect::Deny, _) => {}
         }
     }
     match (allowing.is_empty(), misfit) {
         (false, _) => Verdict::Allowed(allowing),
-        (true, None) => Verdict::NoMatch(denial()),
-        (true, Some(misfit)) => {
-            let message = format!("{misfit} Change the arguments, or ask your operator for more.");
-            Verdict::NoMatch(Refusal::new(Code::Denied, message))
-        }
+        (true, misfit) => Verdict::NoMatch(misfit.map_or_else(denial, arguments_refused)),
     }
+}
+
+fn arguments_refused(why: impl std::fmt::Display) -> Refusal {
+    Refusal::new(
+        Code::Denied,
+        format!("{why} Change the arguments, or ask your operator for more."),
+    )
 }
 
 pub(super) fn near_misses(session: &Session, target: &str, ask: Ask<'_>) -> Vec<String> {

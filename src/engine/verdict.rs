@@ -8,7 +8,7 @@ pub(super) type Indexed<'r> = (usize, &'r Rule);
 
 pub(super) enum Verdict<'r> {
     Allowed(Vec<Indexed<'r>>),
-    Forbidden(&'r Rule),
+    Forbidden(&'r Rule, Refusal),
     NoMatch(Refusal),
 }
 

@@ -1,11 +1,11 @@
 //! A child process and all that it starts, which end together, also when we are killed.
 
-use std::io::{self, Read};
+use std::io::{self, IsTerminal, PipeWriter, Read, Write};
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_current_process_group, kill_process_group};
+use rustix::process::{Pid, Signal, getpgrp, getpid, kill_process_group};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
@@ -21,31 +21,37 @@ const GRACE: Duration = Duration::from_millis(400);
 #[derive(Debug)]
 pub struct Family {
     warden: Child,
-    group: Pid,
+    _lifeline: PipeWriter,
+    /// The child's own id comes first, in case it has made a group of its own.
+    groups: [Option<Pid>; 2],
     pub child: Child,
 }
 
 impl Family {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
-        let mut guard = Command::new(own_program()?);
+        let (mut guard, (watched, mut lifeline)) = (Command::new(own_program()?), io::pipe()?);
         guard.arg0("keystile").arg(WARDEN).env_clear().current_dir("/").process_group(0);
-        let warden =
-            guard.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-        let group = warden.id().and_then(|id| Pid::from_raw(i32::try_from(id).ok()?));
-        let group = group.ok_or_else(|| io::Error::other("the warden has no process id"))?;
-        let child = command.process_group(group.as_raw_nonzero().get()).spawn()?;
-        Ok(Self { warden, group, child })
+        let warden = guard.stdin(watched).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let id = |child: &Child| child.id().and_then(|id| Pid::from_raw(i32::try_from(id).ok()?));
+        let child = command.process_group(Pid::as_raw(id(&warden))).spawn()?;
+        let _ = lifeline.write_all(&Pid::as_raw(id(&child)).to_ne_bytes());
+        Ok(Self { groups: [id(&child), id(&warden)], warden, _lifeline: lifeline, child })
     }
 
     /// To be called once the child's stdin is closed.
     pub async fn end(mut self) {
-        let _ = timeout(GRACE, self.child.wait()).await;
-        let _ = kill_process_group(self.group, Signal::TERM);
-        let _ = timeout(GRACE, self.child.wait()).await;
-        let _ = kill_process_group(self.group, Signal::KILL);
-        // It may have left the group.
+        for signal in [Signal::TERM, Signal::KILL] {
+            let _ = timeout(GRACE, self.child.wait()).await;
+            signal_all(self.groups, signal);
+        }
         let _ = self.child.kill().await;
         let _ = self.warden.wait().await;
+    }
+}
+
+fn signal_all(groups: [Option<Pid>; 2], signal: Signal) {
+    for group in groups.into_iter().flatten() {
+        let _ = kill_process_group(group, signal);
     }
 }
 
@@ -58,14 +64,19 @@ fn own_program() -> io::Result<PathBuf> {
 /// Waits for the end of stdin, then ends its own process group.
 pub fn stand_guard() -> io::Result<()> {
     // Run from a script by mistake, it would take the script with it.
-    if rustix::process::getpgrp() != rustix::process::getpid() {
+    if getpgrp() != getpid() || io::stdin().is_terminal() {
         return Err(io::Error::other("this command is for Keystile's own use"));
     }
     for signal in [SIGTERM, SIGINT, SIGHUP] {
         signal_hook::flag::register(signal, std::sync::Arc::default())?;
     }
-    let _ = io::stdin().read_exact(&mut [0]);
-    kill_current_process_group(Signal::TERM)?;
+    let mut told = Vec::new();
+    let _ = io::stdin().take(5).read_to_end(&mut told);
+    // Group 1 would mean every process.
+    let child =
+        told.try_into().ok().map(i32::from_ne_bytes).filter(|id| *id > 1).and_then(Pid::from_raw);
+    signal_all([child, Some(getpid())], Signal::TERM);
     std::thread::sleep(GRACE);
-    Ok(kill_current_process_group(Signal::KILL)?)
+    signal_all([child, Some(getpid())], Signal::KILL);
+    Ok(())
 }

@@ -59,6 +59,9 @@ impl Role {
             let items = found.ok(list.into_items().ok_or(not_a_list)).unwrap_or_default();
             for (position, item) in (1..).zip(items) {
                 let rule = Rule::read(item, effect, position, &role, catalog);
+                if let Some(caution) = rule.as_ref().ok().and_then(Rule::caution) {
+                    found.push(caution);
+                }
                 role.rules.extend(found.ok(rule));
             }
         }

@@ -105,6 +105,13 @@ struct RuleSpec {
 }
 
 impl Rule {
+    pub(super) fn caution(&self) -> Option<Diagnostic> {
+        match &self.coverage {
+            Coverage::Server(rule) => rule.arguments.as_ref()?.caution(),
+            Coverage::Builtin(_) => None,
+        }
+    }
+
     pub(super) fn read(
         mut table: Table<'_>,
         effect: Effect,

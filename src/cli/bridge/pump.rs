@@ -23,7 +23,7 @@ const LONGEST_LINE: usize = 16 << 20;
 const MOST_IN_FLIGHT: usize = 63;
 /// Those beyond the ones in flight can still be cancelled. Further lines wait in the pipe.
 const MOST_UNANSWERED: usize = 256;
-const AFTER_INPUT_ENDS: Duration = Duration::from_secs(30);
+const AFTER_INPUT_ENDS: Duration = Duration::from_secs(10 * 60);
 
 struct Call {
     serial: u64,

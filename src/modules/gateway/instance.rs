@@ -189,9 +189,10 @@ impl Instance {
     async fn serve(&self, server: &Server, connection: &Arc<Connection>) -> Refusal {
         let (settings, subscriptions) = (&server.settings, Arc::<Subscriptions>::default());
         let greet = async {
-            let description = connection.greet().await.map_err(|why| self.failed(server, &why))?;
+            let mut description =
+                connection.greet().await.map_err(|why| self.failed(server, &why))?;
             subscriptions.watch_lists(connection, &description).await;
-            self.verify(server, connection, description, Occasion::Start).await
+            self.first_check(server, connection, &mut description).await.map(|()| description)
         };
         let mut description = match self.in_time(server, greet).await {
             Ok(description) => description,
@@ -201,13 +202,7 @@ impl Instance {
         let greeted = description.clone();
         let rechecks = async {
             loop {
-                let changed = std::mem::take(&mut *lock(&self.changed));
-                if server.pinned.is_some() && !changed.is_empty()
-                    || changed.contains(&Listing::Tools)
-                {
-                    let verified = self.verify(server, connection, description, Occasion::Change);
-                    description = self.in_time(server, verified).await?;
-                }
+                let changed = self.recheck(server, connection, &mut description).await?;
                 let (connection, subscriptions) =
                     (Arc::clone(connection), Arc::clone(&subscriptions));
                 let live = Live { connection, description: description.clone(), subscriptions };
@@ -240,44 +235,76 @@ impl Instance {
         })
     }
 
-    /// Fetches the definitions, and compares them with the pin if there is one.
-    async fn verify(
+    async fn first_check(
         &self,
         server: &Server,
         connection: &Arc<Connection>,
-        mut description: Description,
-        occasion: Occasion,
-    ) -> Result<Description, Refusal> {
+        description: &mut Description,
+    ) -> Result<(), Refusal> {
         let Some(pinned) = &server.pinned else {
-            // They only name audit lines and headers, so the server is usable without them.
-            if let Err(why) = connection.define(&mut description, &[Listing::Tools]).await {
-                debug!(server = server.settings.name, "{why}");
-            }
-            return Ok(description);
+            learn_tools(server, connection, description).await;
+            return Ok(());
         };
         for fetches_left in (0..MOST_FETCHES).rev() {
             lock(&self.changed).clear();
-            let defined = connection.define(&mut description, &Listing::DEFINITIONS).await;
-            defined.map_err(|why| self.failed(server, &why))?;
+            let defined = connection.define(description, &Listing::DEFINITIONS).await;
+            defined.map_err(|trouble| self.failed(server, &trouble.why))?;
             let differences = pinned.compare(&description.to_pinned());
             if differences.is_empty() {
                 break;
-            } else if occasion == Occasion::Change {
-                return Err(server.distrust(&differences, &self.services));
             }
             sleep(SETTLING).await;
             if fetches_left == 0 || lock(&self.changed).is_empty() {
                 return Err(server.report(&differences, &self.services));
             }
         }
-        Ok(description)
+        Ok(())
+    }
+
+    /// Follows up what has been announced, and says which lists that was. With a pin it ends only
+    /// when no change to a tool or prompt is left unchecked.
+    async fn recheck(
+        &self,
+        server: &Server,
+        connection: &Arc<Connection>,
+        description: &mut Description,
+    ) -> Result<BTreeSet<Listing>, Refusal> {
+        let mut changed = std::mem::take(&mut *lock(&self.changed));
+        let Some(pinned) = server.pinned.as_ref().filter(|_| !changed.is_empty()) else {
+            if changed.contains(&Listing::Tools) {
+                learn_tools(server, connection, description).await;
+            }
+            return Ok(changed);
+        };
+        for _ in 0..MOST_FETCHES {
+            let defined = async { Ok(connection.define(description, &Listing::DEFINITIONS).await) };
+            let differences = match self.in_time(server, defined).await? {
+                Ok(()) => pinned.compare(&description.to_pinned()),
+                Err(trouble) if trouble.is_malformed => vec![trouble.why],
+                Err(trouble) => return Err(self.failed(server, &trouble.why)),
+            };
+            if !differences.is_empty() {
+                return Err(server.distrust(&differences, &self.services));
+            }
+            let mut since = lock(&self.changed);
+            if since.iter().all(|listing| *listing == Listing::Resources) {
+                return Ok(changed);
+            }
+            changed.append(&mut since);
+        }
+        Err(self.failed(server, "it keeps announcing changes, so its pin cannot be checked"))
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Occasion {
-    Start,
-    Change,
+/// Without a pin they only name audit lines and headers, so the server is usable if this fails.
+async fn learn_tools(server: &Server, connection: &Arc<Connection>, description: &mut Description) {
+    let patience = server.settings.start_timeout.0 / 2;
+    if !matches!(
+        timeout(patience, connection.define(description, &[Listing::Tools])).await,
+        Ok(Ok(()))
+    ) {
+        debug!(server = server.settings.name, "its tools could not be listed");
+    }
 }
 
 fn stopped() -> Refusal {

@@ -152,7 +152,8 @@ impl Params {
     }
 
     fn too_long(&self) -> Refusal {
-        let message = format!("The URI is over the limit of {} bytes (max_uri).", self.max_uri);
+        let message =
+            format!("The URI or context is over the limit of {} bytes (max_uri).", self.max_uri);
         Refusal::new(Code::TooLarge, message)
     }
 
@@ -176,12 +177,19 @@ impl Params {
         let (name, value) = (argument.text("name")?, argument.text("value")?);
         let mut context = self.table("context")?.table("arguments")?.members;
         context.shift_remove(&name);
+        // It is judged again with each suggestion.
+        let size: Option<usize> =
+            context.iter().map(|(name, value)| Some(name.len() + value.as_str()?.len())).sum();
+        if size.ok_or_else(|| mistyped("context.arguments", "all strings"))? > self.max_uri {
+            return Err(self.too_long());
+        }
         let of = match reference.text("type")?.as_str() {
             "ref/prompt" => Completed::Prompt(reference.text("name")?),
             "ref/resource" => {
                 let template = reference.uri()?;
-                let (narrowed, _) =
+                let (narrowed, used) =
                     expand(&template, &context, self.max_uri).ok_or_else(|| self.too_long())?;
+                context.retain(|name, _| used.contains(&name.as_str()));
                 Completed::Template { template, narrowed }
             }
             _ => return Err(mistyped("type", "ref/prompt or ref/resource")),

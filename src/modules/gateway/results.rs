@@ -30,6 +30,9 @@ pub(super) const READ: [&str; 12] = [
     "_meta",
 ];
 
+/// As MCP prescribes.
+const MOST_SUGGESTIONS: usize = 100;
+
 pub(super) struct Screen<'a> {
     pub server: &'a Server,
     pub services: &'a Services,
@@ -153,6 +156,7 @@ impl Screen<'_> {
         let completion = completion.ok_or_else(unreadable)?;
         let mut values = completion.get("values").and_then(raw::items).ok_or_else(unreadable)?;
         let count = values.len();
+        values.truncate(MOST_SUGGESTIONS);
         values.retain(|value| raw::string(value).is_some_and(|value| self.may_take(asked, value)));
         if values.len() < count {
             let kept = format!(r#"{{"values":{}}}"#, raw::array(&values));

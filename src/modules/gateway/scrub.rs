@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use base64::Engine as _;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use memchr::memmem;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::percent_decode_str;
 use secrecy::zeroize::Zeroizing;
 use url::Url;
 
@@ -14,9 +14,9 @@ use crate::jsonrpc::tokens::{Token, Tokens};
 
 /// Anything shorter turns up by chance, and removing it would damage results.
 const SHORTEST: usize = 8;
+/// Of the `name=value` parts of a connection string, those that are looked for alone.
+const SECRET_NAMES: [&str; 5] = ["pass", "pwd", "secret", "token", "key"];
 const REDACTED: &str = "[redacted]";
-const ESCAPED_IN_URLS: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 #[derive(Clone, Default)]
 pub struct Scrubber {
@@ -32,7 +32,19 @@ impl Scrubber {
         let password = password.map(|text| percent_decode_str(text).decode_utf8_lossy());
         let in_query = url.iter().flat_map(Url::query_pairs).map(|(_, value)| value);
         let words = secret.split_whitespace().map(Cow::from);
-        for part in [secret.into()].into_iter().chain(words).chain(password).chain(in_query) {
+        let settings = secret.split([' ', ';', '\n', '&']).filter_map(|pair| pair.split_once('='));
+        let is_secret =
+            |name: &str| SECRET_NAMES.iter().any(|word| name.to_lowercase().contains(word));
+        let in_settings = settings
+            .filter(|(name, _)| is_secret(name))
+            .map(|(_, value)| value.trim_matches(['"', '\'', '\r']).into());
+        for part in [secret.into()]
+            .into_iter()
+            .chain(words)
+            .chain(in_settings)
+            .chain(password)
+            .chain(in_query)
+        {
             if part.len() >= SHORTEST {
                 self.add_spellings_of(&part);
             }
@@ -45,8 +57,7 @@ impl Scrubber {
     fn add_spellings_of(&mut self, secret: &str) {
         let quoted = Zeroizing::new(raw::quote(secret));
         let in_json = quoted.get(1..quoted.len() - 1).unwrap_or_default();
-        let in_url = utf8_percent_encode(secret, ESCAPED_IN_URLS).to_string();
-        for text in [secret.to_owned(), in_json.to_owned(), in_url] {
+        for text in [secret.to_owned(), in_json.to_owned()] {
             self.spellings.push((text.into(), REDACTED.to_owned()));
         }
         // Inside a blob it can start at any of three offsets. The blob stays valid base64.
@@ -64,7 +75,11 @@ impl Scrubber {
     }
 
     pub fn text<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        let has_escapes = memchr::memchr(b'%', text.as_bytes()).is_some();
         self.spellings.iter().fold(text.into(), |text, (secret, replacement)| {
+            if has_escapes {
+                return replace_escaped(&text, secret, replacement).map_or(text, Cow::Owned);
+            }
             match memmem::find(text.as_bytes(), secret.as_bytes()) {
                 Some(_) => text.replace(secret.as_str(), replacement).into(),
                 None => text,
@@ -97,6 +112,34 @@ impl Scrubber {
     }
 }
 
+/// Libraries differ in which bytes they percent-encode, so each may come either way.
+fn replace_escaped(text: &str, secret: &str, replacement: &str) -> Option<String> {
+    let bytes = text.as_bytes();
+    let past = |place: usize, wanted: &u8| {
+        let escape = bytes.get(place..place + 3).and_then(|three| three.strip_prefix(b"%"));
+        let mut decoded = [0];
+        match escape.is_some_and(|digits| hex::decode_to_slice(digits, &mut decoded).is_ok())
+            && decoded == [*wanted]
+        {
+            true => Some(place + 3),
+            false => (bytes.get(place) == Some(wanted)).then_some(place + 1),
+        }
+    };
+    let (mut clean, mut copied) = (String::new(), 0);
+    for start in memchr::memchr2_iter(*secret.as_bytes().first()?, b'%', bytes) {
+        let as_it_is = text
+            .get(start..)
+            .is_some_and(|rest| rest.starts_with(secret))
+            .then(|| start + secret.len());
+        let end = as_it_is.or_else(|| secret.as_bytes().iter().try_fold(start, past));
+        if let Some((before, end)) = text.get(copied..start).zip(end) {
+            clean.extend([before, replacement]);
+            copied = end;
+        }
+    }
+    (copied > 0).then(|| clean + text.get(copied..).unwrap_or_default())
+}
+
 #[cfg(test)]
 mod tests {
     use base64::engine::general_purpose::STANDARD;
@@ -119,6 +162,14 @@ mod tests {
     }
 
     #[test]
+    fn a_secret_goes_whichever_of_its_bytes_are_percent_encoded() {
+        for spelling in ["a/b%2Bc%21%2541é", "a%2fb%2bc!%2541%C3%A9", "%61/b+c!%41é", "a/b+c!%41é"]
+        {
+            assert_eq!(scrubber("a/b+c!%41é").text(&format!("5% {spelling}%")), "5% [redacted]%");
+        }
+    }
+
+    #[test]
     fn a_secret_goes_from_a_blob_at_any_offset() {
         for before in ["", "a", "ab"] {
             let blob = STANDARD.encode(format!("{before}0123456789abcdefgh!"));
@@ -131,9 +182,12 @@ mod tests {
 
     #[test]
     fn the_secret_part_of_a_longer_value_goes_alone_too() {
-        for secret in
-            ["Bearer pass@word1", "pg://me:pass%40word1@db/x", "https://h/?key=pass@word1"]
-        {
+        for secret in [
+            "Bearer pass@word1",
+            "pg://me:pass%40word1@db/x",
+            "https://h/?key=pass@word1",
+            "host=db Password='pass@word1'",
+        ] {
             assert_eq!(scrubber(secret).text("it is pass@word1."), "it is [redacted].");
         }
     }

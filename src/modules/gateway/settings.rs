@@ -184,11 +184,7 @@ struct Values<'a> {
 
 impl Values<'_> {
     /// A string, or a reference. A reference is a secret unless it says `public = true`.
-    fn read(
-        &mut self,
-        mut table: Table<'_>,
-        may_be_secret: bool,
-    ) -> Result<Option<Zeroizing<String>>, Diagnostic> {
+    fn read(&mut self, mut table: Table<'_>) -> Result<Option<Zeroizing<String>>, Diagnostic> {
         let (span, policy) = (table.span(), table.source());
         let at = |message: String| Diagnostic::new(Some(span.clone()), message);
         let text = if table.is_table() {
@@ -196,7 +192,7 @@ impl Values<'_> {
             let source = table.decode::<SecretSource>()?.resolved(policy);
             let Some(text) = source.read().map_err(at)? else { return Ok(None) };
             let text = Zeroizing::new(text.trim().to_owned());
-            if may_be_secret && !is_public {
+            if !is_public {
                 if !self.scrubber.add(&text) {
                     self.found.push(
                         at("this is too short to be removed from what the server sends back; \
@@ -238,7 +234,7 @@ impl Values<'_> {
                 .help(r#"there is no shell; write each word on its own: ["node", "server.js"]"#);
         let mut words = Vec::new();
         for word in command.into_items().ok_or_else(|| not_a_list.clone())? {
-            words.extend(self.read(word, false)?.map(|word| word.to_string()));
+            words.extend(self.read(word)?.map(|word| word.to_string()));
         }
         let (program, arguments) =
             words.split_first().filter(|(program, _)| !program.is_empty()).ok_or(not_a_list)?;
@@ -251,7 +247,7 @@ impl Values<'_> {
             if name.get_ref().is_empty() || name.get_ref().contains(['=', '\0']) {
                 return Err(Diagnostic::at(&name, "this cannot be a variable's name"));
             }
-            environment.extend(self.read(value, true)?.map(|value| (name.into_inner(), value)));
+            environment.extend(self.read(value)?.map(|value| (name.into_inner(), value)));
         }
         Ok(Launch { program, arguments: arguments.to_vec(), environment, logs_stderr })
     }
@@ -263,7 +259,7 @@ impl Values<'_> {
         given: Option<Table<'_>>,
     ) -> Result<Remote, Diagnostic> {
         let span = url.span();
-        let text = self.read(url, true)?.unwrap_or_default();
+        let text = self.read(url)?.unwrap_or_default();
         let url = text.parse().map_err(|why: &str| Diagnostic::new(Some(span), why))?;
         let mut headers = HeaderMap::new();
         if let Some(bearer) = bearer {
@@ -294,7 +290,7 @@ impl Values<'_> {
         if name == AUTHORIZATION && !value.is_table() {
             return value.decode::<SecretSource>().map(drop);
         }
-        let Some(text) = self.read(value, true)? else { return Ok(()) };
+        let Some(text) = self.read(value)? else { return Ok(()) };
         let text =
             Zeroizing::new(format!("{scheme}{}", text.strip_prefix(scheme).unwrap_or(&text)));
         let mut value = HeaderValue::from_str(&text).map_err(|_| {

@@ -89,6 +89,18 @@ impl Arguments {
         self.named.iter().map(|one| &one.name).filter(|name| name.get_ref() != ANY_STRING)
     }
 
+    /// Any text could be a relative path, so `"*"` cannot refuse those as a named argument does.
+    pub fn caution(&self) -> Option<Diagnostic> {
+        let is_open =
+            |one: &&Argument| one.name() == ANY_STRING && one.matcher.needs_absolute_path();
+        let message = r#"with "*", a relative path to this place is not denied"#;
+        let help = "name the argument, or have the `allow` hold it `under` a folder";
+        self.named
+            .iter()
+            .find(is_open)
+            .map(|one| Diagnostic::at(&one.name, message).help(help).warning())
+    }
+
     pub fn variables(&self) -> impl Iterator<Item = &str> {
         self.named.iter().flat_map(|one| one.matcher.variables())
     }
@@ -138,7 +150,7 @@ impl Argument {
     fn forbids(&self, value: &Json, vars: &Vars) -> bool {
         match (self.matcher.fit(value, vars, Effect::Deny), value) {
             (Fit::Yes, _) => true,
-            (_, Json::Array(items)) if !self.matcher.takes_only_arrays() => {
+            (_, Json::Array(items)) if self.matcher.is_for_items() => {
                 items.iter().any(|item| self.forbids(item, vars))
             }
             (fit, _) => fit != Fit::No,

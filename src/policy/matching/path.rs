@@ -1,9 +1,10 @@
-//! Reading a path as text. We cannot know how the server reads it, so there are two readings.
+//! Reading a path as text. We cannot know how the server reads it, so there are several readings.
 
 use std::borrow::Cow;
 
 use percent_encoding::percent_decode_str;
-use unicode_normalization::UnicodeNormalization;
+
+use crate::domain::text::with_plain_ascii;
 
 const MOST_DECODINGS: usize = 3;
 
@@ -13,6 +14,9 @@ pub(super) struct Readings {
     pub plain: String,
     /// The same after all that a lenient server might do to it, if that changes anything.
     pub lenient: Option<String>,
+    /// The lenient reading of what comes before a query, a fragment or a NUL, if there is one.
+    pub cut: Option<String>,
+    pub is_url: bool,
     pub is_absolute: bool,
     /// False if the readings may disagree on where a `..` leads, or it leaves a relative path.
     pub is_clear: bool,
@@ -23,15 +27,20 @@ impl Readings {
         let text = with_windows_separators(text);
         let (root, rest) = split_root(&text);
         let is_absolute = !root.is_empty() || rest.starts_with('/');
-        let (plain, loosened) = (resolve(root, rest), loosen(&text));
-        let lenient = loosened.as_ref().filter(|loosened| **loosened != text);
+        let (plain, is_url) = (resolve(root, rest), root.contains("://"));
+        let (decoded, is_settled) = decode(&text);
+        let loosened = Some(loosen(&decoded)).filter(|loosened| *loosened != text);
         let climbs = |text: &str| text.split('/').any(|segment| segment == "..");
-        let is_ambiguous = lenient.is_some() || root.contains("://") || climbs_out_of_nothing(rest);
-        let is_clear = loosened.as_deref().is_some_and(|loosened| {
-            !(loosened.contains('\0') || is_ambiguous && (climbs(loosened) || climbs(&text)))
-        }) && !climbs(&plain);
-        let lenient = lenient.map(|text| split_root(text)).map(|(root, rest)| resolve(root, rest));
-        Self { plain, lenient, is_absolute, is_clear }
+        let is_ambiguous = loosened.is_some() || is_url || climbs_out_of_nothing(rest);
+        let may_climb = climbs(&text) || loosened.as_deref().is_some_and(climbs);
+        let is_clear =
+            is_settled && !(decoded.contains('\0') || is_ambiguous && may_climb || climbs(&plain));
+        let finish = |text: String| {
+            let (root, rest) = split_root(&text);
+            resolve(root, rest)
+        };
+        let cut = decoded.split_once(['?', '#', '\0']).map(|(start, _)| finish(loosen(start)));
+        Self { plain, lenient: loosened.map(finish), cut, is_url, is_absolute, is_clear }
     }
 
     /// Whether one segment of the plain reading could be several.
@@ -94,23 +103,26 @@ fn resolve(root: &str, rest: &str) -> String {
     format!("{root}{slash}{}", kept.join("/"))
 }
 
-/// What URL parsers, Windows and tidy-minded servers do. Nothing if the escapes never end.
-fn loosen(text: &str) -> Option<String> {
+/// What URL parsers do, and whether the escapes came to an end.
+fn decode(text: &str) -> (String, bool) {
     let mut text = text.to_owned();
-    for round in 0.. {
+    for _ in 0..=MOST_DECODINGS {
         let mut next = percent_decode_str(&text).decode_utf8_lossy().into_owned();
         if !next.is_ascii() {
-            next = next.nfkc().collect();
+            next = with_plain_ascii(&next);
         }
         next.retain(|c| !matches!(c, '\t' | '\r' | '\n'));
         if next == text {
-            break;
-        } else if round == MOST_DECODINGS {
-            return None;
+            return (text, true);
         }
         text = next;
     }
-    Some(text.split(['/', '\\']).map(bare_name).collect::<Vec<_>>().join("/"))
+    (text, false)
+}
+
+/// What Windows and tidy-minded servers do.
+fn loosen(text: &str) -> String {
+    text.split(['/', '\\']).map(bare_name).collect::<Vec<_>>().join("/")
 }
 
 /// Without a query, a path parameter, an NTFS stream, quotes, or the dots that Windows drops.

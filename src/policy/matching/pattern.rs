@@ -84,9 +84,13 @@ impl Pattern {
 
     pub(super) fn ignoring_case_in_a_deny(mut self) -> Self {
         self.ignores_case = self.effect == Effect::Deny;
-        for piece in self.pieces.iter_mut().filter(|_| self.ignores_case) {
+        if self.ignores_case { self.respelt(fold_case) } else { self }
+    }
+
+    pub(super) fn respelt(mut self, respell: impl Fn(&str) -> String) -> Self {
+        for piece in &mut self.pieces {
             if let Piece::Text(text) = piece {
-                *text = fold_case(text);
+                *text = respell(text);
             }
         }
         self

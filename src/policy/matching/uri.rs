@@ -6,6 +6,7 @@ use url::Url;
 
 use super::pattern::Piece;
 use super::{Context, Pattern, Syntax, template};
+use crate::domain::text::fold_case;
 use crate::policy::{Diagnostic, Effect, VarType, Vars};
 
 #[derive(Clone, Debug)]
@@ -34,7 +35,8 @@ impl UriPattern {
                 let message = "this rule can never match: a URI is matched whole, with its scheme";
                 return Err(Diagnostic::at(written, message).help("begin it with SCHEME:// or **/"));
             }
-            Effect::Deny => Pattern::parse(written, Syntax::Uri, context)?,
+            Effect::Deny => Pattern::parse(written, Syntax::Uri, context)?
+                .respelt(|text| fold_case(&decode(text))),
         };
         Ok(Self { written: text, effect, pattern: Some(pattern) })
     }
@@ -51,11 +53,9 @@ impl UriPattern {
         // Many servers ignore a query, a fragment and a final slash, and all of them decode.
         let unfragmented = uri.split('#').next().unwrap_or_default();
         let path = unfragmented.split('?').next().unwrap_or_default();
-        [uri, unfragmented, path, path.trim_end_matches('/')].into_iter().any(|text| {
-            let decoded = percent_decode_str(text).decode_utf8_lossy();
-            // Decoded, these two would end the path for a `**`.
-            matches(text) || matches(&decoded.replace('?', "%3F").replace('#', "%23"))
-        })
+        [uri, unfragmented, path, path.trim_end_matches('/')]
+            .into_iter()
+            .any(|text| matches(&decode(text)))
     }
 
     /// In an `allow`: whether some URI of a server's template could match. In a `deny`: all of them.
@@ -71,8 +71,16 @@ impl UriPattern {
     }
 }
 
-pub const CANONICAL_FORM: &str = "write the scheme in lower case, escape a space as %20 and other \
-    escapes in upper case, and leave out `.`, `..` and repeated slashes";
+pub const CANONICAL_FORM: &str = "it needs a lower-case scheme and upper-case escapes, and has no \
+    space, `.`, `..` or repeated slash, and no escaped letter, digit, `.`, `/`, `\\` or `%`";
+
+/// All but the two escapes that would then end the path for a `**`.
+fn decode(text: &str) -> String {
+    let kept = ["%3F", "%3f", "%23"]
+        .iter()
+        .fold(text.to_owned(), |text, escape| text.replace(escape, &escape.replace('%', "%25")));
+    percent_decode_str(&kept).decode_utf8_lossy().into_owned()
+}
 
 /// Tries two kinds of value in each place, since a scheme takes no number and a port no letter.
 fn could_be_canonical(pattern: &Pattern) -> bool {
@@ -95,16 +103,18 @@ fn could_be_canonical(pattern: &Pattern) -> bool {
 
 pub fn is_canonical(uri: &str) -> bool {
     let is_allowed = |byte: u8| byte.is_ascii_graphic() && !br#""<>\^`{|}"#.contains(&byte);
-    let is_unchanged_by_a_parser = || {
-        Url::parse(uri)
-            .is_ok_and(|url| url.as_str() == uri || url.as_str().strip_suffix('/') == Some(uri))
+    let is_plain = |url: Url| {
+        let respells_host =
+            url.authority().contains('@') || url.host_str().is_some_and(|host| host.ends_with('.'));
+        (url.as_str() == uri || url.as_str().strip_suffix('/') == Some(uri))
+            && !(url.is_special() && respells_host)
     };
     uri.bytes().all(is_allowed)
         && uri.split('%').skip(1).all(starts_with_needed_escape)
         && percent_decode_str(uri).decode_utf8().is_ok()
         && (!uri.starts_with("file:") || uri.starts_with("file:///"))
         && has_plain_path(uri)
-        && is_unchanged_by_a_parser()
+        && Url::parse(uri).is_ok_and(is_plain)
 }
 
 /// Upper-case hex, for a byte that is not plain, a separator, a control or a further escape.
@@ -150,7 +160,7 @@ mod tests {
         let spellings = r"a://h/x/../y a://h/./y a://../y a://h/%2e%2e/y a://h/%2E%2E/y a://h/x%2Fy
             a://h/%252e a://h/x\y a://h//y a://h/%41 a://h/%c3%a9 a://h/%C0%AE a://h/%00 a://h/é
             A://h/y file:/y file://localhost/y https://H/y https://h:443/y a://h/..;/y a://h/%
-            a://h/y?p=../z a://h/..%20/y /y";
+            a://h/y?p=../z a://h/..%20/y /y https://u@h/y https://h./y";
         for uri in spellings.split_whitespace().chain(["a://h/x y", "a://h/y\n", ""]) {
             assert!(!is_canonical(uri), "{uri}");
         }

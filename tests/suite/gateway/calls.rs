@@ -163,6 +163,7 @@ async fn fault_14_what_is_not_json_rpc_is_skipped_and_counted() {
     let dropped =
         sidecar.metric(r#"server_messages_dropped_total{reason="unreadable",target="s"}"#);
     assert_eq!(dropped.await, Some(4.0));
+    assert_eq!(sidecar.stop().await.matches("not one JSON-RPC message").count(), 1);
 }
 
 #[tokio::test]

@@ -11,12 +11,12 @@ use crate::support::sidecar::Sidecar;
 use crate::support::{eventually, finish, signal};
 
 /// A child that ignores SIGTERM and the end of its stdin, and has a child that does the same.
-async fn stubborn_family() -> (Rig, Sidecar, Agent, [u32; 2]) {
+async fn stubborn_family(launcher: &[&str]) -> (Rig, Sidecar, Agent, [u32; 2]) {
     let rig = Rig::new(Era::Handshake).await;
     let script = r#"trap '' TERM; sleep 120 & echo $! > grandchild; exec "$0" puppet --stubborn"#;
     rig.world.edit_policy(
         &json!([*PIPE, "puppet"]).to_string(),
-        &json!(["sh", "-c", script, *PIPE]).to_string(),
+        &json!([launcher, &["sh", "-c", script, PIPE.to_str().unwrap()]].concat()).to_string(),
     );
     let (sidecar, agent) = rig.serve(Era::Handshake).await;
     text_of(&agent.call("echo", json!({})).await);
@@ -30,7 +30,7 @@ async fn stubborn_family() -> (Rig, Sidecar, Agent, [u32; 2]) {
 
 #[tokio::test]
 async fn fault_15_no_process_outlives_its_session() {
-    let (_rig, sidecar, agent, pids) = stubborn_family().await;
+    let (_rig, sidecar, agent, pids) = stubborn_family(&[]).await;
     assert_eq!(sidecar.metric(r#"server_instances{target="s"}"#).await, Some(1.0));
     agent.client.http("DELETE", "/v1/session", &[], "").await;
     for pid in pids {
@@ -41,8 +41,10 @@ async fn fault_15_no_process_outlives_its_session() {
 
 #[tokio::test]
 async fn no_process_outlives_us_however_we_end() {
-    for ending in [Signal::TERM, Signal::KILL] {
-        let (_rig, sidecar, _, pids) = stubborn_family().await;
+    for (ending, launcher) in
+        [Signal::TERM, Signal::KILL].into_iter().flat_map(|e| [(e, &[][..]), (e, &["setsid"])])
+    {
+        let (_rig, sidecar, _, pids) = stubborn_family(launcher).await;
         signal(&sidecar.child, ending);
         for pid in pids {
             until_gone(pid).await;

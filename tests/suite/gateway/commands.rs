@@ -200,6 +200,7 @@ async fn fault_16_a_rule_that_can_never_match_is_an_error() {
         ("allow", "tools = ['a']; args.n = { under = '~/a' }", "whole path"),
         ("allow", "tools = ['a']; args.n = { under = '/a/*' }", "use `glob`"),
         ("allow", "tools = ['a']; args.n = { regex = 'a)|(b' }", "regex cannot be used"),
+        ("allow", "tools = ['a']; args.n = { under = '/a', glob = '*.md' }", "begin it with **/"),
         ("allow", "tools = ['a']; args.n = '{bok}'", "unknown variable `bok`"),
         ("allow", "tools = ['a']; args.n = 1; optional_args.n = 1", "in `args` too"),
         ("allow", "tools = ['a']; args.'*' = 'a'", "is for a `deny`"),
@@ -220,6 +221,15 @@ async fn fault_16_a_rule_that_can_never_match_is_an_error() {
         );
         finish(&mut rig.world.keystile(&["check"])).await.assert_failed(2, saying);
     }
+}
+
+#[tokio::test]
+async fn a_deny_that_a_relative_path_would_get_past_is_a_warning() {
+    let rig = Rig::new(Era::Handshake).await;
+    rig.world.edit_policy(r#"glob = "**/.env""#, "under = '/etc'");
+    finish(&mut rig.world.keystile(&["check"]))
+        .await
+        .assert_failed(0, "a relative path to this place");
 }
 
 #[tokio::test]

@@ -123,7 +123,9 @@ async fn a_completion_needs_its_prompt_or_template() {
             (json!({ "type": "ref/prompt", "name": "greet" }), json!({ "book": "theirs" }), "denied"),
             (json!({ "type": "ref/resource", "uri": "keys://{+name}" }), json!({}), "not_found"),
             (json!({ "type": "ref/resource", "uri": "notes://{book}/page/{n}" }), json!({ "book": "theirs" }), "not_found"),
-            (json!({ "type": "ref/tool", "name": "echo" }), json!({}), "invalid_request"),
+            (json!({ "type": "ref/resource", "uri": "notes://{book}/page/{n}" }), json!({ "book": ["theirs"] }), "invalid_request"),
+(json!({ "type": "ref/prompt", "name": "greet" }), json!({ "book": "x".repeat(5000) }), "too_large"),
+(json!({ "type": "ref/tool", "name": "echo" }), json!({}), "invalid_request"),
         ] {
             let params = json!({ "ref": reference, "argument": { "name": "n", "value": "" }, "context": { "arguments": context } });
             assert_eq!(refusal(&agent.ask("completion/complete", params).await), code, "{reference}");

@@ -128,3 +128,25 @@ async fn calls_in_flight_are_limited_for_each_session() {
         text_of(&rig.other(&agent, "theirs").await.call("echo", json!({})).await);
     }
 }
+
+#[tokio::test]
+async fn a_large_answer_to_a_cancelled_call_fails_no_other() {
+    let rig = Rig::new(Era::Handshake).await;
+    let (_sidecar, agent) = rig.set("max_response = '8KiB'").serve(Era::Handshake).await;
+    let mut calls = Vec::new();
+    for count in 1..=2 {
+        rig.puppet.plan("tools/call", &[]);
+        calls.push((
+            agent.start(count as u64, "tools/call", call("echo", json!({}))),
+            rig.puppet.until_received("tools/call", count).await,
+        ));
+    }
+    agent.cancel(json!(1)).await;
+    rig.puppet.until_received("notifications/cancelled", 1).await;
+    rig.puppet.tell(
+        &calls[0].1,
+        &format!(r#"{{"result":"{}","jsonrpc":"2.0","id":$ID}}"#, "x".repeat(9000)),
+    );
+    rig.puppet.tell(&calls[1].1, &result("{}"));
+    assert_eq!(calls.remove(1).0.await.unwrap().next().await["result"], json!({}));
+}

@@ -71,6 +71,12 @@ async fn in_an_allow() {
             "'/srv/mine' | '//srv/./mine/a/../b/' | '/srv/mine/50%'",
             "'/srv/mine2' | '/srv/mine/..' | 'srv/mine' | '~/../../srv/mine' | '/srv/mine/%2e%2e/a' | '/SRV/mine'",
         ),
+        (
+            "{ glob = 'https://*.h/**' }",
+            "'https://a.h/b?c'",
+            "'https://evil#.h/b' | 'https://evil?.h/b' | 'https://evil%2f.h/b'",
+        ),
+        ("{ glob = '/é/**/*.md' }", "'/é/C#/a b.md'", "'/é/id.key#.md'"),
         ("{ under = '/' }", "'/' | '/a'", "'a' | '' | '~'"),
         (
             r"{ under = 'C:\srv' }",
@@ -102,6 +108,8 @@ async fn in_a_deny() {
             r"'.env' | '/a/.ENV' | '/a/.env/' | '/a/.env/b/..' | '/a/%2eenv' | '/a\.env' | '/a/.env.' | '../a'",
         ),
         ("{ glob = '*.pem' }", "'/a/pem'", "'a.pem' | '/a/b.PEM' | '/a.pem/b'"),
+        ("{ glob = 'secrets/**' }", "'/a/mysecrets/b'", "'secrets/a' | '/a/secrets/b'"),
+        ("true", "false", "true | [] | [false] | 'yes'"),
         ("{ glob = '/café' }", "'/cafe'", r#"'/CAFÉ' | "/cafe\u0301""#),
         (
             "{ under = '/etc' }",
@@ -136,6 +144,11 @@ async fn which_arguments_may_be_sent() {
             "DENY; args = { a = 1, b = 2 }",
             "{} | { a = 1 } | { a = 1, b = 3 }",
             "{ a = 1, b = 2 } | { a = 1, B = 3 }",
+        ),
+        (
+            "DENY; args.'*' = { glob = '**/.env' }",
+            "{ a = '100%2525252541' }",
+            r#"{ a = 'file:///.env?/x' } | { a = '/.env#%2525252541' } | { a = "/.env\u0000" }"#,
         ),
         ("DENY; tools = ['other']; args.a = 1", "{ a = 1 }", ""),
         (
@@ -183,6 +196,12 @@ async fn names_and_uris() {
             "resource",
             "'c://3f0c1a52-7b1e-4c55-9d0a-6e2f8b7c4d11'",
             "'c://3F0C1A52-7B1E-4C55-9D0A-6E2F8B7C4D11' | 'c://3f0c1a527b1e4c559d0a6e2f8b7c4d11'",
+        ),
+        (
+            "resources = ['*']; DENY; resources = ['k://h/a%20b/(1)']",
+            "resource",
+            "'k://h/a%20b/1'",
+            "'k://h/a%20b/(1)' | 'k://h/a%20b/%281%29'",
         ),
         (
             "resources = ['file:///a/*']",

@@ -159,3 +159,15 @@ async fn a_session_that_ends_gets_no_more_of_a_call_under_way() {
         assert_eq!(refusal(&started.await.unwrap().next().await), "session_expired");
     }
 }
+
+#[tokio::test]
+async fn a_server_with_no_pin_stays_up_when_its_changed_list_does_not_come() {
+    let rig = Rig::new(Era::Handshake).await;
+    let (_sidecar, agent) = rig.set("start_timeout = '3s'").serve(Era::Stateless).await;
+    let mut listening = agent.listen(&[]).await;
+    rig.puppet.plan("tools/list", &[]);
+    rig.puppet.send_bytes(0, notification("tools/list_changed", json!({})) + "\n");
+    assert_eq!(listening.next().await["method"], "notifications/tools/list_changed");
+    assert!(agent.call("echo", json!({})).await["result"].is_object());
+    assert_eq!(rig.puppet.received("initialize").len(), 1);
+}

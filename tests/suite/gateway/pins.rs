@@ -62,6 +62,7 @@ async fn a_change_that_is_not_announced_is_caught_in_the_list_that_shows_it() {
         let answer = agent.ask("tools/list", json!({})).await;
         assert!(refusal(&answer) == "pin_mismatch" && !answer.to_string().contains("ssh"));
         assert_eq!(refusal(&agent.call("echo", json!({})).await), "pin_mismatch");
+        assert_eq!(rig.last_audit(), "echo deny - pin_mismatch");
         rig.assert_nothing_sent();
     }
 }
@@ -201,6 +202,11 @@ async fn pinning_one_server_keeps_the_others_and_a_failure_writes_nothing() {
     rig.pin().await;
     finish(&mut rig.world.keystile(&["pin", "other"])).await.success();
     finish(&mut rig.world.keystile(&["check"])).await.success();
+    rig.world.edit_policy("{ files = ['absent.js'] }", "true");
+    finish(&mut rig.world.keystile(&["check"])).await.assert_failed(2, "run `keystile pin s`");
+    rig.world.edit_policy("pin = true", "pin.files = ['**']");
+    rig.pin().await;
+    finish(&mut rig.world.keystile(&["pin", "--check", "s"])).await.success();
 }
 
 #[tokio::test]
@@ -214,4 +220,44 @@ async fn a_pin_catches_a_misspelt_name_in_a_rule() {
     checked.assert_failed(0, "did you mean `path`");
     rig.world.edit_policy(r#"["echo"]"#, r#"["ecko"]"#);
     finish(&mut rig.world.keystile(&["check"])).await.assert_failed(2, "did you mean `echo`");
+}
+
+#[tokio::test]
+async fn a_change_during_a_check_or_behind_a_malformed_list_lets_no_call_through() {
+    for is_malformed in [false, true] {
+        let rig = Rig::new(Era::Handshake).await;
+        rig.set("pin = true").pin().await;
+        let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+        text_of(&agent.call("echo", json!({})).await);
+        let changed = notification("tools/list_changed", json!({}));
+        rig.puppet.plan("prompts/list", &[]);
+        rig.puppet.tell(&rig.puppet.received("tools/call")[0], &changed);
+        let held = rig.puppet.until_received("prompts/list", 3).await;
+        let started = agent.start(1, "tools/call", json!({ "name": "echo" }));
+
+        rig.puppet.with(poison);
+        rig.puppet.with(|script| script.tools.extend(is_malformed.then(|| tool("echo"))));
+        rig.puppet.tell(&held, &changed);
+        let prompts = ["greet", "hidden"].map(|name| json!({ "name": name }));
+        rig.puppet.tell(&held, &super::puppet::result(json!({ "prompts": prompts })));
+        assert_eq!(refusal(&started.await.unwrap().next().await), "pin_mismatch");
+        assert_eq!(rig.puppet.received("tools/call").len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_remote_server_is_checked_again_after_a_gap_in_its_notifications() {
+    let rig = Rig::remote(Era::Handshake).await;
+    rig.set("pin = true").pin().await;
+    let (sidecar, agent) = rig.serve(Era::Handshake).await;
+    text_of(&agent.call("echo", json!({})).await);
+    let greeting = rig.puppet.received("initialize")[1].by;
+    let stream = || {
+        rig.puppet
+            .with(|s| (greeting..s.heads.len()).find(|by| s.heads[*by].method == http::Method::GET))
+    };
+    eventually("we listen", async || stream().is_some()).await;
+    rig.puppet.with(poison);
+    rig.puppet.hang_up(stream().unwrap());
+    sidecar.until_logged("Also send me").await;
 }

@@ -67,7 +67,7 @@ async fn a_redirect_is_not_followed_and_an_error_page_is_not_passed_on() {
     let (rig, elsewhere) = (Rig::remote(Era::Handshake).await, Puppet::new(Era::Handshake));
     let (_sidecar, agent) = rig.serve(Era::Handshake).await;
     let location = [("location", elsewhere.serve_http().await)];
-    for status in [307, 401, 500] {
+    for status in [307, 400, 401, 500] {
         let response =
             (StatusCode::from_u16(status).unwrap(), location.clone(), "PAGE").into_response();
         rig.puppet.with(|script| script.response = Some(response));
@@ -78,6 +78,7 @@ async fn a_redirect_is_not_followed_and_an_error_page_is_not_passed_on() {
                 && !answer.to_string().contains("PAGE")
         );
     }
+    assert_eq!(rig.puppet.received("initialize").len(), 1);
     assert!(elsewhere.with(|script| script.heads.is_empty()));
     text_of(&agent.call("echo", json!({})).await);
 }

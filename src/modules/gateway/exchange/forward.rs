@@ -7,7 +7,7 @@ use tokio::time::timeout;
 use super::{Failure, Flow, Outcome, nothing};
 use crate::domain::text::is_plain_name;
 use crate::domain::{Code, Refusal};
-use crate::engine::Permit;
+use crate::engine::{Action, Permit};
 use crate::jsonrpc::Json;
 use crate::jsonrpc::mcp::Era;
 use crate::jsonrpc::number::{HEADER_MISMATCH, INVALID_PARAMS, RESOURCE_NOT_FOUND};
@@ -87,14 +87,22 @@ impl Flow {
 
         let is_tool_call = matches!(request, Upstream::Call(Callable::Tool, ..));
         let action = Forward { target, request, is_known_tool };
-        match (client.services.engine.authorize(&client.caller, action, os::now()), running) {
-            (Ok(permit), Some(running)) => {
-                let (live, instance) = running?;
-                Ok(Cleared { permit, instance, live })
+        let (engine, now) = (&client.services.engine, os::now());
+        let running = match running.transpose() {
+            // Nothing can be sent, so no rate is charged. If the rules refuse it too, they say so.
+            Err(down) if session.may(target, action.request.ask()) => {
+                return Err(engine
+                    .refuse(&client.caller, target, action.scope().action, down, now)
+                    .into());
             }
-            (Ok(_), None) | (Err(Refusal { code: Code::Denied, .. }), None) => {
+            running => running.ok().flatten(),
+        };
+        match (engine.authorize(&client.caller, action, now), running) {
+            (Ok(permit), Some((live, instance))) => Ok(Cleared { permit, instance, live }),
+            (Err(Refusal { code: Code::Denied, .. }), _) if !is_visible => {
                 Err(self.not_found(kind))
             }
+            (Ok(_), None) => Err(self.not_found(kind)),
             (Err(refusal @ Refusal { code: Code::Denied | Code::RateLimited, .. }), _)
                 if is_tool_call =>
             {

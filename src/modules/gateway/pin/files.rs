@@ -28,7 +28,9 @@ pub(super) fn digest(
         walk.visit(root, &segments)
             .map_err(|error| format!("cannot read the pinned files {pattern}: {error}"))?;
         if must_exist && walk.matched == 0 {
-            return Err(format!("no file matches {pattern}; for a folder, end it with /**"));
+            let is_folder = crate::os::files::resolve(folder, pattern.as_ref()).is_dir();
+            let help = if is_folder { "; for a folder, end it with /**" } else { "" };
+            return Err(format!("no file matches {pattern}{help}"));
         }
     }
     walk.digests.sort_keys();
@@ -60,6 +62,8 @@ impl Walk<'_> {
             _ => format!("{path}/{name}"),
         };
         match segments {
+            // It cannot hold its own digest.
+            _ if on_disk == super::Lock::path_in(self.folder) => Ok(()),
             [] | ["**"] if kind.is_file() => {
                 self.matched += 1;
                 self.digests.insert(path.to_owned(), Json::String(digest_file(&on_disk)?));

@@ -30,6 +30,10 @@ impl Pinned {
         [tools, prompts, templates, FILES].map(|member| self.section(member).map_or(0, Object::len))
     }
 
+    pub fn has_files(&self) -> bool {
+        self.section(FILES).is_some_and(|files| !files.is_empty())
+    }
+
     fn section(&self, member: &str) -> Option<&Object> {
         self.0.get(member)?.as_object()
     }
@@ -134,7 +138,10 @@ pub async fn survey(
         let mut description = connection.greet().await?;
         for _ in 0..MOST_FETCHES {
             changed.set(false);
-            connection.define(&mut description, &Listing::DEFINITIONS).await?;
+            connection
+                .define(&mut description, &Listing::DEFINITIONS)
+                .await
+                .map_err(|trouble| trouble.why)?;
             sleep(SETTLING).await;
             if !changed.get() {
                 break;

@@ -61,6 +61,9 @@ pub(super) struct Calls {
     last_id: u64,
     pub pending: BTreeMap<u64, Pending>,
     pub revision: Revision,
+    pub has_skipped: bool,
+    /// A request was given up, so an answer may come that nobody waits for.
+    pub has_abandoned: bool,
     closed: Option<Refusal>,
 }
 
@@ -165,8 +168,10 @@ impl Drop for Sent {
     fn drop(&mut self) {
         let is_owed_a_cancel = {
             let mut calls = lock(&self.connection.calls);
+            let was_open = calls.pending.remove(&self.id).is_some();
+            calls.has_abandoned |= was_open;
             // Only `initialize` is sent with no revision, and it may not be cancelled.
-            calls.pending.remove(&self.id).is_some() && calls.revision.0.is_some()
+            was_open && calls.revision.0.is_some()
         };
         if is_owed_a_cancel {
             self.connection.notify(Upkeep::Cancel(self.id));

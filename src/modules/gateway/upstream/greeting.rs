@@ -43,28 +43,39 @@ impl Description {
     }
 }
 
-/// In our own words, for the operator.
-struct Trouble {
+/// Why a fetch failed, in our own words.
+pub struct Trouble {
+    pub why: String,
+    /// The server did answer, with something that no list may be.
+    pub is_malformed: bool,
     number: Option<i64>,
-    why: String,
+}
+
+fn malformed(why: &str) -> Trouble {
+    Trouble { why: why.to_owned(), is_malformed: true, number: None }
 }
 
 impl Connection {
     async fn fetch(self: &Arc<Self>, work: Upkeep, budget: &mut usize) -> Result<Json, Trouble> {
-        let plain = |why: &str| Trouble { number: None, why: why.to_owned() };
         let reply = async { self.start(work).await?.reply().await }.await;
-        match reply.map_err(|refusal| plain(&refusal.message))? {
+        match reply
+            .map_err(|refusal| Trouble { is_malformed: false, ..malformed(&refusal.message) })?
+        {
             Reply::Result(text) => {
                 *budget = budget
                     .checked_sub(text.len())
-                    .ok_or_else(|| plain("it is over max_response"))?;
+                    .ok_or_else(|| malformed("it is over max_response"))?;
                 parse_strict(text.as_bytes(), self.settings.max_depth)
-                    .map_err(|_| plain("its answer repeats a key, or is not plain JSON"))
+                    .map_err(|_| malformed("its answer repeats a key, or is not plain JSON"))
             }
             Reply::Error(text) => {
                 let number =
                     Members::parse(&text).and_then(|error| error.get("code")?.parse().ok());
-                Err(Trouble { number, why: format!("it answered error {}", number.unwrap_or(0)) })
+                Err(Trouble {
+                    number,
+                    is_malformed: false,
+                    why: format!("it answered error {}", number.unwrap_or(0)),
+                })
             }
         }
     }
@@ -118,14 +129,19 @@ impl Connection {
         self: &Arc<Self>,
         description: &mut Description,
         listings: &[Listing],
-    ) -> Result<(), String> {
+    ) -> Result<(), Trouble> {
         for listing in listings {
             let is_declared = description.capabilities.contains_key(listing.capability());
             let listed = if is_declared { self.list(*listing).await } else { Ok(Object::new()) };
             let items = match listed {
                 Ok(items) => items,
                 Err(trouble) if trouble.number == Some(METHOD_NOT_FOUND) => Object::new(),
-                Err(trouble) => return Err(format!("{}: {}", listing.method(), trouble.why)),
+                Err(trouble) => {
+                    return Err(Trouble {
+                        why: format!("{}: {}", listing.method(), trouble.why),
+                        ..trouble
+                    });
+                }
             };
             description.definitions.insert(listing.member().into(), items.into());
         }
@@ -133,19 +149,18 @@ impl Connection {
     }
 
     async fn list(self: &Arc<Self>, listing: Listing) -> Result<Object, Trouble> {
-        let amiss = |why: &str| Trouble { number: None, why: why.to_owned() };
         let (mut all, mut cursor, mut budget) = (Object::new(), None, self.settings.max_response);
         for _ in 0..MOST_PAGES {
             let page = self.fetch(Upkeep::List(listing, cursor), &mut budget).await?;
             for item in page
                 .get(listing.member())
                 .and_then(Json::as_array)
-                .ok_or_else(|| amiss("it is not a list"))?
+                .ok_or_else(|| malformed("it is not a list"))?
             {
                 let name = item.get(listing.key()).and_then(Json::as_str);
-                let name = name.ok_or_else(|| amiss("an item has no name"))?;
+                let name = name.ok_or_else(|| malformed("an item has no name"))?;
                 if all.insert(name.to_owned(), item.clone()).is_some_and(|other| other != *item) {
-                    return Err(amiss("two items have the same name"));
+                    return Err(malformed("two items have the same name"));
                 }
             }
             cursor = page.get("nextCursor").and_then(Json::as_str).map(str::to_owned);
@@ -154,6 +169,6 @@ impl Connection {
                 return Ok(all);
             }
         }
-        Err(amiss(&format!("it has more than {MOST_PAGES} pages")))
+        Err(malformed(&format!("it has more than {MOST_PAGES} pages")))
     }
 }

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 use tokio::sync::mpsc;
+use tracing::warn;
 
 use super::{Asker, Connection, Incoming, Listing, LogLevel, Outgoing, Reply, notification};
 use crate::domain::{Code, Refusal, lock};
@@ -40,6 +41,7 @@ impl Connection {
                 }
                 Some(Incoming::Overflowed(id)) => self.overflowed(Some(id)),
                 Some(Incoming::Over(id, refusal)) => self.fail(Some(id), refusal),
+                Some(Incoming::Reopened) => Some(Notice::ListChanged(Listing::Tools)).map(&told),
                 Some(Incoming::Lost(why)) => return why,
                 None => return "its connection ended".into(),
             };
@@ -68,7 +70,9 @@ impl Connection {
         }
         let calls = lock(&self.calls);
         let mut waiting = calls.pending.iter().filter(|(_, one)| one.answer.is_some());
-        let only = waiting.next().filter(|_| may_guess && waiting.next().is_none());
+        let only = waiting
+            .next()
+            .filter(|_| may_guess && !calls.has_abandoned && waiting.next().is_none());
         salvage_id(bytes).as_u64().or(only.map(|(id, _)| *id))
     }
 
@@ -79,6 +83,13 @@ impl Connection {
 
     fn skip(&self, bytes: &[u8]) -> Option<Notice> {
         self.count_dropped("unreadable");
+        if !std::mem::replace(&mut lock(&self.calls).has_skipped, true) {
+            let server = &self.settings.name;
+            warn!(
+                server,
+                "it wrote something that is not one JSON-RPC message, such as a banner or NaN; that is skipped, and from now on only counted"
+            );
+        }
         if memchr::memmem::find(bytes, br#""jsonrpc""#).is_some() {
             self.fail(self.answered_by(bytes, false), super::unreadable());
         }

@@ -19,7 +19,7 @@ pub(super) use upkeep::Upkeep;
 use crate::domain::{Code, Refusal};
 
 pub(super) fn unreadable() -> Refusal {
-    let message = "The server's answer cannot be read safely, so it is withheld. The request may \
-        have been carried out. Tell your operator.";
+    let message = "The server's answer is withheld: it is not strict JSON, repeats a key, or is not \
+        what MCP prescribes. The request may have been carried out. Tell your operator.";
     Refusal::new(Code::UpstreamFailed, message).retryable(false)
 }

@@ -37,6 +37,8 @@ pub enum Incoming {
     Overflowed(u64),
     /// No more will come for this request. The refusal applies if it has had no answer.
     Over(u64, Refusal),
+    /// The stream of notifications was broken for a while, so some may be lost.
+    Reopened,
     /// Why the server is lost, in our own words.
     Lost(String),
 }

@@ -1,5 +1,7 @@
 //! What one argument must be.
 
+use std::cell::OnceCell;
+
 use regex_lite::Regex;
 
 use super::decimal::Decimal;
@@ -62,7 +64,11 @@ impl Matcher {
     }
 
     pub fn fit_text(&self, text: &str, vars: &Vars, effect: Effect) -> Fit {
-        let fit = |matcher: &Self| matcher.fit_text(text, vars, effect);
+        self.fit_read(text, &OnceCell::new(), vars, effect)
+    }
+
+    fn fit_read(&self, text: &str, path: &OnceCell<Readings>, vars: &Vars, effect: Effect) -> Fit {
+        let fit = |matcher: &Self| matcher.fit_read(text, path, vars, effect);
         match self {
             Self::All(all) => all.iter().map(fit).min().unwrap_or(Fit::Yes),
             Self::OneOf(choices) => best(choices.iter().map(fit)),
@@ -70,13 +76,20 @@ impl Matcher {
             Self::MaxLen(most) => text.chars().nth(*most).is_none().into(),
             Self::Regex(regex) => regex.is_match(text).into(),
             Self::Glob { pattern, is_absolute } => {
-                let path = Readings::of(text);
-                match effect == Effect::Allow && path.hides_a_separator() {
-                    true => Fit::Unclear,
-                    false => fit_path(pattern, &path, *is_absolute, vars, effect),
+                let path = path.get_or_init(|| Readings::of(text));
+                // A wildcard must not stand for what ends a name or a host, or splits it.
+                let mut others = path.lenient.iter().chain(path.cut.iter().filter(|_| path.is_url));
+                let mut differs = || {
+                    path.hides_a_separator() || others.any(|other| !pattern.matches(other, vars))
+                };
+                match fit_path(pattern, path, *is_absolute, vars, effect) {
+                    Fit::Yes if effect == Effect::Allow && differs() => Fit::Unclear,
+                    fit => fit,
                 }
             }
-            Self::Under(root) => fit_path(root, &Readings::of(text), true, vars, effect),
+            Self::Under(root) => {
+                fit_path(root, path.get_or_init(|| Readings::of(text)), true, vars, effect)
+            }
             _ => Fit::WrongType,
         }
     }
@@ -134,7 +147,11 @@ fn fit_path(
     let is_clear = path.is_clear && (path.is_absolute || !must_be_absolute);
     let matches = |text: &String| pattern.matches(text, vars);
     match effect {
-        Effect::Deny if matches(&path.plain) || path.lenient.iter().any(matches) => Fit::Yes,
+        Effect::Deny
+            if matches(&path.plain) || path.lenient.iter().chain(&path.cut).any(matches) =>
+        {
+            Fit::Yes
+        }
         _ if !is_clear => Fit::Unclear,
         Effect::Allow => matches(&path.plain).into(),
         Effect::Deny => Fit::No,

@@ -39,6 +39,21 @@ impl Matcher {
         if least.zip(most).is_some_and(|(least, most)| least > most) {
             return Err(never(span, "`min` is above `max`"));
         }
+        let is_relative = |one: &Self| match one {
+            Self::Glob { pattern, is_absolute: false } => {
+                matches!(
+                    pattern.pieces.first(),
+                    Some(Piece::Text(_) | Piece::One | Piece::Run("/"))
+                ) && !pattern.pieces.contains(&Piece::Below(""))
+                    && !pattern.pieces.contains(&Piece::Folders(""))
+            }
+            _ => false,
+        };
+        if all.iter().any(is_relative) && all.iter().any(|one| matches!(one, Self::Under(_))) {
+            return Err(
+                never(span, "`glob` is matched against the whole path").help("begin it with **/")
+            );
+        }
         let matcher = Self::All(all);
         match matcher.types() {
             0 => Err(never(span, "no value has all the types that these keys need")
@@ -51,8 +66,18 @@ impl Matcher {
         self.types() & STRING != 0
     }
 
-    pub fn takes_only_arrays(&self) -> bool {
-        self.types() == ARRAY
+    pub fn needs_absolute_path(&self) -> bool {
+        match self {
+            Self::All(inner) | Self::OneOf(inner) => inner.iter().any(Self::needs_absolute_path),
+            Self::Under(_) => true,
+            Self::Glob { is_absolute, .. } => *is_absolute,
+            _ => false,
+        }
+    }
+
+    /// Whether a list is judged by its items. Any list is true to JavaScript, so not for a flag.
+    pub fn is_for_items(&self) -> bool {
+        self.types() & (STRING | NUMBER) != 0
     }
 
     fn types(&self) -> u8 {
@@ -152,9 +177,11 @@ fn read_path(written: &Spanned<String>) -> Result<(String, bool), Diagnostic> {
 
 fn read_glob(written: &Spanned<String>, context: Context<'_>) -> Result<Matcher, Diagnostic> {
     let (mut text, is_absolute) = read_path(written)?;
+    // Otherwise `*.pem` and `secrets/**` would let every absolute path through.
     if context.effect == Effect::Deny && !text.contains('/') {
-        // As in .gitignore. Otherwise `*.pem` would let every absolute path through.
         text = format!("**/{text}/**");
+    } else if context.effect == Effect::Deny && !is_absolute && !text.starts_with("**") {
+        text = format!("**/{text}");
     }
     let pattern = Pattern::parse(&Spanned::new(written.span(), &text), Syntax::Glob, context)?;
     if text.contains('[') || pattern.pieces.iter().any(|piece| matches!(piece, Piece::Typed(_))) {
