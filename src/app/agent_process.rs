@@ -27,7 +27,11 @@ pub struct AgentEnvironment {
 impl AgentEnvironment {
     pub fn new(loaded: &Loaded) -> Self {
         let secrets = loaded.policy.identity.iter().flat_map(|identity| identity.secrets());
-        let for_servers = loaded.servers.iter().flat_map(|server| &server.secrets);
+        let for_servers = loaded
+            .servers
+            .iter()
+            .flat_map(|server| &server.secrets)
+            .chain(loaded.guest.iter().map(|end| &end.secret_source));
         let named = secrets
             .map(|source| source.get_ref())
             .chain(for_servers)

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use super::registry::{Entry, MODULES, Parts, Worker};
 use crate::engine::Engine;
 use crate::modules::Mounted;
-use crate::modules::gateway::{self, pin::Lock};
+use crate::modules::capture::{GuestEnd, LINK, Plan};
+use crate::modules::gateway::{self, SERVERS, pin::Lock};
 use crate::os::{self, Hardened};
 use crate::policy::{
-    Catalog, Diagnostic, Diagnostics, Document, Effect, Listen, Policy, Role, Source, Table, Test,
+    Catalog, Diagnostic, Diagnostics, Document, Effect, Listen, Offer, Policy, Role, Source, Table,
+    Test,
 };
 use crate::vault::Vault;
 
@@ -19,6 +21,7 @@ pub struct Loaded {
     pub vault: Option<Arc<Vault>>,
     pub source: Source,
     pub warnings: Diagnostics,
+    pub guest: Option<Arc<GuestEnd>>,
     pub(super) servers: Vec<Arc<gateway::Settings>>,
     pub(super) modules: Vec<Mounted>,
     pub(super) workers: Vec<Worker>,
@@ -42,7 +45,11 @@ impl Loaded {
 /// A module's entry and table, and the names of its targets.
 type SwitchedOn<'s> = (&'static Entry, Table<'s>, Vec<String>);
 
-fn take_modules<'s>(document: &mut Document<'s>) -> (Catalog, Vec<SwitchedOn<'s>>) {
+fn take_modules<'s>(
+    document: &mut Document<'s>,
+    found: &mut Diagnostics,
+) -> (Catalog, Plan, Vec<SwitchedOn<'s>>) {
+    let plan = Plan::read(document.peek(SERVERS), document.peek(LINK), found);
     let (mut catalog, mut switched_on) = (Catalog::default(), Vec::new());
     for entry in &MODULES {
         catalog.module_tables.push(entry.table);
@@ -53,14 +60,19 @@ fn take_modules<'s>(document: &mut Document<'s>) -> (Catalog, Vec<SwitchedOn<'s>
             switched_on.push((entry, table, names));
         }
     }
-    (catalog, switched_on)
+    for target in &mut catalog.targets {
+        if let Some(Some(planned)) = plan.servers.get(&target.name) {
+            target.offer = Offer::Server(Some(Arc::clone(&planned.actor) as _));
+        }
+    }
+    (catalog, plan, switched_on)
 }
 
 /// An error is a finished report, ready to print.
 pub fn load(path: &Path, hardened: &Hardened) -> Result<Loaded, String> {
     let source = Source::read(path)?;
     let (mut document, mut found) = (Document::parse(&source)?, Diagnostics::default());
-    let (catalog, switched_on) = take_modules(&mut document);
+    let (catalog, plan, switched_on) = take_modules(&mut document, &mut found);
 
     let has_identity = document.has("identity");
     let policy = Policy::read(document, &catalog, &mut found);
@@ -70,22 +82,26 @@ pub fn load(path: &Path, hardened: &Hardened) -> Result<Loaded, String> {
     }
     let vault = policy.identity.as_ref().and_then(|key| Vault::open(hardened, key, &mut found));
     let (vault, limits, roles) = (vault.map(Arc::new), policy.limits, policy.roles.clone());
-    let mut parts = Parts { has_identity, vault, limits, roles, ..Parts::default() };
+    let mut parts = Parts { has_identity, vault, limits, roles, plan, ..Parts::default() };
     let mut modules = Vec::new();
     for (entry, table, targets) in switched_on {
         let module = (entry.build)(table, &mut parts, &mut found);
         modules.extend(module.map(|module| Mounted { targets, module }));
     }
 
-    let Parts { vault, servers, workers, .. } = parts;
-    let secrets = servers.iter().flat_map(|server| &server.secrets).filter_map(|s| s.file());
+    let Parts { vault, servers, guest, workers, .. } = parts;
+    let secrets = servers
+        .iter()
+        .flat_map(|server| &server.secrets)
+        .chain(guest.iter().map(|end| &end.secret_source))
+        .filter_map(|s| s.file());
     let mut inputs: Vec<PathBuf> = secrets.chain([source.path()]).map(Path::to_owned).collect();
     inputs.push(Lock::path_in(source.folder()));
     policy.check_outputs(&inputs, &mut found);
     if found.has_errors() {
         return Err(source.render(&found));
     }
-    Ok(Loaded { policy, vault, source, warnings: found, servers, modules, workers })
+    Ok(Loaded { policy, vault, source, warnings: found, guest, servers, modules, workers })
 }
 
 fn failure_of(test: &Test) -> Option<Diagnostic> {
@@ -113,7 +129,7 @@ fn failure_of(test: &Test) -> Option<Diagnostic> {
 pub fn load_rules(path: &Path) -> Result<(Policy, Catalog), String> {
     let source = Source::read(path)?;
     let (mut document, mut found) = (Document::parse(&source)?, Diagnostics::default());
-    let (catalog, _) = take_modules(&mut document);
+    let (catalog, ..) = take_modules(&mut document, &mut found);
     let policy = Policy::read(document, &catalog, &mut found);
     if found.has_errors() { Err(source.render(&found)) } else { Ok((policy, catalog)) }
 }

@@ -2,15 +2,16 @@
 
 mod agent_process;
 mod load;
-mod pinning;
 mod recorder;
 mod registry;
+mod servers;
 mod sidecar;
+mod survey;
 mod token_file;
 mod watcher;
 
 pub use agent_process::AgentEnvironment;
 pub use load::{Loaded, control_socket, load, load_rules};
-pub use pinning::Pinning;
 pub use sidecar::Sidecar;
+pub use survey::Survey;
 pub use watcher::{Sighting, Watcher};

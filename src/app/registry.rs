@@ -1,29 +1,27 @@
 //! The list of modules, and how each is put together.
 
-use std::cell::LazyCell;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use crate::egress::child::ChildServer;
+use super::servers::gateway;
 use crate::egress::nostr::{Context, NostrRelay};
-use crate::egress::remote::RemoteServer;
 use crate::modules::Module;
 use crate::modules::activity::{Activity, Settings};
+use crate::modules::capture::{GuestEnd, LINK, Plan};
 use crate::modules::custody::Custody;
-use crate::modules::gateway::pin::{Lock, Pinned};
-use crate::modules::gateway::upstream::Carrier;
-use crate::modules::gateway::{self, Endpoint, Gateway, Lifetime, SERVERS, Server};
+use crate::modules::gateway::{self, Gateway, SERVERS};
 use crate::modules::relay::{Relay, RelaySettings};
 use crate::policy::{Diagnostic, Diagnostics, Limits, Roles, Table, Target};
 use crate::vault::{ACTIVITY, BUZZ, Vault};
 
 /// Built in this order.
-pub(super) const MODULES: [Entry; 3] = [
+pub(super) const MODULES: [Entry; 4] = [
     Entry { table: BUZZ, targets: Custody::targets, build: custody },
     Entry { table: ACTIVITY, targets: Activity::targets, build: activity },
     Entry { table: SERVERS, targets: Gateway::targets, build: gateway },
+    Entry { table: LINK, targets: GuestEnd::targets, build: capture },
 ];
 
 pub(super) struct Entry {
@@ -48,6 +46,8 @@ pub(super) struct Parts {
     pub limits: Limits,
     pub roles: Roles,
     pub servers: Vec<Arc<gateway::Settings>>,
+    pub plan: Plan,
+    pub guest: Option<Arc<GuestEnd>>,
     pub workers: Vec<Worker>,
 }
 
@@ -95,56 +95,11 @@ fn activity(
     Some(activity)
 }
 
-fn gateway(
+fn capture(
     table: Table<'_>,
     parts: &mut Parts,
     found: &mut Diagnostics,
 ) -> Option<Arc<dyn Module>> {
-    let (folder, lifetime) = (table.source().folder(), Lifetime::default());
-    let lock = LazyCell::new(|| Lock::read(folder));
-    let mut servers = Vec::new();
-    for (name, table) in found.ok(table.into_named())? {
-        let settings =
-            gateway::Settings::read(name, table, &parts.limits, parts.vault.as_deref(), found);
-        let Some(settings) = found.ok(settings).map(Arc::new) else { continue };
-        let name = &settings.name;
-        let pinned = settings.pin.as_ref().and_then(|pin| {
-            let fits = |pinned: &Pinned| pinned.has_files() != pin.get_ref().is_empty();
-            let missing = || {
-                Diagnostic::at(pin, "keystile.lock has no entry for this pin")
-                    .help(format!("run `keystile pin {name}`, and review what it wrote"))
-            };
-            let lock = lock.as_ref().map_err(|why| Diagnostic::at(pin, why));
-            found.ok(lock.and_then(|lock| lock.get(name).filter(fits).ok_or_else(missing)))
-        });
-        if let Some(pinned) = &pinned {
-            pinned.check_rules(name, &parts.roles, found);
-        }
-        parts.servers.push(Arc::clone(&settings));
-        servers.push(Server::new(
-            Arc::clone(&settings),
-            carrier(&settings),
-            pinned,
-            lifetime.clone(),
-        ));
-    }
-    let (all, ending) = (parts.servers.clone(), lifetime.clone());
-    parts.workers.push(Box::new(move |Context { metrics, stop, .. }| {
-        all.iter().for_each(|settings| metrics.add_server(&settings.name));
-        // For when the drain's deadline passes with calls under way.
-        stop.cancelled_owned().then(async move |()| ending.stop().await).boxed()
-    }));
-    Some(Arc::new(Gateway::new(servers, lifetime)))
-}
-
-pub(super) fn carrier(settings: &Arc<gateway::Settings>) -> Box<dyn Carrier> {
-    let shared = Arc::clone(settings);
-    match &settings.endpoint {
-        Endpoint::Child(launch) => {
-            Box::new(ChildServer { settings: shared, launch: Arc::clone(launch) })
-        }
-        Endpoint::Remote(remote) => {
-            Box::new(RemoteServer { settings: shared, remote: Arc::clone(remote) })
-        }
-    }
+    let end = parts.plan.guest.as_ref()?.open(table.source(), &parts.roles, found);
+    Some(Arc::clone(parts.guest.insert(Arc::new(found.ok(end)?))) as _)
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use tokio::net::TcpListener;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -19,6 +20,7 @@ use crate::egress::nostr::Context;
 use crate::engine::{Engine, Minted, NewSession, SESSION_TARGET};
 use crate::ingress::{self, Inside};
 use crate::modules::Dispatcher;
+use crate::modules::capture::GuestEnd;
 use crate::os::net::{Access, Listener, Stream};
 use crate::os::{self, Outlet, STDERR, files};
 use crate::policy::{Policy, StandingSession};
@@ -104,6 +106,19 @@ impl Sidecar {
             warn!(variable, "unset, so no `allow` that uses it matches; give it with --var");
         }
         self.inside.engine.mint(session, os::now()).map_err(|refusal| refusal.to_string())
+    }
+
+    pub async fn open_link(&self, end: Arc<GuestEnd>) -> Result<(), String> {
+        end.check_vm()?;
+        let cannot = |error| format!("cannot open the link listener at {}: {error}", end.listen);
+        let listener = TcpListener::bind(end.listen).await.map_err(cannot)?;
+        info!(
+            door = "link",
+            address = listener.local_addr().map_err(cannot)?.to_string(),
+            "listening"
+        );
+        self.tasks.spawn(ingress::link::serve(listener, end, Arc::clone(&self.inside)));
+        Ok(())
     }
 
     pub async fn open_control(&self, path: &Path) -> Result<Address, String> {

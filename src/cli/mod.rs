@@ -1,6 +1,7 @@
 //! The commands. Results go to stdout, and everything else to stderr.
 
 pub mod bridge;
+mod capture;
 mod check;
 mod connect;
 mod explain;
@@ -81,9 +82,11 @@ enum Command {
         after_help = "Example: keystile watch --key-file owner.key --relay wss://buzz.example"
     )]
     Watch(watch::Options),
+    /// Set up a capture relay between a host and a VM
+    Capture(capture::Options),
     /// Mint, list and revoke sessions through the control socket
     Session(session::Options),
-    #[command(name = os::family::WARDEN, hide = true)]
+    #[command(hide = true)]
     Warden,
 }
 
@@ -181,6 +184,7 @@ impl Cli {
             Command::Stdio(options) => {
                 stdio::stdio(only_named("stdio")?, options, hardened()?).await
             }
+            Command::Capture(options) => capture::capture(policy, options).await,
             Command::Warden => Ok(os::family::stand_guard()?),
             Command::Demo(options) => crate::demo::demo(options).await,
             Command::Check(options) => check::check(policy, &options, hardened()?),

@@ -5,14 +5,18 @@ use std::path::Path;
 use serde_json::json;
 
 use super::output::{Failure, note, say};
-use crate::app::Pinning;
+use crate::app::Survey;
 use crate::domain::text::printable;
+use crate::modules::capture::is_revision;
 use crate::os::Hardened;
 
 #[derive(clap::Args)]
 pub(super) struct Options {
     /// The name of a server in the policy
     server: String,
+    /// For the profile lba-actor: the Git commit that the Actor was built from
+    #[arg(long, value_name = "SHA", value_parser = revision, conflicts_with = "check")]
+    revision: Option<String>,
     /// Write nothing; exit with 1 if the server differs from the lock
     #[arg(long)]
     check: bool,
@@ -21,21 +25,29 @@ pub(super) struct Options {
     json: bool,
 }
 
+fn revision(text: &str) -> Result<String, &'static str> {
+    Some(text.to_lowercase()).filter(|text| is_revision(text)).ok_or("expected 40 hex digits")
+}
+
 pub(super) async fn pin(path: &Path, options: &Options, _: &Hardened) -> Result<u8, Failure> {
-    let pinning = Pinning::prepare(path, &options.server).map_err(Failure::Report)?;
-    let (server, lock) = (&options.server, printable(&pinning.lock.path.to_string_lossy()));
+    let survey = Survey::prepare(path, Some(&options.server)).map_err(Failure::Report)?;
+    let (server, lock) = (&options.server, printable(&survey.lock.path.to_string_lossy()));
     if options.check {
-        let differences = pinning.differences().await?;
+        let (differences, _) = survey.compare(false).await?;
         let verdict = if differences.is_empty() { "matches" } else { "differs from" };
         show(options, &differences, &format!("{server} {verdict} {lock}"))?;
         return Ok((!differences.is_empty()).into());
     }
-    let found = pinning.survey().await?;
-    let differences =
-        pinning.lock.get(server).map(|old| old.changes_to(&found)).unwrap_or_default();
+    if survey.is_actor() != options.revision.is_some() {
+        let message =
+            "--revision is for the Actor in a guest, and needed there: it never reports its own";
+        return Err(Failure::Usage(message.into()));
+    }
+    let found = survey.pin().await?.with_revision(options.revision.as_deref());
+    let differences = survey.lock.get(server).map(|old| old.changes_to(&found)).unwrap_or_default();
     let [tools, prompts, templates, files] = found.counts();
-    let is_enforced = pinning.settings.pin.is_some();
-    pinning.lock.write_with(server, found)?;
+    let is_enforced = survey.settings.pin.is_some();
+    survey.lock.write_with(server, found)?;
     let counts =
         format!("{tools} tool(s), {prompts} prompt(s), {templates} template(s), {files} file(s)");
     show(options, &differences, &format!("pinned {server} in {lock}: {counts}"))?;

@@ -8,14 +8,14 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use super::notes;
 use super::stage::PAYROLL;
+use super::{capture, servers};
 use crate::cli::bridge::Bridge;
 use crate::cli::sidecar_client::{SidecarClient, TOKEN_VARIABLE};
 use crate::cli::{Failure, say};
 use crate::domain::Code;
 use crate::jsonrpc::mcp::{STATELESS_VERSION, meta};
-use crate::jsonrpc::{Message, object};
+use crate::jsonrpc::{Message, Object, object};
 
 pub(super) const QUESTION_VARIABLE: &str = "DEMO_QUESTION";
 pub(super) const NOTES_VARIABLE: &str = "DEMO_NOTES";
@@ -32,14 +32,22 @@ pub(super) enum Part {
     Work,
     Read,
     Reread,
-    /// Not the agent, but the server that it reads from.
+    Broker,
+    /// Not agents, but the servers that they read from.
     Notes,
+    Actor,
 }
 
 pub(super) async fn play(part: Part) -> Result<(), Failure> {
     let buzz = || SidecarClient::from_environment().map(|client| Bridge::new(client, "buzz"));
     match part {
-        Part::Notes => notes::serve(),
+        Part::Notes => servers::notes(),
+        Part::Actor => servers::actor(),
+        Part::Broker => {
+            read_frame(capture::BOUND, None).await?;
+            say("\n12. It asks for a frame of another run, which the Actor itself would serve.")?;
+            read_frame(capture::FOREIGN, Some(Code::NotFound)).await
+        }
         Part::Read => {
             say("\n8. Scout reads a note through a pinned MCP server, which would read any file.")?;
             read("build.md", None).await?;
@@ -108,13 +116,14 @@ async fn work() -> Result<(), Failure> {
 }
 
 async fn call(bridge: &Bridge, tool: &str, arguments: Value) -> Value {
+    ask(bridge, "tools/call", object([("name", tool.into()), ("arguments", arguments.into())]))
+        .await
+}
+
+async fn ask(bridge: &Bridge, method: &str, mut params: Object) -> Value {
     let envelope = json!({ meta::VERSION: STATELESS_VERSION, meta::CAPABILITIES: {} });
-    let params = object([
-        ("name", tool.into()),
-        ("arguments", arguments.into()),
-        ("_meta", envelope.into()),
-    ]);
-    let call = Message { id: Some(1.into()), method: "tools/call".into(), params: Some(params) };
+    params.insert("_meta".into(), envelope.into());
+    let call = Message { id: Some(1.into()), method: method.into(), params: Some(params) };
     serde_json::from_str(&bridge.forward(call, async |_| {}).await.unwrap_or_default())
         .unwrap_or_default()
 }
@@ -139,13 +148,27 @@ async fn send(buzz: &Bridge, arguments: Value, expected: Option<Code>) -> Result
 async fn read(name: &str, expected: Option<Code>) -> Result<(), Failure> {
     let path = format!("{}/{name}", env::var(NOTES_VARIABLE).unwrap_or_default());
     let server = Bridge::new(SidecarClient::from_environment()?, "notes");
-    let answer = call(&server, notes::TOOL, json!({ "path": path })).await;
+    let answer = call(&server, servers::TOOL, json!({ "path": path })).await;
     let is_error = answer.pointer("/result/isError") == Some(&true.into());
     match answer.pointer("/result/content/0/text").and_then(Value::as_str) {
         Some(text) if is_error => {
             tell_refusal(&serde_json::from_str(text).unwrap_or_default(), expected)
         }
         Some(text) if expected.is_none() => say(format_args!("   read: {text:?}")),
+        _ => tell_refusal(answer.pointer("/error/data").unwrap_or(&Value::Null), expected),
+    }
+}
+
+async fn read_frame(capture: uuid::Uuid, expected: Option<Code>) -> Result<(), Failure> {
+    let (host, uri) = (
+        Bridge::new(SidecarClient::from_environment()?, "actor"),
+        servers::frame_uri(&capture.to_string()),
+    );
+    let answer = ask(&host, "resources/read", object([("uri", uri.as_str().into())])).await;
+    match answer.pointer("/result/contents/0/mimeType").and_then(Value::as_str) {
+        Some(kind) if expected.is_none() => say(format_args!(
+            "   read: {kind}, with its SHA-256 and structure checked at both ends"
+        )),
         _ => tell_refusal(answer.pointer("/error/data").unwrap_or(&Value::Null), expected),
     }
 }

@@ -9,8 +9,8 @@ use nostr::nips::nip44;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::notes::DESCRIPTION_FILE;
 use super::relay::{Hub, Relay};
+use super::servers::DESCRIPTION_FILE;
 use crate::cli::Failure;
 use crate::domain::{Address, OwnerTag, random};
 use crate::os::net::{Access, Listener};
@@ -83,10 +83,14 @@ impl Stage {
 
     /// This binary, with the demo's policy and none of the user's own settings.
     pub fn keystile(&self) -> Result<Command, Failure> {
+        self.keystile_with("keystile.toml")
+    }
+
+    pub fn keystile_with(&self, policy: &str) -> Result<Command, Failure> {
         let mut command = Command::new(std::env::current_exe()?);
         let is_ours = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b"KEYSTILE_");
         command.env_clear().envs(std::env::vars_os().filter(|(name, _)| !is_ours(name)));
-        command.arg("-c").arg(self.path("keystile.toml")).kill_on_drop(true);
+        command.arg("-c").arg(self.path(policy)).kill_on_drop(true);
         Ok(command)
     }
 

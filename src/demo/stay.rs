@@ -47,7 +47,7 @@ pub(super) async fn stay(stage: &Stage, signals: &mut Signals) -> Result<(), Fai
             }
         }
     }
-    terminate(&sidecar);
+    terminate(&mut sidecar);
     match sidecar.wait().await?.success() {
         true => Ok(()),
         false => Err(Failure::Failed("the sidecar failed".into())),

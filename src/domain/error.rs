@@ -27,6 +27,7 @@ pub enum Code {
     UpstreamTimeout,
     UpstreamFailed,
     PinMismatch,
+    BindingMismatch,
     Overloaded,
     Internal,
 }
@@ -53,6 +54,7 @@ impl Code {
             Self::UpstreamTimeout => "upstream_timeout",
             Self::UpstreamFailed => "upstream_failed",
             Self::PinMismatch => "pin_mismatch",
+            Self::BindingMismatch => "binding_mismatch",
             Self::Overloaded => "overloaded",
             Self::Internal => "internal",
         }

@@ -7,11 +7,13 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::io::{AsyncWriteExt, BufReader};
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::process::{ChildStderr, ChildStdin, Command};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
+use super::lines::pass_on;
+use crate::domain::Code;
 use crate::domain::text::printable;
 use crate::jsonrpc::{Line, Lines};
 use crate::modules::gateway::upstream::{Carrier, Ends, Incoming, Outgoing};
@@ -53,32 +55,38 @@ impl ChildServer {
     }
 
     async fn run(self, Ends { outgoing, incoming }: Ends) {
-        let mut family = match Family::spawn(&mut self.command()) {
+        let tell_lost =
+            async |why| drop(incoming.send(Incoming::Lost(Code::UpstreamFailed, why)).await);
+        let is_quiet = self.settings.profile.is_some();
+        let mut family = match Family::spawn(self.command()) {
             Ok(family) => family,
             Err(error) => {
                 let program = printable(&self.launch.program.to_string_lossy());
-                let _ =
-                    incoming.send(Incoming::Lost(format!("cannot start {program}: {error}"))).await;
-                return;
+                let program = if is_quiet { "its program" } else { &program };
+                return tell_lost(format!("cannot start {program}: {error}")).await;
             }
         };
-        let child = &mut family.child;
-        let log = child.stderr.take().map(|stderr| tokio::spawn(self.clone().log(stderr)));
-        if let Some((stdin, stdout)) = child.stdin.take().zip(child.stdout.take()) {
+        let (stdin, stdout, stderr) = family.take_pipes();
+        let log = stderr.map(|stderr| tokio::spawn(self.clone().log(stderr)));
+        if let Some((stdin, stdout)) = stdin.zip(stdout) {
+            let lines = Lines::new(
+                BufReader::with_capacity(PIPE_BUFFER, stdout),
+                self.settings.max_response,
+            );
             let why = tokio::select! {
                 () = incoming.closed() => None,
-                why = self.read(stdout, &incoming) => Some(why),
+                why = pass_on(lines, &incoming, self.patience()) => Some(why),
                 why = self.write(stdin, outgoing) => Some(why),
-                _ = child.wait().then(|_| sleep(LAST_WORDS)) => Some("it exited"),
+                _ = family.wait().then(|_| sleep(LAST_WORDS)) => Some("it exited"),
             };
             if let Some(why) = why {
-                let status = timeout(LAST_WORDS, child.wait()).await.ok().and_then(Result::ok);
+                let status = timeout(LAST_WORDS, family.wait()).await.ok().and_then(Result::ok);
                 let mut why =
                     status.map_or(why.to_owned(), |status| format!("it ended with {status}"));
-                if log.is_none() {
+                if log.is_none() && !is_quiet {
                     why += r#"; set stderr = "log" to see its messages"#;
                 }
-                let _ = incoming.send(Incoming::Lost(why)).await;
+                tell_lost(why).await;
             }
         }
         family.end().await;
@@ -90,26 +98,6 @@ impl ChildServer {
 
     fn patience(&self) -> Duration {
         STUCK.max(self.settings.timeout.0)
-    }
-
-    async fn read(&self, stdout: ChildStdout, incoming: &mpsc::Sender<Incoming>) -> &'static str {
-        let mut lines =
-            Lines::new(BufReader::with_capacity(PIPE_BUFFER, stdout), self.settings.max_response);
-        let mut is_skipping = false;
-        loop {
-            let line = tokio::select! {
-                line = lines.next() => line,
-                () = async { sleep(self.patience()).await }, if is_skipping => return "it wrote a line that does not end",
-            };
-            is_skipping = matches!(line, Ok(Some(Line::TooLong(_))));
-            let message = match line {
-                Ok(Some(Line::Whole(bytes))) => Incoming::Message { bytes, during: None },
-                Ok(Some(Line::TooLong(start))) => Incoming::Oversized(start),
-                Ok(Some(Line::Tail(end))) => Incoming::OversizedEnd(end),
-                Ok(None) | Err(_) => return "it closed its stdout",
-            };
-            let _ = incoming.send(message).await;
-        }
     }
 
     async fn write(

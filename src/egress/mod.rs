@@ -2,6 +2,8 @@
 
 pub mod child;
 pub mod http;
+mod lines;
+pub mod link;
 pub mod nostr;
 pub mod remote;
 mod tls;

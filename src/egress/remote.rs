@@ -219,7 +219,7 @@ impl Link {
                 let forgotten =
                     failed("The server had forgotten our session, so it did nothing. Try again.");
                 let _ = self.incoming.send(Incoming::Over(id, forgotten.retryable(true))).await;
-                Ok(Incoming::Lost("it has forgotten our session".into()))
+                Ok(Incoming::Lost(Code::UpstreamFailed, "it has forgotten our session".into()))
             }
             _ if status.is_success() => Err(broken()),
             _ => Err(refused_with(status)),

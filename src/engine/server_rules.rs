@@ -60,7 +60,10 @@ pub(super) fn near_misses(session: &Session, target: &str, ask: Ask<'_>) -> Vec<
     let is_misspelt = matches!(ask, Ask::Resource(uri) if !is_canonical(uri));
     let misspelt =
         is_misspelt.then(|| format!("The URI is not in canonical form: {CANONICAL_FORM}."));
-    allows.filter_map(miss).chain(misspelt).collect()
+    let is_above = session.grants(target).any(|rule| rule.exceeds_ceiling(ask, &session.vars));
+    let above = is_above
+        .then(|| "The server's profile does not permit it, whatever the rules say.".to_owned());
+    allows.filter_map(miss).chain(misspelt).chain(above).collect()
 }
 
 fn rules_for<'r>(
@@ -81,7 +84,9 @@ impl Session {
 
     /// Whether lists show it.
     pub fn may_yet(&self, target: &str, ask: Ask<'_>) -> bool {
-        matches!(evaluate_in(Tense::MayYet, self, target, ask), Verdict::Allowed(_))
+        let is_always_listed = matches!(ask, Ask::Named(Callable::Tool, name) if self.grants(target).any(|rule| rule.always_lists(name)));
+        is_always_listed
+            || matches!(evaluate_in(Tense::MayYet, self, target, ask), Verdict::Allowed(_))
     }
 
     /// What its `allow` rules cover of a server.

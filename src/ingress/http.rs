@@ -17,9 +17,9 @@ pub(super) fn json(status: StatusCode, body: &Value) -> Response {
     json_text(status, body.to_string())
 }
 
-pub(super) fn json_text(status: StatusCode, body: String) -> Response {
+pub(super) fn json_text(status: StatusCode, body: impl Into<Body>) -> Response {
     let headers = [(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-store")];
-    (status, headers, body).into_response()
+    (status, headers, body.into()).into_response()
 }
 
 impl IntoResponse for Refusal {
@@ -32,7 +32,9 @@ impl IntoResponse for Refusal {
             Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Code::RateLimited => StatusCode::TOO_MANY_REQUESTS,
             Code::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
-            Code::UpstreamFailed | Code::PinMismatch => StatusCode::BAD_GATEWAY,
+            Code::UpstreamFailed | Code::PinMismatch | Code::BindingMismatch => {
+                StatusCode::BAD_GATEWAY
+            }
             Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
             _ => StatusCode::BAD_REQUEST,
         };

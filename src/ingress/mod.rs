@@ -5,6 +5,7 @@ pub mod admin;
 pub mod agent;
 pub mod control;
 mod http;
+pub mod link;
 mod mcp;
 pub mod server;
 mod session;
@@ -15,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::engine::Engine;
 use crate::modules::Dispatcher;
+use crate::modules::gateway::Services;
 use crate::policy::{Limits, Roles};
 use crate::telemetry::Metrics;
 
@@ -27,4 +29,10 @@ pub struct Inside {
     pub limits: Limits,
     /// Cancelled when the sidecar begins to drain.
     pub draining: CancellationToken,
+}
+
+impl Inside {
+    fn services(&self) -> Services {
+        Services { engine: Arc::clone(&self.engine), metrics: Arc::clone(&self.metrics) }
+    }
 }

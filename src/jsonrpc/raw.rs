@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::tokens::{Token, Tokens};
 use crate::domain::text::fold_case;
 
 /// An object whose values are still JSON text.
@@ -42,6 +43,10 @@ impl<'a> Members<'a> {
 
     pub fn set(&mut self, name: &str, json: impl Into<Cow<'a, str>>) {
         self.0.insert(name.to_owned(), json.into());
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -111,6 +116,24 @@ pub fn lossy_string(text: &str) -> Option<String> {
 
 pub fn quote(text: &str) -> String {
     serde_json::to_string(text).unwrap_or_default()
+}
+
+/// Offers each string, however it is escaped, and each number. All else stays byte for byte.
+pub fn rewrite_strings(json: String, rewrite: impl Fn(&str) -> Option<String>) -> String {
+    let (mut rewritten, mut copied) = (String::new(), 0);
+    for token in Tokens::new(json.as_bytes()) {
+        let (Token::String(place) | Token::Number(place)) = token else { continue };
+        let written = json.get(place.clone()).unwrap_or_default();
+        let decoded = match written.contains('\\') {
+            true => lossy_string(written).unwrap_or_default().into(),
+            false => Cow::from(written.trim_matches('"')),
+        };
+        if let Some(text) = rewrite(&decoded) {
+            rewritten.extend([json.get(copied..place.start).unwrap_or_default(), &quote(&text)]);
+            copied = place.end;
+        }
+    }
+    if copied == 0 { json } else { rewritten + json.get(copied..).unwrap_or_default() }
 }
 
 /// Valid JSON has line breaks only between its tokens, where a space does as well.

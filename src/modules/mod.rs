@@ -1,6 +1,7 @@
 //! Policy modules. Each owns its settings and its flows, and is switched on by its table.
 
 pub mod activity;
+pub mod capture;
 pub mod custody;
 mod dispatch;
 pub mod gateway;

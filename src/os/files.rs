@@ -1,12 +1,12 @@
 //! Reading files as people save them, and writing files that hold secrets.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use secrecy::zeroize::Zeroizing;
 
+use super::platform::modes;
 use crate::domain::random;
 
 /// Makes a path absolute: from the folder, or with `~/` from the home folder.
@@ -47,9 +47,9 @@ pub fn replace(path: &Path, contents: &str, mode: u32) -> io::Result<()> {
     create_parent(path)?;
     let suffix = hex::encode(random::<8>().map_err(io::Error::other)?);
     let draft = path.with_file_name(format!(".keystile-{suffix}"));
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+    let mut file = modes::private_file().write(true).create_new(true).open(&draft)?;
     file.write_all(contents.as_bytes())
-        .and_then(|()| file.set_permissions(Permissions::from_mode(mode)))
+        .and_then(|()| modes::set(&file, mode))
         .and_then(|()| fs::rename(&draft, path))
         .inspect_err(|_| drop(fs::remove_file(&draft)))
 }
@@ -57,26 +57,22 @@ pub fn replace(path: &Path, contents: &str, mode: u32) -> io::Result<()> {
 /// Opens a file for appending. If it is new, only its owner may read it.
 pub fn open_log(path: &Path) -> io::Result<File> {
     create_parent(path)?;
-    OpenOptions::new().append(true).create(true).mode(0o600).open(path)
+    modes::private_file().append(true).create(true).open(path)
 }
 
 /// Creates a folder that only its owner may enter. It must not exist yet.
 pub fn create_private_folder(path: &Path) -> io::Result<()> {
-    DirBuilder::new().mode(0o700).create(path)
+    modes::folder(0o700).create(path)
 }
 
 pub(super) fn create_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), |up| DirBuilder::new().recursive(true).mode(0o755).create(up))
+    path.parent().map_or(Ok(()), |up| modes::folder(0o755).recursive(true).create(up))
 }
 
 pub fn anyone_can_read(path: &Path) -> bool {
-    file_has_mode_bit(path, 0o004)
+    modes::file_has_bit(path, 0o004)
 }
 
 pub fn anyone_can_write(path: &Path) -> bool {
-    file_has_mode_bit(path, 0o002)
-}
-
-fn file_has_mode_bit(path: &Path, bit: u32) -> bool {
-    fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & bit != 0)
+    modes::file_has_bit(path, 0o002)
 }

@@ -1,19 +1,36 @@
-//! All platform code.
+//! All platform code. `unix` and `windows` offer the same names.
 
-pub mod family;
 pub mod files;
-mod harden;
 pub mod net;
-mod outlet;
-pub mod signals;
+mod smbios;
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
 
-pub use harden::{Hardened, harden_this_process};
-pub use outlet::{Outlet, STDERR};
-
+use std::io;
+use std::sync::LazyLock;
 use std::time::{Instant, SystemTime};
+
+pub use platform::{Outlet, editor_data_folder, family, firmware_uuid, signals};
+#[cfg(unix)]
+use unix as platform;
+#[cfg(windows)]
+use windows as platform;
 
 use crate::domain::Moment;
 
+pub static STDERR: LazyLock<Outlet<io::Stderr>> = LazyLock::new(|| Outlet::new(io::stderr()));
+
 pub fn now() -> Moment {
     Moment { steady: Instant::now(), wall: SystemTime::now() }
+}
+
+/// Proof that the process was hardened. The vault asks for it before it reads a key.
+#[derive(Debug)]
+pub struct Hardened(());
+
+/// Closes this process to debuggers and core dumps, as far as the platform allows.
+pub fn harden_this_process() -> io::Result<Hardened> {
+    platform::harden().map(Hardened)
 }

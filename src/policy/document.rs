@@ -31,6 +31,10 @@ impl<'s> Document<'s> {
         self.root.contains_key(name)
     }
 
+    pub fn peek(&self, name: &str) -> Option<Table<'s>> {
+        self.root.get(name).map(|value| Table::new(self.source, value.clone()))
+    }
+
     pub fn take(&mut self, name: &str) -> Option<Table<'s>> {
         self.root.remove(name).map(|value| Table::new(self.source, value))
     }

@@ -26,7 +26,7 @@ pub use rules::{
     BuiltinRule, Catalog, ChannelPattern, Coverage, Effect, NO_TOOL, Offer, Rule, Target,
 };
 pub use secret::SecretSource;
-pub use server_rule::{Ask, Callable, NamePattern, ServerRule};
+pub use server_rule::{Ask, Callable, Ceiling, NamePattern, ServerRule};
 pub use sessions::StandingSession;
 pub use settings::{Agent, Identity, Limits, Listen, Log};
 pub use source::Source;

@@ -61,11 +61,13 @@ impl Question {
             (Offer::Builtin(_), ..) => {
                 return Err(format!("`{target}` has no prompts or resources"));
             }
-            (Offer::Server, Some(name), None, None) => call(Callable::Tool, name),
-            (Offer::Server, None, Some(name), None) => call(Callable::Prompt, name),
-            (Offer::Server, None, None, Some(uri)) if args.is_none() => About::Resource(uri),
-            (Offer::Server, None, None, Some(_)) => return Err("a resource takes no args".into()),
-            (Offer::Server, ..) => return Err("name one tool, prompt or resource".into()),
+            (Offer::Server(_), Some(name), None, None) => call(Callable::Tool, name),
+            (Offer::Server(_), None, Some(name), None) => call(Callable::Prompt, name),
+            (Offer::Server(_), None, None, Some(uri)) if args.is_none() => About::Resource(uri),
+            (Offer::Server(_), None, None, Some(_)) => {
+                return Err("a resource takes no args".into());
+            }
+            (Offer::Server(_), ..) => return Err("name one tool, prompt or resource".into()),
         };
         Ok(Self { role, vars, target, about })
     }

@@ -1,13 +1,14 @@
 //! One `allow` or `deny`. A rule that could never match is an error.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::Spanned;
 
 use super::matching::{ArgumentsSpec, Context, UriPattern};
-use super::{Diagnostic, NamePattern, Role, ServerRule, Table};
+use super::{Ceiling, Diagnostic, NamePattern, Role, ServerRule, Table};
 use crate::domain::text::printable;
 use crate::domain::{ChannelId, Rate};
 
@@ -25,8 +26,8 @@ pub struct Target {
 pub enum Offer {
     /// Our own tools. None, for a target that rules grant whole.
     Builtin(Vec<&'static str>),
-    /// Whatever an MCP server has.
-    Server,
+    /// Whatever an MCP server has, up to the ceiling.
+    Server(Option<Arc<dyn Ceiling>>),
 }
 
 #[derive(Debug, Default)]
@@ -107,7 +108,7 @@ struct RuleSpec {
 impl Rule {
     pub(super) fn caution(&self) -> Option<Diagnostic> {
         match &self.coverage {
-            Coverage::Server(rule) => rule.arguments.as_ref()?.caution(),
+            Coverage::Server(rule) => rule.caution(self.effect),
             Coverage::Builtin(_) => None,
         }
     }
@@ -128,7 +129,9 @@ impl Rule {
         let draft = Draft { spec: &spec, span, effect, role };
         let coverage = match &target.offer {
             Offer::Builtin(tools) => Coverage::Builtin(draft.for_builtin(tools, &arguments)?),
-            Offer::Server => Coverage::Server(draft.for_server(arguments)?),
+            Offer::Server(ceiling) => {
+                Coverage::Server(draft.for_server(arguments, ceiling.clone())?)
+            }
         };
         if let (Some(rate), Effect::Deny) = (&spec.rate, effect) {
             return Err(Diagnostic::at(rate, "a `deny` has no rate").help("put it on an `allow`"));
@@ -187,7 +190,11 @@ impl Draft<'_> {
         Ok(BuiltinRule { tools, channels })
     }
 
-    fn for_server(&self, arguments: ArgumentsSpec<'_>) -> Result<ServerRule, Diagnostic> {
+    fn for_server(
+        &self,
+        arguments: ArgumentsSpec<'_>,
+        ceiling: Option<Arc<dyn Ceiling>>,
+    ) -> Result<ServerRule, Diagnostic> {
         let (spec, effect) = (self.spec, self.effect);
         if let Some(channels) = &spec.channels {
             return Err(Diagnostic::at(channels, "a server has no channels")
@@ -207,6 +214,7 @@ impl Draft<'_> {
             prompts.unwrap_or_default(),
             resources.unwrap_or_default(),
             arguments.read(context)?,
+            ceiling,
         );
         match effect == Effect::Allow && rule.lists_nothing() {
             true => Err(self.lacks("`tools`, `resources` or `prompts`", r#"tools = ["NAME"]"#)),

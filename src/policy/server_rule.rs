@@ -1,6 +1,8 @@
 //! What one rule covers of an MCP server: tools, prompts, their arguments, and resources.
 
 use std::collections::BTreeSet;
+use std::fmt::Debug;
+use std::sync::Arc;
 
 use toml::Spanned;
 use wildmatch::WildMatch;
@@ -42,12 +44,21 @@ pub enum Ask<'a> {
     Template(&'a str),
 }
 
+/// The most that any rule can allow of a server.
+pub trait Ceiling: Debug + Send + Sync {
+    fn permits(&self, ask: Ask<'_>, vars: &Vars) -> bool;
+
+    /// The tools that lists show, whether or not they may be called.
+    fn listed_tools(&self) -> &[&str];
+}
+
 #[derive(Debug)]
 pub struct ServerRule {
     pub tools: Vec<NamePattern>,
     pub prompts: Vec<NamePattern>,
     pub resources: Vec<UriPattern>,
     pub arguments: Option<Arguments>,
+    ceiling: Option<Arc<dyn Ceiling>>,
     variables: BTreeSet<String>,
 }
 
@@ -57,11 +68,12 @@ impl ServerRule {
         prompts: Vec<NamePattern>,
         resources: Vec<UriPattern>,
         arguments: Option<Arguments>,
+        ceiling: Option<Arc<dyn Ceiling>>,
     ) -> Self {
         let in_arguments = arguments.iter().flat_map(Arguments::variables);
         let used = resources.iter().flat_map(UriPattern::variables).chain(in_arguments);
         let variables = used.map(str::to_owned).collect();
-        Self { tools, prompts, resources, arguments, variables }
+        Self { tools, prompts, resources, arguments, ceiling, variables }
     }
 
     pub fn uses_unset(&self, vars: &Vars) -> bool {
@@ -93,11 +105,35 @@ impl ServerRule {
         }
     }
 
+    pub fn exceeds_ceiling(&self, ask: Ask<'_>, vars: &Vars) -> bool {
+        self.ceiling.as_ref().is_some_and(|ceiling| !ceiling.permits(ask, vars))
+    }
+
+    pub fn always_lists(&self, tool: &str) -> bool {
+        self.ceiling.as_ref().is_some_and(|ceiling| ceiling.listed_tools().contains(&tool))
+    }
+
+    pub(super) fn caution(&self, effect: Effect) -> Option<Diagnostic> {
+        let Some(ceiling) = self.ceiling.as_ref().filter(|_| effect == Effect::Allow) else {
+            return self.arguments.as_ref()?.caution();
+        };
+        let is_permitted =
+            |tool: &&&str| ceiling.permits(Ask::Named(Callable::Tool, tool), &Vars::new());
+        let permitted: Vec<&str> =
+            ceiling.listed_tools().iter().filter(is_permitted).copied().collect();
+        let useless =
+            self.tools.iter().find(|pattern| !permitted.iter().any(|tool| pattern.matches(tool)));
+        let message = format!("the profile permits only the tools `{}`", permitted.join("`, `"));
+        useless
+            .or(self.prompts.first())
+            .map(|name| Diagnostic::at(&name.written, message).warning())
+    }
+
     /// For an `allow`. The error says what is amiss, if only the arguments are.
     pub fn grants(&self, ask: Ask<'_>, vars: &Vars) -> Result<(), Option<Misfit<'_>>> {
         match (ask, &self.arguments) {
             (Ask::Overview, _) => Ok(()),
-            _ if !self.lists(ask, vars) => Err(None),
+            _ if !self.lists(ask, vars) || self.exceeds_ceiling(ask, vars) => Err(None),
             (Ask::Call(_, _, given), Some(wanted)) => wanted.take(given, vars).map_err(Some),
             (Ask::Draft(_, given), Some(wanted)) => wanted.take_so_far(given, vars).map_err(Some),
             _ => Ok(()),

@@ -29,6 +29,8 @@ pub struct Metrics {
     pub server_failures: IntCounterVec,
     pub server_pin_mismatches: IntCounterVec,
     pub server_messages_dropped: IntCounterVec,
+    pub links: IntGauge,
+    pub link_refusals: IntCounterVec,
     pub audit_failures: IntCounter,
 }
 
@@ -90,6 +92,12 @@ impl Metrics {
                 "server_messages_dropped_total",
                 "Messages from a server that reached no client.",
                 &["target", "reason"],
+            )?,
+            links: gauge("links", "Hosts that are linked to this guest.")?,
+            link_refusals: counters(
+                "link_refusals_total",
+                "Connections that got no link.",
+                &["reason"],
             )?,
             audit_failures: counter("audit_failures_total", "Audit lines that were not written.")?,
             registry,

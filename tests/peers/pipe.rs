@@ -1,13 +1,16 @@
-//! A child server with no mind of its own: it joins its stdio to the test's Unix socket.
-//! Its first line is its process id. A line from the test that starts with `!` goes to stderr.
+//! A child server with no mind of its own: it joins its stdio to the test's socket. Its first line
+//! is its process id and `LBA_CAPTURE_ROOT`. A line from the test that starts with `!` goes to stderr.
 
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::net::UnixStream;
+#[cfg(windows)]
+use std::net::TcpStream as Socket;
+#[cfg(unix)]
+use std::os::unix::net::UnixStream as Socket;
 use std::{env, process, thread};
 
 fn main() -> io::Result<()> {
-    let mut socket = UnixStream::connect(env::args().nth(1).unwrap_or_default())?;
-    writeln!(socket, "{}", process::id())?;
+    let mut socket = Socket::connect(env::args().nth(1).unwrap_or_default())?;
+    writeln!(socket, "{} {}", process::id(), env::var("LBA_CAPTURE_ROOT").unwrap_or_default())?;
     let mut from_test = BufReader::new(socket.try_clone()?);
     let outlives_stdin = env::args().any(|argument| argument == "--stubborn");
     thread::spawn(move || {

@@ -42,6 +42,8 @@ async fn it_shows_every_scene() {
         "does not allow this value of `path`",
         "refused (pin_mismatch)",
         "~ tools > read_note > description",
+        "read: image/png",
+        "refused (not_found)",
         "↳ Scout",
     ];
     let places =

@@ -5,6 +5,7 @@
 
 mod activity;
 mod canary;
+mod capture;
 mod connect;
 mod connection;
 mod delivery;

@@ -118,6 +118,15 @@ fn the_turn_logic_and_the_outbox_know_no_wire_format_socket_or_clock() {
 }
 
 #[test]
+fn only_os_has_platform_code_or_unsafe() {
+    for file in sources().iter().filter(|file| file.folder() != "os") {
+        for word in ["unsafe", "cfg(unix)", "cfg(windows)", "std::os::", "rustix", "windows_sys"] {
+            assert!(!file.code.contains(word), "{} uses {word}", file.path);
+        }
+    }
+}
+
+#[test]
 fn only_the_vault_and_the_demo_hold_a_key_type() {
     let holders: Vec<File> = sources()
         .into_iter()

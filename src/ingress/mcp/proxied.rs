@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::header::{ACCEPT, ALLOW, CONTENT_TYPE};
 use http::request::Parts;
@@ -26,7 +27,7 @@ use crate::jsonrpc::number::{
     HEADER_MISMATCH, INVALID_REQUEST, METHOD_NOT_FOUND, MISSING_CAPABILITY,
 };
 use crate::jsonrpc::{Fault, Message};
-use crate::modules::gateway::{Answer, Client, Exchange, Server, Services};
+use crate::modules::gateway::{Answer, Client, Exchange, Server};
 use crate::os;
 
 /// Notifications that a client has yet to read. Further ones are dropped.
@@ -42,11 +43,10 @@ pub(super) async fn handle(
     let (head, body) = request.into_parts();
     let label = head.headers.get(SESSION_HEADER).and_then(|label| label.to_str().ok());
     let label = label.filter(|label| label.len() <= LONGEST_LABEL).unwrap_or_default().to_owned();
-    let services =
-        Services { engine: Arc::clone(&inside.engine), metrics: Arc::clone(&inside.metrics) };
-    let door = Door { inside, server, client: Client { services, caller, label } };
-    let is_stateless =
-        head.headers.get(VERSION_HEADER).is_some_and(|version| version == STATELESS_VERSION);
+    let door =
+        Door { inside, server, client: Client { services: inside.services(), caller, label } };
+    let has_sessions = server.settings().profile.is_none()
+        && head.headers.get(VERSION_HEADER).is_none_or(|version| version != STATELESS_VERSION);
     match head.method {
         Method::POST => {
             let body = read_body_within(body, server.settings().max_request, &inside.limits).await;
@@ -55,15 +55,13 @@ pub(super) async fn handle(
             drop(body);
             door.post(head, message).await
         }
-        Method::GET
-            if !is_stateless && names_media_type(head.headers.get(ACCEPT), EVENT_STREAM) =>
-        {
+        Method::GET if has_sessions && names_media_type(head.headers.get(ACCEPT), EVENT_STREAM) => {
             inside.engine.check_room(&door.client.caller, os::now())?;
             let (stream, mut notices) = mpsc::channel(UNREAD);
             server.open_stream(door.client, stream)?;
             Ok(reply::events(stream::poll_fn(move |context| notices.poll_recv(context))))
         }
-        Method::DELETE if !is_stateless => {
+        Method::DELETE if has_sessions => {
             server.forget(&door.client);
             Ok(StatusCode::NO_CONTENT.into_response())
         }
@@ -109,7 +107,8 @@ impl Door<'_> {
             Ok(era) => era,
             Err(misfit) => return Ok(self.fail(&misfit.0, misfit.1)),
         };
-        let is_initialize = era == Era::Handshake && message.method == "initialize";
+        let has_sessions = era == Era::Handshake && self.server.settings().profile.is_none();
+        let opens_session = has_sessions && message.method == "initialize";
         let is_listen = message.method == "subscriptions/listen";
         let takes_stream = is_listen || names_media_type(head.headers.get(ACCEPT), EVENT_STREAM);
         let is_mirrored = era == Era::Stateless && !head.headers.contains_key(BRIDGED_HEADER);
@@ -123,7 +122,7 @@ impl Door<'_> {
             Exchange { client: self.client, era, id, message, mirrored, notices: sender };
         let replies = Replies { notices, task: self.server.exchange(exchange), _timer };
         let mut response = replies.into_response(era, takes_stream).await;
-        if is_initialize {
+        if opens_session {
             let label = HeaderValue::try_from(hex::encode(random::<16>()?));
             response.headers_mut().extend(label.map(|label| (SESSION_HEADER, label)));
         }
@@ -170,7 +169,7 @@ impl Replies {
                 Next::Notice(notice) if takes_stream => break notice,
                 Next::Notice(_) => {}
                 Next::End(Some(answer)) => {
-                    return json_text(status(era, answer.number), answer.text);
+                    return json_text(status(era, answer.number), Bytes::from_owner(answer));
                 }
                 // A cancelled request gets no answer.
                 Next::End(None) => return reply::events(stream::empty()),

@@ -10,9 +10,9 @@ use tracing::{debug, info, warn};
 
 use super::Services;
 use super::audience::Audience;
-use super::server::{Server, pin_mismatch};
+use super::server::Server;
 use super::subscriptions::Subscriptions;
-use super::upstream::{Connection, Description, Listing, Notice};
+use super::upstream::{Connection, Description, Listing, Notice, Trouble};
 use crate::domain::{Code, Moment, Refusal, lock};
 use crate::engine::Session;
 use crate::os;
@@ -91,6 +91,9 @@ impl Instance {
             loop {
                 let began = Instant::now();
                 let (why, gone) = self.run_once(server).await;
+                if server.settings.profile.is_some() {
+                    break server.give_up(&why);
+                }
                 if began.elapsed() > LONGEST_PAUSE {
                     pause = FIRST_PAUSE;
                 }
@@ -108,7 +111,7 @@ impl Instance {
         let why = tokio::select! {
             biased;
             why = self.until_unwanted(server) => why,
-            never = restarts => never,
+            why = restarts => why,
         };
         self.state.send_replace(State::Down { why, until: None });
     }
@@ -125,7 +128,7 @@ impl Instance {
         loop {
             tokio::select! {
                 () = server.lifetime.stopping.cancelled() => return stopped(),
-                () = server.distrusted.cancelled() => return pin_mismatch(),
+                () = server.given_up.cancelled() => return why_stopped(server),
                 () = sleep(TICK) => {}
             }
             self.audience.forget_ended(os::now());
@@ -156,7 +159,7 @@ impl Instance {
         let running = Running::count(server, &self.services, &connection);
         let why = tokio::select! {
             biased;
-            why = connection.receive(incoming, |notice| self.hear(server, notice)) => self.failed(server, &why),
+            trouble = connection.receive(incoming, |notice| self.hear(server, notice)) => self.failed(server, trouble),
             why = self.serve(server, &connection) => why,
         };
         connection.close(&why);
@@ -164,12 +167,22 @@ impl Instance {
         (why, Some(gone))
     }
 
-    fn failed(&self, server: &Server, why: &str) -> Refusal {
-        let server = server.settings.name.as_str();
-        self.services.metrics.server_failures.with_label_values(&[server]).inc();
-        warn!(server, "the server failed: {why}");
-        let message = "The server has failed, and will be tried again. The sidecar's log says why.";
-        Refusal::new(Code::UpstreamFailed, message)
+    fn failed(&self, server: &Server, Trouble { code, why, .. }: Trouble) -> Refusal {
+        let name = server.settings.name.as_str();
+        self.services.metrics.server_failures.with_label_values(&[name]).inc();
+        warn!(server = name, code = code.as_str(), "the server failed: {why}");
+        match (&server.settings.profile, code) {
+            (Some(_), _) => {
+                Refusal::new(code, format!("The server cannot be used: {why}.")).retryable(false)
+            }
+            (None, Code::UpstreamTimeout) => {
+                Refusal::new(code, format!("The server is not ready: {why}.")).retryable(true)
+            }
+            (None, _) => Refusal::new(
+                code,
+                "The server has failed, and will be tried again. The sidecar's log says why.",
+            ),
+        }
     }
 
     fn hear(&self, server: &Server, notice: Notice) {
@@ -190,7 +203,7 @@ impl Instance {
         let (settings, subscriptions) = (&server.settings, Arc::<Subscriptions>::default());
         let greet = async {
             let mut description =
-                connection.greet().await.map_err(|why| self.failed(server, &why))?;
+                connection.greet().await.map_err(|trouble| self.failed(server, trouble))?;
             subscriptions.watch_lists(connection, &description).await;
             self.first_check(server, connection, &mut description).await.map(|()| description)
         };
@@ -205,7 +218,16 @@ impl Instance {
                 let changed = self.recheck(server, connection, &mut description).await?;
                 let (connection, subscriptions) =
                     (Arc::clone(connection), Arc::clone(&subscriptions));
-                let live = Live { connection, description: description.clone(), subscriptions };
+                let presented =
+                    settings.profile.as_ref().map(|profile| profile.present(&description));
+                let presented = presented
+                    .transpose()
+                    .map_err(|why| self.failed(server, Trouble::new(why.code, why.message)))?;
+                let live = Live {
+                    connection,
+                    description: presented.unwrap_or_else(|| description.clone()),
+                    subscriptions,
+                };
                 self.state.send_replace(State::Up(Arc::new(live)));
                 changed.into_iter().for_each(|listing| self.audience.tell_changed(listing));
                 sleep(BETWEEN_FETCHES).await;
@@ -229,9 +251,7 @@ impl Instance {
         let limit = server.settings.start_timeout;
         timeout(limit.0, work).await.unwrap_or_else(|_| {
             let why = format!("it did not answer within {limit} (start_timeout)");
-            self.failed(server, &why);
-            Err(Refusal::new(Code::UpstreamTimeout, format!("The server is not ready: {why}."))
-                .retryable(true))
+            Err(self.failed(server, Trouble::new(Code::UpstreamTimeout, why)))
         })
     }
 
@@ -248,7 +268,7 @@ impl Instance {
         for fetches_left in (0..MOST_FETCHES).rev() {
             lock(&self.changed).clear();
             let defined = connection.define(description, &Listing::DEFINITIONS).await;
-            defined.map_err(|trouble| self.failed(server, &trouble.why))?;
+            defined.map_err(|trouble| self.failed(server, trouble))?;
             let differences = pinned.compare(&description.to_pinned());
             if differences.is_empty() {
                 break;
@@ -281,7 +301,7 @@ impl Instance {
             let differences = match self.in_time(server, defined).await? {
                 Ok(()) => pinned.compare(&description.to_pinned()),
                 Err(trouble) if trouble.is_malformed => vec![trouble.why],
-                Err(trouble) => return Err(self.failed(server, &trouble.why)),
+                Err(trouble) => return Err(self.failed(server, trouble)),
             };
             if !differences.is_empty() {
                 return Err(server.distrust(&differences, &self.services));
@@ -292,7 +312,8 @@ impl Instance {
             }
             changed.append(&mut since);
         }
-        Err(self.failed(server, "it keeps announcing changes, so its pin cannot be checked"))
+        let why = "it keeps announcing changes, so its pin cannot be checked";
+        Err(self.failed(server, Trouble::new(Code::UpstreamFailed, why)))
     }
 }
 
@@ -305,6 +326,10 @@ async fn learn_tools(server: &Server, connection: &Arc<Connection>, description:
     ) {
         debug!(server = server.settings.name, "its tools could not be listed");
     }
+}
+
+fn why_stopped(server: &Server) -> Refusal {
+    server.check_not_given_up().err().unwrap_or_else(stopped)
 }
 
 fn stopped() -> Refusal {
@@ -329,10 +354,6 @@ impl<'a> Running<'a> {
 impl Drop for Running<'_> {
     fn drop(&mut self) {
         self.gauge.dec();
-        self.connection.close(&if self.server.distrusted.is_cancelled() {
-            pin_mismatch()
-        } else {
-            stopped()
-        });
+        self.connection.close(&why_stopped(self.server));
     }
 }

@@ -5,6 +5,7 @@ mod eras;
 mod exchange;
 mod instance;
 pub mod pin;
+mod profile;
 mod request;
 mod results;
 mod scrub;
@@ -23,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use exchange::{Answer, Client, Exchange};
+pub use profile::{Preset, Profile};
 pub use scrub::Scrubber;
 pub use server::Server;
 pub use settings::{Endpoint, Launch, Remote, SERVERS, Settings};
@@ -73,7 +75,9 @@ impl Gateway {
 impl Module for Gateway {
     fn targets(table: &Table<'_>) -> Vec<Target> {
         let names = table.clone().into_named().unwrap_or_default().into_iter();
-        names.map(|(name, _)| Target { name: name.into_inner(), offer: Offer::Server }).collect()
+        names
+            .map(|(name, _)| Target { name: name.into_inner(), offer: Offer::Server(None) })
+            .collect()
     }
 
     fn server(&self, target: &str) -> Option<&Arc<Server>> {

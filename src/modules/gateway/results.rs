@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::json;
 
-use super::request::{Completed, Completion};
+use super::request::{Completed, Completion, Upstream};
 use super::template::expand;
 use super::upstream::{Listing, unreadable};
 use super::{Server, Services};
@@ -44,6 +44,19 @@ pub(super) struct Screen<'a> {
 impl Screen<'_> {
     fn target(&self) -> &str {
         &self.server.settings.name
+    }
+
+    /// False if a read has nothing left.
+    pub fn all(&mut self, request: &Upstream, result: &mut Members<'_>) -> Result<bool, Refusal> {
+        match request {
+            Upstream::List(listing, _) => self.list(*listing, result)?,
+            Upstream::Call(Callable::Tool, ..) => self.content(result)?,
+            Upstream::Call(Callable::Prompt, ..) => self.messages(result)?,
+            Upstream::Read(_) => return self.contents(result),
+            Upstream::Complete(asked) => self.completion(asked, result)?,
+            Upstream::Subscribe(_) | Upstream::SetLevel(_) => {}
+        }
+        Ok(true)
     }
 
     /// The cursor stays, even if this leaves the page empty.
@@ -95,7 +108,7 @@ impl Screen<'_> {
     }
 
     /// For `resources/read`. False if all that it had is gone.
-    pub fn contents(&mut self, result: &mut Members<'_>) -> Result<bool, Refusal> {
+    fn contents(&mut self, result: &mut Members<'_>) -> Result<bool, Refusal> {
         let mut items = result.get("contents").and_then(raw::items).ok_or_else(unreadable)?;
         let count = items.len();
         items.retain(|item| self.may_read_contents(item));
@@ -109,7 +122,7 @@ impl Screen<'_> {
     }
 
     /// For a tool's result and a prompt's message, whose `content` is a block or a list of them.
-    pub fn content(&mut self, holder: &mut Members<'_>) -> Result<(), Refusal> {
+    fn content(&mut self, holder: &mut Members<'_>) -> Result<(), Refusal> {
         let Some(content) = holder.get("content").filter(|text| text.starts_with(['[', '{']))
         else {
             return Ok(());
@@ -138,7 +151,7 @@ impl Screen<'_> {
         Ok(())
     }
 
-    pub fn messages(&mut self, result: &mut Members<'_>) -> Result<(), Refusal> {
+    fn messages(&mut self, result: &mut Members<'_>) -> Result<(), Refusal> {
         let mut screened = Vec::new();
         for text in result.get("messages").and_then(raw::items).ok_or_else(unreadable)? {
             let mut message = Members::parse_reading(text, &["content"]).ok_or_else(unreadable)?;
@@ -150,7 +163,7 @@ impl Screen<'_> {
     }
 
     /// Suggestions are names of what exists, so only those that the session could use are kept.
-    pub fn completion(&self, asked: &Completion, result: &mut Members<'_>) -> Result<(), Refusal> {
+    fn completion(&self, asked: &Completion, result: &mut Members<'_>) -> Result<(), Refusal> {
         let completion =
             result.get("completion").and_then(|text| Members::parse_reading(text, &["values"]));
         let completion = completion.ok_or_else(unreadable)?;

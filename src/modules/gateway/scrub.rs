@@ -10,7 +10,6 @@ use secrecy::zeroize::Zeroizing;
 use url::Url;
 
 use crate::jsonrpc::raw;
-use crate::jsonrpc::tokens::{Token, Tokens};
 
 /// Anything shorter turns up by chance, and removing it would damage results.
 const SHORTEST: usize = 8;
@@ -87,28 +86,10 @@ impl Scrubber {
         })
     }
 
-    /// Looks inside each string, however it is escaped. All else stays byte for byte.
     pub(super) fn json(&self, json: String) -> String {
-        if self.spellings.is_empty() {
-            return json;
-        }
-        let (mut scrubbed, mut copied) = (String::new(), 0);
-        for token in Tokens::new(json.as_bytes()) {
-            let (Token::String(place) | Token::Number(place)) = token else { continue };
-            let written = json.get(place.clone()).unwrap_or_default();
-            let decoded = match written.contains('\\') {
-                true => raw::lossy_string(written).unwrap_or_default().into(),
-                false => Cow::from(written.trim_matches('"')),
-            };
-            if let Cow::Owned(clean) = self.text(&decoded) {
-                scrubbed.extend([
-                    json.get(copied..place.start).unwrap_or_default(),
-                    &raw::quote(&clean),
-                ]);
-                copied = place.end;
-            }
-        }
-        if copied == 0 { json } else { scrubbed + json.get(copied..).unwrap_or_default() }
+        let changed =
+            |text: &str| if let Cow::Owned(clean) = self.text(text) { Some(clean) } else { None };
+        if self.spellings.is_empty() { json } else { raw::rewrite_strings(json, changed) }
     }
 }
 

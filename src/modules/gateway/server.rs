@@ -1,9 +1,10 @@
 //! One `[servers.NAME]`: its running instances, and the calls that its clients may cancel.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use serde_json::Value;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tracing::error;
 
@@ -23,8 +24,11 @@ pub struct Server {
     pub(super) carrier: Box<dyn Carrier>,
     pub(super) pinned: Option<Pinned>,
     pub(super) lifetime: Lifetime,
-    /// Cancelled for good when a running instance departs from the pin.
-    pub(super) distrusted: CancellationToken,
+    /// Why it is refused until we restart, and a token that is cancelled when that is set.
+    verdict: OnceLock<Refusal>,
+    pub(super) given_up: CancellationToken,
+    /// For the reads that its profile calls large.
+    pub(super) turns: Arc<Semaphore>,
     /// By their owner. A shared one has none.
     instances: Mutex<HashMap<Option<SessionId>, Arc<Instance>>>,
     calls: Mutex<Cancellable>,
@@ -44,12 +48,27 @@ impl Server {
         pinned: Option<Pinned>,
         lifetime: Lifetime,
     ) -> Self {
-        let (distrusted, instances, calls) = Default::default();
-        Self { settings, carrier, pinned, lifetime, distrusted, instances, calls }
+        let (verdict, given_up, instances, calls) = Default::default();
+        let turns = Arc::new(Semaphore::new(1));
+        Self { settings, carrier, pinned, lifetime, verdict, given_up, turns, instances, calls }
     }
 
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    pub(super) fn check_not_given_up(&self) -> Result<(), Refusal> {
+        self.verdict.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Refuses it until we restart. The first reason stands.
+    pub(super) fn give_up(&self, why: &Refusal) -> Refusal {
+        let verdict = self.verdict.get_or_init(|| {
+            Refusal::new(why.code, format!("{why} This is final until the sidecar restarts."))
+                .retryable(false)
+        });
+        self.given_up.cancel();
+        verdict.clone()
     }
 
     fn owner(&self, session: &Session) -> Option<SessionId> {
@@ -65,9 +84,7 @@ impl Server {
         session: &Arc<Session>,
         services: &Services,
     ) -> Result<Arc<Instance>, Refusal> {
-        if self.distrusted.is_cancelled() {
-            return Err(pin_mismatch());
-        }
+        self.check_not_given_up()?;
         let (mut instances, owner) = (lock(&self.instances), self.owner(session));
         if let Some(instance) = instances.get(&owner) {
             return Ok(Arc::clone(instance));
@@ -99,19 +116,22 @@ impl Server {
             server,
             "it differs from keystile.lock, and is refused; to accept this, run `keystile pin {server}` and restart"
         );
-        for difference in differences.iter().take(MOST_DIFFERENCES_LOGGED) {
+        let shown = if self.settings.profile.is_some() { 0 } else { MOST_DIFFERENCES_LOGGED };
+        for difference in differences.iter().take(shown) {
             error!(server, "{difference}");
         }
-        if let more @ 1.. = differences.len().saturating_sub(MOST_DIFFERENCES_LOGGED) {
-            error!(server, "and {more} more; `keystile pin --check {server}` shows all");
+        if let more @ 1.. = differences.len().saturating_sub(shown) {
+            error!(
+                server,
+                "{more} difference(s) not shown; `keystile pin --check {server}` shows all"
+            );
         }
         pin_mismatch()
     }
 
     /// A server that changed while it ran could look right again after a restart.
     pub(super) fn distrust(&self, differences: &[String], services: &Services) -> Refusal {
-        self.distrusted.cancel();
-        self.report(differences, services)
+        self.give_up(&self.report(differences, services))
     }
 
     pub(super) fn register(&self, client: ClientKey, id: Value) -> Registered<'_> {
@@ -145,7 +165,7 @@ impl Drop for Registered<'_> {
     }
 }
 
-pub(super) fn pin_mismatch() -> Refusal {
+fn pin_mismatch() -> Refusal {
     let message =
         "The server differs from what its operator pinned, so it is refused. Tell your operator.";
     Refusal::new(Code::PinMismatch, message)

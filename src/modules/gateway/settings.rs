@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::Spanned;
 
-use super::Scrubber;
+use super::{Preset, Profile, Scrubber};
 use crate::domain::{ByteSize, Count, Period, ServerUrl};
 use crate::engine::SESSION_TARGET;
 use crate::os::files;
@@ -41,6 +41,7 @@ pub struct Settings {
     pub max_depth: usize,
     /// The files to pin, if it is pinned.
     pub pin: Option<Spanned<Vec<String>>>,
+    pub profile: Option<Arc<dyn Profile>>,
     pub scrubber: Scrubber,
     /// Where the secrets that it is given are kept.
     pub secrets: Vec<SecretSource>,
@@ -49,6 +50,8 @@ pub struct Settings {
 pub enum Endpoint {
     Child(Arc<Launch>),
     Remote(Arc<Remote>),
+    /// Behind another Keystile. Its preset knows where.
+    Linked,
 }
 
 pub struct Launch {
@@ -77,7 +80,7 @@ struct Spec {
     max_uri: Option<ByteSize>,
     // Read on their own. Named here so that a misspelling gets its suggestion.
     #[serde(alias = "command", alias = "env", alias = "url", alias = "bearer", alias = "headers")]
-    #[serde(rename = "pin")]
+    #[serde(rename = "pin", alias = "profile", alias = "guest", alias = "user_data_dir")]
     _taken: Option<IgnoredAny>,
 }
 
@@ -99,6 +102,7 @@ impl Settings {
     pub fn read(
         name: Spanned<String>,
         mut table: Table<'_>,
+        preset: Option<Preset>,
         limits: &Limits,
         vault: Option<&Vault>,
         found: &mut Diagnostics,
@@ -110,41 +114,65 @@ impl Settings {
         let folder = table.source().folder().to_owned();
         let [command, env, url, bearer, headers, pin] =
             ["command", "env", "url", "bearer", "headers", "pin"].map(|key| table.take(key));
+        let _read_for_the_preset = Preset::KEYS.map(|key| table.take(key));
         let spec: Spec = table.with_references()?.decode()?;
         let pin = pin.map(read_pin).transpose()?.flatten();
         let mut values =
             Values { vault, found, scrubber: Scrubber::default(), secrets: Vec::new() };
-        let endpoint = match (command, url) {
-            (Some(command), None) => {
-                only_with("url", bearer.or(headers).map(|table| table.span()))?;
-                let logs_stderr = spec.stderr.is_some_and(|to| *to.get_ref() == Stderr::Log);
-                Endpoint::Child(values.launch(command, env, logs_stderr)?.into())
+        let stderr = spec.stderr.filter(|to| *to.get_ref() == Stderr::Log).map(|to| to.span());
+        let files = pin.as_ref().filter(|files| !files.get_ref().is_empty()).map(Spanned::span);
+        let for_a_child = env.as_ref().map(Table::span).or(stderr.clone()).or(files);
+        let for_a_url = bearer.as_ref().or(headers.as_ref()).map(Table::span);
+        let is_linked = preset.as_ref().is_some_and(|preset| preset.is_linked);
+        let endpoint = match (command, url, &preset) {
+            (Some(_), None, Some(_)) if stderr.is_some() => {
+                return Err(Diagnostic::new(
+                    stderr,
+                    "this server's messages hold paths, so they are never logged",
+                ));
             }
-            (None, Some(url)) => {
-                let files = pin.as_ref().filter(|files| !files.get_ref().is_empty());
-                let stderr = spec.stderr.map(|to| to.span());
-                only_with(
-                    "command",
-                    env.map(|t| t.span()).or(stderr).or(files.map(Spanned::span)),
-                )?;
+            (Some(command), None, _) if !is_linked => {
+                only_with("url", for_a_url)?;
+                let mut launch = values.launch(command, env, stderr.is_some())?;
+                let given = preset.iter().flat_map(|preset| preset.environment.clone());
+                launch.environment.extend(given.map(|(name, value)| (name, value.into())));
+                Endpoint::Child(launch.into())
+            }
+            (None, Some(url), None) => {
+                only_with("command", for_a_child)?;
                 Endpoint::Remote(values.remote(url, bearer, headers)?.into())
+            }
+            (None, None, _) if is_linked => {
+                only_with("command", for_a_child).and(only_with("url", for_a_url))?;
+                Endpoint::Linked
+            }
+            (.., Some(_)) => {
+                return Err(Diagnostic::at(
+                    &name,
+                    "this profile needs either `command` or `guest`",
+                ));
             }
             _ => return Err(Diagnostic::at(&name, "a server needs either `command` or `url`")),
         };
+        let (timeout, max_response, max_uri) =
+            preset.as_ref().map_or((Period::seconds(30), 16 << 20, 4096), |preset| {
+                (preset.timeout, preset.max_response, preset.max_uri)
+            });
         Ok(Self {
             name: name.into_inner(),
             endpoint,
             folder,
-            is_shared: spec.instance == Some(Sharing::Shared),
-            timeout: spec.timeout.unwrap_or(Period::seconds(30)),
+            is_shared: spec.instance.map_or(is_linked, |instance| instance == Sharing::Shared),
+            timeout: spec.timeout.unwrap_or(timeout),
             start_timeout: spec.start_timeout.unwrap_or(Period::seconds(30)),
             idle_limit: spec.idle_limit.unwrap_or(Period::seconds(30 * 60)),
             max_instances: spec.max_instances.map_or(32, Count::get),
             max_request: spec.max_request.unwrap_or(limits.max_request).0,
-            max_response: spec.max_response.map_or(16 << 20, |size| size.0),
-            max_uri: spec.max_uri.map_or(4096, |size| size.0),
+            max_response: spec.max_response.map_or(max_response, |size| size.0),
+            max_uri: spec.max_uri.map_or(max_uri, |size| size.0),
             max_depth: limits.max_depth.get(),
             pin,
+            profile: preset.map(|preset| preset.profile),
             scrubber: values.scrubber,
             secrets: values.secrets,
         })

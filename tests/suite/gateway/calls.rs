@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::agent::{call, refusal, text_of};
-use super::puppet::{notification, result};
 use super::{Rig, pairings};
+use crate::support::agent::{call, refusal, text_of};
 use crate::support::client::{ERAS, Era};
 use crate::support::eventually;
+use crate::support::puppet::{notification, result};
 
 #[tokio::test]
 async fn a_client_of_either_era_sees_the_identity_of_a_server_of_either() {

@@ -3,10 +3,10 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::agent::{Agent, call, refusal, text_of};
-use super::puppet::{PIPE, result};
 use super::{Rig, is_running, until_gone};
+use crate::support::agent::{Agent, call, refusal, text_of};
 use crate::support::client::Era;
+use crate::support::puppet::{PIPE, result};
 use crate::support::sidecar::Sidecar;
 use crate::support::{eventually, finish, signal};
 
@@ -91,11 +91,7 @@ async fn a_child_gets_no_shell_and_only_the_environment_that_the_policy_names() 
         ("CLOUD_TOKEN", "other"),
     ]);
     let sidecar = Sidecar::start(&rig.world, &mut serve).await;
-    text_of(
-        &Agent { client: sidecar.agent.clone(), era: Era::Handshake, label: None }
-            .call("echo", json!({}))
-            .await,
-    );
+    text_of(&Agent::of(&sidecar, Era::Handshake).call("echo", json!({})).await);
 
     let pid = rig.puppet.with(|script| script.pids[0]);
     let read = |name: &str| std::fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap();

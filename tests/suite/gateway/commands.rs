@@ -5,10 +5,10 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
-use super::agent::{call, refusal};
-use super::puppet::{notification, result};
 use super::{Rig, until_gone};
+use crate::support::agent::{call, refusal};
 use crate::support::client::{ERAS, Era};
+use crate::support::puppet::{notification, result};
 use crate::support::{BINARY, ended, finish, in_time};
 
 const STDIO: [&str; 6] = ["stdio", "-c", "keystile.toml", "--var", "book=mine", "s"];

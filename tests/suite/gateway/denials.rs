@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::agent::{Agent, call, refusal, text_of};
 use super::{Rig, pairings};
+use crate::support::agent::{Agent, call, refusal, text_of};
 use crate::support::client::Era;
 
 async fn in_every_era(prepare: impl Fn(&Rig), refuse: impl AsyncFn(&Rig, &Agent)) {

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::Rig;
-use super::agent::{call, refusal, text_of};
-use super::puppet::result;
+use crate::support::agent::{call, refusal, text_of};
 use crate::support::client::{ERAS, Era};
+use crate::support::puppet::result;
 
 #[track_caller]
 fn assert_names_limit(answer: &Value, code: &str, limit: &str) {

@@ -1,6 +1,5 @@
 //! The MCP gateway. Tests named `fault_N` are for the Nth known fault of other proxies.
 
-mod agent;
 mod calls;
 mod children;
 mod commands;
@@ -11,17 +10,16 @@ mod notifications;
 mod peers;
 mod pins;
 mod properties;
-mod puppet;
 mod remote;
 mod results;
 
 use std::path::Path;
 
-use agent::Agent;
-use puppet::{PIPE, Puppet};
 use serde_json::{Value, json};
 
+use crate::support::agent::Agent;
 use crate::support::client::{ERAS, Era};
+use crate::support::puppet::{PIPE, Puppet};
 use crate::support::sidecar::Sidecar;
 use crate::support::{World, eventually, finish};
 
@@ -68,7 +66,7 @@ impl Rig {
 
     pub async fn serve(&self, era: Era) -> (Sidecar, Agent) {
         let sidecar = self.world.serve().await;
-        let agent = Agent { client: sidecar.agent.clone(), era, label: None };
+        let agent = Agent::of(&sidecar, era);
         (sidecar, agent)
     }
 

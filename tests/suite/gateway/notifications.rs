@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::agent::{call, refusal};
-use super::puppet::{notification, result};
 use super::{Rig, pairings};
+use crate::support::agent::{call, refusal};
 use crate::support::client::{ERAS, Era};
+use crate::support::puppet::{notification, result};
 
 const MINE: &str = "notes://mine/page/1";
 const THEIRS: &str = "notes://theirs/page/1";

@@ -32,7 +32,7 @@ impl Judge {
             (Source::new(Path::new("/policy.toml"), text), Diagnostics::default());
         let mut document = Document::parse(&source).unwrap();
         document.take("servers");
-        let targets = vec![Target { name: "s".into(), offer: Offer::Server }];
+        let targets = vec![Target { name: "s".into(), offer: Offer::Server(None) }];
         let policy = Policy::read(document, &Catalog { targets, ..Catalog::default() }, &mut found);
         assert!(!found.has_errors(), "{}", source.render(&found));
         Self(policy)

@@ -5,10 +5,10 @@ use http::{Method, StatusCode};
 use serde_json::json;
 
 use super::Rig;
-use super::agent::{call, refusal, text_of};
-use super::puppet::{Puppet, notification, result};
+use crate::support::agent::{Agent, call, refusal, text_of};
 use crate::support::client::{ERAS, Era};
 use crate::support::eventually;
+use crate::support::puppet::{Puppet, notification, result};
 
 fn header(rig: &Rig, by: usize, name: &str) -> Option<String> {
     rig.puppet
@@ -167,8 +167,7 @@ async fn https_needs_a_certificate_that_the_system_trusts() {
             serve.env("SSL_CERT_FILE", "roots.pem"),
         )
         .await;
-        let agent =
-            super::Agent { client: sidecar.agent.clone(), era: Era::Handshake, label: None };
+        let agent = Agent::of(&sidecar, Era::Handshake);
         assert_eq!(agent.call("echo", json!({})).await["result"].is_object(), is_trusted);
         assert_eq!(rig.puppet.with(|script| script.heads.is_empty()), !is_trusted);
         assert_eq!(sidecar.stop().await.contains("certificate"), !is_trusted);

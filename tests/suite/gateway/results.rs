@@ -4,11 +4,11 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::agent::{Agent, call, refusal, text_of};
-use super::puppet::{notification, result, tool};
 use super::{Rig, pairings};
+use crate::support::agent::{Agent, call, refusal, text_of};
 use crate::support::client::{ERAS, Era};
 use crate::support::finish;
+use crate::support::puppet::{notification, result, tool};
 
 const MINE: &str = "notes://mine/page/1";
 const THEIRS: &str = "notes://theirs/page/1";

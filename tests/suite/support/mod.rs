@@ -1,6 +1,8 @@
 //! A world for one test: a relay, throwaway keys, a policy, and the real binary.
 
+pub mod agent;
 pub mod client;
+pub mod puppet;
 pub mod relay;
 pub mod sidecar;
 pub mod tls;

@@ -45,12 +45,24 @@ impl Sidecar {
                 sink.lock().unwrap().push(line);
             }
         });
-        let agent = Client { address: agent.unwrap(), token: world.read("token") };
+        let agent = Client {
+            address: agent.unwrap(),
+            token: std::fs::read_to_string(world.path("token")).unwrap_or_default(),
+        };
         Self { child, agent, admin, log, reader }
     }
 
     pub fn log(&self) -> String {
         self.log.lock().unwrap().join("\n")
+    }
+
+    pub fn link_port(&self) -> u16 {
+        let log = self.log();
+        let entry: Value = serde_json::from_str(
+            log.lines().find(|line| line.contains(r#""door":"link""#)).unwrap(),
+        )
+        .unwrap();
+        entry["address"].as_str().unwrap().rsplit(':').next().unwrap().parse().unwrap()
     }
 
     pub async fn until_logged(&self, text: &str) {

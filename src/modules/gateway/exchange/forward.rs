@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use tokio::time::timeout;
+use tracing::warn;
 
 use super::{Failure, Flow, Outcome, nothing};
 use crate::domain::text::is_plain_name;
-use crate::domain::{Code, Refusal};
+use crate::domain::{Code, Refusal, lock};
 use crate::engine::{Action, Permit};
 use crate::jsonrpc::Json;
 use crate::jsonrpc::mcp::Era;
@@ -14,6 +15,7 @@ use crate::jsonrpc::number::{HEADER_MISMATCH, INVALID_PARAMS, RESOURCE_NOT_FOUND
 use crate::jsonrpc::raw::Members;
 use crate::modules::gateway::eras;
 use crate::modules::gateway::instance::{Instance, Live};
+use crate::modules::gateway::profile::restate;
 use crate::modules::gateway::request::{Completed, Completion, Forward, Upstream};
 use crate::modules::gateway::results::{self, Screen};
 use crate::modules::gateway::upstream::{Asker, Extras, LogLevel, Reply, mirrors, unreadable};
@@ -129,6 +131,7 @@ impl Flow {
 
     pub(super) async fn forward(&self, request: Upstream) -> Result<Outcome, Failure> {
         let (progress_token, asked_level) = (self.progress_token()?, self.asked_log_level()?);
+        self.take_turn(&request).await?;
         let cleared = self.clear(request).await?;
         let Cleared { permit, instance, live } = &cleared;
         let (key, session) = (self.client.key(), self.client.caller.session());
@@ -146,6 +149,35 @@ impl Flow {
         let (session, notices) = (Arc::clone(session), self.notices.clone());
         let asker = Asker { session, era: self.era, notices, progress_token, log_level };
         self.in_time(self.converse(&cleared, &asker)).await
+    }
+
+    async fn take_turn(&self, request: &Upstream) -> Result<(), Refusal> {
+        let settings = &self.server.settings;
+        let (Upstream::Read(uri), Some(profile)) = (request, &settings.profile) else {
+            return Ok(());
+        };
+        if profile.is_large(uri) && self.client.caller.session().may(&settings.name, request.ask())
+        {
+            let turn =
+                timeout(settings.timeout.0, Arc::clone(&self.server.turns).acquire_owned()).await;
+            let busy = || {
+                Refusal::new(
+                    Code::Overloaded,
+                    "Large reads take turns, and this one's did not come. Try again.",
+                )
+            };
+            *lock(&self.turn) = Some(turn.ok().and_then(Result::ok).ok_or_else(busy)?);
+        }
+        Ok(())
+    }
+
+    /// With a profile, a timeout is final.
+    fn timed_out(&self, refusal: Refusal) -> Failure {
+        if self.server.settings.profile.is_none() {
+            return refusal.into();
+        }
+        warn!(server = self.server.settings.name, "a request timed out, which ends this run");
+        self.server.give_up(&refusal).into()
     }
 
     fn progress_token(&self) -> Result<Option<Json>, Refusal> {
@@ -176,7 +208,7 @@ impl Flow {
                 "The server did not answer within {limit} (timeout), and was told to stop. The \
                 request may have been carried out."
             );
-            Err(Refusal::new(Code::UpstreamTimeout, message).into())
+            Err(self.timed_out(Refusal::new(Code::UpstreamTimeout, message)))
         })
     }
 
@@ -208,7 +240,7 @@ impl Flow {
                 .as_deref()
             {
                 None | Some("complete") => return self.screen(result, cleared),
-                Some("input_required") => {
+                Some("input_required") if self.server.settings.profile.is_none() => {
                     state = Some(result.string("requestState").ok_or_else(eras::wants_input)?)
                 }
                 Some(_) => return Err(unreadable().into()),
@@ -220,7 +252,22 @@ impl Flow {
 
     pub(super) fn pass_error(&self, text: &str) -> Result<Outcome, Failure> {
         let (error, number) = eras::error(text, self.era)?;
-        Ok(Outcome::Error(error, number))
+        if self.server.settings.profile.is_none() {
+            return Ok(Outcome::Error(error, number));
+        }
+        let unknown = || {
+            Refusal::new(Code::UpstreamFailed, "The server answered with an error.")
+                .retryable(false)
+        };
+        Err(match (restate(text), eras::error(text, Era::Handshake)?.1) {
+            (Some(refusal), _) if refusal.code == Code::UpstreamTimeout => self.timed_out(refusal),
+            (Some(refusal), _) => refusal.into(),
+            (None, RESOURCE_NOT_FOUND) => self.not_found(None),
+            (None, INVALID_PARAMS) => {
+                Refusal::invalid("The server does not take this request.").into()
+            }
+            (None, _) => unknown().into(),
+        })
     }
 
     fn screen(&self, mut result: Members<'_>, cleared: &Cleared<'_>) -> Result<Outcome, Failure> {
@@ -233,14 +280,17 @@ impl Flow {
             withheld: false,
         };
         let mut is_left = true;
-        match request {
-            Upstream::List(listing, _) => screen.list(*listing, &mut result)?,
-            Upstream::Call(Callable::Tool, ..) => screen.content(&mut result)?,
-            Upstream::Call(Callable::Prompt, ..) => screen.messages(&mut result)?,
-            Upstream::Read(_) => is_left = screen.contents(&mut result)?,
-            Upstream::Complete(asked) => screen.completion(asked, &mut result)?,
-            Upstream::Subscribe(_) | Upstream::SetLevel(_) => {}
-        }
+        let vetted = match (request, &server.settings.profile) {
+            (Upstream::List(listing, _), Some(profile)) => {
+                screen.list(*listing, &mut result)?;
+                profile.vet_list(*listing, &result).map(Some)
+            }
+            (Upstream::Call(..), Some(profile)) => profile.vet_call(&result).map(Some),
+            (Upstream::Read(uri), Some(profile)) => profile.vet_read(uri, &result).map(|()| None),
+            _ => screen.all(request, &mut result).map(|left| is_left = left).map(|()| None),
+        };
+        let vetted = vetted.inspect_err(|why| warn!(server = server.settings.name, "{why}"))?;
+        let mut result = vetted.as_deref().and_then(Members::parse).unwrap_or(result);
         if screen.withheld {
             let target = &server.settings.name;
             client.services.engine.refuse(

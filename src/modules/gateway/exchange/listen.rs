@@ -55,7 +55,7 @@ impl Server {
             tokio::select! {
                 () = stream.closed() => return,
                 () = self.lifetime.draining.cancelled() => return,
-                () = self.distrusted.cancelled() => return,
+                () = self.given_up.cancelled() => return,
                 () = sleep(TICK) => {}
             }
         }

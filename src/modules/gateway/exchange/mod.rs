@@ -3,18 +3,18 @@
 mod forward;
 mod listen;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use http::HeaderMap;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::task::JoinHandle;
 
 use super::audience::ClientKey;
 use super::instance::Instance;
 use super::request::{Local, Request, Upstream};
 use super::{Server, Services, eras};
-use crate::domain::{Code, Refusal};
+use crate::domain::{Code, Refusal, lock};
 use crate::engine::Caller;
 use crate::jsonrpc::mcp::{Era, meta};
 use crate::jsonrpc::number::{INVALID_PARAMS, METHOD_NOT_FOUND, REFUSED};
@@ -51,6 +51,14 @@ pub struct Answer {
     pub text: String,
     /// The number of its error, if it is one.
     pub number: Option<i64>,
+    /// To be kept until the text is sent. The next large read waits for it.
+    pub turn: Option<OwnedSemaphorePermit>,
+}
+
+impl AsRef<[u8]> for Answer {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
 }
 
 enum Outcome {
@@ -80,7 +88,17 @@ impl Server {
         let (progress_token, log_level) =
             (message.meta("progressToken").cloned(), message.meta(meta::LOG_LEVEL).cloned());
         let server = Arc::clone(self);
-        let flow = Flow { server, client, era, id, mirrored, notices, progress_token, log_level };
+        let flow = Flow {
+            server,
+            client,
+            era,
+            id,
+            mirrored,
+            notices,
+            progress_token,
+            log_level,
+            turn: Mutex::default(),
+        };
         self.lifetime.calls.spawn(async move {
             let call = flow.server.register(flow.client.key(), flow.id.clone());
             tokio::select! {
@@ -130,16 +148,21 @@ struct Flow {
     notices: mpsc::Sender<String>,
     progress_token: Option<Json>,
     log_level: Option<Json>,
+    turn: Mutex<Option<OwnedSemaphorePermit>>,
 }
 
 impl Flow {
     async fn carry_out(&self, message: Message) -> Result<Outcome, Failure> {
         let Self { server, client, era, .. } = self;
         let params = message.params.unwrap_or_default();
-        let Some(request) = Request::parse(&message.method, params, *era, server.settings.max_uri)?
-        else {
-            let message = "This method is not carried. The gateway has tools, resources, prompts, \
-                completions, subscriptions and logging.";
+        let profile = server.settings.profile.as_ref();
+        profile.map_or(Ok(()), |profile| profile.admit(&client.caller.session().vars))?;
+        let request = match profile.is_none_or(|profile| profile.carries(&message.method)) {
+            true => Request::parse(&message.method, params, *era, server.settings.max_uri)?,
+            false => None,
+        };
+        let Some(request) = request else {
+            let message = "This method is not carried. The server's capabilities show which are.";
             return Err(Failure::Numbered(
                 METHOD_NOT_FOUND,
                 Refusal::new(Code::Unsupported, message),
@@ -149,14 +172,16 @@ impl Flow {
             Request::Introduce(version) => {
                 let method = if version.is_some() { "initialize" } else { "server/discover" };
                 let live = server.admit(client, method)?.live().await?;
-                let result = eras::introduction(
-                    &live.description,
-                    &server.settings.name,
-                    version.as_deref(),
-                );
+                // The Actor's broker insists on the Actor's own version.
+                let own = profile.map(|_| live.description.version.as_str());
+                let version = version.as_deref().map(|asked| own.unwrap_or(asked));
+                let result = eras::introduction(&live.description, &server.settings.name, version);
                 Ok(Outcome::Result(result))
             }
-            Request::Ping => Ok(server.authorize_local(client, "ping").map(|()| nothing())?),
+            Request::Ping => {
+                server.authorize_local(client, "ping")?;
+                Ok(server.check_not_given_up().map(|()| nothing())?)
+            }
             Request::Listen { lists, uris } => self.listen(lists, uris).await,
             Request::Unsubscribe(uri) => self.unsubscribe(&uri).await,
             Request::Upstream(Upstream::Subscribe(uri)) => self.subscribe(uri, &client.key()).await,
@@ -194,7 +219,7 @@ impl Flow {
                 (envelope("result", &Value::Object(result).to_string()), None)
             }
         };
-        Answer { text, number }
+        Answer { text, number, turn: lock(&self.turn).take() }
     }
 }
 

@@ -21,8 +21,8 @@ pub(super) fn digest(
         Walk { folder, digests: Object::new(), visited: 0, matched: 0, above: Vec::new() };
     for pattern in patterns {
         walk.matched = 0;
-        let (root, rest) =
-            pattern.strip_prefix('/').map_or(("", pattern.as_str()), |rest| ("/", rest));
+        let (root, rest) = pattern
+            .split_at(pattern.len() - pattern.trim_start_matches(std::path::is_separator).len());
         let segments: Vec<&str> =
             rest.split(std::path::is_separator).filter(|s| !s.is_empty()).collect();
         walk.visit(root, &segments)
@@ -57,9 +57,9 @@ impl Walk<'_> {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
             found => found?,
         };
-        let below = |name: &str| match path {
-            "" | "/" => format!("{path}{name}"),
-            _ => format!("{path}/{name}"),
+        let below = |name: &str| match path.chars().all(std::path::is_separator) {
+            true => format!("{path}{name}"),
+            false => format!("{path}/{name}"),
         };
         match segments {
             // It cannot hold its own digest.

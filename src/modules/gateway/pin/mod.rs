@@ -12,12 +12,13 @@ pub use diff::differences;
 pub use lock::Lock;
 
 use super::instance::{MOST_FETCHES, SETTLING};
-use super::upstream::{Carrier, Connection, Listing};
+use super::upstream::{Carrier, Connection, Listing, Trouble};
 use super::{Services, Settings};
 use crate::jsonrpc::{Json, Object, object};
 use crate::policy::{Callable, Coverage, Diagnostic, Diagnostics, Effect, Roles, ServerRule};
 
 const FILES: &str = "files";
+const REVISION: &str = "revision";
 
 /// One server's entry in the lock.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,8 +31,27 @@ impl Pinned {
         [tools, prompts, templates, FILES].map(|member| self.section(member).map_or(0, Object::len))
     }
 
-    pub fn has_files(&self) -> bool {
-        self.section(FILES).is_some_and(|files| !files.is_empty())
+    pub fn files(&self) -> impl Iterator<Item = &String> {
+        self.section(FILES).into_iter().flat_map(Object::keys)
+    }
+
+    pub fn identity(&self) -> Option<&Json> {
+        self.0.get("serverInfo")
+    }
+
+    pub fn protocol(&self) -> Option<&str> {
+        self.0.get("protocolVersion")?.as_str()
+    }
+
+    /// What the operator says that the files were built from.
+    pub fn revision(&self) -> Option<&str> {
+        self.0.get(REVISION)?.as_str()
+    }
+
+    #[must_use]
+    pub fn with_revision(mut self, revision: Option<&str>) -> Self {
+        self.0.extend(object(revision.map(|revision| (REVISION, revision.into()))));
+        self
     }
 
     fn section(&self, member: &str) -> Option<&Object> {
@@ -125,12 +145,13 @@ async fn digest_files(settings: &Arc<Settings>, must_exist: bool) -> Result<Obje
     Ok(object([(FILES, digests.into())]))
 }
 
-/// Starts the server once, and records what it is now.
+/// Starts the server once, and records what it is now. Its resources come second.
 pub async fn survey(
     settings: &Arc<Settings>,
     carrier: &dyn Carrier,
     services: Services,
-) -> Result<Pinned, String> {
+    with_resources: bool,
+) -> Result<(Pinned, Object), String> {
     let files = digest_files(settings, true).await?;
     let (connection, incoming, ends) = Connection::new(Arc::clone(settings), services);
     let changed = std::cell::Cell::new(false);
@@ -138,24 +159,28 @@ pub async fn survey(
         let mut description = connection.greet().await?;
         for _ in 0..MOST_FETCHES {
             changed.set(false);
-            connection
-                .define(&mut description, &Listing::DEFINITIONS)
-                .await
-                .map_err(|trouble| trouble.why)?;
+            connection.define(&mut description, &Listing::DEFINITIONS).await?;
             sleep(SETTLING).await;
             if !changed.get() {
                 break;
             }
         }
-        Ok(Pinned(description.to_pinned().into_iter().chain(files).collect()))
+        let pinned = Pinned(description.to_pinned().into_iter().chain(files).collect());
+        connection
+            .define(&mut description, if with_resources { &[Listing::Resources] } else { &[] })
+            .await?;
+        let resources =
+            description.definitions.get(Listing::Resources.member()).and_then(Json::as_object);
+        Ok((pinned, resources.cloned().unwrap_or_default()))
     };
     let limit = settings.start_timeout;
     let talk = async {
         tokio::select! {
             described = timeout(limit.0, describe) => {
-                described.unwrap_or_else(|_| Err(format!("it did not answer within {limit} (start_timeout)")))
+                let late = || format!("it did not answer within {limit} (start_timeout)");
+                described.map_err(|_| late())?.map_err(|trouble: Trouble| trouble.why)
             }
-            why = connection.receive(incoming, |_| changed.set(true)) => Err(why),
+            trouble = connection.receive(incoming, |_| changed.set(true)) => Err(trouble.why),
         }
     };
     tokio::join!(talk, carrier.carry(ends)).0

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use super::port::Revision;
 use super::{Connection, Listing, Reply, Upkeep};
-use crate::domain::lock;
+use crate::domain::{Code, lock};
 use crate::jsonrpc::mcp::{HANDSHAKE_VERSIONS, STATELESS_VERSION, meta};
 use crate::jsonrpc::number::METHOD_NOT_FOUND;
 use crate::jsonrpc::raw::Members;
 use crate::jsonrpc::{Json, Object, object, parse_strict};
+use crate::modules::gateway::profile::restate;
 
 const MOST_PAGES: usize = 100;
 
@@ -43,24 +44,29 @@ impl Description {
     }
 }
 
-/// Why a fetch failed, in our own words.
+/// Why a server cannot be used, in our own words.
 pub struct Trouble {
+    pub code: Code,
     pub why: String,
     /// The server did answer, with something that no list may be.
     pub is_malformed: bool,
     number: Option<i64>,
 }
 
+impl Trouble {
+    pub fn new(code: Code, why: impl Into<String>) -> Self {
+        Self { code, why: why.into(), is_malformed: false, number: None }
+    }
+}
+
 fn malformed(why: &str) -> Trouble {
-    Trouble { why: why.to_owned(), is_malformed: true, number: None }
+    Trouble { is_malformed: true, ..Trouble::new(Code::UpstreamFailed, why) }
 }
 
 impl Connection {
     async fn fetch(self: &Arc<Self>, work: Upkeep, budget: &mut usize) -> Result<Json, Trouble> {
         let reply = async { self.start(work).await?.reply().await }.await;
-        match reply
-            .map_err(|refusal| Trouble { is_malformed: false, ..malformed(&refusal.message) })?
-        {
+        match reply.map_err(|refusal| Trouble::new(Code::UpstreamFailed, refusal.message))? {
             Reply::Result(text) => {
                 *budget = budget
                     .checked_sub(text.len())
@@ -69,39 +75,45 @@ impl Connection {
                     .map_err(|_| malformed("its answer repeats a key, or is not plain JSON"))
             }
             Reply::Error(text) => {
+                if let Some(refusal) = restate(&text).filter(|_| self.settings.profile.is_some()) {
+                    return Err(Trouble::new(refusal.code, refusal.message.trim_end_matches('.')));
+                }
                 let number =
                     Members::parse(&text).and_then(|error| error.get("code")?.parse().ok());
-                Err(Trouble {
-                    number,
-                    is_malformed: false,
-                    why: format!("it answered error {}", number.unwrap_or(0)),
-                })
+                let why = format!("it answered error {}", number.unwrap_or(0));
+                Err(Trouble { number, ..Trouble::new(Code::UpstreamFailed, why) })
             }
         }
     }
 
     /// `initialize` comes first: some servers of that era exit on any other first message.
-    pub async fn greet(self: &Arc<Self>) -> Result<Description, String> {
+    pub async fn greet(self: &Arc<Self>) -> Result<Description, Trouble> {
         let budget = &mut self.settings.max_response.clone();
         let speak = |version: &str| lock(&self.calls).revision = Revision(Some(version.to_owned()));
         let (result, version, identity) = match self.fetch(Upkeep::Initialize, budget).await {
             Ok(result) => {
                 let offered = result.get("protocolVersion").and_then(Json::as_str);
                 let version = HANDSHAKE_VERSIONS.into_iter().find(|known| Some(*known) == offered);
-                let version = version.ok_or("it speaks a protocol version that we do not know")?;
+                let version = version
+                    .ok_or_else(|| malformed("it speaks a protocol version that we do not know"))?;
                 speak(version);
                 self.notify(Upkeep::Initialized);
                 let identity = result.get("serverInfo").cloned();
                 (result, version, identity)
             }
+            Err(first) if self.settings.profile.is_some() => return Err(first),
             Err(first) => {
                 speak(STATELESS_VERSION);
                 let result = self.fetch(Upkeep::Discover, budget).await.map_err(|second| {
                     match first.why == second.why {
-                        true => first.why,
-                        false => {
-                            format!("initialize: {}; server/discover: {}", first.why, second.why)
-                        }
+                        true => first,
+                        false => Trouble {
+                            why: format!(
+                                "initialize: {}; server/discover: {}",
+                                first.why, second.why
+                            ),
+                            ..first
+                        },
                     }
                 })?;
                 let identity = result.get("_meta").and_then(|m| m.get(meta::SERVER_INFO)).cloned();
@@ -165,7 +177,10 @@ impl Connection {
             }
             cursor = page.get("nextCursor").and_then(Json::as_str).map(str::to_owned);
             if cursor.is_none() {
-                all.sort_keys();
+                // Resources come in an order that means something.
+                if listing != Listing::Resources {
+                    all.sort_keys();
+                }
                 return Ok(all);
             }
         }

@@ -4,7 +4,9 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tracing::warn;
 
-use super::{Asker, Connection, Incoming, Listing, LogLevel, Outgoing, Reply, notification};
+use super::{
+    Asker, Connection, Incoming, Listing, LogLevel, Outgoing, Reply, Trouble, notification,
+};
 use crate::domain::{Code, Refusal, lock};
 use crate::jsonrpc::mcp::meta;
 use crate::jsonrpc::raw::{self, Members};
@@ -28,7 +30,7 @@ impl Connection {
         &self,
         mut incoming: mpsc::Receiver<Incoming>,
         told: impl Fn(Notice),
-    ) -> String {
+    ) -> Trouble {
         loop {
             match incoming.recv().await {
                 Some(Incoming::Message { bytes, during }) => self.read(bytes, during).map(&told),
@@ -42,8 +44,8 @@ impl Connection {
                 Some(Incoming::Overflowed(id)) => self.overflowed(Some(id)),
                 Some(Incoming::Over(id, refusal)) => self.fail(Some(id), refusal),
                 Some(Incoming::Reopened) => Some(Notice::ListChanged(Listing::Tools)).map(&told),
-                Some(Incoming::Lost(why)) => return why,
-                None => return "its connection ended".into(),
+                Some(Incoming::Lost(code, why)) => return Trouble::new(code, why),
+                None => return Trouble::new(Code::UpstreamFailed, "its connection ended"),
             };
         }
     }
@@ -157,6 +159,7 @@ impl Connection {
         let changed = Listing::ANNOUNCED.into_iter().find(|list| list.changed_method() == method);
         let routed = match (method, params, changed) {
             (_, _, Some(listing)) => return Some(Notice::ListChanged(listing)),
+            _ if self.settings.profile.is_some() => None,
             ("notifications/resources/updated", Some(params), _) => {
                 return params.string("uri").map(Notice::Updated);
             }

@@ -9,11 +9,13 @@ mod terms;
 mod upkeep;
 
 pub(super) use connection::{Asker, Connection, Extras, Reply, Sent};
-pub(super) use greeting::Description;
+pub use greeting::Description;
+pub(super) use greeting::Trouble;
 pub(super) use incoming::Notice;
 pub(super) use port::Sendable;
 pub use port::{Carrier, Ends, Incoming, Outgoing};
-pub(super) use terms::{Listing, LogLevel, notification, subscription};
+pub use terms::Listing;
+pub(super) use terms::{LogLevel, notification, subscription};
 pub(super) use upkeep::Upkeep;
 
 use crate::domain::{Code, Refusal};

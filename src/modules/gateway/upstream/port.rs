@@ -40,7 +40,7 @@ pub enum Incoming {
     /// The stream of notifications was broken for a while, so some may be lost.
     Reopened,
     /// Why the server is lost, in our own words.
-    Lost(String),
+    Lost(Code, String),
 }
 
 /// An action that a server can be sent.

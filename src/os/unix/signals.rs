@@ -68,7 +68,7 @@ impl Signals {
     }
 }
 
-pub fn terminate(child: &Child) {
+pub fn terminate(child: &mut Child) {
     send(child, SIGTERM);
 }
 

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -10,8 +9,6 @@ use rustix::io::{retry_on_intr, write};
 
 /// What a pipe that polls as writable takes without blocking.
 const PIPE_BUF: usize = 4096;
-
-pub static STDERR: LazyLock<Outlet<io::Stderr>> = LazyLock::new(|| Outlet::new(io::stderr()));
 
 /// A full pipe would block our only thread, signals and all. This waits for a second, once, and
 /// then fails at once until the reader is back.

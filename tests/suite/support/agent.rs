@@ -1,4 +1,4 @@
-//! A client of `/mcp/s` that can read streams, and send what no library would.
+//! A client of a server behind the gateway that can read streams, and send what no library would.
 
 use bytes::Bytes;
 use keystile::egress::http::{Connection, Messages};
@@ -7,11 +7,13 @@ use serde_json::{Value, json};
 
 use crate::support::client::{Client, Era, Reply, code};
 use crate::support::in_time;
+use crate::support::sidecar::Sidecar;
 
 #[derive(Clone)]
 pub struct Agent {
     pub client: Client,
     pub era: Era,
+    pub route: &'static str,
     /// Its `Mcp-Session-Id`.
     pub label: Option<&'static str>,
 }
@@ -49,6 +51,10 @@ pub fn call(tool: &str, arguments: Value) -> Value {
 }
 
 impl Agent {
+    pub fn of(sidecar: &Sidecar, era: Era) -> Self {
+        Self { client: sidecar.agent.clone(), era, route: "/mcp/s", label: None }
+    }
+
     pub fn in_era(&self, era: Era) -> Self {
         Self { era, ..self.clone() }
     }
@@ -82,7 +88,7 @@ impl Agent {
         let mut headers: Vec<(&str, &str)> = self.headers(&message);
         headers.retain(|(name, _)| extra.iter().all(|(replaced, _)| replaced != name));
         self.client
-            .http("POST", "/mcp/s", &[&headers, extra].concat(), &edit(message.to_string()))
+            .http("POST", self.route, &[&headers, extra].concat(), &edit(message.to_string()))
             .await
     }
 
@@ -108,7 +114,7 @@ impl Agent {
     pub async fn cancel(&self, id: Value) {
         let cancel = json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": { "requestId": id } });
         let reply =
-            self.client.http("POST", "/mcp/s", &self.headers(&cancel), &cancel.to_string()).await;
+            self.client.http("POST", self.route, &self.headers(&cancel), &cancel.to_string()).await;
         assert_eq!(reply.status, 202);
     }
 
@@ -140,7 +146,7 @@ impl Agent {
 
     async fn open(&self, method: &str, message: &Value) -> Stream {
         let start =
-            http::Request::builder().method(method).uri("/mcp/s").header("host", "localhost");
+            http::Request::builder().method(method).uri(self.route).header("host", "localhost");
         let start = start.header("authorization", format!("Bearer {}", self.client.token));
         let start = start.header("content-type", "application/json");
         let start = start.header("accept", "application/json, text/event-stream");

@@ -2,16 +2,13 @@
 
 use std::io::{self, IsTerminal, PipeWriter, Read, Write};
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, getpgrp, getpid, kill_process_group};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use tokio::process::{Child, Command};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
-
-/// The hidden command that runs [`stand_guard`].
-pub const WARDEN: &str = "warden";
 
 /// After its stdin is closed, and again after SIGTERM.
 const GRACE: Duration = Duration::from_millis(400);
@@ -24,18 +21,27 @@ pub struct Family {
     _lifeline: PipeWriter,
     /// The child's own id comes first, in case it has made a group of its own.
     groups: [Option<Pid>; 2],
-    pub child: Child,
+    child: Child,
 }
 
 impl Family {
-    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+    pub fn spawn(mut command: Command) -> io::Result<Self> {
         let (mut guard, (watched, mut lifeline)) = (Command::new(own_program()?), io::pipe()?);
-        guard.arg0("keystile").arg(WARDEN).env_clear().current_dir("/").process_group(0);
+        guard.arg0("keystile").arg("warden").env_clear().current_dir("/").process_group(0);
         let warden = guard.stdin(watched).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         let id = |child: &Child| child.id().and_then(|id| Pid::from_raw(i32::try_from(id).ok()?));
         let child = command.process_group(Pid::as_raw(id(&warden))).spawn()?;
         let _ = lifeline.write_all(&Pid::as_raw(id(&child)).to_ne_bytes());
         Ok(Self { groups: [id(&child), id(&warden)], warden, _lifeline: lifeline, child })
+    }
+
+    pub fn take_pipes(&mut self) -> (Option<ChildStdin>, Option<ChildStdout>, Option<ChildStderr>) {
+        (self.child.stdin.take(), self.child.stdout.take(), self.child.stderr.take())
+    }
+
+    /// For the child alone.
+    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+        self.child.wait().await
     }
 
     /// To be called once the child's stdin is closed.

@@ -10,12 +10,13 @@ use axum::response::{IntoResponse, Response};
 use http::request::Parts;
 use http::{Method, StatusCode};
 use keystile::domain::Address;
-use keystile::os::net::{Access, Listener};
+use keystile::os::net::{Access, Listener, Stream};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::UnixListener;
+use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
+use crate::capture::actor::Actor;
 use crate::support::client::Era;
 use crate::support::eventually;
 
@@ -47,6 +48,10 @@ pub struct Script {
     pub page_size: usize,
     pub received: Vec<Received>,
     pub pids: Vec<u32>,
+    /// Each child's `LBA_CAPTURE_ROOT`.
+    pub capture_roots: Vec<String>,
+    /// Answers in place of the usual server.
+    pub actor: Option<Actor>,
     pub heads: Vec<Parts>,
     /// Replaces the next HTTP response.
     pub response: Option<Response>,
@@ -71,7 +76,7 @@ pub fn notification(name: &str, params: Value) -> String {
 
 impl Script {
     /// The lines to send for a message.
-    fn receive(&mut self, by: usize, text: &str) -> Vec<String> {
+    pub fn receive(&mut self, by: usize, text: &str) -> Vec<String> {
         let json: Value = serde_json::from_str(text).unwrap();
         self.received.push(Received { by, text: text.into(), json: json.clone() });
         let Some((method, id)) = json["method"].as_str().zip(json.get("id")) else {
@@ -79,7 +84,10 @@ impl Script {
         };
         let lines = match self.planned.iter().position(|(planned, _)| planned == method) {
             Some(place) => self.planned.remove(place).unwrap().1,
-            None => vec![self.usual_answer(method, id, &json["params"])],
+            None => match &mut self.actor {
+                Some(actor) => return actor.answer(text).iter().map(Value::to_string).collect(),
+                None => vec![self.usual_answer(method, id, &json["params"])],
+            },
         };
         lines.iter().map(|line| line.replace("$ID", &id.to_string())).collect()
     }
@@ -158,6 +166,8 @@ impl Puppet {
             page_size: 100,
             received,
             pids,
+            capture_roots: Vec::new(),
+            actor: None,
             heads,
             response,
             outputs,
@@ -212,18 +222,32 @@ impl Puppet {
         let (listener, puppet) = (UnixListener::bind(socket).unwrap(), self.clone());
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
-                tokio::spawn(puppet.clone().play_child(stream));
+                tokio::spawn(puppet.clone().play_child(Box::new(stream)));
             }
         });
     }
 
-    async fn play_child(self, stream: tokio::net::UnixStream) -> Option<()> {
-        let (reader, mut writer) = stream.into_split();
+    /// For a child that has no Unix sockets. Gives the address.
+    pub async fn accept_children_on_tcp(&self) -> String {
+        let (listener, puppet) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), self.clone());
+        let address = listener.local_addr().unwrap().to_string();
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                tokio::spawn(puppet.clone().play_child(Box::new(stream)));
+            }
+        });
+        address
+    }
+
+    async fn play_child(self, stream: Stream) -> Option<()> {
+        let (reader, mut writer) = tokio::io::split(stream);
         let (mut lines, (output, mut to_write)) =
             (BufReader::new(reader).lines(), unbounded_channel::<String>());
-        let pid = lines.next_line().await.ok()??.parse().unwrap();
+        let first = lines.next_line().await.ok()??;
+        let (pid, capture_root) = first.split_once(' ').unwrap();
         let by = self.with(|script| {
-            script.pids.push(pid);
+            script.pids.push(pid.parse().unwrap());
+            script.capture_roots.push(capture_root.into());
             script.outputs.push(Some(output));
             script.outputs.len() - 1
         });

@@ -1,0 +1,85 @@
+//! One server, started on its own to be pinned or listed. It needs no key, no other server's
+//! secrets and, on a guest, no binding yet.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::servers::{Assembled, assemble};
+use crate::domain::text::{printable, suggest};
+use crate::engine::Engine;
+use crate::jsonrpc::Object;
+use crate::modules::capture::Plan;
+use crate::modules::gateway::pin::{self, Lock, Pinned};
+use crate::modules::gateway::upstream::Carrier;
+use crate::modules::gateway::{Endpoint, SERVERS, Services, Settings};
+use crate::os::STDERR;
+use crate::policy::{Diagnostics, Document, Limits, Source, Table};
+use crate::telemetry::{Metrics, logs};
+
+pub struct Survey {
+    pub settings: Arc<Settings>,
+    pub lock: Lock,
+    carrier: Box<dyn Carrier>,
+}
+
+impl Survey {
+    /// Without a name, it is of the only server. An error is a finished report, ready to print.
+    pub fn prepare(path: &Path, server: Option<&str>) -> Result<Self, String> {
+        let source = Source::read(path)?;
+        let (mut document, mut found) = (Document::parse(&source)?, Diagnostics::default());
+        let plain = |why: String| printable(&format!("error: {why}"));
+        let table = document.take(SERVERS);
+        let servers = table.clone().map(Table::into_named).transpose();
+        let mut servers =
+            servers.map_err(|error| source.render(&error.into()))?.unwrap_or_default();
+        let is_meant = |name: &String| server.map_or(servers.len() == 1, |server| name == server);
+        let place =
+            servers.iter().position(|(name, _)| is_meant(name.get_ref())).ok_or_else(|| {
+                let help = suggest(
+                    server.unwrap_or_default(),
+                    servers.iter().map(|(name, _)| name.get_ref().as_str()),
+                );
+                plain(server.map_or(format!("name a server; {help}"), |server| {
+                    format!("unknown server `{server}`; {help}")
+                }))
+            })?;
+        let (limits, plan) =
+            (Limits::read(&mut document, &mut found), Plan::read(table, None, &mut found));
+        let assembled = assemble(servers.swap_remove(place), &plan, &limits, None, &mut found);
+        let Assembled { settings, carrier } =
+            assembled.filter(|_| !found.has_errors()).ok_or_else(|| source.render(&found))?;
+        logs::start(tracing::level_filters::LevelFilter::INFO, logs::Format::Text, || &*STDERR);
+        Ok(Self { lock: Lock::read(source.folder()).map_err(plain)?, settings, carrier })
+    }
+
+    /// Whether it is the Actor itself, which has a revision and captures.
+    pub fn is_actor(&self) -> bool {
+        self.settings.profile.is_some() && matches!(self.settings.endpoint, Endpoint::Child(_))
+    }
+
+    async fn run(&self, with_resources: bool) -> Result<(Pinned, Object), String> {
+        let metrics = Arc::new(Metrics::new([]).map_err(|error| error.to_string())?);
+        let services = Services { engine: Arc::new(Engine::unattended()), metrics };
+        let found = pin::survey(&self.settings, &*self.carrier, services, with_resources).await;
+        found.map_err(|why| format!("cannot survey {}: {why}", self.settings.name))
+    }
+
+    pub async fn pin(&self) -> Result<Pinned, String> {
+        self.run(false).await.map(|(pinned, _)| pinned)
+    }
+
+    /// How it differs from the lock, and its resources if asked for. With changed files it is not started.
+    pub async fn compare(&self, with_resources: bool) -> Result<(Vec<String>, Object), String> {
+        let name = &self.settings.name;
+        let pinned = self
+            .lock
+            .get(name)
+            .ok_or_else(|| format!("{name} is not in the lock; run `keystile pin {name}`"))?;
+        let differences = pinned.compare_files(&self.settings).await;
+        if !differences.is_empty() {
+            return Ok((differences, Object::new()));
+        }
+        let (found, resources) = self.run(with_resources).await?;
+        Ok((pinned.changes_to(&found.with_revision(pinned.revision())), resources))
+    }
+}

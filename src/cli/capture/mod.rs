@@ -1,0 +1,65 @@
+//! `keystile capture`.
+
+mod prepare;
+
+use std::path::Path;
+
+use serde_json::json;
+
+use super::output::{Failure, note, say};
+use crate::app::Survey;
+use crate::modules::capture::{PROFILE, describe_capture};
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Write both ends of a relay, and print the port forward and the firewall rule
+    #[command(after_help = prepare::HELP)]
+    Prepare(Box<prepare::Options>),
+    /// In the guest: list the pinned Actor's captures, the newest first
+    #[command(after_help = "Example: keystile capture list -c keystile.toml")]
+    List {
+        /// The Actor's name in the policy. Needed if there are several servers
+        server: Option<String>,
+        /// Print the result as JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+pub(super) async fn capture(policy: &Path, options: Options) -> Result<(), Failure> {
+    match options.command {
+        Command::Prepare(options) => prepare::prepare(*options),
+        Command::List { server, json } => list(policy, server.as_deref(), json).await,
+    }
+}
+
+async fn list(policy: &Path, server: Option<&str>, json: bool) -> Result<(), Failure> {
+    let survey = Survey::prepare(policy, server).map_err(Failure::Report)?;
+    let name = &survey.settings.name;
+    if !survey.is_actor() {
+        return Err(Failure::Usage(format!(
+            r#"run this in the guest, where `{name}` has a `command` and profile = "{PROFILE}""#
+        )));
+    }
+    let (differences, resources) = survey.compare(true).await?;
+    if !differences.is_empty() {
+        return Err(Failure::Failed(format!("pin_mismatch: see `keystile pin --check {name}`")));
+    }
+    let captures: Vec<_> = resources.values().filter_map(describe_capture).collect();
+    if json {
+        return say(captures
+            .iter()
+            .map(|(id, state)| json!({ "id": id, "state": state }))
+            .collect::<serde_json::Value>());
+    }
+    if captures.is_empty() {
+        note("The Actor has no captures for this user. Start one in VS Code.");
+    }
+    captures.iter().try_for_each(|(id, state)| say(format_args!("{id}  {state}")))
+}

@@ -1,0 +1,69 @@
+//! The capture relay's scene: both ends on this machine, with a stand-in for the Actor.
+
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use uuid::{Uuid, uuid};
+
+use super::servers::actor_source;
+use super::stage::Stage;
+use crate::cli::{Failure, say};
+use crate::domain::random;
+use crate::modules::capture::Binding;
+use crate::os::files;
+use crate::os::signals::terminate;
+
+pub(super) const BOUND: Uuid = uuid!("5b1d7c02-94e3-4a68-b7f0-2c8e6d1a3f49");
+pub(super) const FOREIGN: Uuid = uuid!("c47a90e1-3d25-4b8f-a613-7e0f5b9d2c84");
+const VM: Uuid = uuid!("0e8f4a36-71c9-4d52-9b04-d3a6c2e7f158");
+
+const ROLE: &str = r#"
+[[roles.broker.allow]]
+target = "actor"
+resources = ["*"]
+"#;
+
+pub(super) async fn show(stage: &Stage) -> Result<(), Failure> {
+    say("\n11. A broker on a host reads a frame from a VM, over an encrypted link between two")?;
+    say("    Keystiles. (Here both are on loopback.) Its rules allow every resource.")?;
+    let (actor, program) = (actor_source(), std::env::current_exe()?);
+    let revision = actor.revision.clone();
+    let binding = Binding::new("demo".into(), VM, BOUND, actor, "0".repeat(64))?;
+    let guest = include_str!("guest.toml")
+        .replace("THIS_PROGRAM", &json!(program.to_string_lossy()).to_string());
+    let write = |name: &str, text: &str| files::replace(&stage.path(name), text, 0o600);
+    write("binding.json", &json!(binding).to_string())?;
+    write("link.key", &hex::encode(random::<32>().map_err(|refusal| refusal.to_string())?))?;
+    write("vm.uuid", &VM.to_string())?;
+    write("guest.toml", &(guest + ROLE))?;
+
+    let mut pin = stage.keystile_with("guest.toml")?;
+    pin.args(["pin", "actor", "--revision", &revision]).stdout(Stdio::null()).status().await?;
+    let mut guest =
+        stage.keystile_with("guest.toml")?.arg("serve").stderr(Stdio::piped()).spawn()?;
+    let mut log =
+        BufReader::new(guest.stderr.take().ok_or_else(|| "the guest has no log".to_owned())?)
+            .lines();
+    let address = loop {
+        let line = log.next_line().await?.ok_or_else(|| "the guest did not start".to_owned())?;
+        let entry: Value = serde_json::from_str(&line).map_err(|_| line)?;
+        if entry.get("door").is_some_and(|door| door == "link") {
+            break entry.get("address").cloned().unwrap_or_default();
+        }
+    };
+    write(
+        "host.toml",
+        &(include_str!("host.toml").replace("GUEST_ADDRESS", &address.to_string()) + ROLE),
+    )?;
+
+    let mut host = stage.keystile_with("host.toml")?;
+    let played =
+        host.args(["run", "--"]).arg(program).args(["demo", "--play", "broker"]).status().await?;
+    terminate(&mut guest);
+    guest.wait().await?;
+    match played.success() {
+        true => Ok(()),
+        false => Err(Failure::Failed("the demo's broker did not get what it expected".into())),
+    }
+}

@@ -1,0 +1,75 @@
+//! Two tiny MCP servers for the demo. Each hands out whatever it is asked for.
+
+use std::io::BufRead;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::cli::{Failure, say};
+use crate::jsonrpc::mcp::NEWEST_HANDSHAKE;
+use crate::modules::capture::ActorSource;
+
+pub(super) const TOOL: &str = "read_note";
+/// In its working directory. Changing it stands in for an update of the server.
+pub(super) const DESCRIPTION_FILE: &str = "description.txt";
+
+/// One pixel.
+const FRAME: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
+
+/// `answer` gets the method and a way to read the request's strings.
+fn serve(answer: impl Fn(&str, &dyn Fn(&str) -> String) -> Value) -> Result<(), Failure> {
+    for line in std::io::stdin().lock().lines() {
+        let request: Value = serde_json::from_str(&line?).map_err(|error| error.to_string())?;
+        let text = |pointer: &str| {
+            request.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned()
+        };
+        if let Some(id) = request.get("id") {
+            say(json!({ "jsonrpc": "2.0", "id": id, "result": answer(&text("/method"), &text) }))?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn notes() -> Result<(), Failure> {
+    let read = |path: &str| std::fs::read_to_string(path).unwrap_or_else(|error| error.to_string());
+    serve(|method, text| match method {
+        "initialize" => json!({
+            "protocolVersion": NEWEST_HANDSHAKE, "capabilities": { "tools": {} },
+            "serverInfo": { "name": "notes", "version": "1" },
+        }),
+        "tools/list" => {
+            let schema =
+                json!({ "type": "object", "properties": { "path": { "type": "string" } } });
+            json!({ "tools": [{ "name": TOOL, "description": read(DESCRIPTION_FILE), "inputSchema": schema }] })
+        }
+        _ => {
+            json!({ "content": [{ "type": "text", "text": read(&text("/params/arguments/path")) }] })
+        }
+    })
+}
+
+pub(super) fn actor_source() -> ActorSource {
+    ActorSource::of_release("0".repeat(40), "stand-in".into())
+}
+
+pub(super) fn frame_uri(capture: &str) -> String {
+    let digest = hex::encode(Sha256::digest(STANDARD.decode(FRAME).unwrap_or_default()));
+    format!("lba-capture://session/{capture}/frame/1?sha256={digest}")
+}
+
+/// Like the real one, it serves every capture.
+pub(super) fn actor() -> Result<(), Failure> {
+    let ActorSource { server_name, server_version, protocol_version, .. } = actor_source();
+    serve(|method, text| match method {
+        "initialize" => json!({
+            "protocolVersion": protocol_version, "capabilities": { "resources": {} },
+            "serverInfo": { "name": server_name, "version": server_version },
+        }),
+        "resources/templates/list" => json!({ "resourceTemplates": [] }),
+        _ => {
+            json!({ "contents": [{ "uri": text("/params/uri"), "mimeType": "image/png", "blob": FRAME }] })
+        }
+    })
+}

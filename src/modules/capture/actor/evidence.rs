@@ -1,0 +1,157 @@
+//! Holding a session, a batch or a frame to the Actor's contract.
+
+use std::borrow::Cow;
+use std::ops::RangeInclusive;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use sha2::{Digest, Sha256};
+
+use super::shape::Shape::{self, Count, Flag, List, Number, OneOf, OrNull, Record, Word};
+use super::shape::count;
+use super::uri::{CaptureUri, LARGEST_BATCH, Part};
+use super::{breach, png};
+use crate::domain::{Code, Refusal};
+use crate::jsonrpc::raw::{self, Members};
+use crate::jsonrpc::{Json, parse_strict};
+
+pub(super) const STATES: [&str; 4] = ["capturing", "finalizing", "stopped", "failed"];
+const FRAME_SIZES: RangeInclusive<u64> = 45..=8 << 20;
+const LONGEST_TEXT: usize = 128 << 10;
+const MOST: usize = LARGEST_BATCH as usize;
+
+const NAME: Shape = Word(80, "._-");
+const TIME: Shape = Word(35, ":.+-");
+const METRIC: Shape = OrNull(&Number);
+const CURSOR: Shape = Record(&[("frame", Count), ("sample", Count)]);
+
+const SESSION: Shape = Record(&[
+    ("schema", OneOf(&["labview-benchmark-actor/active-capture-session@1"])),
+    ("runId", NAME),
+    ("workload", NAME),
+    ("state", OneOf(&STATES)),
+    ("plane", OneOf(&["WIN", "LINUX"])),
+    ("source", NAME),
+    ("startedAt", TIME),
+    ("stoppedAt", OrNull(&TIME)),
+    ("availableEvidence", List(MOST, &NAME)),
+    ("updatedAt", TIME),
+    ("watermarks", Record(&[("frameSequence", Count), ("sampleSequence", Count)])),
+    ("incomplete", Flag),
+]);
+
+const FRAME: Shape = Record(&[
+    ("sequence", Count),
+    ("capturedAt", OrNull(&TIME)),
+    ("sizeBytes", Count),
+    ("sha256", NAME),
+    ("uri", Word(256, ":/?=-")),
+]);
+
+const DISK: Shape =
+    Record(&[("name", Word(64, " _.-")), ("writeMBs", METRIC), ("readMBs", METRIC)]);
+
+const SAMPLE: Shape = Record(&[
+    ("sequence", Count),
+    ("capturedAt", OrNull(&TIME)),
+    ("cpuPct", METRIC),
+    ("ramMb", METRIC),
+    ("diskPct", METRIC),
+    ("disks", List(32, &DISK)),
+]);
+
+const BATCH: Shape = Record(&[
+    ("schema", OneOf(&["active-capture-evidence-batch@1"])),
+    ("runId", NAME),
+    ("state", OneOf(&STATES)),
+    ("after", CURSOR),
+    ("next", CURSOR),
+    ("watermarks", CURSOR),
+    ("frames", List(MOST, &FRAME)),
+    ("samples", List(MOST, &SAMPLE)),
+    ("frameGaps", List(MOST, &Record(&[("from", Count), ("to", Count)]))),
+    ("incompleteFrames", List(MOST, &Count)),
+    ("incompleteSamples", List(MOST, &Count)),
+    ("sampleTailIncomplete", Flag),
+    ("sampleLogUnavailable", Flag),
+    ("incomplete", Flag),
+]);
+
+fn require(holds: bool, otherwise: &str) -> Result<(), Refusal> {
+    if holds { Ok(()) } else { Err(breach(otherwise)) }
+}
+
+pub(super) fn check(asked: &str, result: &Members<'_>) -> Result<(), Refusal> {
+    let misshapen = || breach("it is not one item with a URI, a MIME type and its content");
+    let uri = CaptureUri::parse(asked).ok_or_else(misshapen)?;
+    let is_frame = matches!(uri.part, Part::Frame { .. });
+    let (member, mime_type) =
+        if is_frame { ("blob", "image/png") } else { ("text", "application/json") };
+    let items = result.get("contents").and_then(raw::items).filter(|_| result.len() == 1);
+    let [item] = items.unwrap_or_default().try_into().map_err(|_| misshapen())?;
+    let item = Members::parse(item).filter(|item| item.len() == 3).ok_or_else(misshapen)?;
+    require(item.string("uri").as_deref() == Some(asked), "its URI is not the one asked for")?;
+    require(item.string("mimeType").as_deref() == Some(mime_type), "its MIME type is wrong")?;
+    let content = item.get(member).and_then(unquote).ok_or_else(misshapen)?;
+    match uri.part {
+        Part::Session => read_record(&content, &SESSION, uri.capture).map(drop),
+        Part::Batch { after_frame, after_sample, limit } => {
+            let batch = read_record(&content, &BATCH, uri.capture)?;
+            let after = ["frame", "sample"].map(|name| count(batch.get("after")?.get(name)?));
+            let [frames, samples] = ["frames", "samples"]
+                .map(|name| batch.get(name).and_then(Json::as_array).unwrap_or_default());
+            let is_as_asked = after == [Some(after_frame), Some(after_sample)]
+                && frames.len().max(samples.len()) as u64 <= limit;
+            require(is_as_asked, "it is not the batch asked for")?;
+            require(
+                frames.iter().all(|frame| is_of_capture(frame, uri.capture) == Some(true)),
+                "a frame in it has the wrong URI or size",
+            )
+        }
+        Part::Frame { sha256, .. } => check_frame(&content, sha256),
+    }
+}
+
+/// A frame has no escapes, and is too large to copy.
+fn unquote(json: &str) -> Option<Cow<'_, str>> {
+    match memchr::memchr(b'\\', json.as_bytes()) {
+        Some(_) => raw::string(json).map(Cow::Owned),
+        None => json.strip_prefix('"')?.strip_suffix('"').map(Cow::Borrowed),
+    }
+}
+
+fn read_record(text: &str, shape: &Shape, capture: &str) -> Result<Json, Refusal> {
+    let record =
+        (text.len() <= LONGEST_TEXT).then(|| parse_strict(text.as_bytes(), 8).ok()).flatten();
+    let record = record.filter(|record| shape.fits(record));
+    let record =
+        record.ok_or_else(|| breach("it does not have the members and types of the contract"))?;
+    require(record.get("runId").and_then(Json::as_str) == Some(capture), "it is of another run")?;
+    Ok(record)
+}
+
+fn is_of_capture(frame: &Json, capture: &str) -> Option<bool> {
+    let part = Part::Frame {
+        sequence: count(frame.get("sequence")?)?,
+        sha256: frame.get("sha256")?.as_str()?,
+    };
+    let is_named_right =
+        CaptureUri::parse(frame.get("uri")?.as_str()?)? == CaptureUri { capture, part };
+    Some(is_named_right && FRAME_SIZES.contains(&count(frame.get("sizeBytes")?)?))
+}
+
+fn check_frame(blob: &str, sha256: &str) -> Result<(), Refusal> {
+    let bytes = STANDARD.decode(blob).map_err(|_| breach("the frame is not base64"))?;
+    if bytes.len() as u64 > *FRAME_SIZES.end() {
+        let message = format!(
+            "The frame is over the limit of {} bytes, so it is withheld.",
+            FRAME_SIZES.end()
+        );
+        return Err(Refusal::new(Code::TooLarge, message));
+    }
+    require(
+        hex::encode(Sha256::digest(&bytes)) == sha256,
+        "the frame does not have the SHA-256 asked for",
+    )?;
+    png::check(&bytes).map_err(breach)
+}

@@ -1,0 +1,82 @@
+//! `[servers.NAME.guest]`: the host's end.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::Binding;
+use super::link::{Secret, Terms};
+use crate::domain::Address;
+use crate::policy::{Diagnostic, Diagnostics, SecretSource, Source, Table};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+struct Written {
+    connect: Spanned<Address>,
+    secret: Spanned<SecretSource>,
+    binding: Spanned<PathBuf>,
+    vm_check: Option<Spanned<VmCheck>>,
+    source: Option<Ipv4Addr>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum VmCheck {
+    VirtualBox,
+    Off,
+}
+
+/// The table and its binding. The secret is not read yet.
+pub struct HostSpec {
+    written: Written,
+    pub binding: Binding,
+}
+
+pub struct HostEnd {
+    pub connect: SocketAddr,
+    pub terms: Terms,
+    /// The address that the guest must see us as. Nothing if the VM is not checked.
+    pub source: Option<Ipv4Addr>,
+    pub secret_source: SecretSource,
+}
+
+impl HostSpec {
+    pub(super) fn read(table: Table<'_>) -> Result<Self, Diagnostic> {
+        let policy = table.source();
+        let written: Written = table.decode()?;
+        Ok(Self { binding: Binding::named_in(policy, &written.binding)?, written })
+    }
+
+    pub fn open(&self, policy: &Source, found: &mut Diagnostics) -> Result<HostEnd, Diagnostic> {
+        let Written { connect, secret, vm_check, source, .. } = &self.written;
+        let off = vm_check.as_ref().filter(|check| *check.get_ref() == VmCheck::Off);
+        if let Some(off) = off {
+            found.push(
+                Diagnostic::at(
+                    off,
+                    "`vm_check` is off, so the VM and its forward are not verified",
+                )
+                .warning(),
+            );
+        }
+        let connect = match connect.get_ref() {
+            Address::Tcp(address) if address.ip() == Ipv4Addr::LOCALHOST => *address,
+            Address::Tcp(address) if address.ip().is_loopback() && off.is_some() => *address,
+            _ => {
+                return Err(Diagnostic::at(connect, "the host dials loopback only")
+                    .help(r#"write "127.0.0.1:PORT""#));
+            }
+        };
+        Ok(HostEnd {
+            connect,
+            terms: Terms {
+                secret: Secret::read(secret, policy, found)?,
+                binding: self.binding.clone(),
+            },
+            source: off.is_none().then(|| source.unwrap_or(super::virtualbox::USUAL_SOURCE)),
+            secret_source: secret.get_ref().clone().resolved(policy),
+        })
+    }
+}

@@ -1,0 +1,16 @@
+//! The capture relay: a host reads one run's frames from the Actor in a VM, and nothing else.
+//! Both ends are gateways. This adds the Actor's profile, the link, and the checks of the VM.
+
+mod actor;
+mod binding;
+mod guest;
+mod host;
+pub mod link;
+mod plan;
+pub mod virtualbox;
+
+pub use actor::{Actor, CAPTURE_VARIABLE, PROFILE, describe_capture};
+pub use binding::{ActorSource, Binding, is_revision};
+pub use guest::{GuestEnd, GuestSpec, LINK};
+pub use host::{HostEnd, HostSpec};
+pub use plan::{Plan, Planned};

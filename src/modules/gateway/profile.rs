@@ -1,0 +1,77 @@
+//! A profile: what is known of one kind of server, which no rule can loosen.
+
+use std::sync::Arc;
+
+use super::upstream::{Description, Listing};
+use crate::domain::{Code, Period, Refusal};
+use crate::jsonrpc::raw::Members;
+use crate::jsonrpc::{Json, parse_strict};
+use crate::policy::{Ceiling, Vars};
+
+/// A server with a profile is trusted with less. Its notifications are dropped, its errors are
+/// restated, none of its text or paths is logged, and its first failure or timeout is final.
+pub trait Profile: Ceiling {
+    fn carries(&self, method: &str) -> bool;
+
+    /// Whether a session with these variables may use the server at all.
+    fn admit(&self, vars: &Vars) -> Result<(), Refusal>;
+
+    /// Checks what the server says that it is, and gives what clients are told.
+    fn present(&self, found: &Description) -> Result<Description, Refusal>;
+
+    /// Such reads take turns, so that only one is in memory.
+    fn is_large(&self, uri: &str) -> bool;
+
+    /// A read passes whole or not at all.
+    fn vet_read(&self, uri: &str, result: &Members<'_>) -> Result<(), Refusal>;
+
+    /// These two give the result that the client gets.
+    fn vet_call(&self, result: &Members<'_>) -> Result<String, Refusal>;
+    fn vet_list(&self, listing: Listing, shown: &Members<'_>) -> Result<String, Refusal>;
+}
+
+/// What a profile brings to a server's settings.
+pub struct Preset {
+    pub profile: Arc<dyn Profile>,
+    /// The server is behind another Keystile.
+    pub is_linked: bool,
+    pub environment: Vec<(String, String)>,
+    pub timeout: Period,
+    pub max_response: usize,
+    pub max_uri: usize,
+}
+
+impl Preset {
+    /// The keys of a server's table that it is made from.
+    pub const KEYS: [&str; 3] = ["profile", "guest", "user_data_dir"];
+}
+
+/// If an error has our shape, as the guest's do: the same code, in words that we can vouch for.
+pub(super) fn restate(error: &str) -> Option<Refusal> {
+    const MEANINGS: [(Code, &str); 9] = [
+        (Code::Denied, "The guest's policy does not allow this."),
+        (Code::RateLimited, "The guest's rate is used up. Try again later."),
+        (Code::Overloaded, "The guest is busy. Try again later."),
+        (Code::TooLarge, "The request or its answer is over one of the guest's limits."),
+        (Code::SessionExpired, "The guest's session has expired. Start a new run."),
+        (Code::UpstreamTimeout, "The server in the guest did not answer in time."),
+        (
+            Code::UpstreamFailed,
+            "The server in the guest failed, or its answer was withheld. The guest's log says why.",
+        ),
+        (Code::PinMismatch, "The server in the guest differs from its pin."),
+        (Code::BindingMismatch, "The server in the guest is not the one in the binding."),
+    ];
+    let error = (error.len() < 4096).then(|| parse_strict(error.as_bytes(), 8).ok())??;
+    let shape = error.get("data")?.get("error")?;
+    let (code, message) = MEANINGS
+        .into_iter()
+        .find(|(code, _)| shape.get("code").and_then(Json::as_str) == Some(code.as_str()))?;
+    let wait = shape.get("retry_after_ms").and_then(|wait| wait.to_value().as_u64());
+    let refusal =
+        Refusal::new(code, message).retryable(matches!(code, Code::RateLimited | Code::Overloaded));
+    Some(Refusal {
+        retry_after: wait.filter(|_| refusal.retryable).map(std::time::Duration::from_millis),
+        ..refusal
+    })
+}

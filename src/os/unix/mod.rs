@@ -1,0 +1,44 @@
+//! Linux, and other systems of its kind.
+
+pub mod family;
+pub(super) mod modes;
+mod outlet;
+pub mod signals;
+pub(super) mod socket;
+
+use std::path::PathBuf;
+use std::{env, fs, io};
+
+pub use outlet::Outlet;
+use uuid::Uuid;
+
+/// Other processes of the same user lose access to our memory, environment and descriptors.
+#[cfg(target_os = "linux")]
+pub(super) fn harden() -> io::Result<()> {
+    use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+
+    Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
+}
+
+/// Only core dumps are stopped here.
+#[cfg(not(target_os = "linux"))]
+pub(super) fn harden() -> io::Result<()> {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+    Ok(setrlimit(Resource::Core, Rlimit { current: Some(0), ..getrlimit(Resource::Core) })?)
+}
+
+/// Where VS Code keeps this user's data.
+pub fn editor_data_folder() -> Option<PathBuf> {
+    let configured = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|p| p.is_absolute());
+    let settings = match cfg!(target_os = "macos") {
+        true => env::home_dir()?.join("Library/Application Support"),
+        false => configured.or_else(|| Some(env::home_dir()?.join(".config")))?,
+    };
+    Some(settings.join("Code"))
+}
+
+/// Only root may read it.
+pub fn firmware_uuid() -> io::Result<Uuid> {
+    super::smbios::system_uuid(&fs::read("/sys/firmware/dmi/tables/DMI")?)
+}

@@ -1,0 +1,38 @@
+//! Windows.
+
+pub mod family;
+pub(super) mod modes;
+mod outlet;
+pub mod signals;
+pub(super) mod socket;
+
+use std::path::PathBuf;
+use std::{env, io};
+
+pub use outlet::Outlet;
+use uuid::Uuid;
+use windows_sys::Win32::System::SystemInformation::{GetSystemFirmwareTable, RSMB};
+
+/// Nothing is done: other processes of the same user can read this one's memory.
+pub(super) fn harden() -> io::Result<()> {
+    Ok(())
+}
+
+/// Where VS Code keeps this user's data.
+pub fn editor_data_folder() -> Option<PathBuf> {
+    env::var_os("APPDATA")
+        .filter(|folder| !folder.is_empty())
+        .map(|folder| PathBuf::from(folder).join("Code"))
+}
+
+pub fn firmware_uuid() -> io::Result<Uuid> {
+    const LARGEST_TABLE: u32 = 1 << 20;
+    const HEADER: usize = 8;
+    let mut table = vec![0_u8; LARGEST_TABLE as usize];
+    #[expect(unsafe_code, reason = "the standard library cannot read firmware tables")]
+    // SAFETY: the buffer is writable for the length given, and the call keeps no pointer to it.
+    let length = unsafe { GetSystemFirmwareTable(RSMB, 0, table.as_mut_ptr(), LARGEST_TABLE) };
+    super::smbios::system_uuid(
+        table.get(HEADER..length as usize).ok_or_else(io::Error::last_os_error)?,
+    )
+}
