@@ -124,8 +124,8 @@ async fn ask(bridge: &Bridge, method: &str, mut params: Object) -> Value {
     let envelope = json!({ meta::VERSION: STATELESS_VERSION, meta::CAPABILITIES: {} });
     params.insert("_meta".into(), envelope.into());
     let call = Message { id: Some(1.into()), method: method.into(), params: Some(params) };
-    serde_json::from_str(&bridge.forward(call, async |_| {}).await.unwrap_or_default())
-        .unwrap_or_default()
+    let answer = bridge.forward(call, async |_| {}).await;
+    answer.and_then(|answer| serde_json::from_str(&answer.text).ok()).unwrap_or_default()
 }
 
 /// Calls `send_message` and tells what came back. Anything but the expected answer fails the demo.

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::ops::Range;
 
 use indexmap::IndexMap;
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
@@ -41,8 +42,12 @@ impl<'a> Members<'a> {
         string(self.get(name)?)
     }
 
-    pub fn set(&mut self, name: &str, json: impl Into<Cow<'a, str>>) {
-        self.0.insert(name.to_owned(), json.into());
+    pub fn is_changed(&self) -> bool {
+        self.0.values().any(|value| matches!(value, Cow::Owned(_)))
+    }
+
+    pub fn set(&mut self, name: &str, json: impl Into<String>) {
+        self.0.insert(name.to_owned(), Cow::Owned(json.into()));
     }
 
     pub fn len(&self) -> usize {
@@ -80,6 +85,21 @@ impl<'a> Visitor<'a> for Members<'a> {
         }
         Ok(self)
     }
+}
+
+/// Where a slice of the text is in it.
+pub fn place_in(text: &str, part: &str) -> Range<usize> {
+    let start = part.as_ptr().addr().saturating_sub(text.as_ptr().addr());
+    start..start + part.len()
+}
+
+/// Keeps only that part, without a second copy: it may be megabytes.
+pub fn narrow(mut text: String, to: Range<usize>) -> String {
+    if text.get(to.clone()).is_some() {
+        text.truncate(to.end);
+        text.drain(..to.start);
+    }
+    text
 }
 
 pub fn items(text: &str) -> Option<Vec<&str>> {

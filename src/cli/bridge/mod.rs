@@ -3,11 +3,13 @@
 mod pump;
 
 use std::cell::RefCell;
+use std::sync::Arc;
 use std::time::Duration;
 
+use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, HeaderValue, Method};
 use serde_json::Value;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use super::sidecar_client::{SidecarClient, unanswered};
@@ -19,8 +21,21 @@ use crate::jsonrpc::number::REFUSED;
 use crate::jsonrpc::raw::Members;
 use crate::jsonrpc::{Json, Message, error_response};
 
+const LARGE: u64 = 1 << 20;
 const BEFORE_REOPENING: Duration = Duration::from_secs(1);
 const FOR_A_FAREWELL: Duration = Duration::from_secs(1);
+
+/// A line for the client.
+pub struct Output {
+    pub text: String,
+    _turn: Option<OwnedSemaphorePermit>,
+}
+
+impl From<String> for Output {
+    fn from(text: String) -> Self {
+        Self { text, _turn: None }
+    }
+}
 
 pub struct Bridge {
     client: SidecarClient,
@@ -28,46 +43,60 @@ pub struct Bridge {
     /// The version and the session id that `initialize` settled, in the handshake era.
     settled: RefCell<HeaderMap>,
     has_session: Notify,
+    /// A large answer is read only once the last one is written, however slow the client.
+    turns: Arc<Semaphore>,
 }
 
 impl Bridge {
     pub fn new(client: SidecarClient, target: &str) -> Self {
         let (settled, has_session) = Default::default();
-        Self { client, route: format!("/mcp/{target}"), settled, has_session }
+        Self {
+            client,
+            route: format!("/mcp/{target}"),
+            settled,
+            has_session,
+            turns: Arc::new(Semaphore::new(1)),
+        }
     }
 
     /// Hands each notification to `tell`. A request then gets an answer under its own id.
-    pub async fn forward(&self, message: Message, tell: impl AsyncFn(String)) -> Option<String> {
+    pub async fn forward(&self, message: Message, tell: impl AsyncFn(Output)) -> Option<Output> {
         let id = message.id.clone();
         let answer = self.exchange(message, tell).await;
         let id = id?;
         Some(match answer {
-            Ok(answer) => under_id(answer, &id),
-            Err(refusal) => refuse(&id, &refusal),
+            Ok(answer) => Output { text: under_id(answer.text, &id), ..answer },
+            Err(refusal) => refuse(&id, &refusal).into(),
         })
     }
 
     async fn exchange(
         &self,
         message: Message,
-        tell: impl AsyncFn(String),
-    ) -> Result<String, Refusal> {
+        tell: impl AsyncFn(Output),
+    ) -> Result<Output, Refusal> {
         let is_handshake = message.method == "initialize";
         let headers = if is_handshake { HeaderMap::new() } else { self.headers(&message) };
         let mut response =
             self.client.send(Method::POST, &self.route, headers, message.into_text()).await?;
+        let length =
+            response.head.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+        let _turn = match length.is_some_and(|length: u64| length > LARGE) {
+            true => Arc::clone(&self.turns).acquire_owned().await.ok(),
+            false => None,
+        };
         loop {
             let text = response.next().await?.ok_or_else(unanswered)?;
             if response.is_stream()
                 && Members::parse(&text).is_some_and(|m| m.get("method").is_some())
             {
-                tell(text).await;
+                tell(text.into()).await;
                 continue;
             }
             if is_handshake {
                 self.settle(&text, response.head.get(SESSION_HEADER));
             }
-            return Ok(text);
+            return Ok(Output { text, _turn });
         }
     }
 
@@ -108,7 +137,7 @@ impl Bridge {
     }
 
     /// Passes on what belongs to no request, from the handshake on. It never ends.
-    async fn listen(&self, tell: impl AsyncFn(String)) {
+    async fn listen(&self, tell: impl AsyncFn(Output)) {
         self.has_session.notified().await;
         loop {
             let read = async {
@@ -119,7 +148,7 @@ impl Bridge {
                     .await
                     .ok()?;
                 while response.is_stream() {
-                    tell(response.next().await.ok()??).await;
+                    tell(response.next().await.ok()??.into()).await;
                 }
                 // It was refused. Asking again soon would only fill the audit trail.
                 Some(BEFORE_REOPENING * 30)

@@ -8,11 +8,11 @@ use futures_util::StreamExt;
 use futures_util::future::{AbortHandle, FutureExt, abortable};
 use futures_util::stream::FuturesUnordered;
 use serde_json::Value;
-use tokio::io::{AsyncWriteExt, BufReader, stdin, stdout};
+use tokio::io::{AsyncWriteExt, BufReader, BufWriter, stdin, stdout};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::sleep;
 
-use super::{Bridge, refuse};
+use super::{Bridge, Output, refuse};
 use crate::cli::Failure;
 use crate::domain::{Code, Refusal};
 use crate::jsonrpc::mcp::CANCELLED;
@@ -49,7 +49,7 @@ impl Bridge {
         tokio::try_join!(read, async { Ok(write_lines(lines).await?) }).map(drop)
     }
 
-    async fn read_requests(&self, tell: &impl AsyncFn(String)) -> Result<(), Failure> {
+    async fn read_requests(&self, tell: &impl AsyncFn(Output)) -> Result<(), Failure> {
         let mut input = Lines::new(BufReader::new(stdin()), LONGEST_LINE);
         let places = Semaphore::new(MOST_IN_FLIGHT);
         let mut in_flight = pin!(FuturesUnordered::new());
@@ -91,7 +91,7 @@ impl Bridge {
                 let _place = futures_util::future::OptionFuture::from(place).await;
                 let answer = match message {
                     Ok(message) => self.forward(message, tell).await,
-                    Err(answer) => Some(answer),
+                    Err(answer) => Some(answer.into()),
                 };
                 if let Some(answer) = answer {
                     tell(answer).await;
@@ -125,10 +125,11 @@ fn read_message(line: Line, owes_an_id: &mut bool) -> Option<Result<Message, Str
     Some(Err(refuse(&id, &Refusal::new(Code::TooLarge, message))))
 }
 
-async fn write_lines(mut lines: mpsc::Receiver<String>) -> io::Result<()> {
-    let mut output = stdout();
+async fn write_lines(mut lines: mpsc::Receiver<Output>) -> io::Result<()> {
+    let mut output = BufWriter::with_capacity(64 << 10, stdout());
     while let Some(line) = lines.recv().await {
-        output.write_all((line + "\n").as_bytes()).await?;
+        output.write_all(line.text.as_bytes()).await?;
+        output.write_all(b"\n").await?;
         output.flush().await?;
     }
     Ok(())

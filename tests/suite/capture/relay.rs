@@ -9,7 +9,7 @@ use super::{BOUND, FOREIGN, Relay, VM, batch_uri, final_code, frame_uri, report,
 use crate::support::agent::{Agent, call, refusal, text_of};
 use crate::support::client::{ERAS, Era};
 use crate::support::puppet::notification;
-use crate::support::{eventually, finish};
+use crate::support::{BINARY, eventually, finish, peer};
 
 #[tokio::test]
 async fn the_broker_gets_the_actors_own_identity_tools_and_evidence() {
@@ -271,5 +271,23 @@ async fn no_frame_path_capture_id_or_vm_uuid_is_written_anywhere() {
         secret.trim(),
     ] {
         assert!(!all.contains(&private.to_lowercase()), "{private} in {all}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PEER_PYTHON"]
+async fn the_hosts_trial_script_passes_only_before_a_working_relay() {
+    let relay = Relay::new().await;
+    let guest = relay.start_guest().await;
+    relay.host.edit_policy("17452", &guest.link_port().to_string());
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/config/capture-trial/host.py");
+    for (port, status) in [(guest.link_port(), 0), (1, 1)] {
+        relay.host.write("report", report(port));
+        let ended = finish(&mut relay.on_host(&peer("PEER_PYTHON"), &[script, ".", BINARY])).await;
+        assert_eq!(
+            (ended.code, ended.stdout.contains("pass  frame 1")),
+            (Some(status), status == 0),
+            "{ended:?}"
+        );
     }
 }

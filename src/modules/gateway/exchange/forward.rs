@@ -239,7 +239,9 @@ impl Flow {
                 .map(|_| result.string("resultType").unwrap_or_default())
                 .as_deref()
             {
-                None | Some("complete") => return self.screen(result, cleared),
+                None | Some("complete") => {
+                    return Ok(Outcome::Result(self.screen(result, cleared)?.unwrap_or(text)));
+                }
                 Some("input_required") if self.server.settings.profile.is_none() => {
                     state = Some(result.string("requestState").ok_or_else(eras::wants_input)?)
                 }
@@ -270,7 +272,12 @@ impl Flow {
         })
     }
 
-    fn screen(&self, mut result: Members<'_>, cleared: &Cleared<'_>) -> Result<Outcome, Failure> {
+    /// Nothing if the result passes as it is.
+    fn screen(
+        &self,
+        mut result: Members<'_>,
+        cleared: &Cleared<'_>,
+    ) -> Result<Option<String>, Failure> {
         let (server, client, request) =
             (&*self.server, &self.client, &cleared.permit.action().request);
         let mut screen = Screen {
@@ -308,6 +315,6 @@ impl Flow {
             let is_cacheable = matches!(request, Upstream::List(..) | Upstream::Read(_));
             eras::complete_for_stateless(&mut result, &cleared.live.description, is_cacheable);
         }
-        Ok(Outcome::Result(result.to_json()))
+        Ok((vetted.is_some() || result.is_changed()).then(|| result.to_json()))
     }
 }

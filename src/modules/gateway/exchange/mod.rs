@@ -199,11 +199,16 @@ impl Flow {
                 .conclude(caller, &self.server.settings.name, refusal, os::now())
                 .to_json()
         };
-        let envelope =
-            |member, json: &str| format!(r#"{{"jsonrpc":"2.0","id":{id},"{member}":{json}}}"#);
+        // In place, since a result may be megabytes.
+        let envelope = |member, mut json: String| {
+            let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"{member}":"#);
+            json.reserve_exact(start.len() + 1);
+            json.insert_str(0, &start);
+            json + "}"
+        };
         let (text, number) = match outcome {
-            Ok(Outcome::Result(result)) => (envelope("result", &result), None),
-            Ok(Outcome::Error(error, number)) => (envelope("error", &error), Some(number)),
+            Ok(Outcome::Result(result)) => (envelope("result", result), None),
+            Ok(Outcome::Error(error, number)) => (envelope("error", error), Some(number)),
             Err(Failure::Numbered(number, refusal)) => {
                 (error_response(id, number, &record(refusal)).to_string(), Some(number))
             }
@@ -216,7 +221,7 @@ impl Flow {
                 result.extend(
                     (self.era == Era::Stateless).then(|| ("resultType".into(), "complete".into())),
                 );
-                (envelope("result", &Value::Object(result).to_string()), None)
+                (envelope("result", Value::Object(result).to_string()), None)
             }
         };
         Answer { text, number, turn: lock(&self.turn).take() }

@@ -108,13 +108,16 @@ impl Connection {
         else {
             return self.skip(text.as_bytes());
         };
-        let own = |json: &str| raw::on_one_line(json.to_owned());
-        let reply = match (message.string("method"), message.get("result"), message.get("error")) {
-            (Some(method), None, None) => return self.read_call(&method, &message, during),
-            (None, Some(result), None | Some("null")) => Reply::Result(own(result)),
-            (None, None | Some("null"), Some(error)) => Reply::Error(own(error)),
-            _ => return self.skip(text.as_bytes()),
-        };
+        let (reply, json): (fn(String) -> Reply, _) =
+            match (message.string("method"), message.get("result"), message.get("error")) {
+                (Some(method), None, None) => return self.read_call(&method, &message, during),
+                (None, Some(result), None | Some("null")) => (Reply::Result, result),
+                (None, None | Some("null"), Some(error)) => (Reply::Error, error),
+                _ => return self.skip(text.as_bytes()),
+            };
+        let (id, place) =
+            (message.get("id").and_then(|id| id.parse().ok()), raw::place_in(&text, json));
+        drop(message);
         let limit = self.settings.max_depth;
         let outcome = match tokens::nests_deeper(&text, limit) {
             true => Err(Refusal::new(
@@ -123,9 +126,8 @@ impl Connection {
                     "The server's answer nests deeper than the limit of {limit} levels (max_depth)."
                 ),
             )),
-            false => Ok(reply),
+            false => Ok(reply(raw::on_one_line(raw::narrow(text, place)))),
         };
-        let id = message.get("id").and_then(|id| id.parse().ok());
         if !id.is_some_and(|id| during.is_none_or(|asked| asked == id) && self.settle(id, outcome))
         {
             self.count_dropped("unowned");
