@@ -69,7 +69,7 @@ fn pin_of(
         let fits = |pinned: &Pinned| pinned.files().next().is_none() == pin.get_ref().is_empty();
         lock().map_err(|why| Diagnostic::at(pin, why))?.filter(fits).ok_or_else(|| {
             Diagnostic::at(pin, "keystile.lock has no entry for this pin")
-                .help(format!("run `keystile pin {name}`, and review what it wrote"))
+                .help(format!("run `{}`, and review what it wrote", settings.pin_command()))
         })
     });
     let pinned = pinned.transpose()?;

@@ -11,7 +11,7 @@ use crate::jsonrpc::Object;
 use crate::modules::capture::Plan;
 use crate::modules::gateway::pin::{self, Lock, Pinned};
 use crate::modules::gateway::upstream::Carrier;
-use crate::modules::gateway::{Endpoint, SERVERS, Services, Settings};
+use crate::modules::gateway::{SERVERS, Services, Settings};
 use crate::os::STDERR;
 use crate::policy::{Diagnostics, Document, Limits, Source, Table};
 use crate::telemetry::{Metrics, logs};
@@ -52,11 +52,6 @@ impl Survey {
         Ok(Self { lock: Lock::read(source.folder()).map_err(plain)?, settings, carrier })
     }
 
-    /// Whether it is the Actor itself, which has a revision and captures.
-    pub fn is_actor(&self) -> bool {
-        self.settings.profile.is_some() && matches!(self.settings.endpoint, Endpoint::Child(_))
-    }
-
     async fn run(&self, with_resources: bool) -> Result<(Pinned, Object), String> {
         let metrics = Arc::new(Metrics::new([]).map_err(|error| error.to_string())?);
         let services = Services { engine: Arc::new(Engine::unattended()), metrics };
@@ -71,10 +66,9 @@ impl Survey {
     /// How it differs from the lock, and its resources if asked for. With changed files it is not started.
     pub async fn compare(&self, with_resources: bool) -> Result<(Vec<String>, Object), String> {
         let name = &self.settings.name;
-        let pinned = self
-            .lock
-            .get(name)
-            .ok_or_else(|| format!("{name} is not in the lock; run `keystile pin {name}`"))?;
+        let pinned = self.lock.get(name).ok_or_else(|| {
+            format!("{name} is not in the lock; run `{}`", self.settings.pin_command())
+        })?;
         let differences = pinned.compare_files(&self.settings).await;
         if !differences.is_empty() {
             return Ok((differences, Object::new()));

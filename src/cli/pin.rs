@@ -38,9 +38,11 @@ pub(super) async fn pin(path: &Path, options: &Options, _: &Hardened) -> Result<
         show(options, &differences, &format!("{server} {verdict} {lock}"))?;
         return Ok((!differences.is_empty()).into());
     }
-    if survey.is_actor() != options.revision.is_some() {
-        let message =
-            "--revision is for the Actor in a guest, and needed there: it never reports its own";
+    if survey.settings.is_profiled_child() != options.revision.is_some() {
+        let message = match options.revision {
+            None => "give --revision SHA, the Git commit of this Actor; it never reports its own",
+            Some(_) => "--revision is only for the Actor, in its guest",
+        };
         return Err(Failure::Usage(message.into()));
     }
     let found = survey.pin().await?.with_revision(options.revision.as_deref());

@@ -68,6 +68,8 @@ pub struct Refusal {
     pub message: Cow<'static, str>,
     pub retryable: bool,
     pub retry_after: Option<Duration>,
+    /// Every later request to this target will get it too.
+    pub is_final: bool,
 }
 
 impl Refusal {
@@ -76,7 +78,7 @@ impl Refusal {
             code,
             Code::RateLimited | Code::RelayUnavailable | Code::UpstreamFailed | Code::Overloaded
         );
-        Self { code, message: message.into(), retryable, retry_after: None }
+        Self { code, message: message.into(), retryable, retry_after: None, is_final: false }
     }
 
     pub fn invalid(message: impl Into<Cow<'static, str>>) -> Self {
@@ -103,6 +105,7 @@ impl Refusal {
             let millis = u64::try_from(wait.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX);
             error.insert("retry_after_ms".into(), millis.into());
         }
+        error.extend(self.is_final.then(|| ("final".into(), true.into())));
         json!({ "error": error })
     }
 }

@@ -62,7 +62,7 @@ impl ChildServer {
             Ok(family) => family,
             Err(error) => {
                 let program = printable(&self.launch.program.to_string_lossy());
-                let program = if is_quiet { "its program" } else { &program };
+                let program = if is_quiet { "the first word of its `command`" } else { &program };
                 return tell_lost(format!("cannot start {program}: {error}")).await;
             }
         };

@@ -11,6 +11,9 @@ use serde_json::value::RawValue;
 use super::tokens::{Token, Tokens};
 use crate::domain::text::fold_case;
 
+/// Only the protocol's own objects are opened, and those have a handful.
+const MOST_MEMBERS: usize = 1024;
+
 /// An object whose values are still JSON text.
 #[derive(Clone, Debug, Default)]
 pub struct Members<'a>(IndexMap<String, Cow<'a, str>>);
@@ -79,8 +82,8 @@ impl<'a> Visitor<'a> for Members<'a> {
 
     fn visit_map<A: MapAccess<'a>>(mut self, mut members: A) -> Result<Self, A::Error> {
         while let Some((name, value)) = members.next_entry::<String, &RawValue>()? {
-            if self.0.insert(name, value.get().into()).is_some() {
-                return Err(A::Error::custom("a key is repeated"));
+            if self.0.insert(name, value.get().into()).is_some() || self.0.len() > MOST_MEMBERS {
+                return Err(A::Error::custom("a key is repeated, or there are too many"));
             }
         }
         Ok(self)
@@ -105,6 +108,10 @@ pub fn narrow(mut text: String, to: Range<usize>) -> String {
 pub fn items(text: &str) -> Option<Vec<&str>> {
     let items: Vec<&RawValue> = serde_json::from_str(text).ok()?;
     Some(items.into_iter().map(RawValue::get).collect())
+}
+
+pub fn only_item(text: &str) -> Option<&str> {
+    serde_json::from_str(text).ok().map(|[item]: [&RawValue; 1]| item.get())
 }
 
 pub fn array(items: &[impl AsRef<str>]) -> String {

@@ -42,7 +42,7 @@ pub(super) async fn capture(policy: &Path, options: Options) -> Result<(), Failu
 async fn list(policy: &Path, server: Option<&str>, json: bool) -> Result<(), Failure> {
     let survey = Survey::prepare(policy, server).map_err(Failure::Report)?;
     let name = &survey.settings.name;
-    if !survey.is_actor() {
+    if !survey.settings.is_profiled_child() {
         return Err(Failure::Usage(format!(
             r#"run this in the guest, where `{name}` has a `command` and profile = "{PROFILE}""#
         )));

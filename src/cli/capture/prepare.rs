@@ -8,7 +8,7 @@ use secrecy::zeroize::Zeroizing;
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::cli::output::{Failure, say};
+use crate::cli::output::{Failure, note, say};
 use crate::domain::random;
 use crate::domain::text::escape_unseen;
 use crate::jsonrpc::raw::quote;
@@ -126,6 +126,22 @@ impl Options {
         template.split('@').map(fill).collect::<String>() + include_str!("role.toml")
     }
 
+    /// The commands that are printed must fit the policies that are there.
+    fn adopt_kept_policies(&mut self) {
+        let setting = |end: &str, pointer: &str| {
+            let text = files::read_text(&self.out.join(end).join("keystile.toml"), 4 << 20).ok()?;
+            Some(json!(text.parse::<toml::Table>().ok()?).pointer(pointer)?.as_str()?.to_owned())
+        };
+        let port = |address: String| address.rsplit(':').next()?.parse().ok();
+        let host_port = setting("host", "/servers/actor/guest/connect").and_then(port);
+        let guest_port = setting("guest", "/link/listen").and_then(port);
+        let source =
+            setting("guest", "/link/allow_from/0").and_then(|address| address.parse().ok());
+        self.host_port = host_port.unwrap_or(self.host_port);
+        self.guest_port = guest_port.unwrap_or(self.guest_port);
+        self.source = source.or(self.source);
+    }
+
     fn firewall_rule(&self) -> String {
         // PowerShell also takes the typographic single quotes as quotes.
         let doubled = |c| std::iter::repeat_n(c, if "'‘’‚‛".contains(c) { 2 } else { 1 });
@@ -139,12 +155,22 @@ impl Options {
     }
 }
 
-pub(super) fn prepare(options: Options) -> Result<(), Failure> {
+pub(super) fn prepare(mut options: Options) -> Result<(), Failure> {
     let binding = options.binding().map_err(Failure::Usage)?;
     let ends = [("host", include_str!("host.toml")), ("guest", include_str!("guest.toml"))];
-    if options.extension.is_none() && !options.out.join("guest/keystile.toml").exists() {
-        return Err(Failure::Usage("the guest has no policy yet, so --extension is needed".into()));
+    let is_first = !options.out.join("guest/keystile.toml").exists();
+    match (is_first, &options.extension) {
+        (true, None) => {
+            return Err(Failure::Usage(
+                "the guest has no policy yet, so --extension is needed".into(),
+            ));
+        }
+        (false, Some(_)) => note(
+            "warning: guest/keystile.toml is kept as it is; edit it, or delete it to have it written anew",
+        ),
+        _ => {}
     }
+    options.adopt_kept_policies();
     let secret =
         Zeroizing::new(hex::encode(random::<32>().map_err(|refusal| refusal.to_string())?) + "\n");
     let record = binding.as_ref().map(|binding| format!("{:#}\n", json!(binding)));
@@ -180,17 +206,23 @@ pub(super) fn prepare(options: Options) -> Result<(), Failure> {
             json!({ "written": written, "kept": kept, "forward": forward, "firewall": firewall }),
         );
     }
-    for (label, names) in [("wrote", written), ("kept, with their own ports and addresses,", kept)]
-    {
+    for (label, names) in [("wrote", written), ("kept", kept)] {
         if !names.is_empty() {
             say(format_args!("{label} {}", names.join(", ")))?;
         }
     }
-    say(format_args!("\nOn the host, with the VM running:\n  {forward}"))?;
+    say(format_args!("\nOnce, on the host, with the VM running:\n  {forward}"))?;
     say(format_args!(
-        "\nIn the guest, in an elevated PowerShell, before Keystile first listens:\n  {firewall}"
+        "\nOnce, in the guest, in an elevated PowerShell, before Keystile first listens:\n  {firewall}"
     ))?;
-    say("\nCopy guest/ into the VM, to a folder that only the Actor's user can read. There:")?;
+    say(match is_first {
+        true => {
+            "\nCopy guest/ into the VM, to a folder that only the Actor's user can read. There:"
+        }
+        false => {
+            "\nCopy binding.json and link.key from guest/ into the VM, and stop the last run's `serve`. There:"
+        }
+    })?;
     match binding {
         None => say(
             "  keystile pin actor --revision SHA\n  keystile capture list\n\nThen run this again with --binding, or with --capture.",

@@ -7,6 +7,7 @@ use futures_util::stream::FuturesUnordered;
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
 use crate::domain::{Code, Refusal, Token, random};
 use crate::ingress::Inside;
@@ -21,12 +22,16 @@ pub(super) async fn serve(link: Link, inside: &Inside, server: &Arc<Server>, tok
     let Link { mut lines, mut sealer } = link;
     let label = hex::encode(random::<8>().unwrap_or_default());
     let (host, mut under_way) = (Host { inside, server, token, label }, FuturesUnordered::new());
+    // A host that has stopped reading must lose its turn before the next one's wait runs out.
+    let patience = server.settings().timeout.0 / 2;
+    let mut send =
+        async |line: &str| matches!(timeout(patience, sealer.send_line(line)).await, Ok(Ok(())));
     loop {
         // Nothing is read while an answer is written, so a host that does not read gets no further.
         let written = tokio::select! {
             biased;
             Some(answered) = under_way.next() => match answered {
-                Ok(Some(Answer { text, turn: _held, .. })) => sealer.send_line(&text).await,
+                Ok(Some(Answer { text, turn: _held, .. })) => send(&text).await,
                 _ => continue,
             },
             () = inside.draining.cancelled(), if under_way.is_empty() => return,
@@ -39,12 +44,12 @@ pub(super) async fn serve(link: Link, inside: &Inside, server: &Arc<Server>, tok
                     }
                     Err(fault) => {
                         inside.metrics.count_refusal(fault.refusal.code);
-                        sealer.send_line(&fault.to_response().to_string()).await
+                        send(&fault.to_response().to_string()).await
                     }
                 }
             }
         };
-        if written.is_err() {
+        if !written {
             return;
         }
     }

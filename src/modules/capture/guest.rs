@@ -154,7 +154,7 @@ impl GuestEnd {
             .is_for_vm(found.map_err(|why| format!("cannot tell which VM this is: {why}"))?)
         {
             true => Ok(()),
-            false => Err("binding_mismatch: this is not the VM that the binding names".into()),
+            false => Err("binding_mismatch: this is not the VM that the binding names, or its hardware UUID differs from its UUID; then give `vm_uuid` a file".into()),
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Which servers have the Actor's profile, and what each is bound to. Rules are read after this,
 //! since the profile is their ceiling.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use toml::Spanned;
@@ -98,7 +98,7 @@ impl Planned {
             actor: Arc::new(Actor::new(binding.cloned())),
             host,
             capture_root,
-            span: profile.span(),
+            span: table.take("command").map_or(profile.span(), |command| command.span()),
         }))
     }
 
@@ -127,24 +127,27 @@ impl Planned {
         pinned: Option<&Pinned>,
     ) -> Result<(), Diagnostic> {
         let Endpoint::Child(launch) = &settings.endpoint else { return Ok(()) };
-        let real =
-            |path: &std::path::Path| files::resolve(&settings.folder, path).canonicalize().ok();
-        let words: Vec<_> = launch
-            .arguments
-            .iter()
-            .map(AsRef::as_ref)
-            .chain([&*launch.program])
-            .filter_map(real)
+        let real = |path: &Path| {
+            files::resolve(&settings.folder, path).canonicalize().ok().filter(|path| path.is_file())
+        };
+        let covered: HashSet<_> = pinned
+            .into_iter()
+            .flat_map(Pinned::files)
+            .filter_map(|file| real(file.as_ref()))
             .collect();
-        let mut files =
-            pinned.into_iter().flat_map(Pinned::files).filter_map(|file| real(file.as_ref()));
-        match files.any(|file| words.contains(&file)) {
-            true => Ok(()),
-            false => Err(Diagnostic::new(
-                Some(self.span.clone()),
-                "this profile runs only an entry that exists and is pinned",
-            )
-            .help(r#"add pin = { files = ["EXTENSION/out/**"] }, and run `keystile pin`"#)),
-        }
+        let given: Vec<_> =
+            launch.arguments.iter().filter_map(|word| real(word.as_ref())).collect();
+        let entries =
+            if given.is_empty() { real(&launch.program).into_iter().collect() } else { given };
+        let help = match (entries.iter().all(|entry| covered.contains(entry)), entries.is_empty()) {
+            (true, false) => return Ok(()),
+            (_, true) => {
+                "no file is there; after an update of the Actor, change its folder here and in `pin`"
+            }
+            _ => r#"list each file that it names in pin = { files = […] }"#,
+        };
+        let message = "this profile runs only an entry that exists and is pinned";
+        Err(Diagnostic::new(Some(self.span.clone()), message)
+            .help(format!("{help}, then run `{}`", settings.pin_command())))
     }
 }

@@ -70,7 +70,9 @@ pub(super) fn restate(error: &str) -> Option<Refusal> {
     let wait = shape.get("retry_after_ms").and_then(|wait| wait.to_value().as_u64());
     let refusal =
         Refusal::new(code, message).retryable(matches!(code, Code::RateLimited | Code::Overloaded));
+    let is_final = code == Code::SessionExpired || shape.get("final") == Some(&Json::Bool(true));
     Some(Refusal {
+        is_final,
         retry_after: wait.filter(|_| refusal.retryable).map(std::time::Duration::from_millis),
         ..refusal
     })

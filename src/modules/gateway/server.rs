@@ -64,8 +64,16 @@ impl Server {
     /// Refuses it until we restart. The first reason stands.
     pub(super) fn give_up(&self, why: &Refusal) -> Refusal {
         let verdict = self.verdict.get_or_init(|| {
-            Refusal::new(why.code, format!("{why} This is final until the sidecar restarts."))
-                .retryable(false)
+            let whose = if why.is_final {
+                "the guest and this sidecar restart"
+            } else {
+                "the sidecar restarts"
+            };
+            Refusal {
+                is_final: true,
+                ..Refusal::new(why.code, format!("{why} This is final until {whose}."))
+                    .retryable(false)
+            }
         });
         self.given_up.cancel();
         verdict.clone()
@@ -114,7 +122,8 @@ impl Server {
         services.metrics.server_pin_mismatches.with_label_values(&[server]).inc();
         error!(
             server,
-            "it differs from keystile.lock, and is refused; to accept this, run `keystile pin {server}` and restart"
+            "it differs from keystile.lock, and is refused; to accept this, run `{}` and restart",
+            self.settings.pin_command()
         );
         let shown = if self.settings.profile.is_some() { 0 } else { MOST_DIFFERENCES_LOGGED };
         for difference in differences.iter().take(shown) {

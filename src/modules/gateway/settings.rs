@@ -99,6 +99,24 @@ enum Stderr {
 }
 
 impl Settings {
+    /// Whether it is the Actor itself, whose pin has a revision.
+    pub fn is_profiled_child(&self) -> bool {
+        self.profile.is_some() && matches!(self.endpoint, Endpoint::Child(_))
+    }
+
+    pub fn pin_command(&self) -> String {
+        format!(
+            "keystile pin {}{}",
+            self.name,
+            if self.is_profiled_child() { " --revision SHA" } else { "" }
+        )
+    }
+
+    /// For all but a read. With a profile, `max_response` is sized for frames.
+    pub(super) fn max_small_answer(&self) -> usize {
+        self.max_response.min(if self.profile.is_some() { 1 << 20 } else { usize::MAX })
+    }
+
     pub fn read(
         name: Spanned<String>,
         mut table: Table<'_>,
@@ -158,6 +176,8 @@ impl Settings {
             preset.as_ref().map_or((Period::seconds(30), 16 << 20, 4096), |preset| {
                 (preset.timeout, preset.max_response, preset.max_uri)
             });
+        // Dialling again would hide that a link had broken meanwhile.
+        let idle_limit = Period::seconds(if is_linked { u32::MAX.into() } else { 30 * 60 });
         Ok(Self {
             name: name.into_inner(),
             endpoint,
@@ -165,7 +185,7 @@ impl Settings {
             is_shared: spec.instance.map_or(is_linked, |instance| instance == Sharing::Shared),
             timeout: spec.timeout.unwrap_or(timeout),
             start_timeout: spec.start_timeout.unwrap_or(Period::seconds(30)),
-            idle_limit: spec.idle_limit.unwrap_or(Period::seconds(30 * 60)),
+            idle_limit: spec.idle_limit.unwrap_or(idle_limit),
             max_instances: spec.max_instances.map_or(32, Count::get),
             max_request: spec.max_request.unwrap_or(limits.max_request).0,
             max_response: spec.max_response.map_or(max_response, |size| size.0),

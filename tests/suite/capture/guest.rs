@@ -67,6 +67,7 @@ pub fn beyond_the_profile() -> Vec<(&'static str, Value, &'static str)> {
         ("completion/complete", completion, "unsupported"),
         ("logging/setLevel", json!({ "level": "debug" }), "unsupported"),
         ("exec", json!({}), "unsupported"),
+        ("resources/list", json!({ "cursor": "x" }), "invalid_request"),
         read(session_uri(FOREIGN), "not_found"),
         read(batch_uri(FOREIGN), "not_found"),
         read(frame_uri(FOREIGN, 1, &png(100)), "not_found"),
@@ -230,6 +231,7 @@ async fn it_runs_only_the_pinned_entry_of_the_bound_revision() {
             "vm.uuid",
             "an entry that exists and is pinned",
         ),
+        ("keystile.toml", "\"EXT/out/mcp", "'vm.uuid', \"EXT/out/mcp", "list each file"),
         ("keystile.toml", "pin = {", "stderr = 'log'\npin = {", "never logged"),
         (
             "keystile.toml",
@@ -320,4 +322,20 @@ async fn stdio_and_connect_work_in_the_guest() {
         ended(child).await.success();
     }
     assert_eq!(relay.puppet.received("resources/read").len(), 2);
+}
+
+#[tokio::test]
+async fn a_host_that_stops_reading_loses_its_link_and_its_turn() {
+    let relay = Relay::new().await;
+    relay.guest.set("servers.actor", "timeout = '8s'");
+    let (guest, mut stalled) = linked(&relay).await;
+    let request = Era::Handshake.message(
+        1,
+        "resources/read",
+        json!({ "uri": relay.add_frame(&png(8 << 20)) }),
+    );
+    stalled.0.sealer.send_line(&request.to_string()).await.unwrap();
+    guest.until_logged("a link has ended").await;
+    let mut other = RawHost::link(&relay, guest.link_port()).await.unwrap();
+    assert!(other.read(&frame_uri(BOUND, 1, &png(100))).await["result"].is_object());
 }

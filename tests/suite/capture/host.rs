@@ -158,6 +158,8 @@ async fn it_filters_lists_and_tool_text_itself() {
     answer_with(json!({ "content": [text], "structuredContent": { "path": "/a" } }));
     let clean = json!({ "content": [{ "type": "text", "text": "vmrun: [path] (ok)" }] });
     assert_eq!(broker.call("get_host_capabilities", json!({})).await["result"], clean);
+    answer_with(json!({ "content": [{ "type": "text", "text": "x".repeat(1 << 20) }] }));
+    assert_eq!(final_code(&broker.call("get_host_capabilities", json!({})).await), "too_large");
     answer_with(json!({ "content": [{ "type": "image", "data": "AAAA" }] }));
     assert_eq!(
         final_code(&broker.call("get_host_capabilities", json!({})).await),

@@ -27,7 +27,7 @@ async fn the_policies_come_once_and_a_new_secret_with_each_binding() {
             .contains("-LocalPort 7452 -RemoteAddress 10.0.2.2 -Program 'C:")
     );
 
-    let edited = world.read("relay/host/keystile.toml") + "# mine\n";
+    let edited = world.read("relay/host/keystile.toml").replace("17452", "20000");
     world.write("relay/host/keystile.toml", &edited);
     let (vm, revision, contract) = (VM.to_uppercase(), REVISION.to_uppercase(), "c".repeat(64));
     let run = [
@@ -63,6 +63,7 @@ async fn the_policies_come_once_and_a_new_secret_with_each_binding() {
         .collect();
     world.write("given.json", utf16);
     let printed = prepare(&world, &["--binding", "given.json"]).await.success();
+    assert!(printed.contains("127.0.0.1,20000,,7452"));
     assert_eq!(world.read("relay/host/binding.json"), binding);
     assert!(
         world.read("relay/guest/link.key") != secret

@@ -157,7 +157,11 @@ async fn a_timeout_at_either_end_is_final() {
             .set("servers.actor", "timeout = '2s'");
         let (_ends, broker) = relay.start().await;
         relay.puppet.plan("resources/read", &[]);
-        for method in ["resources/read", "resources/read", "ping", "tools/list"] {
+        let frame = frame_uri(BOUND, 1, &png(100));
+        for answer in futures_util::future::join_all([(); 3].map(|()| broker.read(&frame))).await {
+            assert_eq!(final_code(&answer), "upstream_timeout");
+        }
+        for method in ["resources/read", "ping", "tools/list"] {
             assert_eq!(
                 final_code(&broker.ask(method, json!({ "uri": session_uri(BOUND) })).await),
                 "upstream_timeout"
@@ -195,6 +199,7 @@ async fn an_actor_that_dies_or_has_changed_ends_the_run() {
     relay.puppet.hang_up(1);
     ends.guest.until_logged("the server failed").await;
     assert_eq!(final_code(&broker.read(&session_uri(BOUND)).await), "upstream_failed");
+    assert_eq!(broker.ask("ping", json!({})).await["error"]["data"]["error"]["final"], true);
     ends.host.stop().await;
 
     relay.with_actor(|actor| actor.version = "1.5.0".into());

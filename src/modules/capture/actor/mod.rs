@@ -23,6 +23,7 @@ use uri::{CaptureUri, Part};
 pub const PROFILE: &str = "lba-actor";
 pub const CAPTURE_VARIABLE: &str = "capture";
 
+const MOST_BLOCKS: usize = 64;
 const POLL: &str = "poll_coordination_bus";
 const READING_TOOLS: [&str; 3] = ["get_host_capabilities", "get_benchmark_series", POLL];
 /// The broker refuses a list without it.
@@ -149,7 +150,11 @@ impl Profile for Actor {
                 json!({ "type": "text", "text": paths::remove(raw::lossy_string(block.get("text")?)?) }),
             )
         };
-        let blocks = result.get("content").and_then(raw::items).ok_or_else(not_text)?;
+        let blocks = result
+            .get("content")
+            .and_then(raw::items)
+            .filter(|all| all.len() <= MOST_BLOCKS)
+            .ok_or_else(not_text)?;
         let content: Vec<_> =
             blocks.into_iter().map(clean).collect::<Option<_>>().ok_or_else(not_text)?;
         Ok(match result.get("isError") {

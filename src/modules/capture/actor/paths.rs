@@ -8,13 +8,20 @@ const REMOVED: &str = "[path]";
 /// No Windows path has these, and a path in a message rarely does.
 const ENDS: [char; 7] = ['\n', '\r', '\t', '"', '<', '>', '|'];
 
-/// Text that is JSON stays JSON.
+/// Text that is JSON, whole or line by line, stays JSON.
 pub(super) fn remove(text: String) -> String {
-    match text.trim_start().starts_with(['{', '['])
-        && serde_json::from_str::<IgnoredAny>(&text).is_ok()
-    {
-        true => raw::rewrite_strings(text, from_prose),
-        false => from_prose(&text).unwrap_or(text),
+    let is_json = |text: &str| {
+        text.trim_start().starts_with(['{', '['])
+            && serde_json::from_str::<IgnoredAny>(text).is_ok()
+    };
+    let from_line = |line: &str| match is_json(line) {
+        true => raw::rewrite_strings(line.to_owned(), from_prose),
+        false => from_prose(line).unwrap_or_else(|| line.to_owned()),
+    };
+    if is_json(&text) {
+        from_line(&text)
+    } else {
+        text.split_inclusive('\n').map(from_line).collect()
     }
 }
 
@@ -23,7 +30,7 @@ fn from_prose(text: &str) -> Option<String> {
     let (mut clean, mut copied, mut word_start, mut before) = (String::new(), 0, 0, ' ');
     for (place, c) in text.char_indices() {
         let rest = text.get(place..)?;
-        if opens_word(before) {
+        if opens_word(text.get(..place)?, before) {
             word_start = place;
         }
         // A backslash gives away a relative Windows path, wherever in the word it is.
@@ -38,8 +45,15 @@ fn from_prose(text: &str) -> Option<String> {
     (copied > 0).then(|| clean + text.get(copied..).unwrap_or_default())
 }
 
-fn opens_word(before: char) -> bool {
-    !before.is_alphanumeric() && !"_-./\\~%$}])".contains(before)
+fn opens_word(passed: &str, before: char) -> bool {
+    match passed.as_bytes() {
+        // After an ellipsis, a colour code, or a one-letter option.
+        [.., b'.', b'.', b'.']
+        | [.., b'[' | b';' | b'0'..=b'9', b'm']
+        | [b'-', _]
+        | [.., b' ', b'-', _] => true,
+        _ => !before.is_alphanumeric() && !"_-./\\~%$".contains(before),
+    }
 }
 
 fn begins_path(text: &str, before: char) -> bool {
@@ -71,16 +85,15 @@ fn length_of_path(text: &str, opener: Option<char>) -> usize {
     if opener.is_some_and(|quote| "\"'`".contains(quote)) {
         return limit;
     }
-    // Names have spaces, so it reaches the last separator, and then a name with an extension.
+    // Names have spaces, so it reaches the last separator, and then the last word with an extension.
     let (folders, last) = line.split_at(line.rfind(['/', '\\']).unwrap_or(0));
-    let mut length = folders.len();
-    for word in last.split_inclusive(' ') {
-        length += word.len();
-        if word.trim_end_matches([' ', '.']).contains('.') {
-            return length - usize::from(word.ends_with(' '));
+    let words: Vec<&str> = last.split(' ').collect();
+    match words.iter().rposition(|word| word.trim_end_matches('.').contains('.')) {
+        Some(end) => {
+            folders.len() + words.iter().take(end + 1).map(|word| word.len()).sum::<usize>() + end
         }
+        None => limit,
     }
-    limit
 }
 
 #[cfg(test)]
@@ -99,6 +112,12 @@ mod tests {
             (r"in Users\ann\a.txt now", "in [path] now"),
             ("(file:///C:/a/b.js:1:2)", "([path]"),
             ("PATH:/usr/bin", "PATH:[path]"),
+            (
+                "\u{1b}[31m/home/a.txt\n[error]/home/b\nwait.../home/c\ncc -I/home/d",
+                "\u{1b}[31m[path]\n[error][path]\nwait...[path]\ncc -I[path]",
+            ),
+            (r"C:\ann\v1.2 client secret.txt is gone", "[path] is gone"),
+            ("{\"a\":\"x\\ny\"}\n{\"a\":\"/b\"}", "{\"a\":\"x\\ny\"}\n{\"a\":\"[path]\"}"),
             ("in $HOME/a.txt", "in [path]"),
             (r#"{"at":["C:\\a b\\c",1.50],"n":"a\nb"}"#, r#"{"at":["[path]",1.50],"n":"a\nb"}"#),
         ] {

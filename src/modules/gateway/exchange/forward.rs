@@ -123,7 +123,7 @@ impl Flow {
             ),
             (None, era) => (
                 if era == Era::Handshake { RESOURCE_NOT_FOUND } else { INVALID_PARAMS },
-                "Resource not found. Spell the URI exactly as the lists show it.".to_owned(),
+                "Resource not found, or not available. Check the URI against the lists and templates.".to_owned(),
             ),
         };
         Failure::Numbered(number, Refusal::new(Code::NotFound, message))
@@ -151,22 +151,22 @@ impl Flow {
         self.in_time(self.converse(&cleared, &asker)).await
     }
 
-    async fn take_turn(&self, request: &Upstream) -> Result<(), Refusal> {
+    async fn take_turn(&self, request: &Upstream) -> Result<(), Failure> {
         let settings = &self.server.settings;
         let (Upstream::Read(uri), Some(profile)) = (request, &settings.profile) else {
             return Ok(());
         };
         if profile.is_large(uri) && self.client.caller.session().may(&settings.name, request.ask())
         {
-            let turn =
-                timeout(settings.timeout.0, Arc::clone(&self.server.turns).acquire_owned()).await;
-            let busy = || {
-                Refusal::new(
-                    Code::Overloaded,
-                    "Large reads take turns, and this one's did not come. Try again.",
-                )
-            };
-            *lock(&self.turn) = Some(turn.ok().and_then(Result::ok).ok_or_else(busy)?);
+            let wait = timeout(settings.timeout.0, Arc::clone(&self.server.turns).acquire_owned());
+            let turn = self.server.given_up.run_until_cancelled(wait).await;
+            self.server.check_not_given_up()?;
+            let message = format!(
+                "Large reads take turns, and this one's did not come within {}.",
+                settings.timeout
+            );
+            let late = || self.timed_out(Refusal::new(Code::UpstreamTimeout, message));
+            *lock(&self.turn) = Some(turn.and_then(|turn| turn.ok()?.ok()).ok_or_else(late)?);
         }
         Ok(())
     }
@@ -228,6 +228,12 @@ impl Flow {
                 Reply::Result(text) => text,
                 Reply::Error(text) => return self.pass_error(&text),
             };
+            let limit = self.server.settings.max_small_answer();
+            if text.len() > limit && !matches!(permit.action().request, Upstream::Read(_)) {
+                let message =
+                    format!("The server's answer is over the profile's limit of {limit} bytes.");
+                return Err(Refusal::new(Code::TooLarge, message).into());
+            }
             let result = Members::parse_reading(&text, &results::READ).ok_or_else(unreadable)?;
             let asks =
                 |text: &str| text != "null" && Members::parse(text).is_none_or(|m| !m.is_empty());
@@ -262,7 +268,7 @@ impl Flow {
                 .retryable(false)
         };
         Err(match (restate(text), eras::error(text, Era::Handshake)?.1) {
-            (Some(refusal), _) if refusal.code == Code::UpstreamTimeout => self.timed_out(refusal),
+            (Some(refusal), _) if refusal.is_final => self.server.give_up(&refusal).into(),
             (Some(refusal), _) => refusal.into(),
             (None, RESOURCE_NOT_FOUND) => self.not_found(None),
             (None, INVALID_PARAMS) => {

@@ -185,6 +185,9 @@ impl Flow {
             Request::Listen { lists, uris } => self.listen(lists, uris).await,
             Request::Unsubscribe(uri) => self.unsubscribe(&uri).await,
             Request::Upstream(Upstream::Subscribe(uri)) => self.subscribe(uri, &client.key()).await,
+            Request::Upstream(Upstream::List(_, Some(_))) if profile.is_some() => {
+                Err(Refusal::invalid("This server's lists have no cursors.").into())
+            }
             Request::Upstream(request) => self.forward(request).await,
         }
     }

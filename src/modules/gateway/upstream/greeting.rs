@@ -70,7 +70,7 @@ impl Connection {
             Reply::Result(text) => {
                 *budget = budget
                     .checked_sub(text.len())
-                    .ok_or_else(|| malformed("it is over max_response"))?;
+                    .ok_or_else(|| malformed("its answer is too large"))?;
                 parse_strict(text.as_bytes(), self.settings.max_depth)
                     .map_err(|_| malformed("its answer repeats a key, or is not plain JSON"))
             }
@@ -88,7 +88,7 @@ impl Connection {
 
     /// `initialize` comes first: some servers of that era exit on any other first message.
     pub async fn greet(self: &Arc<Self>) -> Result<Description, Trouble> {
-        let budget = &mut self.settings.max_response.clone();
+        let budget = &mut self.settings.max_small_answer();
         let speak = |version: &str| lock(&self.calls).revision = Revision(Some(version.to_owned()));
         let (result, version, identity) = match self.fetch(Upkeep::Initialize, budget).await {
             Ok(result) => {
@@ -161,7 +161,8 @@ impl Connection {
     }
 
     async fn list(self: &Arc<Self>, listing: Listing) -> Result<Object, Trouble> {
-        let (mut all, mut cursor, mut budget) = (Object::new(), None, self.settings.max_response);
+        let (mut all, mut cursor, mut budget) =
+            (Object::new(), None, self.settings.max_small_answer());
         for _ in 0..MOST_PAGES {
             let page = self.fetch(Upkeep::List(listing, cursor), &mut budget).await?;
             for item in page
