@@ -4,8 +4,10 @@ pub mod activity;
 mod address;
 mod error;
 mod ids;
+pub mod kind;
 mod moment;
 mod owner_tag;
+mod slug;
 pub mod text;
 mod token;
 mod units;
@@ -15,6 +17,7 @@ pub use error::{Code, Refusal};
 pub use ids::{ChannelId, EventId, PublicKey, SessionId, parse_event_id, parse_public_key};
 pub use moment::Moment;
 pub use owner_tag::OwnerTag;
+pub use slug::Slug;
 pub use token::{Token, TokenHash};
 pub use units::{ByteSize, Count, Period, Rate};
 

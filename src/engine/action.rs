@@ -1,6 +1,6 @@
 //! What the engine needs to know about a typed action.
 
-use crate::domain::ChannelId;
+use crate::domain::{ChannelId, Slug};
 use crate::policy::Ask;
 
 /// Something that a session asks for.
@@ -28,6 +28,11 @@ pub enum Subject<'a> {
     Builtin {
         tool: &'a str,
         channel: Option<ChannelId>,
+    },
+    /// Without a slug, it is allowed if the tool is allowed for any.
+    Memory {
+        tool: &'a str,
+        slug: Option<&'a Slug>,
     },
     Server(Ask<'a>),
 }

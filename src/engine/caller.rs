@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::{Channels, Session, channel_rules, sessions};
+use super::{Channels, Session, channel_rules, memory_rules, sessions};
 use crate::domain::{Code, Moment, Refusal, lock};
 
 /// Only [`super::Engine::authenticate`] makes one. While it lives, it counts as a call in flight.
@@ -59,11 +59,18 @@ impl Caller {
     /// Whether lists show the tool. An unset variable counts as one that may yet match.
     pub fn can_see(&self, target: &str, tool: &str) -> bool {
         channel_rules::may_yet_allow(&self.session, target, tool)
+            || memory_rules::may_yet_allow(&self.session, target, tool)
     }
 
     /// The channels in which the tool is allowed now.
     pub fn channels(&self, target: &str, tool: &str) -> Channels {
         channel_rules::channels(&self.session, target, tool)
+    }
+
+    /// The same, and a denial if there are none.
+    pub fn some_channels(&self, target: &str, tool: &str) -> Result<Channels, Refusal> {
+        let allowed = Some(self.channels(target, tool)).filter(|allowed| !allowed.is_empty());
+        allowed.ok_or_else(|| channel_rules::nowhere(&self.session))
     }
 
     pub(super) fn paid_rules(&self) -> MutexGuard<'_, Vec<usize>> {

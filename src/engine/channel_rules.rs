@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Session;
 use super::verdict::{Verdict, denial};
-use crate::domain::ChannelId;
+use crate::domain::{ChannelId, Code, Refusal};
 use crate::policy::{BuiltinRule, ChannelPattern, Coverage, Effect, Rule, Vars};
 
 /// A set of channels.
@@ -41,13 +41,10 @@ pub(super) fn evaluate<'r>(
     tool: &str,
     channel: Option<ChannelId>,
 ) -> Verdict<'r> {
-    let Some(channel) = channel else {
-        let nowhere = channels(session, target, tool).is_empty();
-        return if nowhere { Verdict::NoMatch(denial()) } else { Verdict::Allowed(Vec::new()) };
-    };
+    let Some(channel) = channel else { return evaluate_anywhere(session, target, tool) };
     let mut allowing = Vec::new();
     for one in rules_for(session, target, tool) {
-        if one.reach(&session.vars).is_some_and(|listed| !listed.contains(&channel)) {
+        if one.reach(session.vars()).is_some_and(|listed| !listed.contains(&channel)) {
             continue;
         }
         match one.rule.effect {
@@ -58,10 +55,32 @@ pub(super) fn evaluate<'r>(
     if allowing.is_empty() { Verdict::NoMatch(denial()) } else { Verdict::Allowed(allowing) }
 }
 
+/// The rules that pay are those that will match, whichever channel it turns out to be.
+fn evaluate_anywhere<'r>(session: &'r Session, target: &str, tool: &str) -> Verdict<'r> {
+    let allowed = channels(session, target, tool);
+    if allowed.is_empty() {
+        return Verdict::NoMatch(nowhere(session));
+    }
+    let is_certain = |one: &ForTool<'_>| match (one.reach(session.vars()), &allowed) {
+        _ if one.rule.effect == Effect::Deny => false,
+        (None, _) => true,
+        (Some(listed), Channels::Only(all)) => all.iter().all(|one| listed.contains(one)),
+        (Some(_), Channels::AllBut(_)) => false,
+    };
+    let certain = rules_for(session, target, tool).filter(is_certain);
+    Verdict::Allowed(certain.map(|one| (one.index, one.rule)).collect())
+}
+
+pub(super) fn nowhere(session: &Session) -> Refusal {
+    let _ = session;
+    let message = "This session has no channel. Ask your operator to set its variables.";
+    Refusal::new(Code::Denied, message)
+}
+
 pub(super) fn channels(session: &Session, target: &str, tool: &str) -> Channels {
     let union = |effect| {
         let rules = rules_for(session, target, tool).filter(|one| one.rule.effect == effect);
-        let reaches: Option<Vec<_>> = rules.map(|one| one.reach(&session.vars)).collect();
+        let reaches: Option<Vec<_>> = rules.map(|one| one.reach(session.vars())).collect();
         reaches.map(|reaches| reaches.into_iter().flatten().collect::<BTreeSet<_>>())
     };
     match (union(Effect::Allow), union(Effect::Deny)) {
@@ -73,7 +92,7 @@ pub(super) fn channels(session: &Session, target: &str, tool: &str) -> Channels 
 
 pub(super) fn may_yet_allow(session: &Session, target: &str, tool: &str) -> bool {
     let rules = || rules_for(session, target, tool);
-    if !rules().any(|one| one.uses_unset(&session.vars)) {
+    if !rules().any(|one| uses_unset(one.channels, session.vars())) {
         return !channels(session, target, tool).is_empty();
     }
     let denies_all = |one: ForTool<'_>| {
@@ -95,8 +114,8 @@ fn rules_for<'r>(
     tool: &str,
 ) -> impl Iterator<Item = ForTool<'r>> {
     session.role.rules.iter().enumerate().filter_map(move |(index, rule)| match &rule.coverage {
-        Coverage::Builtin(BuiltinRule { tools, channels })
-            if rule.target == target && tools.contains(&tool) =>
+        Coverage::Builtin(BuiltinRule { tools, channels, .. })
+            if rule.target == target && tools.by_channel.contains(&tool) =>
         {
             Some(ForTool { index, rule, channels })
         }
@@ -107,7 +126,7 @@ fn rules_for<'r>(
 impl ForTool<'_> {
     /// The channels that it matches in this session; `None` is all of them.
     fn reach(&self, vars: &Vars) -> Option<Vec<ChannelId>> {
-        if self.uses_unset(vars) {
+        if uses_unset(self.channels, vars) {
             return (self.rule.effect == Effect::Allow).then(Vec::new);
         }
         let mut listed = Vec::new();
@@ -120,13 +139,11 @@ impl ForTool<'_> {
         }
         Some(listed)
     }
+}
 
-    fn uses_unset(&self, vars: &Vars) -> bool {
-        let is_unset = |name| channel_in(vars, name).is_none();
-        self.channels
-            .iter()
-            .any(|one| matches!(one, ChannelPattern::Variable(name) if is_unset(name)))
-    }
+pub(super) fn uses_unset(channels: &[ChannelPattern], vars: &Vars) -> bool {
+    let is_unset = |name| channel_in(vars, name).is_none();
+    channels.iter().any(|one| matches!(one, ChannelPattern::Variable(name) if is_unset(name)))
 }
 
 fn channel_in(vars: &Vars, name: &str) -> Option<ChannelId> {

@@ -3,6 +3,7 @@
 mod action;
 mod caller;
 mod channel_rules;
+mod memory_rules;
 mod permit;
 mod rate;
 mod record;
@@ -120,6 +121,9 @@ impl Engine {
         let verdict = match scope.subject {
             Subject::Builtin { tool, channel } => {
                 channel_rules::evaluate(session, scope.target, tool, channel)
+            }
+            Subject::Memory { tool, slug } => {
+                memory_rules::evaluate(session, scope.target, tool, slug)
             }
             Subject::Server(ask) => server_rules::evaluate(session, scope.target, ask),
         };

@@ -60,6 +60,7 @@ impl Engine {
                 let channel = channel.or_else(|| caller.channels(target, tool).sole());
                 Subject::Builtin { tool, channel }
             }
+            About::Memory(tool, slug) => Subject::Memory { tool, slug: slug.as_ref() },
             About::Call(kind, name, arguments) => {
                 Subject::Server(Ask::Call(*kind, name, arguments))
             }
@@ -69,7 +70,7 @@ impl Engine {
         let is_allowed = engine.authorize(&caller, Pretend(scope), now).is_ok();
         let near_misses = match subject {
             Subject::Server(ask) => server_rules::near_misses(caller.session(), target, ask),
-            Subject::Builtin { .. } => Vec::new(),
+            Subject::Builtin { .. } | Subject::Memory { .. } => Vec::new(),
         };
         Ok(Rehearsed { rule: lock(&last.0).take(), is_allowed, near_misses })
     }

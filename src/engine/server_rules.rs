@@ -20,7 +20,7 @@ pub(super) fn evaluate<'r>(session: &'r Session, target: &str, ask: Ask<'_>) -> 
 }
 
 fn evaluate_in<'r>(tense: Tense, session: &'r Session, target: &str, ask: Ask<'_>) -> Verdict<'r> {
-    let (mut allowing, mut misfit, vars) = (Vec::new(), None, &session.vars);
+    let (mut allowing, mut misfit, vars) = (Vec::new(), None, session.vars());
     for (index, rule, covered) in rules_for(session, target) {
         match (rule.effect, tense) {
             (Effect::Allow, Tense::Now) | (Effect::Deny, Tense::MayYet)
@@ -55,12 +55,12 @@ fn arguments_refused(why: impl std::fmt::Display) -> Refusal {
 pub(super) fn near_misses(session: &Session, target: &str, ask: Ask<'_>) -> Vec<String> {
     let allows = rules_for(session, target).filter(|(_, rule, _)| rule.effect == Effect::Allow);
     let miss = |(_, rule, covered): (_, &Rule, &ServerRule)| {
-        Some(format!("`{}`: {}", rule.label, covered.grants(ask, &session.vars).err()??))
+        Some(format!("`{}`: {}", rule.label, covered.grants(ask, session.vars()).err()??))
     };
     let is_misspelt = matches!(ask, Ask::Resource(uri) if !is_canonical(uri));
     let misspelt =
         is_misspelt.then(|| format!("The URI is not in canonical form: {CANONICAL_FORM}."));
-    let is_above = session.grants(target).any(|rule| rule.exceeds_ceiling(ask, &session.vars));
+    let is_above = session.grants(target).any(|rule| rule.exceeds_ceiling(ask, session.vars()));
     let above = is_above
         .then(|| "The server's profile does not permit it, whatever the rules say.".to_owned());
     allows.filter_map(miss).chain(misspelt).chain(above).collect()

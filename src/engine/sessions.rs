@@ -30,7 +30,7 @@ pub struct Minted {
 pub struct Session {
     pub id: SessionId,
     pub role: Arc<Role>,
-    pub vars: Vars,
+    vars: Vars,
     pub ttl: Period,
     pub standing: Option<String>,
     expires: Mutex<Moment>,
@@ -62,6 +62,10 @@ impl Session {
             calls,
             dead_token_seen,
         }))
+    }
+
+    pub fn vars(&self) -> &Vars {
+        &self.vars
     }
 
     /// When its newest token stops working.

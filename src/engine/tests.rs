@@ -5,7 +5,9 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::domain::{ChannelId, Count, Period};
-use crate::policy::{Catalog, Diagnostics, Document, Offer, Policy, Source, Target, Vars};
+use crate::policy::{
+    BuiltinTools, Catalog, Diagnostics, Document, Offer, Policy, Source, Target, Vars,
+};
 
 const TOOLS: [&str; 2] = ["post", "read"];
 const SECOND: Duration = Duration::from_secs(1);
@@ -66,7 +68,10 @@ impl Bench {
         let text =
             format!("version = 1\n[roles.r]\nttl = '100s'\nvars = {{ v = 'uuid' }}\n{rules}");
         let source = Source::new(Path::new("/test.toml"), text);
-        let targets = vec![Target { name: "t".into(), offer: Offer::Builtin(TOOLS.into()) }];
+        let targets = vec![Target {
+            name: "t".into(),
+            offer: Offer::Builtin(BuiltinTools { by_channel: TOOLS.into(), by_slug: Vec::new() }),
+        }];
         let (catalog, mut found) =
             (Catalog { targets, ..Catalog::default() }, Diagnostics::default());
         let mut policy = Policy::read(Document::parse(&source).unwrap(), &catalog, &mut found);

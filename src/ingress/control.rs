@@ -59,7 +59,7 @@ async fn mint(State(inside): State<Arc<Inside>>, body: Body) -> Result<Response,
         "id": session.id,
         "token": minted.token.expose(),
         "expires_at": session.expires().rfc3339(),
-        "unset": session.role.unset(&session.vars).collect::<Vec<_>>(),
+        "unset": session.role.unset(session.vars()).collect::<Vec<_>>(),
     });
     Ok(json(StatusCode::CREATED, &answer))
 }
@@ -70,7 +70,7 @@ async fn list(State(inside): State<Arc<Inside>>) -> Response {
             "id": session.id,
             "name": session.standing,
             "role": session.role.name,
-            "vars": session.vars,
+            "vars": session.vars(),
             "expires_at": session.expires().rfc3339(),
         })
     });

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::{Inside, http::json};
 use crate::engine::{Caller, Channels, Session};
 use crate::os;
-use crate::policy::{Ask, Callable, NO_TOOL};
+use crate::policy::{Ask, Callable, Effect, NO_TOOL};
 
 pub(super) async fn describe(State(inside): State<Arc<Inside>>, caller: Caller) -> Response {
     let mut grants: Vec<Value> = Vec::new();
@@ -20,15 +20,7 @@ pub(super) async fn describe(State(inside): State<Arc<Inside>>, caller: Caller) 
         for tool in tools.chain(caller.can_see(target, NO_TOOL).then_some(NO_TOOL)) {
             let mut grant = Map::from_iter([("target".into(), json!(target))]);
             grant.extend((tool != NO_TOOL).then(|| ("tool".into(), json!(tool))));
-            match caller.channels(target, tool) {
-                Channels::Only(listed) => grant.extend([("channels".into(), json!(listed))]),
-                Channels::AllBut(denied) => {
-                    grant.extend([
-                        ("channels".into(), json!(["*"])),
-                        ("except".into(), json!(denied)),
-                    ]);
-                }
-            }
+            grant.extend(reach(&caller, target, tool).into_iter().map(|(k, v)| (k.to_owned(), v)));
             grants.push(grant.into());
         }
     }
@@ -36,11 +28,28 @@ pub(super) async fn describe(State(inside): State<Arc<Inside>>, caller: Caller) 
     let description = json!({
         "id": session.id,
         "role": session.role.name,
-        "vars": session.vars,
+        "vars": session.vars(),
         "expires_at": caller.expires().rfc3339(),
         "grants": grants,
     });
     json(StatusCode::OK, &description)
+}
+
+/// The slugs or the channels for which one of our own tools is allowed.
+fn reach(caller: &Caller, target: &str, tool: &str) -> Vec<(&'static str, Value)> {
+    let slugs = |effect| {
+        let patterns = caller.session().slugs(target, tool, effect);
+        patterns.map(|pattern| &pattern.written).collect::<Vec<_>>()
+    };
+    match (slugs(Effect::Allow), caller.channels(target, tool)) {
+        (allowed, _) if !allowed.is_empty() => {
+            vec![("slugs", json!(allowed)), ("except", json!(slugs(Effect::Deny)))]
+        }
+        (_, Channels::Only(listed)) => vec![("channels", json!(listed))],
+        (_, Channels::AllBut(denied)) => {
+            vec![("channels", json!(["*"])), ("except", json!(denied))]
+        }
+    }
 }
 
 /// Each entry of each `allow`, as the policy spells it.

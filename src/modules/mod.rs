@@ -62,11 +62,18 @@ fn unsupported() -> Refusal {
 pub struct Tool {
     pub name: &'static str,
     pub description: &'static str,
-    /// Whether it can change or remove something that exists.
-    pub is_destructive: bool,
+    pub impact: Impact,
     pub input_schema: Arc<Map<String, Value>>,
     /// Admits the error shape too.
     pub output_schema: Arc<Map<String, Value>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Impact {
+    Reads,
+    Adds,
+    /// It can change or remove something that exists.
+    Changes,
 }
 
 /// One call to a tool, from any door.

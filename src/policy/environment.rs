@@ -32,11 +32,20 @@ impl Table<'_> {
     }
 
     /// Replaces each `{ env = … }` and `{ file = … }` in this table by the text that it names.
-    pub fn with_references(mut self) -> Result<Self, Diagnostic> {
+    pub fn with_references(self) -> Result<Self, Diagnostic> {
+        self.with_references_in(|_| true)
+    }
+
+    pub(super) fn with_references_in(
+        mut self,
+        wanted: fn(&str) -> bool,
+    ) -> Result<Self, Diagnostic> {
         let source = self.source;
         let members = self.members()?;
         for (key, value) in std::mem::take(members) {
-            if ["env", "file"].iter().all(|name| value.get_ref().get(*name).is_none()) {
+            let is_literal =
+                ["env", "file"].iter().all(|name| value.get_ref().get(*name).is_none());
+            if is_literal || !wanted(key.get_ref()) {
                 members.insert(key, value);
                 continue;
             }

@@ -1,5 +1,6 @@
 //! TOML in, an immutable [`Policy`] out, or diagnostics that point at the line.
 
+mod builtin_rule;
 mod diagnostic;
 mod document;
 mod environment;
@@ -17,14 +18,13 @@ mod variables;
 
 use std::path::{Path, PathBuf};
 
+pub use builtin_rule::{BuiltinRule, BuiltinTools, ChannelPattern, NO_TOOL, SlugPattern};
 pub use diagnostic::{Diagnostic, Diagnostics};
 pub use document::{Document, Table};
 pub use matching::{CANONICAL_FORM, is_canonical};
 pub use question::{About, Question, Test, Wording};
 pub use roles::{Role, Roles};
-pub use rules::{
-    BuiltinRule, Catalog, ChannelPattern, Coverage, Effect, NO_TOOL, Offer, Rule, Target,
-};
+pub use rules::{Catalog, Coverage, Effect, Offer, Rule, Target};
 pub use secret::SecretSource;
 pub use server_rule::{Ask, Callable, Ceiling, NamePattern, ServerRule};
 pub use sessions::StandingSession;

@@ -10,10 +10,11 @@ use toml::Spanned;
 
 use super::values::Text;
 use super::{
-    Callable, Catalog, Diagnostic, Diagnostics, Effect, NO_TOOL, Offer, Role, Roles, Table, Vars,
+    BuiltinTools, Callable, Catalog, Diagnostic, Diagnostics, Effect, NO_TOOL, Offer, Role, Roles,
+    Table, Vars,
 };
-use crate::domain::ChannelId;
 use crate::domain::text::{printable, suggest};
+use crate::domain::{ChannelId, Slug};
 use crate::jsonrpc::{Json, Object};
 
 #[derive(Debug)]
@@ -27,6 +28,7 @@ pub struct Question {
 #[derive(Debug)]
 pub enum About {
     Builtin(&'static str, Option<ChannelId>),
+    Memory(&'static str, Option<Slug>),
     Call(Callable, String, Object),
     Resource(String),
 }
@@ -55,9 +57,12 @@ impl Question {
         };
         let call = |kind, name| About::Call(kind, name, args.clone().unwrap_or_default());
         let about = match (&known.offer, tool, prompt, resource) {
-            (Offer::Builtin(tools), tool, None, None) => {
-                About::Builtin(builtin_tool(tools, tool)?, channel_in(args.as_ref())?)
-            }
+            (Offer::Builtin(tools), tool, None, None) => match builtin_tool(tools, tool)? {
+                tool if tools.by_slug.contains(&tool) => {
+                    About::Memory(tool, slug_in(args.as_ref())?)
+                }
+                tool => About::Builtin(tool, channel_in(args.as_ref())?),
+            },
             (Offer::Builtin(_), ..) => {
                 return Err(format!("`{target}` has no prompts or resources"));
             }
@@ -73,18 +78,23 @@ impl Question {
     }
 }
 
-fn builtin_tool(tools: &[&'static str], named: Option<String>) -> Result<&'static str, String> {
+fn builtin_tool(tools: &BuiltinTools, named: Option<String>) -> Result<&'static str, String> {
     let named = named.as_deref().unwrap_or(NO_TOOL);
-    let found = tools.iter().copied().find(|tool| *tool == named);
-    found.or((tools.is_empty() && named == NO_TOOL).then_some(NO_TOOL)).ok_or_else(|| {
-        format!("name a tool of this target; {}", suggest(named, tools.iter().copied()))
-    })
+    let found = tools.all().find(|tool| *tool == named);
+    found
+        .or((tools.is_empty() && named == NO_TOOL).then_some(NO_TOOL))
+        .ok_or_else(|| format!("name a tool of this target; {}", suggest(named, tools.all())))
 }
 
 fn channel_in(args: Option<&Object>) -> Result<Option<ChannelId>, &'static str> {
     let read = |given: &Json| given.as_str().and_then(|text| text.parse().ok());
     let given = args.and_then(|args| args.get("channel"));
     given.map(|given| read(given).ok_or("`channel` must be a UUID")).transpose()
+}
+
+fn slug_in(args: Option<&Object>) -> Result<Option<Slug>, &'static str> {
+    let given = args.and_then(|args| args.get("slug"));
+    given.map(|given| given.as_str().unwrap_or_default().parse()).transpose()
 }
 
 /// One of the policy's `[[tests]]`.

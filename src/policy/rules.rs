@@ -8,12 +8,12 @@ use serde::de::IgnoredAny;
 use toml::Spanned;
 
 use super::matching::{ArgumentsSpec, Context, UriPattern};
-use super::{Ceiling, Diagnostic, NamePattern, Role, ServerRule, Table};
+use super::{
+    BuiltinRule, BuiltinTools, Ceiling, ChannelPattern, Diagnostic, NO_TOOL, NamePattern, Role,
+    ServerRule, SlugPattern, Table,
+};
+use crate::domain::Rate;
 use crate::domain::text::printable;
-use crate::domain::{ChannelId, Rate};
-
-/// What a request names as its tool when its target has none.
-pub const NO_TOOL: &str = "";
 
 /// What a module offers, and so what rules may name.
 #[derive(Clone, Debug)]
@@ -24,8 +24,7 @@ pub struct Target {
 
 #[derive(Clone, Debug)]
 pub enum Offer {
-    /// Our own tools. None, for a target that rules grant whole.
-    Builtin(Vec<&'static str>),
+    Builtin(BuiltinTools),
     /// Whatever an MCP server has, up to the ceiling.
     Server(Option<Arc<dyn Ceiling>>),
 }
@@ -53,13 +52,6 @@ impl Effect {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ChannelPattern {
-    Every,
-    Exactly(ChannelId),
-    Variable(String),
-}
-
 #[derive(Debug)]
 pub struct Rule {
     /// Its `name`, or else its place in the role, such as `allow#2`. Unique within the role.
@@ -76,14 +68,6 @@ pub enum Coverage {
     Server(ServerRule),
 }
 
-#[derive(Debug)]
-pub struct BuiltinRule {
-    /// Never empty. A `deny` that lists none has every tool of its target.
-    pub tools: Vec<&'static str>,
-    /// Never empty. A `deny` that lists none has [`ChannelPattern::Every`].
-    pub channels: Vec<ChannelPattern>,
-}
-
 type List = Option<Spanned<Vec<Spanned<String>>>>;
 
 #[derive(Deserialize)]
@@ -93,6 +77,7 @@ struct RuleSpec {
     target: Spanned<String>,
     tools: List,
     channels: List,
+    slugs: List,
     resources: List,
     prompts: List,
     rate: Option<Spanned<Rate>>,
@@ -160,7 +145,7 @@ impl Draft<'_> {
 
     fn for_builtin(
         &self,
-        offered: &[&'static str],
+        offered: &BuiltinTools,
         arguments: &ArgumentsSpec<'_>,
     ) -> Result<BuiltinRule, Diagnostic> {
         let (Self { spec, effect, role, .. }, target) = (self, self.spec.target.get_ref());
@@ -173,21 +158,48 @@ impl Draft<'_> {
             let message = format!("the target `{target}` has no tools");
             return Err(Diagnostic::at(tools, message).help("leave `tools` out"));
         }
-        let tools = match read_list(&spec.tools, |tool| read_tool(tool, offered))? {
-            Some(tools) => tools,
-            None if offered.is_empty() => vec![NO_TOOL],
-            None if *effect == Effect::Deny => offered.to_vec(),
-            None => return Err(self.lacks("`tools`", &format!("tools = {offered:?}"))),
-        };
-        let channels = match read_list(&spec.channels, |channel| read_channel(channel, role))? {
+        let tools = self.builtin_tools(offered)?;
+        if let (Some(channels), true) = (&spec.channels, tools.by_channel.is_empty()) {
+            return Err(Diagnostic::at(channels, "memory has no channels").help("use `slugs`"));
+        }
+        if let (Some(slugs), true) = (&spec.slugs, tools.by_slug.is_empty()) {
+            return Err(Diagnostic::at(
+                slugs,
+                "`slugs` is for memory tools, and this rule has none",
+            ));
+        }
+        let channels = match read_list(&spec.channels, |one| ChannelPattern::parse(one, role))? {
             Some(channels) => channels,
-            None if *effect == Effect::Deny => vec![ChannelPattern::Every],
+            None if *effect == Effect::Deny || tools.by_channel.is_empty() => {
+                vec![ChannelPattern::Every]
+            }
             None => {
                 let example = r#"channels = ["UUID"], ["{variable}"] or ["*"]"#;
                 return Err(self.lacks("`channels`", example));
             }
         };
-        Ok(BuiltinRule { tools, channels })
+        let slugs = read_list(&spec.slugs, SlugPattern::parse)?;
+        Ok(BuiltinRule { tools, channels, slugs: slugs.unwrap_or(vec![SlugPattern::every()]) })
+    }
+
+    fn builtin_tools(&self, offered: &BuiltinTools) -> Result<BuiltinTools, Diagnostic> {
+        let (spec, mut tools) = (self.spec, offered.clone());
+        match (read_list(&spec.tools, |tool| offered.find(tool))?, &spec.channels, &spec.slugs) {
+            (Some(listed), ..) => {
+                tools.by_channel.retain(|tool| listed.contains(tool));
+                tools.by_slug.retain(|tool| listed.contains(tool));
+            }
+            _ if offered.is_empty() => tools.by_channel.push(NO_TOOL),
+            _ if self.effect == Effect::Allow => {
+                let example: Vec<_> = offered.all().take(2).collect();
+                return Err(self.lacks("`tools`", &format!("a list such as tools = {example:?}")));
+            }
+            // A `deny` of some channels spares the memory, and one of some slugs the channels.
+            (None, Some(_), None) => tools.by_slug.clear(),
+            (None, None, Some(_)) => tools.by_channel.clear(),
+            (None, ..) => {}
+        }
+        Ok(tools)
     }
 
     fn for_server(
@@ -196,8 +208,8 @@ impl Draft<'_> {
         ceiling: Option<Arc<dyn Ceiling>>,
     ) -> Result<ServerRule, Diagnostic> {
         let (spec, effect) = (self.spec, self.effect);
-        if let Some(channels) = &spec.channels {
-            return Err(Diagnostic::at(channels, "a server has no channels")
+        if let Some(list) = spec.channels.as_ref().or(spec.slugs.as_ref()) {
+            return Err(Diagnostic::at(list, "a server has no channels or slugs")
                 .help(r#"bind an argument instead: args = { NAME = "{variable}" }"#));
         }
         let context = Context { effect, vars: &self.role.vars };
@@ -244,43 +256,6 @@ fn read_list<T>(
         return Err(Diagnostic::at(list, "this rule can never match: the list is empty"));
     }
     list.get_ref().iter().map(read).collect::<Result<_, _>>().map(Some)
-}
-
-fn read_tool(name: &Spanned<String>, offered: &[&'static str]) -> Result<&'static str, Diagnostic> {
-    let known = || offered.iter().copied();
-    known().find(|tool| tool == name.get_ref()).ok_or_else(|| {
-        let unknown = Diagnostic::unknown("tool", name, known());
-        match name.get_ref().contains('*') {
-            true => unknown.help("name built-in tools exactly, so that no upgrade widens the rule"),
-            false => unknown,
-        }
-    })
-}
-
-fn read_channel(entry: &Spanned<String>, role: &Role) -> Result<ChannelPattern, Diagnostic> {
-    let text = entry.get_ref().as_str();
-    if text == "*" {
-        return Ok(ChannelPattern::Every);
-    }
-    if let Ok(channel) = text.parse() {
-        return Ok(ChannelPattern::Exactly(channel));
-    }
-    let Some(name) = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) else {
-        return Err(Diagnostic::at(entry, r#"expected a channel's UUID, "{variable}" or "*""#));
-    };
-    match role.vars.get(name) {
-        Some(kind) if kind.holds_channels() => Ok(ChannelPattern::Variable(name.to_owned())),
-        Some(_) => Err(Diagnostic::at(entry, format!("variable `{name}` cannot hold a channel"))
-            .help(r#"give it the type "uuid", or a `one_of` of UUIDs"#)),
-        None => {
-            let known = role.vars.keys().map(String::as_str);
-            let unknown = Diagnostic::unknown("variable", &Spanned::new(entry.span(), name), known);
-            Err(match role.vars.is_empty() {
-                true => unknown.help(format!(r#"add vars = {{ {name} = "uuid" }} to the role"#)),
-                false => unknown,
-            })
-        }
-    }
 }
 
 fn read_label(name: Spanned<String>, role: &Role) -> Result<String, Diagnostic> {

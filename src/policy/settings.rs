@@ -153,12 +153,14 @@ pub struct Identity {
     pub key: Spanned<SecretSource>,
     pub passphrase: Option<Spanned<SecretSource>>,
     pub auth_tag: Option<Spanned<SecretSource>>,
+    /// For an agent with no `auth_tag`.
+    pub owner: Option<Spanned<String>>,
 }
 
 impl Identity {
     /// For a key that a command line names.
     pub fn of_key(key: SecretSource) -> Self {
-        Self { key: Spanned::new(0..0, key), passphrase: None, auth_tag: None }
+        Self { key: Spanned::new(0..0, key), passphrase: None, auth_tag: None, owner: None }
     }
 
     pub fn read(table: Table<'_>) -> Result<Self, Diagnostic> {
@@ -166,9 +168,10 @@ impl Identity {
         let resolve = |place: Spanned<SecretSource>| {
             Spanned::new(place.span(), place.into_inner().resolved(source))
         };
-        let Self { key, passphrase, auth_tag } = table.decode()?;
+        let Self { key, passphrase, auth_tag, owner } =
+            table.with_references_in(|key| key == "owner")?.decode()?;
         let (passphrase, auth_tag) = (passphrase.map(resolve), auth_tag.map(resolve));
-        Ok(Self { key: resolve(key), passphrase, auth_tag })
+        Ok(Self { key: resolve(key), passphrase, auth_tag, owner })
     }
 
     /// The places that hold something an agent must not see.

@@ -1,14 +1,25 @@
 //! Everything that the vault will sign.
 
 use crate::domain::activity::Alias;
-use crate::domain::{ChannelId, EventId, Moment, PublicKey, RelayUrl};
+use crate::domain::{ChannelId, EventId, Moment, PublicKey, RelayUrl, Slug};
 use crate::engine::{Action, OwnWork, Scope, Subject};
 use crate::policy::NO_TOOL;
 
 /// The targets under which rules allow chat, and activity.
 pub const BUZZ: &str = "buzz";
 pub const ACTIVITY: &str = "activity";
-pub const SEND_MESSAGE: &str = "send_message";
+
+/// The tools that sign or decrypt.
+pub mod tool {
+    pub const SEND_MESSAGE: &str = "send_message";
+    pub const EDIT_MESSAGE: &str = "edit_message";
+    pub const DELETE_MESSAGE: &str = "delete_message";
+    pub const ADD_REACTION: &str = "add_reaction";
+    pub const REMOVE_REACTION: &str = "remove_reaction";
+    pub const SET_MEMORY: &str = "set_memory";
+    pub const GET_MEMORY: &str = "get_memory";
+    pub const LIST_MEMORY: &str = "list_memory";
+}
 
 #[derive(Clone)]
 pub struct SendMessage {
@@ -30,14 +41,77 @@ pub struct Reply {
 
 impl Action for SendMessage {
     fn scope(&self) -> Scope<'_> {
-        let channel = Some(self.channel);
-        Scope {
-            target: BUZZ,
-            action: SEND_MESSAGE,
-            subject: Subject::Builtin { tool: SEND_MESSAGE, channel },
-            metered: true,
-        }
+        in_channel(tool::SEND_MESSAGE, self.channel)
     }
+}
+
+/// A change to a message that exists, in the channel that its verified event names.
+#[derive(Clone)]
+pub struct Amend {
+    pub channel: ChannelId,
+    pub message: EventId,
+    pub amendment: Amendment,
+    pub distinct: bool,
+}
+
+#[derive(Clone)]
+pub enum Amendment {
+    /// `after` is the time of the text that it replaces.
+    Edit {
+        content: String,
+        after: u64,
+    },
+    Delete,
+    React(String),
+    /// Takes back this reaction of ours.
+    Unreact(EventId),
+}
+
+impl Action for Amend {
+    fn scope(&self) -> Scope<'_> {
+        let tool = match self.amendment {
+            Amendment::Edit { .. } => tool::EDIT_MESSAGE,
+            Amendment::Delete => tool::DELETE_MESSAGE,
+            Amendment::React(_) => tool::ADD_REACTION,
+            Amendment::Unreact(_) => tool::REMOVE_REACTION,
+        };
+        in_channel(tool, self.channel)
+    }
+}
+
+fn in_channel(tool: &str, channel: ChannelId) -> Scope<'_> {
+    let subject = Subject::Builtin { tool, channel: Some(channel) };
+    Scope { target: BUZZ, action: tool, subject, metered: true }
+}
+
+/// Replacing a record of the agent's memory, or with no value, deleting it.
+pub struct Remember {
+    pub slug: Slug,
+    pub value: Option<String>,
+    /// The time of the version that it replaces.
+    pub after: Option<u64>,
+}
+
+impl Action for Remember {
+    fn scope(&self) -> Scope<'_> {
+        in_memory(tool::SET_MEMORY, Some(&self.slug))
+    }
+}
+
+/// Reading one record, or with no slug, the names of all.
+pub struct Recall {
+    pub slug: Option<Slug>,
+}
+
+impl Action for Recall {
+    fn scope(&self) -> Scope<'_> {
+        let tool = if self.slug.is_some() { tool::GET_MEMORY } else { tool::LIST_MEMORY };
+        in_memory(tool, self.slug.as_ref())
+    }
+}
+
+fn in_memory<'a>(tool: &'a str, slug: Option<&'a Slug>) -> Scope<'a> {
+    Scope { target: BUZZ, action: tool, subject: Subject::Memory { tool, slug }, metered: true }
 }
 
 /// NIP-42: the answer to one challenge of our own relay.

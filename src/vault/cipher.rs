@@ -4,12 +4,13 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use nostr::key::SecretKey;
 use nostr::nips::nip44::v2::{ConversationKey, decrypt_to_bytes, encrypt_to_bytes_with_nonce};
+use ring::hmac;
 use secrecy::zeroize::Zeroizing;
 
 use crate::domain::PublicKey;
 
 /// The library also does NIP-44's later, longer form, which Buzz does not read.
-const LONGEST_PLAINTEXT: usize = 65_535;
+pub(super) const LONGEST_PLAINTEXT: usize = 65_535;
 const LONGEST_PAYLOAD: usize = 87_472;
 const VERSION: u8 = 2;
 
@@ -27,6 +28,11 @@ impl Cipher {
         (plaintext.len() <= LONGEST_PLAINTEXT).then_some(())?;
         let payload = encrypt_to_bytes_with_nonce(&ConversationKey::new(*self.0), plaintext, nonce);
         payload.ok().map(|bytes| STANDARD.encode(bytes))
+    }
+
+    /// HMAC-SHA256 under the conversation key.
+    pub fn digest(&self, message: &[u8]) -> hmac::Tag {
+        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &*self.0), message)
     }
 
     pub fn decrypt(&self, payload: &str) -> Option<Vec<u8>> {

@@ -9,9 +9,15 @@ use secrecy::zeroize::Zeroizing;
 /// The last 32 letters and digits seen, in lower case.
 type Window = [u128; 2];
 
+const IN_ITS_PLACE: &str = "[a secret key, removed]";
+
 /// Knows each spelling of the key by its last 32 letters and digits. Case and all other
 /// characters are ignored, so quotes, separators and line breaks hide nothing.
-pub(super) struct Detector(Zeroizing<Vec<Window>>);
+pub(super) struct Detector {
+    known: Zeroizing<Vec<Window>>,
+    /// How many letters and digits each of those spellings has.
+    lengths: Vec<usize>,
+}
 
 impl Detector {
     /// `stored` is the key as it was saved, which differs from the others if it was encrypted.
@@ -23,25 +29,51 @@ impl Detector {
         nsec.truncate(nsec.len().saturating_sub(6));
         let texts = Zeroizing::new([hex, upper_hex, nsec, stored.to_owned(), format!("{raw:?}")]);
 
-        let mut known = Zeroizing::new(Vec::with_capacity(32));
+        let mut detector = Self { known: Vec::with_capacity(32).into(), lengths: Vec::new() };
         for spelling in texts.iter().map(String::as_bytes).chain([raw]) {
-            known.extend(windows(spelling).last());
+            detector.learn(spelling);
             // Inside longer base64, the spelling can start at any of three alignments.
             for shifted in (0..3).filter_map(|skip| spelling.get(skip..)) {
                 let whole_groups = shifted.as_chunks::<3>().0.as_flattened();
-                let encoded = Zeroizing::new(STANDARD_NO_PAD.encode(whole_groups));
-                known.extend(windows(encoded.as_bytes()).last());
+                detector.learn(Zeroizing::new(STANDARD_NO_PAD.encode(whole_groups)).as_bytes());
             }
         }
-        Self(known)
+        detector
+    }
+
+    fn learn(&mut self, spelling: &[u8]) {
+        if let Some((earlier, last)) = windows(spelling).enumerate().last() {
+            self.known.push(last);
+            self.lengths.push(earlier + size_of::<Window>());
+        }
     }
 
     /// A substring search would run longer on a near miss, and a caller who timed it could
     /// guess the key a digit at a time. This compares whole windows and never stops early.
     pub fn finds_key_in(&self, bytes: &[u8]) -> bool {
         windows(bytes).fold(false, |found, [high, low]| {
-            self.0.iter().fold(found, |found, [h, l]| found | ((high ^ h) | (low ^ l) == 0))
+            self.known.iter().fold(found, |found, [h, l]| found | ((high ^ h) | (low ^ l) == 0))
         })
+    }
+
+    /// Takes out each spelling, and the rest of the words that it starts and ends in.
+    pub fn remove_key_from(&self, text: &str) -> Option<String> {
+        self.finds_key_in(text.as_bytes()).then_some(())?;
+        let is_word = |c: char| c.is_ascii_alphanumeric();
+        let places: Vec<usize> = text.match_indices(is_word).map(|(place, _)| place).collect();
+        let (mut kept, mut copied) = (String::new(), 0);
+        for (last, window) in (size_of::<Window>() - 1..).zip(windows(text.as_bytes())) {
+            let matching = self.known.iter().zip(&self.lengths).filter(|(k, _)| **k == window);
+            let Some(length) = matching.map(|(_, length)| length).max() else { continue };
+            let place = |index| places.get(index).copied().unwrap_or_default();
+            let before = text.get(copied..place((last + 1).saturating_sub(*length)));
+            if let Some(before) = before {
+                kept.extend([before.trim_end_matches(is_word), IN_ITS_PLACE]);
+            }
+            let after = text.get(place(last)..).unwrap_or_default().trim_start_matches(is_word);
+            copied = text.len() - after.len();
+        }
+        Some(kept + text.get(copied..).unwrap_or_default())
     }
 }
 
@@ -60,10 +92,12 @@ mod tests {
     use super::*;
     use base64::engine::general_purpose::{STANDARD, URL_SAFE};
     use nostr::key::Keys;
+    use sha2::{Digest, Sha256};
 
     #[test]
     fn the_key_is_found_in_each_spelling_and_another_key_in_none() {
-        let [ours, other] = ["5a3c", "c4e1"].map(|digits| Keys::parse(&digits.repeat(16)).unwrap());
+        let [ours, other] =
+            ["ours", "other"].map(|seed| Keys::parse(&hex::encode(Sha256::digest(seed))).unwrap());
         let detector = Detector::new(ours.secret_key(), "");
         for (keys, expected) in [(&ours, true), (&other, false)] {
             let raw = keys.secret_key().as_secret_bytes();
@@ -84,6 +118,10 @@ mod tests {
             ] {
                 let text = format!("see «{spelling}» there");
                 assert_eq!(detector.finds_key_in(text.as_bytes()), expected, "{spelling}");
+                let without = detector.remove_key_from(&text.repeat(2));
+                let without = without.map(|text| text.replace(['=', '[', ']'], ""));
+                let noted = "see «a secret key, removed» there".repeat(2);
+                assert_eq!(without, expected.then_some(noted), "{spelling}");
             }
         }
         assert!(!detector.finds_key_in(ours.public_key().to_hex().as_bytes()));

@@ -4,9 +4,11 @@
 //! itself. Nothing here signs, encrypts or decrypts bytes that a caller chose.
 
 mod actions;
+mod chat;
 mod cipher;
 mod detector;
 mod frame;
+mod memory;
 mod observer;
 mod open;
 mod signed;
@@ -22,24 +24,27 @@ use nostr::types::Timestamp;
 use sha2::{Digest, Sha256};
 
 pub use actions::{
-    ACTIVITY, Authenticate, BUZZ, Reply, SEND_MESSAGE, SendMessage, ShowTurn, WatchFrames,
+    ACTIVITY, Amend, Amendment, Authenticate, BUZZ, Recall, Remember, Reply, SendMessage, ShowTurn,
+    WatchFrames, tool,
 };
 pub use frame::{Frame, Stamp};
-pub use observer::{OBSERVER_FRAME, Reporter};
+pub use memory::MemoryAddress;
+pub use observer::Reporter;
 pub use signed::{Signed, SignedAuth};
 
-use crate::domain::{Code, EventId, OwnerTag, PublicKey, Refusal, Token, lock, random};
+use crate::domain::{Code, EventId, OwnerTag, PublicKey, Refusal, Token, kind, lock};
 use crate::engine::Permit;
 use crate::os;
+use cipher::Cipher;
 use detector::Detector;
 
-const CHAT_MESSAGE: u16 = 9;
-const FORUM_COMMENT: u16 = 45003;
-const CLIENT_AUTH: u16 = 22242;
+/// How far past our clock a new version may be dated, to come after the one that it replaces.
+const MOST_SECONDS_AHEAD: u64 = 600;
 
 pub struct Vault {
     keys: Keys,
     owner_tag: Option<OwnerTag>,
+    owner: Option<(PublicKey, Cipher)>,
     detector: Detector,
     passphrase_digest: Option<[u8; 32]>,
     /// The second in which we last signed a message, and the ids signed in it.
@@ -52,12 +57,17 @@ impl Vault {
     }
 
     pub fn owner(&self) -> Option<PublicKey> {
-        self.owner_tag.as_ref().map(OwnerTag::owner)
+        self.owner.as_ref().map(|(owner, _)| *owner)
     }
 
     /// Whether the bytes hold the key in one of its usual spellings.
     pub fn key_appears_in(&self, bytes: &[u8]) -> bool {
         self.detector.finds_key_in(bytes)
+    }
+
+    /// The text with a note in place of the key. Nothing if it does not hold the key.
+    pub fn without_key(&self, text: &str) -> Option<String> {
+        self.detector.remove_key_from(text)
     }
 
     /// Only for what the operator supplies: asked by an agent, it would confirm guesses.
@@ -75,37 +85,10 @@ impl Vault {
         Ok(())
     }
 
-    pub fn sign_message(&self, permit: Permit<SendMessage>) -> Result<Signed, Refusal> {
-        let SendMessage { channel, content, reply, mentions, distinct } = permit.into_action();
-        let mut tags = vec![Tag::custom("h", [channel.to_string()])];
-        if let Some(Reply { root, parent, .. }) = reply {
-            let marked = |id: EventId, marker: &str| Tag::custom("e", [&id.to_hex(), "", marker]);
-            tags.extend((root != parent).then(|| marked(root, "root")));
-            tags.push(marked(parent, "reply"));
-        }
-        tags.extend(mentions.iter().map(|key| Tag::custom("p", [key.to_hex()])));
-        if reply.is_some_and(|reply| reply.broadcast) {
-            tags.push(Tag::custom("broadcast", ["1"]));
-        }
-        // Whatever a module checked, and wherever the tags came from.
-        self.screen(&content)?;
-        tags.iter().filter_map(Tag::content).try_for_each(|value| self.screen(value))?;
-
-        let in_forum = reply.is_some_and(|reply| reply.in_forum);
-        let kind = if in_forum { FORUM_COMMENT } else { CHAT_MESSAGE };
-        let mut event = self.draft(kind, &content, self.attested(&tags));
-        if distinct || !self.is_new(&mut event) {
-            // Equal text in one second would be one event. A later time would reorder the chat.
-            tags.push(Tag::custom("nonce", [hex::encode(random::<8>()?)]));
-            event = self.draft(kind, &content, self.attested(&tags));
-        }
-        self.sign(event).map(Signed::new)
-    }
-
     pub fn sign_auth(&self, permit: Permit<Authenticate>) -> Result<SignedAuth, Refusal> {
         let Authenticate { relay, challenge } = permit.into_action();
         let tags = [Tag::custom("relay", [relay.as_str()]), Tag::custom("challenge", [challenge])];
-        let event = self.draft(CLIENT_AUTH, "", self.attested(&tags));
+        let event = self.draft(kind::CLIENT_AUTH, "", self.attested(&tags));
         self.sign(event).map(SignedAuth::new)
     }
 
@@ -125,6 +108,24 @@ impl Vault {
             .tags(tags)
             .custom_created_at(os::now().unix_seconds().into())
             .finalize_unsigned(self.public_key())
+    }
+
+    /// Readers take the newest version, so a replacement must be later than the second `after`.
+    fn draft_after(
+        &self,
+        after: Option<u64>,
+        kind: u16,
+        content: &str,
+        tags: Vec<Tag>,
+    ) -> Result<UnsignedEvent, Refusal> {
+        let mut event = self.draft(kind, content, tags);
+        let earliest = after.map_or(0, |second| second.saturating_add(1));
+        if earliest > event.created_at.as_secs() + MOST_SECONDS_AHEAD {
+            let message = "The version that this replaces is dated in the future. Try again later.";
+            return Err(Refusal::new(Code::RateLimited, message));
+        }
+        (event.created_at, event.id) = (event.created_at.max(earliest.into()), None);
+        Ok(event)
     }
 
     fn sign(&self, event: UnsignedEvent) -> Result<Event, Refusal> {

@@ -7,10 +7,9 @@ use serde_json::Value;
 
 use super::cipher::Cipher;
 use super::{Frame, ShowTurn, Signed, Vault, WatchFrames, signing_failed};
+use crate::domain::kind::OBSERVER_FRAME;
 use crate::domain::{PublicKey, Refusal, random};
 use crate::engine::Permit;
-
-pub const OBSERVER_FRAME: u16 = 24200;
 
 /// Encrypts and signs frames for the one owner that the policy names.
 pub struct Reporter {

@@ -8,8 +8,8 @@ use nostr::nips::nip49::EncryptedSecretKey;
 use secrecy::zeroize::Zeroizing;
 use toml::Spanned;
 
-use super::{Detector, Vault, passphrase_digest};
-use crate::domain::{OwnerTag, PublicKey};
+use super::{Cipher, Detector, Vault, passphrase_digest};
+use crate::domain::{OwnerTag, PublicKey, parse_public_key};
 use crate::os::{Hardened, files};
 use crate::policy::{Diagnostic, Diagnostics, Identity, SecretSource};
 
@@ -24,6 +24,11 @@ impl Vault {
             }
         }
         found.ok(Self::read(identity))
+    }
+
+    /// Checks an owner that another table names.
+    pub fn check_owner(&self, given: &Spanned<String>) -> Result<PublicKey, Diagnostic> {
+        read_owner(given, &self.keys, &self.detector)
     }
 
     fn read(identity: &Identity) -> Result<Self, Diagnostic> {
@@ -42,8 +47,29 @@ impl Vault {
             Some(place) => read_owner_tag(place, &keys.public_key())?,
             None => None,
         };
+        let named = identity.owner.as_ref().map(|given| read_owner(given, &keys, &detector));
+        let owner = owner_tag.as_ref().map(OwnerTag::owner).or(named.transpose()?);
+        let owner = owner.and_then(|owner| Some((owner, Cipher::new(keys.secret_key(), &owner)?)));
         let passphrase_digest = passphrase.map(|text| passphrase_digest(text.as_bytes()));
-        Ok(Self { keys, owner_tag, detector, passphrase_digest, recent: Mutex::default() })
+        Ok(Self { keys, owner_tag, owner, detector, passphrase_digest, recent: Mutex::default() })
+    }
+}
+
+fn read_owner(
+    given: &Spanned<String>,
+    agent: &Keys,
+    detector: &Detector,
+) -> Result<PublicKey, Diagnostic> {
+    let invalid = |why| Diagnostic::at(given, why);
+    if detector.finds_key_in(given.get_ref().as_bytes()) {
+        return Err(invalid("this is the agent's secret key; `owner` is the owner's public key"));
+    }
+    match parse_public_key(given.get_ref()) {
+        Some(owner) if owner != agent.public_key() => Ok(owner),
+        Some(_) => Err(invalid("this is the agent's own key, not its owner's")),
+        None => {
+            Err(invalid("expected the owner's public key: an npub, or 64 hex digits on the curve"))
+        }
     }
 }
 

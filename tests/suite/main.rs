@@ -22,4 +22,5 @@ mod send;
 mod sessions;
 mod structure;
 mod support;
+mod tools;
 mod transcript;

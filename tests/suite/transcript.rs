@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use keystile::demo::relay::{Behaviour, ClientId, Output, Relay};
-use nostr::key::{Keys, PublicKey};
 use serde_json::{Value, json};
 
+use crate::support::{recorded_keys, recording};
+
 /// What the embedded relay does not do. Every other recorded case must match.
-const NOT_COVERED: [(&str, &str); 16] = [
+const NOT_COVERED: [(&str, &str); 14] = [
     ("observer-plaintext-4096", "their content was not recorded"),
     ("observer-delivery-order", "its frames were not recorded"),
     ("observer-rate-limit", "quotas"),
@@ -15,8 +16,6 @@ const NOT_COVERED: [(&str, &str); 16] = [
     ("http-", "the HTTP bridge"),
     ("closed-http-", "the HTTP bridge"),
     ("req-event-larger-than-frame-limit", "its event came through the HTTP bridge"),
-    ("req-search", "search"),
-    ("req-channel-list", "channel descriptions"),
     ("typing-indicator", "ephemeral events"),
     ("presence", "ephemeral events"),
     ("message-burst", "its frames were not recorded"),
@@ -109,16 +108,11 @@ fn text_of(line: &Value) -> String {
 #[test]
 #[ignore = "needs the recordings: set BUZZ_RECORDINGS to their folder"]
 fn the_embedded_relay_gives_the_recorded_answers() {
-    let folder = std::env::var("BUZZ_RECORDINGS").expect("BUZZ_RECORDINGS is not set");
-    let text = std::fs::read_to_string(format!("{folder}/buzz-relay-transcript.jsonl")).unwrap();
-    let lines: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    let recorded_keys = &lines[0]["pubkeys"];
-
-    let secret = hex::encode(<sha2::Sha256 as sha2::Digest>::digest("buzz-recording:relay"));
-    let relay = |url: &str| (url.to_owned(), Relay::new(url, Keys::parse(&secret).unwrap()));
+    let lines = recording("buzz-relay-transcript.jsonl");
+    let relay = |url: &str| (url.to_owned(), Relay::new(url, recorded_keys("relay")));
     let (open, mut closed) = (relay("ws://127.0.0.1:13000"), relay("ws://127.0.0.1:13020"));
-    closed.1.admit_only([PublicKey::from_hex(recorded_keys["owner"].as_str().unwrap()).unwrap()]);
-    let relay_key = recorded_keys["relay"].clone();
+    closed.1.admit_only([recorded_keys("owner").public_key()]);
+    let relay_key = json!(recorded_keys("relay").public_key());
     let mut replay = Replay { relays: [open, closed].into(), clients: HashMap::new(), relay_key };
 
     let (mut matched, mut skipped) = (0, BTreeSet::new());

@@ -1,7 +1,8 @@
 //! A stand-in for Buzz's relay, in memory, for the demo and the tests.
 //!
 //! It gives the real relay's answers for sign-in, channels, messages, activity frames and stored
-//! queries. It has no HTTP bridge, search or quotas. This part has no socket and no clock.
+//! queries. It has no HTTP bridge or quotas, and searches for a substring.
+//! This part has no socket and no clock.
 
 mod hub;
 mod observer;
@@ -16,8 +17,8 @@ use serde_json::{Value, json};
 
 pub use hub::{Behaviour, ClientId, Hub, Output};
 
+use crate::domain::kind::OBSERVER_FRAME;
 use crate::domain::{OwnerTag, PublicKey, RelayUrl};
-use crate::vault::OBSERVER_FRAME;
 use observer::Observer;
 use store::{Store, first_value};
 

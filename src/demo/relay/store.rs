@@ -1,37 +1,48 @@
 //! The stand-in relay's events and channels, and Buzz's rules for them.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use nostr::event::{Event, EventBuilder, FinalizeEvent, Kind, Tag};
 use nostr::filter::{Filter, MatchEventOptions};
 use nostr::key::Keys;
 
+use crate::domain::kind::{
+    CHANNEL_DESCRIPTION, CHANNEL_MEMBERS, DELETE_MESSAGE, DELETION, EDIT, MEMORY, MESSAGES,
+    OBSERVER_FRAME, PROFILE, REACTION,
+};
 use crate::domain::{ChannelId, EventId, PublicKey, parse_event_id, parse_public_key};
-use crate::vault::OBSERVER_FRAME;
 
-const PROFILE: u16 = 0;
-const DELETION: u16 = 5;
-const REACTION: u16 = 7;
 const ADD_MEMBER: u16 = 9000;
 const CHANGE_CHANNEL: u16 = 9002;
-const DELETE_MESSAGE: u16 = 9005;
 const CREATE_CHANNEL: u16 = 9007;
-const MEMBERS: u16 = 39002;
-const EDIT: u16 = 40003;
-const MESSAGES: [u16; 5] = [9, 40002, 40008, 45001, 45003];
 
+const MOST_ROWS: usize = 1_000;
 const TIME_WINDOW_SECONDS: u64 = 900;
 const NOT_A_MEMBER: &str = "restricted: not a channel member";
 const NEEDS_CHANNEL: &str = "invalid: channel-scoped events must include an h tag";
 const INTERNAL: &str = "error: internal server error";
 
 struct Channel {
+    name: String,
+    about: Option<String>,
+    form: String,
     is_private: bool,
     is_archived: bool,
     members: Vec<(PublicKey, String)>,
 }
 
 impl Channel {
+    fn tags(&self) -> Vec<Tag> {
+        let flag = |name| Tag::custom(name, [""; 0]);
+        let mut tags = vec![Tag::custom("name", [&self.name])];
+        tags.extend(self.about.iter().map(|about| Tag::custom("about", [about])));
+        tags.extend([flag(if self.is_private { "private" } else { "public" }), flag("closed")]);
+        tags.push(Tag::custom("t", [&self.form]));
+        tags.extend(self.is_archived.then(|| Tag::custom("archived", ["true"])));
+        tags
+    }
+
     fn admits(&self, key: &PublicKey) -> bool {
         !self.is_private || self.members.iter().any(|(member, _)| member == key)
     }
@@ -48,7 +59,8 @@ pub(super) fn first_value<'e>(event: &'e Event, name: &str) -> Option<&'e str> {
 }
 
 fn channel_of(event: &Event) -> Option<ChannelId> {
-    first_value(event, if event.kind.as_u16() == MEMBERS { "d" } else { "h" })?.parse().ok()
+    let describes = [CHANNEL_DESCRIPTION, CHANNEL_MEMBERS].contains(&event.kind.as_u16());
+    first_value(event, if describes { "d" } else { "h" })?.parse().ok()
 }
 
 /// The root and the parent that an event claims.
@@ -60,6 +72,16 @@ fn ancestry(event: &Event) -> Option<(EventId, EventId)> {
         })
     };
     marked("reply").map(|parent| (marked("root").unwrap_or(parent), parent))
+}
+
+/// Whether the two are versions of one record of an agent's memory.
+fn replaces(one: &Event, other: &Event) -> bool {
+    [one, other].iter().all(|event| event.kind.as_u16() == MEMORY)
+        && (one.pubkey, first_value(one, "d")) == (other.pubkey, first_value(other, "d"))
+}
+
+fn order(event: &Event) -> impl Ord + use<> {
+    (Reverse(event.created_at), event.id)
 }
 
 fn require(holds: bool, otherwise: &'static str) -> Result<(), &'static str> {
@@ -107,7 +129,8 @@ impl Store {
         let is_fresh = created_at.as_secs().abs_diff(now) <= TIME_WINDOW_SECONDS;
         require(is_fresh, "invalid: event timestamp too far from server time")?;
         self.check(event)?;
-        if self.find(*id).is_some() {
+        let outdates = |old: &Event| replaces(old, event) && order(old) < order(event);
+        if self.find(*id).is_some() || self.events.iter().any(outdates) {
             return Ok(Vec::new());
         }
         require(!content.contains('\0'), INTERNAL)?;
@@ -120,7 +143,7 @@ impl Store {
     fn check(&self, event: &Event) -> Result<(), &'static str> {
         let is_own = || self.target_of(event).is_some_and(|target| target.pubkey == event.pubkey);
         match event.kind.as_u16() {
-            PROFILE => Ok(()),
+            PROFILE | MEMORY => Ok(()),
             CREATE_CHANNEL => channel_of(event).map(drop).ok_or(NEEDS_CHANNEL),
             ADD_MEMBER | CHANGE_CHANNEL => self.check_channel(event),
             REACTION => self.check_reaction(event),
@@ -162,51 +185,66 @@ impl Store {
         require(!self.events.iter().any(repeats), "duplicate: reaction already exists")
     }
 
-    /// Carries out what the event asks. Gives the new member list, if that changed.
-    fn apply(&mut self, event: &Event, now: u64) -> Result<Option<Event>, &'static str> {
+    /// Carries out what the event asks. Gives the relay's own events that this changed.
+    fn apply(&mut self, event: &Event, now: u64) -> Result<Vec<Event>, &'static str> {
         let value = |name| first_value(event, name);
         let channel = channel_of(event).and_then(|id| self.channels.get_mut(&id));
         match (event.kind.as_u16(), channel) {
             (PROFILE, _) => {
                 self.events.retain(|old| (old.kind, old.pubkey) != (event.kind, event.pubkey))
             }
+            (MEMORY, _) => self.events.retain(|old| !replaces(old, event)),
             (DELETION | DELETE_MESSAGE, _) => {
                 let target = value("e").and_then(parse_event_id);
                 self.events.retain(|old| Some(old.id) != target);
             }
             (CHANGE_CHANNEL, Some(channel)) => {
-                channel.is_archived = value("archived") == Some("true")
+                channel.is_archived = value("archived") == Some("true");
+                return self.describe(event, now);
             }
             (CREATE_CHANNEL, Some(_)) => return Err("duplicate: channel already exists"),
             (CREATE_CHANNEL, None) => {
-                let is_private = value("visibility") == Some("private");
-                let members = vec![(event.pubkey, "owner".into())];
-                let channel = Channel { is_private, is_archived: false, members };
+                let channel = Channel {
+                    name: value("name").unwrap_or_default().into(),
+                    about: value("about").map(Into::into),
+                    form: value("channel_type").unwrap_or("stream").into(),
+                    is_private: value("visibility") == Some("private"),
+                    is_archived: false,
+                    members: vec![(event.pubkey, "owner".into())],
+                };
                 self.channels.insert(channel_of(event).ok_or(NEEDS_CHANNEL)?, channel);
-                return self.list_members(event, now).map(Some);
+                return self.describe(event, now);
             }
             (ADD_MEMBER, Some(channel)) => {
                 let key = value("p").and_then(parse_public_key).ok_or("invalid: missing p tag")?;
                 channel.members.push((key, value("role").unwrap_or("member").into()));
-                return self.list_members(event, now).map(Some);
+                return self.describe(event, now);
             }
             _ => {}
         }
-        Ok(None)
+        Ok(Vec::new())
     }
 
-    fn list_members(&mut self, cause: &Event, now: u64) -> Result<Event, &'static str> {
+    /// A channel's description and member list, in place of the last ones.
+    fn describe(&mut self, cause: &Event, now: u64) -> Result<Vec<Event>, &'static str> {
         let (id, channel) =
             channel_of(cause).and_then(|id| self.channels.get_key_value(&id)).ok_or(INTERNAL)?;
-        self.events.retain(|old| old.kind.as_u16() != MEMBERS || channel_of(old) != Some(*id));
+        let relay = self.keys.public_key();
+        self.events.retain(|old| old.pubkey != relay || channel_of(old) != Some(*id));
         let members =
             channel.members.iter().map(|(key, role)| Tag::custom("p", [&key.to_hex(), "", role]));
-        EventBuilder::new(Kind::from_u16(MEMBERS), "")
-            .tag(Tag::identifier(id.to_string()))
-            .tags(members)
-            .custom_created_at(now.into())
-            .finalize(&self.keys)
-            .map_err(|_| INTERNAL)
+        let sign = |(kind, tags): (u16, Vec<Tag>)| {
+            EventBuilder::new(Kind::from_u16(kind), "")
+                .tag(Tag::identifier(id.to_string()))
+                .tags(tags)
+                .custom_created_at(now.into())
+                .finalize(&self.keys)
+                .map_err(|_| INTERNAL)
+        };
+        [(CHANNEL_DESCRIPTION, channel.tags()), (CHANNEL_MEMBERS, members.collect())]
+            .map(sign)
+            .into_iter()
+            .collect()
     }
 
     /// Filter by filter, newest first.
@@ -238,8 +276,10 @@ impl Store {
                     && channel_of(event).is_none_or(may_read)
                     && !found.contains(event)
             });
-            matching.sort_by_key(|event| (std::cmp::Reverse(event.created_at), event.id));
-            found.extend(matching.into_iter().take(filter.limit.unwrap_or(usize::MAX)));
+            matching.sort_by_key(|event| order(event));
+            found.extend(
+                matching.into_iter().take(filter.limit.unwrap_or(MOST_ROWS).min(MOST_ROWS)),
+            );
         }
         Ok(found)
     }

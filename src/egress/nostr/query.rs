@@ -1,25 +1,29 @@
 //! One subscription. The relay is trusted with nothing: an event must be asked for, and genuine.
 
-use nostr::event::Event;
+use std::collections::BTreeMap;
+
+use nostr::event::{Event, EventId};
 use nostr::filter::{Filter, MatchEventOptions};
 use tokio::sync::mpsc;
 
 use crate::modules::relay::{Failure, Rejection};
 
-const MOST_STORED_BYTES: usize = 4 << 20;
+const MOST_STORED_BYTES: usize = 8 << 20;
+const TOO_MUCH: &str = "its answer is over 8 MiB. Ask for less, such as with a lower `limit`";
 
 pub(super) struct Query {
     pub name: String,
-    filter: Filter,
+    /// The `limit` of each counts down.
+    filters: Vec<Filter>,
     /// Where events go as they come, if it is to stay open after the stored ones.
     live: Option<mpsc::Sender<Event>>,
-    stored: Vec<Event>,
+    stored: BTreeMap<EventId, Event>,
     stored_bytes: usize,
 }
 
 impl Query {
-    pub fn new(name: String, filter: Filter, live: Option<mpsc::Sender<Event>>) -> Self {
-        Self { name, filter, live, stored: Vec::new(), stored_bytes: 0 }
+    pub fn new(name: String, filters: Vec<Filter>, live: Option<mpsc::Sender<Event>>) -> Self {
+        Self { name, filters, live, stored: BTreeMap::new(), stored_bytes: 0 }
     }
 
     pub fn stays_open(&self) -> bool {
@@ -27,29 +31,34 @@ impl Query {
     }
 
     pub fn offer(&mut self, text: &str) {
-        if let Some(reader) = &self.live {
+        if let Some(reader) = self.live.clone() {
             // A reader that falls behind misses events; it must not hold up the socket.
             self.believe(text).map(|event| reader.try_send(event).is_ok());
             return;
         }
         self.stored_bytes = self.stored_bytes.saturating_add(text.len());
-        if self.stored_bytes <= MOST_STORED_BYTES && Some(self.stored.len()) != self.filter.limit {
-            self.stored.extend(self.believe(text));
+        if self.stored_bytes <= MOST_STORED_BYTES
+            && let Some(event) = self.believe(text)
+        {
+            self.stored.insert(event.id, event);
         }
     }
 
-    fn believe(&self, text: &str) -> Option<Event> {
-        Event::from_json(text).ok().filter(|event| {
-            self.filter.match_event(event, MatchEventOptions::new())
-                && !self.stored.contains(event)
-                && event.verify().is_ok()
-        })
+    fn believe(&mut self, text: &str) -> Option<Event> {
+        let event = Event::from_json(text).ok().filter(|new| !self.stored.contains_key(&new.id))?;
+        // What a search matches is the relay's to say.
+        let options = MatchEventOptions::new().nip50(false);
+        let mut open = self.filters.iter_mut().filter(|filter| filter.limit != Some(0));
+        let filter = open.find(|filter| filter.match_event(&event, options))?;
+        event.verify().ok()?;
+        filter.limit = filter.limit.map(|left| left - 1);
+        Some(event)
     }
 
     pub fn take_stored(&mut self) -> Result<Vec<Event>, Failure> {
         match self.stored_bytes <= MOST_STORED_BYTES {
-            true => Ok(std::mem::take(&mut self.stored)),
-            false => Err(Failure::Rejected(Rejection::Final("its answer was too large to read"))),
+            true => Ok(std::mem::take(&mut self.stored).into_values().collect()),
+            false => Err(Failure::Rejected(Rejection::Final(TOO_MUCH))),
         }
     }
 }

@@ -7,15 +7,16 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use nostr::event::{Event, Kind};
 use nostr::filter::Filter;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot};
 
 use super::pending::Waiter;
 use super::query::Query;
+use crate::domain::kind::OBSERVER_FRAME;
 use crate::engine::Permit;
 use crate::modules::relay::{Answer, Connection, Failure, Generation, Lookup, Stored};
-use crate::vault::{OBSERVER_FRAME, Signed, WatchFrames};
+use crate::vault::{Signed, WatchFrames};
 
 const CAPACITY: usize = 1_024;
 
@@ -41,11 +42,19 @@ pub(super) fn open(generation: Generation, max_frame: usize) -> (Handle, Queue) 
 }
 
 impl Handle {
-    fn request(&self, filter: Filter, live: Option<mpsc::Sender<Event>>) -> Answer<Vec<Event>> {
+    fn request(
+        &self,
+        filters: Vec<Filter>,
+        live: Option<mpsc::Sender<Event>>,
+    ) -> Answer<Vec<Event>> {
         let name =
             format!("{}-{}", self.generation.0, self.queries.fetch_add(1, Ordering::Relaxed));
-        let frame = json!(["REQ", name, filter]).to_string().into();
-        self.submit(frame, |answer| Waiter::Query(Box::new(Query::new(name, filter, live)), answer))
+        let members =
+            [json!("REQ"), json!(name)].into_iter().chain(filters.iter().map(|one| json!(one)));
+        let frame = members.collect::<Value>().to_string().into();
+        self.submit(frame, |answer| {
+            Waiter::Query(Box::new(Query::new(name, filters, live)), answer)
+        })
     }
 
     fn submit<T: Send + 'static>(
@@ -83,8 +92,8 @@ impl Connection for Handle {
         self.sender.closed().boxed()
     }
 
-    fn query(&self, permit: &Permit<Lookup>) -> Answer<Vec<Event>> {
-        self.request(permit.action().filter(), None)
+    fn query(&self, permits: &[Permit<Lookup>]) -> Answer<Vec<Event>> {
+        self.request(permits.iter().map(|permit| permit.action().filter()).collect(), None)
     }
 
     fn watch(
@@ -94,7 +103,7 @@ impl Connection for Handle {
     ) -> Answer<Vec<Event>> {
         let filter =
             Filter::new().kind(Kind::from_u16(OBSERVER_FRAME)).pubkey(permit.action().owner);
-        self.request(filter, Some(events))
+        self.request(vec![filter], Some(events))
     }
 }
 
@@ -126,7 +135,7 @@ mod tests {
     #[tokio::test]
     async fn a_request_is_lost_only_if_it_left_the_queue_before_its_generation_ended() {
         let (handle, mut queue) = open(Generation(1), 1_000);
-        let ask = || handle.request(Filter::new(), None);
+        let ask = || handle.request(Vec::new(), None);
         let (withdrawn, written, waiting) = (ask(), ask(), ask());
         drop(withdrawn);
         drop((queue.next().await, queue));
@@ -139,8 +148,7 @@ mod tests {
     #[tokio::test]
     async fn a_full_queue_refuses_at_once() {
         let (handle, _queue) = open(Generation(1), 1_000);
-        let mut asked: Vec<_> =
-            (0..=CAPACITY).map(|_| handle.request(Filter::new(), None)).collect();
+        let mut asked: Vec<_> = (0..=CAPACITY).map(|_| handle.request(Vec::new(), None)).collect();
         assert_eq!(asked.pop().unwrap().await, Err(Failure::Busy));
     }
 }

@@ -29,7 +29,7 @@ use crate::jsonrpc::number::{
     HEADER_MISMATCH, INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, UNSUPPORTED_VERSION,
 };
 use crate::jsonrpc::{Fault, Message};
-use crate::modules::CallError;
+use crate::modules::{CallError, Impact};
 use crate::os;
 
 pub(super) async fn handle(
@@ -137,7 +137,11 @@ impl ServerHandler for Server {
             self.inside.dispatcher.tools(&self.caller, &self.target).into_iter().map(|tool| {
                 rmcp::model::Tool::new(tool.name, tool.description, Arc::clone(&tool.input_schema))
                     .with_raw_output_schema(Arc::clone(&tool.output_schema))
-                    .with_annotations(ToolAnnotations::new().destructive(tool.is_destructive))
+                    .with_annotations(
+                        ToolAnnotations::new()
+                            .read_only(tool.impact == Impact::Reads)
+                            .destructive(tool.impact == Impact::Changes),
+                    )
             });
         // The list depends on the token, so no cache may share it.
         Ok(ListToolsResult::with_all_items(tools.collect()).with_cache_scope(CacheScope::Private))

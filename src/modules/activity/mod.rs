@@ -24,7 +24,7 @@ use crate::domain::activity::ToolName;
 use crate::domain::{ChannelId, Code, Moment, Refusal, lock, random};
 use crate::engine::{Action, Caller, Engine, Permit, Scope, Session, Subject};
 use crate::os;
-use crate::policy::{NO_TOOL, Offer, Table, Target};
+use crate::policy::{BuiltinTools, NO_TOOL, Offer, Table, Target};
 use crate::vault::{ACTIVITY, Reporter, ShowTurn, Vault};
 use outbox::Outbox;
 use report::{Report, Start, Step};
@@ -160,7 +160,8 @@ impl Activity {
 
 /// The session's `channel` variable, or else the only channel that it may report on.
 fn default_channel(caller: &Caller) -> Result<ChannelId, Refusal> {
-    if let Some(channel) = caller.session().vars.get("channel").and_then(|value| value.parse().ok())
+    if let Some(channel) =
+        caller.session().vars().get("channel").and_then(|value| value.parse().ok())
     {
         return Ok(channel);
     }
@@ -175,7 +176,7 @@ fn default_channel(caller: &Caller) -> Result<ChannelId, Refusal> {
 
 impl Module for Activity {
     fn targets(_: &Table<'_>) -> Vec<Target> {
-        vec![Target { name: ACTIVITY.to_owned(), offer: Offer::Builtin(Vec::new()) }]
+        vec![Target { name: ACTIVITY.to_owned(), offer: Offer::Builtin(BuiltinTools::default()) }]
     }
 
     fn report(&self, engine: &Engine, caller: &Caller, report: Report) -> Result<(), Refusal> {

@@ -5,7 +5,7 @@ use toml::Spanned;
 use wildmatch::WildMatch;
 
 use crate::domain::activity::ToolName;
-use crate::domain::{Count, Period, PublicKey, Rate, parse_public_key};
+use crate::domain::{Count, Period, PublicKey, Rate};
 use crate::policy::{Diagnostic, Diagnostics, Table};
 use crate::vault::Vault;
 
@@ -68,20 +68,10 @@ fn read_owner(
     vault: &Vault,
     found: &mut Diagnostics,
 ) -> Result<PublicKey, Diagnostic> {
-    let invalid = |why| Diagnostic::at(given, why);
-    if vault.key_appears_in(given.get_ref().as_bytes()) {
-        return Err(invalid("this is the agent's secret key; `owner` is the owner's public key"));
-    }
-    let owner = parse_public_key(given.get_ref()).ok_or_else(|| {
-        invalid("expected the owner's public key: an npub, or 64 hex digits on the curve")
-    })?;
-    if owner == vault.public_key() {
-        return Err(invalid("this is the agent's own key, not its owner's"));
-    }
+    let owner = vault.check_owner(given)?;
     if vault.owner().is_some_and(|attested| attested != owner) {
-        found.push(
-            invalid("`auth_tag` names another owner, so Buzz will refuse the frames").warning(),
-        );
+        let message = "[identity] names another owner, so Buzz will refuse the frames";
+        found.push(Diagnostic::at(given, message).warning());
     }
     Ok(owner)
 }

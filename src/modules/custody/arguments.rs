@@ -1,72 +1,50 @@
-//! The arguments of `send_message`, checked. No error quotes one.
+//! A tool's arguments, checked. No error quotes one.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::mentions::{MOST_MENTIONS, Mention};
 use crate::domain::text::suggest;
 use crate::domain::{ChannelId, Code, EventId, Refusal, parse_event_id};
-use crate::modules::Call;
+use crate::modules::{Call, Tool};
 use crate::vault::{BUZZ, Vault};
 
-const NAMES: [&str; 6] =
-    ["channel", "content", "reply_to", "mentions", "broadcast", "idempotency_key"];
 const LONGEST_OTHER_TEXT: usize = 256;
 /// Buzz refuses longer text whatever its frame limit.
 const LONGEST_CONTENT: usize = 262_144;
+pub(super) const LARGEST_PAGE: usize = 200;
 
-/// Two calls ask for the same post exactly when these are equal.
-#[derive(Debug, Hash)]
-pub(super) struct Post<'a> {
-    pub channel: ChannelId,
-    pub content: &'a str,
-    pub reply_to: Option<EventId>,
-    pub mentions: Vec<Mention<'a>>,
-    pub broadcast: bool,
-    pub idempotency_key: Option<&'a str>,
+pub(super) struct Arguments<'a> {
+    call: &'a Call,
+    vault: &'a Vault,
+    longest_content: usize,
 }
 
-impl<'a> Post<'a> {
-    pub fn parse(call: &'a Call, vault: &Vault, max_frame: Option<usize>) -> Result<Self, Refusal> {
-        let given = Arguments { members: &call.arguments, vault };
-        if let Some(unknown) = given.members.keys().find(|name| !NAMES.contains(&name.as_str())) {
-            return Err(Refusal::invalid(format!("Unknown argument; {}", suggest(unknown, NAMES))));
+impl<'a> Arguments<'a> {
+    /// Refuses any that the tool's schema does not have.
+    pub fn of(
+        call: &'a Call,
+        tool: &Tool,
+        vault: &'a Vault,
+        max_frame: Option<usize>,
+    ) -> Result<Self, Refusal> {
+        let known = tool.input_schema.get("properties").and_then(Value::as_object);
+        let names = || known.into_iter().flat_map(|known| known.keys()).map(String::as_str);
+        if let Some(unknown) = call.arguments.keys().find(|given| names().all(|n| n != *given)) {
+            return Err(Refusal::invalid(format!(
+                "Unknown argument; {}",
+                suggest(unknown, names())
+            )));
         }
-        let longest = max_frame.map_or(LONGEST_CONTENT, |frame| frame.min(LONGEST_CONTENT));
-        Ok(Self {
-            content: given.content(longest)?,
-            channel: match given.filled("channel")? {
-                Some(text) => text.parse().map_err(|_| bad_channel())?,
-                None => only_channel(call)?,
-            },
-            reply_to: match given.filled("reply_to")? {
-                Some(text) => Some(parse_event_id(text).ok_or_else(bad_event_id)?),
-                None => None,
-            },
-            mentions: given.mentions()?,
-            broadcast: match given.get("broadcast") {
-                Some(value) => {
-                    value.as_bool().ok_or_else(|| must_be("broadcast", "true or false"))?
-                }
-                None => false,
-            },
-            idempotency_key: given.filled("idempotency_key")?,
-        })
+        let longest_content = max_frame.map_or(LONGEST_CONTENT, |frame| frame.min(LONGEST_CONTENT));
+        Ok(Self { call, vault, longest_content })
     }
-}
 
-struct Arguments<'a, 'v> {
-    members: &'a Map<String, Value>,
-    vault: &'v Vault,
-}
-
-impl<'a> Arguments<'a, '_> {
     /// Models often fill an optional argument with "" when they mean to leave it out.
     fn get(&self, name: &str) -> Option<&'a Value> {
-        self.members.get(name).filter(|value| !value.is_null() && *value != "")
+        self.call.arguments.get(name).filter(|value| !value.is_null() && *value != "")
     }
 
     /// Every string is screened, since any of them may reach the relay or come back in the result.
-    fn text(&self, name: &str, value: &'a Value, longest: usize) -> Result<&'a str, Refusal> {
+    fn checked(&self, name: &str, value: &'a Value, longest: usize) -> Result<&'a str, Refusal> {
         let text = value.as_str().ok_or_else(|| must_be(name, "text"))?;
         if text.len() > longest {
             return Err(must_be(name, &format!("at most {longest} bytes")));
@@ -78,19 +56,58 @@ impl<'a> Arguments<'a, '_> {
         Ok(text)
     }
 
-    fn filled(&self, name: &str) -> Result<Option<&'a str>, Refusal> {
-        self.get(name).map(|value| self.text(name, value, LONGEST_OTHER_TEXT)).transpose()
+    pub fn optional(&self, name: &str) -> Result<Option<&'a str>, Refusal> {
+        self.get(name).map(|value| self.checked(name, value, LONGEST_OTHER_TEXT)).transpose()
     }
 
-    fn content(&self, longest: usize) -> Result<&'a str, Refusal> {
-        let value = self.members.get("content").ok_or_else(|| must_be("content", "given"))?;
+    /// Without white space around it.
+    pub fn required(&self, name: &str) -> Result<&'a str, Refusal> {
+        let text = self.optional(name)?.map(str::trim).filter(|text| !text.is_empty());
+        text.ok_or_else(|| must_be(name, "given"))
+    }
+
+    pub fn list(&self, name: &str, most: usize) -> Result<Vec<&'a str>, Refusal> {
+        let Some(value) = self.get(name) else { return Ok(Vec::new()) };
+        let entries = value.as_array().filter(|entries| entries.len() <= most);
+        let entries = entries.ok_or_else(|| must_be(name, &format!("a list of at most {most}")))?;
+        entries.iter().map(|entry| self.checked(name, entry, LONGEST_OTHER_TEXT)).collect()
+    }
+
+    pub fn flag(&self, name: &str) -> Result<bool, Refusal> {
+        self.get(name)
+            .map_or(Some(false), Value::as_bool)
+            .ok_or_else(|| must_be(name, "true or false"))
+    }
+
+    pub fn limit(&self, default: usize) -> Result<usize, Refusal> {
+        let Some(given) = self.get("limit") else { return Ok(default) };
+        // Some models write every number with a decimal point.
+        let same = |limit: &u32| given.as_f64() == Some(f64::from(*limit));
+        let limit = (1..).take(LARGEST_PAGE).find(same).and_then(|limit| limit.try_into().ok());
+        limit.ok_or_else(|| must_be("limit", &format!("a whole number from 1 to {LARGEST_PAGE}")))
+    }
+
+    /// Text of any length that the relay takes. It must be given, and null counts as "".
+    pub fn long_text(&self, name: &str) -> Result<&'a str, Refusal> {
+        let (value, longest) = match self.call.arguments.get(name) {
+            Some(Value::Null) => return Ok(""),
+            Some(value) => (value, self.longest_content),
+            None => return Err(must_be(name, "given")),
+        };
         if let Some(size) = value.as_str().map(str::len).filter(|size| *size > longest) {
             let message = format!(
                 "The text is {size} bytes, and the relay's limit is {longest}. Send it in parts."
             );
             return Err(Refusal::new(Code::ContentTooLarge, message));
         }
-        let content = self.text("content", value, longest)?;
+        self.checked(name, value, longest)
+    }
+
+    pub fn content(&self) -> Result<&'a str, Refusal> {
+        if self.call.arguments.get("content").is_some_and(Value::is_null) {
+            return Err(must_be("content", "text"));
+        }
+        let content = self.long_text("content")?;
         let is_invisible = |c: char| matches!(c, '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}');
         if content.chars().all(|c| c.is_whitespace() || is_invisible(c)) {
             return Err(Refusal::new(Code::EmptyContent, "`content` is blank. Write the message."));
@@ -98,33 +115,36 @@ impl<'a> Arguments<'a, '_> {
         Ok(content)
     }
 
-    fn mentions(&self) -> Result<Vec<Mention<'a>>, Refusal> {
-        let Some(value) = self.get("mentions") else { return Ok(Vec::new()) };
-        let entries = value.as_array().filter(|entries| entries.len() <= MOST_MENTIONS);
-        let expected = || must_be("mentions", &format!("a list of at most {MOST_MENTIONS} people"));
-        let parse = |entry| Mention::parse(self.text("mentions", entry, LONGEST_OTHER_TEXT)?);
-        entries.ok_or_else(expected)?.iter().map(parse).collect()
+    pub fn optional_event(&self, name: &str) -> Result<Option<EventId>, Refusal> {
+        let parse = |text| {
+            let message = format!("`{name}` must be an event id: 64 hex digits.");
+            parse_event_id(text).ok_or_else(|| Refusal::new(Code::InvalidEventId, message))
+        };
+        self.optional(name)?.map(parse).transpose()
+    }
+
+    pub fn event_id(&self) -> Result<EventId, Refusal> {
+        self.optional_event("event_id")?.ok_or_else(|| must_be("event_id", "given"))
+    }
+
+    pub fn named_channel(&self) -> Result<Option<ChannelId>, Refusal> {
+        let message = "`channel` must be the channel's UUID, not its name.";
+        let parse =
+            |text: &str| text.parse().map_err(|_| Refusal::new(Code::InvalidChannel, message));
+        self.optional("channel")?.map(parse).transpose()
+    }
+
+    /// The one that is named, or else the only one that the session may use the tool in.
+    pub fn channel(&self) -> Result<ChannelId, Refusal> {
+        if let Some(named) = self.named_channel()? {
+            return Ok(named);
+        }
+        let message = "This session may use several channels. Give `channel`, a UUID.";
+        let allowed = self.call.caller.some_channels(BUZZ, self.call.tool)?;
+        allowed.sole().ok_or_else(|| Refusal::new(Code::InvalidChannel, message))
     }
 }
 
-fn only_channel(call: &Call) -> Result<ChannelId, Refusal> {
-    let allowed = call.caller.channels(BUZZ, call.tool);
-    if allowed.is_empty() {
-        let message = "This session has no channel. Ask your operator to set its variables.";
-        return Err(Refusal::new(Code::Denied, message));
-    }
-    let message = "This session may post in several channels. Give `channel`, a UUID.";
-    allowed.sole().ok_or_else(|| Refusal::new(Code::InvalidChannel, message))
-}
-
-fn must_be(name: &str, expected: &str) -> Refusal {
+pub(super) fn must_be(name: &str, expected: &str) -> Refusal {
     Refusal::invalid(format!("`{name}` must be {expected}."))
-}
-
-fn bad_channel() -> Refusal {
-    Refusal::new(Code::InvalidChannel, "`channel` must be the channel's UUID, not its name.")
-}
-
-fn bad_event_id() -> Refusal {
-    Refusal::new(Code::InvalidEventId, "`reply_to` must be an event id: 64 hex digits.")
 }

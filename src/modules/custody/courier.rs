@@ -9,19 +9,22 @@ use nostr::event::Event;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::Custody;
-use crate::domain::{ChannelId, Code, Refusal};
+use crate::domain::{ChannelId, Code, EventId, Refusal};
+use crate::engine::{Channels, Permit};
 use crate::modules::Call;
 use crate::modules::relay::{
     Answer, Connection, Failure, Generation, Lookup, Rejection, Stored, Wanted,
 };
 use crate::os;
-use crate::vault::Signed;
+use crate::vault::{BUZZ, Signed};
 
+const FILTERS_PER_REQUEST: usize = 10;
 const LONGEST_WAIT_FOR_ANSWER: Duration = Duration::from_secs(5);
 
 pub(super) struct Courier<'a> {
     custody: &'a Custody,
     pub call: &'a Call,
+    allowed: Channels,
     deadline: Instant,
 }
 
@@ -37,12 +40,48 @@ pub(super) enum Delivery {
 
 impl<'a> Courier<'a> {
     pub fn new(custody: &'a Custody, call: &'a Call) -> Self {
-        Self { custody, call, deadline: Instant::now() + custody.timeout }
+        let allowed = call.caller.channels(BUZZ, call.tool);
+        Self { custody, call, allowed, deadline: Instant::now() + custody.timeout }
     }
 
-    pub async fn look_up(&self, channel: ChannelId, wanted: Wanted) -> Result<Vec<Event>, Refusal> {
-        let permit = self.call.authorize(Lookup { tool: self.call.tool, channel, wanted })?;
-        self.ask(self.custody.timeout, &mut false, |connection, _| connection.query(&permit)).await
+    pub fn may_use(&self, channel: ChannelId) -> bool {
+        self.allowed.contains(&channel)
+    }
+
+    pub async fn look_up(
+        &self,
+        channel: Option<ChannelId>,
+        wanted: Wanted,
+    ) -> Result<Vec<Event>, Refusal> {
+        self.query(&[self.call.authorize(Lookup { tool: self.call.tool, channel, wanted })?]).await
+    }
+
+    /// Among several channels, one that the relay keeps from us does not spoil the rest.
+    pub async fn look_up_each(
+        &self,
+        each: impl IntoIterator<Item = (ChannelId, Wanted)>,
+    ) -> Result<Vec<Event>, Refusal> {
+        let (tool, mut permits) = (self.call.tool, Vec::new());
+        for (channel, wanted) in each {
+            permits.push(self.call.authorize(Lookup { tool, channel: Some(channel), wanted })?);
+        }
+        let mut batches: Vec<_> = permits.chunks(FILTERS_PER_REQUEST).collect();
+        let mut events = Vec::new();
+        while let Some(batch) = batches.pop() {
+            match self.query(batch).await {
+                Err(refusal)
+                    if refusal == Rejection::NOT_IN_CHANNEL.into() && permits.len() > 1 =>
+                {
+                    batches.extend(batch.chunks(1).filter(|_| batch.len() > 1));
+                }
+                answer => events.extend(answer?),
+            }
+        }
+        Ok(events)
+    }
+
+    async fn query(&self, permits: &[Permit<Lookup>]) -> Result<Vec<Event>, Refusal> {
+        self.ask(self.custody.timeout, &mut false, |connection, _| connection.query(permits)).await
     }
 
     /// For what the call can do without: nothing, if a connected relay is slow with it.
@@ -61,8 +100,56 @@ impl<'a> Courier<'a> {
         LONGEST_WAIT_FOR_ANSWER.min(self.custody.timeout / 3)
     }
 
+    /// `sign` is told whether the event must differ from an equal one. An error means that nothing
+    /// was sent.
+    pub async fn publish(
+        &self,
+        sign: impl Fn(bool) -> Result<Signed, Refusal>,
+    ) -> Result<(Signed, Delivery), Refusal> {
+        let mut event = sign(false)?;
+        let mut delivery = self.deliver(&event, false).await;
+        // Another process with this key did the same in the same second.
+        if matches!(delivery, Delivery::Collided) {
+            event = sign(true)?;
+            delivery = self.deliver(&event, false).await;
+        }
+        self.record(&event, &delivery);
+        Ok((event, delivery))
+    }
+
+    /// For a change that does no harm if it is made twice.
+    pub async fn publish_repeatable(
+        &self,
+        sign: impl Fn(bool) -> Result<Signed, Refusal>,
+    ) -> Result<EventId, Refusal> {
+        match self.publish(sign).await? {
+            (event, Delivery::Accepted | Delivery::Collided) => Ok(event.id()),
+            (_, Delivery::Refused(refusal)) => Err(refusal),
+            (_, Delivery::Unknown) => {
+                let message = "The relay did not confirm the change; it may have been made. \
+                    Repeating the call does no harm.";
+                Err(Refusal::new(Code::OutcomeUnknown, message).retryable(true))
+            }
+        }
+    }
+
     /// `in_doubt` says that an earlier call may have delivered this event.
-    pub async fn publish(&self, event: &Signed, mut in_doubt: bool) -> Delivery {
+    pub async fn resend(&self, event: &Signed, in_doubt: bool) -> Delivery {
+        let delivery = self.deliver(event, in_doubt).await;
+        self.record(event, &delivery);
+        delivery
+    }
+
+    fn record(&self, event: &Signed, delivery: &Delivery) {
+        let failure = match delivery {
+            Delivery::Accepted | Delivery::Collided => None,
+            Delivery::Unknown => Some(Code::OutcomeUnknown),
+            Delivery::Refused(refusal) => Some(refusal.code),
+        };
+        self.call.engine().published(&self.call.caller, BUZZ, event.id(), failure, os::now());
+    }
+
+    async fn deliver(&self, event: &Signed, mut in_doubt: bool) -> Delivery {
         let send = |connection: &dyn Connection, is_resend: bool| {
             let answer = connection.publish(event);
             // Some relays confirm a resend by refusing it.

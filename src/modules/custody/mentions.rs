@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::profiles::LONGEST_NAME;
 use super::prose::without_code;
-use super::roster::{LONGEST_NAME, Roster};
+use super::roster::Roster;
 use crate::domain::{PublicKey, Refusal, parse_public_key};
 
 /// Buzz's own clients stop here.

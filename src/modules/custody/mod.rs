@@ -1,14 +1,21 @@
-//! Key custody: an agent posts to Buzz through typed tools, and never holds the key.
+//! Key custody: an agent works in Buzz through typed tools, and never holds the key.
 
+mod amend;
 mod arguments;
+mod changes;
 mod courier;
+mod directory;
 mod idempotency;
+mod memory;
 mod mentions;
+mod message;
+mod pages;
+mod profiles;
 mod prose;
+mod read;
 mod roster;
 mod send;
-mod thread;
-mod tools;
+pub mod tools;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,10 +27,12 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::relay::Relay;
-use super::{Call, Module, Tool};
-use crate::domain::Refusal;
-use crate::policy::{Offer, Table, Target};
+use super::{Call, Module, Tool, unsupported};
+use crate::domain::{PublicKey, Refusal};
+use crate::policy::{BuiltinTools, Offer, Table, Target};
 use crate::vault::{BUZZ, Vault};
+use arguments::Arguments;
+use courier::Courier;
 use idempotency::Ledger;
 
 pub struct Custody {
@@ -38,13 +47,66 @@ pub struct Custody {
 impl Custody {
     pub fn new(vault: Arc<Vault>, relay: Arc<dyn Relay>, timeout: Duration) -> Self {
         let (ledger, draining) = Default::default();
-        Self { vault, relay, timeout, tools: tools::all(), ledger, draining }
+        let tools = [tools::by_channel(), tools::by_slug()].concat();
+        Self { vault, relay, timeout, tools, ledger, draining }
+    }
+
+    async fn carry_out(&self, call: &Call) -> Result<Value, Refusal> {
+        let tool = self.tools.iter().find(|tool| tool.name == call.tool).ok_or_else(unsupported)?;
+        let given = &Arguments::of(call, tool, &self.vault, self.relay.max_frame())?;
+        let courier = &Courier::new(self, call);
+        let mut result = match call.tool {
+            tools::SEND_MESSAGE => self.send_message(courier, given).await,
+            tools::EDIT_MESSAGE => self.edit_message(courier, given).await,
+            tools::DELETE_MESSAGE => self.delete_message(courier, given).await,
+            tools::ADD_REACTION => self.add_reaction(courier, given).await,
+            tools::REMOVE_REACTION => self.remove_reaction(courier, given).await,
+            tools::GET_MESSAGES => self.get_messages(courier, given).await,
+            tools::GET_THREAD => self.get_thread(courier, given).await,
+            tools::GET_FEED => self.get_feed(courier, given).await,
+            tools::SEARCH_MESSAGES => self.search_messages(courier, given).await,
+            tools::LIST_CHANNELS => self.list_channels(courier).await,
+            tools::LIST_CHANNEL_MEMBERS => self.list_channel_members(courier, given).await,
+            tools::GET_USERS => self.get_users(courier, given).await,
+            tools::GET_MEMORY => self.get_memory(courier, given).await,
+            tools::SET_MEMORY => self.set_memory(courier, given).await,
+            tools::LIST_MEMORY => self.list_memory(courier).await,
+            _ => Err(unsupported()),
+        }?;
+        self.tidy(&mut result);
+        Ok(result)
+    }
+
+    /// Leaves out the members that are null, and the key if someone has pasted it.
+    fn tidy(&self, result: &mut Value) {
+        match result {
+            Value::Object(members) => {
+                members.retain(|_, value| !value.is_null());
+                members.values_mut().for_each(|value| self.tidy(value));
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| self.tidy(item)),
+            Value::String(text) => {
+                if let Some(without) = self.vault.without_key(text) {
+                    *text = without;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// For a result's `is_own`, which is left out unless it is true.
+    fn own(&self, key: &PublicKey) -> Option<bool> {
+        (*key == self.vault.public_key()).then_some(true)
     }
 }
 
 impl Module for Custody {
     fn targets(_: &Table<'_>) -> Vec<Target> {
-        let tools = tools::all().iter().map(|tool| tool.name).collect();
+        let names = |tools: Vec<Tool>| tools.iter().map(|tool| tool.name).collect();
+        let tools = BuiltinTools {
+            by_channel: names(tools::by_channel()),
+            by_slug: names(tools::by_slug()),
+        };
         vec![Target { name: BUZZ.to_owned(), offer: Offer::Builtin(tools) }]
     }
 
@@ -53,7 +115,7 @@ impl Module for Custody {
     }
 
     fn handle<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, Result<Value, Refusal>> {
-        self.send_message(call).boxed()
+        self.carry_out(call).boxed()
     }
 
     fn is_ready(&self) -> bool {
@@ -69,4 +131,8 @@ impl Module for Custody {
 fn tags<'e>(event: &'e Event, name: &'e str) -> impl DoubleEndedIterator<Item = &'e [String]> {
     let split = event.tags.iter().filter_map(|tag| tag.as_slice().split_first());
     split.filter(move |(first, _)| *first == name).map(|(_, rest)| rest)
+}
+
+fn first_value<'e>(event: &'e Event, name: &'e str) -> Option<&'e str> {
+    tags(event, name).next()?.first().map(String::as_str)
 }

@@ -3,17 +3,14 @@
 use std::collections::{BTreeSet, HashMap};
 
 use nostr::event::Event;
-use serde_json::Value;
 
 use super::courier::Courier;
+use super::profiles::Profiles;
 use super::tags;
 use crate::domain::{ChannelId, Code, PublicKey, Refusal};
 use crate::modules::relay::Wanted;
 
-pub(super) const LONGEST_NAME: usize = 128;
-const MOST_MEMBERS: usize = 5_000;
-/// Within the row limit of every Buzz version, and a third of its smallest frame.
-const PROFILES_PER_REQUEST: usize = 300;
+pub(super) const MOST_MEMBERS: usize = 5_000;
 
 #[derive(Debug, Default)]
 pub(super) struct Roster(HashMap<String, BTreeSet<PublicKey>>);
@@ -29,19 +26,13 @@ impl Roster {
     }
 
     async fn look_up(courier: &Courier<'_>, channel: ChannelId) -> Result<Self, Refusal> {
-        let lists = courier.look_up(channel, Wanted::Members).await?;
-        let entries = lists.iter().flat_map(|list| tags(list, "p"));
-        let members: Vec<_> =
-            entries.filter_map(|p| PublicKey::from_hex(p.first()?).ok()).collect();
+        let lists = courier.look_up(Some(channel), Wanted::Members).await?;
+        let members: BTreeSet<_> = lists.iter().flat_map(members_in).map(|(key, _)| key).collect();
         let mut roster = Self::default();
         // Part of a roster could make a shared name look unique, and notify the wrong person.
-        if members.len() > MOST_MEMBERS {
-            return Ok(roster);
-        }
-        for some in members.chunks(PROFILES_PER_REQUEST) {
-            for profile in courier.look_up(channel, Wanted::Profiles(some.to_vec())).await? {
-                roster.extend(name_in(&profile).map(|name| (name, profile.pubkey)));
-            }
+        if members.len() <= MOST_MEMBERS {
+            let Profiles(profiles) = Profiles::fetch(courier, Some(channel), members).await?;
+            roster.extend(profiles.into_iter().filter_map(|(key, one)| Some((one.name?, key))));
         }
         Ok(roster)
     }
@@ -60,9 +51,7 @@ impl Extend<(String, PublicKey)> for Roster {
     }
 }
 
-fn name_in(profile: &Event) -> Option<String> {
-    let fields: Value = serde_json::from_str(&profile.content).ok()?;
-    let names = ["display_name", "name"].into_iter().filter_map(|key| fields.get(key)?.as_str());
-    let name = names.map(str::trim).find(|name| !name.is_empty())?;
-    (name.len() <= LONGEST_NAME).then(|| name.to_owned())
+/// Each key of a member list, with its role.
+pub(super) fn members_in(list: &Event) -> impl Iterator<Item = (PublicKey, Option<&String>)> {
+    tags(list, "p").filter_map(|p| Some((PublicKey::from_hex(p.first()?).ok()?, p.get(2))))
 }

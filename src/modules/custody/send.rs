@@ -6,20 +6,51 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Custody;
-use super::arguments::Post;
+use super::arguments::Arguments;
 use super::courier::{Courier, Delivery};
 use super::idempotency::{Fate, Sent};
-use super::mentions::{Mentions, Report};
+use super::mentions::{MOST_MENTIONS, Mention, Mentions, Report};
+use super::message::Message;
 use super::roster::Roster;
-use super::thread::place_reply;
+use super::tools::SEND_MESSAGE;
 use crate::domain::{ChannelId, Code, EventId, Refusal};
 use crate::engine::{Action, Scope, Subject};
-use crate::modules::Call;
 use crate::os;
-use crate::vault::{BUZZ, SEND_MESSAGE, SendMessage, Signed};
+use crate::vault::{BUZZ, SendMessage, Signed};
 
 /// A refused event older than this is signed afresh. Buzz takes none older than 15 minutes.
 const WORTH_RESENDING: Duration = Duration::from_secs(10 * 60);
+
+/// Two calls ask for the same post exactly when these are equal.
+#[derive(Debug, Hash)]
+struct Post<'a> {
+    content: &'a str,
+    channel: ChannelId,
+    reply_to: Option<EventId>,
+    mentions: Vec<Mention<'a>>,
+    broadcast: bool,
+    idempotency_key: Option<&'a str>,
+}
+
+impl<'a> Post<'a> {
+    fn parse(given: &Arguments<'a>) -> Result<Self, Refusal> {
+        let mentions = || {
+            given
+                .list("mentions", MOST_MENTIONS)?
+                .into_iter()
+                .map(Mention::parse)
+                .collect::<Result<_, _>>()
+        };
+        Ok(Self {
+            content: given.content()?,
+            channel: given.channel()?,
+            reply_to: given.optional_event("reply_to")?,
+            mentions: mentions()?,
+            broadcast: given.flag("broadcast")?,
+            idempotency_key: given.optional("idempotency_key")?,
+        })
+    }
+}
 
 #[derive(Serialize)]
 struct Posted<'a> {
@@ -50,13 +81,16 @@ impl Action for Repeat {
 }
 
 impl Custody {
-    pub(super) async fn send_message(&self, call: &Call) -> Result<Value, Refusal> {
-        let courier = Courier::new(self, call);
-        let post = Post::parse(call, &self.vault, self.relay.max_frame())?;
+    pub(super) async fn send_message(
+        &self,
+        courier: &Courier<'_>,
+        given: &Arguments<'_>,
+    ) -> Result<Value, Refusal> {
+        let post = Post::parse(given)?;
         let Some(key) = post.idempotency_key else {
-            return self.answer(&self.post(&courier, &post).await?, &post);
+            return self.answer(&self.post(courier, &post).await?, &post);
         };
-        let mut slot = self.ledger.claim(call.caller.session(), key).await;
+        let mut slot = self.ledger.claim(courier.call.caller.session(), key).await;
         let is_same =
             slot.as_ref().is_some_and(|s| s.fingerprint == self.ledger.fingerprint(&post));
         slot.take_if(|sent| match &sent.fate {
@@ -64,13 +98,13 @@ impl Custody {
             Fate::Stored | Fate::Unknown(_) => false,
         });
         match &mut *slot {
-            Some(sent) if is_same => self.repeat(&courier, &post, sent).await,
+            Some(sent) if is_same => self.repeat(courier, &post, sent).await,
             Some(other) => Err(Refusal::invalid(format!(
                 "This idempotency_key belongs to another message, event {}, so nothing was posted \
                 now. Repeat that call unchanged, or use a new key.",
                 other.id
             ))),
-            unused => self.answer(unused.insert(self.post(&courier, &post).await?), &post),
+            unused => self.answer(unused.insert(self.post(courier, &post).await?), &post),
         }
     }
 
@@ -79,24 +113,24 @@ impl Custody {
         let Post { channel, content, broadcast, .. } = *post;
         let mentions = Mentions::find(&post.mentions, content)?;
         let reply = match post.reply_to {
-            Some(parent) => Some(place_reply(courier, channel, parent, broadcast).await?),
+            Some(parent) => Some(
+                Message::find(courier, parent, Some(channel))
+                    .await?
+                    .place_reply(channel, broadcast)?,
+            ),
             None => None,
         };
         let mentions = match mentions.needs_roster() {
             true => mentions.resolve(&Roster::fetch(courier, channel).await?)?,
             false => mentions.resolve(&Roster::default())?,
         };
-        let mut distinct = false;
-        let (id, fate) = loop {
+        let sign = |distinct| {
             let (content, mentions) = (content.to_owned(), mentions.notified.clone());
             let message = SendMessage { channel, content, reply, mentions, distinct };
-            let event = self.vault.sign_message(courier.call.authorize(message)?)?;
-            match courier.publish(&event, false).await {
-                // Another process with this key posted the same text in the same second.
-                Delivery::Collided if !distinct => distinct = true,
-                delivery => break (event.id(), conclude(courier.call, event, delivery)),
-            }
+            self.vault.sign_message(courier.call.authorize(message)?)
         };
+        let (event, delivery) = courier.publish(sign).await?;
+        let (id, fate) = (event.id(), fate_of(event, delivery));
         let root = reply.map(|reply| reply.root);
         Ok(Sent {
             fingerprint: self.ledger.fingerprint(post),
@@ -131,8 +165,8 @@ impl Custody {
             }
             (Err(refusal), _) => return Err(refusal),
             (Ok(_), Some(event)) => {
-                let delivery = courier.publish(&event, in_doubt).await;
-                sent.fate = conclude(courier.call, event, delivery);
+                let delivery = courier.resend(&event, in_doubt).await;
+                sent.fate = fate_of(event, delivery);
             }
             (Ok(_), None) => {}
         }
@@ -160,14 +194,10 @@ impl Custody {
     }
 }
 
-/// Puts the event's fate on record.
-fn conclude(call: &Call, event: Signed, delivery: Delivery) -> Fate {
-    let id = event.id();
-    let (failure, fate) = match delivery {
-        Delivery::Accepted | Delivery::Collided => (None, Fate::Stored),
-        Delivery::Unknown => (Some(Code::OutcomeUnknown), Fate::Unknown(event)),
-        Delivery::Refused(refusal) => (Some(refusal.code), Fate::Refused(event, refusal)),
-    };
-    call.engine().published(&call.caller, BUZZ, id, failure, os::now());
-    fate
+fn fate_of(event: Signed, delivery: Delivery) -> Fate {
+    match delivery {
+        Delivery::Accepted | Delivery::Collided => Fate::Stored,
+        Delivery::Unknown => Fate::Unknown(event),
+        Delivery::Refused(refusal) => Fate::Refused(event, refusal),
+    }
 }

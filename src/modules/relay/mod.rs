@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use nostr::event::Event;
 use tokio::sync::mpsc;
 
-pub use lookup::{Lookup, Wanted};
+pub use lookup::{Lookup, MOST_ROWS, Selection, Wanted, Window};
 pub use rejection::Rejection;
 pub use settings::RelaySettings;
 
@@ -44,8 +44,8 @@ pub trait Connection: Send + Sync {
 
     fn publish(&self, event: &Signed) -> Answer<Stored>;
 
-    /// Stored events that match the look-up, with ids and signatures verified.
-    fn query(&self, permit: &Permit<Lookup>) -> Answer<Vec<Event>>;
+    /// Stored events that match one of the look-ups, with ids and signatures verified.
+    fn query(&self, permits: &[Permit<Lookup>]) -> Answer<Vec<Event>>;
 
     /// Subscribes, and answers once that has taken effect. `events` is dropped when it ends.
     fn watch(

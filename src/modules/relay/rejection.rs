@@ -20,6 +20,8 @@ const SIGN_IN_REFUSED: &str = "it wants a sign-in, and does not accept ours. Tel
 
 const NOT_THE_OWNER: &str = "it does not know this owner for this agent. Set `auth_tag` to the \
     owner's attestation; a members-only relay may ignore that for an agent enrolled as a member itself";
+const NOT_IN_CHANNEL: &str =
+    "not a channel member, or no such channel. Ask its owner to add this agent";
 const WRONG_CLOCK: &str =
     "the timestamp is too far from its own. The operator must correct the clock";
 
@@ -27,10 +29,7 @@ const WRONG_CLOCK: &str =
 const REASONS: [(&str, &str); 18] = [
     ("not authorized for this agent owner", NOT_THE_OWNER),
     ("freshness window", WRONG_CLOCK),
-    (
-        "not a channel member",
-        "not a channel member, or no such channel. Ask its owner to add this agent",
-    ),
+    ("not a channel member", NOT_IN_CHANNEL),
     (
         "not a relay member",
         "not a relay member. The operator must set `auth_tag`, or enrol this key",
@@ -58,6 +57,8 @@ const REASONS: [(&str, &str); 18] = [
 ];
 
 impl Rejection {
+    pub const NOT_IN_CHANNEL: Self = Self::Final(NOT_IN_CHANNEL);
+
     pub fn from_reason(reason: &str) -> Self {
         let known = REASONS.iter().find(|(phrase, _)| reason.contains(phrase));
         match (reason.split(':').next(), known) {

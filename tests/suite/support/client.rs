@@ -123,9 +123,10 @@ impl Client {
         self.http("POST", "/mcp/buzz", &headers, &body).await
     }
 
-    /// The `structuredContent` of `send_message`, having checked that the rest agrees with it.
-    pub async fn send_in(&self, era: Era, arguments: Value) -> Value {
-        let reply = self.mcp(era, "tools/call", send_params(arguments)).await;
+    /// A tool's `structuredContent`, having checked that the rest agrees with it.
+    pub async fn call_in(&self, era: Era, tool: &str, arguments: Value) -> Value {
+        let reply =
+            self.mcp(era, "tools/call", json!({ "name": tool, "arguments": arguments })).await;
         let (result, text) = (&reply.json["result"], &reply.text);
         let content = &result["structuredContent"];
         assert_eq!(result["isError"], content.get("error").is_some(), "{text}");
@@ -133,6 +134,14 @@ impl Client {
             serde_json::from_str(result["content"][0]["text"].as_str().unwrap()).unwrap();
         assert_eq!(&as_text, content);
         as_text
+    }
+
+    pub async fn call(&self, tool: &str, arguments: Value) -> Value {
+        self.call_in(Era::Handshake, tool, arguments).await
+    }
+
+    pub async fn send_in(&self, era: Era, arguments: Value) -> Value {
+        self.call_in(era, "send_message", arguments).await
     }
 
     pub async fn send(&self, arguments: Value) -> Value {

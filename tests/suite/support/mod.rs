@@ -18,6 +18,7 @@ use nostr::event::{Event, EventBuilder, FinalizeEvent, Kind, Tag};
 use nostr::key::Keys;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
@@ -48,8 +49,20 @@ impl World {
 
     /// A members-only relay, so that every test needs the owner's tag to get in.
     pub fn on(relay: TestRelay) -> Self {
-        let folder = TempDir::new().unwrap();
-        let world = Self { folder, relay, owner: Keys::generate(), agent: Keys::generate() };
+        Self::with_keys(relay, Keys::generate(), Keys::generate())
+    }
+
+    /// With the owner and the agent of the recordings.
+    pub async fn as_recorded() -> Self {
+        Self::with_keys(
+            TestRelay::start(None).await,
+            recorded_keys("owner"),
+            recorded_keys("agent"),
+        )
+    }
+
+    fn with_keys(relay: TestRelay, owner: Keys, agent: Keys) -> Self {
+        let world = Self { folder: TempDir::new().unwrap(), relay, owner, agent };
         world.relay.with(|script| script.buzz.admit_only([world.owner.public_key()]));
         for channel in [GENERAL, OTHER] {
             world.store(&world.owner, 9007, "", &[&["h", channel]]);
@@ -72,9 +85,19 @@ impl World {
 
     /// Puts an event on the relay, and gives its id.
     pub fn store(&self, author: &Keys, kind: u16, content: &str, tags: &[&[&str]]) -> String {
-        let event = sign(author, kind, content, tags);
-        let now = event.created_at.as_secs();
-        self.relay.with(|script| script.buzz.ingest(&event, now)).unwrap();
+        self.store_at(unix_now(), author, kind, content, tags)
+    }
+
+    pub fn store_at(
+        &self,
+        second: u64,
+        author: &Keys,
+        kind: u16,
+        content: &str,
+        tags: &[&[&str]],
+    ) -> String {
+        let event = sign_at(second, author, kind, content, tags);
+        self.relay.with(|script| script.buzz.ingest(&event, second)).unwrap();
         event.id.to_hex()
     }
 
@@ -180,9 +203,29 @@ impl World {
     }
 }
 
+pub fn unix_now() -> u64 {
+    keystile::os::now().unix_seconds()
+}
+
 pub fn sign(author: &Keys, kind: u16, content: &str, tags: &[&[&str]]) -> Event {
+    sign_at(unix_now(), author, kind, content, tags)
+}
+
+pub fn sign_at(second: u64, author: &Keys, kind: u16, content: &str, tags: &[&[&str]]) -> Event {
     let tags = tags.iter().map(|tag| Tag::parse(tag.iter().copied()).unwrap());
-    EventBuilder::new(Kind::from_u16(kind), content).tags(tags).finalize(author).unwrap()
+    let draft = EventBuilder::new(Kind::from_u16(kind), content).tags(tags);
+    draft.custom_created_at(second.into()).finalize(author).unwrap()
+}
+
+/// The lines of one of the recordings.
+pub fn recording(name: &str) -> Vec<Value> {
+    let folder = std::env::var("BUZZ_RECORDINGS").expect("BUZZ_RECORDINGS is not set");
+    let text = fs::read_to_string(format!("{folder}/{name}")).unwrap();
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+pub fn recorded_keys(role: &str) -> Keys {
+    Keys::parse(&hex::encode(Sha256::digest(format!("buzz-recording:{role}")))).unwrap()
 }
 
 /// How a command ended.

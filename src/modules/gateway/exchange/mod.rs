@@ -156,7 +156,7 @@ impl Flow {
         let Self { server, client, era, .. } = self;
         let params = message.params.unwrap_or_default();
         let profile = server.settings.profile.as_ref();
-        profile.map_or(Ok(()), |profile| profile.admit(&client.caller.session().vars))?;
+        profile.map_or(Ok(()), |profile| profile.admit(client.caller.session().vars()))?;
         let request = match profile.is_none_or(|profile| profile.carries(&message.method)) {
             true => Request::parse(&message.method, params, *era, server.settings.max_uri)?,
             false => None,

@@ -1,0 +1,79 @@
+//! A verified message, and where it stands: its channel and its thread.
+
+use nostr::event::Event;
+
+use super::courier::Courier;
+use super::{first_value, tags};
+use crate::domain::{ChannelId, Code, EventId, Refusal, kind, parse_event_id};
+use crate::modules::relay::Wanted;
+use crate::vault::Reply;
+
+pub(super) struct Message {
+    pub event: Event,
+    pub channel: ChannelId,
+}
+
+impl Message {
+    pub fn of(event: Event) -> Option<Self> {
+        let channel = channel_of(&event).filter(|_| kind::MESSAGES.contains(&event.kind.as_u16()));
+        channel.map(|channel| Self { event, channel })
+    }
+
+    /// The id of an edit stands for its message. One outside the rules is not found.
+    pub async fn find(
+        courier: &Courier<'_>,
+        id: EventId,
+        expected_in: Option<ChannelId>,
+    ) -> Result<Self, Refusal> {
+        let fetch = async |id| -> Result<Event, Refusal> {
+            let event = courier.look_up(expected_in, Wanted::Event(id)).await?.pop();
+            let is_allowed = |event: &Event| channel_of(event).is_some_and(|c| courier.may_use(c));
+            event.filter(is_allowed).ok_or_else(not_found)
+        };
+        let mut event = fetch(id).await?;
+        if event.kind.as_u16() == kind::EDIT {
+            event = fetch(target_of(&event).ok_or_else(not_found)?).await?;
+        }
+        Self::of(event).ok_or_else(not_found)
+    }
+
+    /// Its root and its parent, as the relay sees them: a `root` marker counts only beside a
+    /// `reply`, and the last of each wins.
+    pub fn ancestry(&self) -> Option<(EventId, EventId)> {
+        let marked = |wanted: &str| {
+            tags(&self.event, "e").rev().find_map(|tag| match tag {
+                [id, _, marker, ..] if marker == wanted => parse_event_id(id),
+                _ => None,
+            })
+        };
+        marked("reply").map(|parent| (marked("root").unwrap_or(parent), parent))
+    }
+
+    pub fn root(&self) -> EventId {
+        self.ancestry().map_or(self.event.id, |(root, _)| root)
+    }
+
+    pub fn place_reply(&self, channel: ChannelId, broadcast: bool) -> Result<Reply, Refusal> {
+        if self.channel != channel {
+            let message =
+                format!("That message is in channel {}. Reply to it there.", self.channel);
+            return Err(Refusal::new(Code::InvalidChannel, message));
+        }
+        let in_forum = [kind::FORUM_POST, kind::FORUM_COMMENT].contains(&self.event.kind.as_u16());
+        Ok(Reply { root: self.root(), parent: self.event.id, in_forum, broadcast })
+    }
+}
+
+pub(super) fn not_found() -> Refusal {
+    let message = "No message with that id was found. It may have been deleted; check the id.";
+    Refusal::new(Code::NotFound, message)
+}
+
+pub(super) fn channel_of(event: &Event) -> Option<ChannelId> {
+    tags(event, "h").find_map(|tag| tag.first()?.parse().ok())
+}
+
+/// The event that an edit or a deletion is about.
+pub(super) fn target_of(event: &Event) -> Option<EventId> {
+    first_value(event, "e").and_then(parse_event_id)
+}

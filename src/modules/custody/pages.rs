@@ -1,0 +1,135 @@
+//! Paging through messages, so that none is lost or repeated however many share a second.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+
+use nostr::event::Event;
+
+use super::courier::Courier;
+use super::message::Message;
+use crate::domain::{ChannelId, EventId, Refusal, parse_event_id};
+use crate::modules::relay::{MOST_ROWS, Selection, Wanted, Window};
+
+/// A search gives the best matches, not the newest, so it is fetched whole and paged here.
+const MOST_MATCHES: usize = 200;
+/// Later relays stop at this many rows, and do not say so.
+const LATER_MOST_ROWS: usize = 500;
+
+/// An event's place in the relay's order: newest first, then by id. As text, it is a cursor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Position(Reverse<u64>, EventId);
+
+impl Position {
+    pub fn of(event: &Event) -> Self {
+        Self(Reverse(event.created_at.as_secs()), event.id)
+    }
+
+    pub fn parse(cursor: &str) -> Result<Self, Refusal> {
+        let read = || {
+            let (second, id) = cursor.trim().split_once(':')?;
+            Some(Self(Reverse(second.parse::<u32>().ok()?.into()), parse_event_id(id)?))
+        };
+        read().ok_or_else(|| {
+            Refusal::invalid("`cursor` must be the next_cursor of an earlier result, unchanged.")
+        })
+    }
+
+    fn second(self) -> u64 {
+        self.0.0
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.second(), self.1)
+    }
+}
+
+pub(super) struct Page {
+    /// Newest first.
+    pub messages: Vec<Message>,
+    pub next: Option<Position>,
+    /// The relay may have held some back.
+    pub is_incomplete: bool,
+}
+
+pub(super) struct Pager<'a> {
+    courier: &'a Courier<'a>,
+    channels: &'a [ChannelId],
+    selection: Selection,
+    after: Option<Position>,
+    found: BTreeMap<Position, Message>,
+    is_incomplete: bool,
+}
+
+impl<'a> Pager<'a> {
+    pub fn new(
+        courier: &'a Courier<'a>,
+        channels: &'a [ChannelId],
+        selection: Selection,
+        after: Option<Position>,
+    ) -> Self {
+        Self { courier, channels, selection, after, found: BTreeMap::new(), is_incomplete: false }
+    }
+
+    pub fn add(&mut self, message: Message) {
+        let position = Position::of(&message.event);
+        if self.after < Some(position) && self.channels.contains(&message.channel) {
+            self.found.insert(position, message);
+        }
+    }
+
+    pub async fn page(mut self, limit: usize) -> Result<Page, Refusal> {
+        match self.selection {
+            Selection::Matching(_) => {
+                self.is_incomplete =
+                    self.fetch(Window::Newest(MOST_MATCHES, None)).await? >= MOST_MATCHES;
+            }
+            _ => self.fetch_newest(limit).await?,
+        }
+        let has_more = self.found.len() > limit;
+        let messages: Vec<Message> = self.found.into_values().take(limit).collect();
+        let next = messages.last().filter(|_| has_more).map(|last| Position::of(&last.event));
+        Ok(Page { messages, next, is_incomplete: self.is_incomplete })
+    }
+
+    /// A filter cannot start or stop inside a second, so those at a page's ends are fetched whole.
+    async fn fetch_newest(&mut self, limit: usize) -> Result<(), Refusal> {
+        let first_second = self.after.map(Position::second);
+        if let Some(second) = first_second {
+            self.fetch_second(second).await?;
+        }
+        if self.found.len() > limit || first_second == Some(0) {
+            return Ok(());
+        }
+        let most = self.fetch(Window::Newest(limit + 1, first_second.map(|s| s - 1))).await?;
+        let seconds = self.found.keys().map(|position| position.second());
+        match seconds.skip(limit - 1).take(2).collect::<Vec<_>>()[..] {
+            [last, beyond] if last == beyond && most > limit => self.fetch_second(last).await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn fetch_second(&mut self, second: u64) -> Result<(), Refusal> {
+        let most = self.fetch(Window::Second(second)).await?;
+        self.is_incomplete |= fills_a_filter(most);
+        Ok(())
+    }
+
+    /// Gives the most rows that any one channel had.
+    async fn fetch(&mut self, window: Window) -> Result<usize, Refusal> {
+        let wanted = Wanted::Messages(self.selection.clone(), window);
+        let each: Vec<_> = self.channels.iter().map(|channel| (*channel, wanted.clone())).collect();
+        let mut rows = HashMap::<ChannelId, usize>::new();
+        for message in self.courier.look_up_each(each).await?.into_iter().filter_map(Message::of) {
+            *rows.entry(message.channel).or_default() += 1;
+            self.add(message);
+        }
+        Ok(rows.into_values().max().unwrap_or_default())
+    }
+}
+
+pub(super) fn fills_a_filter(rows: usize) -> bool {
+    rows == LATER_MOST_ROWS || rows >= MOST_ROWS
+}

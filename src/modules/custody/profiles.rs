@@ -1,0 +1,59 @@
+//! What people call themselves.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::courier::Courier;
+use crate::domain::{ChannelId, PublicKey, Refusal};
+use crate::modules::relay::Wanted;
+
+pub(super) const LONGEST_NAME: usize = 128;
+const LONGEST_ABOUT: usize = 1_024;
+/// Within the row limit of every Buzz version, and a third of its smallest frame.
+const PROFILES_PER_REQUEST: usize = 300;
+
+#[derive(Default)]
+pub(super) struct Profile {
+    pub name: Option<String>,
+    /// Its `name`, where a `display_name` stands before that.
+    pub handle: Option<String>,
+    pub about: Option<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Profiles(pub BTreeMap<PublicKey, Profile>);
+
+impl Profiles {
+    pub async fn fetch(
+        courier: &Courier<'_>,
+        channel: Option<ChannelId>,
+        keys: BTreeSet<PublicKey>,
+    ) -> Result<Self, Refusal> {
+        let mut profiles = Self::default();
+        for some in Vec::from_iter(keys).chunks(PROFILES_PER_REQUEST) {
+            let mut events = courier.look_up(channel, Wanted::Profiles(some.to_vec())).await?;
+            events.sort_by_key(|event| event.created_at);
+            profiles.0.extend(events.iter().map(|e| (e.pubkey, Profile::parse(&e.content))));
+        }
+        Ok(profiles)
+    }
+
+    pub fn name(&self, key: &PublicKey) -> Option<&str> {
+        self.0.get(key)?.name.as_deref()
+    }
+}
+
+impl Profile {
+    fn parse(content: &str) -> Self {
+        let fields: Value = serde_json::from_str(content).unwrap_or_default();
+        let field = |key| fields.get(key)?.as_str().map(str::trim).filter(|text| !text.is_empty());
+        let within =
+            |text: Option<&str>, longest| text.filter(|t| t.len() <= longest).map(Into::into);
+        Self {
+            name: within(field("display_name").or(field("name")), LONGEST_NAME),
+            handle: within(field("display_name").and(field("name")), LONGEST_NAME),
+            about: within(field("about"), LONGEST_ABOUT),
+        }
+    }
+}

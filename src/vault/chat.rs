@@ -1,0 +1,63 @@
+//! What we publish in a channel: messages, and changes to them.
+
+use nostr::event::Tag;
+
+use super::{Amend, Amendment, Reply, SendMessage, Signed, Vault};
+use crate::domain::{EventId, Refusal, kind, random};
+use crate::engine::Permit;
+
+impl Vault {
+    pub fn sign_message(&self, permit: Permit<SendMessage>) -> Result<Signed, Refusal> {
+        let SendMessage { channel, content, reply, mentions, distinct } = permit.into_action();
+        let mut tags = vec![Tag::custom("h", [channel.to_string()])];
+        if let Some(Reply { root, parent, .. }) = reply {
+            let marked = |id: EventId, marker: &str| Tag::custom("e", [&id.to_hex(), "", marker]);
+            tags.extend((root != parent).then(|| marked(root, "root")));
+            tags.push(marked(parent, "reply"));
+        }
+        tags.extend(mentions.iter().map(|key| Tag::custom("p", [key.to_hex()])));
+        if reply.is_some_and(|reply| reply.broadcast) {
+            tags.push(Tag::custom("broadcast", ["1"]));
+        }
+        let in_forum = reply.is_some_and(|reply| reply.in_forum);
+        let kind = if in_forum { kind::FORUM_COMMENT } else { kind::CHAT_MESSAGE };
+        self.sign_in_chat(kind, &content, tags, None, distinct)
+    }
+
+    pub fn sign_amendment(&self, permit: Permit<Amend>) -> Result<Signed, Refusal> {
+        let Amend { channel, message, amendment, distinct } = permit.into_action();
+        let (h, e) = (Tag::custom("h", [channel.to_string()]), |id| Tag::event(id));
+        let (kind, content, tags, after) = match amendment {
+            Amendment::Edit { content, after } => {
+                (kind::EDIT, content, vec![h, e(message)], Some(after))
+            }
+            Amendment::Delete => (kind::DELETE_MESSAGE, String::new(), vec![h, e(message)], None),
+            Amendment::React(emoji) => (kind::REACTION, emoji, vec![e(message)], None),
+            Amendment::Unreact(reaction) => {
+                (kind::DELETION, String::new(), vec![e(reaction)], None)
+            }
+        };
+        self.sign_in_chat(kind, &content, tags, after, distinct)
+    }
+
+    fn sign_in_chat(
+        &self,
+        kind: u16,
+        content: &str,
+        mut tags: Vec<Tag>,
+        after: Option<u64>,
+        distinct: bool,
+    ) -> Result<Signed, Refusal> {
+        // Whatever a module checked, and wherever the tags came from.
+        self.screen(content)?;
+        tags.iter().filter_map(Tag::content).try_for_each(|value| self.screen(value))?;
+
+        let mut event = self.draft_after(after, kind, content, self.attested(&tags))?;
+        if distinct || !self.is_new(&mut event) {
+            // Equal text in one second would be one event. A later time would reorder the chat.
+            tags.push(Tag::custom("nonce", [hex::encode(random::<8>()?)]));
+            event = self.draft_after(after, kind, content, self.attested(&tags))?;
+        }
+        self.sign(event).map(Signed::new)
+    }
+}
