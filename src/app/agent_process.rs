@@ -3,19 +3,23 @@
 use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
 
+use tokio::process::Command;
 use tracing::debug;
 
 use super::Loaded;
+use crate::ingress::acp::Secrets;
 use crate::modules::gateway;
 use crate::vault::Vault;
 
-/// Where Buzz's programs keep a key, whichever key it is.
-const KEY_VARIABLES: [&str; 5] = [
+/// Where Buzz's programs keep a key or a credential, whosever it is.
+const KEY_VARIABLES: [&str; 7] = [
     "BUZZ_PRIVATE_KEY",
     "BUZZ_ACP_PRIVATE_KEY",
     "BUZZ_BOT_PRIVATE_KEY",
     "BUZZ_RELAY_PRIVATE_KEY",
     "NOSTR_PRIVATE_KEY",
+    "BUZZ_API_TOKEN",
+    "BUZZ_ACP_API_TOKEN",
 ];
 
 pub struct AgentEnvironment {
@@ -41,32 +45,48 @@ impl AgentEnvironment {
         Self { dropped, vault: loaded.vault.clone(), servers: loaded.servers.clone() }
     }
 
-    pub fn holds_key(&self, text: &OsStr) -> bool {
+    /// The agent's command, with no environment yet. `values` are those of its session's variables.
+    pub fn command<'a>(
+        &self,
+        words: Vec<OsString>,
+        mut values: impl Iterator<Item = &'a String>,
+    ) -> Result<Command, String> {
+        if words.iter().any(|word| self.holds_key(word))
+            || values.any(|v| self.holds_key(v.as_ref()))
+        {
+            return Err("the command line holds the key; the agent needs none".into());
+        }
+        let mut words = words.into_iter();
+        let mut command = Command::new(words.next().unwrap_or_default());
+        command.args(words).env_clear();
+        Ok(command)
+    }
+
+    fn holds_key(&self, text: &OsStr) -> bool {
         self.vault.as_ref().is_some_and(|vault| vault.key_appears_in(text.as_encoded_bytes()))
     }
 
     /// Our environment, without the key, the servers' secrets, or our own settings and credentials.
     pub fn inherited(&self) -> Vec<(OsString, OsString)> {
-        let (mut kept, all): (Vec<_>, Vec<_>) = (Vec::new(), std::env::vars_os().collect());
-        let total = all.len();
-        for (name, value) in all {
-            let by_name = name.as_encoded_bytes().starts_with(b"KEYSTILE_")
-                || self.dropped.iter().any(|dropped| name.eq_ignore_ascii_case(dropped));
-            let by_value = self.holds_key(&name)
-                || self.holds_key(&value)
-                || self
-                    .servers
-                    .iter()
-                    .any(|server| server.scrubber.finds_secret_in(value.as_encoded_bytes()))
-                || self
-                    .vault
-                    .as_ref()
-                    .is_some_and(|vault| vault.is_passphrase(value.as_encoded_bytes()));
-            if !by_name && !by_value {
-                kept.push((name, value));
-            }
-        }
-        debug!(dropped = total - kept.len(), "scrubbed the agent's environment");
+        let is_ours = |name: &OsStr| name.as_encoded_bytes().starts_with(b"KEYSTILE_");
+        let (dropped, kept): (Vec<_>, _) = std::env::vars_os()
+            .partition(|(name, value)| is_ours(name) || self.is_secret(name, value));
+        debug!(dropped = dropped.len(), "scrubbed the agent's environment");
         kept
+    }
+}
+
+impl Secrets for AgentEnvironment {
+    fn is_secret(&self, name: &OsStr, value: &OsStr) -> bool {
+        let bytes = value.as_encoded_bytes();
+        self.dropped.iter().any(|dropped| name.eq_ignore_ascii_case(dropped))
+            || self.holds_key(name)
+            || self.holds_key(value)
+            || self.servers.iter().any(|server| server.scrubber.finds_secret_in(bytes))
+            || self.vault.as_ref().is_some_and(|vault| vault.is_passphrase(bytes))
+    }
+
+    fn without_key(&self, text: &str) -> Option<String> {
+        self.vault.as_ref()?.without_key(text)
     }
 }

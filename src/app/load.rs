@@ -1,4 +1,4 @@
-//! The one loader. `check`, `serve`, `run` and `stdio` all call it, so they cannot disagree.
+//! The one loader. `check` and every command that serves call it, so they cannot disagree.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::policy::{
     Catalog, Diagnostic, Diagnostics, Document, Effect, Listen, Offer, Policy, Role, Source, Table,
     Test,
 };
-use crate::vault::Vault;
+use crate::vault::{ACTIVITY, BUZZ, Vault};
 
 /// A policy without errors, its key, and its modules. Nothing is running yet.
 pub struct Loaded {
@@ -35,10 +35,7 @@ impl Loaded {
                 .iter()
                 .filter(|name| module.server(name).is_some() || !module.tools(name).is_empty())
         });
-        let is_allowed = |name: &&String| {
-            role.rules.iter().any(|rule| rule.effect == Effect::Allow && rule.target == **name)
-        };
-        speaking.filter(is_allowed).map(String::as_str)
+        speaking.filter(|name| role.has_allow_for(name)).map(String::as_str)
     }
 }
 
@@ -70,9 +67,17 @@ fn take_modules<'s>(
 
 /// An error is a finished report, ready to print.
 pub fn load(path: &Path, hardened: &Hardened) -> Result<Loaded, String> {
-    let source = Source::read(path)?;
+    load_source(Source::read(path)?, false, hardened)
+}
+
+/// A harness that only asks for an agent's models sets no key. The modules that need one stay off.
+pub fn load_for_harness(source: Source, hardened: &Hardened) -> Result<Loaded, String> {
+    load_source(source, true, hardened)
+}
+
+fn load_source(source: Source, may_lack_key: bool, hardened: &Hardened) -> Result<Loaded, String> {
     let (mut document, mut found) = (Document::parse(&source)?, Diagnostics::default());
-    let (catalog, plan, switched_on) = take_modules(&mut document, &mut found);
+    let (catalog, plan, mut switched_on) = take_modules(&mut document, &mut found);
 
     let has_identity = document.has("identity");
     let policy = Policy::read(document, &catalog, &mut found);
@@ -80,7 +85,11 @@ pub fn load(path: &Path, hardened: &Hardened) -> Result<Loaded, String> {
     if !found.has_errors() {
         policy.tests.iter().filter_map(failure_of).for_each(|failure| found.push(failure));
     }
-    let vault = policy.identity.as_ref().and_then(|key| Vault::open(hardened, key, &mut found));
+    let mut identity = policy.identity.as_ref();
+    if identity.take_if(|it| may_lack_key && it.key.get_ref().is_unset_variable()).is_some() {
+        switched_on.retain(|(entry, ..)| ![BUZZ, ACTIVITY].contains(&entry.table));
+    }
+    let vault = identity.and_then(|identity| Vault::open(hardened, identity, &mut found));
     let (vault, limits, roles) = (vault.map(Arc::new), policy.limits, policy.roles.clone());
     let mut parts = Parts { has_identity, vault, limits, roles, plan, ..Parts::default() };
     let mut modules = Vec::new();

@@ -11,7 +11,7 @@ mod token_file;
 mod watcher;
 
 pub use agent_process::AgentEnvironment;
-pub use load::{Loaded, control_socket, load, load_rules};
+pub use load::{Loaded, control_socket, load, load_for_harness, load_rules};
 pub use sidecar::Sidecar;
 pub use survey::Survey;
 pub use watcher::{Sighting, Watcher};

@@ -18,6 +18,7 @@ use crate::domain::Address;
 use crate::domain::text::printable;
 use crate::egress::nostr::Context;
 use crate::engine::{Engine, Minted, NewSession, SESSION_TARGET};
+use crate::ingress::acp::{self, Wrapper};
 use crate::ingress::{self, Inside};
 use crate::modules::Dispatcher;
 use crate::modules::capture::GuestEnd;
@@ -98,6 +99,10 @@ impl Sidecar {
             ));
             Box::new(theirs)
         }
+    }
+
+    pub fn wrapper(&self, settings: acp::Settings) -> Wrapper {
+        Wrapper::new(Arc::clone(&self.inside), settings)
     }
 
     /// The one session of `run` or `stdio`.

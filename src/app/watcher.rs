@@ -1,12 +1,12 @@
 //! The owner's end of activity: a subscription that outlives reconnects.
 
+use std::convert::Infallible;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
 use tracing::level_filters::LevelFilter;
 
 use super::recorder::Recorder;
@@ -14,7 +14,7 @@ use crate::domain::text::printable;
 use crate::domain::{PublicKey, RelayUrl};
 use crate::egress::nostr::{Context, NostrRelay};
 use crate::engine::{Engine, Permit};
-use crate::modules::relay::{Failure, Generation, Rejection, Relay, RelaySettings};
+use crate::modules::relay::{Generation, Rejection, Relay, RelaySettings, Subscription};
 use crate::os::{Hardened, STDERR};
 use crate::policy::{Diagnostic, Diagnostics, Document, Identity, Limits, SecretSource, Source};
 use crate::telemetry::logs::{self, Format};
@@ -22,7 +22,6 @@ use crate::telemetry::{Audit, Metrics};
 use crate::vault::{ACTIVITY, BUZZ, Vault, WatchFrames};
 
 const BACKLOG: usize = 1_024;
-const RESUBSCRIBE_DELAY: Duration = Duration::from_secs(1);
 
 pub enum Sighting {
     Subscribed,
@@ -48,13 +47,13 @@ impl Watcher {
             Recorder { audit: Audit::new(std::io::sink()), metrics: Arc::clone(&metrics) };
         let engine = Arc::new(Engine::new(&Limits::default(), Arc::new(recorder)));
         let (vault, patience) = (Arc::new(vault), settings.timeout.0);
-        let permit = engine.grant(WatchFrames { owner: vault.public_key() });
+        let permit = engine.grant(WatchFrames { recipient: vault.public_key() });
         let relay = Arc::new(NostrRelay::new(settings, Arc::clone(&vault)));
         tokio::spawn(Arc::clone(&relay).run(Context { engine, metrics, stop: Default::default() }));
 
         let (sightings, receiver) = mpsc::channel(BACKLOG);
         tokio::spawn(async move {
-            let refusal = follow(&*relay, &vault, &permit, patience, &sightings).await;
+            let Err(refusal) = follow(&*relay, &vault, &permit, patience, &sightings).await;
             sightings.send(Sighting::Refused(refusal)).await
         });
         Ok(Self(receiver))
@@ -72,28 +71,19 @@ async fn follow(
     permit: &Permit<WatchFrames>,
     patience: Duration,
     sightings: &mpsc::Sender<Sighting>,
-) -> Rejection {
+) -> Result<Infallible, Rejection> {
+    let subscription = Subscription { relay, permit, patience };
     loop {
-        let connection = match relay.connection_after(Generation::default()).await {
-            Ok(connection) => connection,
-            Err(rejection) => return rejection,
-        };
-        let (sender, mut events) = mpsc::channel(BACKLOG);
-        match timeout(patience, connection.watch(permit, sender)).await {
-            Ok(Ok(_)) => {
-                let _ = sightings.send(Sighting::Subscribed).await;
-                while let Some(event) = events.recv().await {
-                    if let Some(frame) = vault.read_frame(permit, &event) {
-                        let _ = sightings.send(Sighting::Frame(event.pubkey, frame)).await;
-                    }
+        let connection = relay.connection_after(Generation::default()).await?;
+        if let Some(mut events) = subscription.open(&*connection).await? {
+            let _ = sightings.send(Sighting::Subscribed).await;
+            while let Some(event) = events.recv().await {
+                if let Some(frame) = vault.read_frame(permit, &event) {
+                    let _ = sightings.send(Sighting::Frame(event.pubkey, frame)).await;
                 }
             }
-            Ok(Err(Failure::Rejected(rejection @ Rejection::Final(_)))) => return rejection,
-            Ok(Err(Failure::Rejected(Rejection::RateLimited(wait)))) => sleep(wait).await,
-            _ => {}
         }
-        // Cut short when the socket has died, since its successor brings its own delay.
-        let _ = timeout(RESUBSCRIBE_DELAY, relay.await_connection(connection.generation())).await;
+        subscription.pause(&*connection).await;
     }
 }
 

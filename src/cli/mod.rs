@@ -1,5 +1,6 @@
 //! The commands. Results go to stdout, and everything else to stderr.
 
+mod acp;
 pub mod bridge;
 mod capture;
 mod check;
@@ -36,7 +37,7 @@ use crate::policy::Roles;
 #[derive(Parser)]
 #[command(version, after_help = "Start with: keystile demo")]
 struct Cli {
-    /// The policy file. Except for `run` and `stdio`, the default is ./keystile.toml
+    /// The policy file. Except for `run`, `acp` and `stdio`, the default is ./keystile.toml
     #[arg(short, long, global = true, env = "KEYSTILE_CONFIG", value_name = "FILE")]
     #[arg(hide_env_values = true)]
     config: Option<OsString>,
@@ -66,6 +67,9 @@ enum Command {
     /// Run a command with a private sidecar and one session
     #[command(after_help = "Example: keystile run -c keystile.toml --var channel=UUID -- my-agent")]
     Run(run::Options),
+    /// Wrap an ACP agent, so that Buzz's harness can run it without giving it the key
+    #[command(after_help = acp::HELP)]
+    Acp(acp::Options),
     /// Serve one target to a stdio MCP client, with no daemon
     #[command(after_help = "Example: keystile stdio -c /etc/keystile/keystile.toml files")]
     Stdio(stdio::Options),
@@ -101,7 +105,7 @@ struct SessionChoice {
     vars: Vec<(String, String)>,
 }
 
-/// What `run` and `stdio` are told of their private sidecar.
+/// What `run`, `acp` and `stdio` are told of their private sidecar.
 #[derive(Args)]
 struct PrivateSidecar {
     #[command(flatten)]
@@ -179,6 +183,7 @@ impl Cli {
             Command::Run(options) => {
                 return run::run(only_named("run")?, options, hardened()?).await;
             }
+            Command::Acp(options) => return acp::acp(named, options, hardened()?).await,
             Command::Explain(options) => return explain::explain(policy, options),
             Command::Pin(options) => return pin::pin(policy, &options, hardened()?).await,
             Command::Stdio(options) => {

@@ -5,10 +5,9 @@ use std::path::Path;
 
 use tokio::process::Command;
 
-use super::sidecar_client::{TOKEN_VARIABLE, URL_VARIABLE};
 use super::{Failure, PrivateSidecar};
 use crate::app::{self, AgentEnvironment, Sidecar};
-use crate::domain::Address;
+use crate::domain::{Address, TOKEN_VARIABLE, URL_VARIABLE};
 use crate::engine::{Minted, NewSession};
 use crate::os::signals::Signals;
 use crate::os::{self, Hardened};
@@ -27,13 +26,8 @@ pub(super) async fn run(path: &Path, options: Options, hardened: &Hardened) -> R
     let Options { sidecar: PrivateSidecar { session, admin }, command: words } = options;
     let session = session.check(&loaded.policy.roles)?;
     let environment = AgentEnvironment::new(&loaded);
-    let values = session.vars.values().map(AsRef::as_ref);
-    if words.iter().map(AsRef::as_ref).chain(values).any(|text| environment.holds_key(text)) {
-        return Err(Failure::Usage("the command line holds the key; the agent needs none".into()));
-    }
-    let mut words = words.into_iter();
-    let mut command = Command::new(words.next().unwrap_or_default());
-    command.args(words).env_clear().envs(environment.inherited());
+    let mut command = environment.command(words, session.vars.values()).map_err(Failure::Usage)?;
+    command.envs(environment.inherited());
 
     let (sidecar, _) = Sidecar::start(loaded)?;
     let status = supervise(&sidecar, session, admin, command).await;

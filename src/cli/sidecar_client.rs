@@ -9,14 +9,12 @@ use http::{HeaderMap, Method, Request};
 use serde_json::Value;
 
 use super::Failure;
-use crate::domain::{Address, Code, Refusal, Token};
+use crate::domain::{
+    Address, Code, Refusal, TOKEN_FILE_VARIABLE, TOKEN_VARIABLE, Token, URL_VARIABLE,
+};
 use crate::egress::http::{Connection, Messages};
 use crate::os::net::Stream;
 use crate::os::{files, net};
-
-pub const URL_VARIABLE: &str = "KEYSTILE_URL";
-pub const TOKEN_VARIABLE: &str = "KEYSTILE_TOKEN";
-pub const TOKEN_FILE_VARIABLE: &str = "KEYSTILE_TOKEN_FILE";
 
 /// The most that a `max_response` can be, and room for what the sidecar adds.
 const LARGEST_ANSWER: usize = (1 << 30) + (1 << 20);

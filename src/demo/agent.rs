@@ -11,9 +11,10 @@ use tokio::process::Command;
 use super::stage::PAYROLL;
 use super::{capture, servers};
 use crate::cli::bridge::Bridge;
-use crate::cli::sidecar_client::{SidecarClient, TOKEN_VARIABLE};
+use crate::cli::sidecar_client::SidecarClient;
 use crate::cli::{Failure, say};
 use crate::domain::Code;
+use crate::domain::TOKEN_VARIABLE;
 use crate::jsonrpc::mcp::{STATELESS_VERSION, meta};
 use crate::jsonrpc::{Message, Object, object};
 

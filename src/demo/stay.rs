@@ -9,8 +9,8 @@ use tokio::time::interval;
 
 use super::show_message;
 use super::stage::Stage;
-use crate::cli::sidecar_client::{TOKEN_FILE_VARIABLE, URL_VARIABLE};
 use crate::cli::{Failure, say};
+use crate::domain::{TOKEN_FILE_VARIABLE, URL_VARIABLE};
 use crate::os::signals::{Signals, terminate};
 
 pub(super) async fn stay(stage: &Stage, signals: &mut Signals) -> Result<(), Failure> {

@@ -18,7 +18,7 @@ pub use ids::{ChannelId, EventId, PublicKey, SessionId, parse_event_id, parse_pu
 pub use moment::Moment;
 pub use owner_tag::OwnerTag;
 pub use slug::Slug;
-pub use token::{Token, TokenHash};
+pub use token::{TOKEN_FILE_VARIABLE, TOKEN_VARIABLE, Token, TokenHash, URL_VARIABLE};
 pub use units::{ByteSize, Count, Period, Rate};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -5,6 +5,11 @@ use sha2::{Digest, Sha256};
 
 use super::{Refusal, random};
 
+/// The variables that tell an agent where its sidecar is, and who it is there.
+pub const URL_VARIABLE: &str = "KEYSTILE_URL";
+pub const TOKEN_VARIABLE: &str = "KEYSTILE_TOKEN";
+pub const TOKEN_FILE_VARIABLE: &str = "KEYSTILE_TOKEN_FILE";
+
 const HEX_DIGITS: usize = 64;
 
 /// `kst_` and 256 random bits in hex.

@@ -3,14 +3,16 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::{Channels, Session, channel_rules, memory_rules, sessions};
+use super::{Channels, Session, channel_rules, floor, memory_rules, sessions};
 use crate::domain::{Code, Moment, Refusal, lock};
 
-/// Only [`super::Engine::authenticate`] makes one. While it lives, it counts as a call in flight.
+/// Only the engine makes one. While it lives, it counts as a call in flight.
 #[derive(Debug)]
 pub struct Caller {
     session: Arc<Session>,
     expires: Moment,
+    /// The turn in which it came, if it may act only in that.
+    turn: Option<u64>,
     /// How many calls of its session were in flight when it came.
     ahead: usize,
     /// A request may be authorised in several steps, but pays each rule's rate once.
@@ -20,10 +22,10 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub(super) fn new(session: Arc<Session>, expires: Moment) -> Self {
+    pub(super) fn new(session: Arc<Session>, expires: Moment, turn: Option<u64>) -> Self {
         let ahead = session.calls.fetch_add(1, Ordering::Relaxed);
         let (paid_rules, allowed, concluded) = Default::default();
-        Self { session, expires, ahead, paid_rules, allowed, concluded }
+        Self { session, expires, turn, ahead, paid_rules, allowed, concluded }
     }
 
     pub fn session(&self) -> &Arc<Session> {
@@ -36,9 +38,21 @@ impl Caller {
     }
 
     pub fn check_live(&self, now: Moment) -> Result<(), Refusal> {
-        match self.session.has_ended() || now.has_reached(self.expires) {
+        let has_run_out = !self.session.takes_turns && now.has_reached(self.expires);
+        match self.session.has_ended() || has_run_out {
             true => Err(sessions::expired()),
             false => Ok(()),
+        }
+    }
+
+    /// For anything more than a list.
+    pub fn check_may_act(&self, now: Moment) -> Result<(), Refusal> {
+        self.check_live(now)?;
+        let running = self.session.turn.load(Ordering::Acquire);
+        match self.turn {
+            Some(turn) if turn == floor::NO_TURN || turn != running => Err(floor::out_of_turn()),
+            Some(_) if now.has_reached(self.expires) => Err(sessions::expired()),
+            _ => Ok(()),
         }
     }
 

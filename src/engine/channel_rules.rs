@@ -52,7 +52,11 @@ pub(super) fn evaluate<'r>(
             Effect::Deny => return Verdict::Forbidden(one.rule, denial()),
         }
     }
-    if allowing.is_empty() { Verdict::NoMatch(denial()) } else { Verdict::Allowed(allowing) }
+    match allowing.is_empty() {
+        true if channels(session, target, tool).is_empty() => Verdict::NoMatch(nowhere(session)),
+        true => Verdict::NoMatch(denial()),
+        false => Verdict::Allowed(allowing),
+    }
 }
 
 /// The rules that pay are those that will match, whichever channel it turns out to be.
@@ -72,8 +76,14 @@ fn evaluate_anywhere<'r>(session: &'r Session, target: &str, tool: &str) -> Verd
 }
 
 pub(super) fn nowhere(session: &Session) -> Refusal {
-    let _ = session;
-    let message = "This session has no channel. Ask your operator to set its variables.";
+    let message = match (session.role.unset(session.vars()).next(), session.takes_turns) {
+        (None, _) => return denial(),
+        (Some(_), false) => "This session has no channel. Ask your operator to set its variables.",
+        (Some(_), true) => {
+            "This turn has no channel: a heartbeat names none. To use this tool then, your \
+            operator must give it a rule that lists channels by UUID, and not as a variable."
+        }
+    };
     Refusal::new(Code::Denied, message)
 }
 

@@ -3,6 +3,7 @@
 mod action;
 mod caller;
 mod channel_rules;
+mod floor;
 mod memory_rules;
 mod permit;
 mod rate;
@@ -26,7 +27,8 @@ pub use rehearsal::Rehearsed;
 pub use sessions::{Minted, NewSession, Session};
 
 use crate::domain::{Code, EventId, Moment, Refusal, SessionId, Token, lock};
-use crate::policy::{Effect, Limits};
+use crate::policy::{Ask, Effect, Limits};
+use floor::Floor;
 use rate::Buckets;
 use sessions::{Credential, Sessions};
 use verdict::Verdict;
@@ -37,6 +39,7 @@ pub const SESSION_TARGET: &str = "session";
 pub struct Engine {
     sessions: Mutex<Sessions>,
     buckets: Mutex<Buckets>,
+    floor: Mutex<Floor>,
     max_calls: usize,
     sink: Arc<dyn Sink>,
 }
@@ -46,6 +49,7 @@ impl Engine {
         Self {
             sessions: Mutex::new(Sessions::new(limits.max_sessions.get())),
             buckets: Mutex::default(),
+            floor: Mutex::default(),
             max_calls: limits.max_calls.get(),
             sink,
         }
@@ -68,7 +72,14 @@ impl Engine {
             let message = "This sidecar does not know the token. Ask your operator for a new one.";
             return Err(Refusal::new(Code::Unauthenticated, message));
         };
-        let caller = Caller::new(session, expires);
+        let caller = match session.takes_turns {
+            true => {
+                let acting = lock(&self.floor).acting_for(session);
+                let (expires, turn) = (acting.expires(), acting.turn.load(Ordering::Acquire));
+                Caller::new(acting, expires, Some(turn))
+            }
+            false => Caller::new(session, expires, None),
+        };
         let refuse = |refusal| self.refuse(&caller, SESSION_TARGET, "authenticate", refusal, now);
         if let Err(expired) = caller.check_live(now) {
             // Recorded once, or whoever holds a revoked token could still fill the disk.
@@ -114,7 +125,11 @@ impl Engine {
         scope: &Scope<'_>,
         now: Moment,
     ) -> (Option<&'c str>, Result<(), Refusal>) {
-        if let Err(refusal) = caller.check_live(now) {
+        let standing = match scope.subject {
+            Subject::Server(Ask::Overview) => caller.check_live(now),
+            _ => caller.check_may_act(now),
+        };
+        if let Err(refusal) = standing {
             return (None, Err(refusal));
         }
         let session = caller.session();
@@ -203,7 +218,11 @@ impl Engine {
     }
 
     pub fn mint(&self, new: NewSession, now: Moment) -> Result<Minted, Refusal> {
-        let (session, token) = (Session::start(new, now)?, Token::generate()?);
+        self.admit(Session::start(new, false, now)?, now)
+    }
+
+    fn admit(&self, session: Arc<Session>, now: Moment) -> Result<Minted, Refusal> {
+        let token = Token::generate()?;
         let mut sessions = lock(&self.sessions);
         sessions.make_room(now)?;
         self.sink.decided(&Record::new(&session, SESSION_TARGET, "mint", now))?;

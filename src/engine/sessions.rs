@@ -1,16 +1,17 @@
 //! The table of sessions, and of their tokens' hashes.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use super::floor::NO_TURN;
 use crate::domain::{Code, Moment, Period, Refusal, SessionId, Token, TokenHash, lock};
 use crate::policy::{Role, Vars};
 
 /// So many dead tokens still answer `session_expired`; older ones are merely unknown.
 const REMEMBERED_TOKENS: usize = 10_000;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct NewSession {
     pub role: Arc<Role>,
     pub vars: Vars,
@@ -31,17 +32,27 @@ pub struct Session {
     pub id: SessionId,
     pub role: Arc<Role>,
     vars: Vars,
+    /// The same with one more, which was not known at the start.
+    settled_vars: OnceLock<Vars>,
     pub ttl: Period,
     pub standing: Option<String>,
     expires: Mutex<Moment>,
     ended: AtomicBool,
     agent_died: AtomicBool,
+    /// It belongs to a wrapped agent. Its `ttl` then bounds each turn, and not its life.
+    pub(super) takes_turns: bool,
+    pub(super) turn: AtomicU64,
+    pub(super) has_spoken: AtomicBool,
     pub(super) calls: AtomicUsize,
     pub(super) dead_token_seen: AtomicBool,
 }
 
 impl Session {
-    pub(super) fn start(new: NewSession, now: Moment) -> Result<Arc<Self>, Refusal> {
+    pub(super) fn start(
+        new: NewSession,
+        takes_turns: bool,
+        now: Moment,
+    ) -> Result<Arc<Self>, Refusal> {
         let NewSession { role, vars, ttl, standing } = new;
         let ttl = ttl.unwrap_or(role.ttl);
         if ttl > role.ttl {
@@ -49,11 +60,16 @@ impl Session {
             return Err(Refusal::invalid(message));
         }
         let (id, expires) = (SessionId::generate()?, Mutex::new(now + ttl.0));
-        let (ended, agent_died, calls, dead_token_seen) = Default::default();
+        let (settled_vars, ended, agent_died, has_spoken, calls, dead_token_seen) =
+            Default::default();
         Ok(Arc::new(Self {
             id,
             role,
             vars,
+            settled_vars,
+            takes_turns,
+            turn: NO_TURN.into(),
+            has_spoken,
             ttl,
             standing,
             expires,
@@ -65,7 +81,32 @@ impl Session {
     }
 
     pub fn vars(&self) -> &Vars {
-        &self.vars
+        self.settled_vars.get().unwrap_or(&self.vars)
+    }
+
+    /// Sets a variable that is unset, if the role takes the value. A session gets this once.
+    pub fn settle(&self, name: &str, value: &str) {
+        let mut vars = self.vars.clone();
+        if self.role.bind(&mut vars, name, value).is_ok() {
+            self.settled_vars.get_or_init(|| vars);
+        }
+    }
+
+    pub fn has_turn(&self) -> bool {
+        self.turn.load(Ordering::Acquire) != NO_TURN
+    }
+
+    /// A message of this turn is, or may be, posted.
+    pub fn note_spoken(&self) {
+        self.has_spoken.store(true, Ordering::Release);
+    }
+
+    pub fn has_spoken(&self) -> bool {
+        self.has_spoken.load(Ordering::Acquire)
+    }
+
+    pub(super) fn renew(&self, now: Moment) {
+        *lock(&self.expires) = now + self.ttl.0;
     }
 
     /// When its newest token stops working.
@@ -87,7 +128,8 @@ impl Session {
     }
 
     pub fn is_live(&self, now: Moment) -> bool {
-        !self.has_ended() && (self.standing.is_some() || !now.has_reached(self.expires()))
+        let outlives_ttl = self.standing.is_some() || self.takes_turns;
+        !self.has_ended() && (outlives_ttl || !now.has_reached(self.expires()))
     }
 }
 
@@ -130,8 +172,8 @@ impl Sessions {
     }
 
     pub fn add(&mut self, session: &Arc<Session>, token: TokenHash, now: Moment) {
-        let expires = now + session.ttl.0;
-        *lock(&session.expires) = expires;
+        session.renew(now);
+        let expires = session.expires();
         self.tokens.insert(token, Credential { session: Arc::clone(session), expires });
         let entry = self.open.entry(session.id.clone());
         entry.or_insert_with(|| (Arc::clone(session), VecDeque::new())).1.push_back(token);

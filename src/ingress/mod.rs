@@ -1,5 +1,6 @@
 //! The doors. They check and translate, and hold no logic of their own.
 
+pub mod acp;
 mod activity;
 pub mod admin;
 pub mod agent;

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::activity::Activity;
 use super::activity::report::Report;
 use super::gateway::Server;
 use super::{Call, Module, Tool};
@@ -52,14 +53,17 @@ impl Dispatcher {
         self.module(target)?.server(target)
     }
 
-    pub fn has_tools(&self, target: &str) -> bool {
-        self.module(target).is_some_and(|module| !module.tools(target).is_empty())
+    pub fn activity(&self) -> Option<&Activity> {
+        self.module(ACTIVITY)?.activity()
+    }
+
+    pub fn all_tools(&self, target: &str) -> &[Tool] {
+        self.module(target).map_or(&[], |module| module.tools(target))
     }
 
     /// The target's tools that the session could use.
     pub fn tools(&self, caller: &Caller, target: &str) -> Vec<&Tool> {
-        let all = self.module(target).map_or(&[][..], |module| module.tools(target));
-        all.iter().filter(|tool| caller.can_see(target, tool.name)).collect()
+        self.all_tools(target).iter().filter(|tool| caller.can_see(target, tool.name)).collect()
     }
 
     /// Every error is on record as a denial before it is returned.

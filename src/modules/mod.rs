@@ -5,6 +5,7 @@ pub mod capture;
 pub mod custody;
 mod dispatch;
 pub mod gateway;
+pub mod harness;
 pub mod relay;
 
 use std::sync::Arc;
@@ -45,6 +46,11 @@ pub trait Module: Send + Sync {
     /// Takes an agent's word about its turn. It is not async, so it cannot keep the agent waiting.
     fn report(&self, _: &Engine, _: &Caller, _: Report) -> Result<(), Refusal> {
         Err(unsupported())
+    }
+
+    /// For the door that can act on an owner's requests.
+    fn activity(&self) -> Option<&activity::Activity> {
+        None
     }
 
     /// Must not depend on a relay, link or child.

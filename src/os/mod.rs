@@ -12,7 +12,7 @@ use std::io;
 use std::sync::LazyLock;
 use std::time::{Instant, SystemTime};
 
-pub use platform::{Outlet, editor_data_folder, family, firmware_uuid, signals};
+pub use platform::{Outlet, editor_data_folder, family, firmware_uuid, parent_arguments, signals};
 #[cfg(unix)]
 use unix as platform;
 #[cfg(windows)]

@@ -97,6 +97,10 @@ impl Role {
         Ok(vars)
     }
 
+    pub fn has_allow_for(&self, target: &str) -> bool {
+        self.rules.iter().any(|rule| rule.effect == Effect::Allow && rule.target == target)
+    }
+
     pub fn unset<'a>(&'a self, vars: &'a Vars) -> impl Iterator<Item = &'a str> {
         self.vars.keys().filter(|name| !vars.contains_key(*name)).map(String::as_str)
     }

@@ -91,6 +91,13 @@ struct RuleSpec {
 }
 
 impl Rule {
+    pub fn builtin_tools(&self) -> Vec<&'static str> {
+        match &self.coverage {
+            Coverage::Builtin(rule) => rule.tools.all().collect(),
+            Coverage::Server(_) => Vec::new(),
+        }
+    }
+
     pub(super) fn caution(&self) -> Option<Diagnostic> {
         match &self.coverage {
             Coverage::Server(rule) => rule.caution(self.effect),

@@ -60,6 +60,10 @@ impl SecretSource {
         }
     }
 
+    pub fn is_unset_variable(&self) -> bool {
+        self.variable().is_some_and(|name| env::var_os(name).is_none_or(|value| value.is_empty()))
+    }
+
     /// The text, or nothing if it is optional and absent or blank.
     pub fn read(&self) -> Result<Option<Zeroizing<String>>, String> {
         let text = match &self.place {

@@ -188,4 +188,7 @@ impl Identity {
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Agent {
     pub drop_env: Vec<String>,
+    pub reply_fallback: bool,
+    /// Left out, `acp` reports unless the harness does.
+    pub report_activity: Option<bool>,
 }

@@ -144,10 +144,25 @@ impl Action for ShowTurn {
     }
 }
 
-/// `keystile watch`: reading the frames that agents address to this key.
+/// Reading the frames that are addressed to this key: its agents', or its owner's.
 #[derive(Debug)]
 pub struct WatchFrames {
-    pub owner: PublicKey,
+    pub recipient: PublicKey,
 }
 
 impl OwnWork for WatchFrames {}
+
+/// The owner's request to stop the turn in a channel. Only the vault can make one.
+#[derive(Debug)]
+pub struct CancelRequest {
+    pub channel: ChannelId,
+    pub(super) id: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct AnswerCancel {
+    pub request: CancelRequest,
+    pub had_turn: bool,
+}
+
+impl OwnWork for AnswerCancel {}

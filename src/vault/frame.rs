@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::ShowTurn;
+use super::{AnswerCancel, ShowTurn};
 use crate::domain::Moment;
 use crate::domain::activity::{Alias, Outcome, Update};
 
@@ -66,6 +66,22 @@ impl Frame {
             "startedAt": turn.started.rfc3339(),
         })
     }
+}
+
+pub(super) fn answer_to_cancel(answer: &AnswerCancel, stamp: Stamp) -> Value {
+    let status = if answer.had_turn { "sent" } else { "no_active_turn" };
+    let echoed = answer.request.id.as_deref().map(|id| ("requestId", id));
+    let payload = [("type", "cancel_turn"), ("status", status)].into_iter().chain(echoed);
+    json!({
+        "seq": stamp.seq,
+        "timestamp": stamp.time.rfc3339(),
+        "kind": "control_result",
+        "agentIndex": null,
+        "channelId": answer.request.channel,
+        "sessionId": null,
+        "turnId": null,
+        "payload": payload.collect::<Value>(),
+    })
 }
 
 fn explanation(outcome: Outcome) -> Option<&'static str> {

@@ -24,8 +24,8 @@ use nostr::types::Timestamp;
 use sha2::{Digest, Sha256};
 
 pub use actions::{
-    ACTIVITY, Amend, Amendment, Authenticate, BUZZ, Recall, Remember, Reply, SendMessage, ShowTurn,
-    WatchFrames, tool,
+    ACTIVITY, Amend, Amendment, AnswerCancel, Authenticate, BUZZ, CancelRequest, Recall, Remember,
+    Reply, SendMessage, ShowTurn, WatchFrames, tool,
 };
 pub use frame::{Frame, Stamp};
 pub use memory::MemoryAddress;

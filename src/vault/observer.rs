@@ -1,4 +1,4 @@
-//! Kind 24200: activity frames from an agent to its owner.
+//! Kind 24200: activity frames from an agent to its owner, and the owner's requests.
 
 use std::sync::Arc;
 
@@ -6,10 +6,17 @@ use nostr::event::{Event, Tag};
 use serde_json::Value;
 
 use super::cipher::Cipher;
-use super::{Frame, ShowTurn, Signed, Vault, WatchFrames, signing_failed};
+use super::frame::answer_to_cancel;
+use super::{
+    AnswerCancel, CancelRequest, Frame, ShowTurn, Signed, Stamp, Vault, WatchFrames, signing_failed,
+};
 use crate::domain::kind::OBSERVER_FRAME;
 use crate::domain::{PublicKey, Refusal, random};
 use crate::engine::Permit;
+
+const FROM_AGENT: &str = "telemetry";
+const FROM_OWNER: &str = "control";
+const LONGEST_REQUEST_ID: usize = 256;
 
 /// Encrypts and signs frames for the one owner that the policy names.
 pub struct Reporter {
@@ -26,34 +33,60 @@ impl Reporter {
 
     /// The permit is only borrowed: it covers this turn's frames, also after its session has ended.
     pub fn sign_frame(&self, turn: &Permit<ShowTurn>, frame: &Frame) -> Result<Signed, Refusal> {
-        let plaintext = frame.plaintext(turn.action()).to_string();
+        self.seal(&frame.plaintext(turn.action()))
+    }
+
+    pub fn sign_answer(
+        &self,
+        permit: Permit<AnswerCancel>,
+        stamp: Stamp,
+    ) -> Result<Signed, Refusal> {
+        self.seal(&answer_to_cancel(permit.action(), stamp))
+    }
+
+    fn seal(&self, plaintext: &Value) -> Result<Signed, Refusal> {
+        let plaintext = plaintext.to_string();
         self.vault.screen(&plaintext)?;
         let content =
             self.cipher.encrypt(plaintext.as_bytes(), random()?).ok_or_else(signing_failed)?;
-        let tags = route(&self.owner, &self.vault.public_key())
+        let tags = route(&self.owner, &self.vault.public_key(), FROM_AGENT)
             .map(|(name, value)| Tag::custom(name, [value]));
         self.vault.sign(self.vault.draft(OBSERVER_FRAME, &content, tags)).map(Signed::new)
+    }
+
+    /// Both directions share one key, so only the signature shows that the owner wrote it.
+    pub fn read_cancel(&self, _: &Permit<WatchFrames>, event: &Event) -> Option<CancelRequest> {
+        let us = self.vault.public_key();
+        (event.pubkey == self.owner && is_genuine(event, route(&us, &us, FROM_OWNER)))
+            .then_some(())?;
+        let request: Value = serde_json::from_slice(&self.cipher.decrypt(&event.content)?).ok()?;
+        let text = |name| request.get(name).and_then(Value::as_str);
+        let channel =
+            text("channelId").filter(|_| text("type") == Some("cancel_turn"))?.parse().ok()?;
+        let id = text("requestId").filter(|id| id.len() <= LONGEST_REQUEST_ID);
+        Some(CancelRequest { channel, id: id.map(str::to_owned) })
     }
 }
 
 impl Vault {
     /// The plaintext of a genuine frame that an agent addressed to us as its owner.
     pub fn read_frame(&self, _: &Permit<WatchFrames>, event: &Event) -> Option<Value> {
-        let has_only = |(name, value): &(&str, String)| {
-            let named = event.tags.iter().filter(|tag| tag.kind() == *name);
-            named.map(Tag::content).eq([Some(value.as_str())])
-        };
-        let is_for_us = event.kind.as_u16() == OBSERVER_FRAME
-            && route(&self.public_key(), &event.pubkey).iter().all(has_only)
-            && event.verify().is_ok();
-        if !is_for_us {
-            return None;
-        }
+        is_genuine(event, route(&self.public_key(), &event.pubkey, FROM_AGENT)).then_some(())?;
         let cipher = Cipher::new(self.keys.secret_key(), &event.pubkey)?;
         serde_json::from_slice(&cipher.decrypt(&event.content)?).ok()
     }
 }
 
-fn route(owner: &PublicKey, agent: &PublicKey) -> [(&'static str, String); 3] {
-    [("p", owner.to_hex()), ("agent", agent.to_hex()), ("frame", "telemetry".to_owned())]
+type Route = [(&'static str, String); 3];
+
+fn route(recipient: &PublicKey, agent: &PublicKey, direction: &str) -> Route {
+    [("p", recipient.to_hex()), ("agent", agent.to_hex()), ("frame", direction.to_owned())]
+}
+
+fn is_genuine(event: &Event, route: Route) -> bool {
+    let has_only = |(name, value): &(&str, String)| {
+        let named = event.tags.iter().filter(|tag| tag.kind() == *name);
+        named.map(Tag::content).eq([Some(value.as_str())])
+    };
+    event.kind.as_u16() == OBSERVER_FRAME && route.iter().all(has_only) && event.verify().is_ok()
 }

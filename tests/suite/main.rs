@@ -1,8 +1,10 @@
 //! Tests through the real binary, built as one program so that it links once.
 //!
 //! The ignored ones need outside programs or recordings; `.ci/run` provides those and runs them.
-#![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+#![allow(clippy::indexing_slicing, clippy::string_slice)]
 
+mod acp;
 mod activity;
 mod canary;
 mod capture;

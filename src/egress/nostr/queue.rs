@@ -102,7 +102,7 @@ impl Connection for Handle {
         events: mpsc::Sender<Event>,
     ) -> Answer<Vec<Event>> {
         let filter =
-            Filter::new().kind(Kind::from_u16(OBSERVER_FRAME)).pubkey(permit.action().owner);
+            Filter::new().kind(Kind::from_u16(OBSERVER_FRAME)).pubkey(permit.action().recipient);
         self.request(vec![filter], Some(events))
     }
 }

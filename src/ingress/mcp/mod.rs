@@ -43,7 +43,7 @@ pub(super) async fn handle(
         return Err(unknown());
     }
     inside.engine.check_room(&caller, os::now())?;
-    match inside.dispatcher.has_tools(&target) {
+    match !inside.dispatcher.all_tools(&target).is_empty() {
         true if request.method() == Method::POST => {
             builtin::handle(inside, caller, target, request).await
         }

@@ -1,6 +1,7 @@
 //! Activity: neutral reports in, encrypted frames out. It never slows or breaks a turn.
 
 mod aliases;
+mod control;
 pub mod hooks;
 pub mod outbox;
 mod publisher;
@@ -9,6 +10,7 @@ mod settings;
 pub mod turns;
 pub mod view;
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
@@ -25,7 +27,7 @@ use crate::domain::{ChannelId, Code, Moment, Refusal, lock, random};
 use crate::engine::{Action, Caller, Engine, Permit, Scope, Session, Subject};
 use crate::os;
 use crate::policy::{BuiltinTools, NO_TOOL, Offer, Table, Target};
-use crate::vault::{ACTIVITY, Reporter, ShowTurn, Vault};
+use crate::vault::{ACTIVITY, AnswerCancel, Reporter, ShowTurn, Vault};
 use outbox::Outbox;
 use report::{Report, Start, Step};
 use turns::Turns;
@@ -44,6 +46,7 @@ pub struct Activity {
 struct State {
     turns: Turns<Arc<Grant>>,
     outbox: Outbox<Arc<Grant>>,
+    answers: VecDeque<Permit<AnswerCancel>>,
 }
 
 /// What a turn was started with.
@@ -82,8 +85,8 @@ impl Activity {
     pub fn new(settings: Settings, vault: Arc<Vault>, relay: Arc<dyn Relay>) -> Option<Self> {
         let reporter = Reporter::new(Arc::clone(&vault), settings.owner)?;
         let turns = Turns::new(random().ok()?, settings.idle_limit.0);
-        let state =
-            Mutex::new(State { turns, outbox: Outbox::new(settings.liveness.0, settings.budget) });
+        let outbox = Outbox::new(settings.liveness.0, settings.budget);
+        let state = Mutex::new(State { turns, outbox, answers: VecDeque::new() });
         let (changed, draining, drained) = Default::default();
         Some(Self { settings, vault, reporter, relay, state, changed, draining, drained })
     }
@@ -190,6 +193,10 @@ impl Module for Activity {
         state.pass_changes_on(os::now());
         self.changed.notify_one();
         Ok(())
+    }
+
+    fn activity(&self) -> Option<&Self> {
+        Some(self)
     }
 
     fn is_ready(&self) -> bool {

@@ -13,10 +13,11 @@ use tracing::warn;
 use super::outbox::{Losses, Reply};
 use super::{Activity, Grant, State};
 use crate::domain::activity::Outcome;
-use crate::domain::{Moment, lock};
+use crate::domain::{Moment, Refusal, lock};
 use crate::modules::relay::{Answer, Connection, Failure, Generation, Rejection, Stored};
 use crate::os;
 use crate::telemetry::Metrics;
+use crate::vault::Signed;
 
 /// How often open turns are checked for a session that has ended.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
@@ -81,9 +82,8 @@ impl Publisher<'_> {
     fn step(&mut self, state: &mut State, now: Moment) -> ControlFlow<(), Option<Instant>> {
         state.turns.sweep(now.steady, |grant| self.fate(grant, now));
         state.pass_changes_on(now);
-        if let Some((grant, frame)) = state.outbox.poll_transmit(now) {
-            let signed = self.activity.reporter.sign_frame(&grant.permit, &frame).ok();
-            self.answer = Some(match self.connection.as_ref().zip(signed) {
+        if let Some(signed) = self.next_frame(state, now) {
+            self.answer = Some(match self.connection.as_ref().zip(signed.ok()) {
                 Some((connection, signed)) => connection.publish(&signed),
                 None => ready(Err(Failure::Busy)).boxed(),
             });
@@ -102,6 +102,17 @@ impl Publisher<'_> {
         ControlFlow::Continue(
             [sweep, state.outbox.poll_timeout(), self.give_up_at].into_iter().flatten().min(),
         )
+    }
+
+    fn next_frame(&self, state: &mut State, now: Moment) -> Option<Result<Signed, Refusal>> {
+        let reporter = &self.activity.reporter;
+        if !state.answers.is_empty()
+            && let Some(stamp) = state.outbox.claim_wire(now)
+        {
+            return Some(reporter.sign_answer(state.answers.pop_front()?, stamp));
+        }
+        let (grant, frame) = state.outbox.poll_transmit(now)?;
+        Some(reporter.sign_frame(&grant.permit, &frame))
     }
 
     /// How a turn ends that its agent can no longer report on.

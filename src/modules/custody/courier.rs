@@ -184,7 +184,7 @@ impl<'a> Courier<'a> {
             let connection =
                 self.connection_after(spent).await?.ok_or_else(|| at_deadline.clone())?;
             // The wait may have been long, and a revocation holds from the moment it is made.
-            self.call.caller.check_live(os::now())?;
+            self.call.caller.check_may_act(os::now())?;
             let give_up = self.deadline.min(Instant::now() + patience);
             let failure = match timeout_at(give_up, request(&*connection, *in_doubt)).await {
                 Ok(Ok(answer)) => return Ok(answer),

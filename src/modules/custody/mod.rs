@@ -53,6 +53,7 @@ impl Custody {
 
     async fn carry_out(&self, call: &Call) -> Result<Value, Refusal> {
         let tool = self.tools.iter().find(|tool| tool.name == call.tool).ok_or_else(unsupported)?;
+        call.caller.check_may_act(crate::os::now())?;
         let given = &Arguments::of(call, tool, &self.vault, self.relay.max_frame())?;
         let courier = &Courier::new(self, call);
         let mut result = match call.tool {

@@ -86,6 +86,18 @@ impl Custody {
         courier: &Courier<'_>,
         given: &Arguments<'_>,
     ) -> Result<Value, Refusal> {
+        let result = self.send_once(courier, given).await;
+        if result.as_ref().err().is_none_or(|refusal| refusal.code == Code::OutcomeUnknown) {
+            courier.call.caller.session().note_spoken();
+        }
+        result
+    }
+
+    async fn send_once(
+        &self,
+        courier: &Courier<'_>,
+        given: &Arguments<'_>,
+    ) -> Result<Value, Refusal> {
         let post = Post::parse(given)?;
         let Some(key) = post.idempotency_key else {
             return self.answer(&self.post(courier, &post).await?, &post);

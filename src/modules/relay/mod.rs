@@ -3,6 +3,7 @@
 mod lookup;
 mod rejection;
 mod settings;
+mod subscription;
 
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use tokio::sync::mpsc;
 pub use lookup::{Lookup, MOST_ROWS, Selection, Wanted, Window};
 pub use rejection::Rejection;
 pub use settings::RelaySettings;
+pub use subscription::Subscription;
 
 use crate::engine::Permit;
 use crate::vault::{Signed, WatchFrames};

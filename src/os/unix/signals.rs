@@ -80,7 +80,7 @@ fn send(child: &Child, signal: i32) {
     }
 }
 
-fn shell_status(status: ExitStatus) -> u8 {
+pub fn shell_status(status: ExitStatus) -> u8 {
     let code = status.code().or_else(|| status.signal().map(|signal| 128 + signal));
     code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1)
 }

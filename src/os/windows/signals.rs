@@ -1,6 +1,7 @@
 //! Console events, and standing in for a child process.
 
 use std::io;
+use std::process::ExitStatus;
 
 use tokio::process::Child;
 use tokio::signal::windows::{self, CtrlBreak, CtrlC, CtrlClose};
@@ -34,10 +35,14 @@ impl Signals {
 
     /// The console tells the child of each event itself.
     pub async fn relay_until_exit(&mut self, child: &mut Child) -> io::Result<u8> {
-        Ok(child.wait().await?.code().and_then(|code| u8::try_from(code).ok()).unwrap_or(1))
+        child.wait().await.map(shell_status)
     }
 }
 
 pub fn terminate(child: &mut Child) {
     let _ = child.start_kill();
+}
+
+pub fn shell_status(status: ExitStatus) -> u8 {
+    status.code().and_then(|code| u8::try_from(code).ok()).unwrap_or(1)
 }

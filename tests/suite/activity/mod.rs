@@ -32,7 +32,7 @@ impl World {
     }
 
     /// What the relay passed on, as the owner reads it.
-    fn frames(&self) -> Vec<Value> {
+    pub fn frames(&self) -> Vec<Value> {
         self.relay.with(|script| script.buzz.frames().map(|event| self.decrypt(event)).collect())
     }
 
@@ -42,12 +42,12 @@ impl World {
         events.map(|event| self.decrypt(&serde_json::from_value(event).unwrap())).collect()
     }
 
-    fn story(&self) -> Vec<String> {
+    pub fn story(&self) -> Vec<String> {
         self.frames().iter().map(summary).collect()
     }
 
     /// Waits for as many frames as `expected` has, and checks that they are those.
-    async fn expect_story(&self, expected: &[&str]) {
+    pub async fn expect_story(&self, expected: &[&str]) {
         let what = format!("the owner has {expected:?}");
         eventually(&what, async || self.frames().len() >= expected.len()).await;
         assert_eq!(self.story(), expected);

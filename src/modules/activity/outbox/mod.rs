@@ -19,6 +19,7 @@ use pace::Pace;
 pub const OK_TIMEOUT: Duration = Duration::from_secs(5);
 pub const RETRY_DELAY: Duration = Duration::from_secs(1);
 pub const MOST_RETAINED: usize = 256;
+const NO_TURN: Alias = Alias([0; 16]);
 const TRIES_PER_CONNECTION: u8 = 2;
 /// Tool frames are shed when this many frames, or this many of one turn's rows, are waiting.
 const BACKLOG: usize = 256;
@@ -222,6 +223,21 @@ impl<T: Clone> Outbox<T> {
         }
     }
 
+    /// For a frame that belongs to no turn. It must not overtake one that does, either.
+    pub fn claim_wire(&mut self, now: Moment) -> Option<Stamp> {
+        self.handle_timeout(now.steady);
+        (self.is_connected && self.on_the_wire.is_none()).then_some(())?;
+        self.on_the_wire = Some(OnTheWire { alias: NO_TURN, item: Item::Beat, sent: now.steady });
+        self.pace.note_sent(now.steady);
+        Some(*self.latest.insert(self.next_stamp(now)))
+    }
+
+    fn next_stamp(&self, now: Moment) -> Stamp {
+        // If the clock is set back, later frames must still sort after earlier ones.
+        let wall = self.latest.map_or(now.wall, |latest| latest.time.wall.max(now.wall));
+        Stamp { seq: self.latest.map_or(0, |latest| latest.seq) + 1, time: Moment { wall, ..now } }
+    }
+
     /// Liveness may take every other place, so a backlog does not put out a badge, nor it a backlog.
     fn next_in_line(&mut self) -> Option<(Alias, Item)> {
         let is_shown =
@@ -248,11 +264,8 @@ impl<T: Clone> Outbox<T> {
     }
 
     fn compose(&mut self, alias: Alias, item: Item, now: Moment) -> Option<(T, Frame)> {
-        let entry = find(&mut self.entries, alias)?;
-        // If the clock is set back, later frames must still sort after earlier ones.
-        let wall = self.latest.map_or(now.wall, |latest| latest.time.wall.max(now.wall));
-        let latest_seq = self.latest.map_or(0, |latest| latest.seq);
-        let mut stamp = Stamp { seq: latest_seq + 1, time: Moment { wall, ..now } };
+        let mut stamp = self.next_stamp(now);
+        let (entry, latest_seq) = (find(&mut self.entries, alias)?, stamp.seq - 1);
         let update = match item {
             Item::Beat => {
                 let in_doubt_after = BADGE_IN_DOUBT_AFTER.max(self.liveness * 3 / 2);

@@ -1,0 +1,83 @@
+//! `keystile acp`.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::Stdio;
+
+use tracing::info;
+
+use super::{Failure, PrivateSidecar};
+use crate::app::{self, AgentEnvironment, Sidecar};
+use crate::domain::Address;
+use crate::ingress::acp::{Bridges, Settings};
+use crate::modules::harness::{Launch, git};
+use crate::os::Hardened;
+use crate::os::family::Family;
+use crate::os::signals::Signals;
+use crate::policy::Source;
+use crate::vault::ACTIVITY;
+
+pub(super) const HELP: &str = "With no policy it uses a built-in one, filled from the harness's variables.\n\n\
+    Example: BUZZ_ACP_AGENT_COMMAND=/usr/local/bin/keystile BUZZ_ACP_AGENT_ARGS=acp,--,opencode,acp buzz-acp";
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    #[command(flatten)]
+    sidecar: PrivateSidecar,
+    /// The agent's command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "AGENT")]
+    command: Vec<OsString>,
+}
+
+pub(super) async fn acp(
+    path: Option<&Path>,
+    options: Options,
+    hardened: &Hardened,
+) -> Result<u8, Failure> {
+    let launch = Launch::of_parent();
+    let source = path.map_or_else(|| Ok(launch.built_in_policy()), Source::read);
+    let loaded = source
+        .and_then(|source| app::load_for_harness(source, hardened))
+        .map_err(Failure::Report)?;
+    let Options { sidecar: PrivateSidecar { session, admin }, command: words } = options;
+    let session = session.check(&loaded.policy.roles)?;
+    let environment = AgentEnvironment::new(&loaded);
+    let mut variables = environment.inherited();
+    git::switch_off_signing(&mut variables);
+    let mut command = environment.command(words, session.vars.values()).map_err(Failure::Usage)?;
+    command.envs(variables).stdin(Stdio::piped()).stdout(Stdio::piped());
+
+    let lacks_key = loaded.policy.identity.is_some() && loaded.vault.is_none();
+    let targets =
+        loaded.mcp_targets_of(&session.role).filter(|_| !lacks_key).map(str::to_owned).collect();
+    let program = std::env::current_exe()?.into_os_string().into_string();
+    let program =
+        program.map_err(|_| "our own path is not UTF-8, so ACP cannot carry it".to_owned())?;
+    let reports_activity = session.role.has_allow_for(ACTIVITY)
+        && loaded.policy.agent.report_activity.unwrap_or_else(|| !launch.has_observer());
+
+    let (sidecar, policy) = Sidecar::start(loaded)?;
+    info!(lacks_key, reports_activity, "wrapping an agent");
+    let status = async {
+        let url = sidecar.open_agent(&Address::loopback(0)).await?.to_url();
+        if let Some(admin) = admin {
+            sidecar.open_admin(&admin).await?;
+        }
+        let wrapper = sidecar.wrapper(Settings {
+            session,
+            bridges: Bridges { program, url, targets },
+            secrets: Box::new(environment),
+            launch,
+            lacks_key,
+            reports_activity,
+            reply_fallback: policy.agent.reply_fallback,
+        });
+        let mut signals = Signals::for_daemon()?;
+        let name = command.as_std().get_program().to_owned();
+        let agent = Family::spawn(command).map_err(|error| Failure::CannotStart(name, error))?;
+        Ok(wrapper.serve_stdio(agent, signals.next_request()).await)
+    }
+    .await;
+    sidecar.drain().await;
+    status
+}

@@ -1,0 +1,106 @@
+//! Putting our tools in place of the `buzz` commands that the harness's own sentences name.
+
+use crate::modules::custody::tools::*;
+
+const TOOL_FOR: [(&str, &str); 17] = [
+    ("messages send", SEND_MESSAGE),
+    ("messages edit", EDIT_MESSAGE),
+    ("messages delete", DELETE_MESSAGE),
+    ("messages get", GET_MESSAGES),
+    ("messages thread", GET_THREAD),
+    ("messages search", SEARCH_MESSAGES),
+    ("reactions add", ADD_REACTION),
+    ("reactions remove", REMOVE_REACTION),
+    ("feed get", GET_FEED),
+    ("channels list", LIST_CHANNELS),
+    ("channels members", LIST_CHANNEL_MEMBERS),
+    ("users get", GET_USERS),
+    ("mem get", GET_MEMORY),
+    ("mem set", SET_MEMORY),
+    ("mem patch", SET_MEMORY),
+    ("mem rm", SET_MEMORY),
+    ("mem ls", LIST_MEMORY),
+];
+/// A sentence that still has one of these is about something that the agent does not have.
+const GONE: [&str; 7] =
+    ["buzz ", "`buzz`", "CLI", "_PRIVATE_KEY", "BUZZ_AUTH_TAG", "BUZZ_RELAY_URL", "needs_action"];
+pub(super) const REPLY_FLAG: &str = "--reply-to";
+
+/// The tools that the role has.
+pub(super) struct Tools(pub Vec<&'static str>);
+
+impl Tools {
+    pub fn has(&self, tool: &str) -> bool {
+        self.0.contains(&tool)
+    }
+
+    pub fn translate(&self, text: &str) -> String {
+        text.split_inclusive('\n').filter_map(|line| self.translate_line(line)).collect()
+    }
+
+    /// Nothing if no sentence of it is left.
+    fn translate_line(&self, line: &str) -> Option<String> {
+        let is_marker = |c: char| c.is_ascii_digit() || " \t-.".contains(c);
+        let (marker, rest) = line.split_at(line.len() - line.trim_start_matches(is_marker).len());
+        let (prose, ending) = rest.split_at(rest.trim_end().len());
+        let kept: String =
+            sentences(prose).filter_map(|one| self.translate_sentence(one)).collect();
+        (prose.is_empty() || !kept.is_empty())
+            .then(|| format!("{marker}{}{ending}", kept.trim_end()))
+    }
+
+    fn translate_sentence(&self, sentence: &str) -> Option<String> {
+        let mut translated = String::new();
+        let mut pieces = sentence.split('`');
+        while let Some(prose) = pieces.next() {
+            translated += prose;
+            match pieces.next() {
+                Some(code) if pieces.clone().next().is_some() => {
+                    translated += &self.translate_code(code)
+                }
+                Some(unclosed) => translated.extend(["`", unclosed]),
+                None => {}
+            }
+        }
+        GONE.iter().all(|word| !translated.contains(word)).then_some(translated)
+    }
+
+    fn translate_code(&self, code: &str) -> String {
+        let words: Vec<&str> = code.split_whitespace().collect();
+        let tool_for = |group, verb| {
+            let known = TOOL_FOR.iter().find(|(command, _)| command.split(' ').eq([group, verb]));
+            known.map(|(_, tool)| tool).filter(|tool| self.has(tool))
+        };
+        match words.as_slice() {
+            ["buzz", "mem"] => "memory".to_owned(),
+            ["buzz", group, verb, rest @ ..] if let Some(tool) = tool_for(*group, *verb) => {
+                match (rest, rest.iter().skip_while(|word| **word != REPLY_FLAG).nth(1)) {
+                    (["core", ..], _) => format!("`{tool}` with `slug` = core"),
+                    (_, Some(target)) => format!("`{tool}` with `reply_to` = {target}"),
+                    _ => format!("`{tool}`"),
+                }
+            }
+            [REPLY_FLAG] => "`reply_to`".to_owned(),
+            [REPLY_FLAG, target] => format!("`reply_to` = {target}"),
+            ["--mention", ..] => "`mentions`".to_owned(),
+            ["mention_pubkeys"] => "`mentions.notified`".to_owned(),
+            _ => format!("`{code}`"),
+        }
+    }
+}
+
+/// Each with the space after it. A full stop inside code or an abbreviation ends none.
+fn sentences(prose: &str) -> impl Iterator<Item = &str> {
+    let (mut in_code, mut start) = (false, 0);
+    let mut ends: Vec<usize> = Vec::new();
+    for (place, mark) in prose.match_indices(['`', ' ']) {
+        in_code ^= mark == "`";
+        let before = prose.split_at(place).0;
+        if mark == " " && !in_code && before.ends_with('.') && !before.ends_with("e.g.") {
+            ends.push(place + 1);
+        }
+    }
+    ends.into_iter()
+        .chain([prose.len()])
+        .filter_map(move |end| prose.get(std::mem::replace(&mut start, end)..end))
+}

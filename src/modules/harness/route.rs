@@ -1,0 +1,122 @@
+//! Reading from a prompt where its turn takes place.
+//!
+//! Messages, memory and a channel's name are in it unescaped, so any of them can imitate a header.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use super::commands::REPLY_FLAG;
+use super::standing::{line_starts, up_to};
+use crate::domain::{ChannelId, EventId, parse_event_id};
+
+const TAGGED: &str = "<context>\n";
+const BRACKETED: &str = "[Context]\n";
+const ONE_EVENT: [&str; 2] = ["[Buzz event: ", "<buzz-event "];
+const SEVERAL_EVENTS: [&str; 3] = ["[Buzz events", "[Previous request", "[New "];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Route {
+    /// Nothing if the prompt can be read in two ways.
+    pub channel: Option<ChannelId>,
+    pub trigger: Option<EventId>,
+    /// Nothing for a new message in a direct conversation.
+    pub reply_to: Option<EventId>,
+}
+
+/// A prompt's context section.
+pub(super) struct Context {
+    pub block: usize,
+    pub header_start: usize,
+    /// Its lines after the channel's name.
+    pub hints: Range<usize>,
+    pub names_reply_target: bool,
+    pub route: Route,
+}
+
+impl Context {
+    pub fn find(blocks: &[String]) -> Option<Self> {
+        let (block, header_start, body) = locate(blocks)?;
+        let text = blocks.get(block)?;
+        let is_last = block + 1 == blocks.len();
+        let events = if is_last { text.get(body.end..)? } else { blocks.last()? };
+        let section = text.get(body.clone())?;
+
+        let named: BTreeSet<ChannelId> = section.lines().filter_map(channel_ending).collect();
+        let channel = match text.starts_with(TAGGED) && named.len() == 1 {
+            true => named.first().copied(),
+            false => last_events_channel(events).filter(|channel| named.contains(channel)),
+        };
+        let is_channel_line = |line: &&str| {
+            channel_ending(line.trim_end()).is_some_and(|named| channel.is_none_or(|c| c == named))
+        };
+        let mut lines = section.split_inclusive('\n');
+        let name_length: usize =
+            lines.by_ref().take_while(|line| !is_channel_line(line)).map(str::len).sum();
+        let hints = up_to(section, name_length, "\n").end;
+
+        let named_target = section.get(hints..)?.lines().rev().find_map(reply_target_in);
+        let trigger = trigger_in(events);
+        let is_direct = section.starts_with("Scope: dm");
+        let route =
+            Route { channel, trigger, reply_to: named_target.or(trigger.filter(|_| !is_direct)) };
+        let hints = body.start + hints..body.end;
+        Some(Self { block, header_start, hints, names_reply_target: named_target.is_some(), route })
+    }
+}
+
+/// The block, the header's place in it, and that of the section's body.
+fn locate(blocks: &[String]) -> Option<(usize, usize, Range<usize>)> {
+    // A slash command is the sender's own text, in a block of its own.
+    let framed = || blocks.iter().enumerate().filter(|(_, text)| !text.starts_with('/'));
+    if let Some((block, text)) = framed().find(|(_, text)| text.starts_with(TAGGED)) {
+        let end = text.rfind("\n</context>").filter(|end| *end >= TAGGED.len());
+        return Some((block, 0, TAGGED.len()..end.unwrap_or(text.len())));
+    }
+    let starting = framed().filter(|(_, text)| text.starts_with(BRACKETED));
+    starting.chain(framed()).find_map(|(block, text)| {
+        let start = line_starts(text, BRACKETED).find(|start| {
+            let mut first_lines = text.split_at(*start).1.lines().take(4);
+            first_lines.any(|line| line.starts_with("Channel: "))
+        })?;
+        Some((block, start, up_to(text, start + BRACKETED.len(), "\n\n[")))
+    })
+}
+
+/// `Channel: UUID`, or any line that ends in `(#UUID)`, since a name can hold a line break.
+fn channel_ending(line: &str) -> Option<ChannelId> {
+    let named = line.strip_suffix(')').and_then(|line| line.rsplit_once("(#")).map(|(_, id)| id);
+    named.or(line.strip_prefix("Channel: "))?.parse().ok()
+}
+
+fn reply_target_in(line: &str) -> Option<EventId> {
+    let (_, after) = line.strip_prefix("IMPORTANT: ")?.split_once(REPLY_FLAG)?;
+    parse_event_id(after.trim_start().get(..64)?)
+}
+
+/// The `h` tag of the last `Tags:` line, which the harness writes after the sender's text.
+fn last_events_channel(events: &str) -> Option<ChannelId> {
+    let lines = events.split('\n').filter_map(|line| line.strip_prefix("Tags: "));
+    let lists: Vec<Option<Vec<Vec<String>>>> =
+        lines.map(|json| serde_json::from_str(json).ok()).collect();
+    // The harness goes on to print some tags' values unescaped, which could add a later line.
+    if lists.iter().flatten().flatten().flatten().any(|value| value.contains("\nTags: ")) {
+        return None;
+    }
+    let tags = lists.last()?.as_ref()?;
+    tags.iter().find(|tag| tag.first().is_some_and(|name| name == "h"))?.get(1)?.parse().ok()
+}
+
+/// A sender who imitates a header here can at worst have the answer put in another thread.
+fn trigger_in(events: &str) -> Option<EventId> {
+    let first =
+        |headers: &[&str]| headers.iter().filter_map(|h| line_starts(events, h).next()).min();
+    let ids =
+        |start| events.split_at(start).1.lines().filter_map(|line| line.strip_prefix("Event ID: "));
+    let is_in_batch = events.starts_with('<') && !events.starts_with("<buzz-event ");
+    let one = first(&ONE_EVENT)
+        .filter(|one| !is_in_batch && first(&SEVERAL_EVENTS).is_none_or(|other| *one < other));
+    match one {
+        Some(start) => ids(start).find_map(parse_event_id),
+        None => ids(0).rev().find_map(parse_event_id),
+    }
+}

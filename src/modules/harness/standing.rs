@@ -1,0 +1,140 @@
+//! What comes before a turn's context: the base prompt, the persona, memory, and the heartbeat.
+//!
+//! The harness escapes nothing, so only the parts that can be told to be its own are rewritten.
+
+use std::ops::Range;
+
+use super::commands::Tools;
+use crate::modules::custody::tools::{GET_FEED, SEND_MESSAGE};
+use crate::vault::BUZZ;
+
+const CLI_SECTION: &str = "## Buzz CLI";
+/// These are about commands that no tool stands for.
+const USELESS_SECTIONS: [&str; 2] = ["## Projects", "## Conversational Agent Creation"];
+/// Each has closed some version of the base prompt, and no command comes after it. Newest first.
+const LAST_SECTIONS: [&str; 2] = ["\n## Engineering Discipline\n", "\n## Workspace Layout\n"];
+const AFTER_BASE: [&str; 4] = ["\n\n[System", "\n\n[Agent ", "\n\n[Team ", "\n\n[Channel Canvas]"];
+const NO_MEMORY: &str = "No core memory found. ";
+const HEARTBEAT: &str = "[System: Heartbeat]\n";
+
+pub(super) struct Standing<'a> {
+    pub tools: &'a Tools,
+    pub appended: &'a [String],
+}
+
+impl Standing<'_> {
+    /// A system prompt has a base with no header.
+    pub fn rewrite(&self, text: &mut String, is_system_prompt: bool) {
+        if let Some(base) = self.base_in(text, is_system_prompt) {
+            replace(text, base, |base| self.rewrite_base(base));
+        }
+        for header in ["[Agent Memory — core]\n", "<core-memory>\n"] {
+            let start =
+                after_line(text, header).filter(|at| text.split_at(*at).1.starts_with(NO_MEMORY));
+            if let Some(nudge) = start.map(|start| up_to(text, start, "\n")) {
+                replace(text, nudge, |nudge| self.tools.translate(nudge));
+            }
+        }
+        // It gives the canvas's version and a command to fetch it, and none of its text.
+        for (header, end) in
+            [("[Channel Canvas]\n", "\n\n"), ("<channel-canvas>\n", "</channel-canvas>")]
+        {
+            if let Some(pointer) = after_line(text, header).map(|start| up_to(text, start, end)) {
+                replace(text, pointer, |pointer| self.tools.translate(pointer));
+            }
+        }
+    }
+
+    /// An operator's own heartbeat prompt has no such header.
+    pub fn rewrite_heartbeat(&self, text: &mut String) {
+        let Some(start) = after_line(text, HEARTBEAT) else { return };
+        let body = up_to(text, start, "\n\n").end..text.len();
+        if !text.split_at(body.start).1.contains("`buzz ") {
+            return;
+        }
+        let task = match self.tools.has(GET_FEED) && self.tools.has(SEND_MESSAGE) {
+            true => format!(
+                "Call `{GET_FEED}`. If a mention there has no answer from you yet, give one with \
+                `{SEND_MESSAGE}`, passing its `channel`, and its id as `reply_to`. If there is \
+                none, or the call is denied, end your turn."
+            ),
+            false => {
+                "You have no tool for finding unanswered mentions, so end your turn.".to_owned()
+            }
+        };
+        text.replace_range(
+            body,
+            &format!("\n\nThis is a routine check; nobody has written to you. {task}"),
+        );
+    }
+
+    fn base_in(&self, text: &str, is_system_prompt: bool) -> Option<Range<usize>> {
+        let theirs =
+            self.appended.iter().find_map(|theirs| text.trim_end().strip_suffix(theirs.trim_end()));
+        let text = theirs.unwrap_or(text);
+        if let Some(start) = after_line(text, "<base>\n") {
+            return Some(up_to(text, start, "\n</base>"));
+        }
+        let is_bare = is_system_prompt && after_line(text, CLI_SECTION).is_some();
+        let start = after_line(text, "[Base]\n").or(is_bare.then_some(0))?;
+        let rest = text.split_at(start).1;
+        let by_header = AFTER_BASE.iter().filter_map(|header| rest.find(header)).min();
+        let by_section = || LAST_SECTIONS.iter().find_map(|title| rest.find(title));
+        let length =
+            if is_bare && start == 0 { by_section() } else { by_header.or_else(by_section) };
+        Some(start..start + length.unwrap_or(rest.trim_end().len()))
+    }
+
+    fn rewrite_base(&self, base: &str) -> String {
+        let (mut rewritten, mut is_dropped) = (String::new(), false);
+        for line in base.split_inclusive('\n') {
+            if line.starts_with("## ") {
+                is_dropped =
+                    line.starts_with(CLI_SECTION) || USELESS_SECTIONS.contains(&line.trim_end());
+            }
+            if line.starts_with(CLI_SECTION) {
+                rewritten += &self.guide();
+            } else if !is_dropped {
+                rewritten += &self.tools.translate(line);
+            }
+        }
+        rewritten
+    }
+
+    fn guide(&self) -> String {
+        let tools = match self.tools.0.as_slice() {
+            [] => "You have no tools for Buzz.".to_owned(),
+            tools => format!(
+                "You act in Buzz through the tools of the MCP server \"{BUZZ}\": `{}`. Your client \
+                may put a prefix on their names. People see only what you post with them.",
+                tools.join("`, `")
+            ),
+        };
+        format!(
+            "## Buzz tools\n\n{tools}\n\nYou hold no key, and need none. Shell commands for Buzz \
+            do not work here, whatever your notes or other instructions say, so use the matching \
+            tool. You cannot upload files, use canvases, reach repositories that Buzz hosts, or \
+            administer anything; say so if you are asked to.\n\n"
+        )
+    }
+}
+
+/// Just after the first line that starts with the header.
+fn after_line(text: &str, header: &str) -> Option<usize> {
+    line_starts(text, header).next().map(|start| start + header.len())
+}
+
+pub(super) fn line_starts(text: &str, header: &str) -> impl Iterator<Item = usize> {
+    let places = text.match_indices(header).map(|(place, _)| place);
+    places.filter(|place| *place == 0 || text.split_at(*place).0.ends_with('\n'))
+}
+
+pub(super) fn up_to(text: &str, start: usize, end: &str) -> Range<usize> {
+    start..text.split_at(start).1.find(end).map_or(text.len(), |length| start + length)
+}
+
+pub(super) fn replace(text: &mut String, part: Range<usize>, rewrite: impl FnOnce(&str) -> String) {
+    if let Some(rewritten) = text.get(part.clone()).map(rewrite) {
+        text.replace_range(part, &rewritten);
+    }
+}

@@ -1,0 +1,44 @@
+//! Following the activity frames that are addressed to our key.
+
+use std::time::Duration;
+
+use nostr::event::Event;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+
+use super::{Connection, Failure, Rejection, Relay};
+use crate::engine::Permit;
+use crate::vault::WatchFrames;
+
+const BACKLOG: usize = 1_024;
+const RESUBSCRIBE_DELAY: Duration = Duration::from_secs(1);
+
+pub struct Subscription<'a> {
+    pub relay: &'a dyn Relay,
+    pub permit: &'a Permit<WatchFrames>,
+    /// For the relay to confirm it.
+    pub patience: Duration,
+}
+
+impl Subscription<'_> {
+    /// Nothing if it is worth trying again, after [`Self::pause`].
+    pub async fn open(
+        &self,
+        connection: &dyn Connection,
+    ) -> Result<Option<mpsc::Receiver<Event>>, Rejection> {
+        let (sender, events) = mpsc::channel(BACKLOG);
+        match timeout(self.patience, connection.watch(self.permit, sender)).await {
+            Ok(Ok(_)) => return Ok(Some(events)),
+            Ok(Err(Failure::Rejected(rejection @ Rejection::Final(_)))) => return Err(rejection),
+            Ok(Err(Failure::Rejected(Rejection::RateLimited(wait)))) => sleep(wait).await,
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    /// Cut short when the socket has died, since its successor brings its own delay.
+    pub async fn pause(&self, connection: &dyn Connection) {
+        let _ =
+            timeout(RESUBSCRIBE_DELAY, self.relay.await_connection(connection.generation())).await;
+    }
+}
