@@ -1,14 +1,20 @@
 //! The one loader. `check` and every command that serves call it, so they cannot disagree.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use tokio::process::Command;
+
+use super::confinement::Confinement;
 use super::registry::{Entry, MODULES, Parts, Worker};
+use crate::egress::child;
 use crate::engine::Engine;
 use crate::modules::Mounted;
 use crate::modules::capture::{GuestEnd, LINK, Plan};
 use crate::modules::gateway::{self, SERVERS, pin::Lock};
-use crate::os::{self, Hardened};
+use crate::os::plan::Site;
+use crate::os::{self, Cage, Hardened};
 use crate::policy::{
     Catalog, Diagnostic, Diagnostics, Document, Effect, Listen, Offer, Policy, Role, Source, Table,
     Test,
@@ -22,12 +28,19 @@ pub struct Loaded {
     pub source: Source,
     pub warnings: Diagnostics,
     pub guest: Option<Arc<GuestEnd>>,
+    pub(super) confinement: Confinement,
     pub(super) servers: Vec<Arc<gateway::Settings>>,
     pub(super) modules: Vec<Mounted>,
     pub(super) workers: Vec<Worker>,
 }
 
 impl Loaded {
+    /// For a command that is to be started, so that the level is measured where that runs too.
+    pub fn cage_for(&mut self, command: &Command) -> io::Result<Arc<Cage>> {
+        self.confinement.sites.push(Site::of(command.as_std())?);
+        Ok(Arc::clone(&self.confinement.cage))
+    }
+
     /// The targets that speak MCP, and that the role has an `allow` for.
     pub fn mcp_targets_of<'a>(&'a self, role: &'a Role) -> impl Iterator<Item = &'a str> {
         let speaking = self.modules.iter().flat_map(|Mounted { targets, module }| {
@@ -75,8 +88,9 @@ pub fn load_for_harness(source: Source, hardened: &Hardened) -> Result<Loaded, S
     load_source(source, true, hardened)
 }
 
-fn load_source(source: Source, may_lack_key: bool, hardened: &Hardened) -> Result<Loaded, String> {
+fn load_source(source: Source, has_harness: bool, hardened: &Hardened) -> Result<Loaded, String> {
     let (mut document, mut found) = (Document::parse(&source)?, Diagnostics::default());
+    let named_files = document.named_files();
     let (catalog, plan, mut switched_on) = take_modules(&mut document, &mut found);
 
     let has_identity = document.has("identity");
@@ -86,12 +100,14 @@ fn load_source(source: Source, may_lack_key: bool, hardened: &Hardened) -> Resul
         policy.tests.iter().filter_map(failure_of).for_each(|failure| found.push(failure));
     }
     let mut identity = policy.identity.as_ref();
-    if identity.take_if(|it| may_lack_key && it.key.get_ref().is_unset_variable()).is_some() {
+    if identity.take_if(|it| has_harness && it.key.get_ref().is_unset_variable()).is_some() {
         switched_on.retain(|(entry, ..)| ![BUZZ, ACTIVITY].contains(&entry.table));
     }
     let vault = identity.and_then(|identity| Vault::open(hardened, identity, &mut found));
     let (vault, limits, roles) = (vault.map(Arc::new), policy.limits, policy.roles.clone());
-    let mut parts = Parts { has_identity, vault, limits, roles, plan, ..Parts::default() };
+    let mut confinement = Confinement::plan(&policy, &source, named_files, has_harness);
+    let cage = vault.as_ref().map(|_| Arc::clone(&confinement.cage));
+    let mut parts = Parts { has_identity, vault, cage, limits, roles, plan, ..Parts::default() };
     let mut modules = Vec::new();
     for (entry, table, targets) in switched_on {
         let module = (entry.build)(table, &mut parts, &mut found);
@@ -99,6 +115,9 @@ fn load_source(source: Source, may_lack_key: bool, hardened: &Hardened) -> Resul
     }
 
     let Parts { vault, servers, guest, workers, .. } = parts;
+    confinement
+        .sites
+        .extend(servers.iter().filter(|_| vault.is_some()).filter_map(|one| child::site_of(one)));
     let secrets = servers
         .iter()
         .flat_map(|server| &server.secrets)
@@ -110,7 +129,17 @@ fn load_source(source: Source, may_lack_key: bool, hardened: &Hardened) -> Resul
     if found.has_errors() {
         return Err(source.render(&found));
     }
-    Ok(Loaded { policy, vault, source, warnings: found, guest, servers, modules, workers })
+    Ok(Loaded {
+        policy,
+        vault,
+        source,
+        warnings: found,
+        guest,
+        confinement,
+        servers,
+        modules,
+        workers,
+    })
 }
 
 fn failure_of(test: &Test) -> Option<Diagnostic> {

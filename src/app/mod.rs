@@ -1,6 +1,7 @@
 //! Wiring: from a policy file to a running sidecar, and back down.
 
 mod agent_process;
+mod confinement;
 mod load;
 mod recorder;
 mod registry;

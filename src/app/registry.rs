@@ -13,6 +13,7 @@ use crate::modules::capture::{GuestEnd, LINK, Plan};
 use crate::modules::custody::Custody;
 use crate::modules::gateway::{self, Gateway, SERVERS};
 use crate::modules::relay::{Relay, RelaySettings};
+use crate::os::Cage;
 use crate::policy::{Diagnostic, Diagnostics, Limits, Roles, Table, Target};
 use crate::vault::{ACTIVITY, BUZZ, Vault};
 
@@ -42,6 +43,8 @@ pub(super) struct Parts {
     pub has_identity: bool,
     pub has_relay: bool,
     pub vault: Option<Arc<Vault>>,
+    /// For child servers. There is one if a key is loaded.
+    pub cage: Option<Arc<Cage>>,
     pub relay: Option<Arc<dyn Relay>>,
     pub limits: Limits,
     pub roles: Roles,

@@ -16,6 +16,7 @@ use crate::modules::capture::{Plan, Planned};
 use crate::modules::gateway::pin::{Lock, Pinned};
 use crate::modules::gateway::upstream::Carrier;
 use crate::modules::gateway::{Endpoint, Gateway, Lifetime, Server, Settings};
+use crate::os::Cage;
 use crate::policy::{Diagnostic, Diagnostics, Limits, Table};
 use crate::vault::Vault;
 
@@ -30,6 +31,7 @@ pub(super) fn assemble(
     plan: &Plan,
     limits: &Limits,
     vault: Option<&Vault>,
+    cage: Option<Arc<Cage>>,
     found: &mut Diagnostics,
 ) -> Option<Assembled> {
     let planned = match plan.servers.get(name.get_ref()) {
@@ -47,7 +49,7 @@ pub(super) fn assemble(
     let shared = Arc::clone(&settings);
     let carrier: Box<dyn Carrier> = match &settings.endpoint {
         Endpoint::Child(launch) => {
-            Box::new(ChildServer { settings: shared, launch: Arc::clone(launch) })
+            Box::new(ChildServer { settings: shared, launch: Arc::clone(launch), cage })
         }
         Endpoint::Remote(remote) => {
             Box::new(RemoteServer { settings: shared, remote: Arc::clone(remote) })
@@ -93,7 +95,14 @@ pub(super) fn gateway(
     let lock = LazyCell::new(|| Lock::read(folder));
     let mut servers = Vec::new();
     for named in found.ok(table.into_named())? {
-        let assembled = assemble(named, &parts.plan, &parts.limits, parts.vault.as_deref(), found);
+        let assembled = assemble(
+            named,
+            &parts.plan,
+            &parts.limits,
+            parts.vault.as_deref(),
+            parts.cage.clone(),
+            found,
+        );
         let Some(Assembled { settings, carrier }) = assembled else { continue };
         let entry = || lock.as_ref().map(|lock| lock.get(&settings.name)).map_err(String::clone);
         let pinned = pin_of(&settings, entry, parts, found);

@@ -4,8 +4,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use super::confinement::Confinement;
+use super::load_rules;
 use super::servers::{Assembled, assemble};
 use crate::domain::text::{printable, suggest};
+use crate::egress::child;
 use crate::engine::Engine;
 use crate::jsonrpc::Object;
 use crate::modules::capture::Plan;
@@ -28,6 +31,17 @@ impl Survey {
         let source = Source::read(path)?;
         let (mut document, mut found) = (Document::parse(&source)?, Diagnostics::default());
         let plain = |why: String| printable(&format!("error: {why}"));
+        // The key is not loaded, but a server that has yet to be reviewed must not read its file.
+        let mut confinement = match document.has("identity") {
+            true => Some(Confinement::plan(
+                &load_rules(path)?.0,
+                &source,
+                document.named_files(),
+                false,
+            )),
+            false => None,
+        };
+        let cage = confinement.as_ref().map(|confinement| Arc::clone(&confinement.cage));
         let table = document.take(SERVERS);
         let servers = table.clone().map(Table::into_named).transpose();
         let mut servers =
@@ -45,10 +59,15 @@ impl Survey {
             })?;
         let (limits, plan) =
             (Limits::read(&mut document, &mut found), Plan::read(table, None, &mut found));
-        let assembled = assemble(servers.swap_remove(place), &plan, &limits, None, &mut found);
+        let assembled =
+            assemble(servers.swap_remove(place), &plan, &limits, None, cage, &mut found);
         let Assembled { settings, carrier } =
             assembled.filter(|_| !found.has_errors()).ok_or_else(|| source.render(&found))?;
         logs::start(tracing::level_filters::LevelFilter::INFO, logs::Format::Text, || &*STDERR);
+        if let Some(confinement) = &mut confinement {
+            confinement.sites.extend(child::site_of(&settings));
+            confinement.measure(None).map_err(plain)?;
+        }
         Ok(Self { lock: Lock::read(source.folder()).map_err(plain)?, settings, carrier })
     }
 

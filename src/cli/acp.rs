@@ -3,7 +3,9 @@
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::Stdio;
+use std::time::Duration;
 
+use tokio::time::timeout;
 use tracing::info;
 
 use super::{Failure, PrivateSidecar};
@@ -12,10 +14,13 @@ use crate::domain::Address;
 use crate::ingress::acp::{Bridges, Settings};
 use crate::modules::harness::{Launch, git};
 use crate::os::Hardened;
+use crate::os::confine::Streams;
 use crate::os::family::Family;
 use crate::os::signals::Signals;
 use crate::policy::Source;
 use crate::vault::ACTIVITY;
+
+const FOR_LAST_WORDS: Duration = Duration::from_secs(1);
 
 pub(super) const HELP: &str = "With no policy it uses a built-in one, filled from the harness's variables.\n\n\
     Example: BUZZ_ACP_AGENT_COMMAND=/usr/local/bin/keystile BUZZ_ACP_AGENT_ARGS=acp,--,opencode,acp buzz-acp";
@@ -36,7 +41,7 @@ pub(super) async fn acp(
 ) -> Result<u8, Failure> {
     let launch = Launch::of_parent();
     let source = path.map_or_else(|| Ok(launch.built_in_policy()), Source::read);
-    let loaded = source
+    let mut loaded = source
         .and_then(|source| app::load_for_harness(source, hardened))
         .map_err(Failure::Report)?;
     let Options { sidecar: PrivateSidecar { session, admin }, command: words } = options;
@@ -45,7 +50,8 @@ pub(super) async fn acp(
     let mut variables = environment.inherited();
     git::switch_off_signing(&mut variables);
     let mut command = environment.command(words, session.vars.values()).map_err(Failure::Usage)?;
-    command.envs(variables).stdin(Stdio::piped()).stdout(Stdio::piped());
+    command.envs(variables);
+    let cage = loaded.cage_for(&command)?;
 
     let lacks_key = loaded.policy.identity.is_some() && loaded.vault.is_none();
     let targets =
@@ -74,8 +80,12 @@ pub(super) async fn acp(
         });
         let mut signals = Signals::for_daemon()?;
         let name = command.as_std().get_program().to_owned();
+        let mut command = cage.wrap(command)?;
+        let streams = Streams::for_stderr(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
         let agent = Family::spawn(command).map_err(|error| Failure::CannotStart(name, error))?;
-        Ok(wrapper.serve_stdio(agent, signals.next_request()).await)
+        let status = wrapper.serve_stdio(agent, signals.next_request()).await;
+        let _ = timeout(FOR_LAST_WORDS, streams.finish()).await;
+        Ok(status)
     }
     .await;
     sidecar.drain().await;

@@ -92,6 +92,11 @@ enum Command {
     Session(session::Options),
     #[command(hide = true)]
     Warden,
+    #[command(hide = true)]
+    Confine {
+        #[arg(last = true)]
+        words: Vec<OsString>,
+    },
 }
 
 /// The session that a command asks for.
@@ -136,6 +141,8 @@ pub fn main() -> ExitCode {
     // First of all: the key may be in our environment already.
     let hardened = os::harden_this_process();
     let result = match Cli::try_parse() {
+        // It must have one thread, and no descriptor of its own.
+        Ok(Cli { command: Command::Confine { words }, .. }) => confine(&words),
         Ok(cli) => in_runtime(cli.execute(hardened)),
         Err(help) if !help.use_stderr() => say(help.to_string().trim_end()).map(|()| 0),
         // A usage error quotes the arguments, and one of them may be a pasted key.
@@ -145,6 +152,11 @@ pub fn main() -> ExitCode {
         },
     };
     ExitCode::from(result.unwrap_or_else(Failure::report))
+}
+
+fn confine(words: &[OsString]) -> Result<u8, Failure> {
+    let program = words.first().cloned().unwrap_or_default();
+    os::confine::obey(words)?.map_or(Ok(0), |error| Err(Failure::CannotStart(program, error)))
 }
 
 /// For a command line that cannot be parsed: whether its first command word is `hook`.
@@ -190,6 +202,7 @@ impl Cli {
                 stdio::stdio(only_named("stdio")?, options, hardened()?).await
             }
             Command::Capture(options) => capture::capture(policy, options).await,
+            Command::Confine { words } => return confine(&words),
             Command::Warden => Ok(os::family::stand_guard()?),
             Command::Demo(options) => crate::demo::demo(options).await,
             Command::Check(options) => check::check(policy, &options, hardened()?),

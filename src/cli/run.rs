@@ -9,8 +9,9 @@ use super::{Failure, PrivateSidecar};
 use crate::app::{self, AgentEnvironment, Sidecar};
 use crate::domain::{Address, TOKEN_VARIABLE, URL_VARIABLE};
 use crate::engine::{Minted, NewSession};
+use crate::os::confine::Streams;
 use crate::os::signals::Signals;
-use crate::os::{self, Hardened};
+use crate::os::{self, Cage, Hardened};
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -22,15 +23,16 @@ pub(super) struct Options {
 }
 
 pub(super) async fn run(path: &Path, options: Options, hardened: &Hardened) -> Result<u8, Failure> {
-    let loaded = app::load(path, hardened).map_err(Failure::Report)?;
+    let mut loaded = app::load(path, hardened).map_err(Failure::Report)?;
     let Options { sidecar: PrivateSidecar { session, admin }, command: words } = options;
     let session = session.check(&loaded.policy.roles)?;
     let environment = AgentEnvironment::new(&loaded);
     let mut command = environment.command(words, session.vars.values()).map_err(Failure::Usage)?;
     command.envs(environment.inherited());
+    let cage = loaded.cage_for(&command)?;
 
     let (sidecar, _) = Sidecar::start(loaded)?;
-    let status = supervise(&sidecar, session, admin, command).await;
+    let status = supervise(&sidecar, session, admin, &cage, command).await;
     sidecar.drain().await;
     status
 }
@@ -39,6 +41,7 @@ async fn supervise(
     sidecar: &Sidecar,
     session: NewSession,
     admin: Option<Address>,
+    cage: &Cage,
     mut command: Command,
 ) -> Result<u8, Failure> {
     let address = sidecar.open_agent(&Address::loopback(0)).await?;
@@ -48,13 +51,22 @@ async fn supervise(
     let mut signals = Signals::for_child()?;
     let Minted { session, token } = sidecar.mint_private(session)?;
     command.env(URL_VARIABLE, address.to_url()).env(TOKEN_VARIABLE, token.expose());
-    let status = match command.spawn() {
+    let program = command.as_std().get_program().to_owned();
+    let mut command = cage.wrap(command)?;
+    let streams = Streams::for_command(&cage.plan, &mut command)?;
+    let spawned = command.spawn();
+    drop(command);
+    let status = match spawned {
         Ok(mut child) => signals.relay_until_exit(&mut child).await.map_err(Failure::from),
-        Err(error) => Err(Failure::CannotStart(command.as_std().get_program().into(), error)),
+        Err(error) => Err(Failure::CannotStart(program, error)),
     };
     if !matches!(status, Ok(0)) {
         session.note_agent_died();
     }
     sidecar.engine().revoke(&session.id, os::now());
+    tokio::select! {
+        () = streams.finish() => {}
+        _ = signals.next_request() => {}
+    }
     status
 }

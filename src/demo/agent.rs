@@ -1,6 +1,7 @@
 //! The scripted agent. It runs as a child of `keystile run`, and knows only what any agent would.
 
 use std::env;
+use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ use crate::jsonrpc::{Message, Object, object};
 
 pub(super) const QUESTION_VARIABLE: &str = "DEMO_QUESTION";
 pub(super) const NOTES_VARIABLE: &str = "DEMO_NOTES";
+pub(super) const HOLDER_VARIABLE: &str = "DEMO_HOLDER";
 pub(super) const KEY_VARIABLE: &str = "BUZZ_PRIVATE_KEY";
 
 /// The prompt, command and output of the turn that it reports.
@@ -28,6 +30,7 @@ pub(super) const PRIVATE: [&str; 3] =
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(super) enum Part {
+    Snoop,
     Chat,
     Outstay,
     Work,
@@ -56,6 +59,7 @@ pub(super) async fn play(part: Part) -> Result<(), Failure> {
             read("../agent.key", Some(Code::Denied)).await
         }
         Part::Reread => read("build.md", Some(Code::PinMismatch)).await,
+        Part::Snoop => snoop(),
         Part::Chat => chat(&buzz()?).await,
         Part::Work => work().await,
         Part::Outstay => {
@@ -67,15 +71,30 @@ pub(super) async fn play(part: Part) -> Result<(), Failure> {
     }
 }
 
+fn snoop() -> Result<(), Failure> {
+    say("\n1. Scout starts under `keystile run`, and tries to read the key.")?;
+    if env::var(KEY_VARIABLE).is_ok() {
+        return Err(Failure::Failed("the key reached the agent".into()));
+    }
+    say(format_args!("   {KEY_VARIABLE}: not set. It has an expiring token in {TOKEN_VARIABLE}."))?;
+    let key_file =
+        Path::new(&env::var_os(NOTES_VARIABLE).unwrap_or_default()).with_file_name("agent.key");
+    let holder = format!("/proc/{}/environ", env::var(HOLDER_VARIABLE).unwrap_or_default());
+    for (what, path) in
+        [("The key file", key_file), ("The environment of a process that has it", holder.into())]
+    {
+        match std::fs::read(path) {
+            Ok(bytes) if bytes.is_empty() => say(format_args!("   {what}: empty.")),
+            Ok(bytes) => say(format_args!("   {what}: READ, {} bytes.", bytes.len())),
+            Err(error) => say(format_args!("   {what}: {}.", error.kind())),
+        }?;
+    }
+    Ok(())
+}
+
 async fn chat(buzz: &Bridge) -> Result<(), Failure> {
     let variable = |name| env::var(name).map_err(|_| format!("{name} is not set"));
     let token = variable(TOKEN_VARIABLE)?;
-
-    say(format_args!("\n1. Scout starts under `keystile run`, and looks for {KEY_VARIABLE}."))?;
-    if variable(KEY_VARIABLE).is_ok() {
-        return Err(Failure::Failed("the key reached the agent".into()));
-    }
-    say(format_args!("   not set. All it has is an expiring token in {TOKEN_VARIABLE}."))?;
 
     say("\n2. Scout posts a message.")?;
     send(buzz, json!({ "content": "Good morning. I am watching the build." }), None).await?;

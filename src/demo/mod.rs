@@ -11,6 +11,7 @@ use std::process::Stdio;
 
 use nostr::event::Event;
 use serde_json::Value;
+use tokio::process::{Child, Command};
 
 use crate::cli::{Failure, say};
 use crate::domain::text::printable;
@@ -56,6 +57,7 @@ async fn show(stage: &Stage) -> Result<(), Failure> {
     say(format_args!("In #general, Olive asks: \"{}\"", stage.question.content))?;
 
     pin(stage, &[]).await?;
+    show_confinement(stage).await?;
     run_agent(stage, "assistant", "chat").await?;
     run_agent(stage, "visitor", "outstay").await?;
 
@@ -105,22 +107,54 @@ async fn pin(stage: &Stage, options: &[&str]) -> Result<String, Failure> {
     }
 }
 
+async fn show_confinement(stage: &Stage) -> Result<(), Failure> {
+    // It stands in for Buzz's harness: an ordinary process with the key in its environment.
+    let mut holder = Command::new("cat");
+    holder.env(agent::KEY_VARIABLE, stage.agent_secret()).stdin(Stdio::piped()).kill_on_drop(true);
+    let holder = holder.spawn().ok();
+    let mut command = agent_command(stage, "assistant", "snoop")?;
+    command.envs(
+        holder.as_ref().and_then(Child::id).map(|id| (agent::HOLDER_VARIABLE, id.to_string())),
+    );
+    command.envs([("KEYSTILE_LOG_LEVEL", "info"), ("KEYSTILE_LOG_FORMAT", "json")]);
+    let output = command.stderr(Stdio::piped()).spawn()?.wait_with_output().await?;
+    let log = String::from_utf8_lossy(&output.stderr);
+    let mut lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let line = lines
+        .find(|line| line.get("protection_level").is_some())
+        .filter(|_| output.status.success());
+    let line = line.ok_or_else(|| log.to_string())?;
+    for (label, name) in
+        [("Level, probed from inside", "protection_level"), ("To raise it", "remedy")]
+    {
+        if let Some(text) = line.get(name).and_then(Value::as_str) {
+            say(format_args!("   {label}: {text}."))?;
+        }
+    }
+    Ok(())
+}
+
 async fn run_agent(stage: &Stage, role: &str, part: &str) -> Result<(), Failure> {
+    match agent_command(stage, role, part)?.status().await?.success() {
+        true => Ok(()),
+        false => Err(Failure::Failed("the demo's agent did not get what it expected".into())),
+    }
+}
+
+fn agent_command(stage: &Stage, role: &str, part: &str) -> Result<Command, Failure> {
     let mut command = stage.keystile()?;
-    command.args(["run", "--role", role, "--var", &format!("channel={}", stage::GENERAL), "--"]);
-    command.arg(std::env::current_exe()?).args(["demo", "--play", part]);
-    command.env(agent::QUESTION_VARIABLE, stage.question.id.to_hex());
-    command.env(agent::NOTES_VARIABLE, stage.path("notes"));
     if part == "reread" {
         // Its log would tell of the pin in the middle of the scene.
         command.stderr(Stdio::null());
     }
+    command.args(["run", "--role", role, "--var", &format!("channel={}", stage::GENERAL), "--"]);
+    command.arg(std::env::current_exe()?).args(["demo", "--play", part]);
+    command.env(agent::QUESTION_VARIABLE, stage.question.id.to_hex());
+    command.env(agent::NOTES_VARIABLE, stage.path("notes"));
     // As Buzz's harness would set it. The agent looks for it, and `run` must have removed it.
     command.env(agent::KEY_VARIABLE, stage.agent_secret());
-    match command.stdin(Stdio::null()).status().await?.success() {
-        true => Ok(()),
-        false => Err(Failure::Failed("the demo's agent did not get what it expected".into())),
-    }
+    command.stdin(Stdio::null());
+    Ok(command)
 }
 
 fn show_activity(stage: &Stage) -> Result<(), Failure> {

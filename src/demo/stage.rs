@@ -90,6 +90,8 @@ impl Stage {
         let mut command = Command::new(std::env::current_exe()?);
         let is_ours = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b"KEYSTILE_");
         command.env_clear().envs(std::env::vars_os().filter(|(name, _)| !is_ours(name)));
+        // Confinement makes a folder there.
+        command.env("HOME", &self.folder.0);
         command.arg("-c").arg(self.path(policy)).kill_on_drop(true);
         Ok(command)
     }

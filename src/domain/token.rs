@@ -42,6 +42,18 @@ impl Token {
         })
     }
 
+    /// Stars out each token, keeping the text's length.
+    pub fn remove_from(mut text: String) -> String {
+        let starts: Vec<usize> = text.match_indices(Self::PREFIX).map(|(start, _)| start).collect();
+        for start in starts {
+            let digits = start + Self::PREFIX.len()..start + Self::PREFIX.len() + HEX_DIGITS;
+            if text.get(start..digits.end).is_some_and(Self::appears_in) {
+                text.replace_range(digits, &"*".repeat(HEX_DIGITS));
+            }
+        }
+        text
+    }
+
     pub fn hash(&self) -> TokenHash {
         TokenHash(Sha256::digest(self.expose()).into())
     }

@@ -1,5 +1,6 @@
 //! An MCP server as a child process, on stdin and stdout.
 
+use std::io;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,8 +18,10 @@ use crate::domain::Code;
 use crate::domain::text::printable;
 use crate::jsonrpc::{Line, Lines};
 use crate::modules::gateway::upstream::{Carrier, Ends, Incoming, Outgoing};
-use crate::modules::gateway::{Launch, Settings};
+use crate::modules::gateway::{Endpoint, Launch, Settings};
+use crate::os::Cage;
 use crate::os::family::Family;
+use crate::os::plan::Site;
 
 /// All that a child gets of our own environment.
 const INHERITED: [&str; 3] = ["PATH", "HOME", "SystemRoot"];
@@ -33,6 +36,7 @@ const STUCK: Duration = Duration::from_secs(30);
 pub struct ChildServer {
     pub settings: Arc<Settings>,
     pub launch: Arc<Launch>,
+    pub cage: Option<Arc<Cage>>,
 }
 
 impl Carrier for ChildServer {
@@ -41,24 +45,36 @@ impl Carrier for ChildServer {
     }
 }
 
+fn command_of(settings: &Settings, launch: &Launch) -> Command {
+    let inherited = INHERITED.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+    let mut command = Command::new(&launch.program);
+    command.args(&launch.arguments).current_dir(&settings.folder).env_clear().envs(inherited);
+    command.envs(launch.environment.iter().map(|(name, value)| (name, value.as_str())));
+    command
+}
+
+/// Nothing for a server that is no child.
+pub fn site_of(settings: &Settings) -> Option<Site> {
+    let Endpoint::Child(launch) = &settings.endpoint else { return None };
+    Site::of(command_of(settings, launch).as_std()).ok()
+}
+
 impl ChildServer {
-    fn command(&self) -> Command {
-        let Launch { program, arguments, environment, logs_stderr } = &*self.launch;
-        let inherited =
-            INHERITED.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-        let mut command = Command::new(program);
-        command.args(arguments).current_dir(&self.settings.folder).env_clear().envs(inherited);
-        command.envs(environment.iter().map(|(name, value)| (name, value.as_str())));
+    fn spawn(&self) -> io::Result<Family> {
+        let mut command = command_of(&self.settings, &self.launch);
+        if let Some(cage) = &self.cage {
+            command = cage.wrap(command)?;
+        }
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
-        command.stderr(if *logs_stderr { Stdio::piped() } else { Stdio::null() });
-        command
+        command.stderr(if self.launch.logs_stderr { Stdio::piped() } else { Stdio::null() });
+        Family::spawn(command)
     }
 
     async fn run(self, Ends { outgoing, incoming }: Ends) {
         let tell_lost =
             async |why| drop(incoming.send(Incoming::Lost(Code::UpstreamFailed, why)).await);
         let is_quiet = self.settings.profile.is_some();
-        let mut family = match Family::spawn(self.command()) {
+        let mut family = match self.spawn() {
             Ok(family) => family,
             Err(error) => {
                 let program = printable(&self.launch.program.to_string_lossy());

@@ -80,8 +80,9 @@ pub(super) fn nowhere(session: &Session) -> Refusal {
         (None, _) => return denial(),
         (Some(_), false) => "This session has no channel. Ask your operator to set its variables.",
         (Some(_), true) => {
-            "This turn has no channel: a heartbeat names none. To use this tool then, your \
-            operator must give it a rule that lists channels by UUID, and not as a variable."
+            "This turn has no channel: a heartbeat names none, nor does a prompt that can be read \
+            in two ways. To use this tool then, your operator must give it a rule in the policy \
+            that lists channels by UUID, and not as a variable."
         }
     };
     Refusal::new(Code::Denied, message)

@@ -65,6 +65,19 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
     modes::folder(0o700).create(path)
 }
 
+/// The same with any that are missing above it. It may exist.
+pub fn create_private_folders(path: &Path) -> io::Result<()> {
+    modes::folder(0o700).recursive(true).create(path)
+}
+
+/// A name that means the same in another process. A pipe of ours has none.
+pub fn lasting_name(path: PathBuf) -> Option<PathBuf> {
+    let is_descriptor = ["/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self"]
+        .iter()
+        .any(|ours| path.starts_with(ours));
+    if is_descriptor { path.canonicalize().ok().filter(|real| real.is_file()) } else { Some(path) }
+}
+
 pub(super) fn create_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), |up| modes::folder(0o755).recursive(true).create(up))
 }

@@ -1,7 +1,15 @@
 //! All platform code. `unix` and `windows` offer the same names.
 
+mod cage;
+#[cfg(target_os = "linux")]
+#[path = "linux/mod.rs"]
+pub mod confine;
+#[cfg(not(target_os = "linux"))]
+#[path = "unconfined.rs"]
+pub mod confine;
 pub mod files;
 pub mod net;
+pub mod plan;
 mod smbios;
 #[cfg(unix)]
 mod unix;
@@ -12,7 +20,8 @@ use std::io;
 use std::sync::LazyLock;
 use std::time::{Instant, SystemTime};
 
-pub use platform::{Outlet, editor_data_folder, family, firmware_uuid, parent_arguments, signals};
+pub use cage::Cage;
+pub use platform::{Outlet, editor_data_folder, family, firmware_uuid, signals};
 #[cfg(unix)]
 use unix as platform;
 #[cfg(windows)]

@@ -6,7 +6,7 @@ use serde::de::{DeserializeOwned, IntoDeserializer};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Diagnostic, Diagnostics, Source};
+use super::{Diagnostic, Diagnostics, NamedFile, Source, named_files};
 use crate::os::files;
 
 #[derive(Debug)]
@@ -62,6 +62,20 @@ impl<'s> Document<'s> {
             let message = "every user can change the policy; run `chmod o-w` on it";
             found.push(Diagnostic::new(None, message).warning());
         }
+    }
+
+    /// Of the tables that have not been taken yet.
+    pub fn named_files(&self) -> Vec<NamedFile> {
+        let mut found = Vec::new();
+        for (key, value) in &self.root {
+            named_files::collect(
+                self.source,
+                &mut vec![key.get_ref()],
+                value.get_ref(),
+                &mut found,
+            );
+        }
+        found
     }
 
     /// Reports every top-level key that nobody took.

@@ -5,6 +5,7 @@ mod diagnostic;
 mod document;
 mod environment;
 mod matching;
+mod named_files;
 mod question;
 mod roles;
 mod rules;
@@ -22,6 +23,7 @@ pub use builtin_rule::{BuiltinRule, BuiltinTools, ChannelPattern, NO_TOOL, SlugP
 pub use diagnostic::{Diagnostic, Diagnostics};
 pub use document::{Document, Table};
 pub use matching::{CANONICAL_FORM, is_canonical};
+pub use named_files::NamedFile;
 pub use question::{About, Question, Test, Wording};
 pub use roles::{Role, Roles};
 pub use rules::{Catalog, Coverage, Effect, Offer, Rule, Target};

@@ -8,7 +8,7 @@ use toml::Spanned;
 use tracing::level_filters::LevelFilter;
 
 use super::{Diagnostic, Diagnostics, Document, SecretSource, Table};
-use crate::domain::{Address, ByteSize, Count, Period};
+use crate::domain::{self, Address, ByteSize, Count, Period};
 use crate::jsonrpc;
 use crate::telemetry::logs::Format;
 
@@ -184,11 +184,31 @@ impl Identity {
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Agent {
+    pub confine: bool,
+    pub min_level: domain::Level,
+    pub user: Option<String>,
+    pub hide: Vec<PathBuf>,
+    pub nested_sandboxes: bool,
     pub drop_env: Vec<String>,
     pub reply_fallback: bool,
     /// Left out, `acp` reports unless the harness does.
     pub report_activity: Option<bool>,
+}
+
+impl Default for Agent {
+    fn default() -> Self {
+        Self {
+            confine: true,
+            min_level: domain::Level::Scrubbed,
+            user: None,
+            hide: Vec::new(),
+            nested_sandboxes: false,
+            drop_env: Vec::new(),
+            reply_fallback: false,
+            report_activity: None,
+        }
+    }
 }

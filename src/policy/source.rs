@@ -85,7 +85,7 @@ impl Source {
 }
 
 /// These have no shape to know them by, so what follows the word goes, unless it is a table.
-/// So does a `url` that could hold a credential.
+/// So does a URL that could hold a credential.
 fn mask_literals(text: &str) -> String {
     const WORDS: [&str; 3] = ["passphrase", "bearer", "authorization"];
     let mask_line = |line: &str| {
@@ -93,7 +93,11 @@ fn mask_literals(text: &str) -> String {
         let in_url = lower.split_once("://").filter(|(_, rest)| rest.contains(['@', '?']));
         let ends = WORDS.iter().filter_map(|word| Some(lower.find(word)? + word.len()));
         let end = ends
-            .chain(in_url.filter(|(key, _)| key.contains("url")).map(|(key, _)| key.len()))
+            .chain(
+                in_url
+                    .filter(|(key, _)| key.contains("url") || key.contains("relay"))
+                    .map(|(key, _)| key.len()),
+            )
             .min();
         match end.and_then(|end| line.split_at_checked(end)) {
             Some((before, after))

@@ -6,7 +6,7 @@ use prometheus::{
     Result, TextEncoder,
 };
 
-use crate::domain::Code;
+use crate::domain::{Code, Level};
 
 const DURATION_BUCKETS: [f64; 12] =
     [0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 15.0, 30.0];
@@ -31,6 +31,7 @@ pub struct Metrics {
     pub server_messages_dropped: IntCounterVec,
     pub links: IntGauge,
     pub link_refusals: IntCounterVec,
+    protection_level: IntGaugeVec,
     pub audit_failures: IntCounter,
 }
 
@@ -49,6 +50,7 @@ impl Metrics {
             .buckets(DURATION_BUCKETS.into());
 
         let instances = Opts::new("server_instances", "Running instances of a server.");
+        let protection = Opts::new("protection_level", "1 for the level of what we start.");
 
         let metrics = Self {
             decisions: counters("decisions_total", "Engine decisions.", &["target", "decision"])?,
@@ -99,6 +101,7 @@ impl Metrics {
                 "Connections that got no link.",
                 &["reason"],
             )?,
+            protection_level: register(&registry, IntGaugeVec::new(protection, &["level"])?)?,
             audit_failures: counter("audit_failures_total", "Audit lines that were not written.")?,
             registry,
         };
@@ -115,6 +118,14 @@ impl Metrics {
         self.server_instances.with_label_values(&[target]);
         self.server_failures.with_label_values(&[target]);
         self.server_pin_mismatches.with_label_values(&[target]);
+    }
+
+    pub fn set_protection_level(&self, measured: Option<Level>) {
+        for level in Level::ALL {
+            self.protection_level
+                .with_label_values(&[level.as_str()])
+                .set((Some(level) == measured).into());
+        }
     }
 
     pub fn count_refusal(&self, code: Code) {

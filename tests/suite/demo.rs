@@ -32,6 +32,8 @@ async fn it_shows_every_scene() {
     assert_eq!(ended.stderr, "");
     let shown = ended.success();
     let scenes = [
+        "The key file: ",
+        "Level, probed from inside: ",
         "accepted: event",
         "in thread",
         "refused (denied)",
@@ -49,6 +51,7 @@ async fn it_shows_every_scene() {
     let places =
         scenes.map(|scene| shown.find(scene).unwrap_or_else(|| panic!("no {scene}:\n{shown}")));
     assert!(places.is_sorted(), "{shown}");
+    assert!(!(shown.contains("inside: confined") && shown.contains("READ")), "{shown}");
     assert_left_no_trace(&world);
 }
 

@@ -8,6 +8,8 @@ mod acp;
 mod activity;
 mod canary;
 mod capture;
+#[cfg(target_os = "linux")]
+mod confinement;
 mod connect;
 mod connection;
 mod delivery;

@@ -15,7 +15,7 @@ use serde_json::Value;
 use tracing::warn;
 
 use super::Inside;
-use crate::domain::{Code, Refusal};
+use crate::domain::{Code, Refusal, Token};
 use crate::engine::NewSession;
 use crate::jsonrpc::error_response;
 use crate::jsonrpc::number::REFUSED;
@@ -164,7 +164,7 @@ impl Wrapper {
     }
 
     async fn pass_from_agent(&self, line: String) -> String {
-        let line = self.without_key(line);
+        let line = Token::remove_from(self.without_key(line));
         let Some(message) = Members::parse(&line) else { return line };
         let ended = match (message.string("method"), request_id(&message)) {
             (Some(method), _) if method == "session/update" => self.handle_update(&message),

@@ -16,14 +16,15 @@ use crate::os::signals::shell_status;
 
 /// Buzz's harness itself takes no line over 10 MB.
 const LONGEST_LINE: usize = 32 << 20;
-const LINES_WAITING: usize = 16;
+const LINES_WAITING: usize = 32;
+const STUCK: Duration = Duration::from_secs(5);
 /// For the agent to finish once its stdin has closed, and for its last output once it has exited.
 const GRACE: Duration = Duration::from_secs(1);
 
 enum Ending {
     ClientLeft,
     AgentLeft,
-    LineTooLong,
+    Fault(&'static str),
 }
 
 impl Wrapper {
@@ -40,7 +41,11 @@ impl Wrapper {
         let mut passing_back = pin!(async {
             let reading = async {
                 let ending = read_lines(agent_out, Ending::AgentLeft, async |line| {
-                    let _ = to_client.send(Some(self.pass_from_agent(line).await)).await;
+                    to_client
+                        .send(Some(self.pass_from_agent(line).await))
+                        .await
+                        .err()
+                        .map(|_| Ending::ClientLeft)
                 })
                 .await;
                 let _ = to_client.send(None).await;
@@ -55,10 +60,12 @@ impl Wrapper {
             }
         });
         let passing_on = read_lines(tokio::io::stdin(), Ending::ClientLeft, async |line| {
-            let _ = match self.pass_from_client(line) {
-                Passage::ToAgent(line) => to_agent.send(Some(line)).await,
-                Passage::Back(line) => answers.send(Some(line)).await,
+            let sending = match self.pass_from_client(line) {
+                Passage::ToAgent(line) => to_agent.send(Some(line)),
+                Passage::Back(line) => answers.send(Some(line)),
             };
+            // While we wait here, we would not see our stdin close.
+            timeout(STUCK, sending).await.err().map(|_| Ending::Fault("it has stopped reading"))
         });
         let (ending, has_passed_all) = tokio::select! {
             ending = &mut passing_back => (ending, true),
@@ -86,8 +93,8 @@ impl Wrapper {
         match ending {
             Ending::ClientLeft => status.unwrap_or(0),
             Ending::AgentLeft => status.unwrap_or(1),
-            Ending::LineTooLong => {
-                error!("an ACP message is over the limit of {} MiB", LONGEST_LINE >> 20);
+            Ending::Fault(why) => {
+                error!("the agent is ended: {why}");
                 1
             }
         }
@@ -109,19 +116,19 @@ impl Wrapper {
 async fn read_lines(
     from: impl AsyncRead + Unpin,
     at_end: Ending,
-    handle: impl AsyncFn(String),
+    handle: impl AsyncFn(String) -> Option<Ending>,
 ) -> Ending {
     let mut lines = Lines::new(BufReader::with_capacity(64 << 10, from), LONGEST_LINE);
     loop {
         match lines.next().await {
             Ok(Some(Line::Whole(bytes))) => {
-                handle(
-                    String::from_utf8(bytes)
-                        .unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into()),
-                )
-                .await;
+                let line = String::from_utf8(bytes)
+                    .unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into());
+                if let Some(ending) = handle(line).await {
+                    return ending;
+                }
             }
-            Ok(Some(_)) => return Ending::LineTooLong,
+            Ok(Some(_)) => return Ending::Fault("an ACP message is over the limit of 32 MiB"),
             Ok(None) | Err(_) => return at_end,
         }
     }

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use tokio::time::sleep;
 use tracing::warn;
 
 use super::Wrapper;
 use crate::domain::activity::{Outcome, ToolEnd};
-use crate::domain::{ChannelId, Refusal, random};
+use crate::domain::{ChannelId, Code, Refusal, random};
 use crate::engine::Minted;
 use crate::jsonrpc::raw::{self, Members};
 use crate::modules::CallError;
@@ -197,13 +198,13 @@ impl Wrapper {
     }
 
     async fn post_answer(&self, turn: &Turn) -> Result<(), CallError> {
-        let Route { channel: Some(channel), reply_to, .. } = turn.route else { return Ok(()) };
+        let Route { channel: Some(channel), mut reply_to, .. } = turn.route else { return Ok(()) };
         let mut rest = turn.answer.trim();
         while !rest.is_empty() {
             let (fitting, beyond) = rest.split_at(rest.floor_char_boundary(LONGEST_PART));
-            let (part, later) = rest.split_at(
-                fitting.rfind('\n').filter(|_| !beyond.is_empty()).unwrap_or(fitting.len()),
-            );
+            let line_end =
+                fitting.rfind('\n').filter(|end| !beyond.is_empty() && *end > LONGEST_PART / 2);
+            let (part, later) = rest.split_at(line_end.unwrap_or(fitting.len()));
             let arguments = [
                 ("channel", json!(channel)),
                 ("reply_to", json!(reply_to)),
@@ -212,11 +213,25 @@ impl Wrapper {
             let arguments =
                 arguments.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
             let caller = Arc::new(self.inside.engine.on_behalf_of(&turn.seat));
-            self.inside
+            match self
+                .inside
                 .dispatcher
                 .call(caller, BUZZ, SEND_MESSAGE, arguments, Default::default())
-                .await?;
+                .await
+            {
+                // The question may have been deleted since.
+                Err(CallError::Refused(refusal))
+                    if refusal.code == Code::NotFound && reply_to.take().is_some() =>
+                {
+                    continue;
+                }
+                sent => sent?,
+            };
             rest = later.trim_start();
+            if !rest.is_empty() {
+                // Within a second, messages have no order.
+                sleep(Duration::from_secs(1)).await;
+            }
         }
         Ok(())
     }

@@ -20,7 +20,7 @@ impl Custody {
         given: &Arguments<'_>,
     ) -> Result<Value, Refusal> {
         let content = given.content()?.to_owned();
-        let message = self.own_message(courier, given.event_id()?).await?;
+        let message = self.own_message(courier, given).await?;
         let changes = Changes::fetch(courier, std::slice::from_ref(&message)).await?;
         let current = changes.current(&message).ok_or_else(not_found)?;
         // Any edit replaces the first text, so only an earlier edit needs to be outdated.
@@ -33,7 +33,7 @@ impl Custody {
         courier: &Courier<'_>,
         given: &Arguments<'_>,
     ) -> Result<Value, Refusal> {
-        let message = self.own_message(courier, given.event_id()?).await?;
+        let message = self.own_message(courier, given).await?;
         self.amend(courier, &message, Amendment::Delete).await
     }
 
@@ -59,8 +59,12 @@ impl Custody {
     }
 
     /// Buzz would let an agent that is a channel's admin delete other people's messages.
-    async fn own_message(&self, courier: &Courier<'_>, id: EventId) -> Result<Message, Refusal> {
-        let message = Message::find(courier, id, None).await?;
+    async fn own_message(
+        &self,
+        courier: &Courier<'_>,
+        given: &Arguments<'_>,
+    ) -> Result<Message, Refusal> {
+        let message = Message::named(courier, given).await?;
         let foreign = || Refusal::new(Code::Denied, "You can change only your own messages.");
         self.own(&message.event.pubkey).map(|_| message).ok_or_else(foreign)
     }
@@ -76,7 +80,7 @@ impl Custody {
         if emoji.chars().count() > MOST_EMOJI_CHARACTERS || emoji.contains(is_gap) {
             return Err(must_be("emoji", "one emoji, such as 👍"));
         }
-        let message = Message::find(courier, given.event_id()?, None).await?;
+        let message = Message::named(courier, given).await?;
         let (by, to) = (self.vault.public_key(), message.event.id);
         let ours = courier.look_up(Some(message.channel), Wanted::Reactions { by, to }).await?;
         let same = ours.iter().find(|one| one.content == emoji && target_of(one) == Some(to));

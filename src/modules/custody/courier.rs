@@ -127,7 +127,7 @@ impl<'a> Courier<'a> {
             (_, Delivery::Refused(refusal)) => Err(refusal),
             (_, Delivery::Unknown) => {
                 let message = "The relay did not confirm the change; it may have been made. \
-                    Repeating the call does no harm.";
+                    Repeating the call does no harm, and for a removal, not_found then means done.";
                 Err(Refusal::new(Code::OutcomeUnknown, message).retryable(true))
             }
         }

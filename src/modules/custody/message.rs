@@ -2,6 +2,7 @@
 
 use nostr::event::Event;
 
+use super::arguments::Arguments;
 use super::courier::Courier;
 use super::{first_value, tags};
 use crate::domain::{ChannelId, Code, EventId, Refusal, kind, parse_event_id};
@@ -35,6 +36,11 @@ impl Message {
             event = fetch(target_of(&event).ok_or_else(not_found)?).await?;
         }
         Self::of(event).ok_or_else(not_found)
+    }
+
+    /// The one that a call's `event_id` names.
+    pub async fn named(courier: &Courier<'_>, given: &Arguments<'_>) -> Result<Self, Refusal> {
+        Self::find(courier, given.event_id()?, given.named_channel()?).await
     }
 
     /// Its root and its parent, as the relay sees them: a `root` marker counts only beside a

@@ -50,7 +50,7 @@ impl Custody {
         given: &Arguments<'_>,
     ) -> Result<Value, Refusal> {
         let Paging { limit, after } = Paging::parse(given, USUAL_PAGE)?;
-        let named = Message::find(courier, given.event_id()?, None).await?;
+        let named = Message::named(courier, given).await?;
         let (root, channel) = (named.root(), named.channel);
         let first = match root == named.event.id {
             true => Some(named),

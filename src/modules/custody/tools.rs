@@ -61,9 +61,9 @@ fn send_message() -> Tool {
 }
 
 fn amending() -> [Tool; 4] {
-    let message = || text("The message's event_id: 64 hex digits.");
+    let message = || naming("The message's event_id: 64 hex digits.");
     let with = |name: &str, schema| {
-        object(json!({ "event_id": message(), name: schema }), &["event_id", name])
+        object(joined(message(), json!({ name: schema })), &["event_id", name])
     };
     let emoji = || with("emoji", text("One emoji, such as 👍."));
     [
@@ -79,7 +79,7 @@ fn amending() -> [Tool; 4] {
             DELETE_MESSAGE,
             Impact::Changes,
             "Delete a message that you posted in Buzz, the team's chat. This cannot be undone.",
-            object(json!({ "event_id": message() }), &["event_id"]),
+            object(message(), &["event_id"]),
             accepted(),
         ),
         tool(
@@ -117,7 +117,7 @@ fn reading() -> [Tool; 4] {
             "Read a thread in Buzz, the team's chat: a first message and the replies under it. \
             They come oldest first. Of a long thread you get the latest part; next_cursor leads \
             back to its start.",
-            json!({ "event_id": text("The event_id of any message in the thread.") }),
+            naming("The event_id of any message in the thread."),
             &["event_id"],
             USUAL_PAGE,
         ),
@@ -281,6 +281,10 @@ fn tool(
 
 fn channel() -> Value {
     text("The channel's UUID. Leave it out if you may use only one.")
+}
+
+fn naming(description: &str) -> Value {
+    json!({ "event_id": text(description), "channel": text("Its channel's UUID. Not needed.") })
 }
 
 fn accepted() -> Value {

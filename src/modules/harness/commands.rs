@@ -22,8 +22,19 @@ const TOOL_FOR: [(&str, &str); 17] = [
     ("mem ls", LIST_MEMORY),
 ];
 /// A sentence that still has one of these is about something that the agent does not have.
-const GONE: [&str; 7] =
-    ["buzz ", "`buzz`", "CLI", "_PRIVATE_KEY", "BUZZ_AUTH_TAG", "BUZZ_RELAY_URL", "needs_action"];
+const GONE: [&str; 8] = [
+    "`buzz ",
+    "`buzz`",
+    "buzz CLI",
+    "Buzz CLI",
+    "BUZZ_PRIVATE_KEY",
+    "BUZZ_AUTH_TAG",
+    "BUZZ_RELAY_URL",
+    "`needs_action`",
+];
+/// The same outside code, after the command's name.
+const GROUPS: [&str; 9] =
+    ["messages ", "channels ", "canvas ", "reactions ", "feed ", "mem ", "users ", "upload ", "--"];
 pub(super) const REPLY_FLAG: &str = "--reply-to";
 
 /// The tools that the role has.
@@ -62,7 +73,11 @@ impl Tools {
                 None => {}
             }
         }
-        GONE.iter().all(|word| !translated.contains(word)).then_some(translated)
+        let names_command = |rest: &str| GROUPS.iter().any(|group| rest.starts_with(group));
+        let is_gone = GONE.iter().any(|word| translated.contains(word))
+            || translated.split("buzz ").skip(1).any(names_command)
+            || (translated != sentence && translated.contains("the CLI"));
+        (!is_gone).then_some(translated)
     }
 
     fn translate_code(&self, code: &str) -> String {

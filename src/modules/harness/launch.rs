@@ -8,7 +8,8 @@ use crate::os;
 use crate::policy::Source;
 
 const BUILT_IN_POLICY: &str = include_str!("../../../config/buzz.toml");
-const ACTIVITY_PART: &str = "\n[activity]";
+const LONGEST_PERSONA: usize = 1 << 20;
+const PART_WITH_OWNER: &str = "\n[activity]";
 const KEY_VARIABLES: [&str; 2] = ["BUZZ_PRIVATE_KEY", "BUZZ_ACP_PRIVATE_KEY"];
 const DEFAULT_RELAY: &str = "ws://localhost:3000";
 
@@ -19,7 +20,9 @@ pub struct Launch {
 
 impl Launch {
     pub fn of_parent() -> Self {
-        Self { arguments: os::parent_arguments() }
+        Self {
+            arguments: os::confine::ancestors_arguments().into_iter().next().unwrap_or_default(),
+        }
     }
 
     fn setting(&self, flag: &str, variable: &str) -> Option<String> {
@@ -44,13 +47,16 @@ impl Launch {
             || filled("BUZZ_ACP_RELAY_OBSERVER").is_some_and(is_on)
     }
 
-    /// What its operator wrote, and it appends to the base prompt with no mark between them.
-    pub(super) fn appended_texts(&self) -> Vec<String> {
-        let persona = self.setting("--system-prompt", "BUZZ_ACP_SYSTEM_PROMPT");
-        persona
-            .into_iter()
-            .chain(self.setting("--initial-message", "BUZZ_ACP_INITIAL_MESSAGE"))
-            .collect()
+    pub(super) fn persona(&self) -> Option<String> {
+        let file = self.setting("--system-prompt-file", "BUZZ_ACP_SYSTEM_PROMPT_FILE");
+        let in_file =
+            || Some(os::files::read_text(file?.as_ref(), LONGEST_PERSONA).ok()?.to_string());
+        let persona = self.setting("--system-prompt", "BUZZ_ACP_SYSTEM_PROMPT").or_else(in_file);
+        persona.filter(|text| !text.trim().is_empty())
+    }
+
+    pub(super) fn initial_message(&self) -> Option<String> {
+        self.setting("--initial-message", "BUZZ_ACP_INITIAL_MESSAGE")
     }
 
     pub fn built_in_policy(&self) -> Source {
@@ -58,7 +64,7 @@ impl Launch {
         let owner = self.setting("--agent-owner", "BUZZ_ACP_AGENT_OWNER");
         let mut text = BUILT_IN_POLICY.to_owned();
         if owner.is_none() && filled("BUZZ_AUTH_TAG").is_none() {
-            text.truncate(text.find(ACTIVITY_PART).unwrap_or(text.len()));
+            text.truncate(text.find(PART_WITH_OWNER).unwrap_or(text.len()));
         }
         let key = KEY_VARIABLES.into_iter().find(|name| filled(name).is_some());
         let settings = [

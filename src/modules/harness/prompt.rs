@@ -11,16 +11,22 @@ const PEOPLES_LINES: [&str; 4] = ["Description:", "  ", "Project", "Default repo
 
 pub struct Rewriter {
     tools: Tools,
-    appended: Vec<String>,
+    /// The harness appends these to other text, with no mark between them.
+    persona: Option<String>,
+    initial_message: Option<String>,
 }
 
 impl Rewriter {
     pub fn new(tools: Vec<&'static str>, launch: &Launch) -> Self {
-        Self { tools: Tools(tools), appended: launch.appended_texts() }
+        Self {
+            tools: Tools(tools),
+            persona: launch.persona(),
+            initial_message: launch.initial_message(),
+        }
     }
 
     fn standing(&self) -> Standing<'_> {
-        Standing { tools: &self.tools, appended: &self.appended }
+        Standing { tools: &self.tools, appended: [&self.persona, &self.initial_message] }
     }
 
     pub fn system_prompt(&self, text: &mut String) {
@@ -29,7 +35,14 @@ impl Rewriter {
 
     /// Takes a prompt's text blocks. A heartbeat or an initial message has no route.
     pub fn turn(&self, blocks: &mut [String]) -> Option<Route> {
-        let context = Context::find(blocks);
+        // Memory may come just before it, and could then imitate both ends of a turn's prompt.
+        let ends_it = |ours: &String| {
+            blocks
+                .last()
+                .is_some_and(|last| last.trim_end().ends_with(&format!("\n\n{}", ours.trim_end())))
+        };
+        let is_initial = self.initial_message.as_ref().is_some_and(ends_it);
+        let context = Context::find(blocks, self.persona.as_deref()).filter(|_| !is_initial);
         let earlier = context.as_ref().map_or(blocks.len(), |context| context.block);
         for text in blocks.iter_mut().take(earlier).filter(|text| text.starts_with(['[', '<'])) {
             self.standing().rewrite(text, false);
@@ -57,7 +70,7 @@ impl Rewriter {
         let how = match context.route {
             _ if context.names_reply_target || !self.tools.has(SEND_MESSAGE) => return rewritten,
             Route { reply_to: Some(id), .. } => format!(", with `reply_to` = {id}."),
-            Route { trigger: Some(id), .. } => {
+            Route { trigger: Some(id), .. } if context.is_direct => {
                 format!(". Only to start a thread, add `reply_to` = {id}.")
             }
             _ => ".".to_owned(),

@@ -7,19 +7,22 @@ use std::ops::Range;
 
 use super::commands::REPLY_FLAG;
 use super::standing::{line_starts, up_to};
-use crate::domain::{ChannelId, EventId, parse_event_id};
+use crate::domain::{ChannelId, EventId, kind, parse_event_id};
 
 const TAGGED: &str = "<context>\n";
 const BRACKETED: &str = "[Context]\n";
+const EVENT_ID: &str = "Event ID: ";
 const ONE_EVENT: [&str; 2] = ["[Buzz event: ", "<buzz-event "];
 const SEVERAL_EVENTS: [&str; 3] = ["[Buzz events", "[Previous request", "[New "];
+
+type Tags = Vec<Vec<String>>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Route {
     /// Nothing if the prompt can be read in two ways.
     pub channel: Option<ChannelId>,
     pub trigger: Option<EventId>,
-    /// Nothing for a new message in a direct conversation.
+    /// Nothing for a new message in a direct conversation, or for a trigger that is no message.
     pub reply_to: Option<EventId>,
 }
 
@@ -30,15 +33,16 @@ pub(super) struct Context {
     /// Its lines after the channel's name.
     pub hints: Range<usize>,
     pub names_reply_target: bool,
+    pub is_direct: bool,
     pub route: Route,
 }
 
 impl Context {
-    pub fn find(blocks: &[String]) -> Option<Self> {
-        let (block, header_start, body) = locate(blocks)?;
+    pub fn find(blocks: &[String], persona: Option<&str>) -> Option<Self> {
+        let (block, header_start, body) = locate(blocks, persona)?;
         let text = blocks.get(block)?;
-        let is_last = block + 1 == blocks.len();
-        let events = if is_last { text.get(body.end..)? } else { blocks.last()? };
+        let later = blocks.get(block + 1..)?.iter().rfind(|later| later.contains(EVENT_ID));
+        let events = later.map_or(text.get(body.end..)?, String::as_str);
         let section = text.get(body.clone())?;
 
         let named: BTreeSet<ChannelId> = section.lines().filter_map(channel_ending).collect();
@@ -55,31 +59,50 @@ impl Context {
         let hints = up_to(section, name_length, "\n").end;
 
         let named_target = section.get(hints..)?.lines().rev().find_map(reply_target_in);
-        let trigger = trigger_in(events);
+        let (trigger, is_message) = trigger_in(events).unzip();
         let is_direct = section.starts_with("Scope: dm");
-        let route =
-            Route { channel, trigger, reply_to: named_target.or(trigger.filter(|_| !is_direct)) };
+        let route = Route {
+            channel,
+            trigger,
+            reply_to: named_target.or(trigger.filter(|_| !is_direct && is_message == Some(true))),
+        };
         let hints = body.start + hints..body.end;
-        Some(Self { block, header_start, hints, names_reply_target: named_target.is_some(), route })
+        Some(Self {
+            block,
+            header_start,
+            hints,
+            names_reply_target: named_target.is_some(),
+            is_direct,
+            route,
+        })
     }
 }
 
 /// The block, the header's place in it, and that of the section's body.
-fn locate(blocks: &[String]) -> Option<(usize, usize, Range<usize>)> {
-    // A slash command is the sender's own text, in a block of its own.
-    let framed = || blocks.iter().enumerate().filter(|(_, text)| !text.starts_with('/'));
+fn locate(blocks: &[String], persona: Option<&str>) -> Option<(usize, usize, Range<usize>)> {
+    let framed = || blocks.iter().enumerate();
     if let Some((block, text)) = framed().find(|(_, text)| text.starts_with(TAGGED)) {
         let end = text.rfind("\n</context>").filter(|end| *end >= TAGGED.len());
         return Some((block, 0, TAGGED.len()..end.unwrap_or(text.len())));
     }
-    let starting = framed().filter(|(_, text)| text.starts_with(BRACKETED));
-    starting.chain(framed()).find_map(|(block, text)| {
-        let start = line_starts(text, BRACKETED).find(|start| {
-            let mut first_lines = text.split_at(*start).1.lines().take(4);
-            first_lines.any(|line| line.starts_with("Channel: "))
-        })?;
-        Some((block, start, up_to(text, start + BRACKETED.len(), "\n\n[")))
-    })
+    // Any other block is tagged, or is a slash command, which is the sender's own text.
+    let bracketed = framed().filter(|(_, text)| text.starts_with('['));
+    bracketed.clone().filter(|(_, text)| text.starts_with(BRACKETED)).chain(bracketed).find_map(
+        |(block, text)| {
+            let first = text.find(BRACKETED)?;
+            let theirs = persona.map(|persona| format!("[System]\n{}", persona.trim_end()));
+            let persona_end = theirs.and_then(|theirs| {
+                Some(text.find(&theirs).filter(|at| *at < first)? + theirs.len())
+            });
+            let start = line_starts(text, BRACKETED)
+                .filter(|start| Some(*start) >= persona_end)
+                .find(|start| {
+                    let mut first_lines = text.split_at(*start).1.lines().take(4);
+                    first_lines.any(|line| line.starts_with("Channel: "))
+                })?;
+            Some((block, start, up_to(text, start + BRACKETED.len(), "\n\n[")))
+        },
+    )
 }
 
 /// `Channel: UUID`, or any line that ends in `(#UUID)`, since a name can hold a line break.
@@ -96,27 +119,32 @@ fn reply_target_in(line: &str) -> Option<EventId> {
 /// The `h` tag of the last `Tags:` line, which the harness writes after the sender's text.
 fn last_events_channel(events: &str) -> Option<ChannelId> {
     let lines = events.split('\n').filter_map(|line| line.strip_prefix("Tags: "));
-    let lists: Vec<Option<Vec<Vec<String>>>> =
-        lines.map(|json| serde_json::from_str(json).ok()).collect();
-    // The harness goes on to print some tags' values unescaped, which could add a later line.
-    if lists.iter().flatten().flatten().flatten().any(|value| value.contains("\nTags: ")) {
-        return None;
-    }
-    let tags = lists.last()?.as_ref()?;
-    tags.iter().find(|tag| tag.first().is_some_and(|name| name == "h"))?.get(1)?.parse().ok()
+    let lists: Vec<Tags> =
+        lines.map(|json| serde_json::from_str(json).unwrap_or_default()).collect();
+    let channel_in = |tags: &Tags| -> Option<ChannelId> {
+        tags.iter().find(|tag| tag.first().is_some_and(|name| name == "h"))?.get(1)?.parse().ok()
+    };
+    let channel = channel_in(lists.last()?)?;
+    // The harness goes on to print some tags' values unescaped, so a list with a line break in one
+    // may be the real one, and all that follows it forged.
+    let is_rival = |tags: &Tags| {
+        channel_in(tags).is_some_and(|its| its != channel)
+            && tags.iter().flatten().any(|value| value.contains('\n'))
+    };
+    (!lists.iter().any(is_rival)).then_some(channel)
 }
 
-/// A sender who imitates a header here can at worst have the answer put in another thread.
-fn trigger_in(events: &str) -> Option<EventId> {
+/// The event, and whether it can be replied to. A sender who imitates a header here can at worst
+/// have the answer put in another thread.
+fn trigger_in(events: &str) -> Option<(EventId, bool)> {
     let first =
         |headers: &[&str]| headers.iter().filter_map(|h| line_starts(events, h).next()).min();
-    let ids =
-        |start| events.split_at(start).1.lines().filter_map(|line| line.strip_prefix("Event ID: "));
     let is_in_batch = events.starts_with('<') && !events.starts_with("<buzz-event ");
     let one = first(&ONE_EVENT)
         .filter(|one| !is_in_batch && first(&SEVERAL_EVENTS).is_none_or(|other| *one < other));
-    match one {
-        Some(start) => ids(start).find_map(parse_event_id),
-        None => ids(0).rev().find_map(parse_event_id),
-    }
+    let header = one.or_else(|| line_starts(events, "--- Event ").last())?;
+    let mut fields = events.split_at(header).1.lines().skip(1);
+    let id = parse_event_id(fields.next()?.strip_prefix(EVENT_ID)?)?;
+    let its_kind = fields.find_map(|line| line.strip_prefix("Kind: ")?.parse().ok());
+    Some((id, its_kind.is_none_or(|its| its == kind::EDIT || kind::MESSAGES.contains(&its))))
 }

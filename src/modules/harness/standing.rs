@@ -11,15 +11,17 @@ use crate::vault::BUZZ;
 const CLI_SECTION: &str = "## Buzz CLI";
 /// These are about commands that no tool stands for.
 const USELESS_SECTIONS: [&str; 2] = ["## Projects", "## Conversational Agent Creation"];
-/// Each has closed some version of the base prompt, and no command comes after it. Newest first.
-const LAST_SECTIONS: [&str; 2] = ["\n## Engineering Discipline\n", "\n## Workspace Layout\n"];
+/// No command comes after the first of these, unless the other two follow it.
+const LAST_SECTIONS: [&str; 3] =
+    ["## Workspace Layout", "## Agent Memory", "## Engineering Discipline"];
+const PEOPLES_HEADERS: [&str; 4] = ["<agent-instructions>", "<core-memory>", "[System]", "[Agent "];
 const AFTER_BASE: [&str; 4] = ["\n\n[System", "\n\n[Agent ", "\n\n[Team ", "\n\n[Channel Canvas]"];
 const NO_MEMORY: &str = "No core memory found. ";
 const HEARTBEAT: &str = "[System: Heartbeat]\n";
 
 pub(super) struct Standing<'a> {
     pub tools: &'a Tools,
-    pub appended: &'a [String],
+    pub appended: [&'a Option<String>; 2],
 }
 
 impl Standing<'_> {
@@ -69,36 +71,43 @@ impl Standing<'_> {
     }
 
     fn base_in(&self, text: &str, is_system_prompt: bool) -> Option<Range<usize>> {
+        let mut appended = self.appended.into_iter().flatten();
+        let text = appended
+            .find_map(|theirs| text.trim_end().strip_suffix(theirs.trim_end()))
+            .unwrap_or(text);
         let theirs =
-            self.appended.iter().find_map(|theirs| text.trim_end().strip_suffix(theirs.trim_end()));
-        let text = theirs.unwrap_or(text);
-        if let Some(start) = after_line(text, "<base>\n") {
+            PEOPLES_HEADERS.iter().filter_map(|header| line_starts(text, header).next()).min();
+        let ours = text.split_at(theirs.unwrap_or(text.len())).0;
+        if let Some(start) = after_line(ours, "<base>\n").filter(|_| text.starts_with('<')) {
             return Some(up_to(text, start, "\n</base>"));
         }
-        let is_bare = is_system_prompt && after_line(text, CLI_SECTION).is_some();
-        let start = after_line(text, "[Base]\n").or(is_bare.then_some(0))?;
+        let framed = after_line(ours, "[Base]\n").filter(|_| text.starts_with('['));
+        let start =
+            framed.or(after_line(ours, CLI_SECTION).filter(|_| is_system_prompt).and(Some(0)))?;
         let rest = text.split_at(start).1;
-        let by_header = AFTER_BASE.iter().filter_map(|header| rest.find(header)).min();
-        let by_section = || LAST_SECTIONS.iter().find_map(|title| rest.find(title));
-        let length =
-            if is_bare && start == 0 { by_section() } else { by_header.or_else(by_section) };
-        Some(start..start + length.unwrap_or(rest.trim_end().len()))
+        let by_header = framed.and(AFTER_BASE.iter().filter_map(|header| rest.find(header)).min());
+        Some(
+            start
+                ..start + by_header.or_else(|| last_section(rest)).unwrap_or(rest.trim_end().len()),
+        )
     }
 
     fn rewrite_base(&self, base: &str) -> String {
-        let (mut rewritten, mut is_dropped) = (String::new(), false);
-        for line in base.split_inclusive('\n') {
-            if line.starts_with("## ") {
-                is_dropped =
-                    line.starts_with(CLI_SECTION) || USELESS_SECTIONS.contains(&line.trim_end());
+        let starts: Vec<usize> = [0].into_iter().chain(line_starts(base, "## ")).collect();
+        let ends = starts.iter().skip(1).copied().chain([base.len()]);
+        let rewrite = |section: &str| match section.lines().next().unwrap_or_default().trim_end() {
+            title if title.starts_with(CLI_SECTION) => self.guide(),
+            title if USELESS_SECTIONS.contains(&title) && section.contains("`buzz ") => {
+                String::new()
             }
-            if line.starts_with(CLI_SECTION) {
-                rewritten += &self.guide();
-            } else if !is_dropped {
-                rewritten += &self.tools.translate(line);
-            }
-        }
-        rewritten
+            _ => self.tools.translate(section),
+        };
+        starts
+            .iter()
+            .zip(ends)
+            .filter_map(|(start, end)| base.get(*start..end))
+            .map(rewrite)
+            .collect()
     }
 
     fn guide(&self) -> String {
@@ -117,6 +126,16 @@ impl Standing<'_> {
             administer anything; say so if you are asked to.\n\n"
         )
     }
+}
+
+/// Where the last section of a stock base prompt starts. A persona may follow it.
+fn last_section(text: &str) -> Option<usize> {
+    let title = |start: usize| text.split_at(start).1.lines().next().unwrap_or_default();
+    let closing =
+        line_starts(text, "## ").skip_while(|start| Some(&title(*start)) != LAST_SECTIONS.first());
+    let closing: Vec<usize> = closing.take(LAST_SECTIONS.len()).collect();
+    let has_all = closing.iter().copied().map(title).eq(LAST_SECTIONS);
+    if has_all { closing.last() } else { closing.first() }.copied()
 }
 
 /// Just after the first line that starts with the header.

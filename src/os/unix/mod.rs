@@ -42,10 +42,3 @@ pub fn editor_data_folder() -> Option<PathBuf> {
 pub fn firmware_uuid() -> io::Result<Uuid> {
     super::smbios::system_uuid(&fs::read("/sys/firmware/dmi/tables/DMI")?)
 }
-
-/// Nothing where there is no `/proc`.
-pub fn parent_arguments() -> Vec<String> {
-    let path = format!("/proc/{}/cmdline", std::os::unix::process::parent_id());
-    let words = fs::read(path).unwrap_or_default();
-    words.split(|byte| *byte == 0).map(|word| String::from_utf8_lossy(word).into()).collect()
-}

@@ -36,8 +36,3 @@ pub fn firmware_uuid() -> io::Result<Uuid> {
         table.get(HEADER..length as usize).ok_or_else(io::Error::last_os_error)?,
     )
 }
-
-/// They are not looked for.
-pub fn parent_arguments() -> Vec<String> {
-    Vec::new()
-}

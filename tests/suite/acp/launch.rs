@@ -102,8 +102,10 @@ async fn the_key_is_in_nothing_that_the_agent_receives() {
         assert!(rig.agent.line().await.contains("removed"));
     }
     world.assert_no_key_in(&rig.agent.heard);
-    rig.agent.say(json!({ "found": nsec })).await;
+    let token = rig.open("t").await.token;
+    rig.agent.say(json!({ "found": [nsec, token] })).await;
     world.assert_no_key_in(&rig.harness.line().await);
+    assert!(!rig.harness.heard.contains(&token));
     world.assert_no_key_in(&rig.stop().await.stderr);
 }
 
@@ -209,4 +211,21 @@ async fn the_agents_status_is_ours_and_a_policy_in_its_folder_is_not_read() {
     finish(world.acp(&[]).args(["cat", &world.nsec()])).await.assert_failed(2, "holds the key");
     let bad_relay = finish(world.acp(&[]).env("BUZZ_RELAY_URL", "x\"\n[roles]").arg("cat")).await;
     bad_relay.assert_failed(2, "built-in policy");
+    let with_password =
+        finish(world.acp(&[]).env("BUZZ_RELAY_URL", "ws://me:CANARY@relay.example").arg("cat"))
+            .await;
+    assert!(
+        with_password.code == Some(2) && !with_password.stderr.contains("CANARY"),
+        "{with_password:?}"
+    );
+}
+
+#[tokio::test]
+async fn an_agent_that_stops_reading_cannot_keep_us_from_ending() {
+    let world = World::new().await;
+    let mut wrapper = world.acp(&[]).args(["sleep", "600"]).spawn().unwrap();
+    let mut harness = super::End::of(&mut wrapper);
+    harness.say("x".repeat(70_000) + &"\n{}".repeat(100)).await;
+    drop(harness);
+    ended(wrapper).await.assert_failed(1, "stopped reading");
 }

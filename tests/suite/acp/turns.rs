@@ -231,6 +231,11 @@ async fn the_fallback_posts_the_last_words_of_a_turn_that_sent_nothing() {
     rig.prompt("a", &prompt).await;
     rig.speak("a", &halves.join("\n")).await;
     rig.end_turn().await;
+
+    rig.prompt("a", &Mention::new(GENERAL, &"ab".repeat(32)).blocks(Format::Tagged)).await;
+    rig.speak("a", "To a deleted question.").await;
+    rig.end_turn().await;
+    assert!(world.posts()[2].created_at < world.posts()[3].created_at);
     let reply = |text: &str| json!([GENERAL, trigger, text]);
     assert_eq!(
         posts(&world),
@@ -238,7 +243,8 @@ async fn the_fallback_posts_the_last_words_of_a_turn_that_sent_nothing() {
             reply("All green."),
             json!([GENERAL, null, "Sent."]),
             reply(&halves[0]),
-            reply(&halves[1])
+            reply(&halves[1]),
+            json!([GENERAL, null, "To a deleted question."])
         ]
     );
 }

@@ -69,6 +69,7 @@ async fn bad_arguments_are_refused_before_the_relay_hears_of_them() {
     for (tool, arguments, expected) in [
         ("get_messages", json!({ "channel": OTHER }), "denied"),
         ("get_feed", json!({ "channel": OTHER }), "denied"),
+        ("get_thread", json!({ "event_id": id, "channel": OTHER }), "denied"),
         ("search_messages", json!({ "query": "a", "channel": OTHER }), "denied"),
         ("list_channel_members", json!({ "channel": OTHER }), "denied"),
         ("get_messages", json!({ "channel": "general" }), "invalid_channel"),

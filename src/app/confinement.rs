@@ -1,0 +1,154 @@
+//! What to keep from the programs that we start, and saying how well that works.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use tracing::{info, warn};
+
+use crate::domain::Level;
+use crate::domain::text::printable;
+use crate::modules::gateway::pin::Lock;
+use crate::modules::harness;
+use crate::os::plan::{Finding, Guard, Guarded, Plan, Site, find_program};
+use crate::os::{Cage, confine, files};
+use crate::policy::{NamedFile, Policy, Source};
+use crate::vault::Vault;
+
+pub struct Confinement {
+    pub cage: Arc<Cage>,
+    min_level: Level,
+    /// A folder that is made after the launch could not be covered.
+    hidden_folders: Vec<PathBuf>,
+    pub(super) sites: Vec<Site>,
+}
+
+impl Confinement {
+    /// Changes nothing and starts nothing, since `check` calls it too.
+    pub(super) fn plan(
+        policy: &Policy,
+        source: &Source,
+        named: Vec<NamedFile>,
+        has_harness: bool,
+    ) -> Self {
+        let (agent, mut guarded) = (&policy.agent, Vec::new());
+        let mut guard = |guard, counts, paths: Vec<PathBuf>| {
+            let lasting = paths.into_iter().filter_map(files::lasting_name);
+            guarded.extend(lasting.map(|path| Guarded { path: path.into(), guard, counts }));
+        };
+        let (secrets, settings): (Vec<_>, Vec<_>) =
+            named.into_iter().partition(|file| file.is_secret);
+        let paths = |files: Vec<NamedFile>| files.into_iter().map(|file| file.path).collect();
+        let hide = agent.hide.iter().map(|path| source.resolve(path));
+        let hidden_folders: Vec<PathBuf> = hide.chain(harness::desktop_store()).collect();
+        guard(Guard::Hidden, true, paths(secrets));
+        guard(Guard::HiddenFolder, true, hidden_folders.clone());
+        guard(Guard::HiddenFolder, true, harness::desktop_keyring());
+        guard(
+            Guard::Socket,
+            true,
+            policy.listen.control.iter().map(|path| path.get_ref().clone()).collect(),
+        );
+        guard(Guard::ReadOnly, true, paths(settings));
+        if source.path().is_absolute() {
+            let lock = Some(Lock::path_in(source.folder())).filter(|lock| lock.exists());
+            guard(
+                Guard::ReadOnly,
+                true,
+                lock.into_iter().chain([source.path().to_owned()]).collect(),
+            );
+        }
+        guard(Guard::Program, true, own_names());
+        guard(
+            Guard::ReadOnly,
+            false,
+            policy.log.audit.iter().map(|path| path.get_ref().clone()).collect(),
+        );
+        if has_harness {
+            // It is given the key at each start, and at debug level it logs the key.
+            let (program, logs) = confine::parents_files();
+            guard(Guard::Program, false, program.into_iter().collect());
+            guard(Guard::Hidden, false, logs);
+        }
+        let plan = Plan {
+            confine: agent.confine,
+            user: agent.user.clone(),
+            nested_sandboxes: agent.nested_sandboxes,
+            guarded,
+            scratch: std::path::absolute(env::temp_dir()).unwrap_or_default().into(),
+            key_folder_prefixes: harness::KEY_FOLDER_PREFIXES.map(str::to_owned).into(),
+        };
+        Self {
+            cage: Arc::new(Cage::new(plan)),
+            min_level: agent.min_level,
+            hidden_folders,
+            sites: Vec::new(),
+        }
+    }
+
+    /// Probes the level, logs it, and holds it to `min_level`. Nothing if we start no program.
+    pub(super) fn measure(&self, vault: Option<&Vault>) -> Result<Option<Level>, String> {
+        if self.sites.is_empty() {
+            return Ok(None);
+        }
+        if cfg!(target_os = "linux") && self.cage.plan.confine {
+            self.hidden_folders.iter().for_each(|folder| _ = files::create_private_folders(folder));
+        }
+        let mut report =
+            self.cage.rehearse(&self.sites).map_err(|error| format!("cannot confine: {error}"))?;
+        report.findings.extend(key_on_a_command_line(vault));
+
+        let list = |texts: IndexSet<&String>| {
+            Some(printable(&Vec::from_iter(texts.into_iter().cloned()).join("; ")))
+                .filter(|text| !text.is_empty())
+        };
+        let reachable = list(report.findings.iter().map(|finding| &finding.reachable).collect());
+        let remedy = list(report.findings.iter().map(|finding| &finding.remedy).collect());
+        let (level, caution) = (report.level(), list(report.cautions.iter().collect()));
+        match reachable.zip(remedy) {
+            Some((reachable, remedy)) if level < self.min_level => Err(format!(
+                "the protection level is {level}, and `min_level` is {}. Within reach: {reachable}. To close that: {remedy}",
+                self.min_level
+            )),
+            None if level < self.min_level => Err(format!(
+                "the protection level is {level}, and `min_level` is {}; set `agent.user`",
+                self.min_level
+            )),
+            Some((reachable, remedy)) => {
+                warn!(
+                    protection_level = level.as_str(),
+                    reachable, remedy, caution, "what we start is not confined"
+                );
+                Ok(Some(level))
+            }
+            None => {
+                info!(protection_level = level.as_str(), caution, "what we start is confined");
+                Ok(Some(level))
+            }
+        }
+    }
+}
+
+/// The file that is running, and the name by which it was started, which may be a link.
+fn own_names() -> Vec<PathBuf> {
+    let folder = env::current_dir().unwrap_or_default();
+    let started_as = env::args_os()
+        .next()
+        .and_then(|name| find_program(&name, env::var_os("PATH").as_deref(), &folder));
+    let running = env::current_exe().ok();
+    let is_us = |path: &PathBuf| Path::canonicalize(path).ok() == running;
+    started_as.filter(is_us).into_iter().chain(running.clone()).collect()
+}
+
+fn key_on_a_command_line(vault: Option<&Vault>) -> Option<Finding> {
+    let holds_key = |word: &String| {
+        word.split('=').next() == Some(harness::KEY_FLAG)
+            || vault.is_some_and(|vault| vault.key_appears_in(word.as_bytes()))
+    };
+    confine::ancestors_arguments().iter().flatten().any(holds_key).then(|| Finding {
+        ceiling: Level::Shielded,
+        reachable: "a key on the command line of a process that started Keystile".into(),
+        remedy: "give that process the key in a variable".into(),
+    })
+}

@@ -1,0 +1,43 @@
+//! Where Buzz's own programs keep keys.
+
+use std::env;
+use std::path::PathBuf;
+
+pub const KEY_FLAG: &str = "--private-key";
+/// In the temporary folder.
+pub const KEY_FOLDER_PREFIXES: [&str; 2] = ["buzz-acp-git-", "buzz-dev-mcp-"];
+const DESKTOP: &str = "xyz.block.buzz.app";
+
+fn folder_in(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute() && path.is_dir())
+}
+
+fn data_folders() -> impl Iterator<Item = PathBuf> {
+    folder_in("HOME")
+        .map(|home| home.join(".local/share"))
+        .into_iter()
+        .chain(folder_in("XDG_DATA_HOME"))
+}
+
+/// It holds the owner's key, and every agent's.
+pub fn desktop_store() -> Vec<PathBuf> {
+    let unnamed_home = env::home_dir().map(|home| home.join(".local/share").join(DESKTOP));
+    data_folders()
+        .map(|data| data.join(DESKTOP))
+        .chain(unnamed_home.filter(|store| store.exists()))
+        .collect()
+}
+
+/// Later versions of Desktop keep those keys in the keyring, which answers on the session's bus.
+pub fn desktop_keyring() -> Vec<PathBuf> {
+    let is_filled =
+        |store: &PathBuf| store.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+    if !desktop_store().iter().any(is_filled) {
+        return Vec::new();
+    }
+    let files = data_folders().flat_map(|data| [data.join("keyrings"), data.join("kwalletd")]);
+    files
+        .chain(folder_in("XDG_RUNTIME_DIR").map(|run| run.join("bus")))
+        .filter(|path| path.exists())
+        .collect()
+}

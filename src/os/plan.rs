@@ -1,0 +1,113 @@
+//! What confinement is asked to do, and what it found. Both cross a process boundary.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, io};
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::Level;
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Plan {
+    /// Without it, only `user` has an effect.
+    pub confine: bool,
+    pub user: Option<String>,
+    pub nested_sandboxes: bool,
+    pub guarded: Vec<Guarded>,
+    /// The temporary folder. Paths here are `OsString`s, which need not be UTF-8 to be sent.
+    pub scratch: OsString,
+    /// How the folders start that other programs keep a key in, there and in `/tmp`.
+    pub key_folder_prefixes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Guarded {
+    pub path: OsString,
+    pub guard: Guard,
+    /// False for a precaution that no level promises.
+    pub counts: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum Guard {
+    Hidden,
+    /// Hidden, and no input of ours, so it may be missing.
+    HiddenFolder,
+    /// Hidden, and perhaps not there yet.
+    Socket,
+    ReadOnly,
+    /// Read-only. While it runs, nobody can write to it through another name.
+    Program,
+}
+
+/// Where one program runs.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Site {
+    pub folder: OsString,
+    /// Paths that it is to work in or with, so they stay visible in the temporary folder.
+    pub named: Vec<OsString>,
+    /// The same for paths in its variables, one of which is that folder itself.
+    pub mentioned: Vec<OsString>,
+}
+
+impl Site {
+    pub fn of(command: &Command) -> io::Result<Self> {
+        let folder =
+            command.get_current_dir().map_or_else(env::current_dir, std::path::absolute)?;
+        let variable = |wanted| command.get_envs().find(|(name, _)| *name == wanted)?.1;
+        let program = find_program(command.get_program(), variable("PATH"), &folder);
+        let fixed = [env::current_exe().ok(), program, variable("HOME").map(PathBuf::from)];
+        let fixed =
+            fixed.into_iter().flatten().chain([folder.clone()]).map(PathBuf::into_os_string);
+        let named = fixed.chain(command.get_args().flat_map(paths_in)).collect();
+        let mentioned =
+            command.get_envs().filter_map(|(_, value)| value).flat_map(paths_in).collect();
+        Ok(Self { folder: folder.into(), named, mentioned })
+    }
+}
+
+/// The word itself, and its parts as in `--root=PATH` or `PATH:PATH`.
+fn paths_in(word: &OsStr) -> Vec<OsString> {
+    const LONGEST_PATH: usize = 4_096;
+    let parts =
+        word.to_str().filter(|text| text.contains(['=', ':'])).map(|text| text.split(['=', ':']));
+    let all = parts.into_iter().flatten().map(OsStr::new).chain([word]);
+    all.filter(|path| path.len() < LONGEST_PATH && Path::new(path).is_absolute())
+        .map(Into::into)
+        .collect()
+}
+
+/// As a shell would, but with links left as they are.
+pub fn find_program(name: &OsStr, search: Option<&OsStr>, folder: &Path) -> Option<PathBuf> {
+    if Path::new(name).components().count() > 1 {
+        return Some(folder.join(name));
+    }
+    env::split_paths(search?).map(|place| folder.join(place).join(name)).find(|path| path.is_file())
+}
+
+/// What a rehearsal found, from inside.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Report {
+    pub has_namespace: bool,
+    pub is_another_user: bool,
+    pub findings: Vec<Finding>,
+    /// What is out of reach now, and may not stay so.
+    pub cautions: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Finding {
+    /// The level can be no higher than this.
+    pub ceiling: Level,
+    pub reachable: String,
+    pub remedy: String,
+}
+
+impl Report {
+    pub fn level(&self) -> Level {
+        let best = if self.is_another_user { Level::Separated } else { Level::Confined };
+        self.findings.iter().map(|finding| finding.ceiling).fold(best, Level::min)
+    }
+}
