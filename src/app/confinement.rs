@@ -13,7 +13,7 @@ use crate::modules::gateway::pin::Lock;
 use crate::modules::harness;
 use crate::os::plan::{Finding, Guard, Guarded, Plan, Site, find_program};
 use crate::os::{Cage, confine, files};
-use crate::policy::{NamedFile, Policy, Source};
+use crate::policy::{NamedFile, Policy, Source, StandingSession};
 use crate::vault::Vault;
 
 pub struct Confinement {
@@ -65,6 +65,8 @@ impl Confinement {
             false,
             policy.log.audit.iter().map(|path| path.get_ref().clone()).collect(),
         );
+        let credentials = policy.sessions.iter().flat_map(StandingSession::files);
+        guard(Guard::Hidden, false, credentials.map(|path| path.get_ref().clone()).collect());
         if has_harness {
             // It is given the key at each start, and at debug level it logs the key.
             let (program, logs) = confine::parents_files();

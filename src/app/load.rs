@@ -99,6 +99,10 @@ fn load_source(source: Source, has_harness: bool, hardened: &Hardened) -> Result
     if !found.has_errors() {
         policy.tests.iter().filter_map(failure_of).for_each(|failure| found.push(failure));
     }
+    let key_files = policy.sessions.iter().filter_map(|session| session.stand_in_key_file.as_ref());
+    for path in key_files.filter(|_| catalog.targets.iter().all(|target| target.name != BUZZ)) {
+        found.push(Diagnostic::at(path, "a stand-in key needs a relay").help("add a [buzz] table"));
+    }
     let mut identity = policy.identity.as_ref();
     if identity.take_if(|it| has_harness && it.key.get_ref().is_unset_variable()).is_some() {
         switched_on.retain(|(entry, ..)| ![BUZZ, ACTIVITY].contains(&entry.table));

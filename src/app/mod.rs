@@ -7,8 +7,8 @@ mod recorder;
 mod registry;
 mod servers;
 mod sidecar;
+mod standing;
 mod survey;
-mod token_file;
 mod watcher;
 
 pub use agent_process::AgentEnvironment;

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 
 use super::Loaded;
 use super::recorder::Recorder;
-use super::token_file::TokenFile;
+use super::standing::Standing;
 use crate::domain::Address;
 use crate::domain::text::printable;
 use crate::egress::nostr::Context;
@@ -26,6 +26,7 @@ use crate::os::net::{Access, Listener, Stream};
 use crate::os::{self, Outlet, STDERR, files};
 use crate::policy::{Policy, StandingSession};
 use crate::telemetry::{Audit, Metrics, logs};
+use crate::vault::Vault;
 
 /// After the drain, the time for last answers to be written and sockets to close.
 const FLUSH: Duration = Duration::from_secs(1);
@@ -35,6 +36,7 @@ pub struct Sidecar {
     /// Cancelled after the drain. Workers and the admin listener last until then.
     stop: CancellationToken,
     tasks: TaskTracker,
+    vault: Option<Arc<Vault>>,
 }
 
 impl Sidecar {
@@ -58,7 +60,7 @@ impl Sidecar {
         let recorder = Recorder { audit, metrics: Arc::clone(&metrics) };
         let engine = Arc::new(Engine::new(&policy.limits, Arc::new(recorder)));
 
-        let public_key = vault.map(|vault| vault.public_key().to_hex());
+        let public_key = vault.as_ref().map(|vault| vault.public_key().to_hex());
         info!(version = env!("CARGO_PKG_VERSION"), public_key, "starting");
         let (stop, tasks) = (CancellationToken::new(), TaskTracker::new());
         for worker in workers {
@@ -72,8 +74,10 @@ impl Sidecar {
             roles: policy.roles.clone(),
             limits: policy.limits,
             draining: CancellationToken::new(),
+            tasks: tasks.clone(),
+            door: ingress::nostr::Door::new(&policy.limits),
         };
-        Ok((Self { inside: Arc::new(inside), stop, tasks }, policy))
+        Ok((Self { inside: Arc::new(inside), stop, tasks, vault }, policy))
     }
 
     pub fn engine(&self) -> &Engine {
@@ -92,12 +96,7 @@ impl Sidecar {
         let tasks = self.tasks.clone();
         move || {
             let (ours, theirs) = tokio::io::duplex(256 << 10);
-            tasks.spawn(ingress::server::converse(
-                Box::new(ours),
-                router.clone(),
-                patience,
-                until.clone(),
-            ));
+            tasks.spawn(ingress::server::converse(ours, router.clone(), patience, until.clone()));
             Box::new(theirs)
         }
     }
@@ -160,9 +159,10 @@ impl Sidecar {
         Ok(bound)
     }
 
-    /// Writes the session's first token now, and keeps a live one there from then on.
-    pub fn keep_token_file(&self, session: &StandingSession) -> Result<(), String> {
-        let file = TokenFile::create(Arc::clone(&self.inside.engine), session)?;
+    /// Writes the session's credentials now, and keeps its token live from then on.
+    pub fn keep_session(&self, session: &StandingSession) -> Result<(), String> {
+        let file =
+            Standing::create(Arc::clone(&self.inside.engine), session, self.vault.as_deref())?;
         self.tasks.spawn(file.keep_fresh(self.inside.draining.clone()));
         Ok(())
     }

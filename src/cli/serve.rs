@@ -42,6 +42,6 @@ async fn open_doors(
     if let Some(control) = &policy.listen.control {
         sidecar.open_control(control.get_ref()).await?;
     }
-    policy.sessions.iter().try_for_each(|session| sidecar.keep_token_file(session))?;
+    policy.sessions.iter().try_for_each(|session| sidecar.keep_session(session))?;
     sidecar.open_admin(&policy.listen.admin).await.map(drop)
 }

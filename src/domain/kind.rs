@@ -7,6 +7,7 @@ pub const CHAT_MESSAGE: u16 = 9;
 pub const DELETE_MESSAGE: u16 = 9005;
 pub const CLIENT_AUTH: u16 = 22242;
 pub const OBSERVER_FRAME: u16 = 24200;
+pub const HTTP_AUTH: u16 = 27235;
 pub const MEMORY: u16 = 30174;
 pub const CHANNEL_DESCRIPTION: u16 = 39000;
 pub const CHANNEL_MEMBERS: u16 = 39002;

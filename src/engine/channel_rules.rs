@@ -22,6 +22,14 @@ impl Channels {
         }
     }
 
+    /// Nothing if there is no end to them.
+    pub fn listed(self) -> Option<Vec<ChannelId>> {
+        match self {
+            Self::Only(listed) => Some(listed.into_iter().collect()),
+            Self::AllBut(_) => None,
+        }
+    }
+
     /// The channel, if there is exactly one.
     pub fn sole(&self) -> Option<ChannelId> {
         match self {

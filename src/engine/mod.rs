@@ -15,6 +15,7 @@ mod sessions;
 mod tests;
 mod verdict;
 
+use std::collections::HashMap;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
@@ -26,7 +27,7 @@ pub use record::{Record, Sink, Unrecorded};
 pub use rehearsal::Rehearsed;
 pub use sessions::{Minted, NewSession, Session};
 
-use crate::domain::{Code, EventId, Moment, Refusal, SessionId, Token, lock};
+use crate::domain::{Code, EventId, Moment, PublicKey, Refusal, SessionId, Token, lock};
 use crate::policy::{Ask, Effect, Limits};
 use floor::Floor;
 use rate::Buckets;
@@ -40,6 +41,7 @@ pub struct Engine {
     sessions: Mutex<Sessions>,
     buckets: Mutex<Buckets>,
     floor: Mutex<Floor>,
+    stand_ins: Mutex<HashMap<PublicKey, Arc<Session>>>,
     max_calls: usize,
     sink: Arc<dyn Sink>,
 }
@@ -50,6 +52,7 @@ impl Engine {
             sessions: Mutex::new(Sessions::new(limits.max_sessions.get())),
             buckets: Mutex::default(),
             floor: Mutex::default(),
+            stand_ins: Mutex::default(),
             max_calls: limits.max_calls.get(),
             sink,
         }
@@ -80,6 +83,29 @@ impl Engine {
             }
             false => Caller::new(session, expires, None),
         };
+        self.let_in(caller, spare, now)
+    }
+
+    /// Makes a throwaway key a further credential of the session, for as long as that lasts.
+    pub fn add_stand_in(&self, key: PublicKey, session: &Arc<Session>) {
+        lock(&self.stand_ins).insert(key, Arc::clone(session));
+    }
+
+    pub fn has_stand_ins(&self) -> bool {
+        !lock(&self.stand_ins).is_empty()
+    }
+
+    /// For a door that has seen a fresh signature by this key.
+    pub fn authenticate_stand_in(&self, key: &PublicKey, now: Moment) -> Result<Caller, Refusal> {
+        let Some(session) = lock(&self.stand_ins).get(key).cloned() else {
+            let message = "This sidecar does not know the key. Read its stand_in_key_file again.";
+            return Err(Refusal::new(Code::Unauthenticated, message));
+        };
+        let expires = now + session.ttl.0;
+        self.let_in(Caller::new(session, expires, None), 0, now)
+    }
+
+    fn let_in(&self, caller: Caller, spare: usize, now: Moment) -> Result<Caller, Refusal> {
         let refuse = |refusal| self.refuse(&caller, SESSION_TARGET, "authenticate", refusal, now);
         if let Err(expired) = caller.check_live(now) {
             // Recorded once, or whoever holds a revoked token could still fill the disk.

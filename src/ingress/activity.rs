@@ -76,7 +76,7 @@ pub(super) async fn hook(
         .and_then(|all| all.into_iter().try_for_each(|one| inside.dispatcher.report(&caller, one)));
     let mut response = json(StatusCode::OK, &json!({}));
     if let Err(refusal) = reported {
-        response.extensions_mut().insert(refusal.code);
+        response.extensions_mut().insert(refusal);
     }
     Ok(response)
 }

@@ -11,19 +11,16 @@ use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName};
 
-use super::{Inside, activity, http::wrong_method, mcp, session};
+use super::{Inside, activity, http::wrong_method, mcp, nostr, session};
 use crate::domain::{Code, HostPort, Refusal, Token};
 use crate::engine::Caller;
 use crate::os;
 
 pub fn router(inside: Arc<Inside>) -> Router {
-    let no_route = async || {
-        Refusal::new(
-            Code::NotFound,
-            "No such route. The routes are /mcp/TARGET, /v1/activity, /v1/hooks/SOURCE and /v1/session.",
-        )
-    };
-    Router::new()
+    let door = nostr::POSTS
+        .into_iter()
+        .fold(Router::new(), |door, path| door.route(path, any(nostr::post)));
+    door.route("/", any(nostr::root))
         .route("/mcp/{target}", any(mcp::handle))
         .route("/v1/activity", post(activity::lifecycle))
         .route("/v1/hooks/{source}", post(activity::hook))
@@ -34,15 +31,21 @@ pub fn router(inside: Arc<Inside>) -> Router {
         .with_state(inside)
 }
 
+pub(super) async fn no_route() -> Refusal {
+    let message = "No such route. The routes are /mcp/TARGET, /v1/activity, /v1/hooks/SOURCE and \
+        /v1/session, and with a `stand_in_key_file`, /, /events, /query and /count.";
+    Refusal::new(Code::NotFound, message)
+}
+
 async fn guard(State(inside): State<Arc<Inside>>, request: Request, next: Next) -> Response {
+    let is_for_door = nostr::is_for_door(&inside, &request);
     let response = match keep_browsers_out(&request) {
         Ok(()) => next.run(request).await,
         Err(refusal) => refusal.into_response(),
     };
-    if let Some(code) = response.extensions().get::<Code>() {
-        inside.metrics.count_refusal(*code);
-    }
-    response
+    let Some(refusal) = response.extensions().get::<Refusal>() else { return response };
+    inside.metrics.count_refusal(refusal.code);
+    if is_for_door { nostr::refuse(refusal) } else { response }
 }
 
 /// A web page can reach loopback, also under a name of its own that it rebinds.
@@ -63,7 +66,7 @@ fn keep_browsers_out(request: &Request) -> Result<(), Refusal> {
 }
 
 /// The header's value, if it has exactly one.
-fn only(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+pub(super) fn only(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     let mut values = headers.get_all(name).into_iter();
     values.next().filter(|_| values.next().is_none())?.to_str().ok()
 }

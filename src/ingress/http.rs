@@ -45,8 +45,8 @@ impl IntoResponse for Refusal {
             _ => None,
         };
         response.headers_mut().extend(header.map(|(name, v)| (name, HeaderValue::from_static(v))));
-        // For the metric, which is counted where the response leaves.
-        response.extensions_mut().insert(self.code);
+        // For the guard, which counts it, and may have to word it as a relay would.
+        response.extensions_mut().insert(self);
         response
     }
 }

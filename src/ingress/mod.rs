@@ -8,12 +8,14 @@ pub mod control;
 mod http;
 pub mod link;
 mod mcp;
+pub mod nostr;
 pub mod server;
 mod session;
 
 use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use crate::engine::Engine;
 use crate::modules::Dispatcher;
@@ -30,6 +32,9 @@ pub struct Inside {
     pub limits: Limits,
     /// Cancelled when the sidecar begins to drain.
     pub draining: CancellationToken,
+    /// For connections that outlive their request. The drain waits for them.
+    pub tasks: TaskTracker,
+    pub door: nostr::Door,
 }
 
 impl Inside {

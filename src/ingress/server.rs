@@ -1,10 +1,11 @@
 //! Accepting HTTP connections, within limits, until told to stop.
 
-use std::pin::pin;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use futures_util::future::BoxFuture;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -15,7 +16,7 @@ use tokio_util::task::TaskTracker;
 use tracing::warn;
 
 use crate::domain::{Code, Refusal};
-use crate::os::net::{Listener, Stream};
+use crate::os::net::{Duplex, Listener};
 use crate::policy::Limits;
 
 const LARGEST_HEAD: usize = 64 << 10;
@@ -61,26 +62,37 @@ pub async fn serve(listener: Listener, router: Router, limits: Limits, stop: Can
     connections.wait().await;
 }
 
-pub async fn converse(
-    mut stream: Stream,
+/// Boxed here, where the compiler can still see that an upgradeable connection is `Send`.
+pub fn converse(
+    stream: impl Duplex + 'static,
+    router: Router,
+    patience: Duration,
+    stop: CancellationToken,
+) -> BoxFuture<'static, ()> {
+    Box::pin(answer_all(stream, router, patience, stop))
+}
+
+async fn answer_all(
+    stream: impl Duplex + 'static,
     router: Router,
     patience: Duration,
     stop: CancellationToken,
 ) {
-    {
-        let mut connection = pin!(
-            http1::Builder::new()
-                .timer(TokioTimer::new())
-                .header_read_timeout(patience)
-                .max_buf_size(LARGEST_HEAD)
-                .serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router))
-        );
-        if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
-            connection.as_mut().graceful_shutdown();
-            let _ = connection.await;
-            return;
-        }
+    let mut connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(patience)
+        .max_buf_size(LARGEST_HEAD)
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
+        .with_upgrades();
+    if stop.run_until_cancelled(&mut connection).await.is_none() {
+        Pin::new(&mut connection).graceful_shutdown();
+        let _ = connection.await;
+        return;
     }
+    // Nothing if it has become a WebSocket.
+    let Some(mut stream) = connection.into_parts().map(|parts| parts.io.into_inner()) else {
+        return;
+    };
     // Closing on a client that is still sending resets the connection, and loses our refusal.
     let discard = async { tokio::io::copy(&mut stream, &mut tokio::io::sink()).await };
     stop.run_until_cancelled(timeout(BRIEFLY, discard)).await;

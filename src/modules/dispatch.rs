@@ -9,12 +9,13 @@ use tokio_util::task::TaskTracker;
 
 use super::activity::Activity;
 use super::activity::report::Report;
+use super::custody::Custody;
 use super::gateway::Server;
-use super::{Call, Module, Tool};
+use super::{Call, Module, Tool, unsupported};
 use crate::domain::{Code, Refusal};
 use crate::engine::{Caller, Engine};
 use crate::os;
-use crate::vault::ACTIVITY;
+use crate::vault::{ACTIVITY, BUZZ};
 
 /// A module and the names of its targets.
 pub struct Mounted {
@@ -51,6 +52,14 @@ impl Dispatcher {
 
     pub fn server(&self, target: &str) -> Option<&Arc<Server>> {
         self.module(target)?.server(target)
+    }
+
+    pub(super) fn engine(&self) -> &Arc<Engine> {
+        &self.engine
+    }
+
+    pub(super) fn custody(&self) -> Result<&Custody, Refusal> {
+        self.module(BUZZ).and_then(|module| module.custody()).ok_or_else(unsupported)
     }
 
     pub fn activity(&self) -> Option<&Activity> {

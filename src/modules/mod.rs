@@ -48,6 +48,11 @@ pub trait Module: Send + Sync {
         Err(unsupported())
     }
 
+    /// For the door that speaks Nostr.
+    fn custody(&self) -> Option<&custody::Custody> {
+        None
+    }
+
     /// For the door that can act on an owner's requests.
     fn activity(&self) -> Option<&activity::Activity> {
         None

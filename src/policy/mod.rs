@@ -78,7 +78,7 @@ impl Policy {
             .filter_map(|source| source.get_ref().file())
             .chain(other_inputs.iter().map(PathBuf::as_path));
         let mut taken: Vec<PathBuf> = inputs.map(real_path).collect();
-        let token_files = self.sessions.iter().map(|session| &session.token_file);
+        let token_files = self.sessions.iter().flat_map(StandingSession::files);
         for output in self.log.audit.iter().chain(&self.listen.control).chain(token_files) {
             let path = real_path(output.get_ref());
             if taken.contains(&path) {

@@ -15,7 +15,9 @@ pub struct StandingSession {
     pub name: String,
     pub role: Arc<Role>,
     pub vars: Vars,
-    pub token_file: Spanned<PathBuf>,
+    pub token_file: Option<Spanned<PathBuf>>,
+    pub stand_in_key_file: Option<Spanned<PathBuf>>,
+    /// For both files.
     pub token_file_mode: u32,
 }
 
@@ -26,11 +28,16 @@ struct SessionSpec {
     // Read on its own, since its values may be references.
     #[serde(rename = "vars")]
     _vars: Option<IgnoredAny>,
-    token_file: Spanned<PathBuf>,
+    token_file: Option<Spanned<PathBuf>>,
+    stand_in_key_file: Option<Spanned<PathBuf>>,
     token_file_mode: Option<Spanned<toml::Value>>,
 }
 
 impl StandingSession {
+    pub fn files(&self) -> impl Iterator<Item = &Spanned<PathBuf>> {
+        self.token_file.iter().chain(&self.stand_in_key_file)
+    }
+
     pub(super) fn read_all(
         table: Option<Table<'_>>,
         roles: &Roles,
@@ -52,6 +59,12 @@ impl StandingSession {
         found.ok(check_name(&name))?;
         let (source, given) = (table.source, table.take("vars"));
         let spec: SessionSpec = found.ok(table.with_references().and_then(Table::decode))?;
+        if spec.token_file.is_none() && spec.stand_in_key_file.is_none() {
+            found.push(Diagnostic::at(
+                &name,
+                "a session needs a `token_file`, a `stand_in_key_file`, or both",
+            ));
+        }
         if roles.is_unreadable(Some(spec.role.get_ref())) {
             return None;
         }
@@ -68,7 +81,8 @@ impl StandingSession {
             name: name.into_inner(),
             role: Arc::clone(role),
             vars,
-            token_file: source.resolve_spanned(spec.token_file),
+            token_file: spec.token_file.map(|path| source.resolve_spanned(path)),
+            stand_in_key_file: spec.stand_in_key_file.map(|path| source.resolve_spanned(path)),
             token_file_mode: found.ok(spec.token_file_mode.map_or(Ok(0o640), read_mode))?,
         })
     }

@@ -12,6 +12,7 @@ mod memory;
 mod observer;
 mod open;
 mod signed;
+mod stand_in;
 
 use std::collections::HashSet;
 use std::sync::Mutex;
@@ -46,6 +47,7 @@ pub struct Vault {
     owner_tag: Option<OwnerTag>,
     owner: Option<(PublicKey, Cipher)>,
     detector: Detector,
+    stand_ins: Mutex<Vec<Detector>>,
     passphrase_digest: Option<[u8; 32]>,
     /// The second in which we last signed a message, and the ids signed in it.
     recent: Mutex<(Timestamp, HashSet<EventId>)>,
@@ -75,9 +77,11 @@ impl Vault {
         self.passphrase_digest.is_some_and(|digest| digest == passphrase_digest(bytes))
     }
 
-    /// Refuses text that holds the key or any session's token.
+    /// Refuses text that holds the key, or any session's token or stand-in key.
     pub fn screen(&self, text: &str) -> Result<(), Refusal> {
-        if self.key_appears_in(text.as_bytes()) || Token::appears_in(text) {
+        let holds_stand_in =
+            lock(&self.stand_ins).iter().any(|one| one.finds_key_in(text.as_bytes()));
+        if self.key_appears_in(text.as_bytes()) || Token::appears_in(text) || holds_stand_in {
             let message = "An argument holds a secret key or a session token, so nothing was \
                 sent. Take it out, and tell your operator where you found it.";
             return Err(Refusal::new(Code::SecretInContent, message));

@@ -51,7 +51,15 @@ impl Vault {
         let owner = owner_tag.as_ref().map(OwnerTag::owner).or(named.transpose()?);
         let owner = owner.and_then(|owner| Some((owner, Cipher::new(keys.secret_key(), &owner)?)));
         let passphrase_digest = passphrase.map(|text| passphrase_digest(text.as_bytes()));
-        Ok(Self { keys, owner_tag, owner, detector, passphrase_digest, recent: Mutex::default() })
+        Ok(Self {
+            keys,
+            owner_tag,
+            owner,
+            detector,
+            passphrase_digest,
+            stand_ins: Mutex::default(),
+            recent: Mutex::default(),
+        })
     }
 }
 

@@ -158,7 +158,8 @@ impl Pending {
             Some((at, _)) => at <= now,
             None => entry.waiter.is_abandoned() && entry.written + ABANDONED_FOR <= now,
         };
-        let mut given_up = Vec::new();
+        let unread = self.live.extract_if(.., |query| !query.stays_open());
+        let mut given_up: Vec<String> = unread.map(|query| query.name).collect();
         for entry in self.oldest_first.extract_if(.., is_overdue) {
             given_up.extend(entry.waiter.subscription().map(str::to_owned));
             match entry.refused_at {

@@ -19,11 +19,19 @@ pub(super) struct Query {
     live: Option<mpsc::Sender<Event>>,
     stored: BTreeMap<EventId, Event>,
     stored_bytes: usize,
+    has_given_stored: bool,
 }
 
 impl Query {
     pub fn new(name: String, filters: Vec<Filter>, live: Option<mpsc::Sender<Event>>) -> Self {
-        Self { name, filters, live, stored: BTreeMap::new(), stored_bytes: 0 }
+        Self {
+            name,
+            filters,
+            live,
+            stored: BTreeMap::new(),
+            stored_bytes: 0,
+            has_given_stored: false,
+        }
     }
 
     pub fn stays_open(&self) -> bool {
@@ -31,9 +39,10 @@ impl Query {
     }
 
     pub fn offer(&mut self, text: &str) {
-        if let Some(reader) = self.live.clone() {
-            // A reader that falls behind misses events; it must not hold up the socket.
-            self.believe(text).map(|event| reader.try_send(event).is_ok());
+        if self.has_given_stored {
+            // A reader that falls behind must not hold up the socket, nor miss events unawares.
+            let event = self.believe(text);
+            self.live.take_if(|reader| event.is_some_and(|event| reader.try_send(event).is_err()));
             return;
         }
         self.stored_bytes = self.stored_bytes.saturating_add(text.len());
@@ -56,6 +65,8 @@ impl Query {
     }
 
     pub fn take_stored(&mut self) -> Result<Vec<Event>, Failure> {
+        self.has_given_stored = true;
+        self.filters.iter_mut().for_each(|filter| filter.limit = None);
         match self.stored_bytes <= MOST_STORED_BYTES {
             true => Ok(std::mem::take(&mut self.stored).into_values().collect()),
             false => Err(Failure::Rejected(Rejection::Final(TOO_MUCH))),

@@ -96,6 +96,20 @@ impl Connection for Handle {
         self.request(permits.iter().map(|permit| permit.action().filter()).collect(), None)
     }
 
+    fn follow(
+        &self,
+        permits: &[Permit<Lookup>],
+        since: u64,
+        events: mpsc::Sender<Event>,
+    ) -> Answer<Vec<Event>> {
+        let narrow =
+            |filter: Filter| Filter { since: filter.since.max(Some(since.into())), ..filter };
+        self.request(
+            permits.iter().map(|permit| narrow(permit.action().filter())).collect(),
+            Some(events),
+        )
+    }
+
     fn watch(
         &self,
         permit: &Permit<WatchFrames>,

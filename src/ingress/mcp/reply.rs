@@ -24,7 +24,7 @@ pub(super) fn fault(status: StatusCode, fault: &Fault, data: Option<Value>) -> R
         *ours = prescribed;
     }
     let mut response = json(status, &body);
-    response.extensions_mut().insert(fault.refusal.code);
+    response.extensions_mut().insert(fault.refusal.clone());
     response
 }
 

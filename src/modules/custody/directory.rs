@@ -45,6 +45,19 @@ impl Custody {
         Ok(Reach::of(by_channel(courier, lists).into_keys()))
     }
 
+    /// The agent and the members of its channels, and whether there were too many channels.
+    pub(super) async fn known_people(
+        &self,
+        courier: &Courier<'_>,
+    ) -> Result<(BTreeSet<PublicKey>, bool), Refusal> {
+        let reach = self.reach(courier).await?;
+        let lists: Vec<_> =
+            reach.channels.iter().map(|channel| (*channel, Wanted::Members)).collect();
+        let lists = by_channel(courier, courier.look_up_each(lists).await?);
+        let members = lists.values().flat_map(members_in).map(|(key, _)| key);
+        Ok((members.chain([self.vault.public_key()]).collect(), reach.is_incomplete))
+    }
+
     pub(super) async fn list_channels(&self, courier: &Courier<'_>) -> Result<Value, Refusal> {
         let (found, is_incomplete) =
             match courier.call.caller.some_channels(BUZZ, courier.call.tool)? {
@@ -108,24 +121,19 @@ impl Custody {
             |text| parse_public_key(text).ok_or_else(|| must_be("pubkeys", "hex or npub keys"));
         let asked: BTreeSet<PublicKey> =
             given.list("pubkeys", MOST_USERS)?.into_iter().map(parse).collect::<Result<_, _>>()?;
-        let part =
-            given.optional("name")?.map(|name| name.trim().trim_start_matches('@').to_lowercase());
+        let part = given.optional("name")?;
 
-        let reach = self.reach(courier).await?;
-        let lists = reach.channels.iter().map(|channel| (*channel, Wanted::Members));
-        let lists = by_channel(courier, courier.look_up_each(lists).await?);
-        let members = lists.values().flat_map(members_in).map(|(key, _)| key);
-        let mut keys: BTreeSet<PublicKey> = members.chain([self.vault.public_key()]).collect();
+        let (mut keys, misses_channels) = self.known_people(courier).await?;
         keys.retain(|key| asked.is_empty() || asked.contains(key));
         let most_fetched = if part.is_some() { MOST_MEMBERS } else { MOST_USERS };
-        let mut is_incomplete = reach.is_incomplete || keys.len() > most_fetched;
+        let mut is_incomplete = misses_channels || keys.len() > most_fetched;
         let keys: BTreeSet<PublicKey> = keys.into_iter().take(most_fetched).collect();
 
         let mut profiles = Profiles::fetch(courier, None, keys.clone()).await?;
         let mut matching = keys.into_iter().filter_map(|key| {
-            let Profile { name, handle, about } = profiles.0.remove(&key).unwrap_or_default();
-            let holds = |part: &String| name.iter().chain(&handle).any(|n| n.to_lowercase().contains(part));
-            part.as_ref().is_none_or(holds).then(|| {
+            let profile = profiles.0.remove(&key).unwrap_or_default();
+            part.is_none_or(|part| profile.is_named_like(part)).then(|| {
+                let Profile { name, handle, about } = profile;
                 json!({ "pubkey": key, "name": name, "handle": handle, "about": about, "is_own": self.own(&key) })
             })
         });

@@ -5,6 +5,7 @@ mod arguments;
 mod changes;
 mod courier;
 mod directory;
+pub mod door;
 mod idempotency;
 mod memory;
 mod mentions;
@@ -41,14 +42,15 @@ pub struct Custody {
     timeout: Duration,
     tools: Vec<Tool>,
     ledger: Ledger,
+    guests: door::Guests,
     draining: CancellationToken,
 }
 
 impl Custody {
     pub fn new(vault: Arc<Vault>, relay: Arc<dyn Relay>, timeout: Duration) -> Self {
-        let (ledger, draining) = Default::default();
+        let (ledger, guests, draining) = Default::default();
         let tools = [tools::by_channel(), tools::by_slug()].concat();
-        Self { vault, relay, timeout, tools, ledger, draining }
+        Self { vault, relay, timeout, tools, ledger, guests, draining }
     }
 
     async fn carry_out(&self, call: &Call) -> Result<Value, Refusal> {
@@ -95,6 +97,12 @@ impl Custody {
         }
     }
 
+    /// A signed event cannot be tidied, so one that holds the key is withheld.
+    fn may_hand_on(&self, event: &Event) -> bool {
+        let tags = event.tags.iter().flat_map(|tag| tag.as_slice());
+        !tags.chain([&event.content]).any(|text| self.vault.key_appears_in(text.as_bytes()))
+    }
+
     /// For a result's `is_own`, which is left out unless it is true.
     fn own(&self, key: &PublicKey) -> Option<bool> {
         (*key == self.vault.public_key()).then_some(true)
@@ -117,6 +125,10 @@ impl Module for Custody {
 
     fn handle<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, Result<Value, Refusal>> {
         self.carry_out(call).boxed()
+    }
+
+    fn custody(&self) -> Option<&Self> {
+        Some(self)
     }
 
     fn is_ready(&self) -> bool {

@@ -25,6 +25,10 @@ impl Position {
         Self(Reverse(event.created_at.as_secs()), event.id)
     }
 
+    pub fn at(second: u64, id: EventId) -> Self {
+        Self(Reverse(second), id)
+    }
+
     pub fn parse(cursor: &str) -> Result<Self, Refusal> {
         let read = || {
             let (second, id) = cursor.trim().split_once(':')?;
@@ -35,7 +39,7 @@ impl Position {
         })
     }
 
-    fn second(self) -> u64 {
+    pub fn second(self) -> u64 {
         self.0.0
     }
 }

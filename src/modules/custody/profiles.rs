@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use nostr::event::Event;
 use serde_json::Value;
 
 use super::courier::Courier;
@@ -30,13 +31,23 @@ impl Profiles {
         channel: Option<ChannelId>,
         keys: BTreeSet<PublicKey>,
     ) -> Result<Self, Refusal> {
-        let mut profiles = Self::default();
+        let mut events = Self::events(courier, channel, keys).await?;
+        events.sort_by_key(|event| event.created_at);
+        Ok(Self(
+            events.iter().map(|event| (event.pubkey, Profile::parse(&event.content))).collect(),
+        ))
+    }
+
+    pub async fn events(
+        courier: &Courier<'_>,
+        channel: Option<ChannelId>,
+        keys: BTreeSet<PublicKey>,
+    ) -> Result<Vec<Event>, Refusal> {
+        let mut events = Vec::new();
         for some in Vec::from_iter(keys).chunks(PROFILES_PER_REQUEST) {
-            let mut events = courier.look_up(channel, Wanted::Profiles(some.to_vec())).await?;
-            events.sort_by_key(|event| event.created_at);
-            profiles.0.extend(events.iter().map(|e| (e.pubkey, Profile::parse(&e.content))));
+            events.extend(courier.look_up(channel, Wanted::Profiles(some.to_vec())).await?);
         }
-        Ok(profiles)
+        Ok(events)
     }
 
     pub fn name(&self, key: &PublicKey) -> Option<&str> {
@@ -45,7 +56,12 @@ impl Profiles {
 }
 
 impl Profile {
-    fn parse(content: &str) -> Self {
+    pub fn is_named_like(&self, part: &str) -> bool {
+        let part = part.trim().trim_start_matches('@').to_lowercase();
+        self.name.iter().chain(&self.handle).any(|name| name.to_lowercase().contains(&part))
+    }
+
+    pub fn parse(content: &str) -> Self {
         let fields: Value = serde_json::from_str(content).unwrap_or_default();
         let field = |key| fields.get(key)?.as_str().map(str::trim).filter(|text| !text.is_empty());
         let within =

@@ -36,6 +36,8 @@ pub enum Wanted {
         to: EventId,
     },
     Memory(MemoryAddress),
+    /// A client's filter that the Nostr door has checked. It has kinds, and names no channel.
+    Filtered(Box<Filter>),
 }
 
 #[derive(Clone, Debug)]
@@ -84,6 +86,18 @@ impl Lookup {
             Wanted::Reactions { by, to } => {
                 of_kinds(&[kind::REACTION]).author(*by).event(*to).limit(MOST_ROWS)
             }
+            Wanted::Filtered(filter) => {
+                let is_about_channel = |kind: &Kind| {
+                    [kind::CHANNEL_DESCRIPTION, kind::CHANNEL_MEMBERS].contains(&kind.as_u16())
+                };
+                let tag = match filter.kinds.iter().flatten().any(is_about_channel) {
+                    true => SingleLetterTag::LOWERCASE_D,
+                    false => SingleLetterTag::LOWERCASE_H,
+                };
+                channel
+                    .iter()
+                    .fold((**filter).clone(), |filter, channel| filter.custom_tag(tag, channel))
+            }
             Wanted::Memory(address) => {
                 let all = of_kinds(&[kind::MEMORY]).author(address.agent).pubkey(address.owner);
                 address
@@ -129,6 +143,7 @@ impl Action for Lookup {
             Wanted::Messages(..) => "look_up_messages",
             Wanted::Changes(..) => "look_up_edits",
             Wanted::Reactions { .. } => "look_up_reactions",
+            Wanted::Filtered(_) => "look_up_filter",
             Wanted::Memory(_) => "look_up_memory",
         };
         let subject = match &self.wanted {

@@ -49,7 +49,16 @@ pub trait Connection: Send + Sync {
     /// Stored events that match one of the look-ups, with ids and signatures verified.
     fn query(&self, permits: &[Permit<Lookup>]) -> Answer<Vec<Event>>;
 
-    /// Subscribes, and answers once that has taken effect. `events` is dropped when it ends.
+    /// The same from a second on, and later events go to `events`. That is dropped when the
+    /// subscription ends, as it does if `events` is full.
+    fn follow(
+        &self,
+        permits: &[Permit<Lookup>],
+        since: u64,
+        events: mpsc::Sender<Event>,
+    ) -> Answer<Vec<Event>>;
+
+    /// The same for activity frames.
     fn watch(
         &self,
         permit: &Permit<WatchFrames>,

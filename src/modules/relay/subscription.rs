@@ -27,8 +27,11 @@ impl Subscription<'_> {
         connection: &dyn Connection,
     ) -> Result<Option<mpsc::Receiver<Event>>, Rejection> {
         let (sender, events) = mpsc::channel(BACKLOG);
-        match timeout(self.patience, connection.watch(self.permit, sender)).await {
-            Ok(Ok(_)) => return Ok(Some(events)),
+        match timeout(self.patience, connection.watch(self.permit, sender.clone())).await {
+            Ok(Ok(early)) => {
+                early.into_iter().for_each(|event| _ = sender.try_send(event));
+                return Ok(Some(events));
+            }
             Ok(Err(Failure::Rejected(rejection @ Rejection::Final(_)))) => return Err(rejection),
             Ok(Err(Failure::Rejected(Rejection::RateLimited(wait)))) => sleep(wait).await,
             _ => {}

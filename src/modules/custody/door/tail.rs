@@ -1,0 +1,208 @@
+//! Following a channel across our reconnects, with no gap and no repeat.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use nostr::event::Event;
+use serde_json::Value;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::time::{sleep, timeout};
+
+use super::Visit;
+use super::filters::{Class, Request};
+use super::reads::Share;
+use crate::domain::{ChannelId, Code, EventId, Refusal};
+use crate::engine::{Permit, Session};
+use crate::modules::custody::Custody;
+use crate::modules::custody::message::channel_of;
+use crate::modules::custody::pages::fills_a_filter;
+use crate::modules::relay::{Failure, Generation, Lookup, MOST_ROWS, Rejection, Wanted};
+use crate::os;
+
+/// Buzz takes an event that is dated 900 s back, and its clock may be a minute from ours.
+const BACKDATING_SECONDS: u64 = 960;
+/// A tail that falls further behind is dropped by the socket, and catches up as after a reconnect.
+const BACKLOG: usize = 64;
+const MOST_REMEMBERED: usize = 20_000;
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+
+/// One subscription at the relay. Buzz passes a message on only to one that names its channel alone.
+pub struct Tail<'a> {
+    custody: &'a Custody,
+    session: Arc<Session>,
+    channel: ChannelId,
+    permits: Vec<Permit<Lookup>>,
+    /// Whatever the relay has yet to tell us is dated this second or later.
+    since: u64,
+    /// The events from then on that the client has, or did not ask for.
+    seen: HashMap<EventId, u64>,
+    live: Option<mpsc::Receiver<Event>>,
+    _place: OwnedSemaphorePermit,
+}
+
+impl<'a> Visit<'a> {
+    /// The tails are opened first, so that nothing falls between the stored events and them.
+    pub async fn subscribe(
+        &self,
+        filters: &[Value],
+    ) -> Result<(Vec<Event>, Vec<Tail<'a>>), Refusal> {
+        let requests = self.read_filters(filters).await?;
+        let opening = try_join_all(self.tails_for(&requests).await?.into_iter().map(Tail::start));
+        let silent = || {
+            Refusal::new(
+                Code::RelayUnavailable,
+                "The relay cannot be reached. Subscribe again later.",
+            )
+        };
+        let tails = timeout(self.custody.timeout, opening).await.map_err(|_| silent())??;
+        let mut tails: Vec<Tail<'a>> = tails.into_iter().flatten().collect();
+        let stored = self.stored(&requests).await?;
+        for tail in &mut tails {
+            stored.iter().for_each(|event| _ = tail.is_news(event));
+        }
+        Ok((stored, tails))
+    }
+
+    async fn tails_for(&self, requests: &[Request]) -> Result<Vec<Tail<'a>>, Refusal> {
+        let since = os::now().unix_seconds().saturating_sub(BACKDATING_SECONDS);
+        let mut permits = BTreeMap::<ChannelId, Vec<Permit<Lookup>>>::new();
+        for part in requests.iter().flat_map(|request| &request.parts) {
+            let is_over = part.filter.until.is_some_and(|until| until.as_secs() < since);
+            if part.class != Class::Chat || part.filter.search.is_some() || is_over {
+                continue;
+            }
+            let shares = match self.shares(part).await {
+                Err(refusal) if refusal.code == Code::Denied => continue,
+                shares => shares?,
+            };
+            for Share { tool, channels } in shares {
+                for channel in channels.into_iter().flatten() {
+                    let wanted = Wanted::Filtered(part.filter.clone().limit(MOST_ROWS).into());
+                    let permit = self.call(tool).authorize(Lookup {
+                        tool,
+                        channel: Some(channel),
+                        wanted,
+                    })?;
+                    permits.entry(channel).or_default().push(permit);
+                }
+            }
+        }
+        let tail = |(channel, permits)| {
+            let full = |_| {
+                Refusal::new(
+                    Code::Overloaded,
+                    "This session follows too many channels. Close a subscription.",
+                )
+            };
+            let _place = Arc::clone(&self.guest.tails).try_acquire_owned().map_err(full)?;
+            let (custody, session) = (self.custody, Arc::clone(self.caller.session()));
+            Ok(Tail {
+                custody,
+                session,
+                channel,
+                permits,
+                since,
+                seen: HashMap::new(),
+                live: None,
+                _place,
+            })
+        };
+        permits.into_iter().map(tail).collect()
+    }
+}
+
+impl Tail<'_> {
+    /// Nothing if the relay keeps the channel from us.
+    async fn start(mut self) -> Result<Option<Self>, Refusal> {
+        let recent = match self.open().await {
+            Err(refusal) if refusal == Rejection::NOT_IN_CHANNEL.into() => return Ok(None),
+            recent => recent?,
+        };
+        if fills_a_filter(recent.len()) {
+            self.since =
+                recent.first().map_or(self.since, |oldest| oldest.created_at.as_secs() + 1);
+        }
+        recent.iter().for_each(|event| _ = self.is_news(event));
+        Ok(Some(self))
+    }
+
+    /// Gives what the relay holds from `since` on, oldest first. It waits out an outage.
+    async fn open(&mut self) -> Result<Vec<Event>, Refusal> {
+        loop {
+            let connection = self.custody.relay.await_connection(Generation::default()).await;
+            if !self.session.is_live(os::now()) {
+                return Err(Refusal::new(Code::SessionExpired, "The session has ended."));
+            }
+            let (sender, live) = mpsc::channel(BACKLOG);
+            let wait = match timeout(
+                self.custody.timeout,
+                connection.follow(&self.permits, self.since, sender),
+            )
+            .await
+            {
+                Ok(Ok(mut recent)) => {
+                    self.live = Some(live);
+                    recent.sort_by_key(|event| event.created_at);
+                    return Ok(recent);
+                }
+                Ok(Err(Failure::Rejected(rejection @ Rejection::Final(_)))) => {
+                    return Err(rejection.into());
+                }
+                Ok(Err(Failure::TooLarge { .. })) => {
+                    return Err(Refusal::new(
+                        Code::TooLarge,
+                        "The filters do not fit the relay's frame.",
+                    ));
+                }
+                Ok(Err(Failure::Rejected(Rejection::RateLimited(wait)))) => wait,
+                _ => RETRY_DELAY,
+            };
+            sleep(wait).await;
+        }
+    }
+
+    /// Passes each new event on. It ends only if it can no longer do that without a gap.
+    pub async fn follow<T>(mut self, to: mpsc::Sender<T>, wrap: impl Fn(Event) -> T) -> Refusal {
+        let missed =
+            || Refusal::new(Code::Overloaded, "Too much has happened to follow. Subscribe again.");
+        loop {
+            let events = match &mut self.live {
+                Some(live) => live.recv().await.map(|event| vec![event]),
+                None => match self.open().await {
+                    Ok(recent) if fills_a_filter(recent.len()) => return missed(),
+                    Ok(recent) => Some(recent),
+                    Err(refusal) => return refusal,
+                },
+            };
+            let Some(events) = events else {
+                self.live = None;
+                sleep(RETRY_DELAY / 10).await;
+                continue;
+            };
+            for event in events {
+                if self.is_news(&event)
+                    && (self.seen.len() > MOST_REMEMBERED || to.send(wrap(event)).await.is_err())
+                {
+                    return missed();
+                }
+            }
+        }
+    }
+
+    fn is_news(&mut self, event: &Event) -> bool {
+        let time = event.created_at.as_secs();
+        let is_ours = channel_of(event) == Some(self.channel) && self.custody.may_hand_on(event);
+        if !is_ours || time < self.since || self.seen.insert(event.id, time).is_some() {
+            return false;
+        }
+        // It was sent no sooner than this, whatever its date, and all that follows was sent later.
+        let sent = time.saturating_sub(BACKDATING_SECONDS).min(os::now().unix_seconds());
+        if sent.saturating_sub(BACKDATING_SECONDS) > self.since {
+            self.since = sent - BACKDATING_SECONDS;
+            self.seen.retain(|_, time| *time >= self.since);
+        }
+        true
+    }
+}
