@@ -13,18 +13,22 @@ use crate::modules::gateway::pin::Lock;
 use crate::modules::harness;
 use crate::os::plan::{Finding, Guard, Guarded, Plan, Site, find_program};
 use crate::os::{Cage, confine, files};
-use crate::policy::{NamedFile, Policy, Source, StandingSession};
+use crate::policy::{Document, NamedFile, Policy, Source, StandingSession};
 use crate::vault::Vault;
 
 pub struct Confinement {
     pub cage: Arc<Cage>,
     min_level: Level,
-    /// A folder that is made after the launch could not be covered.
     hidden_folders: Vec<PathBuf>,
     pub(super) sites: Vec<Site>,
 }
 
 impl Confinement {
+    /// A gateway alone leaves its servers as they are, unless the policy says how to confine them.
+    pub(super) fn is_for_servers(document: &Document<'_>) -> bool {
+        document.has("identity") || document.has("agent")
+    }
+
     /// Changes nothing and starts nothing, since `check` calls it too.
     pub(super) fn plan(
         policy: &Policy,
@@ -40,7 +44,7 @@ impl Confinement {
         let (secrets, settings): (Vec<_>, Vec<_>) =
             named.into_iter().partition(|file| file.is_secret);
         let paths = |files: Vec<NamedFile>| files.into_iter().map(|file| file.path).collect();
-        let hide = agent.hide.iter().map(|path| source.resolve(path));
+        let hide = agent.hide.iter().map(|path| source.resolve(&path.0));
         let hidden_folders: Vec<PathBuf> = hide.chain(harness::desktop_store()).collect();
         guard(Guard::Hidden, true, paths(secrets));
         guard(Guard::HiddenFolder, true, hidden_folders.clone());
@@ -75,7 +79,7 @@ impl Confinement {
         }
         let plan = Plan {
             confine: agent.confine,
-            user: agent.user.clone(),
+            user: agent.user.as_ref().map(|user| user.0.clone()),
             nested_sandboxes: agent.nested_sandboxes,
             guarded,
             scratch: std::path::absolute(env::temp_dir()).unwrap_or_default().into(),
@@ -94,8 +98,12 @@ impl Confinement {
         if self.sites.is_empty() {
             return Ok(None);
         }
-        if cfg!(target_os = "linux") && self.cage.plan.confine {
-            self.hidden_folders.iter().for_each(|folder| _ = files::create_private_folders(folder));
+        let folders = self.hidden_folders.iter().filter(|_| self.cage.plan.confine);
+        for folder in folders.filter(|folder| confine::prepare_folder(folder)) {
+            info!(
+                folder = printable(&folder.to_string_lossy()),
+                "created, so that it can be hidden"
+            );
         }
         let mut report =
             self.cage.rehearse(&self.sites).map_err(|error| format!("cannot confine: {error}"))?;

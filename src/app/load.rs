@@ -93,7 +93,8 @@ fn load_source(source: Source, has_harness: bool, hardened: &Hardened) -> Result
     let named_files = document.named_files();
     let (catalog, plan, mut switched_on) = take_modules(&mut document, &mut found);
 
-    let has_identity = document.has("identity");
+    let (has_identity, confines_servers) =
+        (document.has("identity"), Confinement::is_for_servers(&document));
     let policy = Policy::read(document, &catalog, &mut found);
     // A rule with an error is missing from its role, and the tests would fail for that.
     if !found.has_errors() {
@@ -110,7 +111,7 @@ fn load_source(source: Source, has_harness: bool, hardened: &Hardened) -> Result
     let vault = identity.and_then(|identity| Vault::open(hardened, identity, &mut found));
     let (vault, limits, roles) = (vault.map(Arc::new), policy.limits, policy.roles.clone());
     let mut confinement = Confinement::plan(&policy, &source, named_files, has_harness);
-    let cage = vault.as_ref().map(|_| Arc::clone(&confinement.cage));
+    let cage = confines_servers.then(|| Arc::clone(&confinement.cage));
     let mut parts = Parts { has_identity, vault, cage, limits, roles, plan, ..Parts::default() };
     let mut modules = Vec::new();
     for (entry, table, targets) in switched_on {
@@ -121,7 +122,7 @@ fn load_source(source: Source, has_harness: bool, hardened: &Hardened) -> Result
     let Parts { vault, servers, guest, workers, .. } = parts;
     confinement
         .sites
-        .extend(servers.iter().filter(|_| vault.is_some()).filter_map(|one| child::site_of(one)));
+        .extend(servers.iter().filter(|_| confines_servers).filter_map(|one| child::site_of(one)));
     let secrets = servers
         .iter()
         .flat_map(|server| &server.secrets)

@@ -32,7 +32,7 @@ impl Survey {
         let (mut document, mut found) = (Document::parse(&source)?, Diagnostics::default());
         let plain = |why: String| printable(&format!("error: {why}"));
         // The key is not loaded, but a server that has yet to be reviewed must not read its file.
-        let mut confinement = match document.has("identity") {
+        let mut confinement = match Confinement::is_for_servers(&document) {
             true => Some(Confinement::plan(
                 &load_rules(path)?.0,
                 &source,

@@ -65,8 +65,10 @@ async fn supervise(
     }
     sidecar.engine().revoke(&session.id, os::now());
     tokio::select! {
-        () = streams.finish() => {}
-        _ = signals.next_request() => {}
+        copied = streams.finish() => match copied {
+            Ok(()) => status,
+            Err(error) => Err(format!("cannot write the command's output: {error}").into()),
+        },
+        _ = signals.next_request() => status,
     }
-    status
 }

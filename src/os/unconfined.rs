@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tokio::process::Command;
 
@@ -29,6 +29,10 @@ pub fn obey(_: &[OsString]) -> io::Result<Option<io::Error>> {
     Err(io::Error::other("only Linux has confinement"))
 }
 
+pub fn prepare_folder(_: &Path) -> bool {
+    false
+}
+
 pub fn ancestors_arguments() -> Vec<Vec<String>> {
     Vec::new()
 }
@@ -48,5 +52,7 @@ impl Streams {
         Ok(Self)
     }
 
-    pub async fn finish(self) {}
+    pub async fn finish(self) -> io::Result<()> {
+        Ok(())
+    }
 }

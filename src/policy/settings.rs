@@ -189,8 +189,8 @@ impl Identity {
 pub struct Agent {
     pub confine: bool,
     pub min_level: domain::Level,
-    pub user: Option<String>,
-    pub hide: Vec<PathBuf>,
+    pub user: Option<UserName>,
+    pub hide: Vec<HiddenPath>,
     pub nested_sandboxes: bool,
     pub drop_env: Vec<String>,
     pub reply_fallback: bool,
@@ -210,5 +210,37 @@ impl Default for Agent {
             reply_fallback: false,
             report_activity: None,
         }
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct UserName(pub String);
+
+impl TryFrom<String> for UserName {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        (!name.is_empty()).then_some(Self(name)).ok_or("name a user, or leave `user` out")
+    }
+}
+
+/// One that is missing is created, so a pattern would leave a folder of that name and hide nothing.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct HiddenPath(pub PathBuf);
+
+impl TryFrom<String> for HiddenPath {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let path = PathBuf::from(&text);
+        if text.contains(['*', '?', '$']) || (text.starts_with('~') && !path.starts_with("~")) {
+            return Err("write each path out: only a leading `~/` is expanded");
+        }
+        path.parent()
+            .is_some()
+            .then_some(Self(path))
+            .ok_or("name a file or a folder below the root")
     }
 }

@@ -1,6 +1,7 @@
 //! Confinement. A fresh, single-threaded copy of this program shuts itself in, looks at what it
 //! can still reach, and then reports that or becomes the program that was to be started.
 
+mod covers;
 mod filter;
 mod kin;
 mod mounts;
@@ -22,11 +23,12 @@ use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 pub use kin::{ancestors_arguments, parents_files};
+pub use paths::prepare_folder;
 pub use streams::Streams;
 
 use super::plan::{Plan, Report, Site};
 use crate::domain::Level;
-use paths::Target;
+use paths::{Linked, Target};
 use probe::{Layers, Witness};
 
 const ORDER: &str = "KEYSTILE_CONFINE";
@@ -62,7 +64,8 @@ fn helper(order: &Order) -> io::Result<process::Command> {
 
 pub fn rehearse(plan: &Plan, site: &Site) -> io::Result<Report> {
     let attempt = |no_namespace| -> io::Result<Result<Report, String>> {
-        let setting = Setting { plan: plan.clone(), site: site.clone(), no_namespace };
+        let setting =
+            Setting { plan: plan.clone(), site: scratch::narrow(plan, site), no_namespace };
         let output = helper(&Order::Rehearse(setting))?.stdin(Stdio::null()).output()?;
         let complaint = String::from_utf8_lossy(&output.stderr);
         let why = complaint
@@ -86,7 +89,11 @@ pub fn wrap(plan: &Plan, rehearsed: &Report, command: Command) -> io::Result<Com
         return Ok(command);
     }
     let (command, no_namespace) = (command.as_std(), (!rehearsed.has_namespace).then(String::new));
-    let setting = Setting { plan: plan.clone(), site: Site::of(command)?, no_namespace };
+    let setting = Setting {
+        plan: plan.clone(),
+        site: scratch::narrow(plan, &Site::of(command)?),
+        no_namespace,
+    };
     let mut helper = helper(&Order::Launch(setting, rehearsed.level()))?;
     helper.arg(command.get_program()).args(command.get_args());
     for (name, value) in command.get_envs().filter_map(|(name, value)| Some((name, value?))) {
@@ -133,10 +140,11 @@ fn launch(setting: &Setting, promised: Level, words: &[OsString]) -> io::Result<
 fn shut_in(setting: &Setting, is_rehearsal: bool) -> io::Result<Report> {
     let Setting { plan, site, no_namespace } = setting;
     close_inherited_descriptors()?;
+    let linked = Linked::among(plan);
     let is_another_user =
         plan.user.as_deref().map(privileges::become_user).transpose()? == Some(true);
     let witness = is_rehearsal.then(Witness::start).transpose()?;
-    let targets = Target::all(plan);
+    let targets = Target::all(plan, &linked);
     let mut report = Report { is_another_user, ..Report::default() };
     let mut layers =
         Layers { is_wanted: plan.confine, no_namespace: no_namespace.clone(), is_another_user };
@@ -160,6 +168,7 @@ fn shut_in(setting: &Setting, is_rehearsal: bool) -> io::Result<Report> {
         let _ = filter::install();
     }
     report.findings = probe::look(&layers, &targets, witness);
+    report.cautions.extend(targets.iter().filter_map(probe::caution_about));
     Ok(report)
 }
 

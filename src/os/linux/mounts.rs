@@ -1,18 +1,20 @@
 //! The agent's view of the file system: ours, with covers over some of it.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::{fs, io};
 
 use nix::sched::{CloneFlags, unshare};
 use rustix::fs::{CWD, StatVfsMountFlags};
 use rustix::mount::{
-    self, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount_bind_recursive,
+    self, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
+    mount_bind_recursive,
 };
 use rustix::process::{DumpableBehavior, getegid, geteuid, set_dumpable_behavior};
 
-use super::paths::{Step, Target, entries, walk};
-use super::{scratch, ssh};
+use super::paths::{Step, Target, walk};
+use super::{covers, scratch, ssh};
 use crate::os::plan::{Plan, Site};
 
 pub(super) const NO_NAMESPACE: &str = "no user namespace";
@@ -21,9 +23,12 @@ pub(super) const NAMESPACE_LIMIT: &str = "/proc/sys/user/max_user_namespaces";
 /// Gives its cautions. A cover that fails is left for the probe to find.
 pub(super) fn build(plan: &Plan, site: &Site, targets: &[Target]) -> io::Result<Vec<String>> {
     enter_namespaces().map_err(|error| io::Error::other(format!("{NO_NAMESPACE}: {error}")))?;
+    if !plan.nested_sandboxes {
+        let _ = fs::write(NAMESPACE_LIMIT, "0");
+    }
     let mut cautions = Vec::new();
     let (to_scratch, _) = walk(plan.scratch.as_ref());
-    let covers = covers(plan, site, targets);
+    let covers = covers::choose(plan, site, targets);
     if !scratch::make_private(plan, site)? {
         cautions.push("the temporary folder is shared, so a key that a harness puts there later is not hidden".into());
     }
@@ -43,18 +48,16 @@ pub(super) fn build(plan: &Plan, site: &Site, targets: &[Target]) -> io::Result<
         let _ =
             mount_bind_recursive(&file.path, &file.path).and_then(|()| make_read_only(&file.path));
     }
-    for (path, counts) in covers {
-        if counts && path.is_file() {
-            let path = path.display();
-            cautions.push(format!(
-                "{path} shows again if it is replaced; give secrets a folder of their own"
-            ));
-        }
-        let _ = cover(&path);
-    }
-    if !plan.nested_sandboxes {
-        let _ = fs::write(NAMESPACE_LIMIT, "0");
-    }
+    let _ = with_bench(|bench| {
+        let blank = bench.join("blank");
+        write_read_only(&blank, b"")?;
+        covers.places.iter().for_each(|path| _ = cover(path, &blank));
+        Ok(())
+    });
+    cautions.extend(covers.fragile.iter().map(|path| {
+        let path = path.display();
+        format!("{path} shows again if it is replaced; give secrets a folder of their own")
+    }));
     match geteuid().is_root() {
         // Root needs no capability to have the kernel run a program, as with `core_pattern`.
         true => {
@@ -77,30 +80,6 @@ fn enter_namespaces() -> io::Result<()> {
     Ok(mount::mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?)
 }
 
-/// What to cover. A file's cover is lost if it is replaced, so a folder that holds nothing but
-/// hidden things is covered whole.
-fn covers(plan: &Plan, site: &Site, targets: &[Target]) -> BTreeSet<(PathBuf, bool)> {
-    let hidden = || targets.iter().filter(|target| target.is_hidden());
-    let place = |target: &Target| match &target.file {
-        Some(file) => Some(file.path.clone()),
-        None => target.steps.last().map(|step| step.path.clone()),
-    };
-    let places: BTreeSet<PathBuf> = hidden().filter_map(place).collect();
-    let needed = [&site.folder, &plan.scratch].map(|path| walk(path.as_ref()).1);
-    let is_for_secrets = |folder: &&Path| {
-        let mut inside = entries(folder).peekable();
-        needed.iter().flatten().all(|needed| !needed.path.starts_with(folder))
-            && inside.peek().is_some()
-            && inside.all(|entry| places.contains(&entry))
-    };
-    let widen = |target: &Target| {
-        let path = place(target)?;
-        let folder = path.parent().filter(|_| !path.is_dir()).filter(is_for_secrets);
-        Some((folder.unwrap_or(&path).to_owned(), target.guarded.counts))
-    };
-    hidden().filter_map(widen).collect()
-}
-
 /// A mount point cannot be renamed or removed.
 fn pin(path: &Path) -> rustix::io::Result<()> {
     if !path.is_symlink() {
@@ -118,10 +97,27 @@ fn pin(path: &Path) -> rustix::io::Result<()> {
     )
 }
 
-fn cover(path: &Path) -> rustix::io::Result<()> {
+/// Gives a file system of our own for a moment, to make files in that are then mounted elsewhere.
+pub(super) fn with_bench(work: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    // Nothing is being read from these.
+    let bench = ["/sys", "/dev/shm"].map(Path::new).into_iter().find(|path| path.is_dir());
+    let bench = bench.ok_or(io::ErrorKind::NotFound)?;
+    mount::mount("tmpfs", bench, "tmpfs", MountFlags::empty(), None)?;
+    let done = work(bench);
+    mount::unmount(bench, UnmountFlags::DETACH)?;
+    done
+}
+
+pub(super) fn write_read_only(path: &Path, contents: &[u8]) -> io::Result<()> {
+    fs::write(path, contents)?;
+    fs::set_permissions(path, fs::Permissions::from_mode(0o444))
+}
+
+/// A plain file, since git and others refuse a device in a workspace.
+fn cover(path: &Path, blank: &Path) -> rustix::io::Result<()> {
     match path.is_dir() {
         true => mount::mount("tmpfs", path, "tmpfs", MountFlags::RDONLY, c"mode=0555"),
-        false => mount::mount_bind("/dev/null", path).and_then(|()| make_read_only(path)),
+        false => mount::mount_bind(blank, path).and_then(|()| make_read_only(path)),
     }
 }
 

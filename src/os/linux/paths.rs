@@ -1,5 +1,7 @@
 //! The guarded paths as they were before confinement, and what this process may do to a path.
 
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs::{self, Metadata};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
@@ -7,6 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, StatVfsMountFlags};
 use rustix::io::Errno;
 
+use crate::os::files;
 use crate::os::plan::{Guard, Guarded, Plan};
 
 const MOST_LINKS: usize = 40;
@@ -50,22 +53,48 @@ impl Step {
     }
 }
 
+/// The guarded files that have hard links. `agent.user` may not be able to look them up.
+pub(super) struct Linked(HashMap<OsString, Metadata>);
+
+impl Linked {
+    pub fn among(plan: &Plan) -> Self {
+        let files = plan
+            .guarded
+            .iter()
+            .filter_map(|one| Some((one.path.clone(), fs::metadata(&one.path).ok()?)));
+        Self(files.filter(|(_, file)| file.is_file() && file.nlink() > 1).collect())
+    }
+
+    /// By its owner and mode alone, since we cannot know where the other names are.
+    fn is_open(&self, guarded: &Guarded) -> bool {
+        let for_others = if guarded.guard == Guard::Hidden { 0o044 } else { 0o022 };
+        self.0.get(&guarded.path).is_some_and(|file| {
+            file.uid() == rustix::process::geteuid().as_raw() || file.mode() & for_others != 0
+        })
+    }
+}
+
 pub(super) struct Target {
     pub guarded: Guarded,
     pub steps: Vec<Step>,
     /// Nothing if it does not exist, or is out of this user's reach.
     pub file: Option<Seen>,
+    /// Through which this user could read or change it.
     pub has_other_names: bool,
 }
 
 impl Target {
-    pub fn all(plan: &Plan) -> Vec<Self> {
+    pub fn all(plan: &Plan, linked: &Linked) -> Vec<Self> {
         let hidden = |counts| {
             move |path: PathBuf| Guarded { path: path.into(), guard: Guard::Hidden, counts }
         };
         let scratches = [Path::new(&plan.scratch), Path::new("/tmp")];
-        let key_folders =
-            scratches.into_iter().flat_map(entries).filter(|path| is_key_folder(plan, path));
+        // Anyone can put a link there, and have us cover what it leads to.
+        let is_folder = |path: &PathBuf| fs::symlink_metadata(path).is_ok_and(|it| it.is_dir());
+        let key_folders = scratches
+            .into_iter()
+            .flat_map(entries)
+            .filter(|path| is_key_folder(plan, path) && is_folder(path));
         // Root, and whoever is in the group `disk`, could read a hidden file from there.
         let is_disk = |path: &PathBuf| {
             fs::symlink_metadata(path).is_ok_and(|it| it.file_type().is_block_device())
@@ -73,14 +102,11 @@ impl Target {
         let disks =
             entries("/dev".as_ref()).filter(|path| is_disk(path) && may(path, Access::READ_OK));
         let found = key_folders.map(hidden(true)).chain(disks.map(hidden(false)));
-        plan.guarded.iter().cloned().chain(found).map(Self::resolve).collect()
-    }
-
-    fn resolve(guarded: Guarded) -> Self {
-        let (steps, file) = walk(guarded.path.as_ref());
-        let has_other_names =
-            fs::metadata(&guarded.path).is_ok_and(|it| it.is_file() && it.nlink() > 1);
-        Self { guarded, steps, file, has_other_names }
+        let resolve = |guarded: Guarded| {
+            let (steps, file) = walk(guarded.path.as_ref());
+            Self { has_other_names: linked.is_open(&guarded), guarded, steps, file }
+        };
+        plan.guarded.iter().cloned().chain(found).map(resolve).collect()
     }
 
     pub fn is_hidden(&self) -> bool {
@@ -124,6 +150,15 @@ pub(super) fn walk(path: &Path) -> (Vec<Step>, Option<Seen>) {
         }
         ahead = rest;
     }
+}
+
+/// A folder that is made after the launch could not be covered. True if it has now been made.
+pub fn prepare_folder(path: &Path) -> bool {
+    // Our folder in someone else's home would be in their way.
+    let nearest = path.ancestors().find(|above| above.exists());
+    nearest
+        .is_some_and(|above| above != path && above.canonicalize().is_ok_and(|real| is_ours(&real)))
+        && files::create_private_folders(path).is_ok()
 }
 
 pub(super) fn may(path: &Path, access: Access) -> bool {

@@ -56,7 +56,7 @@ pub(super) fn give_up() -> io::Result<()> {
     Ok(set_no_new_privs(true)?)
 }
 
-fn drop_capabilities() -> io::Result<()> {
+pub(super) fn drop_capabilities() -> io::Result<()> {
     let none = CapabilitySet::empty();
     Ok(set_capabilities(
         None,

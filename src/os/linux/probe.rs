@@ -13,6 +13,7 @@ use rustix::process::{
 
 use super::mounts::NAMESPACE_LIMIT;
 use super::paths::{Step, Target, could_change, is_ours, may};
+use super::privileges::drop_capabilities;
 use super::{Order, helper};
 use crate::domain::Level;
 use crate::os::plan::{Finding, Guard};
@@ -30,6 +31,8 @@ impl Witness {
     }
 
     pub fn stand() -> io::Result<()> {
+        // Or root's capabilities would shield it, which another of root's agents does not have.
+        drop_capabilities()?;
         set_dumpable_behavior(DumpableBehavior::Dumpable)?;
         io::stdout().write_all(b"\n")?;
         io::stdin().read_to_end(&mut Vec::new()).map(drop)
@@ -113,6 +116,8 @@ fn look_at(layers: &Layers, target: &Target) -> Option<Finding> {
         |path: &Path| may(path, Access::READ_OK) || may(path, Access::EXEC_OK) || is_ours(path);
     let present = target.file.as_ref().filter(|file| file.is_still_there()).map(|file| &*file.path);
     match (target.guarded.guard, present) {
+        // As good as missing. We may have made it ourselves.
+        (Guard::HiddenFolder, Some(path)) if is_empty(path) => return None,
         (Guard::Hidden | Guard::HiddenFolder, Some(path)) if is_open(path) => {
             return found("to read");
         }
@@ -127,7 +132,7 @@ fn look_at(layers: &Layers, target: &Target) -> Option<Finding> {
         }
         _ => {}
     }
-    if target.has_other_names && target.guarded.guard != Guard::Program && !layers.is_another_user {
+    if target.has_other_names && target.guarded.guard != Guard::Program {
         let reachable = format!("{shown} (by a hard link)");
         return Some(layers.finding(Level::Shielded, reachable, "remove that file's other names"));
     }
@@ -145,9 +150,20 @@ fn look_at(layers: &Layers, target: &Target) -> Option<Finding> {
     }
 }
 
+fn is_empty(folder: &Path) -> bool {
+    fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none())
+}
+
+/// Nobody can write to a program while it runs, so this does not lower the level.
+pub(super) fn caution_about(target: &Target) -> Option<String> {
+    let shown = Path::new(&target.guarded.path).display();
+    (target.guarded.guard == Guard::Program && target.guarded.counts && target.has_other_names)
+        .then(|| format!("{shown} has a hard link, by which it can be changed once it has exited"))
+}
+
 /// In a mount namespace of its own, the agent could rename what is a mount point only in this one.
 fn can_nest() -> bool {
-    fs::read_to_string(NAMESPACE_LIMIT).is_ok_and(|limit| limit.trim() != "0")
+    !fs::read_to_string(NAMESPACE_LIMIT).is_ok_and(|limit| limit.trim() == "0")
 }
 
 fn is_mount_point(step: &Step) -> bool {

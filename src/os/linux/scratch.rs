@@ -18,18 +18,38 @@ enum Kept {
     Opened { file: OwnedFd, is_folder: bool },
 }
 
+/// The entries of the folder that the site names. Nothing if it names the whole folder.
+fn named_in(scratch: &Path, plan: &Plan, site: &Site) -> Option<BTreeSet<PathBuf>> {
+    let is_whole = |path: &OsString| fs::canonicalize(path).is_ok_and(|path| path == scratch);
+    if scratch.parent().is_none() || site.named.iter().any(is_whole) {
+        return None;
+    }
+    let steps = site.named.iter().chain(&site.mentioned).flat_map(|path| walk(path.as_ref()).0);
+    let is_entry =
+        |path: &PathBuf| path.parent() == Some(scratch) && fs::symlink_metadata(path).is_ok();
+    Some(
+        steps
+            .map(|step| step.path)
+            .filter(|path| is_entry(path) && !is_key_folder(plan, path))
+            .collect(),
+    )
+}
+
+/// Only what bears on the folder. A site travels in one variable, which has a size limit.
+pub(super) fn narrow(plan: &Plan, site: &Site) -> Site {
+    let entries =
+        fs::canonicalize(&plan.scratch).ok().and_then(|scratch| named_in(&scratch, plan, site));
+    let (named, mentioned) = match entries {
+        Some(entries) => (Vec::new(), entries.into_iter().map(Into::into).collect()),
+        None => (vec![plan.scratch.clone()], Vec::new()),
+    };
+    Site { folder: site.folder.clone(), named, mentioned }
+}
+
 /// The entries that the site names stay. False if it names the whole folder, which then stays too.
 pub(super) fn make_private(plan: &Plan, site: &Site) -> io::Result<bool> {
     let Ok(scratch) = fs::canonicalize(&plan.scratch) else { return Ok(false) };
-    let is_whole = |path: &OsString| fs::canonicalize(path).is_ok_and(|path| path == scratch);
-    if scratch.parent().is_none() || site.named.iter().any(is_whole) {
-        return Ok(false);
-    }
-    let steps = site.named.iter().chain(&site.mentioned).flat_map(|path| walk(path.as_ref()).0);
-    let entries: BTreeSet<PathBuf> = steps
-        .map(|step| step.path)
-        .filter(|path| path.parent() == Some(&scratch) && !is_key_folder(plan, path))
-        .collect();
+    let Some(entries) = named_in(&scratch, plan, site) else { return Ok(false) };
     let kept: Vec<_> = entries.into_iter().filter_map(|path| Some((open(&path)?, path))).collect();
     if mount("tmpfs", &scratch, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"mode=1777")
         .is_err()

@@ -1,14 +1,13 @@
 //! In a user namespace root's files look like a stranger's, and ssh refuses to include such a file.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind, unmount};
+use rustix::mount::mount_bind;
 use wildmatch::WildMatch;
 
-use super::mounts::make_read_only;
+use super::mounts::{make_read_only, with_bench, write_read_only};
 use super::paths::entries;
 
 const FOLDER: &str = "/etc/ssh";
@@ -26,18 +25,14 @@ pub(super) fn adopt_included_files() -> io::Result<()> {
             files.insert(real, text);
         }
     }
-    // The copies need a place for a moment, and nothing is being read from this one.
-    let bench = Path::new("/sys");
-    mount("tmpfs", bench, "tmpfs", MountFlags::empty(), None)?;
-    let adopted = files.iter().enumerate().try_for_each(|(number, (path, text))| {
-        let copy = bench.join(number.to_string());
-        fs::write(&copy, text)?;
-        fs::set_permissions(&copy, fs::Permissions::from_mode(0o444))?;
-        mount_bind(&copy, path)?;
-        Ok(make_read_only(path)?)
-    });
-    unmount(bench, UnmountFlags::DETACH)?;
-    adopted
+    with_bench(|bench| {
+        files.iter().enumerate().try_for_each(|(number, (path, text))| {
+            let copy = bench.join(number.to_string());
+            write_read_only(&copy, text)?;
+            mount_bind(&copy, path)?;
+            Ok(make_read_only(path)?)
+        })
+    })
 }
 
 fn included_by(text: &[u8]) -> Vec<PathBuf> {

@@ -17,7 +17,7 @@ use crate::os::plan::{Guard, Plan};
 #[derive(Default)]
 pub struct Streams {
     /// Closing one tells its copier that the agent has exited. The receiver ends with the copier.
-    copiers: Vec<(io::PipeWriter, oneshot::Receiver<()>)>,
+    copiers: Vec<(io::PipeWriter, oneshot::Receiver<io::Result<()>>)>,
 }
 
 impl Streams {
@@ -54,20 +54,22 @@ impl Streams {
     fn copy_to(&mut self, to: File) -> io::Result<io::PipeWriter> {
         let ((from, theirs), (exited, running)) = (io::pipe()?, io::pipe()?);
         let (copying, copied) = oneshot::channel();
-        thread::Builder::new().spawn(move || {
-            let _ = copy(from, to, &exited);
-            drop::<oneshot::Sender<()>>(copying);
-        })?;
+        thread::Builder::new().spawn(move || copying.send(copy(from, to, &exited)))?;
         self.copiers.push((running, copied));
         Ok(theirs)
     }
 
-    /// Passes on what the agent wrote before it exited.
-    pub async fn finish(self) {
+    /// Passes on what the agent wrote before it exited. It cannot know of a write that failed here.
+    pub async fn finish(self) -> io::Result<()> {
+        let mut outcome = Ok(());
         for (running, copied) in self.copiers {
             drop(running);
-            let _ = copied.await;
+            match copied.await {
+                Ok(Err(error)) if error.kind() != io::ErrorKind::BrokenPipe => outcome = Err(error),
+                _ => {}
+            }
         }
+        outcome
     }
 }
 

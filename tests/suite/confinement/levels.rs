@@ -42,7 +42,7 @@ async fn without_a_layer_the_others_hold_the_level_drops_and_min_level_refuses()
             ),
             (&[LANDLOCK], "shielded", "by signal", "Landlock", [false, false]),
             // Root has given up its capabilities, and so cannot read a process that has them.
-            (&[NAMESPACES, LANDLOCK], "", "by signal", "Landlock", [true, user != ROOT]),
+            (&[NAMESPACES, LANDLOCK], "scrubbed", "by signal", "Landlock", [true, user != ROOT]),
         ] {
             let home = Home::of(user, "").await;
             let line = level_line(&shell_without(missing, &home, start).await.stderr);
@@ -57,11 +57,6 @@ async fn without_a_layer_the_others_hold_the_level_drops_and_min_level_refuses()
                 [has_files, has_memory],
                 "{missing:?} as {user}"
             );
-            let level = if level.is_empty() {
-                ["shielded", "scrubbed"][usize::from(has_memory)]
-            } else {
-                level
-            };
             assert_eq!(
                 [&line["level"], &line["protection_level"]],
                 ["WARN", level],
@@ -172,4 +167,68 @@ async fn min_level_holds_wherever_this_runs_and_the_helper_is_not_for_users() {
     assert!(!world.path("ran").exists());
     world.edit_policy("'confined'", "'confind'");
     finish(&mut world.keystile(&["check"])).await.assert_failed(2, "did you mean `confined`");
+    let policy = world.read("keystile.toml");
+    for (line, saying) in [
+        ("hide = ['*.env']", "write each path out"),
+        ("hide = ['$HOME/keys']", "write each path out"),
+        ("hide = ['~bob/keys']", "write each path out"),
+        ("hide = ['/']", "below the root"),
+        ("user = ''", "name a user"),
+    ] {
+        world.write("keystile.toml", policy.replace("min_level = 'confind'", line));
+        finish(&mut world.keystile(&["check"])).await.assert_failed(2, saying);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs root, and Linux 6.12 with user namespaces"]
+async fn a_hard_link_counts_if_the_agents_user_could_use_it() {
+    for (mode, level) in [(0o600, "separated"), (0o644, "shielded")] {
+        let home = Home::of(ROOT, "user = 'daemon'").await;
+        home.world.set_mode("home/.config/keystile/agent.key", mode);
+        home.world.set_mode("home/.config/keystile", 0o700);
+        let ended = home.shell("ln ~/settings/agent.key copy; $K run -- true").await;
+        assert_eq!(level_line(&ended.stderr)["protection_level"], level);
+    }
+    let home = Home::of(DAEMON, "").await;
+    let line = level_line(&home.shell("ln ~/opt/keystile copy; $K run -- true").await.stderr);
+    assert!(line["caution"].as_str().unwrap().contains("opt/keystile has a hard link"), "{line}");
+}
+
+#[tokio::test]
+#[ignore = "needs root, and Linux 6.12 with user namespaces"]
+async fn a_link_named_like_a_key_folder_lifts_no_layer() {
+    let home = Home::of(DAEMON, "min_level = 'confined'").await;
+    let agent = "sh -c 'unshare -U echo nested; cat /proc/sys/user/max_user_namespaces'";
+    let script = format!("ln -s /proc/sys/user $TMPDIR/buzz-acp-git-x; $K run -- {agent}");
+    assert_eq!(home.shell(&script).await.success(), "0\n");
+}
+
+#[tokio::test]
+#[ignore = "needs root, and Linux 6.12 with user namespaces"]
+async fn a_folder_that_we_made_lowers_no_level_and_none_is_made_in_anothers_home() {
+    let home = Home::of(DAEMON, "").await;
+    let ended = shell_without(&[NAMESPACES], &home, "$K run -- true").await;
+    assert!(home.world.path("home/later").is_dir() && ended.stderr.contains("created, so that"));
+    let reachable = level_line(&ended.stderr)["reachable"].to_string();
+    assert!(reachable.contains("notes") && !reachable.contains("later"), "{reachable}");
+
+    std::fs::remove_dir(home.world.path("home/later")).unwrap();
+    finish(home.harness("$K run -- true").uid(ROOT)).await.success();
+    assert!(!home.world.path("home/later").exists());
+}
+
+#[tokio::test]
+#[ignore = "needs root, and Linux 6.12 with user namespaces"]
+async fn with_no_key_servers_are_confined_if_the_policy_has_an_agent_table() {
+    for (table, copied) in [("", "secret"), ("[agent]\nhide = ['private']", "")] {
+        let world = World::new().await;
+        world.write("private", "secret");
+        let server = "[servers.s]\ncommand = ['cp', 'private', 'copy']\n[[roles.r.allow]]\ntarget = 's'\ntools = ['*']";
+        world.write("keystile.toml", format!("version = 1\n{table}\n{server}"));
+        let list = r#"{"jsonrpc":"2.0","id":1,"method":"tools/list"}"#;
+        let script = format!("echo '{list}' | \"$0\" stdio -c keystile.toml s");
+        finish(&mut world.command("sh", &["-c", &script, crate::support::BINARY])).await;
+        assert_eq!(world.read("copy"), copied);
+    }
 }

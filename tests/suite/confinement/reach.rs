@@ -113,6 +113,30 @@ async fn a_key_that_appears_after_the_launch_is_hidden_too() {
 
 #[tokio::test]
 #[ignore = "needs root, and Linux 6.12 with user namespaces"]
+async fn a_key_that_kubernetes_replaces_stays_hidden_or_the_log_cautions() {
+    let version = |name| {
+        format!(
+            "mkdir -p ~/volume/..{name}; cp ~/notes/keys.txt ~/volume/..{name}/key; ln -sfn ..{name} ~/volume/..data"
+        )
+    };
+    for (neighbour, is_covered) in [("true", true), ("touch ~/volume/other", false)] {
+        let home = Home::of(DAEMON, "").await;
+        home.edit_policy(r#""agent.key""#, r#""~/volume/key""#);
+        let start = "$K run -- sh -c 'touch started; read go; cat ~/volume/key'";
+        let script = format!("{}; ln -s ..data/key ~/volume/key; {neighbour}; {start}", version(1));
+        let mut agent = home.harness(&script).spawn().unwrap();
+        eventually("the agent has started", async || home.world.path("home/work/started").exists())
+            .await;
+        home.shell(&version(2)).await.success();
+        drop(agent.stdin.take());
+        let ended = crate::support::ended(agent).await;
+        assert_eq!(ended.stdout.is_empty(), is_covered);
+        assert_eq!(level_line(&ended.stderr).get("caution").is_none(), is_covered);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs root, and Linux 6.12 with user namespaces"]
 async fn streams_lead_back_to_no_file() {
     let home = Home::of(DAEMON, "").await;
     home.edit_policy(r#""agent.key""#, r#""/dev/stdin""#);

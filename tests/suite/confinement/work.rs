@@ -113,3 +113,16 @@ async fn at_a_terminal_the_agent_has_the_terminal_but_cannot_type_on_it() {
         assert_eq!(shown.contains("typed 1"), !confine, "{shown}");
     }
 }
+
+#[tokio::test]
+#[ignore = "needs root, Linux 6.12 with user namespaces, and git"]
+async fn a_hidden_file_a_long_command_line_and_a_full_disk_bring_no_surprise() {
+    let home = Home::of(DAEMON, "").await;
+    home.edit_policy("'~/later'", "'~/work/.env'");
+    let add = "git init -q; echo secret >.env; $K run -- git add -A; git show :.env";
+    assert_eq!(home.shell(add).await.success(), "");
+    let long = "$K run -- sh -c 'echo $#' sh $(seq -f /usr/share/file-%g 9000)";
+    assert_eq!(home.shell(long).await.success(), "9000\n");
+    home.shell("$K run -- echo lost >/dev/full").await.assert_failed(1, "cannot write");
+    assert_eq!(home.shell("$K run -- yes | head -1").await.success(), "y\n");
+}

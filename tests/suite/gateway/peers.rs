@@ -27,9 +27,13 @@ async fn with_each_client(world: &World, target: &str, steps: Value, check: impl
     for (client, mode, version) in CLIENTS {
         for route in routes {
             let words = client_words(client, mode, &steps, route);
-            let seen: Value =
-                serde_json::from_str(&finish(&mut under_run(world, &words)).await.success())
-                    .unwrap();
+            // `stdio` reads the policy's secrets, which `run` would hide from it.
+            let mut command = under_run(world, &words);
+            if route.contains(&"stdio") {
+                command = world.command(&words[0], &[]);
+                command.args(&words[1..]).env("HOME", world.path(""));
+            }
+            let seen: Value = serde_json::from_str(&finish(&mut command).await.success()).unwrap();
             println!("{client} {mode} {route:?}: {seen}");
             assert_eq!(seen["version"], version);
             check(&seen);
