@@ -14,6 +14,7 @@ mod connect;
 mod connection;
 mod delivery;
 mod demo;
+mod door;
 mod gateway;
 mod guard;
 mod keys;

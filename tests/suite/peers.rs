@@ -38,7 +38,7 @@ async fn owner_reads_back(world: &World, relay: &str, post: &Value, reply: &Valu
     let events = owner.fetch_events(filter, PATIENCE).await.unwrap();
     owner.shutdown().await;
 
-    let auth: Value = serde_json::from_str(&world.read("owner.tag")).unwrap();
+    let auth = world.stored_tag();
     for (result, content, tags) in [
         (post, "a post 🐝", json!([["h", GENERAL], auth])),
         (reply, "a reply", json!([["h", GENERAL], ["e", post["event_id"], "", "reply"], auth])),

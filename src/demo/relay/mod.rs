@@ -149,7 +149,8 @@ impl Relay {
         [ok].into_iter().chain(live).collect()
     }
 
-    fn fan_out(&self, event: &Event) -> Vec<Output> {
+    /// The frames that pass an event on to subscribers.
+    pub fn fan_out(&self, event: &Event) -> Vec<Output> {
         // A channel's messages go only to subscriptions that name the channel.
         let needs_channel = Store::is_channel_scoped(event);
         let wants = |filter: &Filter| {

@@ -83,6 +83,11 @@ impl World {
         vec!["auth".into(), self.owner.public_key().to_hex(), String::new(), signature.to_hex()]
     }
 
+    /// The one that the sidecar has. Each new one has another signature.
+    pub fn stored_tag(&self) -> Value {
+        serde_json::from_str(&self.read("owner.tag")).unwrap()
+    }
+
     /// Puts an event on the relay, and gives its id.
     pub fn store(&self, author: &Keys, kind: u16, content: &str, tags: &[&[&str]]) -> String {
         self.store_at(unix_now(), author, kind, content, tags)

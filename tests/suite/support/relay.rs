@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use keystile::demo::relay::{Behaviour, ClientId, Hub, Output, Relay};
 use keystile::os::net::Stream;
+use nostr::event::Event;
 use nostr::key::{Keys, PublicKey};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -163,6 +164,14 @@ impl TestRelay {
     pub fn push(&self, frame: Value) {
         self.hub
             .deliver((0..self.connections()).map(|id| Output::Frame(id, frame.clone())).collect());
+    }
+
+    /// Stores an event, and passes it on to subscribers.
+    pub fn publish(&self, event: &Event) {
+        self.hub.deliver(self.with(|script| {
+            let stored = script.buzz.ingest(event, super::unix_now()).unwrap();
+            stored.iter().flat_map(|event| script.buzz.fan_out(event)).collect()
+        }));
     }
 
     pub fn go_down(&self) {

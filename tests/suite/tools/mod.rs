@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::support::client::{ERAS, Era, code};
 use crate::support::{GENERAL, OTHER, World};
 
-const IN_CHANNELS: &str = r#"["send_message", "edit_message", "delete_message", "add_reaction",
+pub const IN_CHANNELS: &str = r#"["send_message", "edit_message", "delete_message", "add_reaction",
     "remove_reaction", "get_messages", "get_thread", "get_feed", "search_messages", "list_channels",
     "list_channel_members", "get_users"]"#;
 const MEMORY_RULE: &str = r#"
