@@ -82,8 +82,14 @@ async fn what_we_sign_is_what_a_tool_call_signs() {
         1 => vec("[a-z]{1,2}", 1..3),
     ];
     let kind = prop_oneof![select(&KINDS[..]), select(vec![9, 9, 9, 7, 40003, 45003])];
+    let sound = vec![words(&["h", GENERAL]), words(&["e", &ids[1], "", "reply"])];
+    let tags =
+        (subsequence(sound, 0..=2), vec(tag, 0..3)).prop_map(|(sound, any)| [sound, any].concat());
     let mut accepted = 0;
-    for (number, (kind, tags)) in samples((kind, vec(tag, 1..4)), 700).into_iter().enumerate() {
+    let mut events = samples((kind, tags), 700);
+    // Or there would soon be nothing left to edit.
+    events.sort_by_key(|(kind, _)| *kind == 9005);
+    for (number, (kind, tags)) in events.into_iter().enumerate() {
         let (before, start) = (world.relay.received("EVENT").len(), unix_now());
         let event = sign_tags(
             &guest.keys,
