@@ -23,6 +23,18 @@ pub struct Confinement {
     pub(super) sites: Vec<Site>,
 }
 
+pub(super) struct Protection {
+    pub level: Level,
+    pub gap: Option<Gap>,
+    pub caution: Option<String>,
+}
+
+/// Why the level is below `confined`.
+pub(super) struct Gap {
+    pub reachable: String,
+    pub remedy: String,
+}
+
 impl Confinement {
     /// A gateway alone leaves its servers as they are, unless the policy says how to confine them.
     pub(super) fn is_for_servers(document: &Document<'_>) -> bool {
@@ -93,50 +105,55 @@ impl Confinement {
         }
     }
 
-    /// Probes the level, logs it, and holds it to `min_level`. Nothing if we start no program.
-    pub(super) fn measure(&self, vault: Option<&Vault>) -> Result<Option<Level>, String> {
+    /// Nothing if we start no program.
+    pub(super) fn probe(&self, vault: Option<&Vault>) -> Result<Option<Protection>, String> {
         if self.sites.is_empty() {
             return Ok(None);
-        }
-        let folders = self.hidden_folders.iter().filter(|_| self.cage.plan.confine);
-        for folder in folders.filter(|folder| confine::prepare_folder(folder)) {
-            info!(
-                folder = printable(&folder.to_string_lossy()),
-                "created, so that it can be hidden"
-            );
         }
         let mut report =
             self.cage.rehearse(&self.sites).map_err(|error| format!("cannot confine: {error}"))?;
         report.findings.extend(key_on_a_command_line(vault));
-
         let list = |texts: IndexSet<&String>| {
             Some(printable(&Vec::from_iter(texts.into_iter().cloned()).join("; ")))
                 .filter(|text| !text.is_empty())
         };
         let reachable = list(report.findings.iter().map(|finding| &finding.reachable).collect());
         let remedy = list(report.findings.iter().map(|finding| &finding.remedy).collect());
-        let (level, caution) = (report.level(), list(report.cautions.iter().collect()));
-        match reachable.zip(remedy) {
-            Some((reachable, remedy)) if level < self.min_level => Err(format!(
-                "the protection level is {level}, and `min_level` is {}. Within reach: {reachable}. To close that: {remedy}",
-                self.min_level
-            )),
-            None if level < self.min_level => Err(format!(
-                "the protection level is {level}, and `min_level` is {}; set `agent.user`",
-                self.min_level
-            )),
-            Some((reachable, remedy)) => {
+        let gap = reachable.zip(remedy).map(|(reachable, remedy)| Gap { reachable, remedy });
+        Ok(Some(Protection {
+            level: report.level(),
+            gap,
+            caution: list(report.cautions.iter().collect()),
+        }))
+    }
+
+    /// Probes the level, logs it, and holds it to `min_level`.
+    pub(super) fn measure(&self, vault: Option<&Vault>) -> Result<Option<Level>, String> {
+        let folders =
+            self.hidden_folders.iter().filter(|_| self.cage.plan.confine && !self.sites.is_empty());
+        for folder in folders.filter(|folder| confine::prepare_folder(folder)) {
+            info!(
+                folder = printable(&folder.to_string_lossy()),
+                "created, so that it can be hidden"
+            );
+        }
+        let Some(Protection { level, gap, caution }) = self.probe(vault)? else { return Ok(None) };
+        let below =
+            format!("the protection level is {level}, and `min_level` is {}", self.min_level);
+        match gap {
+            Some(Gap { reachable, remedy }) if level < self.min_level => {
+                return Err(format!("{below}. Within reach: {reachable}. To close that: {remedy}"));
+            }
+            None if level < self.min_level => return Err(format!("{below}; set `agent.user`")),
+            Some(Gap { reachable, remedy }) => {
                 warn!(
                     protection_level = level.as_str(),
                     reachable, remedy, caution, "what we start is not confined"
                 );
-                Ok(Some(level))
             }
-            None => {
-                info!(protection_level = level.as_str(), caution, "what we start is confined");
-                Ok(Some(level))
-            }
+            None => info!(protection_level = level.as_str(), caution, "what we start is confined"),
         }
+        Ok(Some(level))
     }
 }
 

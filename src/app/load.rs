@@ -1,14 +1,18 @@
 //! The one loader. `check` and every command that serves call it, so they cannot disagree.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokio::process::Command;
+use toml::Spanned;
 
 use super::confinement::Confinement;
 use super::registry::{Entry, MODULES, Parts, Worker};
+use crate::domain::Address;
 use crate::egress::child;
+use crate::egress::nostr::NostrRelay;
 use crate::engine::Engine;
 use crate::modules::Mounted;
 use crate::modules::capture::{GuestEnd, LINK, Plan};
@@ -16,8 +20,8 @@ use crate::modules::gateway::{self, SERVERS, pin::Lock};
 use crate::os::plan::Site;
 use crate::os::{self, Cage, Hardened};
 use crate::policy::{
-    Catalog, Diagnostic, Diagnostics, Document, Effect, Listen, Offer, Policy, Role, Source, Table,
-    Test,
+    Catalog, Diagnostic, Diagnostics, Document, Effect, Fingerprint, Identity, Listen, Offer,
+    Policy, Role, Source, StandingSession, Table, Target, Test, check_outputs,
 };
 use crate::vault::{ACTIVITY, BUZZ, Vault};
 
@@ -28,7 +32,9 @@ pub struct Loaded {
     pub source: Source,
     pub warnings: Diagnostics,
     pub guest: Option<Arc<GuestEnd>>,
+    pub baseline: Baseline,
     pub(super) confinement: Confinement,
+    pub(super) relay: Option<Arc<NostrRelay>>,
     pub(super) servers: Vec<Arc<gateway::Settings>>,
     pub(super) modules: Vec<Mounted>,
     pub(super) workers: Vec<Worker>,
@@ -50,6 +56,15 @@ impl Loaded {
         });
         speaking.filter(|name| role.has_allow_for(name)).map(String::as_str)
     }
+}
+
+/// What a reload needs to know of the policy that the sidecar started with.
+#[derive(Clone)]
+pub struct Baseline {
+    pub(super) targets: Vec<Target>,
+    pub(super) tables: BTreeMap<String, Fingerprint>,
+    /// The files that a new session's must not replace.
+    pub(super) files: Vec<PathBuf>,
 }
 
 /// A module's entry and table, and the names of its targets.
@@ -89,21 +104,25 @@ pub fn load_for_harness(source: Source, hardened: &Hardened) -> Result<Loaded, S
 }
 
 fn load_source(source: Source, has_harness: bool, hardened: &Hardened) -> Result<Loaded, String> {
-    let (mut document, mut found) = (Document::parse(&source)?, Diagnostics::default());
-    let named_files = document.named_files();
+    try_load(source, has_harness, hardened).map_err(|refused| refused.0.render(&refused.1))
+}
+
+pub(super) fn try_load(
+    source: Source,
+    has_harness: bool,
+    hardened: &Hardened,
+) -> Result<Loaded, Box<(Source, Diagnostics)>> {
+    let mut found = Diagnostics::default();
+    let Some(mut document) = found.ok(Document::read(&source)) else {
+        return Err((source, found).into());
+    };
+    let (named_files, tables) = (document.named_files(), document.fingerprints());
     let (catalog, plan, mut switched_on) = take_modules(&mut document, &mut found);
 
     let (has_identity, confines_servers) =
         (document.has("identity"), Confinement::is_for_servers(&document));
     let policy = Policy::read(document, &catalog, &mut found);
-    // A rule with an error is missing from its role, and the tests would fail for that.
-    if !found.has_errors() {
-        policy.tests.iter().filter_map(failure_of).for_each(|failure| found.push(failure));
-    }
-    let key_files = policy.sessions.iter().filter_map(|session| session.stand_in_key_file.as_ref());
-    for path in key_files.filter(|_| catalog.targets.iter().all(|target| target.name != BUZZ)) {
-        found.push(Diagnostic::at(path, "a stand-in key needs a relay").help("add a [buzz] table"));
-    }
+    check_roles(&policy, &catalog, &mut found);
     let mut identity = policy.identity.as_ref();
     if identity.take_if(|it| has_harness && it.key.get_ref().is_unset_variable()).is_some() {
         switched_on.retain(|(entry, ..)| ![BUZZ, ACTIVITY].contains(&entry.table));
@@ -119,7 +138,7 @@ fn load_source(source: Source, has_harness: bool, hardened: &Hardened) -> Result
         modules.extend(module.map(|module| Mounted { targets, module }));
     }
 
-    let Parts { vault, servers, guest, workers, .. } = parts;
+    let Parts { vault, relay, servers, guest, workers, .. } = parts;
     confinement
         .sites
         .extend(servers.iter().filter(|_| confines_servers).filter_map(|one| child::site_of(one)));
@@ -130,21 +149,59 @@ fn load_source(source: Source, has_harness: bool, hardened: &Hardened) -> Result
         .filter_map(|s| s.file());
     let mut inputs: Vec<PathBuf> = secrets.chain([source.path()]).map(Path::to_owned).collect();
     inputs.push(Lock::path_in(source.folder()));
-    policy.check_outputs(&inputs, &mut found);
+    inputs.extend(policy.identity.iter().flat_map(Identity::files).map(Path::to_owned));
+    let outputs = || policy.log.audit.iter().chain(&policy.listen.control);
+    check_outputs(
+        outputs().chain(policy.sessions.iter().flat_map(StandingSession::files)),
+        &inputs,
+        &mut found,
+    );
     if found.has_errors() {
-        return Err(source.render(&found));
+        return Err((source, found).into());
     }
+    let files = inputs.into_iter().chain(outputs().map(|path| path.get_ref().clone())).collect();
     Ok(Loaded {
+        baseline: Baseline { targets: catalog.targets, tables, files },
         policy,
         vault,
         source,
         warnings: found,
         guest,
         confinement,
+        relay,
         servers,
         modules,
         workers,
     })
+}
+
+fn check_roles(policy: &Policy, catalog: &Catalog, found: &mut Diagnostics) {
+    // A rule with an error is missing from its role, and the tests would fail for that.
+    if !found.has_errors() {
+        policy.tests.iter().filter_map(failure_of).for_each(|failure| found.push(failure));
+    }
+    let key_files = policy.sessions.iter().filter_map(|session| session.stand_in_key_file.as_ref());
+    for path in key_files.filter(|_| catalog.targets.iter().all(|target| target.name != BUZZ)) {
+        found.push(Diagnostic::at(path, "a stand-in key needs a relay").help("add a [buzz] table"));
+    }
+}
+
+/// For a reload. It opens no key or secret, and a running target keeps its ceiling.
+pub(super) fn load_again(
+    mut document: Document<'_>,
+    baseline: &Baseline,
+    found: &mut Diagnostics,
+) -> Policy {
+    let (mut catalog, ..) = take_modules(&mut document, found);
+    for target in &mut catalog.targets {
+        if let Some(running) = baseline.targets.iter().find(|running| running.name == target.name) {
+            target.clone_from(running);
+        }
+    }
+    let policy = Policy::read(document, &catalog, found);
+    check_roles(&policy, &catalog, found);
+    check_outputs(policy.sessions.iter().flat_map(StandingSession::files), &baseline.files, found);
+    policy
 }
 
 fn failure_of(test: &Test) -> Option<Diagnostic> {
@@ -177,18 +234,24 @@ pub fn load_rules(path: &Path) -> Result<(Policy, Catalog), String> {
     if found.has_errors() { Err(source.render(&found)) } else { Ok((policy, catalog)) }
 }
 
-/// Reads `[listen]` alone, so that managing sessions needs no access to the key.
-pub fn control_socket(path: &Path) -> Result<PathBuf, String> {
+/// Reads `[listen]` alone, so that asking a sidecar needs no access to the key.
+fn read_listen<T>(
+    path: &Path,
+    pick: impl FnOnce(Listen) -> Result<T, Diagnostic>,
+) -> Result<T, String> {
     let source = Source::read(path)?;
-    let mut document = Document::parse(&source)?;
-    let mut found = Diagnostics::default();
-    match Listen::read(&mut document, &mut found).control {
-        Some(control) => return Ok(control.into_inner()),
-        None if found.has_errors() => {}
-        None => found.push(
-            Diagnostic::new(None, "the policy names no control socket")
-                .help(r#"add control = "PATH" under [listen], and restart `serve`"#),
-        ),
-    }
-    Err(source.render(&found))
+    let (mut document, mut found) = (Document::parse(&source)?, Diagnostics::default());
+    let listen = Listen::read(&mut document, &mut found);
+    let picked = if found.has_errors() { None } else { found.ok(pick(listen)) };
+    picked.ok_or_else(|| source.render(&found))
+}
+
+pub fn control_socket(path: &Path) -> Result<PathBuf, String> {
+    let missing = Diagnostic::new(None, "the policy names no control socket")
+        .help(r#"add control = "PATH" under [listen], and restart `serve`"#);
+    read_listen(path, |listen| listen.control.map(Spanned::into_inner).ok_or(missing))
+}
+
+pub fn admin_address(path: &Path) -> Result<Address, String> {
+    read_listen(path, |listen| Ok(listen.admin))
 }

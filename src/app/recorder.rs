@@ -10,7 +10,7 @@ use crate::engine::{Record, Sink, Unrecorded};
 use crate::telemetry::{Audit, Metrics};
 
 pub(super) struct Recorder {
-    pub audit: Audit,
+    pub audit: Arc<Audit>,
     pub metrics: Arc<Metrics>,
 }
 
@@ -32,10 +32,11 @@ struct Line<'a> {
 
 impl Recorder {
     fn write(&self, record: &Record<'_>) -> Result<(), Unrecorded> {
+        let role = record.session.role();
         let line = Line {
             time: record.time.rfc3339(),
             session: &record.session.id,
-            role: &record.session.role.name,
+            role: &role.name,
             target: record.target,
             action: record.action,
             decision: record.decision.as_str(),
@@ -57,8 +58,11 @@ impl Sink for Recorder {
         let decision = record.decision.as_str();
         self.metrics.decisions.with_label_values(&[record.target, decision]).inc();
         if let Some(rule) = record.rule {
-            let role = record.session.role.name.as_str();
-            self.metrics.rule_decisions.with_label_values(&[role, rule, decision]).inc();
+            let role = record.session.role();
+            self.metrics
+                .rule_decisions
+                .with_label_values(&[role.name.as_str(), rule, decision])
+                .inc();
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use schemars::{Schema, SchemaGenerator};
 
 use super::servers::gateway;
 use crate::egress::nostr::{Context, NostrRelay};
@@ -12,22 +13,33 @@ use crate::modules::activity::{Activity, Settings};
 use crate::modules::capture::{GuestEnd, LINK, Plan};
 use crate::modules::custody::Custody;
 use crate::modules::gateway::{self, Gateway, SERVERS};
-use crate::modules::relay::{Relay, RelaySettings};
+use crate::modules::relay::RelaySettings;
 use crate::os::Cage;
-use crate::policy::{Diagnostic, Diagnostics, Limits, Roles, Table, Target};
+use crate::policy::{self, Diagnostic, Diagnostics, Limits, Roles, Table, Target};
 use crate::vault::{ACTIVITY, BUZZ, Vault};
 
 /// Built in this order.
 pub(super) const MODULES: [Entry; 4] = [
-    Entry { table: BUZZ, targets: Custody::targets, build: custody },
-    Entry { table: ACTIVITY, targets: Activity::targets, build: activity },
-    Entry { table: SERVERS, targets: Gateway::targets, build: gateway },
-    Entry { table: LINK, targets: GuestEnd::targets, build: capture },
+    Entry { table: BUZZ, schema: Custody::schema, targets: Custody::targets, build: custody },
+    Entry {
+        table: ACTIVITY,
+        schema: Activity::schema,
+        targets: Activity::targets,
+        build: activity,
+    },
+    Entry { table: SERVERS, schema: Gateway::schema, targets: Gateway::targets, build: gateway },
+    Entry { table: LINK, schema: GuestEnd::schema, targets: GuestEnd::targets, build: capture },
 ];
+
+/// The JSON Schema of a policy.
+pub fn policy_schema() -> Schema {
+    policy::schema::with_modules(MODULES.iter().map(|entry| (entry.table, entry.schema)))
+}
 
 pub(super) struct Entry {
     /// The policy table that switches the module on.
     pub table: &'static str,
+    pub schema: fn(&mut SchemaGenerator) -> Schema,
     pub targets: fn(&Table<'_>) -> Vec<Target>,
     /// Starts nothing, since `check` calls it too. If it gives no module, `found` says why.
     pub build: fn(Table<'_>, &mut Parts, &mut Diagnostics) -> Option<Arc<dyn Module>>,
@@ -43,9 +55,9 @@ pub(super) struct Parts {
     pub has_identity: bool,
     pub has_relay: bool,
     pub vault: Option<Arc<Vault>>,
-    /// For child servers. There is one if a key is loaded.
+    /// For child servers. There is one if they are to be confined.
     pub cage: Option<Arc<Cage>>,
-    pub relay: Option<Arc<dyn Relay>>,
+    pub relay: Option<Arc<NostrRelay>>,
     pub limits: Limits,
     pub roles: Roles,
     pub servers: Vec<Arc<gateway::Settings>>,
@@ -68,7 +80,7 @@ fn custody(
     let (vault, timeout) = (parts.vault.clone()?, settings.timeout.0);
     let relay = Arc::new(NostrRelay::new(settings, Arc::clone(&vault)));
     let custody = Custody::new(vault, Arc::clone(&relay) as _, timeout);
-    parts.relay = Some(Arc::clone(&relay) as _);
+    parts.relay = Some(Arc::clone(&relay));
     parts.workers.push(Box::new(|context| relay.run(context).boxed()));
     Some(Arc::new(custody))
 }

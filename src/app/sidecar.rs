@@ -13,7 +13,6 @@ use tracing::{info, warn};
 
 use super::Loaded;
 use super::recorder::Recorder;
-use super::standing::Standing;
 use crate::domain::Address;
 use crate::domain::text::printable;
 use crate::egress::nostr::Context;
@@ -24,7 +23,7 @@ use crate::modules::Dispatcher;
 use crate::modules::capture::GuestEnd;
 use crate::os::net::{Access, Listener, Stream};
 use crate::os::{self, Outlet, STDERR, files};
-use crate::policy::{Policy, StandingSession};
+use crate::policy::Policy;
 use crate::telemetry::{Audit, Metrics, logs};
 use crate::vault::Vault;
 
@@ -32,11 +31,12 @@ use crate::vault::Vault;
 const FLUSH: Duration = Duration::from_secs(1);
 
 pub struct Sidecar {
-    inside: Arc<Inside>,
+    pub(super) inside: Arc<Inside>,
     /// Cancelled after the drain. Workers and the admin listener last until then.
     stop: CancellationToken,
     tasks: TaskTracker,
-    vault: Option<Arc<Vault>>,
+    pub(super) vault: Option<Arc<Vault>>,
+    pub(super) audit: Arc<Audit>,
 }
 
 impl Sidecar {
@@ -47,17 +47,12 @@ impl Sidecar {
         for warning in warnings.warnings() {
             warn!("{}", printable(warning));
         }
-        let audit = match policy.log.audit.as_ref().map(|path| path.get_ref()) {
-            Some(path) => files::open_log(path).map(|file| Audit::new(Outlet::new(file))).map_err(
-                |error| format!("cannot open the audit file {}: {error}", path.display()),
-            )?,
-            None => Audit::new(&*STDERR),
-        };
+        let audit = Arc::new(open_audit(&policy)?);
         let targets = modules.iter().flat_map(|module| &module.targets).map(String::as_str);
         let metrics = Metrics::new(targets.chain([SESSION_TARGET])).map_err(|e| e.to_string())?;
         metrics.set_protection_level(confinement.measure(vault.as_deref())?);
         let metrics = Arc::new(metrics);
-        let recorder = Recorder { audit, metrics: Arc::clone(&metrics) };
+        let recorder = Recorder { audit: Arc::clone(&audit), metrics: Arc::clone(&metrics) };
         let engine = Arc::new(Engine::new(&policy.limits, Arc::new(recorder)));
 
         let public_key = vault.as_ref().map(|vault| vault.public_key().to_hex());
@@ -71,13 +66,13 @@ impl Sidecar {
             dispatcher: Dispatcher::new(Arc::clone(&engine), modules),
             engine,
             metrics,
-            roles: policy.roles.clone(),
+            roles: policy.roles.clone().into(),
             limits: policy.limits,
             draining: CancellationToken::new(),
             tasks: tasks.clone(),
             door: ingress::nostr::Door::new(&policy.limits),
         };
-        Ok((Self { inside: Arc::new(inside), stop, tasks, vault }, policy))
+        Ok((Self { inside: Arc::new(inside), stop, tasks, vault, audit }, policy))
     }
 
     pub fn engine(&self) -> &Engine {
@@ -159,14 +154,6 @@ impl Sidecar {
         Ok(bound)
     }
 
-    /// Writes the session's credentials now, and keeps its token live from then on.
-    pub fn keep_session(&self, session: &StandingSession) -> Result<(), String> {
-        let file =
-            Standing::create(Arc::clone(&self.inside.engine), session, self.vault.as_deref())?;
-        self.tasks.spawn(file.keep_fresh(self.inside.draining.clone()));
-        Ok(())
-    }
-
     /// Takes no more requests, and gives those under way until the deadline.
     pub async fn drain(self) {
         self.inside.draining.cancel();
@@ -179,4 +166,16 @@ impl Sidecar {
             Err(_) => warn!("the drain deadline passed with calls under way"),
         }
     }
+}
+
+fn open_audit(policy: &Policy) -> Result<Audit, String> {
+    let Some(path) = policy.log.audit.as_ref().map(|path| path.get_ref()) else {
+        return Ok(Audit::new(|| Ok(&*STDERR)));
+    };
+    let own = path.clone();
+    let audit = Audit::new(move || files::open_log(&own).map(Outlet::new));
+    audit
+        .reopen()
+        .map_err(|error| format!("cannot open the audit file {}: {error}", path.display()))?;
+    Ok(audit)
 }

@@ -7,7 +7,8 @@ use std::{fs, io};
 
 use serde_json::{Value, json};
 use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use toml::Spanned;
 use tracing::{error, info};
 
 use crate::domain::Token;
@@ -21,95 +22,108 @@ const LONGEST_NAP: Duration = Duration::from_secs(5);
 /// Only a file with this is written over. Another that has an `nsec` may hold a real key.
 const STAND_IN_NOTE: &str = "A Keystile stand-in. It works only there, until its session ends.";
 
+/// Dropping it removes the files.
 pub(super) struct Standing {
-    engine: Arc<Engine>,
-    session: Arc<Session>,
-    token_file: Option<PathBuf>,
-    key_file: Option<PathBuf>,
-    mode: u32,
+    pub entry: StandingSession,
+    pub session: Arc<Session>,
+    _renewing: AbortOnDropHandle<()>,
 }
 
 impl Standing {
-    pub fn create(
-        engine: Arc<Engine>,
-        entry: &StandingSession,
-        vault: Option<&Vault>,
-    ) -> Result<Self, String> {
-        let [token_file, key_file] = [&entry.token_file, &entry.stand_in_key_file]
-            .map(|path| path.as_ref().map(|path| path.get_ref().clone()));
+    /// Whether its files could be written, without writing over anything else.
+    pub fn check_files(entry: &StandingSession) -> Result<(), String> {
         let has_note = |text: &str| {
             serde_json::from_str(text)
                 .is_ok_and(|it: Value| it.get("note") == Some(&STAND_IN_NOTE.into()))
         };
-        check_is_ours(token_file.as_deref(), "token", |text| Token::parse(text).is_some())?;
-        check_is_ours(key_file.as_deref(), "stand-in key", has_note)?;
+        check_file(entry.token_file.as_ref(), "token", |text| Token::parse(text).is_some())?;
+        check_file(entry.stand_in_key_file.as_ref(), "stand-in key", has_note)
+    }
 
+    /// Writes the credentials now, and keeps the token live from then on.
+    pub fn create(
+        engine: &Arc<Engine>,
+        entry: &StandingSession,
+        vault: Option<&Vault>,
+    ) -> Result<Self, String> {
+        Self::check_files(entry)?;
         let (role, vars) = (Arc::clone(&entry.role), entry.vars.clone());
         let new = NewSession { role, vars, ttl: None, standing: Some(entry.name.clone()) };
         let Minted { session, token } = engine
             .mint(new, os::now())
             .map_err(|why| format!("cannot start the session `{}`: {why}", entry.name))?;
-        let standing = Self { engine, session, token_file, key_file, mode: entry.token_file_mode };
-        standing.write_token(&token)?;
-        if let Some((path, vault)) = standing.key_file.as_ref().zip(vault) {
-            let (nsec, key) = vault.make_stand_in();
-            standing.engine.add_stand_in(key, &standing.session);
-            let text = json!({ "nsec": *nsec, "note": STAND_IN_NOTE }).to_string();
-            files::replace(path, &text, standing.mode)
-                .map_err(|error| cannot_write("stand-in key", path, error))?;
-        }
+        let renewing = tokio::spawn(renew(Arc::clone(engine), Arc::clone(&session), entry.clone()));
+        let standing =
+            Self { entry: entry.clone(), session, _renewing: AbortOnDropHandle::new(renewing) };
+        let written =
+            write_token(entry, &token).and_then(|()| standing.write_stand_in(engine, vault));
+        written.inspect_err(|_| _ = engine.revoke(&standing.session.id, os::now()))?;
         Ok(standing)
     }
 
-    /// Replaces the token halfway through its life. Removes the files at the end.
-    pub async fn keep_fresh(self, until: CancellationToken) {
-        let (ttl, name) = (self.session.ttl.0, self.session.standing.as_deref());
-        let mut unwritten: Option<Token> = None;
-        while until.run_until_cancelled(sleep(LONGEST_NAP.min(ttl / 8))).await.is_some() {
-            let now = os::now();
-            if !self.session.is_live(now) {
-                // The dead token stays, so that the agent is told `session_expired`.
-                info!(name, "session revoked; its token file is no longer renewed");
-                until.cancelled().await;
-                break;
-            }
-            if now.until(self.session.expires()) <= ttl / 2 {
-                unwritten = self.engine.rotate(&self.session, now).ok();
-            }
-            match unwritten.as_ref().map(|token| self.write_token(token)) {
-                Some(Err(error)) => error!(name, error, "cannot renew the token file; retrying"),
-                _ => unwritten = None,
-            }
-        }
-        self.token_file.iter().chain(&self.key_file).for_each(|path| _ = fs::remove_file(path));
-    }
-
-    fn write_token(&self, token: &Token) -> Result<(), String> {
-        let Some(path) = &self.token_file else { return Ok(()) };
-        files::replace(path, token.expose(), self.mode)
-            .map_err(|error| cannot_write("token", path, error))
+    fn write_stand_in(&self, engine: &Engine, vault: Option<&Vault>) -> Result<(), String> {
+        let Some((path, vault)) = self.entry.stand_in_key_file.as_ref().zip(vault) else {
+            return Ok(());
+        };
+        let (nsec, key) = vault.make_stand_in();
+        engine.add_stand_in(key, &self.session);
+        let text = json!({ "nsec": *nsec, "note": STAND_IN_NOTE }).to_string();
+        files::replace(path.get_ref(), &text, self.entry.token_file_mode)
+            .map_err(|error| cannot_write("stand-in key", path.get_ref(), error))
     }
 }
 
-fn check_is_ours(
-    path: Option<&Path>,
+impl Drop for Standing {
+    fn drop(&mut self) {
+        self.entry.files().for_each(|path| _ = fs::remove_file(path.get_ref()));
+    }
+}
+
+/// Replaces the token halfway through its life, and at once if a reload has shortened that.
+async fn renew(engine: Arc<Engine>, session: Arc<Session>, entry: StandingSession) {
+    let (name, mut unwritten) = (&entry.name, None);
+    loop {
+        sleep(LONGEST_NAP.min(session.ttl().0 / 8)).await;
+        let (now, ttl) = (os::now(), session.ttl().0);
+        if !session.is_live(now) {
+            // The dead token stays, so that the agent is told `session_expired`.
+            return info!(name, "session revoked; its token file is no longer renewed");
+        }
+        if !(ttl / 2..=ttl).contains(&now.until(session.expires())) {
+            unwritten = engine.rotate(&session, now).ok();
+        }
+        match unwritten.as_ref().map(|token| write_token(&entry, token)) {
+            Some(Err(error)) => error!(name, error, "cannot renew the token file; retrying"),
+            _ => unwritten = None,
+        }
+    }
+}
+
+fn write_token(entry: &StandingSession, token: &Token) -> Result<(), String> {
+    let Some(path) = entry.token_file.as_ref().map(Spanned::get_ref) else { return Ok(()) };
+    files::replace(path, token.expose(), entry.token_file_mode)
+        .map_err(|error| cannot_write("token", path, error))
+}
+
+fn check_file(
+    path: Option<&Spanned<PathBuf>>,
     what: &str,
     is_ours: impl Fn(&str) -> bool,
 ) -> Result<(), String> {
-    let Some((path, Ok(existing))) = path.map(|path| (path, fs::symlink_metadata(path))) else {
-        return Ok(());
-    };
+    let Some(path) = path.map(Spanned::get_ref) else { return Ok(()) };
     // Not opened unless it is a plain file: a FIFO would block the start.
-    if existing.is_file()
-        && files::read_text(path, 1024).is_ok_and(|text| text.trim().is_empty() || is_ours(&text))
-    {
-        return Ok(());
-    }
-    Err(cannot_write(
-        what,
-        path,
-        io::Error::other(format!("it holds something that is not a {what}; remove it first")),
-    ))
+    let is_replaceable = |existing: fs::Metadata| {
+        existing.is_file()
+            && files::read_text(path, 1024)
+                .is_ok_and(|text| text.trim().is_empty() || is_ours(&text))
+    };
+    let checked = match fs::symlink_metadata(path).map(is_replaceable) {
+        Ok(false) => Err(io::Error::other(format!(
+            "it holds something that is not a {what}; remove it first"
+        ))),
+        _ => files::check_creatable(path),
+    };
+    checked.map_err(|error| cannot_write(what, path, error))
 }
 
 fn cannot_write(what: &str, path: &Path, error: io::Error) -> String {

@@ -43,8 +43,10 @@ impl Watcher {
         logs::start(LevelFilter::WARN, Format::Text, || &*STDERR);
         let metrics = Arc::new(Metrics::new([]).map_err(|error| error.to_string())?);
         // There are no sessions, so there is nothing to audit.
-        let recorder =
-            Recorder { audit: Audit::new(std::io::sink()), metrics: Arc::clone(&metrics) };
+        let recorder = Recorder {
+            audit: Audit::new(|| Ok(std::io::sink())).into(),
+            metrics: Arc::clone(&metrics),
+        };
         let engine = Arc::new(Engine::new(&Limits::default(), Arc::new(recorder)));
         let (vault, patience) = (Arc::new(vault), settings.timeout.0);
         let permit = engine.grant(WatchFrames { recipient: vault.public_key() });

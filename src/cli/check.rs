@@ -2,12 +2,11 @@
 
 use std::path::Path;
 
-use nostr::nips::nip19::ToBech32;
 use serde_json::json;
 
 use super::output::{Failure, note, say};
 use crate::app;
-use crate::domain::PublicKey;
+use crate::domain::npub;
 use crate::domain::text::printable;
 use crate::os::Hardened;
 
@@ -44,11 +43,10 @@ pub(super) fn check(path: &Path, options: &Options, hardened: &Hardened) -> Resu
         note(loaded.source.render(&loaded.warnings));
     }
     say(format_args!(
-        "ok: {roles} role(s), {rules} rule(s), {sessions} token file(s), {tests} test(s) passed"
+        "ok: {roles} role(s), {rules} rule(s), {sessions} session(s), {tests} test(s) passed"
     ))?;
-    let npub = |key: PublicKey| key.to_bech32().unwrap_or_default();
     for (label, key) in [("signs as", agent), ("owned by", owner)] {
-        key.map_or(Ok(()), |key| say(format_args!("{label} {}", npub(key))))?;
+        key.map_or(Ok(()), |key| say(format_args!("{label} {}", npub(&key))))?;
     }
     Ok(())
 }

@@ -5,10 +5,14 @@ pub mod bridge;
 mod capture;
 mod check;
 mod connect;
+mod doctor;
 mod explain;
+mod health;
 mod hook;
+mod keygen;
 mod output;
 mod pin;
+mod print;
 mod run;
 mod serve;
 mod session;
@@ -35,11 +39,11 @@ use crate::policy::Roles;
 
 /// Lets an AI agent use keys and servers without holding them.
 #[derive(Parser)]
-#[command(version, after_help = "Start with: keystile demo")]
+#[command(version, after_help = "Example: keystile demo")]
 struct Cli {
     /// The policy file. Except for `run`, `acp` and `stdio`, the default is ./keystile.toml
     #[arg(short, long, global = true, env = "KEYSTILE_CONFIG", value_name = "FILE")]
-    #[arg(hide_env_values = true)]
+    #[arg(hide_env_values = true, value_hint = clap::ValueHint::FilePath)]
     config: Option<OsString>,
     #[command(subcommand)]
     command: Command,
@@ -50,9 +54,21 @@ enum Command {
     /// See it work, on an embedded relay with throwaway keys
     #[command(after_help = "Example: keystile demo --stay")]
     Demo(crate::demo::Options),
+    /// Print a commented policy to start from
+    #[command(after_help = "Example: keystile init sidecar > keystile.toml")]
+    Init {
+        #[arg(value_name = "USE")]
+        purpose: print::Use,
+    },
+    /// Write a new Nostr key to a file, and print only its public half
+    #[command(after_help = "Example: keystile keygen keys/agent.key")]
+    Keygen(keygen::Options),
     /// Validate a policy and the files that it names, and run its tests
     #[command(after_help = "Example: keystile check -c keystile.toml")]
     Check(check::Options),
+    /// Test a deployment end to end, and say what to do about each fault
+    #[command(after_help = "Example: keystile doctor -c keystile.toml --channel UUID")]
+    Doctor(doctor::Options),
     /// Say whether a request would be allowed, and by which rule
     #[command(
         after_help = r#"Example: keystile explain files --tool read_text_file --args '{"path":"/srv/a"}'"#
@@ -61,9 +77,9 @@ enum Command {
     /// Record what a server is now in keystile.lock
     #[command(after_help = "Example: keystile pin files")]
     Pin(pin::Options),
-    /// Run the sidecar until SIGTERM
+    /// Run the sidecar until SIGTERM. SIGHUP reloads the policy
     #[command(after_help = "Example: keystile serve -c /etc/keystile/keystile.toml")]
-    Serve,
+    Serve(serve::Options),
     /// Run a command with a private sidecar and one session
     #[command(after_help = "Example: keystile run -c keystile.toml --var channel=UUID -- my-agent")]
     Run(run::Options),
@@ -87,9 +103,20 @@ enum Command {
     )]
     Watch(watch::Options),
     /// Set up a capture relay between a host and a VM
+    #[command(after_help = "Example: keystile capture list")]
     Capture(capture::Options),
     /// Mint, list and revoke sessions through the control socket
+    #[command(after_help = "Example: keystile session list")]
     Session(session::Options),
+    /// Exit with 0 if a running sidecar is ready
+    #[command(after_help = "Example: keystile health --admin 127.0.0.1:7451")]
+    Health(health::Options),
+    /// Print the policy's JSON Schema, for editors
+    #[command(after_help = "Example: keystile schema > keystile.schema.json")]
+    Schema,
+    /// Print a completion script for a shell
+    #[command(after_help = "Example: source <(keystile completions bash)")]
+    Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     Warden,
     #[command(hide = true)]
@@ -203,6 +230,12 @@ impl Cli {
             }
             Command::Capture(options) => capture::capture(policy, options).await,
             Command::Confine { words } => return confine(&words),
+            Command::Doctor(options) => return doctor::doctor(policy, options, hardened()?).await,
+            Command::Init { purpose } => print::init(purpose),
+            Command::Schema => print::schema(),
+            Command::Completions { shell } => print::completions(shell),
+            Command::Keygen(options) => keygen::keygen(&options, hardened()?),
+            Command::Health(options) => health::health(policy, options).await,
             Command::Warden => Ok(os::family::stand_guard()?),
             Command::Demo(options) => crate::demo::demo(options).await,
             Command::Check(options) => check::check(policy, &options, hardened()?),
@@ -211,7 +244,7 @@ impl Cli {
                 Ok(())
             }
             Command::Watch(options) => watch::watch(policy, options, hardened()?).await,
-            Command::Serve => serve::serve(policy, hardened()?).await,
+            Command::Serve(options) => serve::serve(policy, &options, hardened()?).await,
             Command::Connect(options) => connect::connect(options).await,
             Command::Session(options) => session::session(policy, options).await,
         }

@@ -1,47 +1,61 @@
 //! `keystile serve`.
 
 use std::path::Path;
-use std::sync::Arc;
 
-use tracing::{info, warn};
+use futures_util::future::OptionFuture;
+use tracing::info;
 
 use super::Failure;
-use crate::app::{self, Sidecar};
-use crate::modules::capture::GuestEnd;
+use crate::app::{self, PolicyWatch, Reloader, Sidecar};
 use crate::os::Hardened;
 use crate::os::signals::{Request, Signals};
-use crate::policy::Policy;
 
-pub(super) async fn serve(path: &Path, hardened: &Hardened) -> Result<(), Failure> {
-    let loaded = app::load(path, hardened).map_err(Failure::Report)?;
-    let mut signals = Signals::for_daemon()?;
-    let guest = loaded.guest.clone();
-    let (sidecar, policy) = Sidecar::start(loaded)?;
-    let opened = open_doors(&sidecar, &policy, guest).await;
-    if opened.is_ok() {
-        info!("ready");
-        while signals.next_request().await == Request::Reload {
-            warn!("SIGHUP ignored; restart to load a changed policy");
-        }
-        info!("draining");
-    }
-    sidecar.drain().await;
-    Ok(opened?)
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// Also reload when the policy's file changes
+    #[arg(long)]
+    watch: bool,
 }
 
-async fn open_doors(
-    sidecar: &Sidecar,
-    policy: &Policy,
-    guest: Option<Arc<GuestEnd>>,
-) -> Result<(), String> {
-    // Listeners come first: a second `serve` must fail before it touches the first one's tokens.
-    sidecar.open_agent(&policy.listen.agent.0).await?;
-    if let Some(end) = guest {
-        sidecar.open_link(end).await?;
+pub(super) async fn serve(
+    path: &Path,
+    options: &Options,
+    hardened: &Hardened,
+) -> Result<(), Failure> {
+    let loaded = app::load(path, hardened).map_err(Failure::Report)?;
+    let mut signals = Signals::for_daemon()?;
+    let (guest, baseline, path) =
+        (loaded.guest.clone(), loaded.baseline.clone(), loaded.source.path().to_owned());
+    let mut watch = options.watch.then(|| PolicyWatch::new(&loaded.source));
+    let (sidecar, policy) = Sidecar::start(loaded)?;
+    let served = async {
+        // Listeners come first: a second `serve` must fail before it touches the first one's tokens.
+        sidecar.open_agent(&policy.listen.agent.0).await?;
+        if let Some(end) = guest {
+            sidecar.open_link(end).await?;
+        }
+        if let Some(control) = &policy.listen.control {
+            sidecar.open_control(control.get_ref()).await?;
+        }
+        let mut reloader = Reloader::start(&sidecar, baseline, &policy.sessions)?;
+        sidecar.open_admin(&policy.listen.admin).await?;
+        info!("ready");
+        loop {
+            tokio::select! {
+                request = signals.next_request() => match request {
+                    Request::Stop => break,
+                    Request::Reload => {
+                        reloader.reopen_audit();
+                        reloader.reload_from(&path);
+                    }
+                },
+                Some(source) = OptionFuture::from(watch.as_mut().map(PolicyWatch::changed)) => reloader.reload(source),
+            }
+        }
+        info!("draining");
+        Ok(())
     }
-    if let Some(control) = &policy.listen.control {
-        sidecar.open_control(control.get_ref()).await?;
-    }
-    policy.sessions.iter().try_for_each(|session| sidecar.keep_session(session))?;
-    sidecar.open_admin(&policy.listen.admin).await.map(drop)
+    .await;
+    sidecar.drain().await;
+    served
 }

@@ -33,6 +33,31 @@ pub enum Code {
 }
 
 impl Code {
+    pub const ALL: [Self; 22] = [
+        Self::Unauthenticated,
+        Self::SessionExpired,
+        Self::Denied,
+        Self::RateLimited,
+        Self::InvalidRequest,
+        Self::InvalidChannel,
+        Self::InvalidEventId,
+        Self::EmptyContent,
+        Self::ContentTooLarge,
+        Self::SecretInContent,
+        Self::TooLarge,
+        Self::NotFound,
+        Self::Unsupported,
+        Self::RelayRejected,
+        Self::RelayUnavailable,
+        Self::OutcomeUnknown,
+        Self::UpstreamTimeout,
+        Self::UpstreamFailed,
+        Self::PinMismatch,
+        Self::BindingMismatch,
+        Self::Overloaded,
+        Self::Internal,
+    ];
+
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::Unauthenticated => "unauthenticated",

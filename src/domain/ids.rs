@@ -81,3 +81,7 @@ pub(super) fn decode_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
     let mut bytes = [0; N];
     hex::decode_to_slice(text, &mut bytes).ok().map(|()| bytes)
 }
+
+pub fn npub(key: &PublicKey) -> String {
+    nostr::nips::nip19::ToBech32::to_bech32(key).unwrap_or_default()
+}

@@ -5,6 +5,7 @@ pub const DELETION: u16 = 5;
 pub const REACTION: u16 = 7;
 pub const CHAT_MESSAGE: u16 = 9;
 pub const DELETE_MESSAGE: u16 = 9005;
+pub const AGENT_LISTING: u16 = 10100;
 pub const CLIENT_AUTH: u16 = 22242;
 pub const OBSERVER_FRAME: u16 = 24200;
 pub const HTTP_AUTH: u16 = 27235;

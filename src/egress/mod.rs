@@ -1,5 +1,6 @@
 //! Connections that we make. They implement the modules' ports.
 
+pub mod admin;
 pub mod child;
 pub mod http;
 mod lines;

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::{Channels, Session, channel_rules, floor, memory_rules, sessions};
 use crate::domain::{Code, Moment, Refusal, lock};
+use crate::policy::Fingerprint;
 
 /// Only the engine makes one. While it lives, it counts as a call in flight.
 #[derive(Debug)]
@@ -16,7 +17,7 @@ pub struct Caller {
     /// How many calls of its session were in flight when it came.
     ahead: usize,
     /// A request may be authorised in several steps, but pays each rule's rate once.
-    paid_rules: Mutex<Vec<usize>>,
+    paid_rules: Mutex<Vec<Fingerprint>>,
     allowed: AtomicBool,
     concluded: AtomicBool,
 }
@@ -72,22 +73,23 @@ impl Caller {
 
     /// Whether lists show the tool. An unset variable counts as one that may yet match.
     pub fn can_see(&self, target: &str, tool: &str) -> bool {
-        channel_rules::may_yet_allow(&self.session, target, tool)
-            || memory_rules::may_yet_allow(&self.session, target, tool)
+        let holder = self.session.authority();
+        channel_rules::may_yet_allow(&holder, target, tool)
+            || memory_rules::may_yet_allow(&holder, target, tool)
     }
 
     /// The channels in which the tool is allowed now.
     pub fn channels(&self, target: &str, tool: &str) -> Channels {
-        channel_rules::channels(&self.session, target, tool)
+        self.session.authority().channels(target, tool)
     }
 
     /// The same, and a denial if there are none.
     pub fn some_channels(&self, target: &str, tool: &str) -> Result<Channels, Refusal> {
         let allowed = Some(self.channels(target, tool)).filter(|allowed| !allowed.is_empty());
-        allowed.ok_or_else(|| channel_rules::nowhere(&self.session))
+        allowed.ok_or_else(|| channel_rules::nowhere(&self.session.authority()))
     }
 
-    pub(super) fn paid_rules(&self) -> MutexGuard<'_, Vec<usize>> {
+    pub(super) fn paid_rules(&self) -> MutexGuard<'_, Vec<Fingerprint>> {
         lock(&self.paid_rules)
     }
 

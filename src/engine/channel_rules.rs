@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Session;
+use super::Authority;
 use super::verdict::{Verdict, denial};
 use crate::domain::{ChannelId, Code, Refusal};
 use crate::policy::{BuiltinRule, ChannelPattern, Coverage, Effect, Rule, Vars};
@@ -44,47 +44,47 @@ impl Channels {
 }
 
 pub(super) fn evaluate<'r>(
-    session: &'r Session,
+    holder: &'r Authority<'_>,
     target: &str,
     tool: &str,
     channel: Option<ChannelId>,
 ) -> Verdict<'r> {
-    let Some(channel) = channel else { return evaluate_anywhere(session, target, tool) };
+    let Some(channel) = channel else { return evaluate_anywhere(holder, target, tool) };
     let mut allowing = Vec::new();
-    for one in rules_for(session, target, tool) {
-        if one.reach(session.vars()).is_some_and(|listed| !listed.contains(&channel)) {
+    for one in rules_for(holder, target, tool) {
+        if one.reach(holder.vars).is_some_and(|listed| !listed.contains(&channel)) {
             continue;
         }
         match one.rule.effect {
-            Effect::Allow => allowing.push((one.index, one.rule)),
+            Effect::Allow => allowing.push(one.rule),
             Effect::Deny => return Verdict::Forbidden(one.rule, denial()),
         }
     }
     match allowing.is_empty() {
-        true if channels(session, target, tool).is_empty() => Verdict::NoMatch(nowhere(session)),
+        true if channels(holder, target, tool).is_empty() => Verdict::NoMatch(nowhere(holder)),
         true => Verdict::NoMatch(denial()),
         false => Verdict::Allowed(allowing),
     }
 }
 
 /// The rules that pay are those that will match, whichever channel it turns out to be.
-fn evaluate_anywhere<'r>(session: &'r Session, target: &str, tool: &str) -> Verdict<'r> {
-    let allowed = channels(session, target, tool);
+fn evaluate_anywhere<'r>(holder: &'r Authority<'_>, target: &str, tool: &str) -> Verdict<'r> {
+    let allowed = channels(holder, target, tool);
     if allowed.is_empty() {
-        return Verdict::NoMatch(nowhere(session));
+        return Verdict::NoMatch(nowhere(holder));
     }
-    let is_certain = |one: &ForTool<'_>| match (one.reach(session.vars()), &allowed) {
+    let is_certain = |one: &ForTool<'_>| match (one.reach(holder.vars), &allowed) {
         _ if one.rule.effect == Effect::Deny => false,
         (None, _) => true,
         (Some(listed), Channels::Only(all)) => all.iter().all(|one| listed.contains(one)),
         (Some(_), Channels::AllBut(_)) => false,
     };
-    let certain = rules_for(session, target, tool).filter(is_certain);
-    Verdict::Allowed(certain.map(|one| (one.index, one.rule)).collect())
+    let certain = rules_for(holder, target, tool).filter(is_certain);
+    Verdict::Allowed(certain.map(|one| one.rule).collect())
 }
 
-pub(super) fn nowhere(session: &Session) -> Refusal {
-    let message = match (session.role.unset(session.vars()).next(), session.takes_turns) {
+pub(super) fn nowhere(holder: &Authority<'_>) -> Refusal {
+    let message = match (holder.role.unset(holder.vars).next(), holder.takes_turns) {
         (None, _) => return denial(),
         (Some(_), false) => "This session has no channel. Ask your operator to set its variables.",
         (Some(_), true) => {
@@ -96,10 +96,10 @@ pub(super) fn nowhere(session: &Session) -> Refusal {
     Refusal::new(Code::Denied, message)
 }
 
-pub(super) fn channels(session: &Session, target: &str, tool: &str) -> Channels {
+pub(super) fn channels(holder: &Authority<'_>, target: &str, tool: &str) -> Channels {
     let union = |effect| {
-        let rules = rules_for(session, target, tool).filter(|one| one.rule.effect == effect);
-        let reaches: Option<Vec<_>> = rules.map(|one| one.reach(session.vars())).collect();
+        let rules = rules_for(holder, target, tool).filter(|one| one.rule.effect == effect);
+        let reaches: Option<Vec<_>> = rules.map(|one| one.reach(holder.vars)).collect();
         reaches.map(|reaches| reaches.into_iter().flatten().collect::<BTreeSet<_>>())
     };
     match (union(Effect::Allow), union(Effect::Deny)) {
@@ -109,10 +109,10 @@ pub(super) fn channels(session: &Session, target: &str, tool: &str) -> Channels 
     }
 }
 
-pub(super) fn may_yet_allow(session: &Session, target: &str, tool: &str) -> bool {
-    let rules = || rules_for(session, target, tool);
-    if !rules().any(|one| uses_unset(one.channels, session.vars())) {
-        return !channels(session, target, tool).is_empty();
+pub(super) fn may_yet_allow(holder: &Authority<'_>, target: &str, tool: &str) -> bool {
+    let rules = || rules_for(holder, target, tool);
+    if !rules().any(|one| uses_unset(one.channels, holder.vars)) {
+        return !channels(holder, target, tool).is_empty();
     }
     let denies_all = |one: ForTool<'_>| {
         one.rule.effect == Effect::Deny && one.channels.contains(&ChannelPattern::Every)
@@ -122,21 +122,20 @@ pub(super) fn may_yet_allow(session: &Session, target: &str, tool: &str) -> bool
 
 /// A rule that lists the tool in question.
 struct ForTool<'r> {
-    index: usize,
     rule: &'r Rule,
     channels: &'r [ChannelPattern],
 }
 
 fn rules_for<'r>(
-    session: &'r Session,
+    holder: &'r Authority<'_>,
     target: &str,
     tool: &str,
 ) -> impl Iterator<Item = ForTool<'r>> {
-    session.role.rules.iter().enumerate().filter_map(move |(index, rule)| match &rule.coverage {
+    holder.role.rules.iter().filter_map(move |rule| match &rule.coverage {
         Coverage::Builtin(BuiltinRule { tools, channels, .. })
             if rule.target == target && tools.by_channel.contains(&tool) =>
         {
-            Some(ForTool { index, rule, channels })
+            Some(ForTool { rule, channels })
         }
         _ => None,
     })
@@ -157,6 +156,13 @@ impl ForTool<'_> {
             }
         }
         Some(listed)
+    }
+}
+
+impl Authority<'_> {
+    /// The channels in which the tool is allowed. Asking grants nothing, and leaves no record.
+    pub fn channels(&self, target: &str, tool: &str) -> Channels {
+        channels(self, target, tool)
     }
 }
 

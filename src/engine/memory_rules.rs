@@ -1,6 +1,6 @@
 //! Matching a session's rules for the memory tools, which are granted by slug.
 
-use super::Session;
+use super::Authority;
 use super::channel_rules::uses_unset;
 use super::verdict::{Verdict, denial};
 use crate::domain::Slug;
@@ -8,21 +8,21 @@ use crate::policy::{BuiltinRule, Coverage, Effect, Rule, SlugPattern};
 
 /// Without a slug: whether the tool is allowed for some.
 pub(super) fn evaluate<'r>(
-    session: &'r Session,
+    holder: &'r Authority<'_>,
     target: &str,
     tool: &str,
     slug: Option<&Slug>,
 ) -> Verdict<'r> {
     let mut allowing = Vec::new();
-    for (index, rule, covered) in rules_for(session, target, tool) {
+    for (rule, covered) in rules_for(holder, target, tool) {
         let matches = |pattern: &SlugPattern| match slug {
             Some(slug) => pattern.matches(slug),
             None => rule.effect == Effect::Allow || pattern.is_every(),
         };
         match rule.effect {
             _ if !covered.slugs.iter().any(matches) => {}
-            Effect::Allow if uses_unset(&covered.channels, session.vars()) => {}
-            Effect::Allow => allowing.push((index, rule)),
+            Effect::Allow if uses_unset(&covered.channels, holder.vars) => {}
+            Effect::Allow => allowing.push(rule),
             Effect::Deny => return Verdict::Forbidden(rule, denial()),
         }
     }
@@ -30,27 +30,27 @@ pub(super) fn evaluate<'r>(
 }
 
 fn rules_for<'r>(
-    session: &'r Session,
+    holder: &'r Authority<'_>,
     target: &str,
     tool: &str,
-) -> impl Iterator<Item = (usize, &'r Rule, &'r BuiltinRule)> {
-    session.role.rules.iter().enumerate().filter_map(move |(index, rule)| match &rule.coverage {
+) -> impl Iterator<Item = (&'r Rule, &'r BuiltinRule)> {
+    holder.role.rules.iter().filter_map(move |rule| match &rule.coverage {
         Coverage::Builtin(covered)
             if rule.target == target && covered.tools.by_slug.contains(&tool) =>
         {
-            Some((index, rule, covered))
+            Some((rule, covered))
         }
         _ => None,
     })
 }
 
-pub(super) fn may_yet_allow(session: &Session, target: &str, tool: &str) -> bool {
-    session.slugs(target, tool, Effect::Allow).next().is_some()
-        && !session.slugs(target, tool, Effect::Deny).any(SlugPattern::is_every)
+pub(super) fn may_yet_allow(holder: &Authority<'_>, target: &str, tool: &str) -> bool {
+    holder.slugs(target, tool, Effect::Allow).next().is_some()
+        && !holder.slugs(target, tool, Effect::Deny).any(SlugPattern::is_every)
 }
 
 /// Questions that grant nothing, and leave no record.
-impl Session {
+impl Authority<'_> {
     pub fn may_use_slug(&self, target: &str, tool: &str, slug: &Slug) -> bool {
         matches!(evaluate(self, target, tool, Some(slug)), Verdict::Allowed(_))
     }
@@ -62,7 +62,7 @@ impl Session {
         tool: &str,
         effect: Effect,
     ) -> impl Iterator<Item = &SlugPattern> {
-        let rules = rules_for(self, target, tool).filter(move |(_, rule, _)| rule.effect == effect);
-        rules.flat_map(|(.., covered)| &covered.slugs)
+        let rules = rules_for(self, target, tool).filter(move |(rule, _)| rule.effect == effect);
+        rules.flat_map(|(_, covered)| &covered.slugs)
     }
 }

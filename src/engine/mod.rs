@@ -1,6 +1,7 @@
 //! The one place where requests are decided. No I/O, no clock, no runtime.
 
 mod action;
+mod authority;
 mod caller;
 mod channel_rules;
 mod floor;
@@ -20,6 +21,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 pub use action::{Action, OwnWork, Scope, Subject};
+pub use authority::Authority;
 pub use caller::Caller;
 pub use channel_rules::Channels;
 pub use permit::Permit;
@@ -28,7 +30,7 @@ pub use rehearsal::Rehearsed;
 pub use sessions::{Minted, NewSession, Session};
 
 use crate::domain::{Code, EventId, Moment, PublicKey, Refusal, SessionId, Token, lock};
-use crate::policy::{Ask, Effect, Limits};
+use crate::policy::{Ask, Effect, Limits, Roles};
 use floor::Floor;
 use rate::Buckets;
 use sessions::{Credential, Sessions};
@@ -88,7 +90,9 @@ impl Engine {
 
     /// Makes a throwaway key a further credential of the session, for as long as that lasts.
     pub fn add_stand_in(&self, key: PublicKey, session: &Arc<Session>) {
-        lock(&self.stand_ins).insert(key, Arc::clone(session));
+        let mut all = lock(&self.stand_ins);
+        all.retain(|_, earlier| earlier.standing != session.standing);
+        all.insert(key, Arc::clone(session));
     }
 
     pub fn has_stand_ins(&self) -> bool {
@@ -101,7 +105,7 @@ impl Engine {
             let message = "This sidecar does not know the key. Read its stand_in_key_file again.";
             return Err(Refusal::new(Code::Unauthenticated, message));
         };
-        let expires = now + session.ttl.0;
+        let expires = now + session.ttl().0;
         self.let_in(Caller::new(session, expires, None), 0, now)
     }
 
@@ -128,8 +132,8 @@ impl Engine {
         action: A,
         now: Moment,
     ) -> Result<Permit<A>, Refusal> {
-        let scope = action.scope();
-        let (rule, result) = self.decide(caller, &scope, now);
+        let (scope, holder) = (action.scope(), caller.session().authority());
+        let (rule, result) = self.decide(caller, &holder, &scope, now);
         let mut record = Record::new(caller.session(), scope.target, scope.action, now);
         record.rule = rule;
         if let Err(refusal) = result {
@@ -147,7 +151,8 @@ impl Engine {
 
     fn decide<'c>(
         &self,
-        caller: &'c Caller,
+        caller: &Caller,
+        holder: &'c Authority<'_>,
         scope: &Scope<'_>,
         now: Moment,
     ) -> (Option<&'c str>, Result<(), Refusal>) {
@@ -158,15 +163,14 @@ impl Engine {
         if let Err(refusal) = standing {
             return (None, Err(refusal));
         }
-        let session = caller.session();
         let verdict = match scope.subject {
             Subject::Builtin { tool, channel } => {
-                channel_rules::evaluate(session, scope.target, tool, channel)
+                channel_rules::evaluate(holder, scope.target, tool, channel)
             }
             Subject::Memory { tool, slug } => {
-                memory_rules::evaluate(session, scope.target, tool, slug)
+                memory_rules::evaluate(holder, scope.target, tool, slug)
             }
-            Subject::Server(ask) => server_rules::evaluate(session, scope.target, ask),
+            Subject::Server(ask) => server_rules::evaluate(holder, scope.target, ask),
         };
         let allowing = match verdict {
             Verdict::Allowed(rules) => rules,
@@ -175,15 +179,14 @@ impl Engine {
         };
         if scope.metered {
             let mut paid = caller.paid_rules();
-            let charge =
-                lock(&self.buckets).charge(&session.role, &allowing, &mut paid, now.steady);
+            let charge = lock(&self.buckets).charge(&allowing, &mut paid, now.steady);
             if let Err((rule, wait)) = charge {
                 let message = "This role's rate is used up. Try again after retry_after_ms.";
                 let refusal = Refusal::new(Code::RateLimited, message).retry_after(wait);
                 return (Some(&rule.label), Err(refusal));
             }
         }
-        (allowing.first().map(|(_, rule)| rule.label.as_str()), Ok(()))
+        (allowing.first().map(|rule| rule.label.as_str()), Ok(()))
     }
 
     /// Records an error as a denial, unless this request's end is on record already.
@@ -269,6 +272,17 @@ impl Engine {
         // Revocation must work even when the audit trail does not.
         let _ = self.sink.decided(&Record::new(&session, SESSION_TARGET, "revoke", now));
         true
+    }
+
+    /// Gives each live session the new role of the same name. Ends those that it no longer fits.
+    pub fn rebind(&self, roles: &Roles, now: Moment) {
+        for session in self.live_sessions(now) {
+            match roles.get(&session.role().name).filter(|role| role.admits(session.vars())) {
+                Some(role) => session.set_role(Arc::clone(role)),
+                None => _ = self.revoke(&session.id, now),
+            }
+        }
+        lock(&self.buckets).keep_only(roles);
     }
 
     pub fn live_sessions(&self, now: Moment) -> Vec<Arc<Session>> {

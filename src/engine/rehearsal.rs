@@ -69,7 +69,9 @@ impl Engine {
         let scope = Scope { target, action: "rehearsal", subject, metered: false };
         let is_allowed = engine.authorize(&caller, Pretend(scope), now).is_ok();
         let near_misses = match subject {
-            Subject::Server(ask) => server_rules::near_misses(caller.session(), target, ask),
+            Subject::Server(ask) => {
+                server_rules::near_misses(&caller.session().authority(), target, ask)
+            }
             Subject::Builtin { .. } | Subject::Memory { .. } => Vec::new(),
         };
         Ok(Rehearsed { rule: lock(&last.0).take(), is_allowed, near_misses })

@@ -1,6 +1,6 @@
 //! Matching a session's rules for an MCP server.
 
-use super::Session;
+use super::Authority;
 use super::verdict::{Verdict, denial};
 use crate::domain::{Code, Refusal};
 use crate::policy::{
@@ -14,19 +14,24 @@ enum Tense {
     MayYet,
 }
 
-pub(super) fn evaluate<'r>(session: &'r Session, target: &str, ask: Ask<'_>) -> Verdict<'r> {
+pub(super) fn evaluate<'r>(holder: &'r Authority<'_>, target: &str, ask: Ask<'_>) -> Verdict<'r> {
     let tense = if matches!(ask, Ask::Overview) { Tense::MayYet } else { Tense::Now };
-    evaluate_in(tense, session, target, ask)
+    evaluate_in(tense, holder, target, ask)
 }
 
-fn evaluate_in<'r>(tense: Tense, session: &'r Session, target: &str, ask: Ask<'_>) -> Verdict<'r> {
-    let (mut allowing, mut misfit, vars) = (Vec::new(), None, session.vars());
-    for (index, rule, covered) in rules_for(session, target) {
+fn evaluate_in<'r>(
+    tense: Tense,
+    holder: &'r Authority<'_>,
+    target: &str,
+    ask: Ask<'_>,
+) -> Verdict<'r> {
+    let (mut allowing, mut misfit, vars) = (Vec::new(), None, holder.vars);
+    for (rule, covered) in rules_for(holder, target) {
         match (rule.effect, tense) {
             (Effect::Allow, Tense::Now) | (Effect::Deny, Tense::MayYet)
                 if covered.uses_unset(vars) => {}
             (Effect::Allow, _) => match covered.grants(ask, vars) {
-                Ok(()) => allowing.push((index, rule)),
+                Ok(()) => allowing.push(rule),
                 Err(why) => misfit = misfit.or(why),
             },
             (Effect::Deny, _) if covered.forbids(ask, vars) => {
@@ -52,32 +57,32 @@ fn arguments_refused(why: impl std::fmt::Display) -> Refusal {
     )
 }
 
-pub(super) fn near_misses(session: &Session, target: &str, ask: Ask<'_>) -> Vec<String> {
-    let allows = rules_for(session, target).filter(|(_, rule, _)| rule.effect == Effect::Allow);
-    let miss = |(_, rule, covered): (_, &Rule, &ServerRule)| {
-        Some(format!("`{}`: {}", rule.label, covered.grants(ask, session.vars()).err()??))
+pub(super) fn near_misses(holder: &Authority<'_>, target: &str, ask: Ask<'_>) -> Vec<String> {
+    let allows = rules_for(holder, target).filter(|(rule, _)| rule.effect == Effect::Allow);
+    let miss = |(rule, covered): (&Rule, &ServerRule)| {
+        Some(format!("`{}`: {}", rule.label, covered.grants(ask, holder.vars).err()??))
     };
     let is_misspelt = matches!(ask, Ask::Resource(uri) if !is_canonical(uri));
     let misspelt =
         is_misspelt.then(|| format!("The URI is not in canonical form: {CANONICAL_FORM}."));
-    let is_above = session.grants(target).any(|rule| rule.exceeds_ceiling(ask, session.vars()));
+    let is_above = holder.grants(target).any(|rule| rule.exceeds_ceiling(ask, holder.vars));
     let above = is_above
         .then(|| "The server's profile does not permit it, whatever the rules say.".to_owned());
     allows.filter_map(miss).chain(misspelt).chain(above).collect()
 }
 
 fn rules_for<'r>(
-    session: &'r Session,
+    holder: &'r Authority<'_>,
     target: &str,
-) -> impl Iterator<Item = (usize, &'r Rule, &'r ServerRule)> {
-    session.role.rules.iter().enumerate().filter_map(move |(index, rule)| match &rule.coverage {
-        Coverage::Server(covered) if rule.target == target => Some((index, rule, covered)),
+) -> impl Iterator<Item = (&'r Rule, &'r ServerRule)> {
+    holder.role.rules.iter().filter_map(move |rule| match &rule.coverage {
+        Coverage::Server(covered) if rule.target == target => Some((rule, covered)),
         _ => None,
     })
 }
 
 /// Questions about what a server sends back. They grant nothing, and leave no record.
-impl Session {
+impl Authority<'_> {
     pub fn may(&self, target: &str, ask: Ask<'_>) -> bool {
         matches!(evaluate(self, target, ask), Verdict::Allowed(_))
     }
@@ -91,13 +96,13 @@ impl Session {
 
     /// What its `allow` rules cover of a server.
     pub fn grants(&self, target: &str) -> impl Iterator<Item = &ServerRule> {
-        let allows = rules_for(self, target).filter(|(_, rule, _)| rule.effect == Effect::Allow);
-        allows.map(|(.., covered)| covered)
+        let allows = rules_for(self, target).filter(|(rule, _)| rule.effect == Effect::Allow);
+        allows.map(|(_, covered)| covered)
     }
 
     /// Whether the text is the policy's own, and so safe to record.
     pub fn role_names_tool(&self, target: &str, name: &str) -> bool {
-        let mut named = rules_for(self, target).flat_map(|(.., rule)| rule.names(Callable::Tool));
+        let mut named = rules_for(self, target).flat_map(|(_, rule)| rule.names(Callable::Tool));
         named.any(|pattern| pattern.written.get_ref() == name)
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use super::Authority;
 use super::floor::NO_TURN;
 use crate::domain::{Code, Moment, Period, Refusal, SessionId, Token, TokenHash, lock};
 use crate::policy::{Role, Vars};
@@ -30,11 +31,12 @@ pub struct Minted {
 #[derive(Debug)]
 pub struct Session {
     pub id: SessionId,
-    pub role: Arc<Role>,
+    role: Mutex<Arc<Role>>,
     vars: Vars,
     /// The same with one more, which was not known at the start.
     settled_vars: OnceLock<Vars>,
-    pub ttl: Period,
+    /// If it asked for less than its role gives.
+    own_ttl: Option<Period>,
     pub standing: Option<String>,
     expires: Mutex<Moment>,
     ended: AtomicBool,
@@ -53,8 +55,8 @@ impl Session {
         takes_turns: bool,
         now: Moment,
     ) -> Result<Arc<Self>, Refusal> {
-        let NewSession { role, vars, ttl, standing } = new;
-        let ttl = ttl.unwrap_or(role.ttl);
+        let NewSession { role, vars, ttl: own_ttl, standing } = new;
+        let ttl = own_ttl.unwrap_or(role.ttl);
         if ttl > role.ttl {
             let message = format!("role `{}` allows a ttl of at most {}", role.name, role.ttl);
             return Err(Refusal::invalid(message));
@@ -64,13 +66,13 @@ impl Session {
             Default::default();
         Ok(Arc::new(Self {
             id,
-            role,
+            role: Mutex::new(role),
             vars,
             settled_vars,
             takes_turns,
             turn: NO_TURN.into(),
             has_spoken,
-            ttl,
+            own_ttl,
             standing,
             expires,
             ended,
@@ -80,6 +82,24 @@ impl Session {
         }))
     }
 
+    pub fn role(&self) -> Arc<Role> {
+        Arc::clone(&lock(&self.role))
+    }
+
+    pub(super) fn set_role(&self, role: Arc<Role>) {
+        *lock(&self.role) = role;
+    }
+
+    pub fn authority(&self) -> Authority<'_> {
+        Authority { role: self.role(), vars: self.vars(), takes_turns: self.takes_turns }
+    }
+
+    /// How long a new token lasts.
+    pub fn ttl(&self) -> Period {
+        let most = self.role().ttl;
+        self.own_ttl.map_or(most, |own| own.min(most))
+    }
+
     pub fn vars(&self) -> &Vars {
         self.settled_vars.get().unwrap_or(&self.vars)
     }
@@ -87,7 +107,7 @@ impl Session {
     /// Sets a variable that is unset, if the role takes the value. A session gets this once.
     pub fn settle(&self, name: &str, value: &str) {
         let mut vars = self.vars.clone();
-        if self.role.bind(&mut vars, name, value).is_ok() {
+        if self.role().bind(&mut vars, name, value).is_ok() {
             self.settled_vars.get_or_init(|| vars);
         }
     }
@@ -106,7 +126,7 @@ impl Session {
     }
 
     pub(super) fn renew(&self, now: Moment) {
-        *lock(&self.expires) = now + self.ttl.0;
+        *lock(&self.expires) = now + self.ttl().0;
     }
 
     /// When its newest token stops working.

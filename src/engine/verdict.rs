@@ -3,11 +3,8 @@
 use crate::domain::{Code, Refusal};
 use crate::policy::Rule;
 
-/// A rule and its index in the role.
-pub(super) type Indexed<'r> = (usize, &'r Rule);
-
 pub(super) enum Verdict<'r> {
-    Allowed(Vec<Indexed<'r>>),
+    Allowed(Vec<&'r Rule>),
     Forbidden(&'r Rule, Refusal),
     NoMatch(Refusal),
 }

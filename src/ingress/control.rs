@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::Inside;
 use super::http::{json, read_body};
-use crate::domain::{Code, Refusal};
+use crate::domain::{Code, Refusal, lock};
 use crate::engine::NewSession;
 use crate::os;
 use crate::policy::{Roles, Vars};
@@ -52,14 +52,14 @@ async fn mint(State(inside): State<Arc<Inside>>, body: Body) -> Result<Response,
         .map_err(|_| {
         Refusal::invalid("the request is not one that this version understands")
     })?;
-    let new = request.check(&inside.roles).map_err(Refusal::invalid)?;
+    let new = request.check(&lock(&inside.roles)).map_err(Refusal::invalid)?;
     let minted = inside.engine.mint(new, os::now())?;
     let session = &minted.session;
     let answer = json!({
         "id": session.id,
         "token": minted.token.expose(),
         "expires_at": session.expires().rfc3339(),
-        "unset": session.role.unset(session.vars()).collect::<Vec<_>>(),
+        "unset": session.role().unset(session.vars()).collect::<Vec<_>>(),
     });
     Ok(json(StatusCode::CREATED, &answer))
 }
@@ -69,7 +69,7 @@ async fn list(State(inside): State<Arc<Inside>>) -> Response {
         json!({
             "id": session.id,
             "name": session.standing,
-            "role": session.role.name,
+            "role": session.role().name,
             "vars": session.vars(),
             "expires_at": session.expires().rfc3339(),
         })

@@ -12,7 +12,7 @@ pub mod nostr;
 pub mod server;
 mod session;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -28,7 +28,8 @@ pub struct Inside {
     pub engine: Arc<Engine>,
     pub dispatcher: Dispatcher,
     pub metrics: Arc<Metrics>,
-    pub roles: Roles,
+    /// Replaced by a reload.
+    pub roles: Mutex<Roles>,
     pub limits: Limits,
     /// Cancelled when the sidecar begins to drain.
     pub draining: CancellationToken,

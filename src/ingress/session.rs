@@ -8,14 +8,14 @@ use http::StatusCode;
 use serde_json::{Map, Value, json};
 
 use super::{Inside, http::json};
-use crate::engine::{Caller, Channels, Session};
+use crate::engine::{Authority, Caller, Channels};
 use crate::os;
 use crate::policy::{Ask, Callable, Effect, NO_TOOL};
 
 pub(super) async fn describe(State(inside): State<Arc<Inside>>, caller: Caller) -> Response {
     let mut grants: Vec<Value> = Vec::new();
     for target in inside.dispatcher.targets() {
-        grants.extend(server_grants(caller.session(), target));
+        grants.extend(server_grants(&caller.session().authority(), target));
         let tools = inside.dispatcher.tools(&caller, target).into_iter().map(|tool| tool.name);
         for tool in tools.chain(caller.can_see(target, NO_TOOL).then_some(NO_TOOL)) {
             let mut grant = Map::from_iter([("target".into(), json!(target))]);
@@ -27,7 +27,7 @@ pub(super) async fn describe(State(inside): State<Arc<Inside>>, caller: Caller) 
     let session = caller.session();
     let description = json!({
         "id": session.id,
-        "role": session.role.name,
+        "role": session.role().name,
         "vars": session.vars(),
         "expires_at": caller.expires().rfc3339(),
         "grants": grants,
@@ -37,8 +37,9 @@ pub(super) async fn describe(State(inside): State<Arc<Inside>>, caller: Caller) 
 
 /// The slugs or the channels for which one of our own tools is allowed.
 fn reach(caller: &Caller, target: &str, tool: &str) -> Vec<(&'static str, Value)> {
+    let holder = caller.session().authority();
     let slugs = |effect| {
-        let patterns = caller.session().slugs(target, tool, effect);
+        let patterns = holder.slugs(target, tool, effect);
         patterns.map(|pattern| &pattern.written).collect::<Vec<_>>()
     };
     match (slugs(Effect::Allow), caller.channels(target, tool)) {
@@ -53,9 +54,9 @@ fn reach(caller: &Caller, target: &str, tool: &str) -> Vec<(&'static str, Value)
 }
 
 /// Each entry of each `allow`, as the policy spells it.
-fn server_grants(session: &Session, target: &str) -> Vec<Value> {
+fn server_grants(holder: &Authority<'_>, target: &str) -> Vec<Value> {
     let mut grants = Vec::new();
-    for rule in session.grants(target).filter(|_| session.may(target, Ask::Overview)) {
+    for rule in holder.grants(target).filter(|_| holder.may(target, Ask::Overview)) {
         let named = |kind: Callable| {
             rule.names(kind).iter().map(move |name| (kind.as_str(), name.written.get_ref()))
         };

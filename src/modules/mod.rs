@@ -11,6 +11,7 @@ pub mod relay;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use schemars::{Schema, SchemaGenerator};
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
@@ -23,6 +24,11 @@ use crate::policy::{Table, Target};
 use activity::report::Report;
 
 pub trait Module: Send + Sync {
+    /// Of its table, for editors.
+    fn schema(generator: &mut SchemaGenerator) -> Schema
+    where
+        Self: Sized;
+
     /// What rules may name, given the module's table. Rules are checked against this.
     fn targets(table: &Table<'_>) -> Vec<Target>
     where

@@ -45,13 +45,44 @@ fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
 /// Replaces a file in one step, so that a reader never sees part of it or a wider mode.
 pub fn replace(path: &Path, contents: &str, mode: u32) -> io::Result<()> {
     create_parent(path)?;
-    let suffix = hex::encode(random::<8>().map_err(io::Error::other)?);
-    let draft = path.with_file_name(format!(".keystile-{suffix}"));
-    let mut file = modes::private_file().write(true).create_new(true).open(&draft)?;
+    let (draft, mut file) = draft_beside(path)?;
     file.write_all(contents.as_bytes())
         .and_then(|()| modes::set(&file, mode))
         .and_then(|()| fs::rename(&draft, path))
         .inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
+fn draft_beside(path: &Path) -> io::Result<(PathBuf, File)> {
+    let suffix = hex::encode(random::<8>().map_err(io::Error::other)?);
+    let draft = path.with_file_name(format!(".keystile-{suffix}"));
+    let file = modes::private_file().write(true).create_new(true).open(&draft)?;
+    Ok((draft, file))
+}
+
+/// Whether the file and any missing folders above it could be created. It leaves nothing behind.
+pub fn check_creatable(path: &Path) -> io::Result<()> {
+    let first_missing = path.ancestors().find(|one| one.parent().is_some_and(Path::exists));
+    draft_beside(first_missing.unwrap_or(path)).and_then(|(draft, _)| fs::remove_file(draft))
+}
+
+/// The same for [`open_log`]. A FIFO is not opened, since that would wait for its reader.
+pub fn check_appendable(path: &Path) -> io::Result<()> {
+    match fs::metadata(path) {
+        Ok(found) if found.is_file() || found.is_dir() => {
+            File::options().append(true).open(path).map(drop)
+        }
+        Ok(_) => Ok(()),
+        Err(_) => check_creatable(path),
+    }
+}
+
+/// Writes a file that only its owner may read. It must not exist yet.
+pub fn create_secret(path: &Path, contents: &str) -> io::Result<()> {
+    path.parent().map_or(Ok(()), create_private_folders)?;
+    let mut file = modes::private_file().write(true).create_new(true).open(path)?;
+    file.write_all(contents.as_bytes())
+        .and_then(|()| file.sync_all())
+        .inspect_err(|_| drop(fs::remove_file(path)))
 }
 
 /// Opens a file for appending. If it is new, only its owner may read it.

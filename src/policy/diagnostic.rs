@@ -38,6 +38,14 @@ impl Diagnostic {
         Self { help: Some(help.into()), ..self }
     }
 
+    pub fn is_error(&self) -> bool {
+        self.is_error
+    }
+
+    pub fn remedy(&self) -> Option<&str> {
+        self.help.as_deref()
+    }
+
     #[must_use]
     pub fn warning(self) -> Self {
         Self { is_error: false, ..self }
@@ -73,6 +81,10 @@ impl Diagnostics {
     /// The value, or nothing and one more diagnostic.
     pub fn ok<T>(&mut self, result: Result<T, Diagnostic>) -> Option<T> {
         result.map_err(|diagnostic| self.push(diagnostic)).ok()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Diagnostic> {
+        self.0.iter()
     }
 
     pub fn has_errors(&self) -> bool {

@@ -1,12 +1,13 @@
 //! The parsed file, handed out a table at a time with its spans.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Diagnostic, Diagnostics, NamedFile, Source, named_files};
+use super::{Diagnostic, Diagnostics, Fingerprint, NamedFile, Source, named_files, typing};
 use crate::os::files;
 
 #[derive(Debug)]
@@ -18,8 +19,13 @@ pub struct Document<'s> {
 impl<'s> Document<'s> {
     /// An error is a finished report, as from [`Source::read`].
     pub fn parse(source: &'s Source) -> Result<Self, String> {
+        Self::read(source).map_err(|error| source.render(&error.into()))
+    }
+
+    pub fn read(source: &'s Source) -> Result<Self, Diagnostic> {
         let root = DeTable::parse(source.text())
-            .map_err(|error| source.render(&explain_syntax(error, source.text()).into()))?;
+            .map_err(|error| typing::explain_syntax(error, source.text()))?;
+        typing::check_backslashes(root.get_ref(), source.text())?;
         Ok(Self { source, root: root.into_inner() })
     }
 
@@ -78,6 +84,15 @@ impl<'s> Document<'s> {
         found
     }
 
+    /// Of the top-level keys that have not been taken yet.
+    pub fn fingerprints(&self) -> BTreeMap<String, Fingerprint> {
+        let all = self
+            .root
+            .iter()
+            .map(|(key, value)| (key.get_ref().to_string(), Fingerprint::of("", value.get_ref())));
+        all.collect()
+    }
+
     /// Reports every top-level key that nobody took.
     pub(super) fn reject_unknown<'a>(
         self,
@@ -87,21 +102,6 @@ impl<'s> Document<'s> {
         for name in self.root.keys() {
             found.push(Diagnostic::unknown("key", name, known.clone()));
         }
-    }
-}
-
-/// What a web page or word processor leaves in pasted text cannot be seen in an excerpt.
-fn explain_syntax(error: toml::de::Error, text: &str) -> Diagnostic {
-    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-    let line = text.split('\n').nth(before.matches('\n').count()).unwrap_or_default();
-    let is_lookalike =
-        |c: &char| !c.is_ascii() && (c.is_whitespace() || "“”‘’\u{200b}".contains(*c));
-    match line.chars().find(is_lookalike) {
-        Some(c) => Diagnostic::from(error).help(format!(
-            "the line holds U+{:04X}; retype it with plain spaces and quotes",
-            u32::from(c)
-        )),
-        None => error.into(),
     }
 }
 

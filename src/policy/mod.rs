@@ -4,24 +4,30 @@ mod builtin_rule;
 mod diagnostic;
 mod document;
 mod environment;
+mod fingerprint;
 mod matching;
 mod named_files;
 mod question;
 mod roles;
 mod rules;
+pub mod schema;
 mod secret;
 mod server_rule;
 mod sessions;
 mod settings;
 mod source;
+mod typing;
 mod values;
 mod variables;
 
 use std::path::{Path, PathBuf};
 
+use toml::Spanned;
+
 pub use builtin_rule::{BuiltinRule, BuiltinTools, ChannelPattern, NO_TOOL, SlugPattern};
 pub use diagnostic::{Diagnostic, Diagnostics};
 pub use document::{Document, Table};
+pub use fingerprint::Fingerprint;
 pub use matching::{CANONICAL_FORM, is_canonical};
 pub use named_files::NamedFile;
 pub use question::{About, Question, Test, Wording};
@@ -34,6 +40,8 @@ pub use settings::{Agent, Identity, Limits, Listen, Log};
 pub use source::Source;
 pub use values::check_name;
 pub use variables::{VarType, Vars};
+
+use crate::domain::ChannelId;
 
 /// The top-level keys that belong to no module.
 const CORE_KEYS: [&str; 9] =
@@ -71,22 +79,42 @@ impl Policy {
         policy
     }
 
-    /// A slip in a path must not make us write over a secret, another input or another output.
-    pub fn check_outputs(&self, other_inputs: &[PathBuf], found: &mut Diagnostics) {
-        let secrets = self.identity.iter().flat_map(Identity::sources);
-        let inputs = secrets
-            .filter_map(|source| source.get_ref().file())
-            .chain(other_inputs.iter().map(PathBuf::as_path));
-        let mut taken: Vec<PathBuf> = inputs.map(real_path).collect();
-        let token_files = self.sessions.iter().flat_map(StandingSession::files);
-        for output in self.log.audit.iter().chain(&self.listen.control).chain(token_files) {
-            let path = real_path(output.get_ref());
-            if taken.contains(&path) {
-                let message = "this path is already used for something else";
-                found.push(Diagnostic::at(output, message).help("give it a file of its own"));
-            }
-            taken.push(path);
+    /// Those that an `allow` names, itself or through a variable whose values the policy gives.
+    pub fn channels(&self) -> impl Iterator<Item = ChannelId> {
+        let of_role = |role: &Role| {
+            let sessions = || self.sessions.iter().filter(|session| session.role.name == role.name);
+            let values = |pattern: &ChannelPattern| match pattern {
+                ChannelPattern::Every => Vec::new(),
+                ChannelPattern::Exactly(channel) => vec![channel.to_string()],
+                ChannelPattern::Variable(name) => match role.vars.get(name) {
+                    Some(VarType::OneOf(choices)) => choices.clone(),
+                    _ => sessions().filter_map(|session| session.vars.get(name).cloned()).collect(),
+                },
+            };
+            let patterns = role.rules.iter().flat_map(|rule| match (&rule.coverage, rule.effect) {
+                (Coverage::Builtin(rule), Effect::Allow) => rule.channels.as_slice(),
+                _ => &[],
+            });
+            patterns.flat_map(values).collect::<Vec<_>>()
+        };
+        self.roles.iter().flat_map(move |role| of_role(role)).filter_map(|text| text.parse().ok())
+    }
+}
+
+/// A slip in a path must not make us write over a secret, another input or another output.
+pub fn check_outputs<'a>(
+    outputs: impl Iterator<Item = &'a Spanned<PathBuf>>,
+    inputs: &[PathBuf],
+    found: &mut Diagnostics,
+) {
+    let mut taken: Vec<PathBuf> = inputs.iter().map(|path| real_path(path)).collect();
+    for output in outputs {
+        let path = real_path(output.get_ref());
+        if taken.contains(&path) {
+            let message = "this path is already used for something else";
+            found.push(Diagnostic::at(output, message).help("give it a file of its own"));
         }
+        taken.push(path);
     }
 }
 

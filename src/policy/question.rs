@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 use toml::Spanned;
@@ -106,12 +107,15 @@ pub struct Test {
     pub expect: Effect,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
-struct TestSpec {
+#[schemars(rename = "Test")]
+pub(super) struct TestSpec {
     name: Option<String>,
+    #[schemars(with = "Option<String>")]
     role: Option<Spanned<String>>,
     #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Text>")]
     vars: BTreeMap<Spanned<String>, Text>,
     target: String,
     tool: Option<String>,

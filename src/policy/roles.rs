@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::Spanned;
 
+use super::rules::RuleSpec;
 use super::values::{Text, check_name};
 use super::{Catalog, Diagnostic, Diagnostics, Effect, Rule, Table, VarType, Vars};
 use crate::domain::Period;
@@ -22,16 +24,22 @@ pub struct Role {
     pub rules: Vec<Rule>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
-struct RoleSpec {
+#[schemars(rename = "Role")]
+pub(super) struct RoleSpec {
+    /// How long a token lasts.
     ttl: Option<Period>,
+    /// Each variable's type.
     #[serde(default)]
+    #[schemars(with = "BTreeMap<String, VarType>")]
     vars: BTreeMap<Spanned<String>, VarType>,
     // Read one by one. Named here so that a misspelling gets its suggestion.
     #[serde(rename = "allow")]
+    #[schemars(with = "Option<Vec<RuleSpec>>")]
     _allow: Option<IgnoredAny>,
     #[serde(rename = "deny")]
+    #[schemars(with = "Option<Vec<RuleSpec>>")]
     _deny: Option<IgnoredAny>,
 }
 
@@ -97,6 +105,14 @@ impl Role {
         Ok(vars)
     }
 
+    /// Whether a session of an earlier role with this name could have begun under this one.
+    pub fn admits(&self, vars: &Vars) -> bool {
+        let fits = |(name, value): (&String, &String)| {
+            self.vars.get(name).is_none_or(|kind| kind.canonical(value).as_ref() == Ok(value))
+        };
+        vars.iter().all(fits)
+    }
+
     pub fn has_allow_for(&self, target: &str) -> bool {
         self.rules.iter().any(|rule| rule.effect == Effect::Allow && rule.target == target)
     }
@@ -136,6 +152,10 @@ impl Roles {
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Arc<Role>> {
         self.by_name.values()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Arc<Role>> {
+        self.by_name.get(name)
     }
 
     /// The named role, or the only one.

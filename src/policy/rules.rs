@@ -3,14 +3,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::Spanned;
 
-use super::matching::{ArgumentsSpec, Context, UriPattern};
+use super::matching::{ArgumentsSpec, Context, Others, UriPattern};
+use super::schema::Arguments;
 use super::{
-    BuiltinRule, BuiltinTools, Ceiling, ChannelPattern, Diagnostic, NO_TOOL, NamePattern, Role,
-    ServerRule, SlugPattern, Table,
+    BuiltinRule, BuiltinTools, Ceiling, ChannelPattern, Diagnostic, Fingerprint, NO_TOOL,
+    NamePattern, Role, ServerRule, SlugPattern, Table,
 };
 use crate::domain::Rate;
 use crate::domain::text::printable;
@@ -36,7 +38,7 @@ pub struct Catalog {
     pub module_tables: Vec<&'static str>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Effect {
     Allow,
@@ -56,6 +58,8 @@ impl Effect {
 pub struct Rule {
     /// Its `name`, or else its place in the role, such as `allow#2`. Unique within the role.
     pub label: String,
+    /// Of its role's name and all that it says, so that its rate outlasts a reload.
+    pub fingerprint: Fingerprint,
     pub effect: Effect,
     pub target: String,
     pub coverage: Coverage,
@@ -70,23 +74,41 @@ pub enum Coverage {
 
 type List = Option<Spanned<Vec<Spanned<String>>>>;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
-struct RuleSpec {
+#[schemars(rename = "Rule")]
+pub(super) struct RuleSpec {
+    /// Shown in explanations, audit lines and metrics.
+    #[schemars(with = "Option<String>")]
     name: Option<Spanned<String>>,
+    /// "buzz", "activity", or a server's name.
+    #[schemars(with = "String")]
     target: Spanned<String>,
+    /// Exact names, or for a server, globs.
+    #[schemars(with = "Option<Vec<String>>")]
     tools: List,
+    /// UUIDs, "{variable}", or "*".
+    #[schemars(with = "Option<Vec<String>>")]
     channels: List,
+    /// Globs, for the memory tools.
+    #[schemars(with = "Option<Vec<String>>")]
     slugs: List,
+    /// URI templates.
+    #[schemars(with = "Option<Vec<String>>")]
     resources: List,
+    #[schemars(with = "Option<Vec<String>>")]
     prompts: List,
+    #[schemars(with = "Option<Rate>")]
     rate: Option<Spanned<Rate>>,
     // Read on their own. Named here so that a misspelling gets its suggestion.
     #[serde(rename = "args")]
+    #[schemars(with = "Option<Arguments>")]
     _args: Option<IgnoredAny>,
     #[serde(rename = "optional_args")]
+    #[schemars(with = "Option<Arguments>")]
     _optional_args: Option<IgnoredAny>,
     #[serde(rename = "other_args")]
+    #[schemars(with = "Option<Others>")]
     _other_args: Option<IgnoredAny>,
 }
 
@@ -112,7 +134,8 @@ impl Rule {
         role: &Role,
         catalog: &Catalog,
     ) -> Result<Self, Diagnostic> {
-        let span = table.span();
+        let (span, fingerprint) =
+            (table.span(), Fingerprint::of(&role.name, table.value.get_ref()));
         let [required, optional, others] =
             ["args", "optional_args", "other_args"].map(|key| table.take(key));
         let arguments = ArgumentsSpec { required, optional, others };
@@ -133,7 +156,7 @@ impl Rule {
             None => format!("{}#{position}", effect.as_str()),
         };
         let rate = spec.rate.map(Spanned::into_inner);
-        Ok(Self { label, effect, target: target.name.clone(), coverage, rate })
+        Ok(Self { label, fingerprint, effect, target: target.name.clone(), coverage, rate })
     }
 }
 

@@ -1,14 +1,16 @@
 //! `[sessions.*]`: sessions that `serve` keeps alive in a token file.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::Spanned;
 
-use super::values::check_name;
-use super::{Diagnostic, Diagnostics, Role, Roles, Table, Vars};
+use super::values::{Text, check_name};
+use super::{Diagnostic, Diagnostics, Role, Roles, Table, Vars, schema};
 
 #[derive(Clone, Debug)]
 pub struct StandingSession {
@@ -21,21 +23,38 @@ pub struct StandingSession {
     pub token_file_mode: u32,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
-struct SessionSpec {
+#[schemars(rename = "Session", transform = schema::allow_references)]
+pub(super) struct SessionSpec {
+    #[schemars(with = "String")]
     role: Spanned<String>,
     // Read on its own, since its values may be references.
     #[serde(rename = "vars")]
+    #[schemars(with = "Option<BTreeMap<String, schema::OrReference<Text>>>")]
     _vars: Option<IgnoredAny>,
+    /// `serve` keeps a live token here.
+    #[schemars(with = "Option<PathBuf>")]
     token_file: Option<Spanned<PathBuf>>,
+    /// Opens the Nostr door, and holds its throwaway key.
+    #[schemars(with = "Option<PathBuf>")]
     stand_in_key_file: Option<Spanned<PathBuf>>,
+    /// Such as "0640".
+    #[schemars(with = "Option<Text>")]
     token_file_mode: Option<Spanned<toml::Value>>,
 }
 
 impl StandingSession {
     pub fn files(&self) -> impl Iterator<Item = &Spanned<PathBuf>> {
         self.token_file.iter().chain(&self.stand_in_key_file)
+    }
+
+    /// Whether it asks for the same session, whatever has become of the role's rules.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (&self.role.name, &self.vars, self.token_file_mode)
+            == (&other.role.name, &other.vars, other.token_file_mode)
+            && (&self.token_file, &self.stand_in_key_file)
+                == (&other.token_file, &other.stand_in_key_file)
     }
 
     pub(super) fn read_all(

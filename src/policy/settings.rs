@@ -1,13 +1,14 @@
 //! The tables that set up the process: `[listen]`, `[log]`, `[limits]`, `[identity]`, `[agent]`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 use tracing::level_filters::LevelFilter;
 
-use super::{Diagnostic, Diagnostics, Document, SecretSource, Table};
+use super::{Diagnostic, Diagnostics, Document, SecretSource, Table, schema};
 use crate::domain::{self, Address, ByteSize, Count, Period};
 use crate::jsonrpc;
 use crate::telemetry::logs::Format;
@@ -21,11 +22,17 @@ fn read_deployment_table<T: DeserializeOwned + Default>(
     found.ok(table.and_then(Table::decode)).unwrap_or_default()
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
+#[schemars(transform = schema::allow_references)]
 pub struct Listen {
+    /// For agents: loopback, or "unix:PATH".
+    #[schemars(with = "Address")]
     pub agent: LocalAddress,
+    /// For /metrics, /healthz and /readyz.
     pub admin: Address,
+    /// A socket's path. Whoever reaches it can mint any role.
+    #[schemars(with = "Option<PathBuf>")]
     pub control: Option<Spanned<PathBuf>>,
 }
 
@@ -70,16 +77,20 @@ impl Listen {
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
+#[schemars(transform = schema::allow_references)]
 pub struct Log {
     level: Level,
     pub format: Format,
+    /// A file to append to. Without it, audit lines go to the log.
+    #[schemars(with = "Option<PathBuf>")]
     pub audit: Option<Spanned<PathBuf>>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "LogLevel")]
 enum Level {
     Error,
     Warn,
@@ -107,15 +118,20 @@ impl Log {
     }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Limits {
     pub max_sessions: Count,
+    /// For each listener.
     pub max_connections: Count,
+    /// In flight, for one session.
     pub max_calls: Count,
     pub max_request: ByteSize,
+    /// Nesting of a request's JSON.
     pub max_depth: Count,
+    /// For a request's head, for its body, and for an idle connection.
     pub read_timeout: Period,
+    /// How long calls may go on after SIGTERM.
     pub drain: Period,
 }
 
@@ -147,13 +163,20 @@ impl Limits {
 }
 
 /// Where the key is. Only the vault reads it.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct Identity {
+    /// Hex, nsec or ncryptsec.
+    #[schemars(with = "SecretSource")]
     pub key: Spanned<SecretSource>,
+    /// For an ncryptsec.
+    #[schemars(with = "Option<SecretSource>")]
     pub passphrase: Option<Spanned<SecretSource>>,
+    /// The owner's NIP-OA attestation.
+    #[schemars(with = "Option<SecretSource>")]
     pub auth_tag: Option<Spanned<SecretSource>>,
     /// For an agent with no `auth_tag`.
+    #[schemars(with = "Option<schema::OrReference<String>>")]
     pub owner: Option<Spanned<String>>,
 }
 
@@ -179,20 +202,28 @@ impl Identity {
         [&self.key].into_iter().chain(&self.passphrase)
     }
 
-    pub(super) fn sources(&self) -> impl Iterator<Item = &Spanned<SecretSource>> {
-        self.secrets().chain(&self.auth_tag)
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.secrets().chain(&self.auth_tag).filter_map(|source| source.get_ref().file())
     }
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Agent {
     pub confine: bool,
+    /// Below this protection level nothing starts.
     pub min_level: domain::Level,
+    /// An account to run the agent as.
+    #[schemars(with = "Option<String>")]
     pub user: Option<UserName>,
+    /// Files and folders to hide, besides the policy's secrets.
+    #[schemars(with = "Vec<PathBuf>")]
     pub hide: Vec<HiddenPath>,
+    /// Lets the agent use bubblewrap, and may lower the level.
     pub nested_sandboxes: bool,
+    /// More variables to keep from the agent.
     pub drop_env: Vec<String>,
+    /// Under `acp`, posts the last words of a turn that sent nothing.
     pub reply_fallback: bool,
     /// Left out, `acp` reports unless the harness does.
     pub report_activity: Option<bool>,

@@ -41,7 +41,7 @@ impl Source {
         &self.folder
     }
 
-    pub(super) fn text(&self) -> &str {
+    pub fn text(&self) -> &str {
         &self.text
     }
 
@@ -64,6 +64,29 @@ impl Source {
             report.push(format!("and {} more", all.len() - MOST_SHOWN));
         }
         report.join("\n\n")
+    }
+
+    /// The errors on one line, with no excerpt.
+    pub fn summarise(&self, found: &Diagnostics) -> String {
+        let errors = found.0.iter().filter(|one| one.is_error).take(MOST_SHOWN);
+        let describe = |one: &Diagnostic| {
+            [Some(&*self.locate(one)), one.remedy()]
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join("; ")
+        };
+        errors.map(describe).collect::<Vec<_>>().join(". ")
+    }
+
+    /// Its message, after its line's number.
+    pub fn locate(&self, diagnostic: &Diagnostic) -> String {
+        match diagnostic.span.as_ref().and_then(|span| self.text.get(..span.start)) {
+            Some(before) => {
+                format!("line {}: {}", before.matches('\n').count() + 1, diagnostic.message)
+            }
+            None => diagnostic.message.clone(),
+        }
     }
 
     fn render_one(&self, diagnostic: &Diagnostic, excerpts: &str) -> String {

@@ -7,17 +7,36 @@ use serde::Serialize;
 
 use crate::domain::lock;
 
-pub struct Audit(Mutex<Box<dyn Write + Send>>);
+type Output = Box<dyn Write + Send>;
+
+pub struct Audit {
+    open: Box<dyn Fn() -> io::Result<Output> + Send + Sync>,
+    /// Nothing until it has been opened, which each write then tries.
+    output: Mutex<Option<Output>>,
+}
 
 impl Audit {
-    /// `output` must not buffer: a line has to be out before the action that it allows begins.
-    pub fn new(output: impl Write + Send + 'static) -> Self {
-        Self(Mutex::new(Box::new(output)))
+    /// The output must not buffer: a line has to be out before the action that it allows begins.
+    pub fn new<W: Write + Send + 'static>(
+        open: impl Fn() -> io::Result<W> + Send + Sync + 'static,
+    ) -> Self {
+        Self { open: Box::new(move || Ok(Box::new(open()?))), output: Mutex::default() }
+    }
+
+    /// The old file is let go even if this fails, since it may have been deleted.
+    pub fn reopen(&self) -> io::Result<()> {
+        let output = &mut *lock(&self.output);
+        *output = None;
+        *output = Some((self.open)()?);
+        Ok(())
     }
 
     pub fn write(&self, record: &impl Serialize) -> io::Result<()> {
         let mut line = serde_json::to_vec(record)?;
         line.push(b'\n');
-        lock(&self.0).write_all(&line)
+        match &mut *lock(&self.output) {
+            Some(output) => output.write_all(&line),
+            closed => closed.insert((self.open)()?).write_all(&line),
+        }
     }
 }

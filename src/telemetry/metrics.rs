@@ -33,6 +33,9 @@ pub struct Metrics {
     pub link_refusals: IntCounterVec,
     protection_level: IntGaugeVec,
     pub audit_failures: IntCounter,
+    policy_reloads: IntCounterVec,
+    policy_refused: IntGauge,
+    pub restart_required: IntGauge,
 }
 
 impl Metrics {
@@ -103,6 +106,19 @@ impl Metrics {
             )?,
             protection_level: register(&registry, IntGaugeVec::new(protection, &["level"])?)?,
             audit_failures: counter("audit_failures_total", "Audit lines that were not written.")?,
+            policy_reloads: counters(
+                "policy_reloads_total",
+                "Reloads of the policy.",
+                &["outcome"],
+            )?,
+            policy_refused: gauge(
+                "policy_refused",
+                "1 while an older policy is in force, since the file was refused.",
+            )?,
+            restart_required: gauge(
+                "restart_required",
+                "1 while a change to the policy waits for a restart.",
+            )?,
             registry,
         };
         // A series that exists from the start lets `rate()` see its first step.
@@ -111,6 +127,12 @@ impl Metrics {
             metrics.decisions.with_label_values(&[target, "deny"]);
             metrics.request_duration.with_label_values(&[target]);
         }
+        metrics.policy_reloads.with_label_values(&["applied"]);
+        metrics.policy_reloads.with_label_values(&["refused"]);
+        for code in Code::ALL {
+            metrics.refusals.with_label_values(&[code.as_str()]);
+        }
+        metrics.count_frames("refused", 0);
         Ok(metrics)
     }
 
@@ -126,6 +148,13 @@ impl Metrics {
                 .with_label_values(&[level.as_str()])
                 .set((Some(level) == measured).into());
         }
+    }
+
+    pub fn count_reload(&self, is_applied: bool) {
+        self.policy_reloads
+            .with_label_values(&[if is_applied { "applied" } else { "refused" }])
+            .inc();
+        self.policy_refused.set((!is_applied).into());
     }
 
     pub fn count_refusal(&self, code: Code) {

@@ -166,3 +166,9 @@ pub struct AnswerCancel {
 }
 
 impl OwnWork for AnswerCancel {}
+
+/// A frame that no client shows, to learn whether the relay takes frames.
+#[derive(Debug)]
+pub struct TestFrame;
+
+impl OwnWork for TestFrame {}

@@ -84,6 +84,20 @@ pub(super) fn answer_to_cancel(answer: &AnswerCancel, stamp: Stamp) -> Value {
     })
 }
 
+/// Clients skip a frame that is older than one that they have seen, so this is older than all.
+pub(super) fn test_frame() -> Value {
+    json!({
+        "seq": 0,
+        "timestamp": "1970-01-01T00:00:00.000Z",
+        "kind": "keystile_doctor",
+        "agentIndex": null,
+        "channelId": null,
+        "sessionId": null,
+        "turnId": null,
+        "payload": {},
+    })
+}
+
 fn explanation(outcome: Outcome) -> Option<&'static str> {
     match outcome {
         Outcome::Success => None,

@@ -9,10 +9,10 @@ mod cipher;
 mod detector;
 mod frame;
 mod memory;
+mod new_keys;
 mod observer;
 mod open;
 mod signed;
-mod stand_in;
 
 use std::collections::HashSet;
 use std::sync::Mutex;
@@ -26,7 +26,7 @@ use sha2::{Digest, Sha256};
 
 pub use actions::{
     ACTIVITY, Amend, Amendment, AnswerCancel, Authenticate, BUZZ, CancelRequest, Recall, Remember,
-    Reply, SendMessage, ShowTurn, WatchFrames, tool,
+    Reply, SendMessage, ShowTurn, TestFrame, WatchFrames, tool,
 };
 pub use frame::{Frame, Stamp};
 pub use memory::MemoryAddress;
@@ -60,6 +60,10 @@ impl Vault {
 
     pub fn owner(&self) -> Option<PublicKey> {
         self.owner.as_ref().map(|(owner, _)| *owner)
+    }
+
+    pub fn attested_owner(&self) -> Option<PublicKey> {
+        self.owner_tag.as_ref().map(OwnerTag::owner)
     }
 
     /// Whether the bytes hold the key in one of its usual spellings.

@@ -6,9 +6,10 @@ use nostr::event::{Event, Tag};
 use serde_json::Value;
 
 use super::cipher::Cipher;
-use super::frame::answer_to_cancel;
+use super::frame::{answer_to_cancel, test_frame};
 use super::{
-    AnswerCancel, CancelRequest, Frame, ShowTurn, Signed, Stamp, Vault, WatchFrames, signing_failed,
+    AnswerCancel, CancelRequest, Frame, ShowTurn, Signed, Stamp, TestFrame, Vault, WatchFrames,
+    signing_failed,
 };
 use crate::domain::kind::OBSERVER_FRAME;
 use crate::domain::{PublicKey, Refusal, random};
@@ -42,6 +43,14 @@ impl Reporter {
         stamp: Stamp,
     ) -> Result<Signed, Refusal> {
         self.seal(&answer_to_cancel(permit.action(), stamp))
+    }
+
+    pub fn sign_test(&self, _: Permit<TestFrame>) -> Result<Signed, Refusal> {
+        self.seal(&test_frame())
+    }
+
+    pub fn owner(&self) -> PublicKey {
+        self.owner
     }
 
     fn seal(&self, plaintext: &Value) -> Result<Signed, Refusal> {

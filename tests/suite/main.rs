@@ -18,7 +18,7 @@ mod door;
 mod gateway;
 mod guard;
 mod keys;
-mod operation;
+mod operating;
 mod peers;
 mod policy;
 mod refusals;

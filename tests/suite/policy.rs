@@ -161,24 +161,30 @@ async fn the_environment_cannot_widen_a_rule() {
 }
 
 #[tokio::test]
-async fn the_shipped_policy_and_every_whole_one_in_the_docs_load() {
+async fn a_windows_path_in_double_quotes_is_named_as_the_cause() {
     let world = World::new().await;
-    std::fs::create_dir(world.path("keys")).unwrap();
-    world.write("keys/agent.key", world.secret_hex());
-    let pages = [
-        include_str!("../../README.md"),
-        include_str!("../../docs/policy.md"),
-        include_str!("../../docs/gateway.md"),
-    ];
-    let blocks = pages.iter().flat_map(|page| page.split("```toml\n").skip(1));
-    let blocks = blocks.filter_map(|rest| Some(rest.split_once("```")?.0));
-    let mut policies: Vec<&str> = blocks.filter(|block| block.starts_with("version")).collect();
-    assert!(!policies.is_empty());
-    policies.push(include_str!("../../config/keystile.toml"));
-    policies.push(include_str!("../../config/filesystem.toml"));
-    for policy in policies {
-        world.write("keystile.toml", policy);
-        let ended = finish(&mut world.keystile(&["check"])).await;
-        assert_eq!((ended.code, ended.stderr.as_str()), (Some(0), ""));
+    let policy = world.read("keystile.toml");
+    for line in [
+        r#"control = "C:\Users\dana\control""#,
+        r#"control = "C:\temp\new""#,
+        r#"control = "run\new""#,
+        r#"control = "run\control""#,
+    ] {
+        world.write("keystile.toml", policy.replace(r#"control = "control""#, line));
+        finish(&mut world.keystile(&["check"]))
+            .await
+            .assert_failed(2, "Windows path or a regex in single quotes");
     }
+    world.write("keystile.toml", policy.replace(r#""control""#, r"'C:\temp\new'"));
+    world.set("limits", "read_timeout = '30 s'\nmax_request = '1 MB'");
+    let sidecar = world.serve().await;
+    assert!(
+        sidecar
+            .agent
+            .http("POST", "/mcp/buzz", &[], &" ".repeat(1_000_001))
+            .await
+            .text
+            .contains("1000000 bytes")
+    );
+    assert!(world.path(r"C:\temp\new").exists());
 }

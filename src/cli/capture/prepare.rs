@@ -12,6 +12,7 @@ use crate::cli::output::{Failure, note, say};
 use crate::domain::random;
 use crate::domain::text::escape_unseen;
 use crate::jsonrpc::raw::quote;
+use crate::modules::capture::FIREWALL_RULE;
 use crate::modules::capture::virtualbox::USUAL_SOURCE;
 use crate::modules::capture::{ActorSource, Binding};
 use crate::os::files;
@@ -20,8 +21,6 @@ pub(super) const HELP: &str = r"Run it once without a binding, to get the polici
 
 Examples: keystile capture prepare --out relay --vm UUID --extension 'C:\Users\me\.vscode\extensions\NAME'
           keystile capture prepare --out relay --binding binding.json";
-
-const RULE: &str = "keystile-capture";
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -147,7 +146,7 @@ impl Options {
         let doubled = |c| std::iter::repeat_n(c, if "'‘’‚‛".contains(c) { 2 } else { 1 });
         let program: String = self.program.chars().flat_map(doubled).collect();
         format!(
-            "New-NetFirewallRule -Name {RULE} -DisplayName {RULE} -Direction Inbound -Action Allow -Protocol TCP \
+            "New-NetFirewallRule -Name {FIREWALL_RULE} -DisplayName {FIREWALL_RULE} -Direction Inbound -Action Allow -Protocol TCP \
             -LocalPort {} -RemoteAddress {} -Program '{program}' -Profile Any",
             self.guest_port,
             self.source(),
@@ -197,7 +196,7 @@ pub(super) fn prepare(mut options: Options) -> Result<(), Failure> {
         .or(options.vm.map(|vm| vm.to_string()));
     let Options { adapter, host_port, guest_port, .. } = options;
     let forward = format!(
-        "VBoxManage controlvm {} natpf{adapter} {RULE},tcp,127.0.0.1,{host_port},,{guest_port}",
+        "VBoxManage controlvm {} natpf{adapter} {FIREWALL_RULE},tcp,127.0.0.1,{host_port},,{guest_port}",
         vm.unwrap_or_default()
     );
     let firewall = options.firewall_rule();

@@ -8,8 +8,8 @@ use nostr::filter::{Filter, MatchEventOptions};
 use nostr::key::Keys;
 
 use crate::domain::kind::{
-    CHANNEL_DESCRIPTION, CHANNEL_MEMBERS, DELETE_MESSAGE, DELETION, EDIT, MEMORY, MESSAGES,
-    OBSERVER_FRAME, PROFILE, REACTION,
+    AGENT_LISTING, CHANNEL_DESCRIPTION, CHANNEL_MEMBERS, DELETE_MESSAGE, DELETION, EDIT, MEMORY,
+    MESSAGES, OBSERVER_FRAME, PROFILE, REACTION,
 };
 use crate::domain::{ChannelId, EventId, PublicKey, parse_event_id, parse_public_key};
 
@@ -143,7 +143,7 @@ impl Store {
     fn check(&self, event: &Event) -> Result<(), &'static str> {
         let is_own = || self.target_of(event).is_some_and(|target| target.pubkey == event.pubkey);
         match event.kind.as_u16() {
-            PROFILE | MEMORY => Ok(()),
+            PROFILE | MEMORY | AGENT_LISTING => Ok(()),
             CREATE_CHANNEL => channel_of(event).map(drop).ok_or(NEEDS_CHANNEL),
             ADD_MEMBER | CHANGE_CHANNEL => self.check_channel(event),
             REACTION => self.check_reaction(event),

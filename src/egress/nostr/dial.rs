@@ -1,11 +1,11 @@
 //! Reaching the relay: its NIP-11 document, and its WebSocket.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
 use http::Request;
-use http::header::{ACCEPT, HOST};
+use http::header::{ACCEPT, DATE, HOST};
 use serde_json::Value;
 use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
@@ -13,6 +13,7 @@ use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 
 use crate::egress::{http::exchange, tls};
 use crate::modules::relay::RelaySettings;
+use crate::os;
 use crate::os::net::{Stream, connect_tcp};
 
 const INFORMATION_TIMEOUT: Duration = Duration::from_secs(3);
@@ -26,6 +27,8 @@ const LARGEST_INCOMING_FRAME: usize = 2 << 20;
 pub(super) struct Information {
     pub max_frame: usize,
     pub auth_required: bool,
+    /// By how many seconds our clock is ahead of the relay's.
+    pub clock_ahead: Option<i64>,
 }
 
 /// The relay's limits, or the defaults if it does not say.
@@ -36,15 +39,18 @@ pub(super) async fn ask_information(settings: &RelaySettings) -> Information {
             .header(ACCEPT, "application/nostr+json")
             .body(Bytes::new())
             .ok()?;
-        let response =
-            exchange(connect(settings).await.ok()?, request, LARGEST_DOCUMENT).await.ok()?;
-        serde_json::from_slice(response.body()).ok()
+        exchange(connect(settings).await.ok()?, request, LARGEST_DOCUMENT).await.ok()
     };
-    let document: Value =
-        timeout(INFORMATION_TIMEOUT, ask).await.ok().flatten().unwrap_or_default();
+    let response = timeout(INFORMATION_TIMEOUT, ask).await.ok().flatten().unwrap_or_default();
+    let document: Value = serde_json::from_slice(response.body()).unwrap_or_default();
+    let its_time = response.headers().get(DATE).and_then(|date| {
+        httpdate::parse_http_date(date.to_str().ok()?).ok()?.duration_since(UNIX_EPOCH).ok()
+    });
     let limit = document.pointer("/limitation/max_message_length").and_then(Value::as_u64);
     let limit = limit.and_then(|bytes| usize::try_from(bytes).ok()).filter(|bytes| *bytes > 0);
     Information {
+        clock_ahead: its_time
+            .and_then(|time| os::now().unix_seconds().checked_signed_diff(time.as_secs())),
         max_frame: limit.unwrap_or(DEFAULT_MAX_FRAME),
         auth_required: document.pointer("/limitation/auth_required").is_some_and(|is| *is == true),
     }

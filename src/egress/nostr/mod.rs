@@ -8,8 +8,8 @@ mod queue;
 mod sign_in;
 mod socket;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
-use crate::domain::random;
+use crate::domain::{lock, random};
 use crate::engine::Engine;
 use crate::modules::relay::{Connection, Generation, Rejection, Relay, RelaySettings};
 use crate::telemetry::Metrics;
@@ -33,17 +33,21 @@ const STEADY_AFTER: Duration = Duration::from_secs(5);
 /// A waiting call cuts a delay short, but not below this.
 const DELAY_ON_DEMAND: Duration = Duration::from_secs(1);
 
+/// What came of the latest try to connect.
 #[derive(Clone)]
-enum Status {
-    Down,
+pub enum Outcome {
+    Failed(String),
     Refused(Rejection),
-    Up(Arc<dyn Connection>),
+    Up { connection: Arc<dyn Connection>, is_signed_in: bool },
 }
 
 pub struct NostrRelay {
     settings: RelaySettings,
     vault: Arc<Vault>,
-    status: watch::Sender<Status>,
+    /// Nothing until the first try has ended.
+    status: watch::Sender<Option<Outcome>>,
+    /// Seconds, by the `Date` of its NIP-11 document.
+    clock_ahead: Mutex<Option<i64>>,
     /// Zero until the relay has been asked.
     max_frame: AtomicUsize,
     demand: Notify,
@@ -59,8 +63,23 @@ pub struct Context {
 impl NostrRelay {
     /// Nothing is dialled until [`Self::run`].
     pub fn new(settings: RelaySettings, vault: Arc<Vault>) -> Self {
-        let (max_frame, demand) = Default::default();
-        Self { settings, vault, status: watch::Sender::new(Status::Down), max_frame, demand }
+        let (status, clock_ahead, max_frame, demand) = Default::default();
+        Self { settings, vault, status, clock_ahead, max_frame, demand }
+    }
+
+    pub fn settings(&self) -> &RelaySettings {
+        &self.settings
+    }
+
+    pub fn clock_ahead(&self) -> Option<i64> {
+        *lock(&self.clock_ahead)
+    }
+
+    pub async fn first_outcome(&self) -> Outcome {
+        let mut changes = self.status.subscribe();
+        let outcome =
+            changes.wait_for(Option::is_some).await.ok().and_then(|status| status.clone());
+        outcome.unwrap_or(Outcome::Failed(Ending::Stopped.to_string()))
     }
 
     pub async fn run(self: Arc<Self>, context: Context) {
@@ -70,10 +89,10 @@ impl NostrRelay {
             let (before, started) = (generation, Instant::now());
             let ending = self.connect_once(&context, &mut generation).await;
             context.metrics.relay_connected.set(0);
-            self.status.send_replace(match ending {
-                Ending::Refused(rejection @ Rejection::Final(_)) => Status::Refused(rejection),
-                _ => Status::Down,
-            });
+            self.status.send_replace(Some(match ending {
+                Ending::Refused(rejection @ Rejection::Final(_)) => Outcome::Refused(rejection),
+                _ => Outcome::Failed(ending.to_string()),
+            }));
             if context.stop.is_cancelled() {
                 return;
             }
@@ -95,6 +114,7 @@ impl NostrRelay {
     async fn connect_once(&self, context: &Context, generation: &mut Generation) -> Ending {
         let dial = async {
             let information = dial::ask_information(&self.settings).await;
+            *lock(&self.clock_ahead) = information.clock_ahead;
             let opened = dial::open(&self.settings).await;
             // An outage must not replace a limit that we know by the default.
             if opened.is_ok() || self.max_frame().is_none() {
@@ -135,10 +155,14 @@ impl Relay for NostrRelay {
             loop {
                 let status = changes.borrow_and_update().clone();
                 match status {
-                    Status::Up(newer) if newer.generation() > generation => return Ok(newer),
-                    Status::Up(_) => {}
-                    Status::Down => self.demand.notify_one(),
-                    Status::Refused(rejection) => {
+                    Some(Outcome::Up { connection: newer, .. })
+                        if newer.generation() > generation =>
+                    {
+                        return Ok(newer);
+                    }
+                    Some(Outcome::Up { .. }) => {}
+                    None | Some(Outcome::Failed(_)) => self.demand.notify_one(),
+                    Some(Outcome::Refused(rejection)) => {
                         self.demand.notify_one();
                         return Err(rejection);
                     }
@@ -155,7 +179,9 @@ impl Relay for NostrRelay {
         async move {
             loop {
                 match changes.borrow_and_update().clone() {
-                    Status::Up(newer) if newer.generation() > after => return newer,
+                    Some(Outcome::Up { connection: newer, .. }) if newer.generation() > after => {
+                        return newer;
+                    }
                     _ => {}
                 }
                 let _ = changes.changed().await;

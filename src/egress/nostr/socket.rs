@@ -16,7 +16,7 @@ use super::frame::Frame;
 use super::pending::Pending;
 use super::queue::{self, Queue, Request};
 use super::sign_in::{SignIn, Step};
-use super::{Context, NostrRelay, Status};
+use super::{Context, NostrRelay, Outcome};
 use crate::domain::EventId;
 use crate::domain::text::printable;
 use crate::modules::relay::{Failure, Generation, Rejection, Stored};
@@ -235,7 +235,10 @@ impl<'a> Socket<'a> {
         self.generation.0 += 1;
         let (handle, queue) = queue::open(*self.generation, self.max_frame);
         self.queue = Some(queue);
-        self.relay.status.send_replace(Status::Up(Arc::new(handle)));
+        self.relay.status.send_replace(Some(Outcome::Up {
+            connection: Arc::new(handle),
+            is_signed_in: signed_in,
+        }));
         self.context.metrics.relay_connected.set(1);
         self.context.metrics.relay_connections.inc();
         let (relay, generation) = (self.relay.settings.relay.authority(), self.generation.0);

@@ -13,7 +13,7 @@ use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
 use super::Inside;
-use crate::domain::{Refusal, Token, lock};
+use crate::domain::{Code, Refusal, Token, lock};
 use crate::engine::NewSession;
 use crate::modules::capture::GuestEnd;
 use crate::modules::capture::link::{LinkError, Side};
@@ -139,7 +139,11 @@ impl Door {
         if let Some(token) = &*token {
             return Ok(Arc::clone(token));
         }
-        let (role, vars) = (Arc::clone(&self.end.role), self.end.vars.clone());
+        let vars = self.end.vars.clone();
+        let role =
+            lock(&self.inside.roles).get(&self.end.role).filter(|role| role.admits(&vars)).cloned();
+        let role =
+            role.ok_or_else(|| Refusal::new(Code::Denied, "a reload has taken its role away"))?;
         let minted = self
             .inside
             .engine

@@ -35,7 +35,7 @@ pub(super) async fn handle(
         Refusal::new(Code::NotFound, message)
     };
     if let Some(server) = inside.dispatcher.server(&target) {
-        if caller.session().may(&target, Ask::Overview) {
+        if caller.session().authority().may(&target, Ask::Overview) {
             return proxied::handle(&inside, server, caller, request).await;
         }
         let denial = Refusal::new(Code::Denied, "No rule opens this server.");

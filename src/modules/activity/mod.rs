@@ -15,6 +15,7 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use schemars::{Schema, SchemaGenerator};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -82,6 +83,10 @@ impl State {
 }
 
 impl Activity {
+    pub fn reporter(&self) -> &Reporter {
+        &self.reporter
+    }
+
     pub fn new(settings: Settings, vault: Arc<Vault>, relay: Arc<dyn Relay>) -> Option<Self> {
         let reporter = Reporter::new(Arc::clone(&vault), settings.owner)?;
         let turns = Turns::new(random().ok()?, settings.idle_limit.0);
@@ -178,6 +183,10 @@ fn default_channel(caller: &Caller) -> Result<ChannelId, Refusal> {
 }
 
 impl Module for Activity {
+    fn schema(generator: &mut SchemaGenerator) -> Schema {
+        generator.subschema_for::<settings::Spec>()
+    }
+
     fn targets(_: &Table<'_>) -> Vec<Target> {
         vec![Target { name: ACTIVITY.to_owned(), offer: Offer::Builtin(BuiltinTools::default()) }]
     }

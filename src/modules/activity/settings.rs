@@ -1,5 +1,6 @@
 //! The `[activity]` table. The environment has no say in it, so it cannot choose the owner.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 use wildmatch::WildMatch;
@@ -12,13 +13,21 @@ use crate::vault::Vault;
 /// Buzz's clients drop a badge after 25 seconds of silence.
 const LONGEST_USEFUL_LIVENESS: Period = Period::seconds(20);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
-struct Spec {
+#[schemars(rename = "Activity")]
+pub(super) struct Spec {
+    /// The default is the owner in `identity.auth_tag`.
+    #[schemars(with = "Option<String>")]
     owner: Option<Spanned<String>>,
+    #[schemars(with = "Option<Period>")]
     liveness: Option<Spanned<Period>>,
+    /// A turn that is silent for this long has timed out.
     idle_limit: Option<Period>,
+    /// Tool frames above it are shed.
     budget: Option<Rate>,
+    /// Globs. Other tools are shown as "tool".
+    #[schemars(with = "Option<Vec<String>>")]
     tool_names: Option<Vec<Spanned<String>>>,
 }
 

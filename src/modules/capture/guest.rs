@@ -3,9 +3,9 @@
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use toml::Spanned;
 use uuid::Uuid;
@@ -15,22 +15,30 @@ use super::{Binding, CAPTURE_VARIABLE};
 use crate::modules::Module;
 use crate::modules::gateway::pin::Pinned;
 use crate::os;
-use crate::policy::{
-    Diagnostic, Diagnostics, Role, Roles, SecretSource, Source, Table, Target, Vars,
-};
+use crate::policy::schema::OrReference;
+use crate::policy::{Diagnostic, Diagnostics, Roles, SecretSource, Source, Table, Target, Vars};
 
 pub const LINK: &str = "link";
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
+#[schemars(rename = "Link")]
 struct Written {
     #[serde(default = "every_address")]
     listen: SocketAddr,
+    /// The addresses that the host comes from.
+    #[schemars(with = "Vec<IpAddr>")]
     allow_from: Spanned<Vec<IpAddr>>,
+    #[schemars(with = "SecretSource")]
     secret: Spanned<SecretSource>,
+    #[schemars(with = "PathBuf")]
     binding: Spanned<PathBuf>,
+    /// "smbios", or a file that holds it.
+    #[schemars(with = "Option<OrReference<String>>")]
     vm_uuid: Option<Spanned<toml::Value>>,
+    #[schemars(with = "String")]
     server: Spanned<String>,
+    #[schemars(with = "Option<String>")]
     role: Option<Spanned<String>>,
 }
 
@@ -50,7 +58,7 @@ pub struct GuestEnd {
     pub allow_from: Vec<IpAddr>,
     pub terms: Terms,
     pub server: String,
-    pub role: Arc<Role>,
+    pub role: String,
     pub vars: Vars,
     pub secret_source: SecretSource,
     /// Where the VM's UUID is, if not in the firmware.
@@ -126,7 +134,7 @@ impl GuestSpec {
                 binding: self.binding.clone(),
             },
             server: server.get_ref().clone(),
-            role: Arc::clone(role),
+            role: role.name.clone(),
             vars,
             secret_source: secret.get_ref().clone().resolved(policy),
             vm_uuid: vm_uuid.transpose()?,
@@ -161,6 +169,10 @@ impl GuestEnd {
 
 /// It offers no target: it is a door to one of the gateway's.
 impl Module for GuestEnd {
+    fn schema(generator: &mut SchemaGenerator) -> Schema {
+        generator.subschema_for::<Written>()
+    }
+
     fn targets(_: &Table<'_>) -> Vec<Target> {
         Vec::new()
     }

@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -11,17 +12,24 @@ use super::link::{Secret, Terms};
 use crate::domain::Address;
 use crate::policy::{Diagnostic, Diagnostics, SecretSource, Source, Table};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
-struct Written {
+#[schemars(rename = "Guest")]
+pub struct HostTable {
+    /// The VM's forwarded port, on loopback.
+    #[schemars(with = "Address")]
     connect: Spanned<Address>,
+    #[schemars(with = "SecretSource")]
     secret: Spanned<SecretSource>,
+    #[schemars(with = "PathBuf")]
     binding: Spanned<PathBuf>,
+    #[schemars(with = "Option<VmCheck>")]
     vm_check: Option<Spanned<VmCheck>>,
+    /// The address that the guest sees us as.
     source: Option<Ipv4Addr>,
 }
 
-#[derive(Deserialize, PartialEq)]
+#[derive(Deserialize, PartialEq, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum VmCheck {
     VirtualBox,
@@ -30,7 +38,7 @@ enum VmCheck {
 
 /// The table and its binding. The secret is not read yet.
 pub struct HostSpec {
-    written: Written,
+    written: HostTable,
     pub binding: Binding,
 }
 
@@ -45,12 +53,12 @@ pub struct HostEnd {
 impl HostSpec {
     pub(super) fn read(table: Table<'_>) -> Result<Self, Diagnostic> {
         let policy = table.source();
-        let written: Written = table.decode()?;
+        let written: HostTable = table.decode()?;
         Ok(Self { binding: Binding::named_in(policy, &written.binding)?, written })
     }
 
     pub fn open(&self, policy: &Source, found: &mut Diagnostics) -> Result<HostEnd, Diagnostic> {
-        let Written { connect, secret, vm_check, source, .. } = &self.written;
+        let HostTable { connect, secret, vm_check, source, .. } = &self.written;
         let off = vm_check.as_ref().filter(|check| *check.get_ref() == VmCheck::Off);
         if let Some(off) = off {
             found.push(

@@ -12,5 +12,8 @@ pub mod virtualbox;
 pub use actor::{Actor, CAPTURE_VARIABLE, PROFILE, describe_capture};
 pub use binding::{ActorSource, Binding, is_revision};
 pub use guest::{GuestEnd, GuestSpec, LINK};
-pub use host::{HostEnd, HostSpec};
+pub use host::{HostEnd, HostSpec, HostTable};
 pub use plan::{Plan, Planned};
+
+/// Also the name of the VM's forward.
+pub const FIREWALL_RULE: &str = "keystile-capture";

@@ -60,7 +60,8 @@ impl Custody {
             oldest_first.filter_map(|event| self.vault.read_memory(&permit, event)).collect();
         let (session, tool) = (courier.call.caller.session(), courier.call.tool);
         let kept = newest.into_iter().filter_map(|(slug, value)| value.and(Some(slug)));
-        let slugs: Vec<Slug> = kept.filter(|slug| session.may_use_slug(BUZZ, tool, slug)).collect();
+        let slugs: Vec<Slug> =
+            kept.filter(|slug| session.authority().may_use_slug(BUZZ, tool, slug)).collect();
         Ok(json!({ "slugs": slugs, "incomplete": fills_a_filter(records.len()).then_some(true) }))
     }
 

@@ -24,6 +24,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use nostr::event::Event;
+use schemars::{Schema, SchemaGenerator};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
@@ -110,6 +111,10 @@ impl Custody {
 }
 
 impl Module for Custody {
+    fn schema(generator: &mut SchemaGenerator) -> Schema {
+        generator.subschema_for::<super::relay::RelaySettings>()
+    }
+
     fn targets(_: &Table<'_>) -> Vec<Target> {
         let names = |tools: Vec<Tool>| tools.iter().map(|tool| tool.name).collect();
         let tools = BuiltinTools {

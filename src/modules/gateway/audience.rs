@@ -127,7 +127,7 @@ impl Audience {
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
         for listener in lock(&self.0).values().filter(|one| one.uris.iter().any(covers)) {
-            if listener.session.may(target, Ask::Resource(uri)) {
+            if listener.session.authority().may(target, Ask::Resource(uri)) {
                 let mut params = Members::default();
                 params.set("uri", quote(uri));
                 listener.tell("notifications/resources/updated", params);

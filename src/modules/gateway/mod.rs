@@ -20,6 +20,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use schemars::{Schema, SchemaGenerator};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -73,6 +74,10 @@ impl Gateway {
 }
 
 impl Module for Gateway {
+    fn schema(generator: &mut SchemaGenerator) -> Schema {
+        generator.subschema_for::<BTreeMap<String, settings::Spec>>()
+    }
+
     fn targets(table: &Table<'_>) -> Vec<Target> {
         let names = table.clone().into_named().unwrap_or_default().into_iter();
         names

@@ -75,7 +75,7 @@ impl Screen<'_> {
                 Listing::Resources => Ask::Resource(&name),
                 Listing::Templates => Ask::Template(&name),
             };
-            shown.extend(self.session.may_yet(self.target(), ask).then_some(item));
+            shown.extend(self.session.authority().may_yet(self.target(), ask).then_some(item));
         }
         let shown = raw::array(&shown);
         result.set(listing.member(), shown);
@@ -98,7 +98,7 @@ impl Screen<'_> {
 
     fn may_read(&self, uri: Option<String>) -> bool {
         let uri = uri.filter(|uri| uri.len() <= self.server.settings.max_uri);
-        uri.is_some_and(|uri| self.session.may(self.target(), Ask::Resource(&uri)))
+        uri.is_some_and(|uri| self.session.authority().may(self.target(), Ask::Resource(&uri)))
     }
 
     fn may_read_contents(&self, contents: &str) -> bool {
@@ -183,13 +183,13 @@ impl Screen<'_> {
         arguments.insert(asked.argument.clone(), Json::String(value));
         match &asked.of {
             Completed::Prompt(name) => {
-                self.session.may(self.target(), Ask::Draft(name, &arguments))
+                self.session.authority().may(self.target(), Ask::Draft(name, &arguments))
             }
             Completed::Template { template, .. } => {
                 expand(template, &arguments, self.server.settings.max_uri).is_some_and(
                     |(uri, used)| {
                         used.contains(&asked.argument.as_str())
-                            && self.session.may(self.target(), Ask::Template(&uri))
+                            && self.session.authority().may(self.target(), Ask::Template(&uri))
                     },
                 )
             }

@@ -57,6 +57,10 @@ impl Server {
         &self.settings
     }
 
+    pub fn pinned(&self) -> Option<&Pinned> {
+        self.pinned.as_ref()
+    }
+
     pub(super) fn check_not_given_up(&self) -> Result<(), Refusal> {
         self.verdict.get().cloned().map_or(Ok(()), Err)
     }

@@ -1,11 +1,13 @@
 //! `[servers.NAME]`.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use schemars::JsonSchema;
 use secrecy::zeroize::Zeroizing;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -14,7 +16,9 @@ use toml::Spanned;
 use super::{Preset, Profile, Scrubber};
 use crate::domain::{ByteSize, Count, Period, ServerUrl};
 use crate::engine::SESSION_TARGET;
+use crate::modules::capture::HostTable;
 use crate::os::files;
+use crate::policy::schema::{self, Given};
 use crate::policy::{Diagnostic, Diagnostics, Limits, SecretSource, Table, check_name};
 use crate::vault::{ACTIVITY, BUZZ, Vault};
 
@@ -66,32 +70,69 @@ pub struct Remote {
     pub headers: HeaderMap,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
-struct Spec {
+#[schemars(rename = "Server", transform = schema::allow_references)]
+pub(super) struct Spec {
+    /// One for each session, or one for all.
     instance: Option<Sharing>,
+    #[schemars(with = "Option<Stderr>")]
     stderr: Option<Spanned<Stderr>>,
     timeout: Option<Period>,
     start_timeout: Option<Period>,
+    /// An instance that is unused for this long is ended.
     idle_limit: Option<Period>,
     max_instances: Option<Count>,
     max_request: Option<ByteSize>,
     max_response: Option<ByteSize>,
     max_uri: Option<ByteSize>,
-    // Read on their own. Named here so that a misspelling gets its suggestion.
-    #[serde(alias = "command", alias = "env", alias = "url", alias = "bearer", alias = "headers")]
-    #[serde(rename = "pin", alias = "profile", alias = "guest", alias = "user_data_dir")]
-    _taken: Option<IgnoredAny>,
+    // The rest are read on their own. Named here for the schema, and for suggestions.
+    /// A program and its arguments. There is no shell.
+    #[serde(rename = "command")]
+    #[schemars(with = "Option<Vec<Given>>")]
+    _command: Option<IgnoredAny>,
+    /// The child's variables.
+    #[serde(rename = "env")]
+    #[schemars(with = "Option<BTreeMap<String, Given>>")]
+    _env: Option<IgnoredAny>,
+    /// A remote server: https, or http on loopback.
+    #[serde(rename = "url")]
+    #[schemars(with = "Option<Given>")]
+    _url: Option<IgnoredAny>,
+    /// Its credential, in a file or a variable.
+    #[serde(rename = "bearer")]
+    #[schemars(with = "Option<Given>")]
+    _bearer: Option<IgnoredAny>,
+    /// More headers for it.
+    #[serde(rename = "headers")]
+    #[schemars(with = "Option<BTreeMap<String, Given>>")]
+    _headers: Option<IgnoredAny>,
+    /// Holds it to keystile.lock.
+    #[serde(rename = "pin")]
+    #[schemars(with = "Option<Pin>")]
+    _pin: Option<IgnoredAny>,
+    /// "lba-actor", for the capture relay.
+    #[serde(rename = "profile")]
+    #[schemars(with = "Option<String>")]
+    _profile: Option<IgnoredAny>,
+    /// On a capture relay's host: where its guest is.
+    #[serde(rename = "guest")]
+    #[schemars(with = "Option<HostTable>")]
+    _guest: Option<IgnoredAny>,
+    /// With the profile: VS Code's data folder.
+    #[serde(rename = "user_data_dir")]
+    #[schemars(with = "Option<PathBuf>")]
+    _user_data_dir: Option<IgnoredAny>,
 }
 
-#[derive(Deserialize, PartialEq)]
+#[derive(Deserialize, PartialEq, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Sharing {
     Session,
     Shared,
 }
 
-#[derive(Deserialize, PartialEq)]
+#[derive(Deserialize, PartialEq, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Stderr {
     Discard,
@@ -204,13 +245,15 @@ fn only_with(key: &str, misplaced: Option<Range<usize>>) -> Result<(), Diagnosti
     misplaced.map(error).map_or(Ok(()), Err)
 }
 
-fn read_pin(table: Table<'_>) -> Result<Option<Spanned<Vec<String>>>, Diagnostic> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Listed {
-        files: Vec<String>,
-    }
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Listed {
+    files: Vec<String>,
+}
 
+type Pin = schema::Either<bool, Listed>;
+
+fn read_pin(table: Table<'_>) -> Result<Option<Spanned<Vec<String>>>, Diagnostic> {
     let span = table.span();
     let files = match table.is_table() {
         true => Some(table.decode::<Listed>()?.files),

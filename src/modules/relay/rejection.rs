@@ -22,6 +22,9 @@ const NOT_THE_OWNER: &str = "it does not know this owner for this agent. Set `au
     owner's attestation; a members-only relay may ignore that for an agent enrolled as a member itself";
 const NOT_IN_CHANNEL: &str =
     "not a channel member, or no such channel. Ask its owner to add this agent";
+const NOT_AT_RELAY: &str =
+    "not a relay member. The operator must set `auth_tag`, or enrol this key";
+const UNVERIFIED: &str = "verification failed. The operator must check that `relay` is the relay's own URL, and the clock";
 const WRONG_CLOCK: &str =
     "the timestamp is too far from its own. The operator must correct the clock";
 
@@ -30,10 +33,7 @@ const REASONS: [(&str, &str); 18] = [
     ("not authorized for this agent owner", NOT_THE_OWNER),
     ("freshness window", WRONG_CLOCK),
     ("not a channel member", NOT_IN_CHANNEL),
-    (
-        "not a relay member",
-        "not a relay member. The operator must set `auth_tag`, or enrol this key",
-    ),
+    ("not a relay member", NOT_AT_RELAY),
     ("channel is archived", "the channel is archived. Post elsewhere"),
     ("timestamp too far", WRONG_CLOCK),
     ("parent not found", "the reply's parent was not found. It may have been deleted"),
@@ -45,10 +45,7 @@ const REASONS: [(&str, &str); 18] = [
     ("depth limit", "the thread is too deep. Reply to its first message"),
     ("exceeds maximum size", "the content is too large. Send it in parts"),
     ("unknown event kind", "it does not take this kind of event. The operator must check `relay`"),
-    (
-        "verification failed",
-        "verification failed. The operator must check that `relay` is the relay's own URL, and the clock",
-    ),
+    ("verification failed", UNVERIFIED),
     ("invalid:", "it finds the request invalid. Tell your operator"),
     ("restricted:", "this key is restricted. Tell your operator"),
     ("blocked:", "this key or message is blocked. Tell your operator"),
@@ -58,6 +55,9 @@ const REASONS: [(&str, &str); 18] = [
 
 impl Rejection {
     pub const NOT_IN_CHANNEL: Self = Self::Final(NOT_IN_CHANNEL);
+    pub const NOT_AT_RELAY: Self = Self::Final(NOT_AT_RELAY);
+    pub const NOT_THE_OWNER: Self = Self::Final(NOT_THE_OWNER);
+    pub const UNVERIFIED: Self = Self::Final(UNVERIFIED);
 
     pub fn from_reason(reason: &str) -> Self {
         let known = REASONS.iter().find(|(phrase, _)| reason.contains(phrase));

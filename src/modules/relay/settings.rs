@@ -1,19 +1,24 @@
 //! The `[buzz]` table.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::domain::{HostPort, Period, RelayUrl};
-use crate::policy::{Diagnostic, Diagnostics, Table};
+use crate::policy::{Diagnostic, Diagnostics, Table, schema};
 use crate::vault::BUZZ;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
+#[schemars(rename = "Buzz", transform = schema::allow_references)]
 pub struct RelaySettings {
+    /// The relay's own URL.
     pub relay: RelayUrl,
+    /// Dials this instead, under the name of `relay`.
     connect_to: Option<HostPort>,
     /// For a whole call, resends and reconnects included.
     #[serde(default = "fifteen_seconds")]
     pub timeout: Period,
+    /// Silence after which the relay is pinged.
     #[serde(default = "fifteen_seconds")]
     pub ping_interval: Period,
 }

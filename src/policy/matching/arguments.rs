@@ -48,12 +48,6 @@ impl ArgumentsSpec<'_> {
 
     /// Nothing if the rule says nothing of arguments.
     pub fn read(self, context: Context<'_>) -> Result<Option<Arguments>, Diagnostic> {
-        #[derive(serde::Deserialize)]
-        #[serde(rename_all = "lowercase")]
-        enum Others {
-            Any,
-        }
-
         let Some(span) = self.span() else { return Ok(None) };
         let is_deny = context.effect == Effect::Deny;
         if let Some(extra) = self.optional.as_ref().or(self.others.as_ref()).filter(|_| is_deny) {
@@ -189,4 +183,10 @@ impl fmt::Display for Misfit<'_> {
             }
         }
     }
+}
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Others {
+    Any,
 }

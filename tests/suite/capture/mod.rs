@@ -5,6 +5,7 @@ pub mod actor;
 mod guest;
 mod host;
 mod nat;
+mod operating;
 mod prepare;
 mod relay;
 mod transcript;

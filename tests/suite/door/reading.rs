@@ -174,3 +174,18 @@ async fn subscriptions_are_bounded_and_a_closed_socket_frees_them() {
     let _ = futures_util::SinkExt::send(&mut second.0, huge.into()).await;
     while second.next().await != Value::Null {}
 }
+
+#[tokio::test]
+async fn a_reload_that_takes_the_channel_away_ends_its_subscription() {
+    let world = world().await;
+    let (sidecar, guest) = Guest::enter(&world).await;
+    let mut socket = guest.socket().await;
+    socket.subscribe("chat", json!({ "#h": [GENERAL] })).await;
+    assert_eq!(sidecar.reload().await, "applied");
+    say_live(&world, GENERAL, "seen", &[]);
+    assert_eq!(socket.next_content().await, "seen");
+    world.edit_policy("{channel}", OTHER);
+    assert_eq!(sidecar.reload().await, "applied");
+    say_live(&world, GENERAL, "unseen", &[]);
+    assert_eq!(code_in(&socket.next().await[2]), "denied");
+}

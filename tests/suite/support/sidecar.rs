@@ -79,6 +79,19 @@ impl Sidecar {
         text.lines().find_map(|line| line.strip_prefix(&name)?.parse().ok())
     }
 
+    pub async fn reloads(&self, outcome: &str) -> f64 {
+        self.metric(&format!("policy_reloads_total{{outcome=\"{outcome}\"}}")).await.unwrap()
+    }
+
+    /// Sends SIGHUP, and gives the outcome.
+    pub async fn reload(&self) -> &'static str {
+        let counts = async || [self.reloads("applied").await, self.reloads("refused").await];
+        let before = counts().await;
+        signal(&self.child, Signal::HUP);
+        eventually("it has reloaded", async || counts().await != before).await;
+        if counts().await[0] > before[0] { "applied" } else { "refused" }
+    }
+
     pub async fn until_connected(&self, connected: bool) {
         let wanted = Some(f64::from(connected));
         eventually("relay_connected changes", async || {

@@ -17,7 +17,7 @@ pub use tail::Tail;
 pub use writes::Published;
 
 use super::Custody;
-use crate::domain::{PublicKey, Refusal, SessionId, lock};
+use crate::domain::{PublicKey, Refusal, lock};
 use crate::engine::Caller;
 use crate::modules::{Call, Dispatcher};
 use crate::os;
@@ -33,8 +33,8 @@ pub(super) struct Guest {
     tails: Arc<Semaphore>,
 }
 
-/// Only the policy's own sessions have a stand-in key, so this does not grow.
-pub(super) type Guests = Mutex<HashMap<SessionId, Arc<Guest>>>;
+/// By the name of the session's `[sessions.*]` entry. No other has a stand-in key.
+pub(super) type Guests = Mutex<HashMap<Option<String>, Arc<Guest>>>;
 
 /// One request through the door.
 pub struct Visit<'a> {
@@ -62,7 +62,7 @@ impl<'a> Visit<'a> {
             })
         };
         let guest = Arc::clone(
-            lock(&custody.guests).entry(caller.session().id.clone()).or_insert_with(newcomer),
+            lock(&custody.guests).entry(caller.session().standing.clone()).or_insert_with(newcomer),
         );
         Ok(Self { dispatcher, custody, caller: Arc::new(caller), stand_in, guest, abandoned })
     }

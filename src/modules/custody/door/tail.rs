@@ -20,6 +20,7 @@ use crate::modules::custody::message::channel_of;
 use crate::modules::custody::pages::fills_a_filter;
 use crate::modules::relay::{Failure, Generation, Lookup, MOST_ROWS, Rejection, Wanted};
 use crate::os;
+use crate::vault::BUZZ;
 
 /// Buzz takes an event that is dated 900 s back, and its clock may be a minute from ours.
 const BACKDATING_SECONDS: u64 = 960;
@@ -181,6 +182,9 @@ impl Tail<'_> {
                 sleep(RETRY_DELAY / 10).await;
                 continue;
             };
+            if !self.is_still_allowed() {
+                return Refusal::new(Code::Denied, "The policy has changed. Subscribe again.");
+            }
             for event in events {
                 if self.is_news(&event)
                     && (self.seen.len() > MOST_REMEMBERED || to.send(wrap(event)).await.is_err())
@@ -189,6 +193,13 @@ impl Tail<'_> {
                 }
             }
         }
+    }
+
+    fn is_still_allowed(&self) -> bool {
+        let holder = self.session.authority();
+        self.permits
+            .iter()
+            .all(|permit| holder.channels(BUZZ, permit.action().tool).contains(&self.channel))
     }
 
     fn is_news(&mut self, event: &Event) -> bool {

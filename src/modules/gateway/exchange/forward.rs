@@ -50,8 +50,10 @@ impl Flow {
             .zip(named)
             .map(|(pinned, (kind, name))| pinned.definition(kind.into(), name).is_some());
         let (kind, is_visible) = match named {
-            Some((kind, name)) => (Some(kind), session.may_yet(target, Ask::Named(kind, name))),
-            None => (None, session.may(target, request.ask())),
+            Some((kind, name)) => {
+                (Some(kind), session.authority().may_yet(target, Ask::Named(kind, name)))
+            }
+            None => (None, session.authority().may(target, request.ask())),
         };
         if is_pinned == Some(false) {
             let denial = Refusal::new(Code::Denied, "It is not in the lock.");
@@ -83,8 +85,8 @@ impl Flow {
                 return Err(Failure::Numbered(HEADER_MISMATCH, refusal));
             }
             let is_listed = tool.is_some() || is_pinned == Some(true);
-            is_known_tool =
-                is_plain_name(name) && (is_listed || session.role_names_tool(target, name));
+            is_known_tool = is_plain_name(name)
+                && (is_listed || session.authority().role_names_tool(target, name));
         }
 
         let is_tool_call = matches!(request, Upstream::Call(Callable::Tool, ..));
@@ -92,7 +94,7 @@ impl Flow {
         let (engine, now) = (&client.services.engine, os::now());
         let running = match running.transpose() {
             // Nothing can be sent, so no rate is charged. If the rules refuse it too, they say so.
-            Err(down) if session.may(target, action.request.ask()) => {
+            Err(down) if session.authority().may(target, action.request.ask()) => {
                 return Err(engine
                     .refuse(&client.caller, target, action.scope().action, down, now)
                     .into());
@@ -156,7 +158,8 @@ impl Flow {
         let (Upstream::Read(uri), Some(profile)) = (request, &settings.profile) else {
             return Ok(());
         };
-        if profile.is_large(uri) && self.client.caller.session().may(&settings.name, request.ask())
+        if profile.is_large(uri)
+            && self.client.caller.session().authority().may(&settings.name, request.ask())
         {
             let wait = timeout(settings.timeout.0, Arc::clone(&self.server.turns).acquire_owned());
             let turn = self.server.given_up.run_until_cancelled(wait).await;

@@ -131,15 +131,6 @@ async fn a_drain_answers_truthfully_what_it_cuts_short() {
 }
 
 #[tokio::test]
-async fn sighup_does_not_end_the_sidecar() {
-    let world = World::new().await;
-    let sidecar = world.serve().await;
-    signal(&sidecar.child, Signal::HUP);
-    sidecar.until_logged("SIGHUP").await;
-    assert_eq!(sidecar.agent.session().await.status, 200);
-}
-
-#[tokio::test]
 async fn an_audit_reader_that_stalls_stops_requests_but_not_the_sidecar() {
     let world = World::new().await;
     finish(&mut world.command("mkfifo", &["audit.jsonl"])).await.success();

@@ -1,0 +1,41 @@
+//! Noticing that the policy's file has changed. Reading it by name sees every way of replacing it,
+//! such as the swap of a link by which Kubernetes updates a ConfigMap.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::policy::Source;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+
+/// The text, or why there is none.
+type Reading = Result<String, String>;
+
+pub struct PolicyWatch {
+    path: PathBuf,
+    known: Reading,
+}
+
+impl PolicyWatch {
+    pub fn new(loaded: &Source) -> Self {
+        Self { path: loaded.path().to_owned(), known: Ok(loaded.text().to_owned()) }
+    }
+
+    /// It must read the same twice, since half of a policy could be valid and lack a `deny`.
+    pub async fn changed(&mut self) -> Result<Source, String> {
+        let mut previous = None;
+        loop {
+            sleep(INTERVAL).await;
+            let source = Source::read(&self.path);
+            let reading =
+                source.as_ref().map(|source| source.text().to_owned()).map_err(String::clone);
+            if reading != self.known && previous.as_ref() == Some(&reading) {
+                self.known = reading;
+                return source;
+            }
+            previous = Some(reading);
+        }
+    }
+}

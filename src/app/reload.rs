@@ -1,0 +1,128 @@
+//! Putting a changed policy's roles and sessions in force, all or nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use tracing::{error, info, warn};
+
+use super::Sidecar;
+use super::load::{Baseline, load_again};
+use super::standing::Standing;
+use crate::domain::lock;
+use crate::domain::text::printable;
+use crate::os;
+use crate::policy::{Diagnostics, Document, Source, StandingSession};
+
+const RELOADED_KEYS: [&str; 3] = ["roles", "sessions", "tests"];
+
+/// It holds the `[sessions.*]` entries, so dropping it removes their files.
+pub struct Reloader<'a> {
+    sidecar: &'a Sidecar,
+    baseline: Baseline,
+    sessions: BTreeMap<String, Standing>,
+    /// Entries whose session was revoked. No edit brings one back.
+    revoked: BTreeSet<String>,
+}
+
+impl<'a> Reloader<'a> {
+    pub fn start(
+        sidecar: &'a Sidecar,
+        baseline: Baseline,
+        entries: &[StandingSession],
+    ) -> Result<Self, String> {
+        let mut reloader =
+            Self { sidecar, baseline, sessions: BTreeMap::new(), revoked: BTreeSet::new() };
+        entries.iter().try_for_each(|entry| reloader.start_session(entry))?;
+        Ok(reloader)
+    }
+
+    pub fn reopen_audit(&self) {
+        if let Err(error) = self.sidecar.audit.reopen() {
+            error!(%error, "cannot reopen the audit file; requests are refused until it works");
+        }
+    }
+
+    pub fn reload_from(&mut self, path: &Path) {
+        self.reload(Source::read(path));
+    }
+
+    pub fn reload(&mut self, source: Result<Source, String>) {
+        let outcome = source.and_then(|source| self.apply(&source));
+        let metrics = &self.sidecar.inside.metrics;
+        metrics.count_reload(outcome.is_ok());
+        match outcome {
+            Ok(waiting) => {
+                metrics.restart_required.set((!waiting.is_empty()).into());
+                if !waiting.is_empty() {
+                    warn!(
+                        tables = waiting.join(", "),
+                        "these have changed, and wait for a restart"
+                    );
+                }
+                info!("reloaded the policy");
+            }
+            Err(why) => error!(
+                why = printable(&why),
+                "the policy was refused, and the old one stays in force"
+            ),
+        }
+    }
+
+    /// Gives the tables that wait for a restart.
+    fn apply(&mut self, source: &Source) -> Result<Vec<String>, String> {
+        let (inside, mut found) = (&self.sidecar.inside, Diagnostics::default());
+        let document = Document::read(source).map_err(|error| source.summarise(&error.into()))?;
+        let (tables, running) = (document.fingerprints(), &self.baseline.tables);
+        let policy = load_again(document, &self.baseline, &mut found);
+        for name in inside.dispatcher.targets() {
+            let pinned = inside.dispatcher.server(name).and_then(|server| server.pinned());
+            pinned.inspect(|pinned| pinned.check_rules(name, &policy.roles, &mut found));
+        }
+        if found.has_errors() {
+            return Err(source.summarise(&found));
+        }
+        let names: BTreeSet<&String> = tables.keys().chain(running.keys()).collect();
+        let waits = |name: &&String| {
+            !RELOADED_KEYS.contains(&name.as_str()) && tables.get(*name) != running.get(*name)
+        };
+        let waiting = names.into_iter().filter(waits).cloned().collect();
+        let is_kept = |entry: &StandingSession, old: &Standing| {
+            entry.name == old.entry.name && entry.is_same_as(&old.entry)
+        };
+        let new: Vec<_> = policy
+            .sessions
+            .iter()
+            .filter(|entry| !self.sessions.values().any(|old| is_kept(entry, old)))
+            .collect();
+        new.iter().try_for_each(|entry| Standing::check_files(entry))?;
+
+        found.warnings().for_each(|warning| warn!("{}", printable(warning)));
+        let (engine, now) = (&inside.engine, os::now());
+        self.sessions.retain(|name, old| {
+            let stays = policy.sessions.iter().any(|entry| is_kept(entry, old));
+            if !stays && !engine.revoke(&old.session.id, now) {
+                self.revoked.insert(name.clone());
+            }
+            stays
+        });
+        engine.rebind(&policy.roles, now);
+        lock(&inside.roles).clone_from(&policy.roles);
+        for entry in new {
+            if let Err(why) = self.start_session(entry) {
+                error!(why = printable(&why), "a session did not start; reload to try again");
+            }
+        }
+        Ok(waiting)
+    }
+
+    fn start_session(&mut self, entry: &StandingSession) -> Result<(), String> {
+        if self.revoked.contains(&entry.name) {
+            warn!(name = entry.name, "this session was revoked, and stays so until a restart");
+            return Ok(());
+        }
+        let standing =
+            Standing::create(&self.sidecar.inside.engine, entry, self.sidecar.vault.as_deref())?;
+        self.sessions.insert(entry.name.clone(), standing);
+        Ok(())
+    }
+}

@@ -1,0 +1,27 @@
+//! `keystile health`, for an image that has no HTTP client.
+
+use std::path::Path;
+
+use super::{Failure, say};
+use crate::app;
+use crate::domain::Address;
+use crate::egress::admin;
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// The admin listener. The default is the policy's
+    #[arg(long, value_name = "ADDR")]
+    admin: Option<Address>,
+}
+
+pub(super) async fn health(policy: &Path, options: Options) -> Result<(), Failure> {
+    let address =
+        options.admin.map_or_else(|| app::admin_address(policy), Ok).map_err(Failure::Report)?;
+    match admin::get(&address, "/readyz")
+        .await
+        .map_err(|error| format!("no sidecar answers at {address}: {error}"))?
+    {
+        Some(_) => say("ready"),
+        None => Err(format!("what answers at {address} is not ready").into()),
+    }
+}

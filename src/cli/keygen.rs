@@ -1,0 +1,34 @@
+//! `keystile keygen`.
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::{Failure, say};
+use crate::domain::npub;
+use crate::os::Hardened;
+use crate::vault::Vault;
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// Where to write the key. It must not exist yet
+    #[arg(value_hint = clap::ValueHint::FilePath)]
+    file: PathBuf,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn keygen(Options { file, json }: &Options, hardened: &Hardened) -> Result<(), Failure> {
+    let key = Vault::create_key(hardened, file).map_err(|error| match error.kind() {
+        ErrorKind::AlreadyExists => {
+            format!("{} exists, and a key is never written over a file", file.display())
+        }
+        _ => format!("cannot write {}: {error}", file.display()),
+    })?;
+    match json {
+        true => say(json!({ "public_key": key, "npub": npub(&key) })),
+        false => say(format_args!("{}\n{key}", npub(&key))),
+    }
+}

@@ -1,0 +1,45 @@
+//! `keystile init`, `schema` and `completions`: commands that only print a file.
+
+use clap::{Command, CommandFactory, ValueEnum};
+use clap_complete::Shell;
+
+use super::{Cli, Failure, say};
+use crate::app;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Use {
+    /// An ACP agent under Buzz's harness, with `keystile acp`
+    Buzz,
+    /// An agent beside `keystile serve`, with a token file
+    Sidecar,
+    /// An MCP server, read-only and in one folder
+    Mcp,
+    /// Hermes on Buzz, with a stand-in key
+    Hermes,
+}
+
+pub(super) fn init(purpose: Use) -> Result<(), Failure> {
+    let policy = match purpose {
+        Use::Buzz => include_str!("../../config/buzz.toml"),
+        Use::Sidecar => include_str!("../../config/sidecar.toml"),
+        Use::Mcp => include_str!("../../config/filesystem.toml"),
+        Use::Hermes => include_str!("../../config/hermes.toml"),
+    };
+    say(policy.trim_end())
+}
+
+pub(super) fn schema() -> Result<(), Failure> {
+    say(format_args!("{:#}", app::policy_schema().to_value()))
+}
+
+pub(super) fn completions(shell: Shell) -> Result<(), Failure> {
+    // The generators would offer the hidden commands too.
+    let all = Cli::command();
+    let mut shown = Command::new("keystile")
+        .version(env!("CARGO_PKG_VERSION"))
+        .args(all.get_arguments())
+        .subcommands(all.get_subcommands().filter(|command| !command.is_hide_set()));
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut shown, "keystile", &mut script);
+    say(String::from_utf8_lossy(&script).trim_end())
+}
