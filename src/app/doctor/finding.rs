@@ -4,7 +4,11 @@ use std::fmt::{self, Display};
 
 use serde::Serialize;
 
+use crate::domain::PublicKey;
 use crate::domain::text::printable;
+
+/// Holds a public key's place in a remedy. In hex it would be starred out like a secret one.
+pub(super) const AGENT_KEY: &str = "AGENT_KEY";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -33,6 +37,10 @@ impl Finding {
             remedy: Some(printable(&remedy.to_string())),
             ..Self::ok(check, message)
         }
+    }
+
+    pub(super) fn naming(self, key: &PublicKey) -> Self {
+        Self { remedy: self.remedy.map(|text| text.replace(AGENT_KEY, &key.to_hex())), ..self }
     }
 
     pub(super) fn fail(check: &'static str, message: impl Display, remedy: impl Display) -> Self {

@@ -9,7 +9,7 @@ use nostr::filter::Filter;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Finding;
+use super::finding::{AGENT_KEY, Finding};
 use crate::app::Loaded;
 use crate::domain::{ChannelId, OwnerTag, PublicKey, kind};
 use crate::egress::nostr::{Context, NostrRelay, Outcome};
@@ -161,7 +161,7 @@ impl Visit<'_> {
     async fn of_channel(&self, channel: ChannelId) -> Result<Finding, Rejection> {
         let me = self.vault.public_key().to_hex();
         let add = format!(
-            "have its owner run `buzz channels add-member --channel {channel} --pubkey {me} --role bot`"
+            "have its owner run `buzz channels add-member --channel {channel} --role bot --pubkey {AGENT_KEY}`"
         );
         let has = |event: &Option<Event>, name: &str, value: &str| {
             event
@@ -171,7 +171,7 @@ impl Visit<'_> {
         };
         let description = self.newest(Some(channel), Wanted::Description).await?;
         let members = self.newest(Some(channel), Wanted::Members).await?;
-        Ok(match has(&members, "p", &me) {
+        let finding = match has(&members, "p", &me) {
             _ if has(&description, "archived", "true") => Finding::fail(
                 "channel",
                 format_args!("{channel} is archived"),
@@ -190,7 +190,8 @@ impl Visit<'_> {
                 format_args!("not a member of {channel}, or there is no such channel"),
                 format_args!("check the UUID, and {add}"),
             ),
-        })
+        };
+        Ok(finding.naming(&self.vault.public_key()))
     }
 
     async fn of_frames(&self, reporter: &Reporter) -> Finding {

@@ -119,7 +119,7 @@ async fn each_common_mistake_gives_a_line_that_names_it() {
             world.store(&world.owner, 9007, "", &[&["h", PRIVATE], &["visibility", "private"]]);
             world.edit_policy(GENERAL, PRIVATE);
         }),
-        ("warn | channel", "it is open", |world| {
+        ("warn | channel", "--pubkey OURS`", |world| {
             world.edit_policy("{channel}", crate::support::OTHER)
         }),
         ("warn | desktop", "no profile with the owner tag |", |world| {
@@ -138,7 +138,11 @@ async fn each_common_mistake_gives_a_line_that_names_it() {
     for (start, saying, make) in mistakes {
         let world = sound().await;
         make(&world);
-        assert_names(&doctor(&world).await, start, saying);
+        assert_names(
+            &doctor(&world).await,
+            start,
+            &saying.replace("OURS", &world.agent.public_key().to_hex()),
+        );
     }
 }
 
