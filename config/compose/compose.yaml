@@ -1,4 +1,4 @@
-# Keystile beside an agent. They share a network and the token's folder, and nothing else.
+# Keystile beside an agent. They share one folder, for the token and a socket, and nothing else.
 # Put agent.key and owner.tag in ./keys, readable by user 65532 alone. See docs/deployment.md.
 services:
   keystile:
@@ -9,7 +9,9 @@ services:
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     ports: ["127.0.0.1:7451:7451"]
-    secrets: [agent.key, owner.tag]
+    secrets:
+      - agent.key
+      - owner.tag
     volumes:
       # The folder, since an editor replaces the file.
       - ./policy:/etc/keystile:ro
@@ -21,11 +23,12 @@ services:
     group_add: ["65532"]
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
-    network_mode: service:keystile
+    restart: unless-stopped
     depends_on:
-      keystile: { condition: service_healthy, restart: true }
+      keystile: { condition: service_healthy }
     environment:
-      KEYSTILE_URL: http://127.0.0.1:7450
+      # For `keystile connect`. A shared loopback would be lost whenever the sidecar restarted.
+      KEYSTILE_URL: unix:/run/keystile/agent.sock
       KEYSTILE_TOKEN_FILE: /run/keystile/token
     volumes:
       - token:/run/keystile:ro

@@ -186,13 +186,15 @@ fn check_roles(policy: &Policy, catalog: &Catalog, found: &mut Diagnostics) {
     }
 }
 
-/// For a reload. It opens no key or secret, and a running target keeps its ceiling.
+/// For a reload. It does not open the key, and a running target keeps its ceiling.
 pub(super) fn load_again(
     mut document: Document<'_>,
     baseline: &Baseline,
+    waits: bool,
     found: &mut Diagnostics,
 ) -> Policy {
-    let (mut catalog, ..) = take_modules(&mut document, found);
+    let has_identity = document.has("identity");
+    let (mut catalog, plan, switched_on) = take_modules(&mut document, found);
     for target in &mut catalog.targets {
         if let Some(running) = baseline.targets.iter().find(|running| running.name == target.name) {
             target.clone_from(running);
@@ -201,6 +203,17 @@ pub(super) fn load_again(
     let policy = Policy::read(document, &catalog, found);
     check_roles(&policy, &catalog, found);
     check_outputs(policy.sessions.iter().flat_map(StandingSession::files), &baseline.files, found);
+    // Built only to be checked, so that the restart that they wait for will work.
+    let mut parts = Parts {
+        has_identity,
+        limits: policy.limits,
+        roles: policy.roles.clone(),
+        plan,
+        ..Parts::default()
+    };
+    for (entry, table, _) in switched_on.into_iter().filter(|_| waits) {
+        (entry.build)(table, &mut parts, found);
+    }
     policy
 }
 
@@ -236,11 +249,10 @@ pub fn load_rules(path: &Path) -> Result<(Policy, Catalog), String> {
 
 /// Reads `[listen]` alone, so that asking a sidecar needs no access to the key.
 fn read_listen<T>(
-    path: &Path,
+    source: &Source,
     pick: impl FnOnce(Listen) -> Result<T, Diagnostic>,
 ) -> Result<T, String> {
-    let source = Source::read(path)?;
-    let (mut document, mut found) = (Document::parse(&source)?, Diagnostics::default());
+    let (mut document, mut found) = (Document::parse(source)?, Diagnostics::default());
     let listen = Listen::read(&mut document, &mut found);
     let picked = if found.has_errors() { None } else { found.ok(pick(listen)) };
     picked.ok_or_else(|| source.render(&found))
@@ -249,9 +261,16 @@ fn read_listen<T>(
 pub fn control_socket(path: &Path) -> Result<PathBuf, String> {
     let missing = Diagnostic::new(None, "the policy names no control socket")
         .help(r#"add control = "PATH" under [listen], and restart `serve`"#);
-    read_listen(path, |listen| listen.control.map(Spanned::into_inner).ok_or(missing))
+    read_listen(&Source::read(path)?, |listen| {
+        listen.control.map(Spanned::into_inner).ok_or(missing)
+    })
 }
 
-pub fn admin_address(path: &Path) -> Result<Address, String> {
-    read_listen(path, |listen| Ok(listen.admin))
+/// A sidecar goes on when its file breaks, so the default is tried then.
+pub fn admin_address(path: &Path) -> Address {
+    let admin_in = |source: Source| read_listen(&source, |listen| Ok(listen.admin));
+    let named = Source::read(path)
+        .and_then(admin_in)
+        .or_else(|_| admin_in(Source::new(path, String::new())));
+    named.unwrap_or(Listen::default().admin)
 }

@@ -1,8 +1,11 @@
-//! Putting a changed policy's roles and sessions in force, all or nothing.
+//! Putting a changed policy's roles and sessions in force.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::path::Path;
+use std::time::Duration;
 
+use tokio::time::sleep;
 use tracing::{error, info, warn};
 
 use super::Sidecar;
@@ -13,6 +16,7 @@ use crate::domain::text::printable;
 use crate::os;
 use crate::policy::{Diagnostics, Document, Source, StandingSession};
 
+const RETRY_DELAY: Duration = Duration::from_secs(2);
 const RELOADED_KEYS: [&str; 3] = ["roles", "sessions", "tests"];
 
 /// It holds the `[sessions.*]` entries, so dropping it removes their files.
@@ -20,6 +24,7 @@ pub struct Reloader<'a> {
     sidecar: &'a Sidecar,
     baseline: Baseline,
     sessions: BTreeMap<String, Standing>,
+    unstarted: Vec<StandingSession>,
     /// Entries whose session was revoked. No edit brings one back.
     revoked: BTreeSet<String>,
 }
@@ -30,8 +35,13 @@ impl<'a> Reloader<'a> {
         baseline: Baseline,
         entries: &[StandingSession],
     ) -> Result<Self, String> {
-        let mut reloader =
-            Self { sidecar, baseline, sessions: BTreeMap::new(), revoked: BTreeSet::new() };
+        let mut reloader = Self {
+            sidecar,
+            baseline,
+            sessions: BTreeMap::new(),
+            unstarted: Vec::new(),
+            revoked: BTreeSet::new(),
+        };
         entries.iter().try_for_each(|entry| reloader.start_session(entry))?;
         Ok(reloader)
     }
@@ -56,7 +66,7 @@ impl<'a> Reloader<'a> {
                 if !waiting.is_empty() {
                     warn!(
                         tables = waiting.join(", "),
-                        "these have changed, and wait for a restart"
+                        "these have changed, and wait for a restart; until then the new rules apply to the old ones"
                     );
                 }
                 info!("reloaded the policy");
@@ -73,7 +83,12 @@ impl<'a> Reloader<'a> {
         let (inside, mut found) = (&self.sidecar.inside, Diagnostics::default());
         let document = Document::read(source).map_err(|error| source.summarise(&error.into()))?;
         let (tables, running) = (document.fingerprints(), &self.baseline.tables);
-        let policy = load_again(document, &self.baseline, &mut found);
+        let names: BTreeSet<&String> = tables.keys().chain(running.keys()).collect();
+        let waits = |name: &&String| {
+            !RELOADED_KEYS.contains(&name.as_str()) && tables.get(*name) != running.get(*name)
+        };
+        let waiting: Vec<String> = names.into_iter().filter(waits).cloned().collect();
+        let policy = load_again(document, &self.baseline, !waiting.is_empty(), &mut found);
         for name in inside.dispatcher.targets() {
             let pinned = inside.dispatcher.server(name).and_then(|server| server.pinned());
             pinned.inspect(|pinned| pinned.check_rules(name, &policy.roles, &mut found));
@@ -81,11 +96,6 @@ impl<'a> Reloader<'a> {
         if found.has_errors() {
             return Err(source.summarise(&found));
         }
-        let names: BTreeSet<&String> = tables.keys().chain(running.keys()).collect();
-        let waits = |name: &&String| {
-            !RELOADED_KEYS.contains(&name.as_str()) && tables.get(*name) != running.get(*name)
-        };
-        let waiting = names.into_iter().filter(waits).cloned().collect();
         let is_kept = |entry: &StandingSession, old: &Standing| {
             entry.name == old.entry.name && entry.is_same_as(&old.entry)
         };
@@ -107,12 +117,26 @@ impl<'a> Reloader<'a> {
         });
         engine.rebind(&policy.roles, now);
         lock(&inside.roles).clone_from(&policy.roles);
+        inside.metrics.set_policy(&source.digest());
+        self.unstarted.clear();
         for entry in new {
             if let Err(why) = self.start_session(entry) {
-                error!(why = printable(&why), "a session did not start; reload to try again");
+                error!(why = printable(&why), "a session did not start; retrying");
+                self.unstarted.push(entry.clone());
             }
         }
         Ok(waiting)
+    }
+
+    /// Never ends. It starts the sessions that a reload could not, once it can.
+    pub async fn keep_trying(&mut self) -> Infallible {
+        while !self.unstarted.is_empty() {
+            sleep(RETRY_DELAY).await;
+            let mut unstarted = std::mem::take(&mut self.unstarted);
+            unstarted.retain(|entry| self.start_session(entry).is_err());
+            self.unstarted = unstarted;
+        }
+        std::future::pending().await
     }
 
     fn start_session(&mut self, entry: &StandingSession) -> Result<(), String> {

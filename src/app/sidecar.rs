@@ -42,7 +42,7 @@ pub struct Sidecar {
 impl Sidecar {
     /// Starts the log, the engine and the modules. No door is open yet.
     pub fn start(loaded: Loaded) -> Result<(Self, Policy), String> {
-        let Loaded { policy, vault, warnings, confinement, modules, workers, .. } = loaded;
+        let Loaded { policy, source, vault, warnings, confinement, modules, workers, .. } = loaded;
         logs::start(policy.log.level(), policy.log.format, || &*STDERR);
         for warning in warnings.warnings() {
             warn!("{}", printable(warning));
@@ -51,6 +51,7 @@ impl Sidecar {
         let targets = modules.iter().flat_map(|module| &module.targets).map(String::as_str);
         let metrics = Metrics::new(targets.chain([SESSION_TARGET])).map_err(|e| e.to_string())?;
         metrics.set_protection_level(confinement.measure(vault.as_deref())?);
+        metrics.set_policy(&source.digest());
         let metrics = Arc::new(metrics);
         let recorder = Recorder { audit: Arc::clone(&audit), metrics: Arc::clone(&metrics) };
         let engine = Arc::new(Engine::new(&policy.limits, Arc::new(recorder)));

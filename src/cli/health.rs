@@ -15,8 +15,7 @@ pub(super) struct Options {
 }
 
 pub(super) async fn health(policy: &Path, options: Options) -> Result<(), Failure> {
-    let address =
-        options.admin.map_or_else(|| app::admin_address(policy), Ok).map_err(Failure::Report)?;
+    let address = options.admin.unwrap_or_else(|| app::admin_address(policy));
     match admin::get(&address, "/readyz")
         .await
         .map_err(|error| format!("no sidecar answers at {address}: {error}"))?

@@ -22,7 +22,7 @@ pub(super) struct Options {
 
 pub(super) fn keygen(Options { file, json }: &Options, hardened: &Hardened) -> Result<(), Failure> {
     let key = Vault::create_key(hardened, file).map_err(|error| match error.kind() {
-        ErrorKind::AlreadyExists => {
+        ErrorKind::AlreadyExists if file.symlink_metadata().is_ok() => {
             format!("{} exists, and a key is never written over a file", file.display())
         }
         _ => format!("cannot write {}: {error}", file.display()),

@@ -49,6 +49,7 @@ pub(super) async fn serve(
                         reloader.reload_from(&path);
                     }
                 },
+                never = reloader.keep_trying() => match never {},
                 Some(source) = OptionFuture::from(watch.as_mut().map(PolicyWatch::changed)) => reloader.reload(source),
             }
         }

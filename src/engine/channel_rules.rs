@@ -131,9 +131,9 @@ fn rules_for<'r>(
     target: &str,
     tool: &str,
 ) -> impl Iterator<Item = ForTool<'r>> {
-    holder.role.rules.iter().filter_map(move |rule| match &rule.coverage {
+    holder.role.rules_for_tool(target, tool).filter_map(move |rule| match &rule.coverage {
         Coverage::Builtin(BuiltinRule { tools, channels, .. })
-            if rule.target == target && tools.by_channel.contains(&tool) =>
+            if tools.by_channel.contains(&tool) =>
         {
             Some(ForTool { rule, channels })
         }

@@ -34,10 +34,8 @@ fn rules_for<'r>(
     target: &str,
     tool: &str,
 ) -> impl Iterator<Item = (&'r Rule, &'r BuiltinRule)> {
-    holder.role.rules.iter().filter_map(move |rule| match &rule.coverage {
-        Coverage::Builtin(covered)
-            if rule.target == target && covered.tools.by_slug.contains(&tool) =>
-        {
+    holder.role.rules_for_tool(target, tool).filter_map(move |rule| match &rule.coverage {
+        Coverage::Builtin(covered) if covered.tools.by_slug.contains(&tool) => {
             Some((rule, covered))
         }
         _ => None,

@@ -26,7 +26,7 @@ fn evaluate_in<'r>(
     ask: Ask<'_>,
 ) -> Verdict<'r> {
     let (mut allowing, mut misfit, vars) = (Vec::new(), None, holder.vars);
-    for (rule, covered) in rules_for(holder, target) {
+    for (rule, covered) in holder.role.rules_for_ask(target, ask).filter_map(for_server) {
         match (rule.effect, tense) {
             (Effect::Allow, Tense::Now) | (Effect::Deny, Tense::MayYet)
                 if covered.uses_unset(vars) => {}
@@ -75,10 +75,14 @@ fn rules_for<'r>(
     holder: &'r Authority<'_>,
     target: &str,
 ) -> impl Iterator<Item = (&'r Rule, &'r ServerRule)> {
-    holder.role.rules.iter().filter_map(move |rule| match &rule.coverage {
-        Coverage::Server(covered) if rule.target == target => Some((rule, covered)),
-        _ => None,
-    })
+    holder.role.rules_for_target(target).filter_map(for_server)
+}
+
+fn for_server(rule: &Rule) -> Option<(&Rule, &ServerRule)> {
+    match &rule.coverage {
+        Coverage::Server(covered) => Some((rule, covered)),
+        Coverage::Builtin(_) => None,
+    }
 }
 
 /// Questions about what a server sends back. They grant nothing, and leave no record.
@@ -89,7 +93,7 @@ impl Authority<'_> {
 
     /// Whether lists show it.
     pub fn may_yet(&self, target: &str, ask: Ask<'_>) -> bool {
-        let is_always_listed = matches!(ask, Ask::Named(Callable::Tool, name) if self.grants(target).any(|rule| rule.always_lists(name)));
+        let is_always_listed = matches!(ask, Ask::Named(Callable::Tool, name) if self.grants(target).next().is_some_and(|rule| rule.always_lists(name)));
         is_always_listed
             || matches!(evaluate_in(Tense::MayYet, self, target, ask), Verdict::Allowed(_))
     }
@@ -102,7 +106,8 @@ impl Authority<'_> {
 
     /// Whether the text is the policy's own, and so safe to record.
     pub fn role_names_tool(&self, target: &str, name: &str) -> bool {
-        let mut named = rules_for(self, target).flat_map(|(_, rule)| rule.names(Callable::Tool));
+        let rules = self.role.rules_for_tool(target, name).filter_map(for_server);
+        let mut named = rules.flat_map(|(_, rule)| rule.names(Callable::Tool));
         named.any(|pattern| pattern.written.get_ref() == name)
     }
 }

@@ -9,6 +9,7 @@ use crate::domain::text::suggest;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {
     pub(super) is_error: bool,
+    is_exposure: bool,
     pub(super) span: Option<Range<usize>>,
     pub(super) message: String,
     pub(super) help: Option<String>,
@@ -16,7 +17,7 @@ pub struct Diagnostic {
 
 impl Diagnostic {
     pub fn new(span: Option<Range<usize>>, message: impl Into<String>) -> Self {
-        Self { is_error: true, span, message: message.into(), help: None }
+        Self { is_error: true, is_exposure: false, span, message: message.into(), help: None }
     }
 
     pub fn at<T>(place: &Spanned<T>, message: impl Into<String>) -> Self {
@@ -36,6 +37,16 @@ impl Diagnostic {
     #[must_use]
     pub fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
+    }
+
+    /// A warning that a file's mode gives away a secret, or the policy.
+    #[must_use]
+    pub fn exposure(self) -> Self {
+        Self { is_exposure: true, ..self.warning() }
+    }
+
+    pub fn is_exposure(&self) -> bool {
+        self.is_exposure
     }
 
     pub fn is_error(&self) -> bool {

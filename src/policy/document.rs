@@ -66,7 +66,7 @@ impl<'s> Document<'s> {
         }
         if files::anyone_can_write(self.source.path()) {
             let message = "every user can change the policy; run `chmod o-w` on it";
-            found.push(Diagnostic::new(None, message).warning());
+            found.push(Diagnostic::new(None, message).exposure());
         }
     }
 

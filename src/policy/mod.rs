@@ -9,6 +9,7 @@ mod matching;
 mod named_files;
 mod question;
 mod roles;
+mod rule_index;
 mod rules;
 pub mod schema;
 mod secret;

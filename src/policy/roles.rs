@@ -1,6 +1,6 @@
 //! `[roles.*]`: named lists of rules.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -8,9 +8,10 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::Spanned;
 
+use super::rule_index::RuleIndex;
 use super::rules::RuleSpec;
 use super::values::{Text, check_name};
-use super::{Catalog, Diagnostic, Diagnostics, Effect, Rule, Table, VarType, Vars};
+use super::{Ask, Catalog, Diagnostic, Diagnostics, Effect, Rule, Table, VarType, Vars};
 use crate::domain::Period;
 use crate::domain::text::{printable, suggest};
 
@@ -22,6 +23,7 @@ pub struct Role {
     pub ttl: Period,
     pub vars: BTreeMap<String, VarType>,
     pub rules: Vec<Rule>,
+    index: RuleIndex,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -59,21 +61,45 @@ impl Role {
             ttl: spec.ttl.unwrap_or(DEFAULT_TTL),
             vars: spec.vars.into_iter().map(|(name, kind)| (name.into_inner(), kind)).collect(),
             rules: Vec::new(),
+            index: RuleIndex::default(),
         };
+        let mut labels = HashSet::new();
         for (effect, list) in lists {
             let Some(list) = list else { continue };
             let not_a_list = Diagnostic::new(Some(list.span()), "expected a list of rules")
                 .help(format!("double the brackets: [[roles.{}.{}]]", role.name, effect.as_str()));
             let items = found.ok(list.into_items().ok_or(not_a_list)).unwrap_or_default();
             for (position, item) in (1..).zip(items) {
-                let rule = Rule::read(item, effect, position, &role, catalog);
+                let rule = Rule::read(item, effect, position, &role, &mut labels, catalog);
                 if let Some(caution) = rule.as_ref().ok().and_then(Rule::caution) {
                     found.push(caution);
                 }
                 role.rules.extend(found.ok(rule));
             }
         }
+        role.index = RuleIndex::of(&role.rules);
         Some(role)
+    }
+
+    /// These three give, in order, at least all the rules that could match.
+    pub fn rules_for_target(&self, target: &str) -> impl Iterator<Item = &Rule> + use<'_> {
+        self.index.for_target(target).filter_map(|place| self.rules.get(place))
+    }
+
+    pub fn rules_for_tool(
+        &self,
+        target: &str,
+        tool: &str,
+    ) -> impl Iterator<Item = &Rule> + use<'_> {
+        self.index.for_tool(target, tool).filter_map(|place| self.rules.get(place))
+    }
+
+    pub fn rules_for_ask(
+        &self,
+        target: &str,
+        ask: Ask<'_>,
+    ) -> impl Iterator<Item = &Rule> + use<'_> {
+        self.index.for_ask(target, ask).filter_map(|place| self.rules.get(place))
     }
 
     /// Checks one variable's value. An error never quotes the value.
@@ -114,7 +140,7 @@ impl Role {
     }
 
     pub fn has_allow_for(&self, target: &str) -> bool {
-        self.rules.iter().any(|rule| rule.effect == Effect::Allow && rule.target == target)
+        self.rules_for_target(target).any(|rule| rule.effect == Effect::Allow)
     }
 
     pub fn unset<'a>(&'a self, vars: &'a Vars) -> impl Iterator<Item = &'a str> {

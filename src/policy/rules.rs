@@ -1,5 +1,6 @@
 //! One `allow` or `deny`. A rule that could never match is an error.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -132,6 +133,7 @@ impl Rule {
         effect: Effect,
         position: usize,
         role: &Role,
+        labels: &mut HashSet<String>,
         catalog: &Catalog,
     ) -> Result<Self, Diagnostic> {
         let (span, fingerprint) =
@@ -152,7 +154,7 @@ impl Rule {
             return Err(Diagnostic::at(rate, "a `deny` has no rate").help("put it on an `allow`"));
         }
         let label = match spec.name {
-            Some(name) => read_label(name, role)?,
+            Some(name) => read_label(name, labels)?,
             None => format!("{}#{position}", effect.as_str()),
         };
         let rate = spec.rate.map(Spanned::into_inner);
@@ -288,12 +290,12 @@ fn read_list<T>(
     list.get_ref().iter().map(read).collect::<Result<_, _>>().map(Some)
 }
 
-fn read_label(name: Spanned<String>, role: &Role) -> Result<String, Diagnostic> {
+fn read_label(name: Spanned<String>, taken: &mut HashSet<String>) -> Result<String, Diagnostic> {
     let text = name.get_ref();
     if !(1..=64).contains(&text.len()) || text.contains('#') || printable(text) != *text {
         return Err(Diagnostic::at(&name, "a rule's name is 1 to 64 bytes of plain text, no `#`"));
     }
-    if role.rules.iter().any(|rule| rule.label == *text) {
+    if !taken.insert(text.clone()) {
         return Err(Diagnostic::at(&name, "another rule of this role has the same name"));
     }
     Ok(name.into_inner())

@@ -12,7 +12,7 @@ use super::{Diagnostic, Effect, Vars};
 use crate::domain::text::fold_case;
 use crate::jsonrpc::Object;
 
-const LONGEST_NAME: usize = 256;
+pub(super) const LONGEST_NAME: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Callable {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use sha2::{Digest, Sha256};
 use toml::Spanned;
 
 use super::{Diagnostic, Diagnostics};
@@ -43,6 +44,11 @@ impl Source {
 
     pub fn text(&self) -> &str {
         &self.text
+    }
+
+    /// Enough of the text's SHA-256 to tell policies apart.
+    pub fn digest(&self) -> String {
+        hex::encode(Sha256::digest(&self.text).split_at(8).0)
     }
 
     pub fn resolve(&self, path: &Path) -> PathBuf {

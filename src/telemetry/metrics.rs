@@ -34,6 +34,7 @@ pub struct Metrics {
     protection_level: IntGaugeVec,
     pub audit_failures: IntCounter,
     policy_reloads: IntCounterVec,
+    policy_info: IntGaugeVec,
     policy_refused: IntGauge,
     pub restart_required: IntGauge,
 }
@@ -53,6 +54,7 @@ impl Metrics {
             .buckets(DURATION_BUCKETS.into());
 
         let instances = Opts::new("server_instances", "Running instances of a server.");
+        let policy = Opts::new("policy_info", "The policy that is in force.");
         let protection = Opts::new("protection_level", "1 for the level of what we start.");
 
         let metrics = Self {
@@ -111,6 +113,7 @@ impl Metrics {
                 "Reloads of the policy.",
                 &["outcome"],
             )?,
+            policy_info: register(&registry, IntGaugeVec::new(policy, &["digest"])?)?,
             policy_refused: gauge(
                 "policy_refused",
                 "1 while an older policy is in force, since the file was refused.",
@@ -148,6 +151,11 @@ impl Metrics {
                 .with_label_values(&[level.as_str()])
                 .set((Some(level) == measured).into());
         }
+    }
+
+    pub fn set_policy(&self, digest: &str) {
+        self.policy_info.reset();
+        self.policy_info.with_label_values(&[digest]).set(1);
     }
 
     pub fn count_reload(&self, is_applied: bool) {

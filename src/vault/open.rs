@@ -20,7 +20,7 @@ impl Vault {
             if source.get_ref().file().is_some_and(files::anyone_can_read) {
                 let message =
                     format!("every user can read {}; run `chmod 600` on it", source.get_ref());
-                found.push(Diagnostic::at(source, message).warning());
+                found.push(Diagnostic::at(source, message).exposure());
             }
         }
         found.ok(Self::read(identity))
@@ -34,7 +34,16 @@ impl Vault {
     fn read(identity: &Identity) -> Result<Self, Diagnostic> {
         let place = &identity.key;
         let invalid = |why| Diagnostic::at(place, format!("{} {why}", place.get_ref()));
-        let text = read(place)?.ok_or_else(|| invalid("is absent, and a key is never optional"))?;
+        let help =
+            |error: Diagnostic| match place.get_ref().file().is_some_and(|file| !file.exists()) {
+                true => error.help(
+                    "put the agent's key there, or make a new one with `keystile keygen FILE`",
+                ),
+                false => error,
+            };
+        let text = read(place)
+            .map_err(help)?
+            .ok_or_else(|| invalid("is absent, and a key is never optional"))?;
         let stored = unwrap_setting(&text).map_err(invalid)?;
         let passphrase = identity.passphrase.as_ref().map(read).transpose()?.flatten();
         let key = match stored.get(..10).is_some_and(|s| s.eq_ignore_ascii_case("ncryptsec1")) {

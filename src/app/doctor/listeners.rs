@@ -7,11 +7,11 @@ use crate::app::standing::Standing;
 use crate::domain::Address;
 use crate::egress::admin;
 use crate::os::files;
-use crate::policy::Policy;
+use crate::policy::{Policy, Source};
 
 const AS_ITS_USER: &str = "let the sidecar's user write there, and run `doctor` as that user";
 
-pub(super) async fn examine(policy: &Policy) -> Vec<Finding> {
+pub(super) async fn examine(policy: &Policy, source: &Source) -> Vec<Finding> {
     let mut findings = Vec::new();
     for entry in &policy.sessions {
         findings.push(match Standing::check_files(entry) {
@@ -33,12 +33,12 @@ pub(super) async fn examine(policy: &Policy) -> Vec<Finding> {
     }
     // Without either, `serve` could give nobody a token, so the policy is for another command.
     if !policy.sessions.is_empty() || policy.listen.control.is_some() {
-        findings.push(of_sidecar(policy).await);
+        findings.push(of_sidecar(policy, source).await);
     }
     findings
 }
 
-async fn of_sidecar(policy: &Policy) -> Finding {
+async fn of_sidecar(policy: &Policy, source: &Source) -> Finding {
     let admin = &policy.listen.admin;
     let metrics = admin::get(admin, "/metrics").await.ok().flatten().unwrap_or_default();
     let has = |series: &str| metrics.lines().any(|line| line.starts_with(series));
@@ -49,24 +49,37 @@ async fn of_sidecar(policy: &Policy) -> Finding {
             "read its log, and reload it",
         );
     }
-    if has("keystile_restart_required 1") {
-        return Finding::warn(
-            "sidecar",
-            "a change to its policy is not in force yet",
-            "restart it",
-        );
-    }
     if has("keystile_build_info") {
-        return Finding::ok("sidecar", format_args!("one is running at {admin}"));
+        return match has(&format!(r#"keystile_policy_info{{digest="{}"}}"#, source.digest())) {
+            false => Finding::fail(
+                "sidecar",
+                format_args!("the one at {admin} runs another policy than this file"),
+                "reload it; or if it is another agent's, give this one other ports",
+            ),
+            true if has("keystile_restart_required 1") => {
+                Finding::warn("sidecar", "a change to its policy is not in force yet", "restart it")
+            }
+            true => Finding::ok("sidecar", format_args!("one is running this policy, at {admin}")),
+        };
     }
-    for (key, address) in [("agent", &policy.listen.agent.0), ("admin", admin)] {
-        if let Address::Tcp(socket) = address
-            && let Err(error) = TcpListener::bind(socket)
-        {
+    let control = policy.listen.control.as_ref().map(|path| Address::Unix(path.get_ref().clone()));
+    let listeners = [
+        ("agent", Some(&policy.listen.agent.0)),
+        ("admin", Some(admin)),
+        ("control", control.as_ref()),
+    ];
+    for (key, address) in listeners.into_iter().filter_map(|(key, address)| Some((key, address?))) {
+        let (tried, remedy) = match address {
+            Address::Tcp(socket) => {
+                (TcpListener::bind(socket).map(drop), "stop what has that port")
+            }
+            Address::Unix(path) => (files::check_creatable(path), "let this user write there"),
+        };
+        if let Err(error) = tried {
             return Finding::fail(
                 "sidecar",
                 format_args!("cannot listen at {address}: {error}"),
-                format_args!("stop what has that port, or change `listen.{key}`"),
+                format_args!("{remedy}, or change `listen.{key}`"),
             );
         }
     }

@@ -16,8 +16,8 @@ pub use finding::{Finding, Status};
 use super::Loaded;
 use super::load::try_load;
 use crate::domain::{ChannelId, npub};
-use crate::os::{Hardened, files};
-use crate::policy::{Diagnostics, Identity, Source};
+use crate::os::Hardened;
+use crate::policy::{Diagnostic, Diagnostics, Source};
 use crate::telemetry::logs::{self, Format};
 use crate::vault::Vault;
 
@@ -42,41 +42,33 @@ pub async fn examine(path: &Path, channels: Vec<ChannelId>, hardened: &Hardened)
         format_args!("{} loads, and its tests pass", loaded.source.path().display()),
     )];
     findings.extend(of_policy(&loaded.source, &loaded.warnings));
-    if let Some((identity, vault)) = loaded.policy.identity.as_ref().zip(loaded.vault.as_deref()) {
-        findings.extend([of_key(identity, vault), of_owner(vault)]);
+    if let Some(vault) = loaded.vault.as_deref() {
+        findings.extend([
+            Finding::ok("key", format_args!("signs as {}", npub(&vault.public_key()))),
+            of_owner(vault),
+        ]);
     }
     findings.extend(relay::examine(&loaded, channels).await);
     findings.extend(servers::examine(&loaded).await);
-    findings.extend(listeners::examine(&loaded.policy).await);
+    findings.extend(listeners::examine(&loaded.policy, &loaded.source).await);
     findings.extend(of_protection(loaded));
     findings
 }
 
 fn of_policy(source: &Source, found: &Diagnostics) -> Vec<Finding> {
-    let each = found.iter().map(|one| {
-        let report = if one.is_error() { Finding::fail } else { Finding::warn };
-        report(
-            "policy",
-            source.locate(one),
-            one.remedy().unwrap_or("correct that; `keystile check` shows the place"),
-        )
-    });
-    each.collect()
-}
-
-fn of_key(identity: &Identity, vault: &Vault) -> Finding {
-    match identity
-        .secrets()
-        .filter_map(|place| place.get_ref().file())
-        .find(|file| files::anyone_can_read(file))
-    {
-        Some(file) => Finding::fail(
-            "key",
-            format_args!("every user can read {}", file.display()),
-            "run `chmod 600` on it",
-        ),
-        None => Finding::ok("key", format_args!("signs as {}", npub(&vault.public_key()))),
-    }
+    let describe = |one: &Diagnostic| {
+        let text = source.locate(one);
+        // A warning is logged without its help, so it says what to do after a semicolon.
+        let split = one.remedy().map(|help| (&*text, help)).or(text.rsplit_once("; "));
+        let (message, remedy) =
+            split.unwrap_or((&text, "correct that; `keystile check` shows the place"));
+        match one.is_error() {
+            true => Finding::fail("policy", message, remedy),
+            false if one.is_exposure() => Finding::fail("file mode", message, remedy),
+            false => Finding::warn("policy", message, remedy),
+        }
+    };
+    found.iter().map(describe).collect()
 }
 
 fn of_owner(vault: &Vault) -> Finding {

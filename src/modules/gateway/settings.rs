@@ -295,7 +295,7 @@ impl Values<'_> {
                 if source.file().is_some_and(files::anyone_can_read) {
                     self.found.push(
                         at(format!("every user can read {source}; run `chmod 600` on it"))
-                            .warning(),
+                            .exposure(),
                     );
                 }
                 self.secrets.push(source);

@@ -57,6 +57,8 @@ async fn health_follows_the_sidecar_and_needs_no_key() {
         finish(world.keystile(&["health"]).env("KEYSTILE_LISTEN_ADMIN", &everywhere)).await
     };
     assert_eq!(ask().await.success(), "ready\n");
+    world.append_to_policy("[broken");
+    assert_eq!(ask().await.success(), "ready\n");
     let wrong_port = sidecar.agent.address.to_string();
     finish(&mut world.keystile(&["health", "--admin", &wrong_port]))
         .await

@@ -89,7 +89,7 @@ async fn each_common_mistake_gives_a_line_that_names_it() {
     const NO_TAG: [&str; 2] = ["auth_tag = { file = \"owner.tag\" }", ""];
     const PRIVATE: &str = "11111111-2222-4333-8444-555555555555";
     type Mistake = (&'static str, &'static str, fn(&World));
-    let mistakes: [Mistake; 15] = [
+    let mistakes: [Mistake; 16] = [
         ("fail | relay", "check `buzz.relay`", |world| {
             world.edit_policy(&world.relay.url, "ws://127.0.0.1:1")
         }),
@@ -111,10 +111,10 @@ async fn each_common_mistake_gives_a_line_that_names_it() {
         ("fail | policy", "issued for another agent", |world| {
             world.write("agent.key", Keys::generate().secret_key().to_secret_hex())
         }),
-        ("fail | policy", "cannot read the file", |world| {
+        ("fail | policy", "`keystile keygen FILE`", |world| {
             std::fs::remove_file(world.path("agent.key")).unwrap()
         }),
-        ("fail | key", "chmod 600", |world| world.set_mode("agent.key", 0o644)),
+        ("fail | file mode", "chmod 600", |world| world.set_mode("agent.key", 0o644)),
         ("fail | channel", "not a member of 1111", |world| {
             world.store(&world.owner, 9007, "", &[&["h", PRIVATE], &["visibility", "private"]]);
             world.edit_policy(GENERAL, PRIVATE);
@@ -130,6 +130,9 @@ async fn each_common_mistake_gives_a_line_that_names_it() {
         }),
         ("fail | sidecar", "change `listen.agent`", |world| {
             world.edit_policy("127.0.0.1:0", &format!("127.0.0.1:{}", world.relay.port))
+        }),
+        ("fail | sidecar", "change `listen.control`", |world| {
+            world.edit_policy("\"control\"", "\"owner.tag/control\"")
         }),
         ("fail | server", "`command`", |world| {
             world.append_to_policy("[servers.s]\ncommand = ['no-such-server']")
@@ -182,6 +185,10 @@ async fn it_leaves_a_running_sidecar_alone_and_sees_a_refused_reload() {
         )
         .await
     };
+    assert_eq!(examine().await, "");
+    world.edit_policy("send_message", "get_feed");
+    assert_names(&examine().await, "fail | sidecar", "another policy");
+    sidecar.reload().await;
     assert_eq!(examine().await, "");
     world.append_to_policy("[oops]");
     sidecar.reload().await;

@@ -55,6 +55,7 @@ async fn a_bad_policy_leaves_the_old_one_in_force_and_shows() {
             ),
             "test failed",
         ),
+        ("[activity]\nlivenes = '5s'".to_owned(), "did you mean `liveness`"),
         (format!("{session} 'notes'"), "not a token"),
         (format!("{session} 'audit.jsonl'"), "already used"),
         (format!("{session} 'notes/token'"), "cannot write"),
@@ -244,4 +245,18 @@ async fn the_audit_file_is_reopened_and_without_one_requests_are_refused() {
     std::fs::remove_dir(world.path("audit.jsonl")).unwrap();
     sidecar.agent.post(json!({ "content": "recorded again" })).await;
     assert_eq!(world.audit().len(), 2);
+}
+
+#[tokio::test]
+async fn a_session_that_a_reload_cannot_start_starts_when_it_can() {
+    let world = World::new().await;
+    let sidecar = world.serve().await;
+    std::fs::remove_file(world.path("audit.jsonl")).unwrap();
+    std::fs::create_dir(world.path("audit.jsonl")).unwrap();
+    world.set("sessions.agent", "token_file_mode = '0600'");
+    sidecar.reload().await;
+    sidecar.until_logged("did not start").await;
+    std::fs::remove_dir(world.path("audit.jsonl")).unwrap();
+    eventually("it has a token", async || world.path("token").exists()).await;
+    assert_eq!(sidecar.agent.with_token(&world.read("token")).session().await.status, 200);
 }

@@ -44,7 +44,7 @@ impl Secret {
                     place,
                     "every user can read the link's secret; run `chmod 600` on it",
                 )
-                .warning(),
+                .exposure(),
             );
         }
         let text = source.read().map_err(|why| Diagnostic::at(place, why))?;

@@ -1,0 +1,32 @@
+//! The real binary from outside, on Linux: `cargo bench --bench sidecar -- [peers] [own] [soak]`.
+//! `.ci/bench` installs the peers. With `--serve`, this program is the MCP server behind each.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, clippy::indexing_slicing)]
+
+mod client;
+mod own;
+mod peers;
+mod process;
+mod relay;
+mod server;
+mod soak;
+
+fn main() {
+    let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    if words == ["--serve"] {
+        return server::serve();
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    for word in if words.is_empty() { vec!["own".into()] } else { words } {
+        match word.as_str() {
+            "peers" => runtime.block_on(peers::compare()),
+            "own" => runtime.block_on(own::measure()),
+            "soak" => runtime.block_on(soak::hold()),
+            other => panic!("{other} is none of peers, own and soak"),
+        }
+    }
+}
+
+fn percentile(values: &mut [f64], percent: usize) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() * percent / 100]
+}

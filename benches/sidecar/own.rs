@@ -1,0 +1,148 @@
+//! The figures that no peer has.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use nostr::event::{EventBuilder, FinalizeEvent, Kind, Tag};
+use nostr::key::Keys;
+use serde_json::json;
+
+use crate::client::call;
+use crate::process::{BINARY, CHANNEL, Sidecar, buzz_tables, gateway_tables};
+use crate::server::MIB;
+use crate::{percentile, relay};
+
+const TEXT: &str =
+    "The build is green again. The flaky test waited on a port that another had taken.";
+
+pub async fn measure() {
+    let owner = Keys::generate();
+    let (_relay, url) = relay::start(&owner).await;
+    let tables = buzz_tables(&url, &owner);
+    let mut starts = Vec::new();
+    for _ in 0..21 {
+        starts.push(Sidecar::start(&tables).await.start_ms);
+    }
+    println!("\nstart to ready: {:.1} ms", percentile(&mut starts, 50));
+
+    let sidecar = Sidecar::start(&tables).await;
+    post(&sidecar, 1).await;
+    println!("idle, with a key and a relay: {:.1} MiB", sidecar.process.memory_mib("VmRSS"));
+    let (mut ours, mut bare) = (Vec::new(), Vec::new());
+    for _ in 0..5 {
+        ours.push(post(&sidecar, 5_000).await);
+        bare.push(sign_and_verify(&owner, 5_000));
+    }
+    let [ours, bare] = [ours, bare].map(|mut all| percentile(&mut all, 50));
+    println!(
+        "send_message: {ours:.3} ms of CPU, {:.1} times a bare sign-and-verify ({bare:.3} ms)",
+        ours / bare
+    );
+    println!(
+        "one hook: {:.1} ms",
+        percentile(&mut (0..101).map(|_| hook(&sidecar)).collect::<Vec<_>>(), 50)
+    );
+    growth().await;
+}
+
+/// The sidecar's CPU for each.
+async fn post(sidecar: &Sidecar, count: u32) -> f64 {
+    let (mut client, before) = (sidecar.client().await, sidecar.process.cpu_ms());
+    for number in 0..count {
+        let answer = client
+            .ask(
+                "/mcp/buzz",
+                "tools/call",
+                &call("send_message", json!({ "content": format!("{TEXT} {number}") })),
+            )
+            .await;
+        assert_eq!(answer["result"]["structuredContent"]["accepted"], true);
+    }
+    (sidecar.process.cpu_ms() - before) / f64::from(count)
+}
+
+fn sign_and_verify(keys: &Keys, count: u32) -> f64 {
+    let start = Instant::now();
+    for _ in 0..count {
+        let event = EventBuilder::new(Kind::from_u16(9), TEXT)
+            .tags([Tag::custom("h", [CHANNEL])])
+            .finalize(keys)
+            .unwrap();
+        event.verify().unwrap();
+    }
+    start.elapsed().as_secs_f64() * 1e3 / f64::from(count)
+}
+
+fn hook(sidecar: &Sidecar) -> f64 {
+    let mut command = Command::new(BINARY);
+    command
+        .args(["hook", "claude", "--verbose", "--channel", CHANNEL])
+        .stdin(Stdio::piped())
+        .stderr(Stdio::piped());
+    command.env("KEYSTILE_URL", sidecar.agent.to_url()).env("KEYSTILE_TOKEN", sidecar.token());
+    let start = Instant::now();
+    let mut child = command.spawn().unwrap();
+    child
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(br#"{"hook_event_name":"UserPromptSubmit","session_id":"s"}"#)
+        .unwrap();
+    let complaint = child.wait_with_output().unwrap().stderr;
+    assert_eq!(String::from_utf8_lossy(&complaint), "");
+    start.elapsed().as_secs_f64() * 1e3
+}
+
+/// Memory is counted above that of an idle gateway.
+async fn growth() {
+    let idle = Sidecar::start(&gateway_tables()).await.process.memory_mib("VmHWM");
+    for what in ["MiB in a read", "thousand sessions", "thousand rules"] {
+        let [(small_ms, small_mib), (large_ms, large_mib)] =
+            [cost_of(what, 1).await, cost_of(what, 10).await];
+        let [small_mib, large_mib] = [small_mib - idle, large_mib - idle];
+        println!(
+            "1 and 10 {what}: {small_ms:.2} and {large_ms:.2} ms ({:.1} times), {small_mib:.1} and {large_mib:.1} MiB ({:.1} times)",
+            large_ms / small_ms,
+            large_mib / small_mib
+        );
+    }
+}
+
+async fn cost_of(what: &str, size: usize) -> (f64, f64) {
+    let rule = |number| {
+        format!(
+            "[[roles.r.allow]]\ntarget = 's'\ntools = ['tool_{number}']\nargs.path.under = '/srv'\n"
+        )
+    };
+    let rules: String = (0..size * 1_000).filter(|_| what.ends_with("rules")).map(rule).collect();
+    let (mut times, mut peak) = (Vec::new(), 0.0);
+    for _ in 0..5 {
+        let sidecar =
+            Sidecar::start(&format!("limits.max_sessions = 20000\n{}{rules}", gateway_tables()))
+                .await;
+        let (mut client, start) = (sidecar.client().await, Instant::now());
+        times.push(match what {
+            "thousand rules" => sidecar.start_ms,
+            "thousand sessions" => sidecar
+                .mint(size * 1_000)
+                .await
+                .first()
+                .map(|_| start.elapsed().as_secs_f64() * 1e3)
+                .unwrap(),
+            _ => {
+                let (params, reads) =
+                    (json!({ "uri": format!("blob://size/{}", size * MIB) }), 400 / size);
+                for _ in 0..reads {
+                    assert!(
+                        client.request("/mcp/s", "resources/read", &params).await.len()
+                            > size * MIB
+                    );
+                }
+                sidecar.process.cpu_ms() / reads as f64
+            }
+        });
+        peak = sidecar.process.memory_mib("VmHWM");
+    }
+    (percentile(&mut times, 50), peak)
+}

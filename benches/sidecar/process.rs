@@ -1,0 +1,166 @@
+//! A program under measurement, and what `/proc` says of it. Its children are not counted.
+
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use keystile::domain::Address;
+use keystile::egress::admin;
+use keystile::os::net::connect;
+use nostr::key::Keys;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::time::{sleep, timeout};
+
+use crate::client::Client;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_keystile");
+pub const CHANNEL: &str = "3f0c1a52-7b1e-4c55-9d0a-6e2f8b7c4d11";
+
+pub struct Process(Child);
+
+impl Process {
+    /// Returns once it listens there.
+    pub async fn start(command: &mut Command, address: &Address) -> Self {
+        let process = Self(command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap());
+        let listens = async {
+            while connect(address).await.is_err() {
+                sleep(Duration::from_millis(1)).await;
+            }
+        };
+        timeout(Duration::from_secs(60), listens)
+            .await
+            .unwrap_or_else(|_| panic!("{command:?} does not listen"));
+        process
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(format!("/proc/{}/{name}", self.0.id())).unwrap()
+    }
+
+    /// User and system time, of all threads. It moves in steps of 10 ms.
+    pub fn cpu_ms(&self) -> f64 {
+        let stat = self.read("stat");
+        let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
+        fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap() * 10.0).sum()
+    }
+
+    /// `VmRSS` for now, and `VmHWM` for the most so far.
+    pub fn memory_mib(&self, name: &str) -> f64 {
+        let status = self.read("status");
+        let line = status.lines().find(|line| line.starts_with(name)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+    }
+
+    /// It needs root, since Keystile is not dumpable.
+    pub fn descriptors(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.0.id())).unwrap().count()
+    }
+
+    pub fn children(&self) -> Vec<i32> {
+        self.read(&format!("task/{}/children", self.0.id()))
+            .split_whitespace()
+            .map(|id| id.parse().unwrap())
+            .collect()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.signal(Signal::TERM);
+        self.0.wait().unwrap();
+    }
+}
+
+pub fn free_address() -> Address {
+    Address::Tcp(TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap())
+}
+
+pub fn server_command() -> [String; 2] {
+    [std::env::current_exe().unwrap().display().to_string(), "--serve".into()]
+}
+
+/// The rules and the server `s` of every run. Audit and metrics are on.
+pub fn gateway_tables() -> String {
+    format!(
+        "[servers.s]\ncommand = {}\ninstance = 'shared'\n\
+        [[roles.r.allow]]\ntarget = 's'\ntools = ['echo']\nargs.path.under = '/srv/project'\n\
+        [[roles.r.allow]]\ntarget = 's'\nresources = ['blob://size/{{n:int}}']\n",
+        json!(server_command())
+    )
+}
+
+pub fn buzz_tables(relay: &str, owner: &Keys) -> String {
+    format!(
+        "[identity]\nkey.file = 'agent.key'\nowner = '{}'\n[buzz]\nrelay = '{relay}'\n[activity]\n\
+        [[roles.r.allow]]\ntarget = 'buzz'\ntools = ['send_message']\nchannels = ['{CHANNEL}']\n\
+        [[roles.r.allow]]\ntarget = 'activity'\nchannels = ['{CHANNEL}']\n",
+        owner.public_key()
+    )
+}
+
+pub struct Sidecar {
+    pub process: Process,
+    pub agent: Address,
+    pub admin: Address,
+    pub folder: TempDir,
+    pub start_ms: f64,
+}
+
+impl Sidecar {
+    pub async fn start(tables: &str) -> Self {
+        let (folder, agent, admin) = (TempDir::new().unwrap(), free_address(), free_address());
+        let policy = format!(
+            "version = 1\nlisten = {{ agent = '{agent}', admin = '{admin}', control = 'control' }}\nlog.audit = 'audit.jsonl'\n\
+            sessions.agent = {{ role = 'r', token_file = 'token' }}\n{tables}"
+        );
+        fs::write(folder.path().join("keystile.toml"), policy).unwrap();
+        let keystile = |words: &[&str]| {
+            let mut command = Command::new(BINARY);
+            command.args(words).current_dir(&folder).env("HOME", folder.path());
+            command
+        };
+        keystile(&["keygen", "agent.key"]).output().unwrap();
+        let (log, started) =
+            (File::create(folder.path().join("log")).unwrap(), std::time::Instant::now());
+        let process = Process::start(keystile(&["serve"]).stderr(log), &admin).await;
+        assert!(admin::get(&admin, "/readyz").await.unwrap().is_some());
+        Self { start_ms: started.elapsed().as_secs_f64() * 1e3, process, agent, admin, folder }
+    }
+
+    pub fn token(&self) -> String {
+        fs::read_to_string(self.folder.path().join("token")).unwrap()
+    }
+
+    pub async fn client(&self) -> Client {
+        Client::connect(&self.agent, &self.token()).await.unwrap()
+    }
+
+    pub async fn mint(&self, count: usize) -> Vec<String> {
+        let mut control =
+            Client::connect(&Address::Unix(self.folder.path().join("control")), "").await.unwrap();
+        let mut tokens = Vec::new();
+        for _ in 0..count {
+            let answer: Value = serde_json::from_slice(
+                &control.send("POST", "/v1/sessions", "{}".into()).await.unwrap(),
+            )
+            .unwrap();
+            tokens.push(answer["token"].as_str().unwrap().to_owned());
+        }
+        tokens
+    }
+
+    pub async fn metric(&self, series: &str) -> f64 {
+        let metrics = admin::get(&self.admin, "/metrics").await.unwrap().unwrap();
+        metrics
+            .lines()
+            .find_map(|line| line.strip_prefix(&format!("keystile_{series} "))?.parse().ok())
+            .unwrap_or_default()
+    }
+}
