@@ -9,7 +9,6 @@ use tokio::sync::mpsc;
 use crate::modules::relay::{Failure, Rejection};
 
 const MOST_STORED_BYTES: usize = 8 << 20;
-const TOO_MUCH: &str = "its answer is over 8 MiB. Ask for less, such as with a lower `limit`";
 
 pub(super) struct Query {
     pub name: String,
@@ -69,7 +68,7 @@ impl Query {
         self.filters.iter_mut().for_each(|filter| filter.limit = None);
         match self.stored_bytes <= MOST_STORED_BYTES {
             true => Ok(std::mem::take(&mut self.stored).into_values().collect()),
-            false => Err(Failure::Rejected(Rejection::Final(TOO_MUCH))),
+            false => Err(Failure::Rejected(Rejection::TOO_MUCH)),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The queue of one generation. It dies with that generation, and takes its requests with it.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -96,16 +97,27 @@ impl Connection for Handle {
         self.request(permits.iter().map(|permit| permit.action().filter()).collect(), None)
     }
 
+    fn page(
+        &self,
+        permit: &Permit<Lookup>,
+        seconds: RangeInclusive<u64>,
+        limit: usize,
+    ) -> Answer<Vec<Event>> {
+        let (mut filter, (first, last)) =
+            (permit.action().filter().limit(limit), seconds.into_inner());
+        filter.since = filter.since.max(Some(first.into()));
+        filter.until = filter.until.into_iter().chain([last.into()]).min();
+        self.request(vec![filter], None)
+    }
+
     fn follow(
         &self,
         permits: &[Permit<Lookup>],
-        since: u64,
         events: mpsc::Sender<Event>,
     ) -> Answer<Vec<Event>> {
-        let narrow =
-            |filter: Filter| Filter { since: filter.since.max(Some(since.into())), ..filter };
+        // To some relays a limit of 0 is none.
         self.request(
-            permits.iter().map(|permit| narrow(permit.action().filter())).collect(),
+            permits.iter().map(|permit| permit.action().filter().limit(1)).collect(),
             Some(events),
         )
     }

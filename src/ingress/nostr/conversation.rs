@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio_tungstenite::tungstenite::Utf8Bytes;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{count, event_in, parse, proof, reason};
+use super::{event_in, parse, proof, reason};
 use crate::domain::{Code, PublicKey, Refusal, RelayUrl, lock, parse_event_id};
 use crate::engine::Session;
 use crate::ingress::Inside;
@@ -179,16 +179,19 @@ impl<'a> Conversation<'a> {
         name: &str,
         filters: &[Value],
     ) -> Result<Next<'_>, Refusal> {
-        if verb != "COUNT" {
-            lock(&self.subscriptions).remove(name).inspect(|replaced| replaced.abort());
+        let replaced = (verb != "COUNT").then(|| lock(&self.subscriptions).remove(name)).flatten();
+        if let Some(replaced) = replaced {
+            replaced.abort();
+            // It gives back its places when it is next polled.
+            tokio::task::yield_now().await;
         }
-        if verb == "CLOSE" {
+        if verb == "CLOSE" || self.said.is_closed() {
             return Ok(Next::GoOn);
         }
         let visit = self.visit()?;
         if verb == "COUNT" {
-            let events = visit.query(filters).await.map_err(|refusal| visit.refuse(refusal))?;
-            self.say(json!(["COUNT", name, count(&events)])).await;
+            let count = visit.count(filters).await.map_err(|refusal| visit.refuse(refusal))?;
+            self.say(json!(["COUNT", name, count])).await;
             return Ok(Next::GoOn);
         }
         if lock(&self.subscriptions).len() >= MOST_SUBSCRIPTIONS {

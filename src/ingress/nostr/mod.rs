@@ -96,12 +96,22 @@ pub(super) async fn post(
     if request.method() != http::Method::POST {
         return Err(wrong_method().await);
     }
+    // Its own task, so that a client who hangs up cannot stop it between posting and noting the id.
+    let abandoned = CancellationToken::new();
+    let _on_hang_up = abandoned.clone().drop_guard();
+    let crashed = |_| Refusal::new(Code::OutcomeUnknown, "The request crashed.");
+    inside.tasks.clone().spawn(serve(inside, request, abandoned)).await.map_err(crashed)?
+}
+
+async fn serve(
+    inside: Arc<Inside>,
+    request: Request,
+    abandoned: CancellationToken,
+) -> Result<Response, Refusal> {
     let (head, body) = request.into_parts();
     let proof = proof::of_request(&head)?;
     let caller = inside.engine.authenticate_stand_in(&proof.pubkey, os::now())?;
     let _timer = inside.metrics.request_duration.with_label_values(&[BUZZ]).start_timer();
-    let abandoned = CancellationToken::new();
-    let _on_hang_up = abandoned.clone().drop_guard();
     let visit = Visit::new(&inside.dispatcher, caller, proof.pubkey, abandoned)?;
     let answer = async {
         inside.door.used_proofs.spend(&proof)?;
@@ -119,20 +129,16 @@ async fn answer(visit: &Visit<'_>, route: &str, body: Value) -> Result<Value, Re
         return Ok(json!({ "event_id": published.id, "accepted": true, "message": message }));
     }
     let filters = body.as_array().ok_or_else(|| Refusal::invalid("Send an array of filters."))?;
-    let events = match visit.query(filters).await {
+    let (answer, nothing) = match route {
+        "/count" => (visit.count(filters).await, json!({ "count": 0 })),
+        _ => (visit.query(filters).await.map(|events| json!(events)), json!([])),
+    };
+    match answer {
         Err(refusal) if is_outside(&refusal) => {
             visit.refuse(refusal);
-            Vec::new()
+            Ok(nothing)
         }
-        events => events?,
-    };
-    Ok(if route == "/count" { count(&events) } else { json!(events) })
-}
-
-fn count(events: &[Event]) -> Value {
-    match events.len() {
-        count @ MOST_ROWS.. => json!({ "count": count, "approximate": true }),
-        count => json!({ "count": count }),
+        answer => answer,
     }
 }
 
@@ -149,7 +155,13 @@ fn event_in(value: Value) -> Result<Event, Refusal> {
 /// A refusal as a relay words it, and the status that Buzz gives its like.
 fn reason(refusal: &Refusal) -> (StatusCode, String) {
     let (status, prefix) = match refusal.code {
-        Code::Unauthenticated | Code::SessionExpired => (StatusCode::UNAUTHORIZED, "auth-required"),
+        Code::SessionExpired => {
+            return (
+                StatusCode::UNAUTHORIZED,
+                "auth-required: this key's session has ended [session_expired]".into(),
+            );
+        }
+        Code::Unauthenticated => (StatusCode::UNAUTHORIZED, "auth-required"),
         Code::Denied | Code::Unsupported => (StatusCode::BAD_REQUEST, "restricted"),
         Code::RelayRejected if !refusal.retryable => (StatusCode::BAD_REQUEST, "restricted"),
         Code::SecretInContent => (StatusCode::BAD_REQUEST, "blocked"),

@@ -66,23 +66,33 @@ async fn carry(
     let ((mut sink, mut source), (heard, to_handle)) =
         (socket.split(), mpsc::channel(FRAMES_WAITING));
     let (patience, opened) = (conversation.inside.limits.read_timeout.0, Instant::now());
-    // It goes on while a message is being handled, so that pings are answered.
-    let reading = async {
-        while let Some(Ok(message)) = source.next().await {
-            if let Message::Text(text) = message {
-                let _ = heard.send(text).await;
+    let connected = async {
+        // It goes on while a message is being handled, so that pings are answered.
+        let reading = async move {
+            while let Some(Ok(message)) = source.next().await {
+                if let Message::Text(text) = message {
+                    let _ = heard.send(text).await;
+                }
             }
-        }
-    };
-    let writing = async {
-        while let Some(frame) = to_write.recv().await.filter(|_| conversation.is_live()) {
-            if !matches!(
-                timeout(patience, sink.send(Message::text(frame.to_string()))).await,
-                Ok(Ok(()))
-            ) {
-                return;
+        };
+        let writing = async {
+            while let Some(frame) = to_write.recv().await.filter(|_| conversation.is_live()) {
+                if !matches!(
+                    timeout(patience, sink.send(Message::text(frame.to_string()))).await,
+                    Ok(Ok(()))
+                ) {
+                    return;
+                }
             }
+        };
+        tokio::select! {
+            biased;
+            () = writing => {}
+            () = reading => {}
         }
+        // The events that it sent before it left are still posted.
+        to_write.close();
+        std::future::pending().await
     };
     let watching = async {
         let mut ticks = interval(SESSION_CHECK_INTERVAL);
@@ -94,9 +104,8 @@ async fn carry(
     };
     tokio::select! {
         biased;
-        () = writing => {}
+        () = connected => {}
         () = conversation.handle_all(to_handle) => {}
-        () = reading => {}
         () = watching => {}
     }
     let answers =

@@ -14,7 +14,7 @@ use crate::modules::relay::{MOST_ROWS, Selection, Wanted, Window};
 /// A search gives the best matches, not the newest, so it is fetched whole and paged here.
 const MOST_MATCHES: usize = 200;
 /// Later relays stop at this many rows, and do not say so.
-const LATER_MOST_ROWS: usize = 500;
+pub(super) const LATER_MOST_ROWS: usize = 500;
 
 /// An event's place in the relay's order: newest first, then by id. As text, it is a cursor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,6 +5,7 @@ mod rejection;
 mod settings;
 mod subscription;
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -49,14 +50,18 @@ pub trait Connection: Send + Sync {
     /// Stored events that match one of the look-ups, with ids and signatures verified.
     fn query(&self, permits: &[Permit<Lookup>]) -> Answer<Vec<Event>>;
 
-    /// The same from a second on, and later events go to `events`. That is dropped when the
-    /// subscription ends, as it does if `events` is full.
-    fn follow(
+    /// The newest of them that are dated within these seconds.
+    fn page(
         &self,
-        permits: &[Permit<Lookup>],
-        since: u64,
-        events: mpsc::Sender<Event>,
+        permit: &Permit<Lookup>,
+        seconds: RangeInclusive<u64>,
+        limit: usize,
     ) -> Answer<Vec<Event>>;
+
+    /// Once it has answered, new events go to `events`. That is dropped when the subscription
+    /// ends, as it does if `events` is full.
+    fn follow(&self, permits: &[Permit<Lookup>], events: mpsc::Sender<Event>)
+    -> Answer<Vec<Event>>;
 
     /// The same for activity frames.
     fn watch(

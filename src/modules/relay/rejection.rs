@@ -55,6 +55,9 @@ const REASONS: [(&str, &str); 18] = [
 
 impl Rejection {
     pub const NOT_IN_CHANNEL: Self = Self::Final(NOT_IN_CHANNEL);
+    /// Ours, and not the relay's.
+    pub const TOO_MUCH: Self =
+        Self::Final("its answer is over 8 MiB. Ask for less, such as with a lower `limit`");
     pub const NOT_AT_RELAY: Self = Self::Final(NOT_AT_RELAY);
     pub const NOT_THE_OWNER: Self = Self::Final(NOT_THE_OWNER);
     pub const UNVERIFIED: Self = Self::Final(UNVERIFIED);

@@ -48,7 +48,7 @@ async fn nostr_sdk_sees_a_mention_replies_and_replies_to_its_own_reply() {
         .kind(Kind::from(9))
         .custom_tag(SingleLetterTag::lowercase(Alphabet::H), GENERAL);
     client.subscribe(filter, None).await.unwrap();
-    eventually("it has subscribed", async || world.relay.received("REQ").len() >= 2).await;
+    eventually("it has subscribed", async || world.relay.received("REQ").len() >= 3).await;
 
     let sent = mention(&world);
     let seen = loop {

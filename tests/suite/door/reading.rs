@@ -1,5 +1,7 @@
 //! Queries and subscriptions.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::{Guest, code_in, refusal, say_live, world};
@@ -146,7 +148,7 @@ async fn a_burst_reaches_a_client_whole_and_once() {
     let (_sidecar, guest) = Guest::enter(&world).await;
     let mut socket = guest.socket().await;
     socket.subscribe("chat", json!({ "#h": [GENERAL] })).await;
-    let mut unseen: std::collections::BTreeSet<String> = (0..200).map(|n| n.to_string()).collect();
+    let mut unseen: BTreeSet<String> = (0..200).map(|n| n.to_string()).collect();
     unseen.iter().for_each(|text| _ = say_live(&world, GENERAL, text, &[]));
     while !unseen.is_empty() {
         assert!(unseen.remove(&socket.next_content().await));
@@ -188,4 +190,66 @@ async fn a_reload_that_takes_the_channel_away_ends_its_subscription() {
     assert_eq!(sidecar.reload().await, "applied");
     say_live(&world, GENERAL, "unseen", &[]);
     assert_eq!(code_in(&socket.next().await[2]), "denied");
+}
+
+#[tokio::test]
+async fn a_read_that_names_no_channel_pays_the_rate_of_the_one_that_it_finds() {
+    let world = world().await;
+    world.edit_policy("name = \"chat\"", "rate = '2/day'");
+    world.append_to_policy(&format!("[[roles.assistant.allow]]\ntarget = 'buzz'\ntools = ['get_thread', 'get_messages']\nchannels = ['{OTHER}']"));
+    let (_sidecar, guest) = Guest::enter(&world).await;
+    let id = world.message_in(GENERAL);
+    let filters = [json!([{ "ids": [id] }]), json!([{ "kinds": [7], "#e": [id] }])];
+    for status in [200, 429] {
+        for filters in &filters {
+            assert_eq!(guest.post("/query", filters).await.status, status, "{filters}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_busy_channel_is_followed_across_a_reconnect_in_pages() {
+    let world = world().await;
+    let (sidecar, guest) = Guest::enter(&world).await;
+    let fill = |name: &str, count: u64, size| {
+        let text = |number| format!("{name} {number} {}", "x".repeat(size));
+        (0..count)
+            .map(|number| {
+                world.store_at(
+                    unix_now() - number / 120,
+                    &world.owner,
+                    9,
+                    &text(number),
+                    &[&["h", GENERAL]],
+                )
+            })
+            .collect::<BTreeSet<_>>()
+    };
+    fill("old", 1_010, 0);
+    fill("large", 100, 90_000);
+    let mut socket = guest.socket().await;
+    assert_eq!(socket.subscribe("chat", json!({ "#h": [GENERAL], "limit": 0 })).await.1[0], "EOSE");
+    world.relay.go_down();
+    sidecar.until_connected(false).await;
+    let mut missed = fill("missed", 600, 0);
+    world.relay.come_back();
+    while !missed.is_empty() {
+        let frame = socket.next().await;
+        assert!(missed.remove(frame[2]["id"].as_str().unwrap_or_else(|| panic!("{frame}"))));
+    }
+}
+
+#[tokio::test]
+async fn over_a_hundred_channels_must_be_named_and_a_subscription_to_them_can_be_replaced() {
+    let world = world().await;
+    let channels: Vec<String> =
+        (0..130).map(|number| format!("00000000-0000-4000-8000-{number:012}")).collect();
+    channels.iter().for_each(|id| _ = world.store(&world.owner, 9007, "", &[&["h", id]]));
+    world.edit_policy(r#"["{channel}"]"#, &json!(channels).to_string());
+    let (_sidecar, guest) = Guest::enter(&world).await;
+    assert_eq!(refusal(&guest.post("/count", &json!([{}])).await).1, "too_large");
+    let mut socket = guest.socket().await;
+    for _ in 0..3 {
+        assert_eq!(socket.subscribe("all", json!({ "#h": channels })).await.1[0], "EOSE");
+    }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Guest, code_in, refusal, world};
 use crate::support::relay::Fault;
-use crate::support::{GENERAL, OTHER, sign, sign_at, unix_now};
+use crate::support::{GENERAL, OTHER, eventually, sign, sign_at, unix_now};
 
 #[tokio::test]
 async fn a_message_is_built_afresh_and_audited_under_its_tool() {
@@ -171,4 +171,44 @@ async fn a_resent_event_is_posted_once() {
     world.relay.on_events([]);
     assert_eq!(guest.post("/events", &unconfirmed).await.json["accepted"], true);
     assert_eq!(world.posts().len(), 2);
+}
+
+#[tokio::test]
+async fn what_a_client_sent_before_it_left_is_posted_once_and_keeps_its_id() {
+    let world = world().await;
+    let (_sidecar, guest) = Guest::enter(&world).await;
+    let (mut socket, events) =
+        (guest.socket().await, ["a", "b", "c", "d"].map(|text| guest.message(text)));
+    for event in &events {
+        socket.send(json!(["EVENT", event])).await;
+    }
+    socket.0.close(None).await.unwrap();
+    eventually("all are posted", async || world.posts().len() == 4).await;
+
+    world.relay.on_events([Fault::StoreSilently]);
+    let edit = json!(sign(&guest.keys, 40003, "edited", &[&["e", &events[3].id.to_hex()]]));
+    tokio::select! {
+        reply = guest.post("/events", &edit) => panic!("{reply:?}"),
+        () = eventually("the edit is out", async || world.relay.received("EVENT").len() == 5) => {}
+    }
+    guest.find(json!({})).await;
+    world.relay.push(json!(["OK", world.relay.received("EVENT")[4]["id"], true, ""]));
+    assert_eq!(guest.post("/events", &edit).await.json["message"], "duplicate:");
+    assert_eq!(world.relay.received("EVENT").len(), 5);
+}
+
+#[tokio::test]
+async fn refused_events_push_no_real_id_out() {
+    let world = world().await;
+    let (_sidecar, guest) = Guest::enter(&world).await;
+    let (mut socket, first) = (guest.socket().await, guest.message("first"));
+    socket.ask(json!(["EVENT", first])).await;
+    for number in 0..4_100 {
+        assert_eq!(
+            socket.ask(json!(["EVENT", sign(&guest.keys, 20002, &number.to_string(), &[])])).await
+                [2],
+            false
+        );
+    }
+    assert_eq!(guest.find(json!({ "ids": [first.id] })).await, ["first"]);
 }

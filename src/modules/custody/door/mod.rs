@@ -2,6 +2,7 @@
 
 mod filters;
 mod reads;
+mod recent;
 mod tail;
 mod writes;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nostr::event::{Event, Kind};
 use nostr::filter::Filter;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Visit;
 use super::filters::{Class, Part, Request, events_named};
@@ -12,11 +12,11 @@ use super::writes::lacks;
 use crate::domain::{ChannelId, Code, EventId, Refusal, kind, parse_event_id};
 use crate::modules::custody::courier::Courier;
 use crate::modules::custody::message::{Message, channel_of};
-use crate::modules::custody::pages::Position;
+use crate::modules::custody::pages::{LATER_MOST_ROWS, Position};
 use crate::modules::custody::profiles::{Profile, Profiles};
 use crate::modules::custody::roster::MOST_MEMBERS;
 use crate::modules::custody::{first_value, tags};
-use crate::modules::relay::{MOST_ROWS, Rejection, Wanted};
+use crate::modules::relay::{Lookup, MOST_ROWS, Rejection, Wanted};
 use crate::vault::BUZZ;
 
 /// A filter names only channels that the session cannot read. Over HTTP, Buzz answers with none.
@@ -41,6 +41,16 @@ pub(super) struct Share {
 impl Visit<'_> {
     pub async fn query(&self, filters: &[Value]) -> Result<Vec<Event>, Refusal> {
         self.stored(&self.read_filters(filters).await?).await
+    }
+
+    /// As NIP-45 has it. A relay may stop at some number of rows, and not say so.
+    pub async fn count(&self, filters: &[Value]) -> Result<Value, Refusal> {
+        let mut requests = self.read_filters(filters).await?;
+        requests.iter_mut().for_each(|request| request.limit = MOST_ROWS);
+        Ok(match self.stored(&requests).await?.len() {
+            count @ LATER_MOST_ROWS.. => json!({ "count": count, "approximate": true }),
+            count => json!({ "count": count }),
+        })
     }
 
     /// Filter by filter, newest first.
@@ -83,7 +93,14 @@ impl Visit<'_> {
                     Some(named.iter().copied().filter(|one| allowed.contains(one)).collect())
                 }
                 (None, Class::Chat) if part.filter.ids.is_none() => {
-                    Some(self.custody.reach(&Courier::new(self.custody, &call)).await?.channels)
+                    let reach = self.custody.reach(&Courier::new(self.custody, &call)).await?;
+                    if reach.is_incomplete {
+                        return Err(Refusal::new(
+                            Code::TooLarge,
+                            "This session has over 100 channels. Name some in `#h`.",
+                        ));
+                    }
+                    Some(reach.channels)
                 }
                 (None, Class::Chat) => None,
                 (None, _) => allowed.listed(),
@@ -174,7 +191,22 @@ async fn in_channels(
     let is_wanted =
         |one: ChannelId| courier.may_use(one) && channels.is_none_or(|all| all.contains(&one));
     events.retain(|event| its_channel(event).is_some_and(is_wanted));
+    if channels.is_none() && part.class == Class::Chat {
+        pay_for(courier, events.iter().filter_map(|event| Some((channel_of(event)?, event.id))))?;
+    }
     Ok(events)
+}
+
+/// A look-up with no channel has not been charged to the rules of those that it turned out to be in.
+fn pay_for(
+    courier: &Courier<'_>,
+    found: impl Iterator<Item = (ChannelId, EventId)>,
+) -> Result<(), Refusal> {
+    found.collect::<BTreeMap<_, _>>().into_iter().try_for_each(|(channel, id)| {
+        let lookup =
+            Lookup { tool: courier.call.tool, channel: Some(channel), wanted: Wanted::Event(id) };
+        courier.call.authorize(lookup).map(drop)
+    })
 }
 
 async fn reactions(
@@ -196,8 +228,10 @@ async fn reactions(
     let is_wanted = |one: ChannelId| {
         courier.may_use(one) && part.channels.as_ref().is_none_or(|all| all.contains(&one))
     };
-    let readable: BTreeSet<EventId> =
-        messages.filter(|m| is_wanted(m.channel)).map(|m| m.event.id).collect();
+    let readable: Vec<_> =
+        messages.filter(|m| is_wanted(m.channel)).map(|m| (m.channel, m.event.id)).collect();
+    pay_for(courier, readable.iter().copied())?;
+    let readable: BTreeSet<EventId> = readable.into_iter().map(|(_, id)| id).collect();
     if readable.is_empty() {
         return Ok(Vec::new());
     }

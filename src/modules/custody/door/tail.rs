@@ -13,12 +13,12 @@ use tokio::time::{sleep, timeout};
 use super::Visit;
 use super::filters::{Class, Request};
 use super::reads::Share;
+use super::recent::{Walk, walk};
 use crate::domain::{ChannelId, Code, EventId, Refusal};
 use crate::engine::{Permit, Session};
 use crate::modules::custody::Custody;
 use crate::modules::custody::message::channel_of;
-use crate::modules::custody::pages::fills_a_filter;
-use crate::modules::relay::{Failure, Generation, Lookup, MOST_ROWS, Rejection, Wanted};
+use crate::modules::relay::{Connection, Failure, Generation, Lookup, Rejection, Wanted};
 use crate::os;
 use crate::vault::BUZZ;
 
@@ -26,6 +26,8 @@ use crate::vault::BUZZ;
 const BACKDATING_SECONDS: u64 = 960;
 /// A tail that falls further behind is dropped by the socket, and catches up as after a reconnect.
 const BACKLOG: usize = 64;
+const MOST_MISSED: usize = 5_000;
+const MOST_MISSED_BYTES: usize = 8 << 20;
 const MOST_REMEMBERED: usize = 20_000;
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
@@ -80,7 +82,7 @@ impl<'a> Visit<'a> {
             };
             for Share { tool, channels } in shares {
                 for channel in channels.into_iter().flatten() {
-                    let wanted = Wanted::Filtered(part.filter.clone().limit(MOST_ROWS).into());
+                    let wanted = Wanted::Filtered(part.filter.clone().into());
                     let permit = self.call(tool).authorize(Lookup {
                         tool,
                         channel: Some(channel),
@@ -114,54 +116,83 @@ impl<'a> Visit<'a> {
     }
 }
 
+/// What the relay holds that a tail has not seen.
+#[derive(Default)]
+struct Unseen {
+    times: HashMap<EventId, u64>,
+    /// Left empty for a tail that is new, and owes its client none of them.
+    events: Vec<Event>,
+    bytes: usize,
+    cut_at: Option<u64>,
+}
+
 impl Tail<'_> {
     /// Nothing if the relay keeps the channel from us.
     async fn start(mut self) -> Result<Option<Self>, Refusal> {
-        let recent = match self.open().await {
+        let Unseen { times, cut_at, .. } = match self.open(false).await {
             Err(refusal) if refusal == Rejection::NOT_IN_CHANNEL.into() => return Ok(None),
-            recent => recent?,
+            unseen => unseen?,
         };
-        if fills_a_filter(recent.len()) {
-            self.since =
-                recent.first().map_or(self.since, |oldest| oldest.created_at.as_secs() + 1);
-        }
-        recent.iter().for_each(|event| _ = self.is_news(event));
+        let newest = times.values().copied().max().unwrap_or_else(|| os::now().unix_seconds());
+        self.since = cut_at.map_or(self.since, |second| second.min(newest) + 1);
+        self.seen = times;
         Ok(Some(self))
     }
 
-    /// Gives what the relay holds from `since` on, oldest first. It waits out an outage.
-    async fn open(&mut self) -> Result<Vec<Event>, Refusal> {
+    /// It waits out an outage.
+    async fn open(&mut self, owes_them: bool) -> Result<Unseen, Refusal> {
         loop {
             let connection = self.custody.relay.await_connection(Generation::default()).await;
             if !self.session.is_live(os::now()) {
                 return Err(Refusal::new(Code::SessionExpired, "The session has ended."));
             }
-            let (sender, live) = mpsc::channel(BACKLOG);
-            let wait = match timeout(
-                self.custody.timeout,
-                connection.follow(&self.permits, self.since, sender),
-            )
-            .await
-            {
-                Ok(Ok(mut recent)) => {
-                    self.live = Some(live);
-                    recent.sort_by_key(|event| event.created_at);
-                    return Ok(recent);
-                }
-                Ok(Err(Failure::Rejected(rejection @ Rejection::Final(_)))) => {
+            let wait = match self.open_on(&*connection, owes_them).await {
+                Ok(unseen) => return Ok(unseen),
+                Err(Failure::Rejected(rejection @ Rejection::Final(_))) => {
                     return Err(rejection.into());
                 }
-                Ok(Err(Failure::TooLarge { .. })) => {
+                Err(Failure::TooLarge { .. }) => {
                     return Err(Refusal::new(
                         Code::TooLarge,
                         "The filters do not fit the relay's frame.",
                     ));
                 }
-                Ok(Err(Failure::Rejected(Rejection::RateLimited(wait)))) => wait,
-                _ => RETRY_DELAY,
+                Err(Failure::Rejected(Rejection::RateLimited(wait))) => wait,
+                Err(_) => RETRY_DELAY,
             };
             sleep(wait).await;
         }
+    }
+
+    async fn open_on(
+        &mut self,
+        connection: &dyn Connection,
+        owes_them: bool,
+    ) -> Result<Unseen, Failure> {
+        let ((sender, live), patience) = (mpsc::channel(BACKLOG), self.custody.timeout);
+        timeout(patience, connection.follow(&self.permits, sender))
+            .await
+            .unwrap_or(Err(Failure::Lost))?;
+        let mut unseen = Unseen::default();
+        for permit in &self.permits {
+            let take = |event: Event| {
+                let is_new = !self.seen.contains_key(&event.id)
+                    && unseen.times.insert(event.id, event.created_at.as_secs()).is_none();
+                if is_new && owes_them {
+                    unseen.bytes += size_of::<Event>() + event.content.len();
+                    unseen.events.push(event);
+                }
+                unseen.times.len() <= MOST_MISSED && unseen.bytes <= MOST_MISSED_BYTES
+            };
+            if let Walk::CutAt(second) =
+                walk(connection, permit, self.since, patience, take).await?
+            {
+                unseen.cut_at = unseen.cut_at.max(Some(second));
+            }
+        }
+        unseen.events.sort_by_key(|event| event.created_at);
+        self.live = Some(live);
+        Ok(unseen)
     }
 
     /// Passes each new event on. It ends only if it can no longer do that without a gap.
@@ -171,9 +202,9 @@ impl Tail<'_> {
         loop {
             let events = match &mut self.live {
                 Some(live) => live.recv().await.map(|event| vec![event]),
-                None => match self.open().await {
-                    Ok(recent) if fills_a_filter(recent.len()) => return missed(),
-                    Ok(recent) => Some(recent),
+                None => match self.open(true).await {
+                    Ok(Unseen { cut_at: Some(_), .. }) => return missed(),
+                    Ok(Unseen { events, .. }) => Some(events),
                     Err(refusal) => return refusal,
                 },
             };

@@ -38,14 +38,21 @@ impl Aliases {
     }
 
     fn slot(&self, id: EventId) -> Slot {
-        self.known(id).unwrap_or_else(|| {
-            let (mut all, slot) = (lock(&self.0), Slot::default());
-            if all.len() >= REMEMBERED_IDS {
-                all.pop_front();
-            }
-            all.push_back((id, Arc::clone(&slot)));
-            slot
-        })
+        let mut all = lock(&self.0);
+        if let Some((_, slot)) = all.iter().rfind(|(known, _)| *known == id) {
+            return Arc::clone(slot);
+        }
+        if all.len() >= REMEMBERED_IDS {
+            // Those of refused events go first.
+            all.retain(|(_, slot)| {
+                Arc::strong_count(slot) > 1 || slot.try_lock().is_ok_and(|real| real.is_some())
+            });
+            let excess = (all.len() + 1).saturating_sub(REMEMBERED_IDS);
+            all.drain(..excess);
+        }
+        let slot = Slot::default();
+        all.push_back((id, Arc::clone(&slot)));
+        slot
     }
 
     pub async fn real(&self, id: EventId) -> EventId {
