@@ -15,6 +15,7 @@ mod connection;
 mod delivery;
 mod demo;
 mod door;
+mod fuzzed;
 mod gateway;
 mod guard;
 mod keys;

@@ -9,7 +9,7 @@ pub mod link;
 mod plan;
 pub mod virtualbox;
 
-pub use actor::{Actor, CAPTURE_VARIABLE, PROFILE, describe_capture};
+pub use actor::{Actor, CAPTURE_VARIABLE, PROFILE, describe_capture, png};
 pub use binding::{ActorSource, Binding, is_revision};
 pub use guest::{GuestEnd, GuestSpec, LINK};
 pub use host::{HostEnd, HostSpec, HostTable};

@@ -12,7 +12,7 @@ mod scrub;
 mod server;
 mod settings;
 mod subscriptions;
-mod template;
+pub mod template;
 pub mod upstream;
 
 use std::collections::BTreeMap;

@@ -9,7 +9,7 @@ const ESCAPED_IN_A_PATH: &AsciiSet =
 
 /// Fills in the expressions that have a value, and gives their names. The others stay.
 /// Nothing if it grows past `limit`.
-pub(super) fn expand<'t>(
+pub fn expand<'t>(
     template: &'t str,
     values: &Object,
     limit: usize,

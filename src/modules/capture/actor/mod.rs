@@ -3,7 +3,7 @@
 
 mod evidence;
 mod paths;
-mod png;
+pub mod png;
 mod shape;
 mod uri;
 

@@ -18,7 +18,7 @@ fn take_chunk<'a>(bytes: &mut &'a [u8]) -> Option<(&'a [u8; 4], &'a [u8])> {
     is_sound.then_some((kind, data))
 }
 
-pub(super) fn check(bytes: &[u8]) -> Result<(), &'static str> {
+pub fn check(bytes: &[u8]) -> Result<(), &'static str> {
     let mut rest = bytes.strip_prefix(SIGNATURE).ok_or(MALFORMED)?;
     let Some((b"IHDR", header)) = take_chunk(&mut rest) else { return Err(MALFORMED) };
     let ([width, height, _], [_]) = header.as_chunks() else { return Err(MALFORMED) };
