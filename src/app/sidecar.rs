@@ -1,10 +1,10 @@
 //! A running sidecar.
 
+use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -18,6 +18,7 @@ use crate::domain::text::printable;
 use crate::egress::nostr::Context;
 use crate::engine::{Engine, Minted, NewSession, SESSION_TARGET};
 use crate::ingress::acp::{self, Wrapper};
+use crate::ingress::server::Routes;
 use crate::ingress::{self, Inside};
 use crate::modules::Dispatcher;
 use crate::modules::capture::GuestEnd;
@@ -81,13 +82,13 @@ impl Sidecar {
     }
 
     pub async fn open_agent(&self, address: &Address) -> Result<Address, String> {
-        let router = ingress::agent::router(Arc::clone(&self.inside));
+        let router = ingress::agent::routes(Arc::clone(&self.inside));
         self.open("agent", address, Access::Anyone, router, &self.inside.draining).await
     }
 
     /// The agent's routes with no socket. Each call of the result makes one connection.
     pub fn open_within(&self) -> impl Fn() -> Stream + use<> {
-        let router = ingress::agent::router(Arc::clone(&self.inside));
+        let router = ingress::agent::routes(Arc::clone(&self.inside));
         let (patience, until) = (self.inside.limits.read_timeout.0, self.inside.draining.clone());
         let tasks = self.tasks.clone();
         move || {
@@ -139,7 +140,7 @@ impl Sidecar {
         door: &str,
         address: &Address,
         access: Access,
-        router: Router,
+        router: impl Into<Routes>,
         until: &CancellationToken,
     ) -> Result<Address, String> {
         let cannot = |error| format!("cannot open the {door} listener at {address}: {error}");
@@ -147,7 +148,7 @@ impl Sidecar {
         let bound = listener.address().map_err(cannot)?;
         self.tasks.spawn(ingress::server::serve(
             listener,
-            router,
+            router.into(),
             self.inside.limits,
             until.clone(),
         ));
@@ -174,7 +175,11 @@ fn open_audit(policy: &Policy) -> Result<Audit, String> {
         return Ok(Audit::new(|| Ok(&*STDERR)));
     };
     let own = path.clone();
-    let audit = Audit::new(move || files::open_log(&own).map(Outlet::new));
+    let audit = Audit::new(move || -> io::Result<Box<dyn Write + Send>> {
+        let file = files::open_log(&own)?;
+        // Only a pipe has a reader that can stall.
+        Ok(if file.metadata()?.is_file() { Box::new(file) } else { Box::new(Outlet::new(file)) })
+    });
     audit
         .reopen()
         .map_err(|error| format!("cannot open the audit file {}: {error}", path.display()))?;

@@ -1,33 +1,38 @@
 //! The agent listener, and the guard in front of its routes.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{FromRequestParts, Request, State};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::extract::{FromRequestParts, Request};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get, post};
 use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName};
 
+use super::server::Routes;
 use super::{Inside, activity, http::wrong_method, mcp, nostr, session};
 use crate::domain::{Code, HostPort, Refusal, Token};
 use crate::engine::Caller;
 use crate::os;
 
-pub fn router(inside: Arc<Inside>) -> Router {
+pub fn routes(inside: Arc<Inside>) -> Routes {
+    let others = Routes::from(router(Arc::clone(&inside)));
+    Routes(Arc::new(move |request| Box::pin(guard(Arc::clone(&inside), others.clone(), request))))
+}
+
+/// All but `/mcp/TARGET`, which is in the path of every call and goes without a router's cost.
+fn router(inside: Arc<Inside>) -> Router {
     let door = nostr::POSTS
         .into_iter()
         .fold(Router::new(), |door, path| door.route(path, any(nostr::post)));
     door.route("/", any(nostr::root))
-        .route("/mcp/{target}", any(mcp::handle))
         .route("/v1/activity", post(activity::lifecycle))
         .route("/v1/hooks/{source}", post(activity::hook))
         .route("/v1/session", get(session::describe).delete(session::end))
         .method_not_allowed_fallback(wrong_method)
         .fallback(no_route)
-        .layer(from_fn_with_state(Arc::clone(&inside), guard))
         .with_state(inside)
 }
 
@@ -37,11 +42,17 @@ pub(super) async fn no_route() -> Refusal {
     Refusal::new(Code::NotFound, message)
 }
 
-async fn guard(State(inside): State<Arc<Inside>>, request: Request, next: Next) -> Response {
+async fn guard(inside: Arc<Inside>, others: Routes, request: Request) -> Response {
     let is_for_door = nostr::is_for_door(&inside, &request);
-    let response = match keep_browsers_out(&request) {
-        Ok(()) => next.run(request).await,
-        Err(refusal) => refusal.into_response(),
+    let target = request
+        .uri()
+        .path()
+        .strip_prefix("/mcp/")
+        .filter(|name| !name.is_empty() && !name.contains('/'));
+    let response = match (keep_browsers_out(&request), target.map(str::to_owned)) {
+        (Ok(()), Some(target)) => mcp::handle(&inside, target, request).await.into_response(),
+        (Ok(()), None) => others.0(request).await,
+        (Err(refusal), _) => refusal.into_response(),
     };
     let Some(refusal) = response.extensions().get::<Refusal>() else { return response };
     inside.metrics.count_refusal(refusal.code);
@@ -50,7 +61,10 @@ async fn guard(State(inside): State<Arc<Inside>>, request: Request, next: Next) 
 
 /// A web page can reach loopback, also under a name of its own that it rebinds.
 fn keep_browsers_out(request: &Request) -> Result<(), Refusal> {
-    let is_loopback = |host| HostPort::from_authority(host).is_some_and(|host| host.is_loopback());
+    let is_loopback = |host: &str| match host.parse::<SocketAddr>() {
+        Ok(address) => address.ip().is_loopback(),
+        Err(_) => HostPort::from_authority(host).is_some_and(|host| host.is_loopback()),
+    };
     if request.headers().contains_key(ORIGIN) {
         return Err(Refusal::new(
             Code::Denied,

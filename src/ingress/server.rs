@@ -1,12 +1,18 @@
 //! Accepting HTTP connections, within limits, until told to stop.
 
+use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::Body;
+use axum::extract::Request;
+use axum::response::Response;
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::sync::Semaphore;
@@ -24,14 +30,28 @@ const LARGEST_HEAD: usize = 64 << 10;
 const MOST_TURNED_AWAY: usize = 32;
 const BRIEFLY: Duration = Duration::from_secs(1);
 
+type Answer = dyn Fn(Request) -> BoxFuture<'static, Response> + Send + Sync;
+
+/// What a listener answers with.
+#[derive(Clone)]
+pub struct Routes(pub(super) Arc<Answer>);
+
+impl From<Router> for Routes {
+    fn from(router: Router) -> Self {
+        let router = TowerToHyperService::new(router);
+        Self(Arc::new(move |request| router.call(request).map(|Ok(response)| response).boxed()))
+    }
+}
+
 /// Returns once `stop` is cancelled and every request under way has been answered.
-pub async fn serve(listener: Listener, router: Router, limits: Limits, stop: CancellationToken) {
+pub async fn serve(listener: Listener, routes: Routes, limits: Limits, stop: CancellationToken) {
     let limit = limits.max_connections.get();
     let (places, lobby) =
         (Arc::new(Semaphore::new(limit)), Arc::new(Semaphore::new(MOST_TURNED_AWAY)));
     let full =
         Refusal::new(Code::Overloaded, format!("All {limit} connections are in use. Try again."));
-    let turn_away = Router::new().fallback(async move || ([("connection", "close")], full));
+    let turn_away =
+        Routes::from(Router::new().fallback(async move || ([("connection", "close")], full)));
     let connections = TaskTracker::new();
 
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
@@ -44,8 +64,8 @@ pub async fn serve(listener: Listener, router: Router, limits: Limits, stop: Can
                 continue;
             }
         };
-        let (place, router, patience) = if let Ok(place) = Arc::clone(&places).try_acquire_owned() {
-            (place, router.clone(), limits.read_timeout.0)
+        let (place, routes, patience) = if let Ok(place) = Arc::clone(&places).try_acquire_owned() {
+            (place, routes.clone(), limits.read_timeout.0)
         } else if let Ok(place) = Arc::clone(&lobby).try_acquire_owned() {
             (place, turn_away.clone(), BRIEFLY)
         } else {
@@ -53,7 +73,7 @@ pub async fn serve(listener: Listener, router: Router, limits: Limits, stop: Can
         };
         let stop = stop.clone();
         connections.spawn(async move {
-            converse(stream, router, patience, stop).await;
+            converse(stream, routes, patience, stop).await;
             drop(place);
         });
     }
@@ -65,16 +85,16 @@ pub async fn serve(listener: Listener, router: Router, limits: Limits, stop: Can
 /// Boxed here, where the compiler can still see that an upgradeable connection is `Send`.
 pub fn converse(
     stream: impl Duplex + 'static,
-    router: Router,
+    routes: Routes,
     patience: Duration,
     stop: CancellationToken,
 ) -> BoxFuture<'static, ()> {
-    Box::pin(answer_all(stream, router, patience, stop))
+    Box::pin(answer_all(stream, routes, patience, stop))
 }
 
 async fn answer_all(
     stream: impl Duplex + 'static,
-    router: Router,
+    routes: Routes,
     patience: Duration,
     stop: CancellationToken,
 ) {
@@ -82,7 +102,10 @@ async fn answer_all(
         .timer(TokioTimer::new())
         .header_read_timeout(patience)
         .max_buf_size(LARGEST_HEAD)
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
+        .serve_connection(
+            TokioIo::new(stream),
+            service_fn(|request| routes.0(request.map(Body::new)).map(Ok::<_, Infallible>)),
+        )
         .with_upgrades();
     if stop.run_until_cancelled(&mut connection).await.is_none() {
         Pin::new(&mut connection).graceful_shutdown();

@@ -2,12 +2,13 @@
 
 use std::fmt;
 
+use serde::Serialize;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::{Value, json};
 
 use super::number::{INVALID_REQUEST, PARSE_ERROR};
 use super::tokens::{Token, Tokens};
-use super::{Json, JsonError, Object, object, parse_strict};
+use super::{Json, JsonError, Object, parse_strict};
 use crate::domain::{Code, Refusal};
 
 /// A request, or without an id a notification.
@@ -97,29 +98,40 @@ fn is_id(id: &Value) -> bool {
 impl Message {
     pub fn parse(bytes: &[u8], max_depth: usize) -> Result<Self, Fault> {
         let value = parse_strict(bytes, max_depth).map_err(|why| Fault::unreadable(why, bytes))?;
-        let Json::Object(mut members) = value else {
+        let Json::Object(members) = value else {
             return Err(Fault::invalid(
                 None,
                 "Send one JSON-RPC object. Batches are not accepted.",
             ));
         };
-        let id = members.swap_remove("id").as_ref().map(Json::to_value);
+        let ([mut version, mut id, mut method, mut params], mut has_others) =
+            ([const { None }; 4], false);
+        for (name, value) in members {
+            match name.as_str() {
+                "jsonrpc" => version = Some(value),
+                "id" => id = Some(value),
+                "method" => method = Some(value),
+                "params" => params = Some(value),
+                _ => has_others = true,
+            }
+        }
+        let id = id.as_ref().map(Json::to_value);
         if id.as_ref().is_some_and(|id| !is_id(id)) {
             return Err(Fault::invalid(None, "`id` must be a string or an integer."));
         }
         let invalid = |message| Fault::invalid(id.as_ref(), message);
-        if members.swap_remove("jsonrpc") != Some("2.0".into()) {
+        if version.as_ref().and_then(Json::as_str) != Some("2.0") {
             return Err(invalid(r#"`jsonrpc` must be "2.0"."#));
         }
-        let Some(Json::String(method)) = members.swap_remove("method") else {
+        let Some(Json::String(method)) = method else {
             return Err(invalid("`method` must be a string."));
         };
-        let params = match members.swap_remove("params") {
+        let params = match params {
             None | Some(Json::Null) => None,
             Some(Json::Object(params)) => Some(params),
             Some(_) => return Err(invalid("`params` must be an object.")),
         };
-        if !members.is_empty() {
+        if has_others {
             return Err(invalid("A request has only `jsonrpc`, `id`, `method` and `params`."));
         }
         Ok(Self { id, method, params })
@@ -135,11 +147,24 @@ impl Message {
 
     /// The message on one line, rebuilt from the members that were checked.
     pub fn into_text(self) -> String {
-        let mut members = object([("jsonrpc", "2.0".into())]);
-        members.extend(self.id.map(|id| ("id".into(), id.into())));
-        members.insert("method".into(), Json::String(self.method));
-        members.extend(self.params.map(|params| ("params".into(), params.into())));
-        Json::Object(members).to_string()
+        #[derive(Serialize)]
+        struct Rebuilt {
+            jsonrpc: &'static str,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            id: Option<Value>,
+            method: String,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            params: Option<Json>,
+        }
+
+        let Self { id, method, params } = self;
+        serde_json::to_string(&Rebuilt {
+            jsonrpc: "2.0",
+            id,
+            method,
+            params: params.map(Json::from),
+        })
+        .unwrap_or_default()
     }
 }
 

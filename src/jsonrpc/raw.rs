@@ -4,11 +4,9 @@ use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
-use indexmap::IndexMap;
-use serde::de::{Deserializer, Error, MapAccess, Visitor};
-use serde_json::value::RawValue;
+use serde::de::{Deserializer, IgnoredAny, Visitor};
 
-use super::tokens::{Token, Tokens};
+use super::tokens::{Parts, Token, Tokens};
 use crate::domain::text::fold_case;
 
 /// Only the protocol's own objects are opened, and those have a handful.
@@ -16,29 +14,39 @@ const MOST_MEMBERS: usize = 1024;
 
 /// An object whose values are still JSON text.
 #[derive(Clone, Debug, Default)]
-pub struct Members<'a>(IndexMap<String, Cow<'a, str>>);
+pub struct Members<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
 
 impl<'a> Members<'a> {
     /// Nothing if it is not an object, or repeats a key.
     pub fn parse(text: &'a str) -> Option<Self> {
-        let mut parser = serde_json::Deserializer::from_str(text);
-        let members = parser.deserialize_map(Self::default()).ok()?;
-        parser.end().ok().map(|()| members)
+        is_json(text).then(|| Self::split(text))?
     }
 
-    /// Also nothing if a key differs only by case from one of `read`, which some parsers allow.
-    pub fn parse_reading(text: &'a str, read: &[&str]) -> Option<Self> {
-        let is_variant = |key: &String| {
-            !read.contains(&key.as_str()) && {
-                let folded = fold_case(key);
-                read.iter().any(|name| name.eq_ignore_ascii_case(&folded))
-            }
+    /// For a part of what [`Self::parse`] has taken, whose syntax is not checked again. Also
+    /// nothing if a key differs only by case from one of `read`, which some parsers allow.
+    pub fn open(text: &'a str, read: &[&str]) -> Option<Self> {
+        debug_assert!(is_json(text));
+        let is_variant = |key: &str| {
+            let is_read = |key: &str| read.iter().any(|name| name.eq_ignore_ascii_case(key));
+            !read.contains(&key)
+                && if key.is_ascii() { is_read(key) } else { is_read(&fold_case(key)) }
         };
-        Self::parse(text).filter(|members| !members.0.keys().any(is_variant))
+        Self::split(text).filter(|members| !members.0.iter().any(|(key, _)| is_variant(key)))
+    }
+
+    fn split(text: &'a str) -> Option<Self> {
+        let (mut parts, mut members) = (Parts::inside(text, '{')?, Vec::with_capacity(4));
+        while let Some(key) = parts.next().filter(|_| members.len() <= MOST_MEMBERS) {
+            members.push((decode(key)?, Cow::from(parts.next()?)));
+        }
+        let mut keys: Vec<&str> = members.iter().map(|(key, _)| &**key).collect();
+        keys.sort_unstable();
+        let is_sound = keys.len() <= MOST_MEMBERS && keys.is_sorted_by(|one, next| one != next);
+        is_sound.then_some(Self(members))
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(AsRef::as_ref)
+        self.0.iter().find(|(key, _)| key == name).map(|(_, value)| &**value)
     }
 
     pub fn string(&self, name: &str) -> Option<String> {
@@ -46,11 +54,15 @@ impl<'a> Members<'a> {
     }
 
     pub fn is_changed(&self) -> bool {
-        self.0.values().any(|value| matches!(value, Cow::Owned(_)))
+        self.0.iter().any(|(_, value)| matches!(value, Cow::Owned(_)))
     }
 
     pub fn set(&mut self, name: &str, json: impl Into<String>) {
-        self.0.insert(name.to_owned(), Cow::Owned(json.into()));
+        let json = Cow::Owned(json.into());
+        match self.0.iter_mut().find(|(key, _)| key == name) {
+            Some((_, value)) => *value = json,
+            None => self.0.push((name.to_owned().into(), json)),
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -73,20 +85,15 @@ impl<'a> Members<'a> {
     }
 }
 
-impl<'a> Visitor<'a> for Members<'a> {
-    type Value = Self;
+fn is_json(text: &str) -> bool {
+    serde_json::from_str::<IgnoredAny>(text).is_ok()
+}
 
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(mut self, mut members: A) -> Result<Self, A::Error> {
-        while let Some((name, value)) = members.next_entry::<String, &RawValue>()? {
-            if self.0.insert(name, value.get().into()).is_some() || self.0.len() > MOST_MEMBERS {
-                return Err(A::Error::custom("a key is repeated, or there are too many"));
-            }
-        }
-        Ok(self)
+/// A string of valid JSON.
+fn decode(written: &str) -> Option<Cow<'_, str>> {
+    match written.contains('\\') {
+        true => string(written).map(Cow::from),
+        false => Some(written.strip_prefix('"')?.strip_suffix('"')?.into()),
     }
 }
 
@@ -105,13 +112,14 @@ pub fn narrow(mut text: String, to: Range<usize>) -> String {
     text
 }
 
+/// For a part of what [`Members::parse`] has taken.
 pub fn items(text: &str) -> Option<Vec<&str>> {
-    let items: Vec<&RawValue> = serde_json::from_str(text).ok()?;
-    Some(items.into_iter().map(RawValue::get).collect())
+    debug_assert!(is_json(text));
+    Parts::inside(text, '[').map(Iterator::collect)
 }
 
 pub fn only_item(text: &str) -> Option<&str> {
-    serde_json::from_str(text).ok().map(|[item]: [&RawValue; 1]| item.get())
+    items(text)?.try_into().ok().map(|[item]: [&str; 1]| item)
 }
 
 pub fn array(items: &[impl AsRef<str>]) -> String {
@@ -185,8 +193,8 @@ mod tests {
     #[test]
     fn a_key_that_we_read_has_one_spelling() {
         for text in [r#"{"uris":1,"uris":2}"#, r#"{"uris":1,"URIS":2}"#, r#"{"uriſ":1}"#, "[]"] {
-            assert!(Members::parse_reading(text, &["uris"]).is_none(), "{text}");
+            assert!(Members::open(text, &["uris"]).is_none(), "{text}");
         }
-        assert!(Members::parse_reading(r#"{"uris":1,"a":1,"A":2}"#, &["uris"]).is_some());
+        assert!(Members::open(r#"{"uris":1,"a":1,"A":2}"#, &["uris"]).is_some());
     }
 }

@@ -55,6 +55,37 @@ impl Iterator for Tokens<'_> {
     }
 }
 
+/// The items of a valid array, or the keys and values of a valid object by turns.
+pub(super) struct Parts<'a>(&'a str);
+
+impl<'a> Parts<'a> {
+    pub fn inside(json: &'a str, bracket: char) -> Option<Self> {
+        json.trim_ascii_start().strip_prefix(bracket).map(Self)
+    }
+}
+
+impl<'a> Iterator for Parts<'a> {
+    type Item = &'a str;
+
+    fn next(&mut self) -> Option<&'a str> {
+        let (mut scan, mut depth) = (Tokens::new(self.0.as_bytes()), 0_usize);
+        loop {
+            let byte = scan.text.get(scan.next)?;
+            scan.next += 1;
+            match (byte, depth) {
+                (b'"', _) => scan.skip_string()?,
+                (b',' | b':' | b'}' | b']', 0) => break,
+                (b'{' | b'[', _) => depth += 1,
+                (b'}' | b']', _) => depth -= 1,
+                _ => {}
+            }
+        }
+        let part = self.0.get(..scan.next - 1)?.trim_ascii();
+        self.0 = self.0.get(scan.next..)?;
+        (!part.is_empty()).then_some(part)
+    }
+}
+
 pub fn nests_deeper(text: &str, limit: usize) -> bool {
     let mut depth = 0_usize;
     Tokens::new(text.as_bytes()).any(|token| {

@@ -159,6 +159,7 @@ impl ServerRule {
 pub struct NamePattern {
     pub written: Spanned<String>,
     effect: Effect,
+    is_exact: bool,
     glob: WildMatch,
 }
 
@@ -173,11 +174,12 @@ impl NamePattern {
             Effect::Allow => WildMatch::new(text),
             Effect::Deny => WildMatch::new(&fold_case(text)),
         };
-        Ok(Self { written: written.clone(), effect, glob })
+        Ok(Self { written: written.clone(), effect, is_exact: !text.contains(['*', '?']), glob })
     }
 
     pub fn matches(&self, name: &str) -> bool {
         match self.effect {
+            Effect::Allow if self.is_exact => self.written.get_ref() == name,
             Effect::Allow => is_usable_name(name) && self.glob.matches(name),
             Effect::Deny => name.len() <= LONGEST_NAME && self.glob.matches(&fold_case(name)),
         }

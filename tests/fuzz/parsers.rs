@@ -62,6 +62,9 @@ fn json_rpc(input: &[u8]) -> bool {
     if let (Ok(text), Ok(value)) = (str::from_utf8(input), &theirs) {
         let unchanged = raw::rewrite_strings(raw::on_one_line(text.into()), |_| None);
         assert_eq!(&serde_json::from_str::<Value>(&unchanged).unwrap(), value);
+        let items = raw::items(text)
+            .map(|items| serde_json::from_str::<Value>(&raw::array(&items)).unwrap());
+        assert_eq!(items.as_ref(), Some(value).filter(|value| value.is_array()));
         if let Some(members) = Members::parse(text) {
             assert_eq!(&serde_json::from_str::<Value>(&members.to_json()).unwrap(), value);
         }

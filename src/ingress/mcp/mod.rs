@@ -7,7 +7,7 @@ mod reply;
 
 use std::sync::Arc;
 
-use axum::extract::{Path, Request, State, rejection::PathRejection};
+use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use http::Method;
 use http::header::ALLOW;
@@ -23,20 +23,19 @@ use crate::policy::Ask;
 const SPARE_CALLS: usize = 8;
 
 pub(super) async fn handle(
-    State(inside): State<Arc<Inside>>,
-    target: Result<Path<String>, PathRejection>,
+    inside: &Arc<Inside>,
+    target: String,
     request: Request,
 ) -> Result<Response, Refusal> {
     let token = bearer_token(request.headers())?;
     let caller = inside.engine.authenticate_with_spare(&token, SPARE_CALLS, os::now())?;
-    let target = target.map(|Path(name)| name).unwrap_or_default();
     let unknown = || {
         let message = "No such target. GET /v1/session lists the ones that this session may use.";
         Refusal::new(Code::NotFound, message)
     };
     if let Some(server) = inside.dispatcher.server(&target) {
         if caller.session().authority().may(&target, Ask::Overview) {
-            return proxied::handle(&inside, server, caller, request).await;
+            return proxied::handle(inside, server, caller, request).await;
         }
         let denial = Refusal::new(Code::Denied, "No rule opens this server.");
         inside.engine.refuse(&caller, &target, "request", denial, os::now());
@@ -45,7 +44,8 @@ pub(super) async fn handle(
     inside.engine.check_room(&caller, os::now())?;
     match !inside.dispatcher.all_tools(&target).is_empty() {
         true if request.method() == Method::POST => {
-            builtin::handle(inside, caller, target, request).await
+            // Boxed, or its size would be copied with every proxied call.
+            Box::pin(builtin::handle(Arc::clone(inside), caller, target, request)).await
         }
         true => Ok(([(ALLOW, "POST")], wrong_method().await).into_response()),
         false => Err(unknown()),

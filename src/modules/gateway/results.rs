@@ -63,8 +63,7 @@ impl Screen<'_> {
     pub fn list(&self, listing: Listing, result: &mut Members<'_>) -> Result<(), Refusal> {
         let mut shown = Vec::new();
         for item in result.get(listing.member()).and_then(raw::items).ok_or_else(unreadable)? {
-            let name = Members::parse_reading(item, &[listing.key()])
-                .and_then(|m| m.string(listing.key()));
+            let name = Members::open(item, &[listing.key()]).and_then(|m| m.string(listing.key()));
             let Some(name) = name.filter(|name| name.len() <= self.server.settings.max_uri) else {
                 continue;
             };
@@ -102,9 +101,7 @@ impl Screen<'_> {
     }
 
     fn may_read_contents(&self, contents: &str) -> bool {
-        self.may_read(
-            Members::parse_reading(contents, &["uri"]).and_then(|item| item.string("uri")),
-        )
+        self.may_read(Members::open(contents, &["uri"]).and_then(|item| item.string("uri")))
     }
 
     /// For `resources/read`. False if all that it had is gone.
@@ -131,8 +128,7 @@ impl Screen<'_> {
         let (is_list, mut any_withheld) = (listed.is_some(), false);
         let mut blocks: Vec<Cow<'_, str>> = Vec::new();
         for text in listed.unwrap_or_else(|| vec![content]) {
-            let block =
-                Members::parse_reading(text, &["uri", "resource"]).ok_or_else(unreadable)?;
+            let block = Members::open(text, &["uri", "resource"]).ok_or_else(unreadable)?;
             let is_allowed = block.get("uri").is_none_or(|uri| self.may_read(raw::string(uri)))
                 && block.get("resource").is_none_or(|contents| self.may_read_contents(contents));
             any_withheld |= !is_allowed;
@@ -154,7 +150,7 @@ impl Screen<'_> {
     fn messages(&mut self, result: &mut Members<'_>) -> Result<(), Refusal> {
         let mut screened = Vec::new();
         for text in result.get("messages").and_then(raw::items).ok_or_else(unreadable)? {
-            let mut message = Members::parse_reading(text, &["content"]).ok_or_else(unreadable)?;
+            let mut message = Members::open(text, &["content"]).ok_or_else(unreadable)?;
             self.content(&mut message)?;
             screened.push(message.to_json());
         }
@@ -164,8 +160,7 @@ impl Screen<'_> {
 
     /// Suggestions are names of what exists, so only those that the session could use are kept.
     fn completion(&self, asked: &Completion, result: &mut Members<'_>) -> Result<(), Refusal> {
-        let completion =
-            result.get("completion").and_then(|text| Members::parse_reading(text, &["values"]));
+        let completion = result.get("completion").and_then(|text| Members::open(text, &["values"]));
         let completion = completion.ok_or_else(unreadable)?;
         let mut values = completion.get("values").and_then(raw::items).ok_or_else(unreadable)?;
         let count = values.len();

@@ -8,10 +8,10 @@ use crate::domain::text::with_plain_ascii;
 
 const MOST_DECODINGS: usize = 3;
 
-#[derive(Debug)]
-pub(super) struct Readings {
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Readings<'a> {
     /// With `.`, `..`, and repeated and trailing slashes resolved.
-    pub plain: String,
+    pub plain: Cow<'a, str>,
     /// The same after all that a lenient server might do to it, if that changes anything.
     pub lenient: Option<String>,
     /// The lenient reading of what comes before a query, a fragment or a NUL, if there is one.
@@ -22,8 +22,23 @@ pub(super) struct Readings {
     pub is_clear: bool,
 }
 
-impl Readings {
-    pub fn of(text: &str) -> Self {
+impl<'a> Readings<'a> {
+    pub fn of(text: &'a str) -> Self {
+        let is_absolute = text.starts_with('/');
+        match has_one_reading(text) {
+            true => Self {
+                plain: text.into(),
+                lenient: None,
+                cut: None,
+                is_url: false,
+                is_absolute,
+                is_clear: true,
+            },
+            false => Self::work_out(text),
+        }
+    }
+
+    fn work_out(text: &str) -> Self {
         let text = with_windows_separators(text);
         let (root, rest) = split_root(&text);
         let is_absolute = !root.is_empty() || rest.starts_with('/');
@@ -40,14 +55,31 @@ impl Readings {
             resolve(root, rest)
         };
         let cut = decoded.split_once(['?', '#', '\0']).map(|(start, _)| finish(loosen(start)));
-        Self { plain, lenient: loosened.map(finish), cut, is_url, is_absolute, is_clear }
+        Self {
+            plain: plain.into(),
+            lenient: loosened.map(finish),
+            cut,
+            is_url,
+            is_absolute,
+            is_clear,
+        }
     }
 
     /// Whether one segment of the plain reading could be several.
     pub fn hides_a_separator(&self) -> bool {
-        let depth = |path: &String| path.matches('/').count();
+        let depth = |path: &str| path.matches('/').count();
         self.lenient.as_ref().is_some_and(|lenient| depth(lenient) > depth(&self.plain))
     }
+}
+
+/// As most paths have: only letters, digits, `_`, `-` and `.`, and no segment that is empty or ends in a dot.
+fn has_one_reading(text: &str) -> bool {
+    let mut before = 0;
+    let is_plain = |byte: u8| match (std::mem::replace(&mut before, byte), byte) {
+        (b'/' | b'.', b'/') => false,
+        _ => byte.is_ascii_alphanumeric() || matches!(byte, b'/' | b'_' | b'-' | b'.'),
+    };
+    text.bytes().all(is_plain) && !text.ends_with(['/', '.'])
 }
 
 /// In `a//..` a file system leaves `a`, and a URL parser only the empty segment.
@@ -151,7 +183,16 @@ mod tests {
             ("/a/100%25 #1; done.", "/a/100%25 #1; done."),
         ] {
             let readings = Readings::of(text);
-            assert_eq!((readings.plain.as_str(), readings.is_clear), (plain, true), "{text}");
+            assert_eq!((&*readings.plain, readings.is_clear), (plain, true), "{text}");
+        }
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn the_short_way_gives_the_same_readings(text in r"[a/.]{0,7}|[aC0_/. :%\\-]{0,12}") {
+            assert_eq!(Readings::of(&text), Readings::work_out(&text));
         }
     }
 

@@ -106,9 +106,18 @@ impl Pattern {
     /// An unset variable stands for any text in a `deny`, and for any value of its type otherwise.
     pub fn matches(&self, text: &str, vars: &Vars) -> bool {
         let text = self.spell(text);
+        let (mut text, mut pieces) = (&*text, self.pieces.as_slice());
+        // Most patterns begin with plain text, and most values fail there.
+        if let [Piece::Text(start), later @ ..] = pieces {
+            let Some(rest) = text.strip_prefix(start.as_str()) else { return false };
+            (text, pieces) = (rest, later);
+        }
+        if let [Piece::Below("")] = pieces {
+            return text.is_empty() || text.starts_with('/');
+        }
         let mut reached = vec![0];
-        for piece in &self.pieces {
-            let at = Reached { text: &text, places: &reached };
+        for piece in pieces {
+            let at = Reached { text, places: &reached };
             reached = match piece {
                 Piece::Text(wanted) => at.after_text(wanted),
                 Piece::Variable(name, kind) => match vars.get(name) {

@@ -271,7 +271,7 @@ impl Puppet {
             .fallback(async move |head: Parts, body: String| puppet.respond(head, &body));
         tokio::spawn(keystile::ingress::server::serve(
             listener,
-            router,
+            router.into(),
             Default::default(),
             Default::default(),
         ));

@@ -87,7 +87,8 @@ pub(super) fn check(asked: &str, result: &Members<'_>) -> Result<(), Refusal> {
     let is_frame = matches!(uri.part, Part::Frame { .. });
     let (member, mime_type) =
         if is_frame { ("blob", "image/png") } else { ("text", "application/json") };
-    let item = result.get("contents").and_then(raw::only_item).and_then(Members::parse);
+    let item =
+        result.get("contents").and_then(raw::only_item).and_then(|item| Members::open(item, &[]));
     let item = item.filter(|item| result.len() == 1 && item.len() == 3).ok_or_else(misshapen)?;
     require(item.string("uri").as_deref() == Some(asked), "its URI is not the one asked for")?;
     require(item.string("mimeType").as_deref() == Some(mime_type), "its MIME type is wrong")?;

@@ -237,7 +237,7 @@ impl Flow {
                     format!("The server's answer is over the profile's limit of {limit} bytes.");
                 return Err(Refusal::new(Code::TooLarge, message).into());
             }
-            let result = Members::parse_reading(&text, &results::READ).ok_or_else(unreadable)?;
+            let result = Members::open(&text, &results::READ).ok_or_else(unreadable)?;
             let asks =
                 |text: &str| text != "null" && Members::parse(text).is_none_or(|m| !m.is_empty());
             if result.get("inputRequests").is_some_and(asks) {

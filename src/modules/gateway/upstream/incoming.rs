@@ -155,9 +155,8 @@ impl Connection {
         let params = message.get("params").filter(|params| *params != "null").unwrap_or("{}");
         let params =
             (params.len() <= LARGEST_NOTIFICATION).then(|| raw::on_one_line(params.to_owned()));
-        let params = params
-            .as_deref()
-            .and_then(|text| Members::parse_reading(text, &["progressToken", "uri"]));
+        let params =
+            params.as_deref().and_then(|text| Members::open(text, &["progressToken", "uri"]));
         let changed = Listing::ANNOUNCED.into_iter().find(|list| list.changed_method() == method);
         let routed = match (method, params, changed) {
             (_, _, Some(listing)) => return Some(Notice::ListChanged(listing)),

@@ -67,7 +67,13 @@ impl Matcher {
         self.fit_read(text, &OnceCell::new(), vars, effect)
     }
 
-    fn fit_read(&self, text: &str, path: &OnceCell<Readings>, vars: &Vars, effect: Effect) -> Fit {
+    fn fit_read<'t>(
+        &self,
+        text: &'t str,
+        path: &OnceCell<Readings<'t>>,
+        vars: &Vars,
+        effect: Effect,
+    ) -> Fit {
         let fit = |matcher: &Self| matcher.fit_read(text, path, vars, effect);
         match self {
             Self::All(all) => all.iter().map(fit).min().unwrap_or(Fit::Yes),
@@ -139,16 +145,17 @@ fn may_be_number(pattern: &Pattern) -> bool {
 
 fn fit_path(
     pattern: &Pattern,
-    path: &Readings,
+    path: &Readings<'_>,
     must_be_absolute: bool,
     vars: &Vars,
     effect: Effect,
 ) -> Fit {
     let is_clear = path.is_clear && (path.is_absolute || !must_be_absolute);
-    let matches = |text: &String| pattern.matches(text, vars);
+    let matches = |text: &str| pattern.matches(text, vars);
     match effect {
         Effect::Deny
-            if matches(&path.plain) || path.lenient.iter().chain(&path.cut).any(matches) =>
+            if matches(&path.plain)
+                || path.lenient.iter().chain(&path.cut).any(|text| matches(text)) =>
         {
             Fit::Yes
         }

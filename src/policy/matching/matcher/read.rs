@@ -172,7 +172,7 @@ fn read_path(written: &Spanned<String>) -> Result<(String, bool), Diagnostic> {
         return Err(Diagnostic::at(written, message).help("write the whole path"));
     }
     let path = Readings::of(text);
-    Ok((path.plain, path.is_absolute))
+    Ok((path.plain.into_owned(), path.is_absolute))
 }
 
 fn read_glob(written: &Spanned<String>, context: Context<'_>) -> Result<Matcher, Diagnostic> {
