@@ -245,7 +245,7 @@ async fn misbehave(sidecar: &Sidecar, books: &Books) {
     };
     loop {
         let deaf = stall("client that does not read", (head(read.len()) + &read).repeat(40), true);
-        let silent = join_all((0..20).map(|_| stall("silent client", String::new(), false)));
+        let silent = join_all((0..400).map(|_| stall("silent client", String::new(), false)));
         let greedy = async {
             sleep(Duration::from_secs(1)).await;
             join_all((0..100).map(|_| stall("slow and greedy client", head(100) + "{", false)))

@@ -18,7 +18,7 @@ use crate::domain::text::printable;
 use crate::egress::nostr::Context;
 use crate::engine::{Engine, Minted, NewSession, SESSION_TARGET};
 use crate::ingress::acp::{self, Wrapper};
-use crate::ingress::server::Routes;
+use crate::ingress::server::{Idleness, Routes};
 use crate::ingress::{self, Inside};
 use crate::modules::Dispatcher;
 use crate::modules::capture::GuestEnd;
@@ -93,7 +93,13 @@ impl Sidecar {
         let tasks = self.tasks.clone();
         move || {
             let (ours, theirs) = tokio::io::duplex(256 << 10);
-            tasks.spawn(ingress::server::converse(ours, router.clone(), patience, until.clone()));
+            tasks.spawn(ingress::server::converse(
+                ours,
+                router.clone(),
+                patience,
+                Idleness::default(),
+                until.clone(),
+            ));
             Box::new(theirs)
         }
     }

@@ -167,17 +167,25 @@ async fn connections_are_capped_and_silent_ones_dropped() {
     world.set("limits", "max_connections = 2\nread_timeout = '3s'");
     let sidecar = world.serve().await;
     let (address, token) = (&sidecar.agent.address, &sidecar.agent.token);
-    let (mut silent, mut slow) = (connect(address).await.unwrap(), connect(address).await.unwrap());
     let head = format!(
         "POST /mcp/buzz HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\nContent-Length: 9\r\n\r\n{{"
     );
-    slow.write_all(head.as_bytes()).await.unwrap();
+    let open = async |sent: &str| {
+        let mut stream = connect(address).await.unwrap();
+        stream.write_all(sent.as_bytes()).await.unwrap();
+        stream
+    };
+    let (mut silent, slow) = (open("").await, open(&head).await);
+    assert_eq!(sidecar.agent.session().await.status, 200);
+    assert_eq!(in_time(silent.read(&mut [0])).await.unwrap(), 0);
+    let slower = open(&head).await;
     assert_eq!(sidecar.agent.session().await.refusal(), (503, "overloaded"));
 
-    let mut answer = String::new();
-    in_time(silent.read_to_string(&mut answer)).await.unwrap();
-    in_time(slow.read_to_string(&mut answer)).await.unwrap();
-    assert!(answer.contains("must arrive whole within 3s"), "{answer}");
+    for mut stream in [slow, slower] {
+        let mut answer = String::new();
+        in_time(stream.read_to_string(&mut answer)).await.unwrap();
+        assert!(answer.contains("must arrive whole within 3s"), "{answer}");
+    }
     eventually("there is room", async || sidecar.agent.session().await.status == 200).await;
     world.assert_nothing_sent();
 }

@@ -68,7 +68,8 @@ impl Audience {
         change: impl FnOnce(&mut Listener) -> T,
     ) -> Result<T, Refusal> {
         let mut all = lock(&self.0);
-        let theirs = || all.iter().filter(|(other, _)| other.session == key.session);
+        let first = ClientKey { session: key.session.clone(), label: String::new() };
+        let theirs = || all.range(&first..).take_while(|(other, _)| other.session == key.session);
         let full = |limit, what| {
             Refusal::new(
                 Code::Overloaded,

@@ -1,11 +1,14 @@
 //! Each limit refuses at once, names itself, and leaves the server usable.
 
+use keystile::os::net::connect;
 use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::Rig;
 use crate::support::agent::{call, refusal, text_of};
 use crate::support::client::{ERAS, Era};
 use crate::support::puppet::result;
+use crate::support::{eventually, in_time};
 
 #[track_caller]
 fn assert_names_limit(answer: &Value, code: &str, limit: &str) {
@@ -149,4 +152,28 @@ async fn a_large_answer_to_a_cancelled_call_fails_no_other() {
     );
     rig.puppet.tell(&calls[1].1, &result("{}"));
     assert_eq!(calls.remove(1).0.await.unwrap().next().await["result"], json!({}));
+}
+
+#[tokio::test]
+async fn an_answer_that_nobody_reads_counts_as_a_call_until_its_client_is_cut_off() {
+    let rig = Rig::new(Era::Handshake).await;
+    rig.world.set("limits", "max_calls = 1\nread_timeout = '3s'");
+    let (sidecar, agent) = rig.serve(Era::Handshake).await;
+    rig.puppet.plan("tools/call", &[&result(json!({ "text": "x".repeat(15 << 20) }))]);
+    let (body, token) = (
+        Era::Handshake.message(1, "tools/call", call("echo", json!({}))).to_string(),
+        &sidecar.agent.token,
+    );
+    let head = format!(
+        "POST /mcp/s HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {token}\r\ncontent-type: application/json"
+    );
+    let mut deaf = connect(&sidecar.agent.address).await.unwrap();
+    deaf.write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes())
+        .await
+        .unwrap();
+    in_time(deaf.read_exact(&mut [0; 12])).await.unwrap();
+
+    assert_eq!(sidecar.agent.session().await.refusal(), (503, "overloaded"));
+    assert_eq!(rig.other(&agent, "theirs").await.client.session().await.status, 200);
+    eventually("it is cut off", async || sidecar.agent.session().await.status == 200).await;
 }

@@ -53,6 +53,8 @@ pub struct Answer {
     pub number: Option<i64>,
     /// To be kept until the text is sent. The next large read waits for it.
     pub turn: Option<OwnedSemaphorePermit>,
+    /// So that the call counts as in flight until then, and unread answers are bounded.
+    pub caller: Caller,
 }
 
 impl AsRef<[u8]> for Answer {
@@ -101,12 +103,14 @@ impl Server {
         };
         self.lifetime.calls.spawn(async move {
             let call = flow.server.register(flow.client.key(), flow.id.clone());
-            tokio::select! {
+            let outcome = tokio::select! {
                 biased;
-                () = call.cancelled.cancelled() => None,
-                () = flow.notices.closed(), if era == Era::Stateless => None,
-                outcome = flow.carry_out(message) => Some(flow.answer(outcome)),
-            }
+                () = call.cancelled.cancelled() => return None,
+                () = flow.notices.closed(), if era == Era::Stateless => return None,
+                outcome = flow.carry_out(message) => outcome,
+            };
+            drop(call);
+            Some(flow.answer(outcome))
         })
     }
 
@@ -193,7 +197,7 @@ impl Flow {
     }
 
     /// Every error of ours is on record before it is returned.
-    fn answer(&self, outcome: Result<Outcome, Failure>) -> Answer {
+    fn answer(self, outcome: Result<Outcome, Failure>) -> Answer {
         let (Client { services, caller, .. }, id) = (&self.client, &self.id);
         let record = |refusal: Refusal| {
             services.metrics.count_refusal(refusal.code);
@@ -227,7 +231,7 @@ impl Flow {
                 (envelope("result", Value::Object(result).to_string()), None)
             }
         };
-        Answer { text, number, turn: lock(&self.turn).take() }
+        Answer { text, number, turn: lock(&self.turn).take(), caller: self.client.caller }
     }
 }
 

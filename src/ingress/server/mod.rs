@@ -1,5 +1,8 @@
 //! Accepting HTTP connections, within limits, until told to stop.
 
+mod impatient;
+mod places;
+
 use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -11,6 +14,8 @@ use axum::extract::Request;
 use axum::response::Response;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -24,6 +29,9 @@ use tracing::warn;
 use crate::domain::{Code, Refusal};
 use crate::os::net::{Duplex, Listener};
 use crate::policy::Limits;
+use impatient::Impatient;
+pub use places::Idleness;
+use places::{Busy, Places};
 
 const LARGEST_HEAD: usize = 64 << 10;
 /// So many connections over the limit are told why, for this long. More are just closed.
@@ -46,8 +54,7 @@ impl From<Router> for Routes {
 /// Returns once `stop` is cancelled and every request under way has been answered.
 pub async fn serve(listener: Listener, routes: Routes, limits: Limits, stop: CancellationToken) {
     let limit = limits.max_connections.get();
-    let (places, lobby) =
-        (Arc::new(Semaphore::new(limit)), Arc::new(Semaphore::new(MOST_TURNED_AWAY)));
+    let (mut places, lobby) = (Places::new(limit), Arc::new(Semaphore::new(MOST_TURNED_AWAY)));
     let full =
         Refusal::new(Code::Overloaded, format!("All {limit} connections are in use. Try again."));
     let turn_away =
@@ -64,18 +71,22 @@ pub async fn serve(listener: Listener, routes: Routes, limits: Limits, stop: Can
                 continue;
             }
         };
-        let (place, routes, patience) = if let Ok(place) = Arc::clone(&places).try_acquire_owned() {
-            (place, routes.clone(), limits.read_timeout.0)
-        } else if let Ok(place) = Arc::clone(&lobby).try_acquire_owned() {
-            (place, turn_away.clone(), BRIEFLY)
-        } else {
-            continue;
+        let (has_room, idleness) = (places.make_room().await, Idleness::default());
+        let talk = |routes: &Routes, patience| {
+            converse(
+                Impatient::new(stream, patience),
+                routes.clone(),
+                patience,
+                idleness.clone(),
+                stop.clone(),
+            )
         };
-        let stop = stop.clone();
-        connections.spawn(async move {
-            converse(stream, routes, patience, stop).await;
-            drop(place);
-        });
+        if has_room {
+            let task = connections.spawn(talk(&routes, limits.read_timeout.0));
+            places.add(idleness, task.abort_handle());
+        } else if let Ok(place) = Arc::clone(&lobby).try_acquire_owned() {
+            connections.spawn(talk(&turn_away, BRIEFLY).map(|()| drop(place)));
+        }
     }
     drop(listener);
     connections.close();
@@ -87,25 +98,29 @@ pub fn converse(
     stream: impl Duplex + 'static,
     routes: Routes,
     patience: Duration,
+    idleness: Idleness,
     stop: CancellationToken,
 ) -> BoxFuture<'static, ()> {
-    Box::pin(answer_all(stream, routes, patience, stop))
+    Box::pin(answer_all(stream, routes, patience, idleness, stop))
 }
 
 async fn answer_all(
     stream: impl Duplex + 'static,
     routes: Routes,
     patience: Duration,
+    idleness: Idleness,
     stop: CancellationToken,
 ) {
+    let answer = |request: http::Request<Incoming>| {
+        let busy = idleness.suspend();
+        routes.0(request.map(Body::new))
+            .map(|response| Ok::<_, Infallible>(while_it_streams(response, busy)))
+    };
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(patience)
         .max_buf_size(LARGEST_HEAD)
-        .serve_connection(
-            TokioIo::new(stream),
-            service_fn(|request| routes.0(request.map(Body::new)).map(Ok::<_, Infallible>)),
-        )
+        .serve_connection(TokioIo::new(stream), service_fn(answer))
         .with_upgrades();
     if stop.run_until_cancelled(&mut connection).await.is_none() {
         Pin::new(&mut connection).graceful_shutdown();
@@ -119,4 +134,14 @@ async fn answer_all(
     // Closing on a client that is still sending resets the connection, and loses our refusal.
     let discard = async { tokio::io::copy(&mut stream, &mut tokio::io::sink()).await };
     stop.run_until_cancelled(timeout(BRIEFLY, discard)).await;
+}
+
+fn while_it_streams(response: Response, busy: Busy) -> Response {
+    response.map(|body| match body.size_hint().exact() {
+        Some(_) => body,
+        None => Body::new(body.map_frame(move |frame| {
+            let _until_the_end = &busy;
+            frame
+        })),
+    })
 }

@@ -1,0 +1,76 @@
+//! Room for so many connections. One with no request under way makes way for a new one, so that
+//! clients who say nothing cannot keep others out.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, sleep_until};
+
+use crate::domain::lock;
+
+/// Time enough for a request that is on its way.
+const GRACE: Duration = Duration::from_millis(100);
+
+/// Since when a connection has had no request under way.
+#[derive(Clone)]
+pub struct Idleness(Arc<Mutex<Option<Instant>>>);
+
+/// A request is under way while this lives.
+pub(super) struct Busy(Idleness);
+
+impl Default for Idleness {
+    fn default() -> Self {
+        Self(Arc::new(Mutex::new(Some(Instant::now()))))
+    }
+}
+
+impl Idleness {
+    pub(super) fn suspend(&self) -> Busy {
+        *lock(&self.0) = None;
+        Busy(self.clone())
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        *lock(&self.0.0) = Some(Instant::now());
+    }
+}
+
+pub(super) struct Places {
+    limit: usize,
+    taken: Vec<(Idleness, AbortHandle)>,
+}
+
+impl Places {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, taken: Vec::new() }
+    }
+
+    /// False if every connection is busy.
+    pub async fn make_room(&mut self) -> bool {
+        let deadline = Instant::now() + GRACE;
+        loop {
+            self.taken.retain(|(_, task)| !task.is_finished());
+            if self.taken.len() < self.limit {
+                return true;
+            }
+            let idle =
+                self.taken.iter().enumerate().filter_map(|(place, (idleness, _))| {
+                    Some(((*lock(&idleness.0))? + GRACE, place))
+                });
+            match idle.min() {
+                Some((due, place)) if due <= Instant::now() => {
+                    self.taken.swap_remove(place).1.abort()
+                }
+                Some((due, _)) if due <= deadline => sleep_until(due).await,
+                _ => return false,
+            }
+        }
+    }
+
+    pub fn add(&mut self, idleness: Idleness, task: AbortHandle) {
+        self.taken.push((idleness, task));
+    }
+}
