@@ -2,13 +2,14 @@
 
 use std::io::Write;
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use nostr::event::{EventBuilder, FinalizeEvent, Kind, Tag};
 use nostr::key::Keys;
 use serde_json::json;
 
-use crate::client::call;
+use crate::client::{Client, call};
 use crate::process::{BINARY, CHANNEL, Sidecar, buzz_tables, gateway_tables};
 use crate::server::MIB;
 use crate::{percentile, relay};
@@ -43,7 +44,42 @@ pub async fn measure() {
         "one hook: {:.1} ms",
         percentile(&mut (0..101).map(|_| hook(&sidecar)).collect::<Vec<_>>(), 50)
     );
+    beside_a_greedy_session().await;
     growth().await;
+}
+
+/// Its requests are as many and as large as the limits allow, and as costly to judge as we know.
+async fn beside_a_greedy_session() {
+    let deny = "[[roles.r.deny]]\ntarget = 's'\nargs.path.one_of = [{ glob = '.env*' }, { glob = '*.pem' }, { glob = '*.key' }, { glob = '.git' }]";
+    let sidecar = Sidecar::start(&format!("{}{deny}", gateway_tables())).await;
+    let (costly, small) = (
+        call("echo", json!({ "path": vec!["a"; 200_000] })),
+        call("echo", json!({ "path": "/srv/project" })),
+    );
+    let costly =
+        json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": costly }).to_string();
+    let mut other = Client::connect(&sidecar.agent, &sidecar.mint(1).await[0]).await.unwrap();
+    other.greet("/mcp/s").await;
+    let (start, mut longest) = (Instant::now(), Duration::ZERO);
+    let greed = join_all((0..64).map(async |_| {
+        sidecar.client().await.send("POST", "/mcp/s", costly.clone()).await.unwrap()
+    }));
+    let calls = async {
+        loop {
+            let sent = Instant::now();
+            assert!(other.ask("/mcp/s", "tools/call", &small).await["result"].is_object());
+            longest = longest.max(sent.elapsed());
+        }
+    };
+    tokio::select! {
+        _ = greed => {}
+        () = calls => {}
+    }
+    let each = start.elapsed() / 64;
+    println!(
+        "beside 64 requests that cost {each:.0?} each, a small call waited {longest:.0?} at most ({:.1} of them)",
+        longest.div_duration_f64(each)
+    );
 }
 
 /// The sidecar's CPU for each.

@@ -72,6 +72,7 @@ impl Sidecar {
             limits: policy.limits,
             draining: CancellationToken::new(),
             tasks: tasks.clone(),
+            turns: Default::default(),
             door: ingress::nostr::Door::new(&policy.limits),
         };
         Ok((Self { inside: Arc::new(inside), stop, tasks, vault, audit }, policy))

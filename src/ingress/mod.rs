@@ -11,6 +11,7 @@ mod mcp;
 pub mod nostr;
 pub mod server;
 mod session;
+mod turns;
 
 use std::sync::{Arc, Mutex};
 
@@ -36,6 +37,7 @@ pub struct Inside {
     /// For connections that outlive their request. The drain waits for them.
     pub tasks: TaskTracker,
     pub door: nostr::Door,
+    pub turns: turns::Turns,
 }
 
 impl Inside {

@@ -51,6 +51,7 @@ pub(super) async fn handle(
         Method::POST => {
             let body = read_body_within(body, server.settings().max_request, &inside.limits).await;
             let body = body.map_err(|refusal| door.refuse(refusal))?;
+            inside.turns.wait(&door.client.caller.session().id, &body).await;
             let message = Message::parse(&body, inside.limits.max_depth.get());
             drop(body);
             door.post(head, message).await

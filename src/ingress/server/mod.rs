@@ -136,7 +136,8 @@ async fn answer_all(
     stop.run_until_cancelled(timeout(BRIEFLY, discard)).await;
 }
 
-fn while_it_streams(response: Response, busy: Busy) -> Response {
+fn while_it_streams(response: Response, mut busy: Busy) -> Response {
+    busy.is_served = response.status().is_success();
     response.map(|body| match body.size_hint().exact() {
         Some(_) => body,
         None => Body::new(body.map_frame(move |frame| {

@@ -12,29 +12,39 @@ use crate::domain::lock;
 /// Time enough for a request that is on its way.
 const GRACE: Duration = Duration::from_millis(100);
 
-/// Since when a connection has had no request under way.
+/// How ready a connection is to make way. Nothing while a request is under way.
 #[derive(Clone)]
-pub struct Idleness(Arc<Mutex<Option<Instant>>>);
+pub struct Idleness(Arc<Mutex<Option<Idle>>>);
+
+/// The least goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Idle {
+    was_served: bool,
+    since: Instant,
+}
 
 /// A request is under way while this lives.
-pub(super) struct Busy(Idleness);
+pub(super) struct Busy {
+    idleness: Idleness,
+    pub is_served: bool,
+}
 
 impl Default for Idleness {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new(Some(Instant::now()))))
+        Self(Arc::new(Mutex::new(Some(Idle { was_served: false, since: Instant::now() }))))
     }
 }
 
 impl Idleness {
     pub(super) fn suspend(&self) -> Busy {
         *lock(&self.0) = None;
-        Busy(self.clone())
+        Busy { idleness: self.clone(), is_served: false }
     }
 }
 
 impl Drop for Busy {
     fn drop(&mut self) {
-        *lock(&self.0.0) = Some(Instant::now());
+        *lock(&self.idleness.0) = Some(Idle { was_served: self.is_served, since: Instant::now() });
     }
 }
 
@@ -56,11 +66,12 @@ impl Places {
             if self.taken.len() < self.limit {
                 return true;
             }
-            let idle =
-                self.taken.iter().enumerate().filter_map(|(place, (idleness, _))| {
-                    Some(((*lock(&idleness.0))? + GRACE, place))
-                });
-            match idle.min() {
+            let idle = self
+                .taken
+                .iter()
+                .enumerate()
+                .filter_map(|(place, (idleness, _))| Some(((*lock(&idleness.0))?, place)));
+            match idle.min().map(|(idle, place)| (idle.since + GRACE, place)) {
                 Some((due, place)) if due <= Instant::now() => {
                     self.taken.swap_remove(place).1.abort()
                 }

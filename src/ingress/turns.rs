@@ -1,0 +1,33 @@
+//! Judging a large request can take our one thread a fifth of a second. So a session's large
+//! requests take turns, and other sessions are heard between them.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::domain::{SessionId, lock};
+
+const LARGE: usize = 16 << 10;
+/// It need only last until the runtime has next looked at its sockets.
+const PAUSE: Duration = Duration::from_millis(1);
+
+#[derive(Default)]
+pub struct Turns(Arc<Mutex<HashSet<SessionId>>>);
+
+impl Turns {
+    pub(super) async fn wait(&self, session: &SessionId, body: &[u8]) {
+        if body.len() < LARGE {
+            return;
+        }
+        while !lock(&self.0).insert(session.clone()) {
+            sleep(PAUSE).await;
+        }
+        let (taken, session) = (Arc::clone(&self.0), session.clone());
+        tokio::spawn(async move {
+            sleep(PAUSE).await;
+            lock(&taken).remove(&session);
+        });
+    }
+}
