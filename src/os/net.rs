@@ -1,9 +1,10 @@
 //! Listening and dialling on TCP and Unix sockets alike.
 
 use std::io;
+use std::net::SocketAddr;
 
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream, ToSocketAddrs};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, ToSocketAddrs};
 
 use super::platform::socket::Socket;
 use crate::domain::Address;
@@ -32,7 +33,7 @@ pub enum Listener {
 impl Listener {
     pub async fn bind(address: &Address, access: Access) -> io::Result<Self> {
         match address {
-            Address::Tcp(address) => TcpListener::bind(address).await.map(Self::Tcp),
+            Address::Tcp(address) => listen(*address).map(Self::Tcp),
             Address::Unix(path) => Socket::bind(path, access).await.map(Self::Unix),
         }
     }
@@ -50,6 +51,15 @@ impl Listener {
             Self::Unix(socket) => socket.accept().await,
         }
     }
+}
+
+/// With the usual backlog of 128, a burst of connections would cost some of them a second.
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // On Windows this would let another program take the port.
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    socket.listen(1_024)
 }
 
 pub async fn connect(address: &Address) -> io::Result<Stream> {

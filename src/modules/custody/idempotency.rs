@@ -4,7 +4,6 @@ use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::{Arc, Mutex};
 
-use serde_json::Value;
 use tokio::sync::OwnedMutexGuard;
 
 use crate::domain::{EventId, Refusal, SessionId, lock};
@@ -13,13 +12,17 @@ use crate::os;
 use crate::vault::Signed;
 
 /// Per session, so that no session can push out another's.
-const REMEMBERED_KEYS: usize = 1_024;
+const MOST_KEYS: usize = 1_024;
+const FEWEST_KEYS: usize = 32;
+/// Between those two, the sessions that use keys share this many evenly.
+const SHARED_KEYS: usize = 16_384;
 
 /// A post that was signed.
 pub(super) struct Sent {
     pub fingerprint: u64,
     pub id: EventId,
-    pub result: Value,
+    /// As JSON text, which takes a tenth of the room.
+    pub result: Box<str>,
     pub fate: Fate,
 }
 
@@ -60,12 +63,13 @@ impl Ledger {
             let now = os::now();
             sessions.retain(|_, keys| keys.session.is_live(now));
         }
+        let share = (SHARED_KEYS / sessions.len().max(1)).clamp(FEWEST_KEYS, MOST_KEYS);
         let new = || Slots { session: Arc::clone(session), oldest_first: VecDeque::new() };
         let keys = &mut sessions.entry(session.id.clone()).or_insert_with(new).oldest_first;
         if let Some((_, slot)) = keys.iter().find(|(known, _)| known == key) {
             return Arc::clone(slot);
         }
-        if keys.len() >= REMEMBERED_KEYS {
+        for _ in share..=keys.len() {
             let is_idle = |slot: &Slot| Arc::strong_count(slot) == 1;
             let is_refused = |sent: &Sent| matches!(sent.fate, Fate::Refused(..));
             let sent_nothing = |slot: &Slot| {

@@ -153,7 +153,9 @@ impl Custody {
                 root,
                 accepted: true,
                 mentions: &mentions
-            }),
+            })
+            .to_string()
+            .into(),
             fate,
         })
     }
@@ -187,7 +189,7 @@ impl Custody {
 
     fn answer(&self, sent: &Sent, post: &Post<'_>) -> Result<Value, Refusal> {
         match &sent.fate {
-            Fate::Stored => Ok(sent.result.clone()),
+            Fate::Stored => Ok(serde_json::from_str(&sent.result).unwrap_or_default()),
             Fate::Unknown(_) => Err(self.doubt(sent, post)),
             Fate::Refused(_, refusal) => Err(refusal.clone()),
         }
