@@ -72,6 +72,14 @@ pub fn fold_case(text: &str) -> String {
     }
 }
 
+/// Whether the text is this ASCII name, in some case or form.
+pub fn folds_to(text: &str, name: &str) -> bool {
+    match text.is_ascii() {
+        true => name.eq_ignore_ascii_case(text),
+        false => name.eq_ignore_ascii_case(&fold_case(text)),
+    }
+}
+
 /// Replaces other forms of ASCII, such as a full-width dot. Whole NFKC can swell text 18-fold.
 pub fn with_plain_ascii(text: &str) -> String {
     let mut plain = String::with_capacity(text.len());

@@ -17,7 +17,7 @@ use super::lines::pass_on;
 use crate::domain::Code;
 use crate::domain::text::printable;
 use crate::jsonrpc::{Line, Lines};
-use crate::modules::gateway::upstream::{Carrier, Ends, Incoming, Outgoing};
+use crate::modules::gateway::upstream::{Carrier, Ends, Incoming, Outgoing, undisturbed};
 use crate::modules::gateway::{Endpoint, Launch, Settings};
 use crate::os::Cage;
 use crate::os::family::Family;
@@ -90,10 +90,10 @@ impl ChildServer {
                 self.settings.max_response,
             );
             let why = tokio::select! {
-                () = incoming.closed() => None,
+                () = undisturbed(incoming.closed()) => None,
                 why = pass_on(lines, &incoming, self.patience()) => Some(why),
                 why = self.write(stdin, outgoing) => Some(why),
-                _ = family.wait().then(|_| sleep(LAST_WORDS)) => Some("it exited"),
+                _ = undisturbed(family.wait().then(|_| sleep(LAST_WORDS))) => Some("it exited"),
             };
             if let Some(why) = why {
                 let status = timeout(LAST_WORDS, family.wait()).await.ok().and_then(Result::ok);

@@ -7,7 +7,7 @@ use std::ops::Range;
 use serde::de::{Deserializer, IgnoredAny, Visitor};
 
 use super::tokens::{Parts, Token, Tokens};
-use crate::domain::text::fold_case;
+use crate::domain::text::folds_to;
 
 /// Only the protocol's own objects are opened, and those have a handful.
 const MOST_MEMBERS: usize = 1024;
@@ -26,11 +26,8 @@ impl<'a> Members<'a> {
     /// nothing if a key differs only by case from one of `read`, which some parsers allow.
     pub fn open(text: &'a str, read: &[&str]) -> Option<Self> {
         debug_assert!(is_json(text));
-        let is_variant = |key: &str| {
-            let is_read = |key: &str| read.iter().any(|name| name.eq_ignore_ascii_case(key));
-            !read.contains(&key)
-                && if key.is_ascii() { is_read(key) } else { is_read(&fold_case(key)) }
-        };
+        let is_variant =
+            |key: &str| !read.contains(&key) && read.iter().any(|name| folds_to(key, name));
         Self::split(text).filter(|members| !members.0.iter().any(|(key, _)| is_variant(key)))
     }
 

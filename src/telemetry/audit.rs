@@ -32,7 +32,8 @@ impl Audit {
     }
 
     pub fn write(&self, record: &impl Serialize) -> io::Result<()> {
-        let mut line = serde_json::to_vec(record)?;
+        let mut line = Vec::with_capacity(256);
+        serde_json::to_writer(&mut line, record)?;
         line.push(b'\n');
         match &mut *lock(&self.output) {
             Some(output) => output.write_all(&line),

@@ -12,7 +12,7 @@ use super::Services;
 use super::audience::Audience;
 use super::server::Server;
 use super::subscriptions::Subscriptions;
-use super::upstream::{Connection, Description, Listing, Notice, Trouble};
+use super::upstream::{Connection, Description, Listing, Notice, Trouble, undisturbed};
 use crate::domain::{Code, Moment, Refusal, lock};
 use crate::engine::Session;
 use crate::os;
@@ -71,6 +71,9 @@ impl Instance {
     /// Waits for a start or a check, which `start_timeout` bounds, but not for a restart.
     pub async fn live(&self) -> Result<Arc<Live>, Refusal> {
         *lock(&self.last_used) = Instant::now();
+        if let State::Up(live) = &*self.state.borrow() {
+            return Ok(Arc::clone(live));
+        }
         let mut watching = self.state.subscribe();
         self.state.send_if_modified(|state| matches!(state, State::Pending));
         let state = watching.wait_for(|state| !matches!(state, State::Pending)).await;
@@ -110,7 +113,7 @@ impl Instance {
         };
         let why = tokio::select! {
             biased;
-            why = self.until_unwanted(server) => why,
+            why = undisturbed(self.until_unwanted(server)) => why,
             why = restarts => why,
         };
         self.state.send_replace(State::Down { why, until: None });
@@ -160,7 +163,7 @@ impl Instance {
         let why = tokio::select! {
             biased;
             trouble = connection.receive(incoming, |notice| self.hear(server, notice)) => self.failed(server, trouble),
-            why = self.serve(server, &connection) => why,
+            why = undisturbed(self.serve(server, &connection)) => why,
         };
         connection.close(&why);
         drop(running);

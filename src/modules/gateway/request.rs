@@ -2,7 +2,7 @@
 
 use super::template::expand;
 use super::upstream::{Listing, LogLevel, Sendable};
-use crate::domain::text::fold_case;
+use crate::domain::text::folds_to;
 use crate::domain::{Code, Refusal};
 use crate::engine::{Action, Scope, Subject};
 use crate::jsonrpc::mcp::Era;
@@ -116,7 +116,7 @@ impl Params {
     /// Null counts as absent.
     fn take(&mut self, name: &str) -> Result<Option<Json>, Refusal> {
         let value = self.members.swap_remove(name);
-        match self.members.keys().any(|key| name.eq_ignore_ascii_case(&fold_case(key))) {
+        match self.members.keys().any(|key| folds_to(key, name)) {
             true => Err(Refusal::invalid(format!("Send `{name}` once, in that spelling."))),
             false => Ok(value.filter(|value| *value != Json::Null)),
         }

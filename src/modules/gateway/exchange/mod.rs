@@ -186,9 +186,12 @@ impl Flow {
                 server.authorize_local(client, "ping")?;
                 Ok(server.check_not_given_up().map(|()| nothing())?)
             }
-            Request::Listen { lists, uris } => self.listen(lists, uris).await,
+            // Boxed, or every call would carry their size.
+            Request::Listen { lists, uris } => Box::pin(self.listen(lists, uris)).await,
             Request::Unsubscribe(uri) => self.unsubscribe(&uri).await,
-            Request::Upstream(Upstream::Subscribe(uri)) => self.subscribe(uri, &client.key()).await,
+            Request::Upstream(Upstream::Subscribe(uri)) => {
+                Box::pin(self.subscribe(uri, &client.key())).await
+            }
             Request::Upstream(Upstream::List(_, Some(_))) if profile.is_some() => {
                 Err(Refusal::invalid("This server's lists have no cursors.").into())
             }

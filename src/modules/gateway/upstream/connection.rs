@@ -12,7 +12,7 @@ use crate::domain::{Code, Refusal, lock};
 use crate::engine::{Permit, Session};
 use crate::jsonrpc::Json;
 use crate::jsonrpc::mcp::Era;
-use crate::modules::gateway::{Services, Settings};
+use crate::modules::gateway::{Endpoint, Services, Settings};
 
 /// Requests that wait to be written. More wait in their own tasks, which `max_calls` bounds.
 const QUEUED: usize = 256;
@@ -91,6 +91,10 @@ impl Connection {
         lock(&self.calls).revision.era()
     }
 
+    fn is_remote(&self) -> bool {
+        matches!(self.settings.endpoint, Endpoint::Remote(_))
+    }
+
     pub async fn send(
         self: &Arc<Self>,
         permit: &Permit<impl Sendable>,
@@ -107,7 +111,13 @@ impl Connection {
         let (id, (sender, answer), over) =
             (calls.last_id, oneshot::channel(), CancellationToken::new());
         calls.pending.insert(id, Pending { answer: Some(sender), asker: extras.asker.cloned() });
-        place.send(Outgoing::new(permit, &calls.revision, Some((id, over.clone())), &extras));
+        place.send(Outgoing::new(
+            permit,
+            &calls.revision,
+            Some((id, over.clone())),
+            &extras,
+            self.is_remote(),
+        ));
         Ok(Sent { connection: Arc::clone(self), id, answer, _over: over.drop_guard() })
     }
 
@@ -123,6 +133,7 @@ impl Connection {
             &calls.revision,
             None,
             &Extras::default(),
+            self.is_remote(),
         ));
     }
 

@@ -1,6 +1,8 @@
 //! What the gateway needs of a child process or an HTTP client.
 
+use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
 use http::HeaderMap;
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -56,7 +58,7 @@ pub struct Outgoing {
     /// Empty for an answer.
     pub method: &'static str,
     pub era: Era,
-    /// What HTTP repeats of it.
+    /// What HTTP repeats of it. Empty for a server that is not reached so.
     pub headers: HeaderMap,
     /// For a request: its id, and a token that is cancelled when nobody waits for it any more.
     pub awaited: Option<(u64, CancellationToken)>,
@@ -87,10 +89,12 @@ impl Outgoing {
         revision: &Revision,
         awaited: Option<(u64, CancellationToken)>,
         extras: &Extras<'_>,
+        has_headers: bool,
     ) -> Self {
         let (era, id) = (revision.era(), awaited.as_ref().map(|(id, _)| *id));
         let (method, mut params) = permit.action().method_and_params(era);
-        let (mut envelope, mut headers) = (Object::new(), revision.headers());
+        let (mut envelope, mut headers) =
+            (Object::new(), if has_headers { revision.headers() } else { HeaderMap::new() });
         let wants_progress = extras.asker.is_some_and(|asker| asker.progress_token.is_some());
         envelope
             .extend(id.filter(|_| wants_progress).map(|id| ("progressToken".into(), id.into())));
@@ -102,6 +106,8 @@ impl Outgoing {
             ]));
             let level = extras.asker.and_then(|asker| asker.log_level);
             envelope.extend(level.map(|level| (meta::LOG_LEVEL.into(), level.name().into())));
+        }
+        if era == Era::Stateless && id.is_some() && has_headers {
             let standard = [
                 (mcp::METHOD_HEADER, Some(method)),
                 (mcp::NAME_HEADER, mcp::named(method, &params)),
@@ -133,5 +139,13 @@ impl Outgoing {
         };
         let (era, headers) = (revision.era(), revision.headers());
         Self { text: answer.to_string(), method: "", era, headers, awaited: None }
+    }
+}
+
+/// Polls it only when it was itself woken, and not with each message of the task that it is in.
+pub async fn undisturbed<T>(future: impl Future<Output = T>) -> T {
+    match FuturesUnordered::from_iter([future]).next().await {
+        Some(output) => output,
+        None => std::future::pending().await,
     }
 }

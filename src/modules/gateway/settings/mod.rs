@@ -1,12 +1,13 @@
 //! `[servers.NAME]`.
 
+mod values;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use http::header::AUTHORIZATION;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::HeaderMap;
 use schemars::JsonSchema;
 use secrecy::zeroize::Zeroizing;
 use serde::Deserialize;
@@ -17,17 +18,14 @@ use super::{Preset, Profile, Scrubber};
 use crate::domain::{ByteSize, Count, Period, ServerUrl};
 use crate::engine::SESSION_TARGET;
 use crate::modules::capture::HostTable;
-use crate::os::files;
 use crate::policy::schema::{self, Given};
 use crate::policy::{Diagnostic, Diagnostics, Limits, SecretSource, Table, check_name};
 use crate::vault::{ACTIVITY, BUZZ, Vault};
+use values::Values;
 
 pub const SERVERS: &str = "servers";
 
 const RESERVED_NAMES: [&str; 5] = [BUZZ, ACTIVITY, SESSION_TARGET, ".", ".."];
-/// Besides all that begin with `mcp-`.
-const OUR_HEADERS: [&str; 6] =
-    ["host", "accept", "content-type", "content-length", "transfer-encoding", "connection"];
 
 pub struct Settings {
     pub name: String,
@@ -263,132 +261,4 @@ fn read_pin(table: Table<'_>) -> Result<Option<Spanned<Vec<String>>>, Diagnostic
         }
     };
     Ok(files.map(|files| Spanned::new(span, files)))
-}
-
-/// Reads the values that a server is given, and remembers which are secret.
-struct Values<'a> {
-    vault: Option<&'a Vault>,
-    found: &'a mut Diagnostics,
-    scrubber: Scrubber,
-    secrets: Vec<SecretSource>,
-}
-
-impl Values<'_> {
-    /// A string, or a reference. A reference is a secret unless it says `public = true`.
-    fn read(&mut self, mut table: Table<'_>) -> Result<Option<Zeroizing<String>>, Diagnostic> {
-        let (span, policy) = (table.span(), table.source());
-        let at = |message: String| Diagnostic::new(Some(span.clone()), message);
-        let text = if table.is_table() {
-            let is_public = table.take("public").map(Table::decode).transpose()? == Some(true);
-            let source = table.decode::<SecretSource>()?.resolved(policy);
-            let Some(text) = source.read().map_err(at)? else { return Ok(None) };
-            let text = Zeroizing::new(text.trim().to_owned());
-            if !is_public {
-                if !self.scrubber.add(&text) {
-                    self.found.push(
-                        at("this is too short to be removed from what the server sends back; \
-                        if it is no secret, add `public = true`"
-                            .into())
-                        .warning(),
-                    );
-                }
-                if source.file().is_some_and(files::anyone_can_read) {
-                    self.found.push(
-                        at(format!("every user can read {source}; run `chmod 600` on it"))
-                            .exposure(),
-                    );
-                }
-                self.secrets.push(source);
-            }
-            text
-        } else {
-            Zeroizing::new(
-                table.decode::<String>().map_err(|error| error.help("put it in quotes"))?,
-            )
-        };
-        match self.vault.is_some_and(|vault| vault.key_appears_in(text.as_bytes())) {
-            true => Err(at("this holds the Nostr key, which no server is given".into())),
-            false if text.contains('\0') => Err(at("this holds a NUL".into())),
-            false => Ok(Some(text)),
-        }
-    }
-
-    fn launch(
-        &mut self,
-        command: Table<'_>,
-        env: Option<Table<'_>>,
-        logs_stderr: bool,
-    ) -> Result<Launch, Diagnostic> {
-        let policy = command.source();
-        let not_a_list =
-            Diagnostic::new(Some(command.span()), "expected a program and its arguments")
-                .help(r#"there is no shell; write each word on its own: ["node", "server.js"]"#);
-        let mut words = Vec::new();
-        for word in command.into_items().ok_or_else(|| not_a_list.clone())? {
-            words.extend(self.read(word)?.map(|word| word.to_string()));
-        }
-        let (program, arguments) =
-            words.split_first().filter(|(program, _)| !program.is_empty()).ok_or(not_a_list)?;
-        let program = match program.contains(std::path::is_separator) {
-            true => policy.resolve(program.as_ref()),
-            false => program.into(),
-        };
-        let mut environment = Vec::new();
-        for (name, value) in env.map(Table::into_named).transpose()?.unwrap_or_default() {
-            if name.get_ref().is_empty() || name.get_ref().contains(['=', '\0']) {
-                return Err(Diagnostic::at(&name, "this cannot be a variable's name"));
-            }
-            environment.extend(self.read(value)?.map(|value| (name.into_inner(), value)));
-        }
-        Ok(Launch { program, arguments: arguments.to_vec(), environment, logs_stderr })
-    }
-
-    fn remote(
-        &mut self,
-        url: Table<'_>,
-        bearer: Option<Table<'_>>,
-        given: Option<Table<'_>>,
-    ) -> Result<Remote, Diagnostic> {
-        let span = url.span();
-        let text = self.read(url)?.unwrap_or_default();
-        let url = text.parse().map_err(|why: &str| Diagnostic::new(Some(span), why))?;
-        let mut headers = HeaderMap::new();
-        if let Some(bearer) = bearer {
-            self.header(&mut headers, AUTHORIZATION, bearer, "Bearer ")?;
-        }
-        for (name, value) in given.map(Table::into_named).transpose()?.unwrap_or_default() {
-            let parsed = name.get_ref().parse::<HeaderName>();
-            let parsed =
-                parsed.map_err(|_| Diagnostic::at(&name, "this is not a header's name"))?;
-            let is_ours =
-                parsed.as_str().starts_with("mcp-") || OUR_HEADERS.contains(&parsed.as_str());
-            if is_ours || headers.contains_key(&parsed) {
-                return Err(Diagnostic::at(&name, "this header is set already"));
-            }
-            self.header(&mut headers, parsed, value, "")?;
-        }
-        Ok(Remote { url, headers })
-    }
-
-    fn header(
-        &mut self,
-        headers: &mut HeaderMap,
-        name: HeaderName,
-        value: Table<'_>,
-        scheme: &str,
-    ) -> Result<(), Diagnostic> {
-        let span = value.span();
-        if name == AUTHORIZATION && !value.is_table() {
-            return value.decode::<SecretSource>().map(drop);
-        }
-        let Some(text) = self.read(value)? else { return Ok(()) };
-        let text =
-            Zeroizing::new(format!("{scheme}{}", text.strip_prefix(scheme).unwrap_or(&text)));
-        let mut value = HeaderValue::from_str(&text).map_err(|_| {
-            Diagnostic::new(Some(span), "a header's value is one line of plain text")
-        })?;
-        value.set_sensitive(true);
-        headers.insert(name, value);
-        Ok(())
-    }
 }
