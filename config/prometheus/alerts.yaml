@@ -35,7 +35,7 @@ groups:
           summary: There is no connection to the relay
           description: Run `keystile doctor`.
       - alert: KeystilePolicyRefused
-        expr: keystile_policy_refused == 1
+        expr: keystile_policy_reload_failed == 1
         for: 1m
         labels: { severity: warning }
         annotations:

@@ -10,7 +10,7 @@ mod registry;
 mod reload;
 mod servers;
 mod sidecar;
-mod standing;
+mod standing_session;
 mod survey;
 mod watcher;
 

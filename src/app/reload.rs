@@ -10,7 +10,7 @@ use tracing::{error, info, warn};
 
 use super::Sidecar;
 use super::load::{Baseline, load_again};
-use super::standing::Standing;
+use super::standing_session::Standing;
 use crate::domain::lock;
 use crate::domain::text::printable;
 use crate::os;

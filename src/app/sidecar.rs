@@ -72,7 +72,7 @@ impl Sidecar {
             limits: policy.limits,
             draining: CancellationToken::new(),
             tasks: tasks.clone(),
-            turns: Default::default(),
+            fairness: Default::default(),
             door: ingress::nostr::Door::new(&policy.limits),
         };
         Ok((Self { inside: Arc::new(inside), stop, tasks, vault, audit }, policy))

@@ -11,7 +11,6 @@ mod mcp;
 pub mod nostr;
 pub mod server;
 mod session;
-mod turns;
 
 use std::sync::{Arc, Mutex};
 
@@ -19,8 +18,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::engine::Engine;
-use crate::modules::Dispatcher;
 use crate::modules::gateway::Services;
+use crate::modules::{Dispatcher, Fairness};
 use crate::policy::{Limits, Roles};
 use crate::telemetry::Metrics;
 
@@ -37,7 +36,8 @@ pub struct Inside {
     /// For connections that outlive their request. The drain waits for them.
     pub tasks: TaskTracker,
     pub door: nostr::Door,
-    pub turns: turns::Turns,
+    /// For parsing. A server has its own, for judging.
+    pub fairness: Fairness,
 }
 
 impl Inside {

@@ -4,6 +4,7 @@ pub mod activity;
 pub mod capture;
 pub mod custody;
 mod dispatch;
+mod fairness;
 pub mod gateway;
 pub mod harness;
 pub mod relay;
@@ -16,6 +17,7 @@ use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
 pub use dispatch::{CallError, Dispatcher, Mounted};
+pub use fairness::Fairness;
 
 use crate::domain::{Code, Refusal};
 use crate::engine::{Action, Caller, Engine, Permit};

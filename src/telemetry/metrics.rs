@@ -35,7 +35,7 @@ pub struct Metrics {
     pub audit_failures: IntCounter,
     policy_reloads: IntCounterVec,
     policy_info: IntGaugeVec,
-    policy_refused: IntGauge,
+    policy_reload_failed: IntGauge,
     pub restart_required: IntGauge,
 }
 
@@ -100,7 +100,7 @@ impl Metrics {
                 "Messages from a server that reached no client.",
                 &["target", "reason"],
             )?,
-            links: gauge("links", "Hosts that are linked to this guest.")?,
+            links: gauge("links_active", "Hosts that are linked to this guest.")?,
             link_refusals: counters(
                 "link_refusals_total",
                 "Connections that got no link.",
@@ -114,8 +114,8 @@ impl Metrics {
                 &["outcome"],
             )?,
             policy_info: register(&registry, IntGaugeVec::new(policy, &["digest"])?)?,
-            policy_refused: gauge(
-                "policy_refused",
+            policy_reload_failed: gauge(
+                "policy_reload_failed",
                 "1 while an older policy is in force, since the file was refused.",
             )?,
             restart_required: gauge(
@@ -162,7 +162,7 @@ impl Metrics {
         self.policy_reloads
             .with_label_values(&[if is_applied { "applied" } else { "refused" }])
             .inc();
-        self.policy_refused.set((!is_applied).into());
+        self.policy_reload_failed.set((!is_applied).into());
     }
 
     pub fn count_refusal(&self, code: Code) {

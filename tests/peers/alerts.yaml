@@ -45,8 +45,8 @@ tests:
         exp_samples: [{ labels: '{instance="bad"}', value: 1 }]
   - interval: 1m
     input_series:
-      - { series: 'keystile_policy_refused{instance="bad"}', values: 1x20 }
-      - { series: 'keystile_policy_refused{instance="good"}', values: 1 0x19 }
+      - { series: 'keystile_policy_reload_failed{instance="bad"}', values: 1x20 }
+      - { series: 'keystile_policy_reload_failed{instance="good"}', values: 1 0x19 }
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertname="KeystilePolicyRefused",alertstate="firing"})
         eval_time: 15m

@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 
 use super::Finding;
-use crate::app::standing::Standing;
+use crate::app::standing_session::Standing;
 use crate::domain::Address;
 use crate::egress::admin;
 use crate::os::files;
@@ -42,7 +42,7 @@ async fn of_sidecar(policy: &Policy, source: &Source) -> Finding {
     let admin = &policy.listen.admin;
     let metrics = admin::get(admin, "/metrics").await.ok().flatten().unwrap_or_default();
     let has = |series: &str| metrics.lines().any(|line| line.starts_with(series));
-    if has("keystile_policy_refused 1") {
+    if has("keystile_policy_reload_failed 1") {
         return Finding::fail(
             "sidecar",
             "it refused its last reload, and runs an older policy",

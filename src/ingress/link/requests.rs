@@ -121,6 +121,8 @@ impl Host<'_> {
             era: Era::Handshake,
             id,
             message,
+            // The profile takes no argument that is costly to judge.
+            size: 0,
             mirrored: None,
             notices,
         })))

@@ -43,7 +43,7 @@ pub(super) async fn handle(
     let (head, body) = request.into_parts();
     let limits = server.inside.limits;
     let body = read_body(body, &limits).await.map_err(|refusal| server.refuse(refusal))?;
-    server.inside.turns.wait(&server.caller.session().id, &body).await;
+    server.inside.fairness.wait(&server.caller.session().id, body.len()).await;
     match Message::parse(&body, limits.max_depth.get()) {
         Ok(message) => Ok(server.answer(head, message).await),
         Err(fault) => Ok(server.fail(StatusCode::BAD_REQUEST, fault, None)),

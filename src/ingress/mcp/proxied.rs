@@ -51,10 +51,11 @@ pub(super) async fn handle(
         Method::POST => {
             let body = read_body_within(body, server.settings().max_request, &inside.limits).await;
             let body = body.map_err(|refusal| door.refuse(refusal))?;
-            inside.turns.wait(&door.client.caller.session().id, &body).await;
+            let size = body.len();
+            inside.fairness.wait(&door.client.caller.session().id, size).await;
             let message = Message::parse(&body, inside.limits.max_depth.get());
             drop(body);
-            door.post(head, message).await
+            door.post(head, message, size).await
         }
         Method::GET if has_sessions && names_media_type(head.headers.get(ACCEPT), EVENT_STREAM) => {
             inside.engine.check_room(&door.client.caller, os::now())?;
@@ -92,7 +93,12 @@ impl Door<'_> {
         self.fail(&Fault { number: INVALID_REQUEST, id, refusal }, None)
     }
 
-    async fn post(self, head: Parts, message: Result<Message, Fault>) -> Result<Response, Refusal> {
+    async fn post(
+        self,
+        head: Parts,
+        message: Result<Message, Fault>,
+        size: usize,
+    ) -> Result<Response, Refusal> {
         let message = match message {
             Ok(message) if names_media_type(head.headers.get(CONTENT_TYPE), "application/json") => {
                 message
@@ -120,7 +126,7 @@ impl Door<'_> {
         let (sender, notices) = mpsc::channel(UNREAD);
         let mirrored = is_mirrored.then_some(head.headers);
         let exchange =
-            Exchange { client: self.client, era, id, message, mirrored, notices: sender };
+            Exchange { client: self.client, era, id, message, size, mirrored, notices: sender };
         let replies = Replies { notices, task: self.server.exchange(exchange), _timer };
         let mut response = replies.into_response(era, takes_stream).await;
         if opens_session {

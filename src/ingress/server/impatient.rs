@@ -8,17 +8,19 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Sleep, sleep};
 
+use super::Idleness;
 use crate::os::net::Stream;
 
 pub(super) struct Impatient {
     stream: Stream,
     patience: Duration,
+    idleness: Idleness,
     stalled: Option<Pin<Box<Sleep>>>,
 }
 
 impl Impatient {
-    pub fn new(stream: Stream, patience: Duration) -> Self {
-        Self { stream, patience, stalled: None }
+    pub fn new(stream: Stream, patience: Duration, idleness: Idleness) -> Self {
+        Self { stream, patience, idleness, stalled: None }
     }
 
     fn in_time(
@@ -26,6 +28,9 @@ impl Impatient {
         context: &mut Context<'_>,
         written: Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
+        if written.is_pending() != self.stalled.is_some() {
+            self.idleness.set_writing(written.is_pending());
+        }
         if written.is_ready() {
             self.stalled = None;
             return written;

@@ -74,7 +74,7 @@ pub async fn serve(listener: Listener, routes: Routes, limits: Limits, stop: Can
         let (has_room, idleness) = (places.make_room().await, Idleness::default());
         let talk = |routes: &Routes, patience| {
             converse(
-                Impatient::new(stream, patience),
+                Impatient::new(stream, patience, idleness.clone()),
                 routes.clone(),
                 patience,
                 idleness.clone(),

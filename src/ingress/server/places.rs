@@ -12,14 +12,15 @@ use crate::domain::lock;
 /// Time enough for a request that is on its way.
 const GRACE: Duration = Duration::from_millis(100);
 
-/// How ready a connection is to make way. Nothing while a request is under way.
+/// How ready a connection is to make way.
 #[derive(Clone)]
-pub struct Idleness(Arc<Mutex<Option<Idle>>>);
+pub struct Idleness(Arc<Mutex<State>>);
 
-/// The least goes first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Idle {
+struct State {
+    is_answering: bool,
+    is_writing: bool,
     was_served: bool,
+    /// Since it was opened or last served. A refused request buys no time.
     since: Instant,
 }
 
@@ -31,20 +32,40 @@ pub(super) struct Busy {
 
 impl Default for Idleness {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new(Some(Idle { was_served: false, since: Instant::now() }))))
+        Self(Arc::new(Mutex::new(State {
+            is_answering: false,
+            is_writing: false,
+            was_served: false,
+            since: Instant::now(),
+        })))
     }
 }
 
 impl Idleness {
     pub(super) fn suspend(&self) -> Busy {
-        *lock(&self.0) = None;
+        lock(&self.0).is_answering = true;
         Busy { idleness: self.clone(), is_served: false }
+    }
+
+    /// For an answer that waits for its reader.
+    pub(super) fn set_writing(&self, is_writing: bool) {
+        lock(&self.0).is_writing = is_writing;
+    }
+
+    /// The least goes first. Nothing for one that must stay.
+    fn rank(&self) -> Option<(bool, Instant)> {
+        let State { is_answering, is_writing, was_served, since } = *lock(&self.0);
+        (!(is_answering || is_writing && was_served)).then_some((was_served, since))
     }
 }
 
 impl Drop for Busy {
     fn drop(&mut self) {
-        *lock(&self.idleness.0) = Some(Idle { was_served: self.is_served, since: Instant::now() });
+        let state = &mut *lock(&self.idleness.0);
+        (state.is_answering, state.was_served) = (false, self.is_served);
+        if self.is_served {
+            state.since = Instant::now();
+        }
     }
 }
 
@@ -70,8 +91,8 @@ impl Places {
                 .taken
                 .iter()
                 .enumerate()
-                .filter_map(|(place, (idleness, _))| Some(((*lock(&idleness.0))?, place)));
-            match idle.min().map(|(idle, place)| (idle.since + GRACE, place)) {
+                .filter_map(|(place, (idleness, _))| Some((idleness.rank()?, place)));
+            match idle.min().map(|((_, since), place)| (since + GRACE, place)) {
                 Some((due, place)) if due <= Instant::now() => {
                     self.taken.swap_remove(place).1.abort()
                 }

@@ -15,6 +15,7 @@ use super::upstream::Carrier;
 use super::{Lifetime, Services, Settings};
 use crate::domain::{Code, Refusal, SessionId, lock};
 use crate::engine::Session;
+use crate::modules::Fairness;
 use crate::os;
 
 const MOST_DIFFERENCES_LOGGED: usize = 20;
@@ -29,6 +30,7 @@ pub struct Server {
     pub(super) given_up: CancellationToken,
     /// For the reads that its profile calls large.
     pub(super) turns: Arc<Semaphore>,
+    pub(super) fairness: Fairness,
     /// By their owner. A shared one has none.
     instances: Mutex<HashMap<Option<SessionId>, Arc<Instance>>>,
     calls: Mutex<Cancellable>,
@@ -48,9 +50,20 @@ impl Server {
         pinned: Option<Pinned>,
         lifetime: Lifetime,
     ) -> Self {
-        let (verdict, given_up, instances, calls) = Default::default();
+        let (verdict, given_up, fairness, instances, calls) = Default::default();
         let turns = Arc::new(Semaphore::new(1));
-        Self { settings, carrier, pinned, lifetime, verdict, given_up, turns, instances, calls }
+        Self {
+            settings,
+            carrier,
+            pinned,
+            lifetime,
+            verdict,
+            given_up,
+            turns,
+            fairness,
+            instances,
+            calls,
+        }
     }
 
     pub fn settings(&self) -> &Settings {

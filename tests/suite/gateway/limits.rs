@@ -1,6 +1,6 @@
 //! Each limit refuses at once, names itself, and leaves the server usable.
 
-use keystile::os::net::connect;
+use keystile::os::net::{Stream, connect};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -8,6 +8,7 @@ use super::Rig;
 use crate::support::agent::{call, refusal, text_of};
 use crate::support::client::{ERAS, Era};
 use crate::support::puppet::result;
+use crate::support::sidecar::Sidecar;
 use crate::support::{eventually, in_time};
 
 #[track_caller]
@@ -154,11 +155,8 @@ async fn a_large_answer_to_a_cancelled_call_fails_no_other() {
     assert_eq!(calls.remove(1).0.await.unwrap().next().await["result"], json!({}));
 }
 
-#[tokio::test]
-async fn an_answer_that_nobody_reads_counts_as_a_call_until_its_client_is_cut_off() {
-    let rig = Rig::new(Era::Handshake).await;
-    rig.world.set("limits", "max_calls = 1\nread_timeout = '3s'");
-    let (sidecar, agent) = rig.serve(Era::Handshake).await;
+/// A client that has read only the start of a large answer.
+async fn slow_reader(rig: &Rig, sidecar: &Sidecar) -> Stream {
     rig.puppet.plan("tools/call", &[&result(json!({ "text": "x".repeat(15 << 20) }))]);
     let (body, token) = (
         Era::Handshake.message(1, "tools/call", call("echo", json!({}))).to_string(),
@@ -167,13 +165,51 @@ async fn an_answer_that_nobody_reads_counts_as_a_call_until_its_client_is_cut_of
     let head = format!(
         "POST /mcp/s HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {token}\r\ncontent-type: application/json"
     );
-    let mut deaf = connect(&sidecar.agent.address).await.unwrap();
-    deaf.write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes())
+    let mut stream = connect(&sidecar.agent.address).await.unwrap();
+    stream
+        .write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes())
         .await
         .unwrap();
-    in_time(deaf.read_exact(&mut [0; 12])).await.unwrap();
+    in_time(stream.read_exact(&mut [0; 12])).await.unwrap();
+    stream
+}
 
+#[tokio::test]
+async fn an_answer_that_nobody_reads_counts_as_a_call_until_its_client_is_cut_off() {
+    let rig = Rig::new(Era::Handshake).await;
+    rig.world.set("limits", "max_calls = 1\nread_timeout = '5s'");
+    let (sidecar, agent) = rig.serve(Era::Handshake).await;
+    let _deaf = slow_reader(&rig, &sidecar).await;
     assert_eq!(sidecar.agent.session().await.refusal(), (503, "overloaded"));
     assert_eq!(rig.other(&agent, "theirs").await.client.session().await.status, 200);
     eventually("it is cut off", async || sidecar.agent.session().await.status == 200).await;
+}
+
+#[tokio::test]
+async fn a_client_that_is_refused_again_and_again_makes_way_and_one_that_is_reading_does_not() {
+    let rig = Rig::new(Era::Handshake).await;
+    rig.world.set("limits", "max_connections = 2");
+    let (sidecar, _) = rig.serve(Era::Handshake).await;
+    let mut reader = slow_reader(&rig, &sidecar).await;
+    let mut stranger = connect(&sidecar.agent.address).await.unwrap();
+    let knock = async {
+        while stranger
+            .write_all(b"GET /v1/session HTTP/1.1\r\nhost: localhost\r\n\r\n")
+            .await
+            .is_ok()
+        {
+            let _ = stranger.read(&mut [0; 4_096]).await;
+        }
+    };
+    let (_, answer) = tokio::join!(in_time(knock), sidecar.agent.session());
+    assert_eq!(answer.status, 200);
+
+    let mut slow = connect(&sidecar.agent.address).await.unwrap();
+    let head = format!(
+        "POST /mcp/s HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {}\r\ncontent-length: 9\r\n\r\n",
+        sidecar.agent.token
+    );
+    slow.write_all(head.as_bytes()).await.unwrap();
+    assert_eq!(sidecar.agent.session().await.refusal(), (503, "overloaded"));
+    in_time(reader.read_exact(&mut vec![0; 15 << 20])).await.unwrap();
 }

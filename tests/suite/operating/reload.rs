@@ -66,12 +66,12 @@ async fn a_bad_policy_leaves_the_old_one_in_force_and_shows() {
         assert_eq!(sidecar.agent.say("still allowed").await["accepted"], true);
     }
     assert_eq!(
-        (world.read("notes").as_str(), sidecar.metric("policy_refused").await),
+        (world.read("notes").as_str(), sidecar.metric("policy_reload_failed").await),
         ("mine", Some(1.0))
     );
     world.write("keystile.toml", good);
     assert_eq!(sidecar.reload().await, "applied");
-    assert_eq!(sidecar.metric("policy_refused").await, Some(0.0));
+    assert_eq!(sidecar.metric("policy_reload_failed").await, Some(0.0));
     world.assert_no_key_in(&sidecar.stop().await);
 }
 

@@ -74,6 +74,7 @@ impl Flow {
             Ok::<_, Refusal>((instance.live().await?, instance))
         };
         let running = if is_visible { Some(running.await) } else { None };
+        server.fairness.wait(&session.id, self.size).await;
         let mut is_known_tool = false;
         if let Upstream::Call(Callable::Tool, name, arguments) = &request {
             let live = running.iter().flatten().next();

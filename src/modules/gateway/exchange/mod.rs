@@ -40,6 +40,8 @@ pub struct Exchange {
     pub era: Era,
     pub id: Value,
     pub message: Message,
+    /// In bytes, as it came.
+    pub size: usize,
     /// The request's headers, if they must repeat its arguments.
     pub mirrored: Option<HeaderMap>,
     /// For notifications before the answer. In the stateless era, closing it cancels the request.
@@ -86,7 +88,7 @@ impl Server {
     /// Its own task, since in the handshake era hanging up does not cancel. It gives nothing if
     /// the request was cancelled.
     pub fn exchange(self: &Arc<Self>, exchange: Exchange) -> JoinHandle<Option<Answer>> {
-        let Exchange { client, era, id, message, mirrored, notices } = exchange;
+        let Exchange { client, era, id, message, size, mirrored, notices } = exchange;
         let (progress_token, log_level) =
             (message.meta("progressToken").cloned(), message.meta(meta::LOG_LEVEL).cloned());
         let server = Arc::clone(self);
@@ -95,6 +97,7 @@ impl Server {
             client,
             era,
             id,
+            size,
             mirrored,
             notices,
             progress_token,
@@ -148,6 +151,7 @@ struct Flow {
     client: Client,
     era: Era,
     id: Value,
+    size: usize,
     mirrored: Option<HeaderMap>,
     notices: mpsc::Sender<String>,
     progress_token: Option<Json>,

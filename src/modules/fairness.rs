@@ -14,11 +14,11 @@ const LARGE: usize = 16 << 10;
 const PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
-pub struct Turns(Arc<Mutex<HashSet<SessionId>>>);
+pub struct Fairness(Arc<Mutex<HashSet<SessionId>>>);
 
-impl Turns {
-    pub(super) async fn wait(&self, session: &SessionId, body: &[u8]) {
-        if body.len() < LARGE {
+impl Fairness {
+    pub async fn wait(&self, session: &SessionId, request_size: usize) {
+        if request_size < LARGE {
             return;
         }
         while !lock(&self.0).insert(session.clone()) {
