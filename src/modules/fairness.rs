@@ -31,3 +31,23 @@ impl Fairness {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_sessions_next_large_request_waits() {
+        let fairness = Fairness::default();
+        let [greedy, other] = [(); 2].map(|()| SessionId::generate().unwrap());
+        let passes = |session, size| fairness.wait(session, size).now_or_never().is_some();
+        assert!(passes(&greedy, LARGE));
+        assert!(!passes(&greedy, LARGE));
+        assert!(passes(&greedy, LARGE - 1));
+        assert!(passes(&other, LARGE));
+        let turn = tokio::time::timeout(Duration::from_secs(60), fairness.wait(&greedy, LARGE));
+        assert!(turn.await.is_ok());
+    }
+}
