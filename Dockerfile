@@ -9,6 +9,7 @@ COPY Cargo.toml Cargo.lock ./
 COPY benches benches
 COPY config config
 COPY src src
+COPY tests/fuzz tests/fuzz
 # With --target, the flag does not reach the macros that run during the build.
 RUN target=$(rustc --print host-tuple) \
   && RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target "$target" \

@@ -1,5 +1,5 @@
 use keystile::os::Hardened;
 
 fn main() {
-    let _ = Hardened(());
+    let _ = Hardened(()); // E0423
 }

@@ -8,6 +8,7 @@ mod acp;
 mod activity;
 mod canary;
 mod capture;
+mod compile_fail;
 #[cfg(target_os = "linux")]
 mod confinement;
 mod connect;

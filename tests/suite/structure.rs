@@ -140,8 +140,3 @@ fn only_the_vault_and_the_demo_hold_a_key_type() {
         assert!(["vault", "demo"].contains(&file.folder()), "{}", file.path);
     }
 }
-
-#[test]
-fn a_path_that_skips_the_engine_does_not_compile() {
-    trybuild::TestCases::new().compile_fail("tests/compile_fail/*.rs");
-}
