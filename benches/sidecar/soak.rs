@@ -19,6 +19,8 @@ use crate::{percentile, relay};
 
 const SESSIONS: usize = 200;
 const REQUESTS_EACH: usize = 5_000;
+/// Spread by progress, not time: on a slow machine, more kills would keep the child in its back-off.
+const KILLS: usize = 6;
 const LONGEST_RUN: Duration = Duration::from_secs(20 * 60);
 /// Above every limit of the policy's, so a request that takes this long has been lost.
 const LONGEST_ANSWER: Duration = Duration::from_secs(60);
@@ -37,6 +39,10 @@ struct Books {
 impl Books {
     fn note(&self, what: &str, outcome: &str) {
         *self.outcomes.borrow_mut().entry(format!("{what}: {outcome}")).or_default() += 1;
+    }
+
+    fn count(&self, what: &str, outcome: &str) -> usize {
+        self.outcomes.borrow().get(&format!("{what}: {outcome}")).copied().unwrap_or_default()
     }
 }
 
@@ -63,6 +69,11 @@ pub async fn hold() {
         relay.with(|ledger| ledger.faults)
     );
     books.outcomes.borrow().iter().for_each(|(what, count)| println!("{count:8} {what}"));
+    assert_eq!(books.count("child", "killed"), KILLS);
+    assert!(
+        books.count("call", "upstream_failed") < books.count("call", "ok") / 10,
+        "the child was down for too much of the run"
+    );
 
     relay.with(|ledger| ledger.is_faulty = false);
     let settled = Instant::now();
@@ -199,7 +210,9 @@ async fn disturb(sidecar: &Sidecar, books: &Books, memory: &RefCell<Vec<f64>>) {
         let _ = std::fs::remove_file(sidecar.folder.path().join("audit.jsonl"));
         sidecar.process.signal(Signal::HUP);
         books.note("reload", if tick % 3 == 0 { "bad" } else { "good" });
-        for child in sidecar.process.children().into_iter().filter(|_| tick % 24 == 0) {
+        let due = KILLS.min(books.requests.get() * (KILLS + 1) / (SESSIONS * REQUESTS_EACH));
+        let is_due = books.count("child", "killed") < due;
+        for child in sidecar.process.children().into_iter().filter(|_| is_due) {
             if std::fs::read(format!("/proc/{child}/cmdline"))
                 .is_ok_and(|words| words.ends_with(b"--serve\0"))
             {
