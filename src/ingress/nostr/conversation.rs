@@ -7,7 +7,7 @@ use futures_util::future::{AbortHandle, BoxFuture, abortable, select_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio_tungstenite::tungstenite::Utf8Bytes;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -28,9 +28,22 @@ pub(super) struct Conversation<'a> {
     said: mpsc::Sender<Value>,
     signed_in: OnceLock<(PublicKey, Arc<Session>)>,
     /// By the client's name for each.
-    subscriptions: Mutex<HashMap<String, AbortHandle>>,
+    subscriptions: Mutex<HashMap<String, Subscription>>,
     abandoned: CancellationToken,
     _on_drop: DropGuard,
+}
+
+struct Subscription {
+    following: AbortHandle,
+    ended: oneshot::Receiver<()>,
+}
+
+impl Subscription {
+    /// Returns once its places are free for the next one.
+    async fn close(self) {
+        self.following.abort();
+        let _ = self.ended.await;
+    }
 }
 
 /// What a message leads to.
@@ -181,9 +194,7 @@ impl<'a> Conversation<'a> {
     ) -> Result<Next<'_>, Refusal> {
         let replaced = (verb != "COUNT").then(|| lock(&self.subscriptions).remove(name)).flatten();
         if let Some(replaced) = replaced {
-            replaced.abort();
-            // It gives back its places when it is next polled.
-            tokio::task::yield_now().await;
+            replaced.close().await;
         }
         if verb == "CLOSE" || self.said.is_closed() {
             return Ok(Next::GoOn);
@@ -205,9 +216,13 @@ impl<'a> Conversation<'a> {
             self.say(json!(["EVENT", name, event])).await;
         }
         self.say(json!(["EOSE", name])).await;
-        let (following, handle) = abortable(self.follow(name.to_owned(), tails));
-        lock(&self.subscriptions).insert(name.to_owned(), handle);
-        Ok(Next::Follow(following.map(drop).boxed()))
+        let (follow, following) = abortable(self.follow(name.to_owned(), tails));
+        let (end, ended) = oneshot::channel();
+        lock(&self.subscriptions).insert(name.to_owned(), Subscription { following, ended });
+        Ok(Next::Follow(Box::pin(async move {
+            let _ = follow.await;
+            drop(end);
+        })))
     }
 
     async fn follow(&self, name: String, tails: Vec<Tail<'a>>) {

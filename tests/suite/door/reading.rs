@@ -249,7 +249,12 @@ async fn over_a_hundred_channels_must_be_named_and_a_subscription_to_them_can_be
     let (_sidecar, guest) = Guest::enter(&world).await;
     assert_eq!(refusal(&guest.post("/count", &json!([{}])).await).1, "too_large");
     let mut socket = guest.socket().await;
-    for _ in 0..3 {
-        assert_eq!(socket.subscribe("all", json!({ "#h": channels })).await.1[0], "EOSE");
+    // Two of these do not fit together, so each must wait for the places of the one before.
+    for round in 0..12 {
+        if round % 3 == 2 {
+            socket.send(json!(["CLOSE", "all"])).await;
+        }
+        let (_, last) = socket.subscribe("all", json!({ "#h": channels })).await;
+        assert_eq!(last, json!(["EOSE", "all"]));
     }
 }
