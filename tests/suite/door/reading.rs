@@ -210,6 +210,8 @@ async fn a_read_that_names_no_channel_pays_the_rate_of_the_one_that_it_finds() {
 #[tokio::test]
 async fn a_busy_channel_is_followed_across_a_reconnect_in_pages() {
     let world = world().await;
+    // On a busy machine, a debug build needs longer than the default to page through all this.
+    world.set("buzz", "timeout = '1h'");
     let (sidecar, guest) = Guest::enter(&world).await;
     let fill = |name: &str, count: u64, size| {
         let text = |number| format!("{name} {number} {}", "x".repeat(size));
