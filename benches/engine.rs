@@ -7,11 +7,11 @@ use std::sync::Arc;
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
 use keystile::domain::Token;
 use keystile::engine::{Action, Engine, NewSession, Record, Scope, Sink, Subject, Unrecorded};
-use keystile::jsonrpc::{Message, Object, parse_strict};
 use keystile::os;
 use keystile::policy::{
     Ask, Callable, Catalog, Diagnostics, Document, Offer, Policy, Source, Target,
 };
+use keystile::protocol::{Message, Object, parse_strict};
 
 const RULES_PER_TOOL: usize = 10;
 

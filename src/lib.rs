@@ -7,13 +7,14 @@ pub mod app;
 pub mod cli;
 pub mod demo;
 pub mod domain;
-pub mod egress;
 pub mod engine;
-pub mod ingress;
-pub mod jsonrpc;
 pub mod modules;
 pub mod os;
 pub mod policy;
+pub mod protocol;
+pub mod relay;
+pub mod sandbox;
+pub mod server;
 pub mod telemetry;
 pub mod vault;
 

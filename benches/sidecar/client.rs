@@ -6,8 +6,8 @@ use bytes::Bytes;
 use http::{HeaderValue, Request};
 use http_body_util::BodyExt;
 use keystile::domain::Address;
-use keystile::egress::http::Connection;
 use keystile::os::net::connect;
+use keystile::protocol::http::Connection;
 use serde_json::{Value, json};
 
 const VERSION: &str = "2025-06-18";

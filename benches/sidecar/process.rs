@@ -5,8 +5,8 @@ use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use keystile::app::admin_client;
 use keystile::domain::Address;
-use keystile::egress::admin;
 use keystile::os::net::connect;
 use nostr::key::Keys;
 use rustix::process::{Pid, Signal, kill_process};
@@ -130,7 +130,7 @@ impl Sidecar {
         let (log, started) =
             (File::create(folder.path().join("log")).unwrap(), std::time::Instant::now());
         let process = Process::start(keystile(&["serve"]).stderr(log), &admin).await;
-        assert!(admin::get(&admin, "/readyz").await.unwrap().is_some());
+        assert!(admin_client::get(&admin, "/readyz").await.unwrap().is_some());
         Self { start_ms: started.elapsed().as_secs_f64() * 1e3, process, agent, admin, folder }
     }
 
@@ -157,7 +157,7 @@ impl Sidecar {
     }
 
     pub async fn metric(&self, series: &str) -> f64 {
-        let metrics = admin::get(&self.admin, "/metrics").await.unwrap().unwrap();
+        let metrics = admin_client::get(&self.admin, "/metrics").await.unwrap().unwrap();
         metrics
             .lines()
             .find_map(|line| line.strip_prefix(&format!("keystile_{series} "))?.parse().ok())

@@ -7,7 +7,7 @@ use tokio::process::Command;
 use tracing::debug;
 
 use super::Loaded;
-use crate::ingress::acp::Secrets;
+use crate::modules::acp::Secrets;
 use crate::modules::gateway;
 use crate::vault::Vault;
 
@@ -82,7 +82,7 @@ impl Secrets for AgentEnvironment {
         self.dropped.iter().any(|dropped| name.eq_ignore_ascii_case(dropped))
             || self.holds_key(name)
             || self.holds_key(value)
-            || self.servers.iter().any(|server| server.scrubber.finds_secret_in(bytes))
+            || self.servers.iter().any(|server| server.redactor.finds_secret_in(bytes))
             || self.vault.as_ref().is_some_and(|vault| vault.is_passphrase(bytes))
     }
 

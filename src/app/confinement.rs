@@ -9,15 +9,16 @@ use tracing::{info, warn};
 
 use crate::domain::Level;
 use crate::domain::text::printable;
+use crate::modules::acp::harness;
 use crate::modules::gateway::pin::Lock;
-use crate::modules::harness;
-use crate::os::plan::{Finding, Guard, Guarded, Plan, Site, find_program};
-use crate::os::{Cage, confine, files};
-use crate::policy::{Document, NamedFile, Policy, Source, StandingSession};
+use crate::os::files;
+use crate::policy::{Document, NamedFile, Policy, SessionEntry, Source};
+use crate::sandbox::plan::{Finding, Guard, Guarded, Plan, Site, find_program};
+use crate::sandbox::{Sandbox, confine};
 use crate::vault::Vault;
 
 pub struct Confinement {
-    pub cage: Arc<Cage>,
+    pub sandbox: Arc<Sandbox>,
     min_level: Level,
     hidden_folders: Vec<PathBuf>,
     pub(super) sites: Vec<Site>,
@@ -81,7 +82,7 @@ impl Confinement {
             false,
             policy.log.audit.iter().map(|path| path.get_ref().clone()).collect(),
         );
-        let credentials = policy.sessions.iter().flat_map(StandingSession::files);
+        let credentials = policy.sessions.iter().flat_map(SessionEntry::files);
         guard(Guard::Hidden, false, credentials.map(|path| path.get_ref().clone()).collect());
         if has_harness {
             // It is given the key at each start, and at debug level it logs the key.
@@ -98,7 +99,7 @@ impl Confinement {
             key_folder_prefixes: harness::KEY_FOLDER_PREFIXES.map(str::to_owned).into(),
         };
         Self {
-            cage: Arc::new(Cage::new(plan)),
+            sandbox: Arc::new(Sandbox::new(plan)),
             min_level: agent.min_level,
             hidden_folders,
             sites: Vec::new(),
@@ -110,8 +111,10 @@ impl Confinement {
         if self.sites.is_empty() {
             return Ok(None);
         }
-        let mut report =
-            self.cage.rehearse(&self.sites).map_err(|error| format!("cannot confine: {error}"))?;
+        let mut report = self
+            .sandbox
+            .dry_run(&self.sites)
+            .map_err(|error| format!("cannot confine: {error}"))?;
         report.findings.extend(key_on_a_command_line(vault));
         let list = |texts: IndexSet<&String>| {
             Some(printable(&Vec::from_iter(texts.into_iter().cloned()).join("; ")))
@@ -129,8 +132,10 @@ impl Confinement {
 
     /// Probes the level, logs it, and holds it to `min_level`.
     pub(super) fn measure(&self, vault: Option<&Vault>) -> Result<Option<Level>, String> {
-        let folders =
-            self.hidden_folders.iter().filter(|_| self.cage.plan.confine && !self.sites.is_empty());
+        let folders = self
+            .hidden_folders
+            .iter()
+            .filter(|_| self.sandbox.plan.confine && !self.sites.is_empty());
         for folder in folders.filter(|folder| confine::prepare_folder(folder)) {
             info!(
                 folder = printable(&folder.to_string_lossy()),

@@ -11,18 +11,19 @@ use toml::Spanned;
 use super::confinement::Confinement;
 use super::registry::{Entry, MODULES, Parts, Worker};
 use crate::domain::Address;
-use crate::egress::child;
-use crate::egress::nostr::NostrRelay;
 use crate::engine::Engine;
 use crate::modules::Mounted;
 use crate::modules::capture::{GuestEnd, LINK, Plan};
+use crate::modules::gateway::transport::child;
 use crate::modules::gateway::{self, SERVERS, pin::Lock};
-use crate::os::plan::Site;
-use crate::os::{self, Cage, Hardened};
+use crate::os::{self, Hardened};
 use crate::policy::{
     Catalog, Diagnostic, Diagnostics, Document, Effect, Fingerprint, Identity, Listen, Offer,
-    Policy, Role, Source, StandingSession, Table, Target, Test, check_outputs,
+    Policy, Role, SessionEntry, Source, Table, Target, Test, check_outputs,
 };
+use crate::relay::NostrRelay;
+use crate::sandbox::Sandbox;
+use crate::sandbox::plan::Site;
 use crate::vault::{ACTIVITY, BUZZ, Vault};
 
 /// A policy without errors, its key, and its modules. Nothing is running yet.
@@ -42,9 +43,9 @@ pub struct Loaded {
 
 impl Loaded {
     /// For a command that is to be started, so that the level is measured where that runs too.
-    pub fn cage_for(&mut self, command: &Command) -> io::Result<Arc<Cage>> {
+    pub fn sandbox_for(&mut self, command: &Command) -> io::Result<Arc<Sandbox>> {
         self.confinement.sites.push(Site::of(command.as_std())?);
-        Ok(Arc::clone(&self.confinement.cage))
+        Ok(Arc::clone(&self.confinement.sandbox))
     }
 
     /// The targets that speak MCP, and that the role has an `allow` for.
@@ -72,9 +73,9 @@ type SwitchedOn<'s> = (&'static Entry, Table<'s>, Vec<String>);
 
 fn take_modules<'s>(
     document: &mut Document<'s>,
-    found: &mut Diagnostics,
+    diagnostics: &mut Diagnostics,
 ) -> (Catalog, Plan, Vec<SwitchedOn<'s>>) {
-    let plan = Plan::read(document.peek(SERVERS), document.peek(LINK), found);
+    let plan = Plan::read(document.peek(SERVERS), document.peek(LINK), diagnostics);
     let (mut catalog, mut switched_on) = (Catalog::default(), Vec::new());
     for entry in &MODULES {
         catalog.module_tables.push(entry.table);
@@ -112,29 +113,29 @@ pub(super) fn try_load(
     has_harness: bool,
     hardened: &Hardened,
 ) -> Result<Loaded, Box<(Source, Diagnostics)>> {
-    let mut found = Diagnostics::default();
-    let Some(mut document) = found.ok(Document::read(&source)) else {
-        return Err((source, found).into());
+    let mut diagnostics = Diagnostics::default();
+    let Some(mut document) = diagnostics.ok(Document::read(&source)) else {
+        return Err((source, diagnostics).into());
     };
     let (named_files, tables) = (document.named_files(), document.fingerprints());
-    let (catalog, plan, mut switched_on) = take_modules(&mut document, &mut found);
+    let (catalog, plan, mut switched_on) = take_modules(&mut document, &mut diagnostics);
 
     let (has_identity, confines_servers) =
         (document.has("identity"), Confinement::is_for_servers(&document));
-    let policy = Policy::read(document, &catalog, &mut found);
-    check_roles(&policy, &catalog, &mut found);
+    let policy = Policy::read(document, &catalog, &mut diagnostics);
+    check_roles(&policy, &catalog, &mut diagnostics);
     let mut identity = policy.identity.as_ref();
     if identity.take_if(|it| has_harness && it.key.get_ref().is_unset_variable()).is_some() {
         switched_on.retain(|(entry, ..)| ![BUZZ, ACTIVITY].contains(&entry.table));
     }
-    let vault = identity.and_then(|identity| Vault::open(hardened, identity, &mut found));
+    let vault = identity.and_then(|identity| Vault::open(hardened, identity, &mut diagnostics));
     let (vault, limits, roles) = (vault.map(Arc::new), policy.limits, policy.roles.clone());
     let mut confinement = Confinement::plan(&policy, &source, named_files, has_harness);
-    let cage = confines_servers.then(|| Arc::clone(&confinement.cage));
-    let mut parts = Parts { has_identity, vault, cage, limits, roles, plan, ..Parts::default() };
+    let sandbox = confines_servers.then(|| Arc::clone(&confinement.sandbox));
+    let mut parts = Parts { has_identity, vault, sandbox, limits, roles, plan, ..Parts::default() };
     let mut modules = Vec::new();
     for (entry, table, targets) in switched_on {
-        let module = (entry.build)(table, &mut parts, &mut found);
+        let module = (entry.build)(table, &mut parts, &mut diagnostics);
         modules.extend(module.map(|module| Mounted { targets, module }));
     }
 
@@ -152,12 +153,12 @@ pub(super) fn try_load(
     inputs.extend(policy.identity.iter().flat_map(Identity::files).map(Path::to_owned));
     let outputs = || policy.log.audit.iter().chain(&policy.listen.control);
     check_outputs(
-        outputs().chain(policy.sessions.iter().flat_map(StandingSession::files)),
+        outputs().chain(policy.sessions.iter().flat_map(SessionEntry::files)),
         &inputs,
-        &mut found,
+        &mut diagnostics,
     );
-    if found.has_errors() {
-        return Err((source, found).into());
+    if diagnostics.has_errors() {
+        return Err((source, diagnostics).into());
     }
     let files = inputs.into_iter().chain(outputs().map(|path| path.get_ref().clone())).collect();
     Ok(Loaded {
@@ -165,7 +166,7 @@ pub(super) fn try_load(
         policy,
         vault,
         source,
-        warnings: found,
+        warnings: diagnostics,
         guest,
         confinement,
         relay,
@@ -175,14 +176,15 @@ pub(super) fn try_load(
     })
 }
 
-fn check_roles(policy: &Policy, catalog: &Catalog, found: &mut Diagnostics) {
+fn check_roles(policy: &Policy, catalog: &Catalog, diagnostics: &mut Diagnostics) {
     // A rule with an error is missing from its role, and the tests would fail for that.
-    if !found.has_errors() {
-        policy.tests.iter().filter_map(failure_of).for_each(|failure| found.push(failure));
+    if !diagnostics.has_errors() {
+        policy.tests.iter().filter_map(failure_of).for_each(|failure| diagnostics.push(failure));
     }
     let key_files = policy.sessions.iter().filter_map(|session| session.stand_in_key_file.as_ref());
     for path in key_files.filter(|_| catalog.targets.iter().all(|target| target.name != BUZZ)) {
-        found.push(Diagnostic::at(path, "a stand-in key needs a relay").help("add a [buzz] table"));
+        diagnostics
+            .push(Diagnostic::at(path, "a stand-in key needs a relay").help("add a [buzz] table"));
     }
 }
 
@@ -191,18 +193,22 @@ pub(super) fn load_again(
     mut document: Document<'_>,
     baseline: &Baseline,
     waits: bool,
-    found: &mut Diagnostics,
+    diagnostics: &mut Diagnostics,
 ) -> Policy {
     let has_identity = document.has("identity");
-    let (mut catalog, plan, switched_on) = take_modules(&mut document, found);
+    let (mut catalog, plan, switched_on) = take_modules(&mut document, diagnostics);
     for target in &mut catalog.targets {
         if let Some(running) = baseline.targets.iter().find(|running| running.name == target.name) {
             target.clone_from(running);
         }
     }
-    let policy = Policy::read(document, &catalog, found);
-    check_roles(&policy, &catalog, found);
-    check_outputs(policy.sessions.iter().flat_map(StandingSession::files), &baseline.files, found);
+    let policy = Policy::read(document, &catalog, diagnostics);
+    check_roles(&policy, &catalog, diagnostics);
+    check_outputs(
+        policy.sessions.iter().flat_map(SessionEntry::files),
+        &baseline.files,
+        diagnostics,
+    );
     // Built only to be checked, so that the restart that they wait for will work.
     let mut parts = Parts {
         has_identity,
@@ -212,13 +218,13 @@ pub(super) fn load_again(
         ..Parts::default()
     };
     for (entry, table, _) in switched_on.into_iter().filter(|_| waits) {
-        (entry.build)(table, &mut parts, found);
+        (entry.build)(table, &mut parts, diagnostics);
     }
     policy
 }
 
 fn failure_of(test: &Test) -> Option<Diagnostic> {
-    let outcome = match Engine::rehearse(&test.question, os::now()) {
+    let outcome = match Engine::dry_run(&test.question, os::now()) {
         Ok(outcome) if outcome.decision() == test.expect => return None,
         Ok(outcome) => outcome,
         Err(refusal) => return Some(Diagnostic::new(Some(test.span.clone()), refusal.message)),
@@ -241,10 +247,10 @@ fn failure_of(test: &Test) -> Option<Diagnostic> {
 /// Reads the roles and what they may name, without opening a key, a secret or the lock.
 pub fn load_rules(path: &Path) -> Result<(Policy, Catalog), String> {
     let source = Source::read(path)?;
-    let (mut document, mut found) = (Document::parse(&source)?, Diagnostics::default());
-    let (catalog, ..) = take_modules(&mut document, &mut found);
-    let policy = Policy::read(document, &catalog, &mut found);
-    if found.has_errors() { Err(source.render(&found)) } else { Ok((policy, catalog)) }
+    let (mut document, mut diagnostics) = (Document::parse(&source)?, Diagnostics::default());
+    let (catalog, ..) = take_modules(&mut document, &mut diagnostics);
+    let policy = Policy::read(document, &catalog, &mut diagnostics);
+    if diagnostics.has_errors() { Err(source.render(&diagnostics)) } else { Ok((policy, catalog)) }
 }
 
 /// Reads `[listen]` alone, so that asking a sidecar needs no access to the key.
@@ -252,10 +258,10 @@ fn read_listen<T>(
     source: &Source,
     pick: impl FnOnce(Listen) -> Result<T, Diagnostic>,
 ) -> Result<T, String> {
-    let (mut document, mut found) = (Document::parse(source)?, Diagnostics::default());
-    let listen = Listen::read(&mut document, &mut found);
-    let picked = if found.has_errors() { None } else { found.ok(pick(listen)) };
-    picked.ok_or_else(|| source.render(&found))
+    let (mut document, mut diagnostics) = (Document::parse(source)?, Diagnostics::default());
+    let listen = Listen::read(&mut document, &mut diagnostics);
+    let picked = if diagnostics.has_errors() { None } else { diagnostics.ok(pick(listen)) };
+    picked.ok_or_else(|| source.render(&diagnostics))
 }
 
 pub fn control_socket(path: &Path) -> Result<PathBuf, String> {

@@ -1,5 +1,6 @@
 //! Wiring: from a policy file to a running sidecar, and back down.
 
+pub mod admin_client;
 mod agent_process;
 mod confinement;
 pub mod doctor;
@@ -9,8 +10,8 @@ mod recorder;
 mod registry;
 mod reload;
 mod servers;
+mod session_files;
 mod sidecar;
-mod standing_session;
 mod survey;
 mod watcher;
 

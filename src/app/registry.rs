@@ -7,15 +7,15 @@ use futures_util::future::BoxFuture;
 use schemars::{Schema, SchemaGenerator};
 
 use super::servers::gateway;
-use crate::egress::nostr::{Context, NostrRelay};
 use crate::modules::Module;
 use crate::modules::activity::{Activity, Settings};
 use crate::modules::capture::{GuestEnd, LINK, Plan};
 use crate::modules::custody::Custody;
 use crate::modules::gateway::{self, Gateway, SERVERS};
-use crate::modules::relay::RelaySettings;
-use crate::os::Cage;
 use crate::policy::{self, Diagnostic, Diagnostics, Limits, Roles, Table, Target};
+use crate::relay::RelaySettings;
+use crate::relay::{Context, NostrRelay};
+use crate::sandbox::Sandbox;
 use crate::vault::{ACTIVITY, BUZZ, Vault};
 
 /// Built in this order.
@@ -41,7 +41,7 @@ pub(super) struct Entry {
     pub table: &'static str,
     pub schema: fn(&mut SchemaGenerator) -> Schema,
     pub targets: fn(&Table<'_>) -> Vec<Target>,
-    /// Starts nothing, since `check` calls it too. If it gives no module, `found` says why.
+    /// Starts nothing, since `check` calls it too. If it gives no module, `diagnostics` says why.
     pub build: fn(Table<'_>, &mut Parts, &mut Diagnostics) -> Option<Arc<dyn Module>>,
 }
 
@@ -56,7 +56,7 @@ pub(super) struct Parts {
     pub has_relay: bool,
     pub vault: Option<Arc<Vault>>,
     /// For child servers. There is one if they are to be confined.
-    pub cage: Option<Arc<Cage>>,
+    pub sandbox: Option<Arc<Sandbox>>,
     pub relay: Option<Arc<NostrRelay>>,
     pub limits: Limits,
     pub roles: Roles,
@@ -69,14 +69,14 @@ pub(super) struct Parts {
 fn custody(
     table: Table<'_>,
     parts: &mut Parts,
-    found: &mut Diagnostics,
+    diagnostics: &mut Diagnostics,
 ) -> Option<Arc<dyn Module>> {
     if !parts.has_identity {
         let missing = Diagnostic::new(Some(table.span()), "[buzz] needs a key to sign with");
-        found.push(missing.help(r#"add an [identity] table with key = { file = "PATH" }"#));
+        diagnostics.push(missing.help(r#"add an [identity] table with key = { file = "PATH" }"#));
     }
     parts.has_relay = true;
-    let settings = RelaySettings::read(table, found)?;
+    let settings = RelaySettings::read(table, diagnostics)?;
     let (vault, timeout) = (parts.vault.clone()?, settings.timeout.0);
     let relay = Arc::new(NostrRelay::new(settings, Arc::clone(&vault)));
     let custody = Custody::new(vault, Arc::clone(&relay) as _, timeout);
@@ -88,18 +88,19 @@ fn custody(
 fn activity(
     table: Table<'_>,
     parts: &mut Parts,
-    found: &mut Diagnostics,
+    diagnostics: &mut Diagnostics,
 ) -> Option<Arc<dyn Module>> {
     let place = Some(table.span());
     if !parts.has_relay {
-        found.push(
+        diagnostics.push(
             Diagnostic::new(place.clone(), "[activity] needs a relay").help("add a [buzz] table"),
         );
     }
-    let settings = Settings::read(table, parts.vault.as_deref(), found)?;
+    let settings = Settings::read(table, parts.vault.as_deref(), diagnostics)?;
     let activity = Activity::new(settings, parts.vault.clone()?, parts.relay.clone()?);
-    let activity =
-        Arc::new(found.ok(activity.ok_or(Diagnostic::new(place, "cannot set up encryption")))?);
+    let activity = Arc::new(
+        diagnostics.ok(activity.ok_or(Diagnostic::new(place, "cannot set up encryption")))?,
+    );
     let publisher = Arc::clone(&activity);
     parts.workers.push(Box::new(|Context { metrics, stop, .. }| {
         async move {
@@ -113,8 +114,8 @@ fn activity(
 fn capture(
     table: Table<'_>,
     parts: &mut Parts,
-    found: &mut Diagnostics,
+    diagnostics: &mut Diagnostics,
 ) -> Option<Arc<dyn Module>> {
-    let end = parts.plan.guest.as_ref()?.open(table.source(), &parts.roles, found);
-    Some(Arc::clone(parts.guest.insert(Arc::new(found.ok(end)?))) as _)
+    let end = parts.plan.guest.as_ref()?.open(table.source(), &parts.roles, diagnostics);
+    Some(Arc::clone(parts.guest.insert(Arc::new(diagnostics.ok(end)?))) as _)
 }

@@ -10,11 +10,11 @@ use tracing::{error, info, warn};
 
 use super::Sidecar;
 use super::load::{Baseline, load_again};
-use super::standing_session::Standing;
+use super::session_files::Standing;
 use crate::domain::lock;
 use crate::domain::text::printable;
 use crate::os;
-use crate::policy::{Diagnostics, Document, Source, StandingSession};
+use crate::policy::{Diagnostics, Document, SessionEntry, Source};
 
 const RETRY_DELAY: Duration = Duration::from_secs(2);
 const RELOADED_KEYS: [&str; 3] = ["roles", "sessions", "tests"];
@@ -24,7 +24,7 @@ pub struct Reloader<'a> {
     sidecar: &'a Sidecar,
     baseline: Baseline,
     sessions: BTreeMap<String, Standing>,
-    unstarted: Vec<StandingSession>,
+    unstarted: Vec<SessionEntry>,
     /// Entries whose session was revoked. No edit brings one back.
     revoked: BTreeSet<String>,
 }
@@ -33,7 +33,7 @@ impl<'a> Reloader<'a> {
     pub fn start(
         sidecar: &'a Sidecar,
         baseline: Baseline,
-        entries: &[StandingSession],
+        entries: &[SessionEntry],
     ) -> Result<Self, String> {
         let mut reloader = Self {
             sidecar,
@@ -80,7 +80,7 @@ impl<'a> Reloader<'a> {
 
     /// Gives the tables that wait for a restart.
     fn apply(&mut self, source: &Source) -> Result<Vec<String>, String> {
-        let (inside, mut found) = (&self.sidecar.inside, Diagnostics::default());
+        let (inside, mut diagnostics) = (&self.sidecar.inside, Diagnostics::default());
         let document = Document::read(source).map_err(|error| source.summarise(&error.into()))?;
         let (tables, running) = (document.fingerprints(), &self.baseline.tables);
         let names: BTreeSet<&String> = tables.keys().chain(running.keys()).collect();
@@ -88,15 +88,15 @@ impl<'a> Reloader<'a> {
             !RELOADED_KEYS.contains(&name.as_str()) && tables.get(*name) != running.get(*name)
         };
         let waiting: Vec<String> = names.into_iter().filter(waits).cloned().collect();
-        let policy = load_again(document, &self.baseline, !waiting.is_empty(), &mut found);
+        let policy = load_again(document, &self.baseline, !waiting.is_empty(), &mut diagnostics);
         for name in inside.dispatcher.targets() {
             let pinned = inside.dispatcher.server(name).and_then(|server| server.pinned());
-            pinned.inspect(|pinned| pinned.check_rules(name, &policy.roles, &mut found));
+            pinned.inspect(|pinned| pinned.check_rules(name, &policy.roles, &mut diagnostics));
         }
-        if found.has_errors() {
-            return Err(source.summarise(&found));
+        if diagnostics.has_errors() {
+            return Err(source.summarise(&diagnostics));
         }
-        let is_kept = |entry: &StandingSession, old: &Standing| {
+        let is_kept = |entry: &SessionEntry, old: &Standing| {
             entry.name == old.entry.name && entry.is_same_as(&old.entry)
         };
         let new: Vec<_> = policy
@@ -106,7 +106,7 @@ impl<'a> Reloader<'a> {
             .collect();
         new.iter().try_for_each(|entry| Standing::check_files(entry))?;
 
-        found.warnings().for_each(|warning| warn!("{}", printable(warning)));
+        diagnostics.warnings().for_each(|warning| warn!("{}", printable(warning)));
         let (engine, now) = (&inside.engine, os::now());
         self.sessions.retain(|name, old| {
             let stays = policy.sessions.iter().any(|entry| is_kept(entry, old));
@@ -139,7 +139,7 @@ impl<'a> Reloader<'a> {
         std::future::pending().await
     }
 
-    fn start_session(&mut self, entry: &StandingSession) -> Result<(), String> {
+    fn start_session(&mut self, entry: &SessionEntry) -> Result<(), String> {
         if self.revoked.contains(&entry.name) {
             warn!(name = entry.name, "this session was revoked, and stays so until a restart");
             return Ok(());

@@ -1,4 +1,4 @@
-//! Putting the gateway's servers together, each with its carrier, pin and profile.
+//! Putting the gateway's servers together, each with its transport, pin and profile.
 
 use std::cell::LazyCell;
 use std::sync::Arc;
@@ -7,32 +7,32 @@ use futures_util::FutureExt;
 use toml::Spanned;
 
 use super::registry::Parts;
-use crate::egress::child::ChildServer;
-use crate::egress::link::LinkedServer;
-use crate::egress::nostr::Context;
-use crate::egress::remote::RemoteServer;
 use crate::modules::Module;
+use crate::modules::capture::transport::LinkedServer;
 use crate::modules::capture::{Plan, Planned};
 use crate::modules::gateway::pin::{Lock, Pinned};
-use crate::modules::gateway::upstream::Carrier;
+use crate::modules::gateway::transport::child::ChildServer;
+use crate::modules::gateway::transport::remote::RemoteServer;
+use crate::modules::gateway::upstream::Transport;
 use crate::modules::gateway::{Endpoint, Gateway, Lifetime, Server, Settings};
-use crate::os::Cage;
 use crate::policy::{Diagnostic, Diagnostics, Limits, Table};
+use crate::relay::Context;
+use crate::sandbox::Sandbox;
 use crate::vault::Vault;
 
 pub(super) struct Assembled {
     pub settings: Arc<Settings>,
-    pub carrier: Box<dyn Carrier>,
+    pub transport: Box<dyn Transport>,
 }
 
-/// If it gives nothing, `found` says why.
+/// If it gives nothing, `diagnostics` says why.
 pub(super) fn assemble(
     (name, table): (Spanned<String>, Table<'_>),
     plan: &Plan,
     limits: &Limits,
     vault: Option<&Vault>,
-    cage: Option<Arc<Cage>>,
-    found: &mut Diagnostics,
+    sandbox: Option<Arc<Sandbox>>,
+    diagnostics: &mut Diagnostics,
 ) -> Option<Assembled> {
     let planned = match plan.servers.get(name.get_ref()) {
         Some(planned) => Some(planned.as_ref()?),
@@ -40,23 +40,24 @@ pub(super) fn assemble(
     };
     let host = planned
         .and_then(|planned| planned.host.as_ref())
-        .map(|host| host.open(table.source(), found));
-    let host = found.ok(host.transpose())?;
-    let settings = Settings::read(name, table, planned.map(Planned::preset), limits, vault, found);
-    let mut settings = found.ok(settings)?;
+        .map(|host| host.open(table.source(), diagnostics));
+    let host = diagnostics.ok(host.transpose())?;
+    let settings =
+        Settings::read(name, table, planned.map(Planned::preset), limits, vault, diagnostics);
+    let mut settings = diagnostics.ok(settings)?;
     settings.secrets.extend(host.iter().map(|end| end.secret_source.clone()));
     let settings = Arc::new(settings);
     let shared = Arc::clone(&settings);
-    let carrier: Box<dyn Carrier> = match &settings.endpoint {
+    let transport: Box<dyn Transport> = match &settings.endpoint {
         Endpoint::Child(launch) => {
-            Box::new(ChildServer { settings: shared, launch: Arc::clone(launch), cage })
+            Box::new(ChildServer { settings: shared, launch: Arc::clone(launch), sandbox })
         }
         Endpoint::Remote(remote) => {
             Box::new(RemoteServer { settings: shared, remote: Arc::clone(remote) })
         }
         Endpoint::Linked => Box::new(LinkedServer { settings: shared, end: Arc::new(host?) }),
     };
-    Some(Assembled { settings, carrier })
+    Some(Assembled { settings, transport })
 }
 
 /// Nothing if the server is not pinned.
@@ -64,7 +65,7 @@ fn pin_of(
     settings: &Settings,
     lock: impl FnOnce() -> Result<Option<Pinned>, String>,
     parts: &Parts,
-    found: &mut Diagnostics,
+    diagnostics: &mut Diagnostics,
 ) -> Result<Option<Pinned>, Diagnostic> {
     let name = &settings.name;
     let pinned = settings.pin.as_ref().map(|pin| {
@@ -79,7 +80,7 @@ fn pin_of(
         planned.check_entry(settings, pinned.as_ref())?;
     }
     if let Some(pinned) = &pinned {
-        pinned.check_rules(name, &parts.roles, found);
+        pinned.check_rules(name, &parts.roles, diagnostics);
         let guest = parts.plan.guest.as_ref().filter(|guest| guest.server().get_ref() == name);
         guest.map_or(Ok(()), |guest| guest.check_pin(pinned))?;
     }
@@ -89,26 +90,28 @@ fn pin_of(
 pub(super) fn gateway(
     table: Table<'_>,
     parts: &mut Parts,
-    found: &mut Diagnostics,
+    diagnostics: &mut Diagnostics,
 ) -> Option<Arc<dyn Module>> {
     let (folder, lifetime) = (table.source().folder(), Lifetime::default());
     let lock = LazyCell::new(|| Lock::read(folder));
     let mut servers = Vec::new();
-    for named in found.ok(table.into_named())? {
+    for named in diagnostics.ok(table.into_named())? {
         let assembled = assemble(
             named,
             &parts.plan,
             &parts.limits,
             parts.vault.as_deref(),
-            parts.cage.clone(),
-            found,
+            parts.sandbox.clone(),
+            diagnostics,
         );
-        let Some(Assembled { settings, carrier }) = assembled else { continue };
+        let Some(Assembled { settings, transport }) = assembled else { continue };
         let entry = || lock.as_ref().map(|lock| lock.get(&settings.name)).map_err(String::clone);
-        let pinned = pin_of(&settings, entry, parts, found);
+        let pinned = pin_of(&settings, entry, parts, diagnostics);
         parts.servers.push(Arc::clone(&settings));
         servers.extend(
-            found.ok(pinned).map(|pinned| Server::new(settings, carrier, pinned, lifetime.clone())),
+            diagnostics
+                .ok(pinned)
+                .map(|pinned| Server::new(settings, transport, pinned, lifetime.clone())),
         );
     }
     let (all, ending) = (parts.servers.clone(), lifetime.clone());

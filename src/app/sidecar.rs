@@ -15,16 +15,16 @@ use super::Loaded;
 use super::recorder::Recorder;
 use crate::domain::Address;
 use crate::domain::text::printable;
-use crate::egress::nostr::Context;
 use crate::engine::{Engine, Minted, NewSession, SESSION_TARGET};
-use crate::ingress::acp::{self, Wrapper};
-use crate::ingress::server::{Idleness, Routes};
-use crate::ingress::{self, Inside};
 use crate::modules::Dispatcher;
+use crate::modules::acp::{self, Wrapper};
 use crate::modules::capture::GuestEnd;
 use crate::os::net::{Access, Listener, Stream};
-use crate::os::{self, Outlet, STDERR, files};
+use crate::os::{self, STDERR, TimedWriter, files};
 use crate::policy::Policy;
+use crate::relay::Context;
+use crate::server::listener::{Idleness, Routes};
+use crate::server::{self, AppState};
 use crate::telemetry::{Audit, Metrics, logs};
 use crate::vault::Vault;
 
@@ -32,7 +32,7 @@ use crate::vault::Vault;
 const FLUSH: Duration = Duration::from_secs(1);
 
 pub struct Sidecar {
-    pub(super) inside: Arc<Inside>,
+    pub(super) inside: Arc<AppState>,
     /// Cancelled after the drain. Workers and the admin listener last until then.
     stop: CancellationToken,
     tasks: TaskTracker,
@@ -64,7 +64,7 @@ impl Sidecar {
             let (engine, metrics) = (Arc::clone(&engine), Arc::clone(&metrics));
             tasks.spawn(worker(Context { engine, metrics, stop: stop.clone() }));
         }
-        let inside = Inside {
+        let inside = AppState {
             dispatcher: Dispatcher::new(Arc::clone(&engine), modules),
             engine,
             metrics,
@@ -73,7 +73,7 @@ impl Sidecar {
             draining: CancellationToken::new(),
             tasks: tasks.clone(),
             fairness: Default::default(),
-            door: ingress::nostr::Door::new(&policy.limits),
+            door: crate::modules::custody::endpoint::routes::Door::new(&policy.limits),
         };
         Ok((Self { inside: Arc::new(inside), stop, tasks, vault, audit }, policy))
     }
@@ -83,18 +83,18 @@ impl Sidecar {
     }
 
     pub async fn open_agent(&self, address: &Address) -> Result<Address, String> {
-        let router = ingress::agent::routes(Arc::clone(&self.inside));
+        let router = server::agent::routes(Arc::clone(&self.inside));
         self.open("agent", address, Access::Anyone, router, &self.inside.draining).await
     }
 
     /// The agent's routes with no socket. Each call of the result makes one connection.
     pub fn open_within(&self) -> impl Fn() -> Stream + use<> {
-        let router = ingress::agent::routes(Arc::clone(&self.inside));
+        let router = server::agent::routes(Arc::clone(&self.inside));
         let (patience, until) = (self.inside.limits.read_timeout.0, self.inside.draining.clone());
         let tasks = self.tasks.clone();
         move || {
             let (ours, theirs) = tokio::io::duplex(256 << 10);
-            tasks.spawn(ingress::server::converse(
+            tasks.spawn(server::listener::converse(
                 ours,
                 router.clone(),
                 patience,
@@ -126,19 +126,23 @@ impl Sidecar {
             address = listener.local_addr().map_err(cannot)?.to_string(),
             "listening"
         );
-        self.tasks.spawn(ingress::link::serve(listener, end, Arc::clone(&self.inside)));
+        self.tasks.spawn(crate::modules::capture::listener::serve(
+            listener,
+            end,
+            Arc::clone(&self.inside),
+        ));
         Ok(())
     }
 
     pub async fn open_control(&self, path: &Path) -> Result<Address, String> {
-        let router = ingress::control::router(Arc::clone(&self.inside));
+        let router = server::control::router(Arc::clone(&self.inside));
         let address = Address::Unix(path.to_owned());
         self.open("control", &address, Access::Owner, router, &self.inside.draining).await
     }
 
     /// Open this one last: it reports ready as soon as it answers.
     pub async fn open_admin(&self, address: &Address) -> Result<Address, String> {
-        let router = ingress::admin::router(Arc::clone(&self.inside));
+        let router = server::admin::router(Arc::clone(&self.inside));
         self.open("admin", address, Access::Anyone, router, &self.stop).await
     }
 
@@ -153,7 +157,7 @@ impl Sidecar {
         let cannot = |error| format!("cannot open the {door} listener at {address}: {error}");
         let listener = Listener::bind(address, access).await.map_err(cannot)?;
         let bound = listener.address().map_err(cannot)?;
-        self.tasks.spawn(ingress::server::serve(
+        self.tasks.spawn(server::listener::serve(
             listener,
             router.into(),
             self.inside.limits,
@@ -185,7 +189,11 @@ fn open_audit(policy: &Policy) -> Result<Audit, String> {
     let audit = Audit::new(move || -> io::Result<Box<dyn Write + Send>> {
         let file = files::open_log(&own)?;
         // Only a pipe has a reader that can stall.
-        Ok(if file.metadata()?.is_file() { Box::new(file) } else { Box::new(Outlet::new(file)) })
+        Ok(if file.metadata()?.is_file() {
+            Box::new(file)
+        } else {
+            Box::new(TimedWriter::new(file))
+        })
     });
     audit
         .reopen()

@@ -8,28 +8,28 @@ use super::confinement::Confinement;
 use super::load_rules;
 use super::servers::{Assembled, assemble};
 use crate::domain::text::{printable, suggest};
-use crate::egress::child;
 use crate::engine::Engine;
-use crate::jsonrpc::Object;
 use crate::modules::capture::Plan;
 use crate::modules::gateway::pin::{self, Lock, Pinned};
-use crate::modules::gateway::upstream::Carrier;
+use crate::modules::gateway::transport::child;
+use crate::modules::gateway::upstream::Transport;
 use crate::modules::gateway::{SERVERS, Services, Settings};
 use crate::os::STDERR;
 use crate::policy::{Diagnostics, Document, Limits, Source, Table};
+use crate::protocol::Object;
 use crate::telemetry::{Metrics, logs};
 
 pub struct Survey {
     pub settings: Arc<Settings>,
     pub lock: Lock,
-    carrier: Box<dyn Carrier>,
+    transport: Box<dyn Transport>,
 }
 
 impl Survey {
     /// Without a name, it is of the only server. An error is a finished report, ready to print.
     pub fn prepare(path: &Path, server: Option<&str>) -> Result<Self, String> {
         let source = Source::read(path)?;
-        let (mut document, mut found) = (Document::parse(&source)?, Diagnostics::default());
+        let (mut document, mut diagnostics) = (Document::parse(&source)?, Diagnostics::default());
         let plain = |why: String| printable(&format!("error: {why}"));
         // The key is not loaded, but a server that has yet to be reviewed must not read its file.
         let mut confinement = match Confinement::is_for_servers(&document) {
@@ -41,7 +41,7 @@ impl Survey {
             )),
             false => None,
         };
-        let cage = confinement.as_ref().map(|confinement| Arc::clone(&confinement.cage));
+        let sandbox = confinement.as_ref().map(|confinement| Arc::clone(&confinement.sandbox));
         let table = document.take(SERVERS);
         let servers = table.clone().map(Table::into_named).transpose();
         let mut servers =
@@ -57,25 +57,29 @@ impl Survey {
                     format!("unknown server `{server}`; {help}")
                 }))
             })?;
-        let (limits, plan) =
-            (Limits::read(&mut document, &mut found), Plan::read(table, None, &mut found));
+        let (limits, plan) = (
+            Limits::read(&mut document, &mut diagnostics),
+            Plan::read(table, None, &mut diagnostics),
+        );
         let assembled =
-            assemble(servers.swap_remove(place), &plan, &limits, None, cage, &mut found);
-        let Assembled { settings, carrier } =
-            assembled.filter(|_| !found.has_errors()).ok_or_else(|| source.render(&found))?;
+            assemble(servers.swap_remove(place), &plan, &limits, None, sandbox, &mut diagnostics);
+        let Assembled { settings, transport } = assembled
+            .filter(|_| !diagnostics.has_errors())
+            .ok_or_else(|| source.render(&diagnostics))?;
         logs::start(tracing::level_filters::LevelFilter::INFO, logs::Format::Text, || &*STDERR);
         if let Some(confinement) = &mut confinement {
             confinement.sites.extend(child::site_of(&settings));
             confinement.measure(None).map_err(plain)?;
         }
-        Ok(Self { lock: Lock::read(source.folder()).map_err(plain)?, settings, carrier })
+        Ok(Self { lock: Lock::read(source.folder()).map_err(plain)?, settings, transport })
     }
 
     async fn run(&self, with_resources: bool) -> Result<(Pinned, Object), String> {
         let metrics = Arc::new(Metrics::new([]).map_err(|error| error.to_string())?);
         let services = Services { engine: Arc::new(Engine::unattended()), metrics };
-        let found = pin::survey(&self.settings, &*self.carrier, services, with_resources).await;
-        found.map_err(|why| format!("cannot survey {}: {why}", self.settings.name))
+        let surveyed =
+            pin::survey(&self.settings, &*self.transport, services, with_resources).await;
+        surveyed.map_err(|why| format!("cannot survey {}: {why}", self.settings.name))
     }
 
     pub async fn pin(&self) -> Result<Pinned, String> {
@@ -92,7 +96,7 @@ impl Survey {
         if !differences.is_empty() {
             return Ok((differences, Object::new()));
         }
-        let (found, resources) = self.run(with_resources).await?;
-        Ok((pinned.changes_to(&found.with_revision(pinned.revision())), resources))
+        let (diagnostics, resources) = self.run(with_resources).await?;
+        Ok((pinned.changes_to(&diagnostics.with_revision(pinned.revision())), resources))
     }
 }

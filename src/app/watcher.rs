@@ -12,11 +12,11 @@ use tracing::level_filters::LevelFilter;
 use super::recorder::Recorder;
 use crate::domain::text::printable;
 use crate::domain::{PublicKey, RelayUrl};
-use crate::egress::nostr::{Context, NostrRelay};
 use crate::engine::{Engine, Permit};
-use crate::modules::relay::{Generation, Rejection, Relay, RelaySettings, Subscription};
 use crate::os::{Hardened, STDERR};
 use crate::policy::{Diagnostic, Diagnostics, Document, Identity, Limits, SecretSource, Source};
+use crate::relay::{Context, NostrRelay};
+use crate::relay::{Generation, Rejection, Relay, RelaySettings, Subscription};
 use crate::telemetry::logs::{self, Format};
 use crate::telemetry::{Audit, Metrics};
 use crate::vault::{ACTIVITY, BUZZ, Vault, WatchFrames};
@@ -95,10 +95,12 @@ fn configure(
     relay: Option<RelayUrl>,
     hardened: &Hardened,
 ) -> Result<(Vault, RelaySettings), String> {
-    let mut found = Diagnostics::default();
-    let own = key.map(|key| Vault::open(hardened, &Identity::of_key(key), &mut found));
+    let mut diagnostics = Diagnostics::default();
+    let own = key.map(|key| Vault::open(hardened, &Identity::of_key(key), &mut diagnostics));
     let own = own
-        .map(|vault| vault.ok_or_else(|| format!("error: {}", printable(found.first_error()))))
+        .map(|vault| {
+            vault.ok_or_else(|| format!("error: {}", printable(diagnostics.first_error())))
+        })
         .transpose()?;
     let (own, relay) = match (own, relay.map(RelaySettings::new)) {
         (Some(vault), Some(settings)) => return Ok((vault, settings)),
@@ -116,11 +118,11 @@ fn configure(
         let identity = document.take("identity").filter(|_| !document.has(ACTIVITY));
         let identity =
             identity.ok_or_else(|| lacks("owner's key", "--key-file")).and_then(Identity::read);
-        Vault::open(hardened, &found.ok(identity)?, &mut found)
+        Vault::open(hardened, &diagnostics.ok(identity)?, &mut diagnostics)
     });
     let settings = relay.or_else(|| {
-        let table = found.ok(document.take(BUZZ).ok_or_else(|| lacks("relay", "--relay")))?;
-        RelaySettings::read(table, &mut found)
+        let table = diagnostics.ok(document.take(BUZZ).ok_or_else(|| lacks("relay", "--relay")))?;
+        RelaySettings::read(table, &mut diagnostics)
     });
-    vault.zip(settings).ok_or_else(|| source.render(&found))
+    vault.zip(settings).ok_or_else(|| source.render(&diagnostics))
 }

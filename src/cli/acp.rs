@@ -11,13 +11,13 @@ use tracing::info;
 use super::{Failure, PrivateSidecar};
 use crate::app::{self, AgentEnvironment, Sidecar};
 use crate::domain::Address;
-use crate::ingress::acp::{Bridges, Settings};
-use crate::modules::harness::{Launch, git};
+use crate::modules::acp::harness::{Launch, git};
+use crate::modules::acp::{Bridges, Settings};
 use crate::os::Hardened;
-use crate::os::confine::Streams;
-use crate::os::family::Family;
+use crate::os::process_group::ProcessGroup;
 use crate::os::signals::Signals;
 use crate::policy::Source;
+use crate::sandbox::confine::Streams;
 use crate::vault::ACTIVITY;
 
 const FOR_LAST_WORDS: Duration = Duration::from_secs(1);
@@ -51,7 +51,7 @@ pub(super) async fn acp(
     git::switch_off_signing(&mut variables);
     let mut command = environment.command(words, session.vars.values()).map_err(Failure::Usage)?;
     command.envs(variables);
-    let cage = loaded.cage_for(&command)?;
+    let sandbox = loaded.sandbox_for(&command)?;
 
     let lacks_key = loaded.policy.identity.is_some() && loaded.vault.is_none();
     let targets =
@@ -80,9 +80,10 @@ pub(super) async fn acp(
         });
         let mut signals = Signals::for_daemon()?;
         let name = command.as_std().get_program().to_owned();
-        let mut command = cage.wrap(command)?;
+        let mut command = sandbox.wrap(command)?;
         let streams = Streams::for_stderr(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
-        let agent = Family::spawn(command).map_err(|error| Failure::CannotStart(name, error))?;
+        let agent =
+            ProcessGroup::spawn(command).map_err(|error| Failure::CannotStart(name, error))?;
         let status = wrapper.serve_stdio(agent, signals.next_request()).await;
         let _ = timeout(FOR_LAST_WORDS, streams.finish()).await;
         Ok(status)

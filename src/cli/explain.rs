@@ -9,9 +9,9 @@ use super::output::{Failure, say};
 use crate::app;
 use crate::domain::text::printable;
 use crate::engine::{Engine, Rehearsed};
-use crate::jsonrpc::{Json, parse_strict};
 use crate::os;
 use crate::policy::{Effect, Question, Wording};
+use crate::protocol::{Json, parse_strict};
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -51,7 +51,7 @@ pub(super) fn explain(path: &Path, options: Options) -> Result<u8, Failure> {
     let asked = Wording { target, tool, prompt, resource, args };
     let question =
         Question::new(session.role, session.vars, asked, &catalog).map_err(Failure::Usage)?;
-    let outcome = Engine::rehearse(&question, os::now()).map_err(|refusal| refusal.to_string())?;
+    let outcome = Engine::dry_run(&question, os::now()).map_err(|refusal| refusal.to_string())?;
     let (decision, reasons) = (outcome.decision(), reasons(&question, &outcome));
     if json {
         say(json!({ "decision": decision.as_str(), "rule": outcome.rule, "reasons": reasons }))?;

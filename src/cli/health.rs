@@ -4,8 +4,8 @@ use std::path::Path;
 
 use super::{Failure, say};
 use crate::app;
+use crate::app::admin_client;
 use crate::domain::Address;
-use crate::egress::admin;
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -16,7 +16,7 @@ pub(super) struct Options {
 
 pub(super) async fn health(policy: &Path, options: Options) -> Result<(), Failure> {
     let address = options.admin.unwrap_or_else(|| app::admin_address(policy));
-    match admin::get(&address, "/readyz")
+    match admin_client::get(&address, "/readyz")
         .await
         .map_err(|error| format!("no sidecar answers at {address}: {error}"))?
     {

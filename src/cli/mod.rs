@@ -33,9 +33,9 @@ pub use output::{Failure, say};
 use crate::domain::Address;
 use crate::domain::text::{is_plain_name, mask_secrets};
 use crate::engine::NewSession;
-use crate::ingress::control::SessionRequest;
 use crate::os::{self, Hardened};
 use crate::policy::Roles;
+use crate::server::control::SessionRequest;
 
 /// Lets an AI agent use keys and servers without holding them.
 #[derive(Parser)]
@@ -183,7 +183,8 @@ pub fn main() -> ExitCode {
 
 fn confine(words: &[OsString]) -> Result<u8, Failure> {
     let program = words.first().cloned().unwrap_or_default();
-    os::confine::obey(words)?.map_or(Ok(0), |error| Err(Failure::CannotStart(program, error)))
+    crate::sandbox::confine::obey(words)?
+        .map_or(Ok(0), |error| Err(Failure::CannotStart(program, error)))
 }
 
 /// For a command line that cannot be parsed: whether its first command word is `hook`.
@@ -236,7 +237,7 @@ impl Cli {
             Command::Completions { shell } => print::completions(shell),
             Command::Keygen(options) => keygen::keygen(&options, hardened()?),
             Command::Health(options) => health::health(policy, options).await,
-            Command::Warden => Ok(os::family::stand_guard()?),
+            Command::Warden => Ok(os::process_group::stand_guard()?),
             Command::Demo(options) => crate::demo::demo(options).await,
             Command::Check(options) => check::check(policy, &options, hardened()?),
             Command::Hook(options) => {

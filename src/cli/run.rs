@@ -9,9 +9,10 @@ use super::{Failure, PrivateSidecar};
 use crate::app::{self, AgentEnvironment, Sidecar};
 use crate::domain::{Address, TOKEN_VARIABLE, URL_VARIABLE};
 use crate::engine::{Minted, NewSession};
-use crate::os::confine::Streams;
 use crate::os::signals::Signals;
-use crate::os::{self, Cage, Hardened};
+use crate::os::{self, Hardened};
+use crate::sandbox::Sandbox;
+use crate::sandbox::confine::Streams;
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -29,10 +30,10 @@ pub(super) async fn run(path: &Path, options: Options, hardened: &Hardened) -> R
     let environment = AgentEnvironment::new(&loaded);
     let mut command = environment.command(words, session.vars.values()).map_err(Failure::Usage)?;
     command.envs(environment.inherited());
-    let cage = loaded.cage_for(&command)?;
+    let sandbox = loaded.sandbox_for(&command)?;
 
     let (sidecar, _) = Sidecar::start(loaded)?;
-    let status = supervise(&sidecar, session, admin, &cage, command).await;
+    let status = supervise(&sidecar, session, admin, &sandbox, command).await;
     sidecar.drain().await;
     status
 }
@@ -41,7 +42,7 @@ async fn supervise(
     sidecar: &Sidecar,
     session: NewSession,
     admin: Option<Address>,
-    cage: &Cage,
+    sandbox: &Sandbox,
     mut command: Command,
 ) -> Result<u8, Failure> {
     let address = sidecar.open_agent(&Address::loopback(0)).await?;
@@ -52,8 +53,8 @@ async fn supervise(
     let Minted { session, token } = sidecar.mint_private(session)?;
     command.env(URL_VARIABLE, address.to_url()).env(TOKEN_VARIABLE, token.expose());
     let program = command.as_std().get_program().to_owned();
-    let mut command = cage.wrap(command)?;
-    let streams = Streams::for_command(&cage.plan, &mut command)?;
+    let mut command = sandbox.wrap(command)?;
+    let streams = Streams::for_command(&sandbox.plan, &mut command)?;
     let spawned = command.spawn();
     drop(command);
     let status = match spawned {

@@ -12,9 +12,9 @@ use super::output::{Failure, note, say};
 use crate::app;
 use crate::domain::text::printable;
 use crate::domain::{Address, Code, SessionId};
-use crate::egress::http::exchange;
-use crate::ingress::control::{SESSIONS, SessionRequest};
 use crate::os::net;
+use crate::protocol::http::exchange;
+use crate::server::control::{SESSIONS, SessionRequest};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const LARGEST_ANSWER: usize = 256 << 20;

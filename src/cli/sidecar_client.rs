@@ -12,9 +12,9 @@ use super::Failure;
 use crate::domain::{
     Address, Code, Refusal, TOKEN_FILE_VARIABLE, TOKEN_VARIABLE, Token, URL_VARIABLE,
 };
-use crate::egress::http::{Connection, Messages};
 use crate::os::net::Stream;
 use crate::os::{files, net};
+use crate::protocol::http::{Connection, Messages};
 
 /// The most that a `max_response` can be, and room for what the sidecar adds.
 const LARGEST_ANSWER: usize = (1 << 30) + (1 << 20);

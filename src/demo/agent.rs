@@ -16,8 +16,8 @@ use crate::cli::sidecar_client::SidecarClient;
 use crate::cli::{Failure, say};
 use crate::domain::Code;
 use crate::domain::TOKEN_VARIABLE;
-use crate::jsonrpc::mcp::{STATELESS_VERSION, meta};
-use crate::jsonrpc::{Message, Object, object};
+use crate::protocol::mcp::{STATELESS_VERSION, meta};
+use crate::protocol::{Message, Object, object};
 
 pub(super) const QUESTION_VARIABLE: &str = "DEMO_QUESTION";
 pub(super) const NOTES_VARIABLE: &str = "DEMO_NOTES";

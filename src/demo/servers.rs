@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::cli::{Failure, say};
-use crate::jsonrpc::mcp::NEWEST_HANDSHAKE;
 use crate::modules::capture::ActorSource;
+use crate::protocol::mcp::NEWEST_HANDSHAKE;
 
 pub(super) const TOOL: &str = "read_note";
 /// In its working directory. Changing it stands in for an update of the server.

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::{Channels, Session, channel_rules, floor, memory_rules, sessions};
+use super::{Channels, Session, channel_rules, memory_rules, sessions, turns};
 use crate::domain::{Code, Moment, Refusal, lock};
 use crate::policy::Fingerprint;
 
@@ -51,7 +51,7 @@ impl Caller {
         self.check_live(now)?;
         let running = self.session.turn.load(Ordering::Acquire);
         match self.turn {
-            Some(turn) if turn == floor::NO_TURN || turn != running => Err(floor::out_of_turn()),
+            Some(turn) if turn == turns::NO_TURN || turn != running => Err(turns::out_of_turn()),
             Some(_) if now.has_reached(self.expires) => Err(sessions::expired()),
             _ => Ok(()),
         }

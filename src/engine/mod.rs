@@ -4,7 +4,6 @@ mod action;
 mod authority;
 mod caller;
 mod channel_rules;
-mod floor;
 mod memory_rules;
 mod permit;
 mod rate;
@@ -14,6 +13,7 @@ mod server_rules;
 mod sessions;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod verdict;
 
 use std::collections::HashMap;
@@ -31,9 +31,9 @@ pub use sessions::{Minted, NewSession, Session};
 
 use crate::domain::{Code, EventId, Moment, PublicKey, Refusal, SessionId, Token, lock};
 use crate::policy::{Ask, Effect, Limits, Roles};
-use floor::Floor;
 use rate::Buckets;
 use sessions::{Credential, Sessions};
+use turns::ActiveTurns;
 use verdict::Verdict;
 
 /// The audit target of a session's own life: its start, its end, and use after its end.
@@ -42,7 +42,7 @@ pub const SESSION_TARGET: &str = "session";
 pub struct Engine {
     sessions: Mutex<Sessions>,
     buckets: Mutex<Buckets>,
-    floor: Mutex<Floor>,
+    floor: Mutex<ActiveTurns>,
     stand_ins: Mutex<HashMap<PublicKey, Arc<Session>>>,
     max_calls: usize,
     sink: Arc<dyn Sink>,

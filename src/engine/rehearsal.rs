@@ -48,7 +48,7 @@ impl Engine {
         Self::new(&Limits::default(), Arc::new(LastRule::default()))
     }
 
-    pub fn rehearse(question: &Question, now: Moment) -> Result<Rehearsed, Refusal> {
+    pub fn dry_run(question: &Question, now: Moment) -> Result<Rehearsed, Refusal> {
         let Question { role, vars, target, about } = question;
         let last = Arc::new(LastRule::default());
         let engine = Self::new(&Limits::default(), Arc::clone(&last) as _);

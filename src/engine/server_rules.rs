@@ -25,14 +25,14 @@ fn evaluate_in<'r>(
     target: &str,
     ask: Ask<'_>,
 ) -> Verdict<'r> {
-    let (mut allowing, mut misfit, vars) = (Vec::new(), None, holder.vars);
+    let (mut allowing, mut mismatch, vars) = (Vec::new(), None, holder.vars);
     for (rule, covered) in holder.role.rules_for_ask(target, ask).filter_map(for_server) {
         match (rule.effect, tense) {
             (Effect::Allow, Tense::Now) | (Effect::Deny, Tense::MayYet)
                 if covered.uses_unset(vars) => {}
             (Effect::Allow, _) => match covered.grants(ask, vars) {
                 Ok(()) => allowing.push(rule),
-                Err(why) => misfit = misfit.or(why),
+                Err(why) => mismatch = mismatch.or(why),
             },
             (Effect::Deny, _) if covered.forbids(ask, vars) => {
                 let by_value = covered
@@ -44,9 +44,9 @@ fn evaluate_in<'r>(
             (Effect::Deny, _) => {}
         }
     }
-    match (allowing.is_empty(), misfit) {
+    match (allowing.is_empty(), mismatch) {
         (false, _) => Verdict::Allowed(allowing),
-        (true, misfit) => Verdict::NoMatch(misfit.map_or_else(denial, arguments_refused)),
+        (true, mismatch) => Verdict::NoMatch(mismatch.map_or_else(denial, arguments_refused)),
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::Authority;
-use super::floor::NO_TURN;
+use super::turns::NO_TURN;
 use crate::domain::{Code, Moment, Period, Refusal, SessionId, Token, TokenHash, lock};
 use crate::policy::{Role, Vars};
 

@@ -72,10 +72,11 @@ impl Bench {
             name: "t".into(),
             offer: Offer::Builtin(BuiltinTools { by_channel: TOOLS.into(), by_slug: Vec::new() }),
         }];
-        let (catalog, mut found) =
+        let (catalog, mut diagnostics) =
             (Catalog { targets, ..Catalog::default() }, Diagnostics::default());
-        let mut policy = Policy::read(Document::parse(&source).unwrap(), &catalog, &mut found);
-        assert!(!found.has_errors(), "{}", source.render(&found));
+        let mut policy =
+            Policy::read(Document::parse(&source).unwrap(), &catalog, &mut diagnostics);
+        assert!(!diagnostics.has_errors(), "{}", source.render(&diagnostics));
         (policy.limits.max_sessions, policy.limits.max_calls) = (Count(2), Count(2));
         let trail = Arc::new(Trail::default());
         let engine = Engine::new(&policy.limits, trail.clone());

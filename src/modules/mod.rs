@@ -1,13 +1,11 @@
 //! Policy modules. Each owns its settings and its flows, and is switched on by its table.
 
+pub mod acp;
 pub mod activity;
 pub mod capture;
 pub mod custody;
 mod dispatch;
-mod fairness;
 pub mod gateway;
-pub mod harness;
-pub mod relay;
 
 use std::sync::Arc;
 
@@ -17,7 +15,6 @@ use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
 pub use dispatch::{CallError, Dispatcher, Mounted};
-pub use fairness::Fairness;
 
 use crate::domain::{Code, Refusal};
 use crate::engine::{Action, Caller, Engine, Permit};

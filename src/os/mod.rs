@@ -1,15 +1,7 @@
 //! All platform code. `unix` and `windows` offer the same names.
 
-mod cage;
-#[cfg(target_os = "linux")]
-#[path = "linux/mod.rs"]
-pub mod confine;
-#[cfg(not(target_os = "linux"))]
-#[path = "unconfined.rs"]
-pub mod confine;
 pub mod files;
 pub mod net;
-pub mod plan;
 mod smbios;
 #[cfg(unix)]
 mod unix;
@@ -20,8 +12,7 @@ use std::io;
 use std::sync::LazyLock;
 use std::time::{Instant, SystemTime};
 
-pub use cage::Cage;
-pub use platform::{Outlet, editor_data_folder, family, firmware_uuid, signals};
+pub use platform::{TimedWriter, editor_data_folder, firmware_uuid, process_group, signals};
 #[cfg(unix)]
 use unix as platform;
 #[cfg(windows)]
@@ -29,7 +20,8 @@ use windows as platform;
 
 use crate::domain::Moment;
 
-pub static STDERR: LazyLock<Outlet<io::Stderr>> = LazyLock::new(|| Outlet::new(io::stderr()));
+pub static STDERR: LazyLock<TimedWriter<io::Stderr>> =
+    LazyLock::new(|| TimedWriter::new(io::stderr()));
 
 pub fn now() -> Moment {
     Moment { steady: Instant::now(), wall: SystemTime::now() }

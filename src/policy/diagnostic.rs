@@ -103,11 +103,11 @@ impl Diagnostics {
     }
 
     pub fn first_error(&self) -> &str {
-        self.0.iter().find(|found| found.is_error).map_or("", |found| &found.message)
+        self.0.iter().find(|one| one.is_error).map_or("", |one| &one.message)
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(|found| !found.is_error).map(|found| found.message.as_str())
+        self.0.iter().filter(|one| !one.is_error).map(|one| one.message.as_str())
     }
 }
 

@@ -51,37 +51,37 @@ impl<'s> Document<'s> {
         self.take(name).unwrap_or(Table::new(self.source, empty))
     }
 
-    pub(super) fn check_version(&mut self, found: &mut Diagnostics) {
+    pub(super) fn check_version(&mut self, diagnostics: &mut Diagnostics) {
         match self.take("version").map(Table::decode::<Spanned<i64>>) {
             Some(Ok(version)) if *version.get_ref() == 1 => {}
-            Some(Ok(other)) => found.push(
+            Some(Ok(other)) => diagnostics.push(
                 Diagnostic::at(&other, "this build reads only `version = 1`")
                     .help("a later version needs a later Keystile"),
             ),
-            Some(Err(diagnostic)) => found.push(diagnostic.help("write `version = 1`")),
-            None => found.push(
+            Some(Err(diagnostic)) => diagnostics.push(diagnostic.help("write `version = 1`")),
+            None => diagnostics.push(
                 Diagnostic::new(Some(0..0), "missing key `version`")
                     .help("make `version = 1` the first line"),
             ),
         }
         if files::anyone_can_write(self.source.path()) {
             let message = "every user can change the policy; run `chmod o-w` on it";
-            found.push(Diagnostic::new(None, message).exposure());
+            diagnostics.push(Diagnostic::new(None, message).exposure());
         }
     }
 
     /// Of the tables that have not been taken yet.
     pub fn named_files(&self) -> Vec<NamedFile> {
-        let mut found = Vec::new();
+        let mut diagnostics = Vec::new();
         for (key, value) in &self.root {
             named_files::collect(
                 self.source,
                 &mut vec![key.get_ref()],
                 value.get_ref(),
-                &mut found,
+                &mut diagnostics,
             );
         }
-        found
+        diagnostics
     }
 
     /// Of the top-level keys that have not been taken yet.
@@ -97,10 +97,10 @@ impl<'s> Document<'s> {
     pub(super) fn reject_unknown<'a>(
         self,
         known: impl Iterator<Item = &'a str> + Clone,
-        found: &mut Diagnostics,
+        diagnostics: &mut Diagnostics,
     ) {
         for name in self.root.keys() {
-            found.push(Diagnostic::unknown("key", name, known.clone()));
+            diagnostics.push(Diagnostic::unknown("key", name, known.clone()));
         }
     }
 }

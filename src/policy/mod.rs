@@ -36,7 +36,7 @@ pub use roles::{Role, Roles};
 pub use rules::{Catalog, Coverage, Effect, Offer, Rule, Target};
 pub use secret::SecretSource;
 pub use server_rule::{Ask, Callable, Ceiling, NamePattern, ServerRule};
-pub use sessions::StandingSession;
+pub use sessions::SessionEntry;
 pub use settings::{Agent, Identity, Limits, Listen, Log};
 pub use source::Source;
 pub use values::check_name;
@@ -56,27 +56,37 @@ pub struct Policy {
     pub agent: Agent,
     pub identity: Option<Identity>,
     pub roles: Roles,
-    pub sessions: Vec<StandingSession>,
+    pub sessions: Vec<SessionEntry>,
     pub tests: Vec<Test>,
 }
 
 impl Policy {
     /// Reads what the modules left of the document. A part that has errors is replaced by its
-    /// default so that the rest is still checked: the result is usable only if `found` has none.
-    pub fn read(mut document: Document<'_>, catalog: &Catalog, found: &mut Diagnostics) -> Self {
-        document.check_version(found);
-        let roles = Roles::read(document.take("roles"), catalog, found);
+    /// default so that the rest is still checked: the result is usable only if `diagnostics` has none.
+    pub fn read(
+        mut document: Document<'_>,
+        catalog: &Catalog,
+        diagnostics: &mut Diagnostics,
+    ) -> Self {
+        document.check_version(diagnostics);
+        let roles = Roles::read(document.take("roles"), catalog, diagnostics);
         let policy = Self {
-            listen: Listen::read(&mut document, found),
-            log: Log::read(&mut document, found),
-            limits: Limits::read(&mut document, found),
-            agent: document.take("agent").and_then(|t| found.ok(t.decode())).unwrap_or_default(),
-            identity: document.take("identity").and_then(|table| found.ok(Identity::read(table))),
-            sessions: StandingSession::read_all(document.take("sessions"), &roles, found),
-            tests: Test::read_all(document.take("tests"), &roles, catalog, found),
+            listen: Listen::read(&mut document, diagnostics),
+            log: Log::read(&mut document, diagnostics),
+            limits: Limits::read(&mut document, diagnostics),
+            agent: document
+                .take("agent")
+                .and_then(|t| diagnostics.ok(t.decode()))
+                .unwrap_or_default(),
+            identity: document
+                .take("identity")
+                .and_then(|table| diagnostics.ok(Identity::read(table))),
+            sessions: SessionEntry::read_all(document.take("sessions"), &roles, diagnostics),
+            tests: Test::read_all(document.take("tests"), &roles, catalog, diagnostics),
             roles,
         };
-        document.reject_unknown(CORE_KEYS.iter().chain(&catalog.module_tables).copied(), found);
+        document
+            .reject_unknown(CORE_KEYS.iter().chain(&catalog.module_tables).copied(), diagnostics);
         policy
     }
 
@@ -106,14 +116,14 @@ impl Policy {
 pub fn check_outputs<'a>(
     outputs: impl Iterator<Item = &'a Spanned<PathBuf>>,
     inputs: &[PathBuf],
-    found: &mut Diagnostics,
+    diagnostics: &mut Diagnostics,
 ) {
     let mut taken: Vec<PathBuf> = inputs.iter().map(|path| real_path(path)).collect();
     for output in outputs {
         let path = real_path(output.get_ref());
         if taken.contains(&path) {
             let message = "this path is already used for something else";
-            found.push(Diagnostic::at(output, message).help("give it a file of its own"));
+            diagnostics.push(Diagnostic::at(output, message).help("give it a file of its own"));
         }
         taken.push(path);
     }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::domain::text::{printable, suggest};
 use crate::domain::{ChannelId, Slug};
-use crate::jsonrpc::{Json, Object};
+use crate::protocol::{Json, Object};
 
 #[derive(Debug)]
 pub struct Question {
@@ -130,13 +130,16 @@ impl Test {
         table: Option<Table<'_>>,
         roles: &Roles,
         catalog: &Catalog,
-        found: &mut Diagnostics,
+        diagnostics: &mut Diagnostics,
     ) -> Vec<Self> {
         let Some(table) = table else { return Vec::new() };
         let not_a_list = Diagnostic::new(Some(table.span()), "expected a list of tests")
             .help("double the brackets: [[tests]]");
-        let items = found.ok(table.into_items().ok_or(not_a_list)).unwrap_or_default();
-        items.into_iter().filter_map(|item| found.ok(Self::read(item, roles, catalog))?).collect()
+        let items = diagnostics.ok(table.into_items().ok_or(not_a_list)).unwrap_or_default();
+        items
+            .into_iter()
+            .filter_map(|item| diagnostics.ok(Self::read(item, roles, catalog))?)
+            .collect()
     }
 
     /// Nothing if its role has an error of its own.

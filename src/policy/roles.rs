@@ -50,12 +50,12 @@ impl Role {
         name: &Spanned<String>,
         mut table: Table<'_>,
         catalog: &Catalog,
-        found: &mut Diagnostics,
+        diagnostics: &mut Diagnostics,
     ) -> Option<Self> {
-        found.ok(check_name(name))?;
+        diagnostics.ok(check_name(name))?;
         let lists = [Effect::Allow, Effect::Deny].map(|e| (e, table.take(e.as_str())));
-        let spec: RoleSpec = found.ok(table.decode())?;
-        found.ok(spec.vars.keys().try_for_each(check_name))?;
+        let spec: RoleSpec = diagnostics.ok(table.decode())?;
+        diagnostics.ok(spec.vars.keys().try_for_each(check_name))?;
         let mut role = Self {
             name: name.get_ref().clone(),
             ttl: spec.ttl.unwrap_or(DEFAULT_TTL),
@@ -68,13 +68,13 @@ impl Role {
             let Some(list) = list else { continue };
             let not_a_list = Diagnostic::new(Some(list.span()), "expected a list of rules")
                 .help(format!("double the brackets: [[roles.{}.{}]]", role.name, effect.as_str()));
-            let items = found.ok(list.into_items().ok_or(not_a_list)).unwrap_or_default();
+            let items = diagnostics.ok(list.into_items().ok_or(not_a_list)).unwrap_or_default();
             for (position, item) in (1..).zip(items) {
                 let rule = Rule::read(item, effect, position, &role, &mut labels, catalog);
                 if let Some(caution) = rule.as_ref().ok().and_then(Rule::caution) {
-                    found.push(caution);
+                    diagnostics.push(caution);
                 }
-                role.rules.extend(found.ok(rule));
+                role.rules.extend(diagnostics.ok(rule));
             }
         }
         role.index = RuleIndex::of(&role.rules);
@@ -159,11 +159,12 @@ impl Roles {
     pub(super) fn read(
         table: Option<Table<'_>>,
         catalog: &Catalog,
-        found: &mut Diagnostics,
+        diagnostics: &mut Diagnostics,
     ) -> Self {
         let mut roles = Self::default();
-        for (name, table) in table.and_then(|t| found.ok(t.into_named())).unwrap_or_default() {
-            match Role::read(&name, table, catalog, found) {
+        for (name, table) in table.and_then(|t| diagnostics.ok(t.into_named())).unwrap_or_default()
+        {
+            match Role::read(&name, table, catalog, diagnostics) {
                 Some(role) => drop(roles.by_name.insert(name.into_inner(), Arc::new(role))),
                 None => roles.unreadable.push(name.into_inner()),
             }

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use toml::Spanned;
 use wildmatch::WildMatch;
 
-use super::matching::{Arguments, Misfit, UriPattern};
+use super::matching::{Arguments, Mismatch, UriPattern};
 use super::{Diagnostic, Effect, Vars};
 use crate::domain::text::fold_case;
-use crate::jsonrpc::Object;
+use crate::protocol::Object;
 
 pub(super) const LONGEST_NAME: usize = 256;
 
@@ -130,7 +130,7 @@ impl ServerRule {
     }
 
     /// For an `allow`. The error says what is amiss, if only the arguments are.
-    pub fn grants(&self, ask: Ask<'_>, vars: &Vars) -> Result<(), Option<Misfit<'_>>> {
+    pub fn grants(&self, ask: Ask<'_>, vars: &Vars) -> Result<(), Option<Mismatch<'_>>> {
         match (ask, &self.arguments) {
             (Ask::Overview, _) => Ok(()),
             _ if !self.lists(ask, vars) || self.exceeds_ceiling(ask, vars) => Err(None),

@@ -13,7 +13,7 @@ use super::values::{Text, check_name};
 use super::{Diagnostic, Diagnostics, Role, Roles, Table, Vars, schema};
 
 #[derive(Clone, Debug)]
-pub struct StandingSession {
+pub struct SessionEntry {
     pub name: String,
     pub role: Arc<Role>,
     pub vars: Vars,
@@ -44,7 +44,7 @@ pub(super) struct SessionSpec {
     token_file_mode: Option<Spanned<toml::Value>>,
 }
 
-impl StandingSession {
+impl SessionEntry {
     pub fn files(&self) -> impl Iterator<Item = &Spanned<PathBuf>> {
         self.token_file.iter().chain(&self.stand_in_key_file)
     }
@@ -60,12 +60,12 @@ impl StandingSession {
     pub(super) fn read_all(
         table: Option<Table<'_>>,
         roles: &Roles,
-        found: &mut Diagnostics,
+        diagnostics: &mut Diagnostics,
     ) -> Vec<Self> {
-        let named = table.and_then(|table| found.ok(table.into_named())).unwrap_or_default();
+        let named = table.and_then(|table| diagnostics.ok(table.into_named())).unwrap_or_default();
         named
             .into_iter()
-            .filter_map(|(name, table)| Self::read(name, table, roles, found))
+            .filter_map(|(name, table)| Self::read(name, table, roles, diagnostics))
             .collect()
     }
 
@@ -73,13 +73,13 @@ impl StandingSession {
         name: Spanned<String>,
         mut table: Table<'_>,
         roles: &Roles,
-        found: &mut Diagnostics,
+        diagnostics: &mut Diagnostics,
     ) -> Option<Self> {
-        found.ok(check_name(&name))?;
+        diagnostics.ok(check_name(&name))?;
         let (source, given) = (table.source, table.take("vars"));
-        let spec: SessionSpec = found.ok(table.with_references().and_then(Table::decode))?;
+        let spec: SessionSpec = diagnostics.ok(table.with_references().and_then(Table::decode))?;
         if spec.token_file.is_none() && spec.stand_in_key_file.is_none() {
-            found.push(Diagnostic::at(
+            diagnostics.push(Diagnostic::at(
                 &name,
                 "a session needs a `token_file`, a `stand_in_key_file`, or both",
             ));
@@ -87,14 +87,14 @@ impl StandingSession {
         if roles.is_unreadable(Some(spec.role.get_ref())) {
             return None;
         }
-        let role = found.ok(roles.select(Some(spec.role.get_ref())).map_err(|_| {
+        let role = diagnostics.ok(roles.select(Some(spec.role.get_ref())).map_err(|_| {
             Diagnostic::unknown("role", &spec.role, roles.iter().map(|role| role.name.as_str()))
         }))?;
-        let vars = found.ok(given.map_or(Ok(Vars::new()), |given| read_vars(given, role)))?;
+        let vars = diagnostics.ok(given.map_or(Ok(Vars::new()), |given| read_vars(given, role)))?;
         for unset in role.unset(&vars) {
             let message =
                 format!("variable `{unset}` is unset, so no `allow` that uses it matches");
-            found.push(Diagnostic::at(&name, message).warning());
+            diagnostics.push(Diagnostic::at(&name, message).warning());
         }
         Some(Self {
             name: name.into_inner(),
@@ -102,7 +102,7 @@ impl StandingSession {
             vars,
             token_file: spec.token_file.map(|path| source.resolve_spanned(path)),
             stand_in_key_file: spec.stand_in_key_file.map(|path| source.resolve_spanned(path)),
-            token_file_mode: found.ok(spec.token_file_mode.map_or(Ok(0o640), read_mode))?,
+            token_file_mode: diagnostics.ok(spec.token_file_mode.map_or(Ok(0o640), read_mode))?,
         })
     }
 }

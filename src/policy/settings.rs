@@ -10,16 +10,16 @@ use tracing::level_filters::LevelFilter;
 
 use super::{Diagnostic, Diagnostics, Document, SecretSource, Table, schema};
 use crate::domain::{self, Address, ByteSize, Count, Period};
-use crate::jsonrpc;
+use crate::protocol;
 use crate::telemetry::logs::Format;
 
 fn read_deployment_table<T: DeserializeOwned + Default>(
     document: &mut Document<'_>,
     name: &str,
-    found: &mut Diagnostics,
+    diagnostics: &mut Diagnostics,
 ) -> T {
     let table = document.take_or_empty(name).with_environment(name);
-    found.ok(table.and_then(Table::decode)).unwrap_or_default()
+    diagnostics.ok(table.and_then(Table::decode)).unwrap_or_default()
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -58,8 +58,8 @@ impl Default for Listen {
 }
 
 impl Listen {
-    pub fn read(document: &mut Document<'_>, found: &mut Diagnostics) -> Self {
-        let mut listen: Self = read_deployment_table(document, "listen", found);
+    pub fn read(document: &mut Document<'_>, diagnostics: &mut Diagnostics) -> Self {
+        let mut listen: Self = read_deployment_table(document, "listen", diagnostics);
         for address in [&mut listen.agent.0, &mut listen.admin] {
             if let Address::Unix(path) = address {
                 *path = document.source().resolve(path);
@@ -67,7 +67,7 @@ impl Listen {
         }
         let takes_free_port = matches!(listen.admin, Address::Tcp(address) if address.port() == 0);
         if listen.agent.0 == listen.admin && !takes_free_port {
-            found.push(Diagnostic::new(
+            diagnostics.push(Diagnostic::new(
                 None,
                 "`listen.agent` and `listen.admin` are the same address",
             ));
@@ -101,8 +101,8 @@ enum Level {
 }
 
 impl Log {
-    pub(super) fn read(document: &mut Document<'_>, found: &mut Diagnostics) -> Self {
-        let mut log: Self = read_deployment_table(document, "log", found);
+    pub(super) fn read(document: &mut Document<'_>, diagnostics: &mut Diagnostics) -> Self {
+        let mut log: Self = read_deployment_table(document, "log", diagnostics);
         log.audit = log.audit.map(|path| document.source().resolve_spanned(path));
         log
     }
@@ -150,13 +150,13 @@ impl Default for Limits {
 }
 
 impl Limits {
-    pub fn read(document: &mut Document<'_>, found: &mut Diagnostics) -> Self {
+    pub fn read(document: &mut Document<'_>, diagnostics: &mut Diagnostics) -> Self {
         let table = document.take_or_empty("limits");
         let span = table.span();
-        let limits: Self = found.ok(table.decode()).unwrap_or_default();
-        if limits.max_depth.get() > jsonrpc::DEEPEST {
-            let message = format!("`max_depth` can be at most {}", jsonrpc::DEEPEST);
-            found.push(Diagnostic::new(Some(span), message));
+        let limits: Self = diagnostics.ok(table.decode()).unwrap_or_default();
+        if limits.max_depth.get() > protocol::DEEPEST {
+            let message = format!("`max_depth` can be at most {}", protocol::DEEPEST);
+            diagnostics.push(Diagnostic::new(Some(span), message));
         }
         limits
     }

@@ -11,7 +11,7 @@ use crate::domain::text::{mask_secrets, printable};
 use crate::os::files;
 
 const LARGEST_POLICY: usize = 4 << 20;
-const MOST_SHOWN: usize = 20;
+const MAX_SHOWN: usize = 20;
 
 #[derive(Debug)]
 pub struct Source {
@@ -60,21 +60,21 @@ impl Source {
     }
 
     /// The diagnostics in file order, with excerpts from which secrets are starred out.
-    pub fn render(&self, found: &Diagnostics) -> String {
+    pub fn render(&self, diagnostics: &Diagnostics) -> String {
         let excerpts = mask_literals(&mask_secrets(&self.text));
-        let mut all: Vec<&Diagnostic> = found.0.iter().collect();
+        let mut all: Vec<&Diagnostic> = diagnostics.0.iter().collect();
         all.sort_by_key(|one| (!one.is_error, one.span.as_ref().map(|span| span.start)));
         let mut report: Vec<String> =
-            all.iter().take(MOST_SHOWN).map(|one| self.render_one(one, &excerpts)).collect();
-        if all.len() > MOST_SHOWN {
-            report.push(format!("and {} more", all.len() - MOST_SHOWN));
+            all.iter().take(MAX_SHOWN).map(|one| self.render_one(one, &excerpts)).collect();
+        if all.len() > MAX_SHOWN {
+            report.push(format!("and {} more", all.len() - MAX_SHOWN));
         }
         report.join("\n\n")
     }
 
     /// The errors on one line, with no excerpt.
-    pub fn summarise(&self, found: &Diagnostics) -> String {
-        let errors = found.0.iter().filter(|one| one.is_error).take(MOST_SHOWN);
+    pub fn summarise(&self, diagnostics: &Diagnostics) -> String {
+        let errors = diagnostics.0.iter().filter(|one| one.is_error).take(MAX_SHOWN);
         let describe = |one: &Diagnostic| {
             [Some(&*self.locate(one)), one.remedy()]
                 .into_iter()

@@ -32,7 +32,7 @@ impl Detector {
         let mut detector = Self { known: Vec::with_capacity(32).into(), lengths: Vec::new() };
         for spelling in texts.iter().map(String::as_bytes).chain([raw]) {
             detector.learn(spelling);
-            // Inside longer base64, the spelling can start at any of three alignments.
+            // AppState longer base64, the spelling can start at any of three alignments.
             for shifted in (0..3).filter_map(|skip| spelling.get(skip..)) {
                 let whole_groups = shifted.as_chunks::<3>().0.as_flattened();
                 detector.learn(Zeroizing::new(STANDARD_NO_PAD.encode(whole_groups)).as_bytes());

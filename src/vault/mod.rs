@@ -40,7 +40,7 @@ use cipher::Cipher;
 use detector::Detector;
 
 /// How far past our clock a new version may be dated, to come after the one that it replaces.
-const MOST_SECONDS_AHEAD: u64 = 600;
+const MAX_SECONDS_AHEAD: u64 = 600;
 
 pub struct Vault {
     keys: Keys,
@@ -128,7 +128,7 @@ impl Vault {
     ) -> Result<UnsignedEvent, Refusal> {
         let mut event = self.draft(kind, content, tags);
         let earliest = after.map_or(0, |second| second.saturating_add(1));
-        if earliest > event.created_at.as_secs() + MOST_SECONDS_AHEAD {
+        if earliest > event.created_at.as_secs() + MAX_SECONDS_AHEAD {
             let message = "The version that this replaces is dated in the future. Try again later.";
             return Err(Refusal::new(Code::RateLimited, message));
         }

@@ -15,15 +15,15 @@ use crate::policy::{Diagnostic, Diagnostics, Identity, SecretSource};
 
 impl Vault {
     /// It takes [`Hardened`], so the key cannot be read into a process that others can inspect.
-    pub fn open(_: &Hardened, identity: &Identity, found: &mut Diagnostics) -> Option<Self> {
+    pub fn open(_: &Hardened, identity: &Identity, diagnostics: &mut Diagnostics) -> Option<Self> {
         for source in identity.secrets() {
             if source.get_ref().file().is_some_and(files::anyone_can_read) {
                 let message =
                     format!("every user can read {}; run `chmod 600` on it", source.get_ref());
-                found.push(Diagnostic::at(source, message).exposure());
+                diagnostics.push(Diagnostic::at(source, message).exposure());
             }
         }
-        found.ok(Self::read(identity))
+        diagnostics.ok(Self::read(identity))
     }
 
     /// Checks an owner that another table names.
@@ -124,11 +124,11 @@ fn decrypt(
     identity: &Identity,
 ) -> Result<SecretKey, Diagnostic> {
     /// A gibibyte of memory. NIP-49 tools default to 16 or 18.
-    const MOST_SCRYPT_LOG_N: u8 = 20;
+    const MAX_SCRYPT_LOG_N: u8 = 20;
     let encrypted = EncryptedSecretKey::from_bech32(stored)
         .map_err(|_| Diagnostic::at(&identity.key, "the ncryptsec is damaged"))?;
-    if encrypted.log_n() > MOST_SCRYPT_LOG_N {
-        let message = format!("the ncryptsec's scrypt cost is above log_n {MOST_SCRYPT_LOG_N}");
+    if encrypted.log_n() > MAX_SCRYPT_LOG_N {
+        let message = format!("the ncryptsec's scrypt cost is above log_n {MAX_SCRYPT_LOG_N}");
         return Err(Diagnostic::at(&identity.key, message));
     }
     let needed = || {
@@ -137,7 +137,7 @@ fn decrypt(
     };
     let (place, passphrase) = identity.passphrase.as_ref().zip(passphrase).ok_or_else(needed)?;
     encrypted
-        .decrypt_with_max_log_n(passphrase.trim_end_matches(['\r', '\n']), MOST_SCRYPT_LOG_N)
+        .decrypt_with_max_log_n(passphrase.trim_end_matches(['\r', '\n']), MAX_SCRYPT_LOG_N)
         .map_err(|_| Diagnostic::at(place, "the passphrase does not open the key"))
 }
 

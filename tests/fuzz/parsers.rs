@@ -5,12 +5,14 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
 use keystile::engine::Engine;
-use keystile::jsonrpc::raw::{self, Members};
-use keystile::jsonrpc::{Json, Message, object, parse_strict, salvage_id, salvage_last_id, tokens};
+use keystile::modules::acp::harness::{Launch, Rewriter};
 use keystile::modules::capture::{png, virtualbox};
 use keystile::modules::gateway::template;
-use keystile::modules::harness::{Launch, Rewriter};
 use keystile::policy::{Ask, Catalog, Diagnostics, Document, Offer, Policy, Source, Target};
+use keystile::protocol::raw::{self, Members};
+use keystile::protocol::{
+    Json, Message, object, parse_strict, salvage_id, salvage_last_id, tokens,
+};
 use serde_json::Value;
 
 pub struct Parser {

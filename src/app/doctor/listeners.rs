@@ -3,9 +3,9 @@
 use std::net::TcpListener;
 
 use super::Finding;
-use crate::app::standing_session::Standing;
+use crate::app::admin_client;
+use crate::app::session_files::Standing;
 use crate::domain::Address;
-use crate::egress::admin;
 use crate::os::files;
 use crate::policy::{Policy, Source};
 
@@ -40,7 +40,7 @@ pub(super) async fn examine(policy: &Policy, source: &Source) -> Vec<Finding> {
 
 async fn of_sidecar(policy: &Policy, source: &Source) -> Finding {
     let admin = &policy.listen.admin;
-    let metrics = admin::get(admin, "/metrics").await.ok().flatten().unwrap_or_default();
+    let metrics = admin_client::get(admin, "/metrics").await.ok().flatten().unwrap_or_default();
     let has = |series: &str| metrics.lines().any(|line| line.starts_with(series));
     if has("keystile_policy_reload_failed 1") {
         return Finding::fail(

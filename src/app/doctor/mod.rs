@@ -55,7 +55,7 @@ pub async fn examine(path: &Path, channels: Vec<ChannelId>, hardened: &Hardened)
     findings
 }
 
-fn of_policy(source: &Source, found: &Diagnostics) -> Vec<Finding> {
+fn of_policy(source: &Source, diagnostics: &Diagnostics) -> Vec<Finding> {
     let describe = |one: &Diagnostic| {
         let text = source.locate(one);
         // A warning is logged without its help, so it says what to do after a semicolon.
@@ -68,7 +68,7 @@ fn of_policy(source: &Source, found: &Diagnostics) -> Vec<Finding> {
             false => Finding::warn("policy", message, remedy),
         }
     };
-    found.iter().map(describe).collect()
+    diagnostics.iter().map(describe).collect()
 }
 
 fn of_owner(vault: &Vault) -> Finding {
@@ -88,7 +88,7 @@ fn of_protection(mut loaded: Loaded) -> Option<Finding> {
     shell.envs(std::env::home_dir().map(|home| ("HOME", home)));
     // With `[sessions.*]` the agent runs beside `serve`, which does not confine it.
     if loaded.policy.sessions.is_empty() && loaded.guest.is_none() && loaded.vault.is_some() {
-        let _ = loaded.cage_for(&shell);
+        let _ = loaded.sandbox_for(&shell);
     }
     let protection = match loaded.confinement.probe(loaded.vault.as_deref()).transpose()? {
         Ok(protection) => protection,

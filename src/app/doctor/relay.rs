@@ -12,11 +12,11 @@ use tokio_util::task::AbortOnDropHandle;
 use super::finding::{AGENT_KEY, Finding};
 use crate::app::Loaded;
 use crate::domain::{ChannelId, OwnerTag, PublicKey, kind};
-use crate::egress::nostr::{Context, NostrRelay, Outcome};
 use crate::engine::{Caller, Engine, NewSession};
-use crate::modules::relay::{Answer, Connection, Failure, Lookup, Rejection, Wanted};
 use crate::os;
 use crate::policy::{Catalog, Diagnostics, Document, Policy, Source};
+use crate::relay::{Answer, Connection, Failure, Lookup, Rejection, Wanted};
+use crate::relay::{Context, NostrRelay, Outcome};
 use crate::telemetry::Metrics;
 use crate::vault::{Reporter, TestFrame, Vault};
 
@@ -24,7 +24,7 @@ use crate::vault::{Reporter, TestFrame, Vault};
 const OWN_POLICY: &str = r#"version = 1
 roles.doctor.allow = [{ target = "buzz", tools = ["list_channels"], channels = ["*"] }]"#;
 /// Buzz refuses a sign-in at 60.
-const MOST_SKEW_SECONDS: u64 = 30;
+const MAX_SKEW_SECONDS: u64 = 30;
 
 pub(super) async fn examine(loaded: &Loaded, more_channels: Vec<ChannelId>) -> Vec<Finding> {
     let (Some(relay), Some(vault), Ok(metrics)) = (&loaded.relay, &loaded.vault, Metrics::new([]))
@@ -102,7 +102,7 @@ async fn connect(relay: &NostrRelay, findings: &mut Vec<Finding>) -> Option<Arc<
 fn of_clock(seconds_ahead: i64) -> Finding {
     let (skew, way) =
         (seconds_ahead.unsigned_abs(), if seconds_ahead > 0 { "ahead of" } else { "behind" });
-    match skew > MOST_SKEW_SECONDS {
+    match skew > MAX_SKEW_SECONDS {
         true => Finding::fail(
             "clock",
             format_args!("this machine's clock is {skew} s {way} the relay's"),

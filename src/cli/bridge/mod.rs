@@ -14,12 +14,12 @@ use tokio::time::{sleep, timeout};
 
 use super::sidecar_client::{SidecarClient, unanswered};
 use crate::domain::Refusal;
-use crate::jsonrpc::mcp::{
+use crate::protocol::mcp::{
     self, BRIDGED_HEADER, METHOD_HEADER, NAME_HEADER, SESSION_HEADER, VERSION_HEADER, meta,
 };
-use crate::jsonrpc::number::REFUSED;
-use crate::jsonrpc::raw::Members;
-use crate::jsonrpc::{Json, Message, error_response};
+use crate::protocol::number::REFUSED;
+use crate::protocol::raw::Members;
+use crate::protocol::{Json, Message, error_response};
 
 const LARGE: u64 = 1 << 20;
 const BEFORE_REOPENING: Duration = Duration::from_secs(1);

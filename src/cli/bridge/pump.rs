@@ -15,14 +15,14 @@ use tokio::time::sleep;
 use super::{Bridge, Output, refuse};
 use crate::cli::Failure;
 use crate::domain::{Code, Refusal};
-use crate::jsonrpc::mcp::CANCELLED;
-use crate::jsonrpc::{DEEPEST, Json, Line, Lines, Message, salvage_id, salvage_last_id};
+use crate::protocol::mcp::CANCELLED;
+use crate::protocol::{DEEPEST, Json, Line, Lines, Message, salvage_id, salvage_last_id};
 
 const LONGEST_LINE: usize = 16 << 20;
 /// The sidecar's default for one session, less one for the stream of notifications.
-const MOST_IN_FLIGHT: usize = 63;
+const MAX_IN_FLIGHT: usize = 63;
 /// Those beyond the ones in flight can still be cancelled. Further lines wait in the pipe.
-const MOST_UNANSWERED: usize = 256;
+const MAX_UNANSWERED: usize = 256;
 const AFTER_INPUT_ENDS: Duration = Duration::from_secs(10 * 60);
 
 struct Call {
@@ -51,7 +51,7 @@ impl Bridge {
 
     async fn read_requests(&self, tell: &impl AsyncFn(Output)) -> Result<(), Failure> {
         let mut input = Lines::new(BufReader::new(stdin()), LONGEST_LINE);
-        let places = Semaphore::new(MOST_IN_FLIGHT);
+        let places = Semaphore::new(MAX_IN_FLIGHT);
         let mut in_flight = pin!(FuturesUnordered::new());
         let mut calls: Vec<Call> = Vec::new();
         let (mut serial, mut input_open, mut owes_an_id) = (0, true, false);
@@ -62,7 +62,7 @@ impl Bridge {
                     calls.retain(|call| call.serial != done);
                     continue;
                 }
-                line = input.next(), if input_open && in_flight.len() < MOST_UNANSWERED => line?,
+                line = input.next(), if input_open && in_flight.len() < MAX_UNANSWERED => line?,
                 () = sleep(AFTER_INPUT_ENDS), if !input_open => {
                     return Err(Failure::Failed("the sidecar does not answer".into()));
                 }

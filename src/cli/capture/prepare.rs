@@ -11,11 +11,11 @@ use uuid::Uuid;
 use crate::cli::output::{Failure, note, say};
 use crate::domain::random;
 use crate::domain::text::escape_unseen;
-use crate::jsonrpc::raw::quote;
 use crate::modules::capture::FIREWALL_RULE;
 use crate::modules::capture::virtualbox::USUAL_SOURCE;
 use crate::modules::capture::{ActorSource, Binding};
 use crate::os::files;
+use crate::protocol::raw::quote;
 
 pub(super) const HELP: &str = r"Run it once without a binding, to get the policies, and then once for each run.
 

@@ -17,7 +17,7 @@ const ADD_MEMBER: u16 = 9000;
 const CHANGE_CHANNEL: u16 = 9002;
 const CREATE_CHANNEL: u16 = 9007;
 
-const MOST_ROWS: usize = 1_000;
+const MAX_ROWS: usize = 1_000;
 const TIME_WINDOW_SECONDS: u64 = 900;
 const NOT_A_MEMBER: &str = "restricted: not a channel member";
 const NEEDS_CHANNEL: &str = "invalid: channel-scoped events must include an h tag";
@@ -277,9 +277,7 @@ impl Store {
                     && !found.contains(event)
             });
             matching.sort_by_key(|event| order(event));
-            found.extend(
-                matching.into_iter().take(filter.limit.unwrap_or(MOST_ROWS).min(MOST_ROWS)),
-            );
+            found.extend(matching.into_iter().take(filter.limit.unwrap_or(MAX_ROWS).min(MAX_ROWS)));
         }
         Ok(found)
     }

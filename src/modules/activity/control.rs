@@ -10,13 +10,13 @@ use tracing::{info, warn};
 use super::Activity;
 use crate::domain::{ChannelId, EventId, lock};
 use crate::engine::Engine;
-use crate::modules::relay::{Generation, Subscription};
 use crate::os;
+use crate::relay::{Generation, Subscription};
 use crate::vault::{AnswerCancel, WatchFrames};
 
 const FRESH_FOR_SECONDS: u64 = 300;
-const MOST_REMEMBERED: usize = 4_096;
-const MOST_ANSWERS_WAITING: usize = 16;
+const MAX_REMEMBERED: usize = 4_096;
+const MAX_ANSWERS_WAITING: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(15);
 /// A harness may run several wrappers under one key. The one that has the turn must answer first.
 const BEFORE_SAYING_NO: Duration = Duration::from_millis(500);
@@ -34,7 +34,7 @@ impl Seen {
         self.times.retain(|_, time| *time + FRESH_FOR_SECONDS >= now);
         time >= self.since
             && time.abs_diff(now) <= FRESH_FOR_SECONDS
-            && self.times.len() < MOST_REMEMBERED
+            && self.times.len() < MAX_REMEMBERED
             && self.times.insert(event.id, time).is_none()
     }
 }
@@ -58,7 +58,7 @@ impl Activity {
                 sleep(BEFORE_SAYING_NO).await;
             }
             let answers = &mut lock(&self.state).answers;
-            if answers.len() < MOST_ANSWERS_WAITING {
+            if answers.len() < MAX_ANSWERS_WAITING {
                 answers.push_back(engine.grant(AnswerCancel { request, had_turn }));
                 self.changed.notify_one();
             }

@@ -14,8 +14,8 @@ use super::outbox::{Losses, Reply};
 use super::{Activity, Grant, State};
 use crate::domain::activity::Outcome;
 use crate::domain::{Moment, Refusal, lock};
-use crate::modules::relay::{Answer, Connection, Failure, Generation, Rejection, Stored};
 use crate::os;
+use crate::relay::{Answer, Connection, Failure, Generation, Rejection, Stored};
 use crate::telemetry::Metrics;
 use crate::vault::Signed;
 

@@ -40,30 +40,34 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn read(table: Table<'_>, vault: Option<&Vault>, found: &mut Diagnostics) -> Option<Self> {
+    pub fn read(
+        table: Table<'_>,
+        vault: Option<&Vault>,
+        diagnostics: &mut Diagnostics,
+    ) -> Option<Self> {
         let span = table.span();
-        let spec: Spec = found.ok(table.decode())?;
+        let spec: Spec = diagnostics.ok(table.decode())?;
         if let Some(slow) =
             spec.liveness.as_ref().filter(|p| *p.get_ref() > LONGEST_USEFUL_LIVENESS)
         {
-            found.push(
+            diagnostics.push(
                 Diagnostic::at(slow, "with `liveness` over 20s, the owner's badge will flicker")
                     .warning(),
             );
         }
         let tool_names = match &spec.tool_names {
-            Some(patterns) => found.ok(patterns.iter().map(read_pattern).collect())?,
+            Some(patterns) => diagnostics.ok(patterns.iter().map(read_pattern).collect())?,
             None => vec![WildMatch::new("*")],
         };
         let owner = match &spec.owner {
-            Some(given) => read_owner(given, vault?, found),
+            Some(given) => read_owner(given, vault?, diagnostics),
             None => vault?.owner().ok_or_else(|| {
                 Diagnostic::new(Some(span), "[activity] needs an owner to send frames to")
                     .help(r#"add owner = "npub1…", or give [identity] an `auth_tag`"#)
             }),
         };
         Some(Self {
-            owner: found.ok(owner)?,
+            owner: diagnostics.ok(owner)?,
             liveness: spec.liveness.map_or(Period::seconds(10), Spanned::into_inner),
             idle_limit: spec.idle_limit.unwrap_or(Period::seconds(30 * 60)),
             budget: spec.budget.unwrap_or(Rate { calls: Count(30), per: Period::seconds(60) }),
@@ -75,12 +79,12 @@ impl Settings {
 fn read_owner(
     given: &Spanned<String>,
     vault: &Vault,
-    found: &mut Diagnostics,
+    diagnostics: &mut Diagnostics,
 ) -> Result<PublicKey, Diagnostic> {
     let owner = vault.check_owner(given)?;
     if vault.owner().is_some_and(|attested| attested != owner) {
         let message = "[identity] names another owner, so Buzz will refuse the frames";
-        found.push(Diagnostic::at(given, message).warning());
+        diagnostics.push(Diagnostic::at(given, message).warning());
     }
     Ok(owner)
 }

@@ -7,9 +7,9 @@ use super::report::{Id, Start, Step, Which};
 use crate::domain::SessionId;
 use crate::domain::activity::{Alias, Outcome, ToolEnd, ToolName, Update};
 
-const MOST_TURNS: usize = 256;
-const MOST_TURNS_PER_REPORTER: usize = 32;
-const MOST_OPEN_CALLS: usize = 256;
+const MAX_TURNS: usize = 256;
+const MAX_TURNS_PER_REPORTER: usize = 32;
+const MAX_OPEN_CALLS: usize = 256;
 
 /// Something that the owner should be told. `T` is whatever the caller keeps with a turn.
 #[derive(Clone, Debug)]
@@ -66,7 +66,7 @@ impl<T: Clone> Turns<T> {
     }
 
     pub fn has_room_for(&self, reporter: &SessionId) -> bool {
-        self.oldest_first.len() < MOST_TURNS || self.of(reporter).next().is_some()
+        self.oldest_first.len() < MAX_TURNS || self.of(reporter).next().is_some()
     }
 
     pub fn has_seen(&self, reporter: &SessionId, start: &Start) -> bool {
@@ -91,8 +91,8 @@ impl<T: Clone> Turns<T> {
         let key = start.turn.as_ref().map_or(alias, |id| self.aliases.of(reporter, id));
         let session = start.session.as_ref().map(|id| self.aliases.of(reporter, id));
         self.cancel(|turn| session.is_some() && turn.session == session);
-        if self.oldest_first.len() >= MOST_TURNS
-            || self.of(reporter).count() >= MOST_TURNS_PER_REPORTER
+        if self.oldest_first.len() >= MAX_TURNS
+            || self.of(reporter).count() >= MAX_TURNS_PER_REPORTER
         {
             let oldest = self.of(reporter).next().map(|turn| turn.key);
             self.cancel(|turn| Some(turn.key) == oldest);
@@ -141,7 +141,7 @@ impl<T: Clone> Turns<T> {
             Step::SessionResolved { .. } | Step::Progress | Step::Faltered => {}
             Step::ToolStarted { call, tool } => {
                 let key = self.aliases.of(reporter, &call);
-                if turn.calls.len() < MOST_OPEN_CALLS
+                if turn.calls.len() < MAX_OPEN_CALLS
                     && turn.calls.iter().all(|open| open.key != key)
                 {
                     let name = ToolName::parse(&tool).unwrap_or_else(ToolName::generic);

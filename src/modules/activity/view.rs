@@ -12,8 +12,8 @@ use serde_json::Value;
 use crate::domain::text::printable;
 use crate::domain::{Moment, PublicKey};
 
-const MOST_TURNS: usize = 1_024;
-const MOST_CALLS: usize = 256;
+const MAX_TURNS: usize = 1_024;
+const MAX_CALLS: usize = 256;
 const LONGEST_TEXT: usize = 64;
 /// As in Buzz's own clients.
 const SILENT_AFTER: Duration = Duration::from_secs(25);
@@ -85,7 +85,7 @@ impl View {
         }
         let is_it = |turn: &Turn| (turn.line.agent, &turn.line.turn) == (agent, &line.turn);
         let index = self.oldest_first.iter().position(is_it).unwrap_or_else(|| {
-            self.oldest_first.drain(..usize::from(self.oldest_first.len() >= MOST_TURNS));
+            self.oldest_first.drain(..usize::from(self.oldest_first.len() >= MAX_TURNS));
             let unseen = Line { state: "silent", ..line.clone() };
             self.oldest_first.push_back(Turn { line: unseen, heard: now, calls: VecDeque::new() });
             self.oldest_first.len() - 1
@@ -134,7 +134,7 @@ impl Turn {
         let given = names.find(|name| !name.is_empty()).unwrap_or_else(|| "tool".to_owned());
         let (name, before) = known.map_or((given, None), |(_, name, before)| (name, Some(before)));
         let is_news = before.is_none_or(|before| before == "running" && state != "running");
-        self.calls.drain(..usize::from(self.calls.len() >= MOST_CALLS));
+        self.calls.drain(..usize::from(self.calls.len() >= MAX_CALLS));
         self.calls.push_back((id, name.clone(), before.filter(|_| !is_news).unwrap_or(state)));
         is_news.then(|| Line { tool: Some(name), state, ..self.line.clone() })
     }

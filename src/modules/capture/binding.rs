@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 use uuid::Uuid;
 
-use crate::jsonrpc::{Json, parse_strict};
 use crate::os::files;
 use crate::policy::{Diagnostic, Source};
+use crate::protocol::{Json, parse_strict};
 
 const SCHEMA: &str = "projectbuddy/active-capture-binding@1";
 const LARGEST: usize = 16 << 10;

@@ -105,7 +105,7 @@ impl GuestSpec {
         &self,
         policy: &Source,
         roles: &Roles,
-        found: &mut Diagnostics,
+        diagnostics: &mut Diagnostics,
     ) -> Result<GuestEnd, Diagnostic> {
         let Written { listen, allow_from, secret, vm_uuid, server, role, .. } = &self.written;
         let place = Some(role.as_ref().map_or(self.span.clone(), Spanned::span));
@@ -130,7 +130,7 @@ impl GuestSpec {
             listen: *listen,
             allow_from: allow_from.get_ref().iter().map(IpAddr::to_canonical).collect(),
             terms: Terms {
-                secret: Secret::read(secret, policy, found)?,
+                secret: Secret::read(secret, policy, diagnostics)?,
                 binding: self.binding.clone(),
             },
             server: server.get_ref().clone(),
@@ -145,7 +145,7 @@ impl GuestSpec {
 impl GuestEnd {
     /// It catches a mix-up. The UUID is neither secret nor attested.
     pub fn check_vm(&self) -> Result<(), String> {
-        let found = match &self.vm_uuid {
+        let uuid = match &self.vm_uuid {
             None => os::firmware_uuid().map_err(|error| error.to_string()),
             Some(source) => {
                 let text =
@@ -159,7 +159,7 @@ impl GuestEnd {
         match self
             .terms
             .binding
-            .is_for_vm(found.map_err(|why| format!("cannot tell which VM this is: {why}"))?)
+            .is_for_vm(uuid.map_err(|why| format!("cannot tell which VM this is: {why}"))?)
         {
             true => Ok(()),
             false => Err("binding_mismatch: this is not the VM that the binding names, or its hardware UUID differs from its UUID; then give `vm_uuid` a file".into()),

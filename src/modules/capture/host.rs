@@ -57,11 +57,15 @@ impl HostSpec {
         Ok(Self { binding: Binding::named_in(policy, &written.binding)?, written })
     }
 
-    pub fn open(&self, policy: &Source, found: &mut Diagnostics) -> Result<HostEnd, Diagnostic> {
+    pub fn open(
+        &self,
+        policy: &Source,
+        diagnostics: &mut Diagnostics,
+    ) -> Result<HostEnd, Diagnostic> {
         let HostTable { connect, secret, vm_check, source, .. } = &self.written;
         let off = vm_check.as_ref().filter(|check| *check.get_ref() == VmCheck::Off);
         if let Some(off) = off {
-            found.push(
+            diagnostics.push(
                 Diagnostic::at(
                     off,
                     "`vm_check` is off, so the VM and its forward are not verified",
@@ -80,7 +84,7 @@ impl HostSpec {
         Ok(HostEnd {
             connect,
             terms: Terms {
-                secret: Secret::read(secret, policy, found)?,
+                secret: Secret::read(secret, policy, diagnostics)?,
                 binding: self.binding.clone(),
             },
             source: off.is_none().then(|| source.unwrap_or(super::virtualbox::USUAL_SOURCE)),

@@ -6,7 +6,10 @@ mod binding;
 mod guest;
 mod host;
 pub mod link;
+pub mod listener;
 mod plan;
+mod requests;
+pub mod transport;
 pub mod virtualbox;
 
 pub use actor::{Actor, CAPTURE_VARIABLE, PROFILE, describe_capture, png};

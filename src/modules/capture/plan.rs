@@ -37,14 +37,14 @@ impl Plan {
     pub fn read(
         servers: Option<Table<'_>>,
         link: Option<Table<'_>>,
-        found: &mut Diagnostics,
+        diagnostics: &mut Diagnostics,
     ) -> Self {
-        let guest = link.and_then(|table| found.ok(GuestSpec::read(table)));
+        let guest = link.and_then(|table| diagnostics.ok(GuestSpec::read(table)));
         let mut plan = Self { guest, servers: BTreeMap::new() };
         for (name, table) in servers.and_then(|table| table.into_named().ok()).unwrap_or_default() {
             let guest = plan.guest.as_ref().filter(|guest| *guest.server() == name);
             if let Some(planned) = Planned::read(table, guest).transpose() {
-                plan.servers.insert(name.into_inner(), found.ok(planned));
+                plan.servers.insert(name.into_inner(), diagnostics.ok(planned));
             }
         }
         if let Some(name) = plan.guest.as_ref().map(GuestSpec::server) {
@@ -54,7 +54,7 @@ impl Plan {
                 let message = format!(
                     r#"this must name a server with a `command` and profile = "{PROFILE}""#
                 );
-                found.push(Diagnostic::at(name, message));
+                diagnostics.push(Diagnostic::at(name, message));
             }
         }
         plan

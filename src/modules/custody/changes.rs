@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, HashMap};
 
 use nostr::event::Event;
 
-use super::courier::Courier;
 use super::message::{Message, channel_of, target_of};
 use super::pages::Position;
+use super::relay_client::RelayClient;
 use crate::domain::{ChannelId, EventId, Refusal, kind};
-use crate::modules::relay::Wanted;
+use crate::relay::Wanted;
 
 /// Few, since a message that was streamed has an edit for every few words.
 const ROWS_PER_ROUND: usize = 100;
-const MOST_ROUNDS: usize = 10;
+const MAX_ROUNDS: usize = 10;
 
 #[derive(Default)]
 pub(super) struct Changes {
@@ -22,16 +22,16 @@ pub(super) struct Changes {
 }
 
 impl Changes {
-    pub async fn fetch(courier: &Courier<'_>, messages: &[Message]) -> Result<Self, Refusal> {
+    pub async fn fetch(relay: &RelayClient<'_>, messages: &[Message]) -> Result<Self, Refusal> {
         let mut changes = Self::default();
         let mut unsettled: Vec<&Message> = messages.iter().collect();
-        for _ in 0..MOST_ROUNDS {
+        for _ in 0..MAX_ROUNDS {
             let mut ids = BTreeMap::<ChannelId, Vec<EventId>>::new();
             for message in &unsettled {
                 ids.entry(message.channel).or_default().push(message.event.id);
             }
             let wanted = ids.into_iter().map(|(c, ids)| (c, Wanted::Changes(ids, ROWS_PER_ROUND)));
-            let found = courier.look_up_each(wanted).await?;
+            let found = relay.look_up_each(wanted).await?;
             let rows_in = |channel| found.iter().filter(|e| channel_of(e) == Some(channel)).count();
             found.iter().for_each(|change| changes.consider(change, &unsettled));
             // Where the rows ran out, one message's edits may have crowded out another's.

@@ -6,18 +6,18 @@ use nostr::event::Event;
 use serde_json::{Value, json};
 
 use super::arguments::{Arguments, must_be};
-use super::courier::Courier;
 use super::pages::fills_a_filter;
 use super::profiles::{Profile, Profiles};
-use super::roster::{MOST_MEMBERS, members_in};
+use super::relay_client::RelayClient;
+use super::roster::{MAX_MEMBERS, members_in};
 use super::{Custody, first_value, tags};
 use crate::domain::{ChannelId, Code, PublicKey, Refusal, parse_public_key};
 use crate::engine::Channels;
-use crate::modules::relay::Wanted;
+use crate::relay::Wanted;
 use crate::vault::BUZZ;
 
-const MOST_CHANNELS: usize = 100;
-const MOST_USERS: usize = 200;
+const MAX_CHANNELS: usize = 100;
+const MAX_USERS: usize = 200;
 
 /// The channels that one call covers.
 pub(super) struct Reach {
@@ -28,49 +28,46 @@ pub(super) struct Reach {
 impl Reach {
     pub fn of(channels: impl IntoIterator<Item = ChannelId>) -> Self {
         let mut all = channels.into_iter();
-        let channels = all.by_ref().take(MOST_CHANNELS).collect();
+        let channels = all.by_ref().take(MAX_CHANNELS).collect();
         Self { channels, is_incomplete: all.next().is_some() }
     }
 }
 
 impl Custody {
     /// The channels that the rules list, or under `*`, those that the agent has joined.
-    pub(super) async fn reach(&self, courier: &Courier<'_>) -> Result<Reach, Refusal> {
-        if let Channels::Only(listed) =
-            courier.call.caller.some_channels(BUZZ, courier.call.tool)?
-        {
+    pub(super) async fn reach(&self, relay: &RelayClient<'_>) -> Result<Reach, Refusal> {
+        if let Channels::Only(listed) = relay.call.caller.some_channels(BUZZ, relay.call.tool)? {
             return Ok(Reach::of(listed));
         }
-        let lists = courier.look_up(None, Wanted::ListsWith(self.vault.public_key())).await?;
-        Ok(Reach::of(by_channel(courier, lists).into_keys()))
+        let lists = relay.look_up(None, Wanted::ListsWith(self.vault.public_key())).await?;
+        Ok(Reach::of(by_channel(relay, lists).into_keys()))
     }
 
     /// The agent and the members of its channels, and whether there were too many channels.
     pub(super) async fn known_people(
         &self,
-        courier: &Courier<'_>,
+        relay: &RelayClient<'_>,
     ) -> Result<(BTreeSet<PublicKey>, bool), Refusal> {
-        let reach = self.reach(courier).await?;
+        let reach = self.reach(relay).await?;
         let lists: Vec<_> =
             reach.channels.iter().map(|channel| (*channel, Wanted::Members)).collect();
-        let lists = by_channel(courier, courier.look_up_each(lists).await?);
+        let lists = by_channel(relay, relay.look_up_each(lists).await?);
         let members = lists.values().flat_map(members_in).map(|(key, _)| key);
         Ok((members.chain([self.vault.public_key()]).collect(), reach.is_incomplete))
     }
 
-    pub(super) async fn list_channels(&self, courier: &Courier<'_>) -> Result<Value, Refusal> {
-        let (found, is_incomplete) =
-            match courier.call.caller.some_channels(BUZZ, courier.call.tool)? {
-                Channels::Only(listed) => {
-                    let each = listed.into_iter().map(|channel| (channel, Wanted::Description));
-                    (courier.look_up_each(each).await?, false)
-                }
-                Channels::AllBut(_) => {
-                    let all = courier.look_up(None, Wanted::Description).await?;
-                    let is_full = fills_a_filter(all.len());
-                    (all, is_full)
-                }
-            };
+    pub(super) async fn list_channels(&self, relay: &RelayClient<'_>) -> Result<Value, Refusal> {
+        let (found, is_incomplete) = match relay.call.caller.some_channels(BUZZ, relay.call.tool)? {
+            Channels::Only(listed) => {
+                let each = listed.into_iter().map(|channel| (channel, Wanted::Description));
+                (relay.look_up_each(each).await?, false)
+            }
+            Channels::AllBut(_) => {
+                let all = relay.look_up(None, Wanted::Description).await?;
+                let is_full = fills_a_filter(all.len());
+                (all, is_full)
+            }
+        };
         let describe = |(channel, event): (ChannelId, Event)| {
             let value = |name| first_value(&event, name).filter(|text| !text.is_empty());
             json!({
@@ -84,27 +81,25 @@ impl Custody {
                 "is_archived": (value("archived") == Some("true")).then_some(true),
             })
         };
-        let channels: Vec<Value> = by_channel(courier, found).into_iter().map(describe).collect();
+        let channels: Vec<Value> = by_channel(relay, found).into_iter().map(describe).collect();
         Ok(json!({ "channels": channels, "incomplete": is_incomplete.then_some(true) }))
     }
 
     pub(super) async fn list_channel_members(
         &self,
-        courier: &Courier<'_>,
+        relay: &RelayClient<'_>,
         given: &Arguments<'_>,
     ) -> Result<Value, Refusal> {
         let channel = given.channel()?;
-        let list =
-            courier.look_up(Some(channel), Wanted::Members).await?.pop().ok_or_else(|| {
-                let message =
-                    "The relay shows no such channel. The agent may not be a member of it.";
-                Refusal::new(Code::NotFound, message)
-            })?;
+        let list = relay.look_up(Some(channel), Wanted::Members).await?.pop().ok_or_else(|| {
+            let message = "The relay shows no such channel. The agent may not be a member of it.";
+            Refusal::new(Code::NotFound, message)
+        })?;
         let mut all = members_in(&list);
-        let members: BTreeMap<_, _> = all.by_ref().take(MOST_MEMBERS).collect();
+        let members: BTreeMap<_, _> = all.by_ref().take(MAX_MEMBERS).collect();
         let is_incomplete = all.next().is_some();
         let profiles =
-            Profiles::fetch(courier, Some(channel), members.keys().copied().collect()).await?;
+            Profiles::fetch(relay, Some(channel), members.keys().copied().collect()).await?;
         let describe = |(key, role)| json!({ "pubkey": key, "name": profiles.name(&key), "role": role, "is_own": self.own(&key) });
         let members: Vec<Value> = members.into_iter().map(describe).collect();
         Ok(
@@ -114,22 +109,22 @@ impl Custody {
 
     pub(super) async fn get_users(
         &self,
-        courier: &Courier<'_>,
+        relay: &RelayClient<'_>,
         given: &Arguments<'_>,
     ) -> Result<Value, Refusal> {
         let parse =
             |text| parse_public_key(text).ok_or_else(|| must_be("pubkeys", "hex or npub keys"));
         let asked: BTreeSet<PublicKey> =
-            given.list("pubkeys", MOST_USERS)?.into_iter().map(parse).collect::<Result<_, _>>()?;
+            given.list("pubkeys", MAX_USERS)?.into_iter().map(parse).collect::<Result<_, _>>()?;
         let part = given.optional("name")?;
 
-        let (mut keys, misses_channels) = self.known_people(courier).await?;
+        let (mut keys, misses_channels) = self.known_people(relay).await?;
         keys.retain(|key| asked.is_empty() || asked.contains(key));
-        let most_fetched = if part.is_some() { MOST_MEMBERS } else { MOST_USERS };
+        let most_fetched = if part.is_some() { MAX_MEMBERS } else { MAX_USERS };
         let mut is_incomplete = misses_channels || keys.len() > most_fetched;
         let keys: BTreeSet<PublicKey> = keys.into_iter().take(most_fetched).collect();
 
-        let mut profiles = Profiles::fetch(courier, None, keys.clone()).await?;
+        let mut profiles = Profiles::fetch(relay, None, keys.clone()).await?;
         let mut matching = keys.into_iter().filter_map(|key| {
             let profile = profiles.0.remove(&key).unwrap_or_default();
             part.is_none_or(|part| profile.is_named_like(part)).then(|| {
@@ -137,15 +132,15 @@ impl Custody {
                 json!({ "pubkey": key, "name": name, "handle": handle, "about": about, "is_own": self.own(&key) })
             })
         });
-        let users: Vec<Value> = matching.by_ref().take(MOST_USERS).collect();
+        let users: Vec<Value> = matching.by_ref().take(MAX_USERS).collect();
         is_incomplete |= matching.next().is_some();
         Ok(json!({ "users": users, "incomplete": is_incomplete.then_some(true) }))
     }
 }
 
 /// The newest of the relay's lists or descriptions, for each channel that the call may use.
-fn by_channel(courier: &Courier<'_>, mut events: Vec<Event>) -> BTreeMap<ChannelId, Event> {
+fn by_channel(relay: &RelayClient<'_>, mut events: Vec<Event>) -> BTreeMap<ChannelId, Event> {
     events.sort_by_key(|event| event.created_at);
     let filed = events.into_iter().filter_map(|e| Some((first_value(&e, "d")?.parse().ok()?, e)));
-    filed.filter(|(channel, _)| courier.may_use(*channel)).collect()
+    filed.filter(|(channel, _)| relay.may_use(*channel)).collect()
 }

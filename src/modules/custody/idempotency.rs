@@ -12,7 +12,7 @@ use crate::os;
 use crate::vault::Signed;
 
 /// Per session, so that no session can push out another's.
-const MOST_KEYS: usize = 1_024;
+const MAX_KEYS: usize = 1_024;
 const FEWEST_KEYS: usize = 32;
 /// Between those two, the sessions that use keys share this many evenly.
 const SHARED_KEYS: usize = 16_384;
@@ -23,11 +23,11 @@ pub(super) struct Sent {
     pub id: EventId,
     /// As JSON text, which takes a tenth of the room.
     pub result: Box<str>,
-    pub fate: Fate,
+    pub fate: DeliveryState,
 }
 
 /// The event is kept until the relay confirms it, so that a retry sends the very same one.
-pub(super) enum Fate {
+pub(super) enum DeliveryState {
     Stored,
     Unknown(Signed),
     /// Even a refusal can be wrong: a quota NOTICE names no event, and a fault can follow a commit.
@@ -42,12 +42,12 @@ struct Slots {
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct IdempotencyCache {
     sessions: Mutex<HashMap<SessionId, Slots>>,
     hasher: RandomState,
 }
 
-impl Ledger {
+impl IdempotencyCache {
     pub fn fingerprint(&self, post: &impl Hash) -> u64 {
         self.hasher.hash_one(post)
     }
@@ -63,7 +63,7 @@ impl Ledger {
             let now = os::now();
             sessions.retain(|_, keys| keys.session.is_live(now));
         }
-        let share = (SHARED_KEYS / sessions.len().max(1)).clamp(FEWEST_KEYS, MOST_KEYS);
+        let share = (SHARED_KEYS / sessions.len().max(1)).clamp(FEWEST_KEYS, MAX_KEYS);
         let new = || Slots { session: Arc::clone(session), oldest_first: VecDeque::new() };
         let keys = &mut sessions.entry(session.id.clone()).or_insert_with(new).oldest_first;
         if let Some((_, slot)) = keys.iter().find(|(known, _)| known == key) {
@@ -71,7 +71,7 @@ impl Ledger {
         }
         for _ in share..=keys.len() {
             let is_idle = |slot: &Slot| Arc::strong_count(slot) == 1;
-            let is_refused = |sent: &Sent| matches!(sent.fate, Fate::Refused(..));
+            let is_refused = |sent: &Sent| matches!(sent.fate, DeliveryState::Refused(..));
             let sent_nothing = |slot: &Slot| {
                 slot.try_lock().is_ok_and(|sent| sent.as_ref().is_none_or(is_refused))
             };

@@ -8,21 +8,21 @@ use serde_json::{Value, json};
 use super::Custody;
 use super::amend::accepted;
 use super::arguments::Arguments;
-use super::courier::Courier;
 use super::pages::{Position, fills_a_filter};
+use super::relay_client::RelayClient;
 use crate::domain::{Code, Refusal, Slug};
-use crate::modules::relay::Wanted;
+use crate::relay::Wanted;
 use crate::vault::{BUZZ, Recall, Remember};
 
 impl Custody {
     pub(super) async fn get_memory(
         &self,
-        courier: &Courier<'_>,
+        relay: &RelayClient<'_>,
         given: &Arguments<'_>,
     ) -> Result<Value, Refusal> {
         let slug = slug_in(given)?;
-        let permit = courier.call.authorize(Recall { slug: Some(slug.clone()) })?;
-        let versions = self.records(courier, Some(&slug)).await?;
+        let permit = relay.call.authorize(Recall { slug: Some(slug.clone()) })?;
+        let versions = self.records(relay, Some(&slug)).await?;
         match versions.iter().find_map(|event| self.vault.read_memory(&permit, event)) {
             Some((slug, Some(value))) => Ok(json!({ "slug": slug, "value": value })),
             _ => Err(Refusal::new(Code::NotFound, "Nothing is saved under that slug.")),
@@ -31,7 +31,7 @@ impl Custody {
 
     pub(super) async fn set_memory(
         &self,
-        courier: &Courier<'_>,
+        relay: &RelayClient<'_>,
         given: &Arguments<'_>,
     ) -> Result<Value, Refusal> {
         let (slug, value) = (slug_in(given)?, given.long_text("value")?);
@@ -39,26 +39,26 @@ impl Custody {
             let message = "`core` cannot be deleted. Give it new text.";
             return Err(Refusal::new(Code::EmptyContent, message));
         }
-        let versions = self.records(courier, Some(&slug)).await?;
+        let versions = self.records(relay, Some(&slug)).await?;
         let after = versions.first().map(|newest| newest.created_at.as_secs());
         let sign = |_| {
             let value = (!value.is_empty()).then(|| value.to_owned());
-            self.vault.sign_memory(courier.call.authorize(Remember {
+            self.vault.sign_memory(relay.call.authorize(Remember {
                 slug: slug.clone(),
                 value,
                 after,
             })?)
         };
-        courier.publish_repeatable(sign).await.map(accepted)
+        relay.publish_repeatable(sign).await.map(accepted)
     }
 
-    pub(super) async fn list_memory(&self, courier: &Courier<'_>) -> Result<Value, Refusal> {
-        let permit = courier.call.authorize(Recall { slug: None })?;
-        let records = self.records(courier, None).await?;
+    pub(super) async fn list_memory(&self, relay: &RelayClient<'_>) -> Result<Value, Refusal> {
+        let permit = relay.call.authorize(Recall { slug: None })?;
+        let records = self.records(relay, None).await?;
         let oldest_first = records.iter().rev();
         let newest: BTreeMap<Slug, Option<String>> =
             oldest_first.filter_map(|event| self.vault.read_memory(&permit, event)).collect();
-        let (session, tool) = (courier.call.caller.session(), courier.call.tool);
+        let (session, tool) = (relay.call.caller.session(), relay.call.tool);
         let kept = newest.into_iter().filter_map(|(slug, value)| value.and(Some(slug)));
         let slugs: Vec<Slug> =
             kept.filter(|slug| session.authority().may_use_slug(BUZZ, tool, slug)).collect();
@@ -68,11 +68,11 @@ impl Custody {
     /// Newest first.
     async fn records(
         &self,
-        courier: &Courier<'_>,
+        relay: &RelayClient<'_>,
         slug: Option<&Slug>,
     ) -> Result<Vec<Event>, Refusal> {
         let mut records =
-            courier.look_up(None, Wanted::Memory(self.vault.memory_address(slug)?)).await?;
+            relay.look_up(None, Wanted::Memory(self.vault.memory_address(slug)?)).await?;
         records.sort_by_key(Position::of);
         Ok(records)
     }

@@ -10,9 +10,9 @@ use super::roster::Roster;
 use crate::domain::{PublicKey, Refusal, parse_public_key};
 
 /// Buzz's own clients stop here.
-pub(super) const MOST_MENTIONS: usize = 50;
+pub(super) const MAX_MENTIONS: usize = 50;
 /// Bounds the work that one message can ask for.
-const MOST_IN_TEXT: usize = 1_000;
+const MAX_IN_TEXT: usize = 1_000;
 const NPUB_LINK: &str = "nostr:npub1";
 const NPUB_LINK_LENGTH: usize = NPUB_LINK.len() + 58;
 
@@ -60,9 +60,9 @@ pub(super) struct Mentions<'a> {
 impl<'a> Mentions<'a> {
     pub fn find(listed: &'a [Mention<'a>], content: &str) -> Result<Self, Refusal> {
         let found = Self { listed, prose: without_code(content) };
-        if found.after_each_at().count() + found.links().count() > MOST_IN_TEXT {
+        if found.after_each_at().count() + found.links().count() > MAX_IN_TEXT {
             return Err(Refusal::invalid(format!(
-                "The text has over {MOST_IN_TEXT} mentions. Put pasted text in a code block."
+                "The text has over {MAX_IN_TEXT} mentions. Put pasted text in a code block."
             )));
         }
         Ok(found)
@@ -85,8 +85,8 @@ impl<'a> Mentions<'a> {
         for name in self.after_each_at().filter_map(|rest| name_at_start(rest, roster)) {
             report.add_name(name, roster);
         }
-        if report.notified.len() > MOST_MENTIONS {
-            let message = format!("A message can notify {MOST_MENTIONS} people. Mention fewer.");
+        if report.notified.len() > MAX_MENTIONS {
+            let message = format!("A message can notify {MAX_MENTIONS} people. Mention fewer.");
             return Err(Refusal::invalid(message));
         }
         Ok(report)
@@ -132,7 +132,7 @@ impl Report {
     }
 
     fn add_name(&mut self, name: &str, roster: &Roster) {
-        let keys = roster.named(name).into_iter().flatten().take(MOST_MENTIONS);
+        let keys = roster.named(name).into_iter().flatten().take(MAX_MENTIONS);
         let keys: Vec<PublicKey> = keys.copied().collect();
         let list = match keys.as_slice() {
             [only] => return self.notify(*only),
@@ -140,7 +140,7 @@ impl Report {
             _ => &mut self.ambiguous,
         };
         let lower = name.to_lowercase();
-        if list.len() < MOST_MENTIONS && list.iter().all(|seen| seen.to_lowercase() != lower) {
+        if list.len() < MAX_MENTIONS && list.iter().all(|seen| seen.to_lowercase() != lower) {
             list.push(name.to_owned());
             self.candidates.extend((!keys.is_empty()).then(|| (name.to_owned(), keys)));
         }
@@ -198,8 +198,8 @@ mod tests {
 
     #[test]
     fn a_flood_of_mentions_is_refused() {
-        assert!(resolve(&"@x ".repeat(MOST_IN_TEXT)).is_ok());
-        assert!(resolve(&"@x ".repeat(MOST_IN_TEXT + 1)).is_err());
+        assert!(resolve(&"@x ".repeat(MAX_IN_TEXT)).is_ok());
+        assert!(resolve(&"@x ".repeat(MAX_IN_TEXT + 1)).is_err());
     }
 
     proptest! {

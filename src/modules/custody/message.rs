@@ -3,10 +3,10 @@
 use nostr::event::Event;
 
 use super::arguments::Arguments;
-use super::courier::Courier;
+use super::relay_client::RelayClient;
 use super::{first_value, tags};
 use crate::domain::{ChannelId, Code, EventId, Refusal, kind, parse_event_id};
-use crate::modules::relay::Wanted;
+use crate::relay::Wanted;
 use crate::vault::Reply;
 
 pub(super) struct Message {
@@ -22,13 +22,13 @@ impl Message {
 
     /// The id of an edit stands for its message. One outside the rules is not found.
     pub async fn find(
-        courier: &Courier<'_>,
+        relay: &RelayClient<'_>,
         id: EventId,
         expected_in: Option<ChannelId>,
     ) -> Result<Self, Refusal> {
         let fetch = async |id| -> Result<Event, Refusal> {
-            let event = courier.look_up(expected_in, Wanted::Event(id)).await?.pop();
-            let is_allowed = |event: &Event| channel_of(event).is_some_and(|c| courier.may_use(c));
+            let event = relay.look_up(expected_in, Wanted::Event(id)).await?.pop();
+            let is_allowed = |event: &Event| channel_of(event).is_some_and(|c| relay.may_use(c));
             event.filter(is_allowed).ok_or_else(not_found)
         };
         let mut event = fetch(id).await?;
@@ -39,8 +39,8 @@ impl Message {
     }
 
     /// The one that a call's `event_id` names.
-    pub async fn named(courier: &Courier<'_>, given: &Arguments<'_>) -> Result<Self, Refusal> {
-        Self::find(courier, given.event_id()?, given.named_channel()?).await
+    pub async fn named(relay: &RelayClient<'_>, given: &Arguments<'_>) -> Result<Self, Refusal> {
+        Self::find(relay, given.event_id()?, given.named_channel()?).await
     }
 
     /// Its root and its parent, as the relay sees them: a `root` marker counts only beside a

@@ -3,9 +3,8 @@
 mod amend;
 mod arguments;
 mod changes;
-mod courier;
 mod directory;
-pub mod door;
+pub mod endpoint;
 mod idempotency;
 mod memory;
 mod mentions;
@@ -14,6 +13,7 @@ mod pages;
 mod profiles;
 mod prose;
 mod read;
+mod relay_client;
 mod roster;
 mod send;
 pub mod tools;
@@ -28,22 +28,22 @@ use schemars::{Schema, SchemaGenerator};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use super::relay::Relay;
 use super::{Call, Module, Tool, unsupported};
 use crate::domain::{PublicKey, Refusal};
 use crate::policy::{BuiltinTools, Offer, Table, Target};
+use crate::relay::Relay;
 use crate::vault::{BUZZ, Vault};
 use arguments::Arguments;
-use courier::Courier;
-use idempotency::Ledger;
+use idempotency::IdempotencyCache;
+use relay_client::RelayClient;
 
 pub struct Custody {
     vault: Arc<Vault>,
     relay: Arc<dyn Relay>,
     timeout: Duration,
     tools: Vec<Tool>,
-    ledger: Ledger,
-    guests: door::Guests,
+    ledger: IdempotencyCache,
+    guests: endpoint::Guests,
     draining: CancellationToken,
 }
 
@@ -58,23 +58,23 @@ impl Custody {
         let tool = self.tools.iter().find(|tool| tool.name == call.tool).ok_or_else(unsupported)?;
         call.caller.check_may_act(crate::os::now())?;
         let given = &Arguments::of(call, tool, &self.vault, self.relay.max_frame())?;
-        let courier = &Courier::new(self, call);
+        let relay = &RelayClient::new(self, call);
         let mut result = match call.tool {
-            tools::SEND_MESSAGE => self.send_message(courier, given).await,
-            tools::EDIT_MESSAGE => self.edit_message(courier, given).await,
-            tools::DELETE_MESSAGE => self.delete_message(courier, given).await,
-            tools::ADD_REACTION => self.add_reaction(courier, given).await,
-            tools::REMOVE_REACTION => self.remove_reaction(courier, given).await,
-            tools::GET_MESSAGES => self.get_messages(courier, given).await,
-            tools::GET_THREAD => self.get_thread(courier, given).await,
-            tools::GET_FEED => self.get_feed(courier, given).await,
-            tools::SEARCH_MESSAGES => self.search_messages(courier, given).await,
-            tools::LIST_CHANNELS => self.list_channels(courier).await,
-            tools::LIST_CHANNEL_MEMBERS => self.list_channel_members(courier, given).await,
-            tools::GET_USERS => self.get_users(courier, given).await,
-            tools::GET_MEMORY => self.get_memory(courier, given).await,
-            tools::SET_MEMORY => self.set_memory(courier, given).await,
-            tools::LIST_MEMORY => self.list_memory(courier).await,
+            tools::SEND_MESSAGE => self.send_message(relay, given).await,
+            tools::EDIT_MESSAGE => self.edit_message(relay, given).await,
+            tools::DELETE_MESSAGE => self.delete_message(relay, given).await,
+            tools::ADD_REACTION => self.add_reaction(relay, given).await,
+            tools::REMOVE_REACTION => self.remove_reaction(relay, given).await,
+            tools::GET_MESSAGES => self.get_messages(relay, given).await,
+            tools::GET_THREAD => self.get_thread(relay, given).await,
+            tools::GET_FEED => self.get_feed(relay, given).await,
+            tools::SEARCH_MESSAGES => self.search_messages(relay, given).await,
+            tools::LIST_CHANNELS => self.list_channels(relay).await,
+            tools::LIST_CHANNEL_MEMBERS => self.list_channel_members(relay, given).await,
+            tools::GET_USERS => self.get_users(relay, given).await,
+            tools::GET_MEMORY => self.get_memory(relay, given).await,
+            tools::SET_MEMORY => self.set_memory(relay, given).await,
+            tools::LIST_MEMORY => self.list_memory(relay).await,
             _ => Err(unsupported()),
         }?;
         self.tidy(&mut result);
@@ -112,7 +112,7 @@ impl Custody {
 
 impl Module for Custody {
     fn schema(generator: &mut SchemaGenerator) -> Schema {
-        generator.subschema_for::<super::relay::RelaySettings>()
+        generator.subschema_for::<crate::relay::RelaySettings>()
     }
 
     fn targets(_: &Table<'_>) -> Vec<Target> {

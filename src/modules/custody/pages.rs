@@ -6,13 +6,13 @@ use std::fmt;
 
 use nostr::event::Event;
 
-use super::courier::Courier;
 use super::message::Message;
+use super::relay_client::RelayClient;
 use crate::domain::{ChannelId, EventId, Refusal, parse_event_id};
-use crate::modules::relay::{MOST_ROWS, Selection, Wanted, Window};
+use crate::relay::{MAX_ROWS, Selection, Wanted, Window};
 
 /// A search gives the best matches, not the newest, so it is fetched whole and paged here.
-const MOST_MATCHES: usize = 200;
+const MAX_MATCHES: usize = 200;
 /// Later relays stop at this many rows, and do not say so.
 pub(super) const LATER_MOST_ROWS: usize = 500;
 
@@ -59,7 +59,7 @@ pub(super) struct Page {
 }
 
 pub(super) struct Pager<'a> {
-    courier: &'a Courier<'a>,
+    relay: &'a RelayClient<'a>,
     channels: &'a [ChannelId],
     selection: Selection,
     after: Option<Position>,
@@ -69,12 +69,12 @@ pub(super) struct Pager<'a> {
 
 impl<'a> Pager<'a> {
     pub fn new(
-        courier: &'a Courier<'a>,
+        relay: &'a RelayClient<'a>,
         channels: &'a [ChannelId],
         selection: Selection,
         after: Option<Position>,
     ) -> Self {
-        Self { courier, channels, selection, after, found: BTreeMap::new(), is_incomplete: false }
+        Self { relay, channels, selection, after, found: BTreeMap::new(), is_incomplete: false }
     }
 
     pub fn add(&mut self, message: Message) {
@@ -88,7 +88,7 @@ impl<'a> Pager<'a> {
         match self.selection {
             Selection::Matching(_) => {
                 self.is_incomplete =
-                    self.fetch(Window::Newest(MOST_MATCHES, None)).await? >= MOST_MATCHES;
+                    self.fetch(Window::Newest(MAX_MATCHES, None)).await? >= MAX_MATCHES;
             }
             _ => self.fetch_newest(limit).await?,
         }
@@ -126,7 +126,7 @@ impl<'a> Pager<'a> {
         let wanted = Wanted::Messages(self.selection.clone(), window);
         let each: Vec<_> = self.channels.iter().map(|channel| (*channel, wanted.clone())).collect();
         let mut rows = HashMap::<ChannelId, usize>::new();
-        for message in self.courier.look_up_each(each).await?.into_iter().filter_map(Message::of) {
+        for message in self.relay.look_up_each(each).await?.into_iter().filter_map(Message::of) {
             *rows.entry(message.channel).or_default() += 1;
             self.add(message);
         }
@@ -135,5 +135,5 @@ impl<'a> Pager<'a> {
 }
 
 pub(super) fn fills_a_filter(rows: usize) -> bool {
-    rows == LATER_MOST_ROWS || rows >= MOST_ROWS
+    rows == LATER_MOST_ROWS || rows >= MAX_ROWS
 }

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use nostr::event::Event;
 use serde_json::Value;
 
-use super::courier::Courier;
+use super::relay_client::RelayClient;
 use crate::domain::{ChannelId, PublicKey, Refusal};
-use crate::modules::relay::Wanted;
+use crate::relay::Wanted;
 
 pub(super) const LONGEST_NAME: usize = 128;
 const LONGEST_ABOUT: usize = 1_024;
@@ -27,11 +27,11 @@ pub(super) struct Profiles(pub BTreeMap<PublicKey, Profile>);
 
 impl Profiles {
     pub async fn fetch(
-        courier: &Courier<'_>,
+        relay: &RelayClient<'_>,
         channel: Option<ChannelId>,
         keys: BTreeSet<PublicKey>,
     ) -> Result<Self, Refusal> {
-        let mut events = Self::events(courier, channel, keys).await?;
+        let mut events = Self::events(relay, channel, keys).await?;
         events.sort_by_key(|event| event.created_at);
         Ok(Self(
             events.iter().map(|event| (event.pubkey, Profile::parse(&event.content))).collect(),
@@ -39,13 +39,13 @@ impl Profiles {
     }
 
     pub async fn events(
-        courier: &Courier<'_>,
+        relay: &RelayClient<'_>,
         channel: Option<ChannelId>,
         keys: BTreeSet<PublicKey>,
     ) -> Result<Vec<Event>, Refusal> {
         let mut events = Vec::new();
         for some in Vec::from_iter(keys).chunks(PROFILES_PER_REQUEST) {
-            events.extend(courier.look_up(channel, Wanted::Profiles(some.to_vec())).await?);
+            events.extend(relay.look_up(channel, Wanted::Profiles(some.to_vec())).await?);
         }
         Ok(events)
     }

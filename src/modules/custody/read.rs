@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 
 use super::arguments::Arguments;
 use super::changes::Changes;
-use super::courier::Courier;
 use super::directory::Reach;
 use super::message::Message;
 use super::pages::{Page, Pager, Position};
 use super::profiles::Profiles;
+use super::relay_client::RelayClient;
 use super::{Custody, tags};
 use crate::domain::{ChannelId, PublicKey, Refusal, kind};
-use crate::modules::relay::{Selection, Wanted};
+use crate::relay::{Selection, Wanted};
 
 pub(super) const USUAL_PAGE: usize = 50;
 pub(super) const USUAL_PAGE_ACROSS_CHANNELS: usize = 20;
@@ -35,77 +35,75 @@ impl Paging {
 impl Custody {
     pub(super) async fn get_messages(
         &self,
-        courier: &Courier<'_>,
+        relay: &RelayClient<'_>,
         given: &Arguments<'_>,
     ) -> Result<Value, Refusal> {
         let (Paging { limit, after }, channel) =
             (Paging::parse(given, USUAL_PAGE)?, [given.channel()?]);
-        let page = Pager::new(courier, &channel, Selection::All, after).page(limit).await?;
-        self.show(courier, page).await
+        let page = Pager::new(relay, &channel, Selection::All, after).page(limit).await?;
+        self.show(relay, page).await
     }
 
     pub(super) async fn get_thread(
         &self,
-        courier: &Courier<'_>,
+        relay: &RelayClient<'_>,
         given: &Arguments<'_>,
     ) -> Result<Value, Refusal> {
         let Paging { limit, after } = Paging::parse(given, USUAL_PAGE)?;
-        let named = Message::named(courier, given).await?;
+        let named = Message::named(relay, given).await?;
         let (root, channel) = (named.root(), named.channel);
         let first = match root == named.event.id {
             true => Some(named),
-            false => courier
-                .look_up(Some(channel), Wanted::Event(root))
-                .await?
-                .pop()
-                .and_then(Message::of),
+            false => {
+                relay.look_up(Some(channel), Wanted::Event(root)).await?.pop().and_then(Message::of)
+            }
         };
         let channel = [channel];
-        let mut pager = Pager::new(courier, &channel, Selection::Under(root), after);
+        let mut pager = Pager::new(relay, &channel, Selection::Under(root), after);
         first.into_iter().for_each(|first| pager.add(first));
         let mut page = pager.page(limit).await?;
         // The filter also matches a message that only refers to the root.
         page.messages.retain(|message| message.root() == root);
-        self.show(courier, page).await
+        self.show(relay, page).await
     }
 
     pub(super) async fn get_feed(
         &self,
-        courier: &Courier<'_>,
+        relay: &RelayClient<'_>,
         given: &Arguments<'_>,
     ) -> Result<Value, Refusal> {
-        self.read_across(courier, given, Selection::Mentioning(self.vault.public_key())).await
+        self.read_across(relay, given, Selection::Mentioning(self.vault.public_key())).await
     }
 
     pub(super) async fn search_messages(
         &self,
-        courier: &Courier<'_>,
+        relay: &RelayClient<'_>,
         given: &Arguments<'_>,
     ) -> Result<Value, Refusal> {
-        self.read_across(courier, given, Selection::Matching(given.required("query")?.into())).await
+        self.read_across(relay, given, Selection::Matching(given.required("query")?.into())).await
     }
 
     async fn read_across(
         &self,
-        courier: &Courier<'_>,
+        relay: &RelayClient<'_>,
         given: &Arguments<'_>,
         selection: Selection,
     ) -> Result<Value, Refusal> {
         let Paging { limit, after } = Paging::parse(given, USUAL_PAGE_ACROSS_CHANNELS)?;
         let reach = match given.named_channel()? {
             Some(channel) => Reach::of([channel]),
-            None => self.reach(courier).await?,
+            None => self.reach(relay).await?,
         };
-        let mut page = Pager::new(courier, &reach.channels, selection, after).page(limit).await?;
+        let mut page = Pager::new(relay, &reach.channels, selection, after).page(limit).await?;
         page.is_incomplete |= reach.is_incomplete;
-        self.show(courier, page).await
+        self.show(relay, page).await
     }
 
-    async fn show(&self, courier: &Courier<'_>, mut page: Page) -> Result<Value, Refusal> {
-        let changes = Changes::fetch(courier, &page.messages).await?;
+    async fn show(&self, relay: &RelayClient<'_>, mut page: Page) -> Result<Value, Refusal> {
+        let changes = Changes::fetch(relay, &page.messages).await?;
         let authors: BTreeSet<PublicKey> = page.messages.iter().map(|m| m.event.pubkey).collect();
         let channel: Option<ChannelId> = page.messages.first().map(|message| message.channel);
-        let profiles = courier.if_prompt(Profiles::fetch(courier, channel, authors)).await;
+        let profiles = relay.if_prompt(Profiles::fetch(relay, channel, authors)).await;
         let profiles = profiles.and_then(Result::ok).unwrap_or_default();
         page.messages.sort_by_key(|m| (m.event.created_at, m.ancestry().is_some(), m.event.id));
         let shown = page.messages.iter().filter_map(|message| {

@@ -4,34 +4,34 @@ use std::collections::{BTreeSet, HashMap};
 
 use nostr::event::Event;
 
-use super::courier::Courier;
 use super::profiles::Profiles;
+use super::relay_client::RelayClient;
 use super::tags;
 use crate::domain::{ChannelId, Code, PublicKey, Refusal};
-use crate::modules::relay::Wanted;
+use crate::relay::Wanted;
 
-pub(super) const MOST_MEMBERS: usize = 5_000;
+pub(super) const MAX_MEMBERS: usize = 5_000;
 
 #[derive(Debug, Default)]
 pub(super) struct Roster(HashMap<String, BTreeSet<PublicKey>>);
 
 impl Roster {
     /// A relay that will not tell leaves every name unresolved. That does not stop the send.
-    pub async fn fetch(courier: &Courier<'_>, channel: ChannelId) -> Result<Self, Refusal> {
-        match courier.if_prompt(Self::look_up(courier, channel)).await {
+    pub async fn fetch(relay: &RelayClient<'_>, channel: ChannelId) -> Result<Self, Refusal> {
+        match relay.if_prompt(Self::look_up(relay, channel)).await {
             Some(Err(refusal)) if refusal.code == Code::RelayRejected => Ok(Self::default()),
             Some(result) => result,
             None => Ok(Self::default()),
         }
     }
 
-    async fn look_up(courier: &Courier<'_>, channel: ChannelId) -> Result<Self, Refusal> {
-        let lists = courier.look_up(Some(channel), Wanted::Members).await?;
+    async fn look_up(relay: &RelayClient<'_>, channel: ChannelId) -> Result<Self, Refusal> {
+        let lists = relay.look_up(Some(channel), Wanted::Members).await?;
         let members: BTreeSet<_> = lists.iter().flat_map(members_in).map(|(key, _)| key).collect();
         let mut roster = Self::default();
         // Part of a roster could make a shared name look unique, and notify the wrong person.
-        if members.len() <= MOST_MEMBERS {
-            let Profiles(profiles) = Profiles::fetch(courier, Some(channel), members).await?;
+        if members.len() <= MAX_MEMBERS {
+            let Profiles(profiles) = Profiles::fetch(relay, Some(channel), members).await?;
             roster.extend(profiles.into_iter().filter_map(|(key, one)| Some((one.name?, key))));
         }
         Ok(roster)

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::Custody;
 use super::arguments::Arguments;
-use super::courier::{Courier, Delivery};
-use super::idempotency::{Fate, Sent};
-use super::mentions::{MOST_MENTIONS, Mention, Mentions, Report};
+use super::idempotency::{DeliveryState, Sent};
+use super::mentions::{MAX_MENTIONS, Mention, Mentions, Report};
 use super::message::Message;
+use super::relay_client::{Delivery, RelayClient};
 use super::roster::Roster;
 use super::tools::SEND_MESSAGE;
 use crate::domain::{ChannelId, Code, EventId, Refusal};
@@ -36,7 +36,7 @@ impl<'a> Post<'a> {
     fn parse(given: &Arguments<'a>) -> Result<Self, Refusal> {
         let mentions = || {
             given
-                .list("mentions", MOST_MENTIONS)?
+                .list("mentions", MAX_MENTIONS)?
                 .into_iter()
                 .map(Mention::parse)
                 .collect::<Result<_, _>>()
@@ -83,65 +83,65 @@ impl Action for Repeat {
 impl Custody {
     pub(super) async fn send_message(
         &self,
-        courier: &Courier<'_>,
+        relay: &RelayClient<'_>,
         given: &Arguments<'_>,
     ) -> Result<Value, Refusal> {
-        let result = self.send_once(courier, given).await;
+        let result = self.send_once(relay, given).await;
         if result.as_ref().err().is_none_or(|refusal| refusal.code == Code::OutcomeUnknown) {
-            courier.call.caller.session().note_spoken();
+            relay.call.caller.session().note_spoken();
         }
         result
     }
 
     async fn send_once(
         &self,
-        courier: &Courier<'_>,
+        relay: &RelayClient<'_>,
         given: &Arguments<'_>,
     ) -> Result<Value, Refusal> {
         let post = Post::parse(given)?;
         let Some(key) = post.idempotency_key else {
-            return self.answer(&self.post(courier, &post).await?, &post);
+            return self.answer(&self.post(relay, &post).await?, &post);
         };
-        let mut slot = self.ledger.claim(courier.call.caller.session(), key).await;
+        let mut slot = self.ledger.claim(relay.call.caller.session(), key).await;
         let is_same =
             slot.as_ref().is_some_and(|s| s.fingerprint == self.ledger.fingerprint(&post));
         slot.take_if(|sent| match &sent.fate {
-            Fate::Refused(event, _) => !is_same || event.age(os::now()) > WORTH_RESENDING,
-            Fate::Stored | Fate::Unknown(_) => false,
+            DeliveryState::Refused(event, _) => !is_same || event.age(os::now()) > WORTH_RESENDING,
+            DeliveryState::Stored | DeliveryState::Unknown(_) => false,
         });
         match &mut *slot {
-            Some(sent) if is_same => self.repeat(courier, &post, sent).await,
+            Some(sent) if is_same => self.repeat(relay, &post, sent).await,
             Some(other) => Err(Refusal::invalid(format!(
                 "This idempotency_key belongs to another message, event {}, so nothing was posted \
                 now. Repeat that call unchanged, or use a new key.",
                 other.id
             ))),
-            unused => self.answer(unused.insert(self.post(courier, &post).await?), &post),
+            unused => self.answer(unused.insert(self.post(relay, &post).await?), &post),
         }
     }
 
     /// An error means that nothing was signed.
-    async fn post(&self, courier: &Courier<'_>, post: &Post<'_>) -> Result<Sent, Refusal> {
+    async fn post(&self, relay: &RelayClient<'_>, post: &Post<'_>) -> Result<Sent, Refusal> {
         let Post { channel, content, broadcast, .. } = *post;
         let mentions = Mentions::find(&post.mentions, content)?;
         let reply = match post.reply_to {
             Some(parent) => Some(
-                Message::find(courier, parent, Some(channel))
+                Message::find(relay, parent, Some(channel))
                     .await?
                     .place_reply(channel, broadcast)?,
             ),
             None => None,
         };
         let mentions = match mentions.needs_roster() {
-            true => mentions.resolve(&Roster::fetch(courier, channel).await?)?,
+            true => mentions.resolve(&Roster::fetch(relay, channel).await?)?,
             false => mentions.resolve(&Roster::default())?,
         };
         let sign = |distinct| {
             let (content, mentions) = (content.to_owned(), mentions.notified.clone());
             let message = SendMessage { channel, content, reply, mentions, distinct };
-            self.vault.sign_message(courier.call.authorize(message)?)
+            self.vault.sign_message(relay.call.authorize(message)?)
         };
-        let (event, delivery) = courier.publish(sign).await?;
+        let (event, delivery) = relay.publish(sign).await?;
         let (id, fate) = (event.id(), fate_of(event, delivery));
         let root = reply.map(|reply| reply.root);
         Ok(Sent {
@@ -162,24 +162,24 @@ impl Custody {
 
     async fn repeat(
         &self,
-        courier: &Courier<'_>,
+        relay: &RelayClient<'_>,
         post: &Post<'_>,
         sent: &mut Sent,
     ) -> Result<Value, Refusal> {
         let (event, in_doubt) = match &sent.fate {
-            Fate::Stored => (None, false),
-            Fate::Unknown(event) => (Some(event.clone()), true),
-            Fate::Refused(event, _) => (Some(event.clone()), false),
+            DeliveryState::Stored => (None, false),
+            DeliveryState::Unknown(event) => (Some(event.clone()), true),
+            DeliveryState::Refused(event, _) => (Some(event.clone()), false),
         };
         let repeat = Repeat { channel: post.channel, resends: event.is_some() };
-        match (courier.call.authorize(repeat), event) {
+        match (relay.call.authorize(repeat), event) {
             // Refusing to ask again does not make the first copy less likely to be there.
             (Err(refusal), _) if in_doubt => {
                 return Err(Refusal { retry_after: refusal.retry_after, ..self.doubt(sent, post) });
             }
             (Err(refusal), _) => return Err(refusal),
             (Ok(_), Some(event)) => {
-                let delivery = courier.resend(&event, in_doubt).await;
+                let delivery = relay.resend(&event, in_doubt).await;
                 sent.fate = fate_of(event, delivery);
             }
             (Ok(_), None) => {}
@@ -189,9 +189,9 @@ impl Custody {
 
     fn answer(&self, sent: &Sent, post: &Post<'_>) -> Result<Value, Refusal> {
         match &sent.fate {
-            Fate::Stored => Ok(serde_json::from_str(&sent.result).unwrap_or_default()),
-            Fate::Unknown(_) => Err(self.doubt(sent, post)),
-            Fate::Refused(_, refusal) => Err(refusal.clone()),
+            DeliveryState::Stored => Ok(serde_json::from_str(&sent.result).unwrap_or_default()),
+            DeliveryState::Unknown(_) => Err(self.doubt(sent, post)),
+            DeliveryState::Refused(_, refusal) => Err(refusal.clone()),
         }
     }
 
@@ -208,10 +208,10 @@ impl Custody {
     }
 }
 
-fn fate_of(event: Signed, delivery: Delivery) -> Fate {
+fn fate_of(event: Signed, delivery: Delivery) -> DeliveryState {
     match delivery {
-        Delivery::Accepted | Delivery::Collided => Fate::Stored,
-        Delivery::Unknown => Fate::Unknown(event),
-        Delivery::Refused(refusal) => Fate::Refused(event, refusal),
+        Delivery::Accepted | Delivery::Collided => DeliveryState::Stored,
+        Delivery::Unknown => DeliveryState::Unknown(event),
+        Delivery::Refused(refusal) => DeliveryState::Refused(event, refusal),
     }
 }

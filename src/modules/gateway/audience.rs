@@ -9,14 +9,14 @@ use tokio::sync::mpsc;
 use super::upstream::{Listing, LogLevel, notification};
 use crate::domain::{Code, Moment, Refusal, SessionId, lock};
 use crate::engine::Session;
-use crate::jsonrpc::mcp::meta;
-use crate::jsonrpc::raw::{Members, quote};
 use crate::os;
 use crate::policy::Ask;
+use crate::protocol::mcp::meta;
+use crate::protocol::raw::{Members, quote};
 
 /// For each session.
-const MOST_LISTENERS: usize = 64;
-const MOST_URIS: usize = 1024;
+const MAX_LISTENERS: usize = 64;
+const MAX_URIS: usize = 1024;
 
 /// One client of a session. The label only keeps clients apart, and grants nothing.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,13 +76,13 @@ impl Audience {
                 format!("A session may have {limit} {what} on a server. End one."),
             )
         };
-        if theirs().map(|(_, one)| one.uris.len()).sum::<usize>() + more_uris > MOST_URIS {
-            return Err(full(MOST_URIS, "subscriptions"));
+        if theirs().map(|(_, one)| one.uris.len()).sum::<usize>() + more_uris > MAX_URIS {
+            return Err(full(MAX_URIS, "subscriptions"));
         }
-        if !all.contains_key(key) && theirs().count() >= MOST_LISTENERS {
+        if !all.contains_key(key) && theirs().count() >= MAX_LISTENERS {
             // Many clients leave without a word.
             let gone = theirs().find(|(_, one)| !one.is_listening()).map(|(key, _)| key.clone());
-            all.remove(&gone.ok_or_else(|| full(MOST_LISTENERS, "streams"))?);
+            all.remove(&gone.ok_or_else(|| full(MAX_LISTENERS, "streams"))?);
         }
         Ok(change(all.entry(key.clone()).or_insert_with(|| {
             let (stream, subscription, lists, uris, log_level) = Default::default();

@@ -21,7 +21,7 @@ use crate::os;
 pub(super) const TICK: Duration = Duration::from_millis(250);
 /// Many servers add to their lists just after the handshake, and say so.
 pub(super) const SETTLING: Duration = Duration::from_millis(300);
-pub(super) const MOST_FETCHES: usize = 5;
+pub(super) const MAX_FETCHES: usize = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// Also how long a server must have run for the pause to start short again.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -158,7 +158,7 @@ impl Instance {
         }
         let (connection, incoming, ends) =
             Connection::new(Arc::clone(&server.settings), self.services.clone());
-        let gone = server.lifetime.instances.spawn(server.carrier.carry(ends));
+        let gone = server.lifetime.instances.spawn(server.transport.carry(ends));
         let running = Running::count(server, &self.services, &connection);
         let why = tokio::select! {
             biased;
@@ -268,7 +268,7 @@ impl Instance {
             learn_tools(server, connection, description).await;
             return Ok(());
         };
-        for fetches_left in (0..MOST_FETCHES).rev() {
+        for fetches_left in (0..MAX_FETCHES).rev() {
             lock(&self.changed).clear();
             let defined = connection.define(description, &Listing::DEFINITIONS).await;
             defined.map_err(|trouble| self.failed(server, trouble))?;
@@ -299,7 +299,7 @@ impl Instance {
             }
             return Ok(changed);
         };
-        for _ in 0..MOST_FETCHES {
+        for _ in 0..MAX_FETCHES {
             let defined = async { Ok(connection.define(description, &Listing::DEFINITIONS).await) };
             let differences = match self.in_time(server, defined).await? {
                 Ok(()) => pinned.compare(&description.to_pinned()),

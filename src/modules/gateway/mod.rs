@@ -1,7 +1,6 @@
 //! The MCP gateway: any server, behind the same engine.
 
 mod audience;
-mod eras;
 mod exchange;
 mod instance;
 pub mod pin;
@@ -13,7 +12,9 @@ mod server;
 mod settings;
 mod subscriptions;
 pub mod template;
+pub mod transport;
 pub mod upstream;
+mod versions;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,7 +27,7 @@ use tokio_util::task::TaskTracker;
 
 pub use exchange::{Answer, Client, Exchange};
 pub use profile::{Preset, Profile};
-pub use scrub::Scrubber;
+pub use scrub::Redactor;
 pub use server::Server;
 pub use settings::{Endpoint, Launch, Remote, SERVERS, Settings};
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::upstream::{Description, Listing};
 use crate::domain::{Code, Period, Refusal};
-use crate::jsonrpc::raw::Members;
-use crate::jsonrpc::{Json, parse_strict};
 use crate::policy::{Ceiling, Vars};
+use crate::protocol::raw::Members;
+use crate::protocol::{Json, parse_strict};
 
 /// A server with a profile is trusted with less. Its notifications are dropped, its errors are
 /// restated, none of its text or paths is logged, and its first failure or timeout is final.

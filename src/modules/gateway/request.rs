@@ -5,11 +5,11 @@ use super::upstream::{Listing, LogLevel, Sendable};
 use crate::domain::text::folds_to;
 use crate::domain::{Code, Refusal};
 use crate::engine::{Action, Scope, Subject};
-use crate::jsonrpc::mcp::Era;
-use crate::jsonrpc::{Json, Object, object};
 use crate::policy::{Ask, Callable};
+use crate::protocol::mcp::ProtocolVersion;
+use crate::protocol::{Json, Object, object};
 
-const MOST_URIS: usize = 256;
+const MAX_URIS: usize = 256;
 
 pub(super) enum Request {
     /// `initialize` with the client's version, or `server/discover`.
@@ -57,7 +57,7 @@ impl Request {
     pub fn parse(
         method: &str,
         params: Object,
-        era: Era,
+        era: ProtocolVersion,
         max_uri: usize,
     ) -> Result<Option<Self>, Refusal> {
         let mut params = Params { members: params, max_uri };
@@ -74,19 +74,23 @@ impl Request {
             ))
         };
         let upstream = match (method, era) {
-            ("initialize", Era::Handshake) => {
+            ("initialize", ProtocolVersion::Handshake) => {
                 return Ok(Some(Self::Introduce(Some(params.text("protocolVersion")?))));
             }
-            ("server/discover", Era::Stateless) => return Ok(Some(Self::Introduce(None))),
-            ("ping", Era::Handshake) => return Ok(Some(Self::Ping)),
-            ("subscriptions/listen", Era::Stateless) => {
+            ("server/discover", ProtocolVersion::Stateless) => {
+                return Ok(Some(Self::Introduce(None)));
+            }
+            ("ping", ProtocolVersion::Handshake) => return Ok(Some(Self::Ping)),
+            ("subscriptions/listen", ProtocolVersion::Stateless) => {
                 return params.table("notifications")?.listen().map(Some);
             }
-            ("resources/unsubscribe", Era::Handshake) => {
+            ("resources/unsubscribe", ProtocolVersion::Handshake) => {
                 return Ok(Some(Self::Unsubscribe(params.uri()?)));
             }
-            ("resources/subscribe", Era::Handshake) => Upstream::Subscribe(params.uri()?),
-            ("logging/setLevel", Era::Handshake) => Upstream::SetLevel(
+            ("resources/subscribe", ProtocolVersion::Handshake) => {
+                Upstream::Subscribe(params.uri()?)
+            }
+            ("logging/setLevel", ProtocolVersion::Handshake) => Upstream::SetLevel(
                 LogLevel::named(&params.text("level")?)
                     .ok_or_else(|| mistyped("level", "a log level"))?,
             ),
@@ -166,8 +170,8 @@ impl Params {
             );
         }
         let given = self.take(URIS)?.unwrap_or(Json::Array(Vec::new()));
-        let expected = || mistyped(URIS, &format!("a list of at most {MOST_URIS} URIs"));
-        let given = given.as_array().filter(|uris| uris.len() <= MOST_URIS).ok_or_else(expected)?;
+        let expected = || mistyped(URIS, &format!("a list of at most {MAX_URIS} URIs"));
+        let given = given.as_array().filter(|uris| uris.len() <= MAX_URIS).ok_or_else(expected)?;
         let read = |uri: &Json| self.bounded(uri.as_str().ok_or_else(expected)?.to_owned());
         Ok(Request::Listen { lists, uris: given.iter().map(read).collect::<Result<_, _>>()? })
     }
@@ -248,7 +252,7 @@ impl Action for Forward<'_> {
 }
 
 impl Sendable for Forward<'_> {
-    fn method_and_params(&self, era: Era) -> (&'static str, Object) {
+    fn method_and_params(&self, era: ProtocolVersion) -> (&'static str, Object) {
         let text = |text: &String| Json::from(text.as_str());
         let params = match &self.request {
             Upstream::List(_, cursor) => {

@@ -10,9 +10,9 @@ use super::upstream::{Listing, unreadable};
 use super::{Server, Services};
 use crate::domain::{Code, Refusal};
 use crate::engine::Session;
-use crate::jsonrpc::raw::{self, Members};
-use crate::jsonrpc::{Json, parse_strict};
 use crate::policy::{Ask, Callable};
+use crate::protocol::raw::{self, Members};
+use crate::protocol::{Json, parse_strict};
 
 /// The members of a result that are looked at.
 pub(super) const READ: [&str; 12] = [
@@ -31,7 +31,7 @@ pub(super) const READ: [&str; 12] = [
 ];
 
 /// As MCP prescribes.
-const MOST_SUGGESTIONS: usize = 100;
+const MAX_SUGGESTIONS: usize = 100;
 
 pub(super) struct Screen<'a> {
     pub server: &'a Server,
@@ -164,7 +164,7 @@ impl Screen<'_> {
         let completion = completion.ok_or_else(unreadable)?;
         let mut values = completion.get("values").and_then(raw::items).ok_or_else(unreadable)?;
         let count = values.len();
-        values.truncate(MOST_SUGGESTIONS);
+        values.truncate(MAX_SUGGESTIONS);
         values.retain(|value| raw::string(value).is_some_and(|value| self.may_take(asked, value)));
         if values.len() < count {
             let kept = format!(r#"{{"values":{}}}"#, raw::array(&values));

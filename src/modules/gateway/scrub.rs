@@ -9,7 +9,7 @@ use percent_encoding::percent_decode_str;
 use secrecy::zeroize::Zeroizing;
 use url::Url;
 
-use crate::jsonrpc::raw;
+use crate::protocol::raw;
 
 /// Anything shorter turns up by chance, and removing it would damage results.
 const SHORTEST: usize = 8;
@@ -18,12 +18,12 @@ const SECRET_NAMES: [&str; 5] = ["pass", "pwd", "secret", "token", "key"];
 const REDACTED: &str = "[redacted]";
 
 #[derive(Clone, Default)]
-pub struct Scrubber {
+pub struct Redactor {
     /// Each spelling and what replaces it, the longest first.
     spellings: Vec<(Zeroizing<String>, String)>,
 }
 
-impl Scrubber {
+impl Redactor {
     /// False if it is too short to be looked for.
     pub(super) fn add(&mut self, secret: &str) -> bool {
         let url = Url::parse(secret).ok();
@@ -59,7 +59,7 @@ impl Scrubber {
         for text in [secret.to_owned(), in_json.to_owned()] {
             self.spellings.push((text.into(), REDACTED.to_owned()));
         }
-        // Inside a blob it can start at any of three offsets. The blob stays valid base64.
+        // AppState a blob it can start at any of three offsets. The blob stays valid base64.
         for aligned in (0..3).filter_map(|skipped| secret.as_bytes().get(skipped..)) {
             let whole_groups = aligned.as_chunks::<3>().0.as_flattened();
             for alphabet in [STANDARD_NO_PAD, URL_SAFE_NO_PAD] {
@@ -127,26 +127,26 @@ mod tests {
 
     use super::*;
 
-    fn scrubber(secret: &str) -> Scrubber {
-        let mut scrubber = Scrubber::default();
-        assert!(scrubber.add(secret));
-        scrubber
+    fn redactor(secret: &str) -> Redactor {
+        let mut redactor = Redactor::default();
+        assert!(redactor.add(secret));
+        redactor
     }
 
     #[test]
     fn a_secret_goes_however_json_spells_it_and_the_rest_stays() {
         let json = r#"{"s3\"cr/t-12":["\u0073\u0033\"cr\/t-12","{\"k\":\"s3\\\"cr/t-12\"}","?k=s3%22cr%2Ft-12",1.50,"\u00e9"]}"#;
         let clean = r#"{"[redacted]":["[redacted]","{\"k\":\"[redacted]\"}","?k=[redacted]",1.50,"\u00e9"]}"#;
-        assert_eq!(scrubber(r#"s3"cr/t-12"#).json(json.into()), clean);
-        assert_eq!(scrubber("123456789").json("[123456789]".into()), r#"["[redacted]"]"#);
-        assert!(!scrubber("123456789").json(r#""\ud800123456789""#.into()).contains("123"));
+        assert_eq!(redactor(r#"s3"cr/t-12"#).json(json.into()), clean);
+        assert_eq!(redactor("123456789").json("[123456789]".into()), r#"["[redacted]"]"#);
+        assert!(!redactor("123456789").json(r#""\ud800123456789""#.into()).contains("123"));
     }
 
     #[test]
     fn a_secret_goes_whichever_of_its_bytes_are_percent_encoded() {
         for spelling in ["a/b%2Bc%21%2541é", "a%2fb%2bc!%2541%C3%A9", "%61/b+c!%41é", "a/b+c!%41é"]
         {
-            assert_eq!(scrubber("a/b+c!%41é").text(&format!("5% {spelling}%")), "5% [redacted]%");
+            assert_eq!(redactor("a/b+c!%41é").text(&format!("5% {spelling}%")), "5% [redacted]%");
         }
     }
 
@@ -154,7 +154,7 @@ mod tests {
     fn a_secret_goes_from_a_blob_at_any_offset() {
         for before in ["", "a", "ab"] {
             let blob = STANDARD.encode(format!("{before}0123456789abcdefgh!"));
-            let clean = STANDARD.decode(&*scrubber("0123456789abcdefgh").text(&blob)).unwrap();
+            let clean = STANDARD.decode(&*redactor("0123456789abcdefgh").text(&blob)).unwrap();
             assert!(
                 clean.iter().filter(|byte| **byte == b'*').count() >= 15 && clean.ends_with(b"!")
             );
@@ -169,7 +169,7 @@ mod tests {
             "https://h/?key=pass@word1",
             "host=db Password='pass@word1'",
         ] {
-            assert_eq!(scrubber(secret).text("it is pass@word1."), "it is [redacted].");
+            assert_eq!(redactor(secret).text("it is pass@word1."), "it is [redacted].");
         }
     }
 }

@@ -11,18 +11,18 @@ use tracing::error;
 use super::audience::ClientKey;
 use super::instance::Instance;
 use super::pin::Pinned;
-use super::upstream::Carrier;
+use super::upstream::Transport;
 use super::{Lifetime, Services, Settings};
 use crate::domain::{Code, Refusal, SessionId, lock};
 use crate::engine::Session;
-use crate::modules::Fairness;
 use crate::os;
+use crate::server::Fairness;
 
-const MOST_DIFFERENCES_LOGGED: usize = 20;
+const MAX_DIFFERENCES_LOGGED: usize = 20;
 
 pub struct Server {
     pub(super) settings: Arc<Settings>,
-    pub(super) carrier: Box<dyn Carrier>,
+    pub(super) transport: Box<dyn Transport>,
     pub(super) pinned: Option<Pinned>,
     pub(super) lifetime: Lifetime,
     /// Why it is refused until we restart, and a token that is cancelled when that is set.
@@ -46,7 +46,7 @@ struct Cancellable {
 impl Server {
     pub fn new(
         settings: Arc<Settings>,
-        carrier: Box<dyn Carrier>,
+        transport: Box<dyn Transport>,
         pinned: Option<Pinned>,
         lifetime: Lifetime,
     ) -> Self {
@@ -54,7 +54,7 @@ impl Server {
         let turns = Arc::new(Semaphore::new(1));
         Self {
             settings,
-            carrier,
+            transport,
             pinned,
             lifetime,
             verdict,
@@ -142,7 +142,7 @@ impl Server {
             "it differs from keystile.lock, and is refused; to accept this, run `{}` and restart",
             self.settings.pin_command()
         );
-        let shown = if self.settings.profile.is_some() { 0 } else { MOST_DIFFERENCES_LOGGED };
+        let shown = if self.settings.profile.is_some() { 0 } else { MAX_DIFFERENCES_LOGGED };
         for difference in differences.iter().take(shown) {
             error!(server, "{difference}");
         }

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::audience::Audience;
 use super::upstream::{Connection, Description, Listing, Reply, Sent, Upkeep};
 use crate::domain::lock;
-use crate::jsonrpc::mcp::Era;
+use crate::protocol::mcp::ProtocolVersion;
 
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
 /// For our own requests here. None of them is worth holding up the others.
@@ -38,7 +38,7 @@ impl Subscriptions {
     pub async fn watch_lists(&self, connection: &Arc<Connection>, description: &Description) {
         let may_change =
             Listing::ANNOUNCED.iter().any(|list| description.has(list.capability(), "listChanged"));
-        if connection.era() == Era::Stateless && may_change {
+        if connection.era() == ProtocolVersion::Stateless && may_change {
             let stream = request(connection, Upkeep::WatchLists).await;
             *lock(&self.lists) = stream;
         }
@@ -63,7 +63,9 @@ impl Subscriptions {
                 unwanted.extend((!wanted.contains(uri)).then(|| uri.clone()));
                 wanted.contains(uri) && stream.as_ref().is_none_or(Sent::is_open)
             });
-            for uri in unwanted.into_iter().filter(|_| connection.era() == Era::Handshake) {
+            for uri in
+                unwanted.into_iter().filter(|_| connection.era() == ProtocolVersion::Handshake)
+            {
                 // It may be wanted again by now.
                 if !lock(&self.resources).contains_key(&uri) {
                     request(connection, Upkeep::Unsubscribe(uri)).await;

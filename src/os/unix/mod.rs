@@ -1,15 +1,15 @@
 //! Linux, and other systems of its kind.
 
-pub mod family;
 pub(super) mod modes;
-mod outlet;
+pub mod process_group;
 pub mod signals;
 pub(super) mod socket;
+mod timed_writer;
 
 use std::path::PathBuf;
 use std::{env, fs, io};
 
-pub use outlet::Outlet;
+pub use timed_writer::TimedWriter;
 use uuid::Uuid;
 
 /// Other processes of the same user lose access to our memory, environment and descriptors.

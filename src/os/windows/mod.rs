@@ -1,15 +1,15 @@
 //! Windows.
 
-pub mod family;
 pub(super) mod modes;
-mod outlet;
+pub mod process_group;
 pub mod signals;
 pub(super) mod socket;
+mod timed_writer;
 
 use std::path::PathBuf;
 use std::{env, io};
 
-pub use outlet::Outlet;
+pub use timed_writer::TimedWriter;
 use uuid::Uuid;
 use windows_sys::Win32::System::SystemInformation::{GetSystemFirmwareTable, RSMB};
 

@@ -7,8 +7,8 @@ use toml::Spanned;
 use super::matcher::Matcher;
 use super::{Context, Fit};
 use crate::domain::text::fold_case;
-use crate::jsonrpc::{Json, Object};
 use crate::policy::{Diagnostic, Effect, Table, Vars};
+use crate::protocol::{Json, Object};
 
 /// In a `deny`: any string among the arguments.
 const ANY_STRING: &str = "*";
@@ -28,7 +28,7 @@ struct Argument {
 
 /// Why an `allow` does not take a call's arguments. Every name in it is the policy's.
 #[derive(Clone, Copy, Debug)]
-pub enum Misfit<'a> {
+pub enum Mismatch<'a> {
     Missing(&'a str),
     Outside(&'a str),
     Unlisted(&'a Arguments),
@@ -100,20 +100,20 @@ impl Arguments {
     }
 
     /// For an `allow`.
-    pub fn take(&self, given: &Object, vars: &Vars) -> Result<(), Misfit<'_>> {
+    pub fn take(&self, given: &Object, vars: &Vars) -> Result<(), Mismatch<'_>> {
         self.take_so_far(given, vars)?;
         let is_missing = |one: &&Argument| one.is_required && !given.contains_key(one.name());
-        self.named.iter().find(is_missing).map_or(Ok(()), |one| Err(Misfit::Missing(one.name())))
+        self.named.iter().find(is_missing).map_or(Ok(()), |one| Err(Mismatch::Missing(one.name())))
     }
 
     /// The same, while some may still be missing.
-    pub fn take_so_far(&self, given: &Object, vars: &Vars) -> Result<(), Misfit<'_>> {
+    pub fn take_so_far(&self, given: &Object, vars: &Vars) -> Result<(), Mismatch<'_>> {
         for (key, value) in given {
             match self.named.iter().find(|one| one.name() == key) {
                 Some(one) if one.matcher.fit(value, vars, Effect::Allow) == Fit::Yes => {}
-                Some(one) => return Err(Misfit::Outside(one.name())),
+                Some(one) => return Err(Mismatch::Outside(one.name())),
                 None if self.takes_others && !self.named.iter().any(|one| one.may_be(key)) => {}
-                None => return Err(Misfit::Unlisted(self)),
+                None => return Err(Mismatch::Unlisted(self)),
             }
         }
         Ok(())
@@ -164,7 +164,7 @@ impl Argument {
     }
 }
 
-impl fmt::Display for Misfit<'_> {
+impl fmt::Display for Mismatch<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Missing(name) => write!(f, "The policy requires the argument `{name}`."),

@@ -8,7 +8,7 @@ mod pattern;
 mod template;
 mod uri;
 
-pub use arguments::{Arguments, ArgumentsSpec, Misfit, Others};
+pub use arguments::{Arguments, ArgumentsSpec, Mismatch, Others};
 use pattern::{Pattern, Syntax};
 pub use uri::{CANONICAL_FORM, UriPattern, is_canonical};
 

@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 
 use crate::domain::text::with_plain_ascii;
 
-const MOST_DECODINGS: usize = 3;
+const MAX_DECODINGS: usize = 3;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Readings<'a> {
@@ -138,7 +138,7 @@ fn resolve(root: &str, rest: &str) -> String {
 /// What URL parsers do, and whether the escapes came to an end.
 fn decode(text: &str) -> (String, bool) {
     let mut text = text.to_owned();
-    for _ in 0..=MOST_DECODINGS {
+    for _ in 0..=MAX_DECODINGS {
         let mut next = percent_decode_str(&text).decode_utf8_lossy().into_owned();
         if !next.is_ascii() {
             next = with_plain_ascii(&next);

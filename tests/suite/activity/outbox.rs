@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use keystile::domain::{Moment, SessionId};
-use keystile::modules::activity::outbox::{MOST_RETAINED, OK_TIMEOUT, Outbox, RETRY_DELAY, Reply};
+use keystile::modules::activity::outbox::{MAX_RETAINED, OK_TIMEOUT, Outbox, RETRY_DELAY, Reply};
 use keystile::modules::activity::report::Report;
 use keystile::modules::activity::turns::Turns;
 use keystile::vault::ShowTurn;
@@ -271,7 +271,7 @@ fn retention_keeps_the_newest_turns() {
         rig.finish(&n.to_string(), "success");
         alias
     };
-    let aliases: Vec<String> = (0..MOST_RETAINED + 5).map(end_one).collect();
+    let aliases: Vec<String> = (0..MAX_RETAINED + 5).map(end_one).collect();
     rig.connect();
     let sent = rig.run(600 * SECOND, Reply::Accepted);
     assert_eq!(

@@ -2,9 +2,9 @@
 
 use std::process::Stdio;
 
-use keystile::jsonrpc::Line;
 use keystile::modules::capture::link::{Link, LinkError, Side};
 use keystile::os::net::connect_tcp;
+use keystile::protocol::Line;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};

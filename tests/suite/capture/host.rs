@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use keystile::jsonrpc::Line;
 use keystile::modules::capture::link::{Link, Side};
+use keystile::protocol::Line;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;

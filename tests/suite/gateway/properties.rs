@@ -4,11 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use keystile::engine::Engine;
-use keystile::jsonrpc::{Json, Object};
 use keystile::policy::{
     About, Callable, Catalog, Diagnostics, Document, Effect, Offer, Policy, Question, Source,
     Target, Vars,
 };
+use keystile::protocol::{Json, Object};
 use percent_encoding::percent_decode_str;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -54,7 +54,7 @@ impl Judge {
             Vars::from([("book".into(), "mine".into())]),
         );
         let question = Question { role, vars, target: "s".into(), about };
-        Engine::rehearse(&question, keystile::os::now()).unwrap().decision() == Effect::Allow
+        Engine::dry_run(&question, keystile::os::now()).unwrap().decision() == Effect::Allow
     }
 }
 

@@ -1,8 +1,8 @@
 //! A client of a server behind the gateway that can read streams, and send what no library would.
 
 use bytes::Bytes;
-use keystile::egress::http::{Connection, Messages};
 use keystile::os::net::connect;
+use keystile::protocol::http::{Connection, Messages};
 use serde_json::{Value, json};
 
 use crate::support::client::{Client, Era, Reply, code};

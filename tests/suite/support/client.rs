@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use http::HeaderMap;
 use keystile::domain::Address;
-use keystile::egress::http::exchange;
 use keystile::os::net::connect;
+use keystile::protocol::http::exchange;
 use serde_json::{Value, json};
 
 use super::in_time;

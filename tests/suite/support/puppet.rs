@@ -269,7 +269,7 @@ impl Puppet {
         let (url, puppet) = (listener.address().unwrap().to_url() + "/mcp", self.clone());
         let router = axum::Router::new()
             .fallback(async move |head: Parts, body: String| puppet.respond(head, &body));
-        tokio::spawn(keystile::ingress::server::serve(
+        tokio::spawn(keystile::server::listener::serve(
             listener,
             router.into(),
             Default::default(),

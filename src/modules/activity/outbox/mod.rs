@@ -18,7 +18,7 @@ use pace::Pace;
 
 pub const OK_TIMEOUT: Duration = Duration::from_secs(5);
 pub const RETRY_DELAY: Duration = Duration::from_secs(1);
-pub const MOST_RETAINED: usize = 256;
+pub const MAX_RETAINED: usize = 256;
 const NO_TURN: Alias = Alias([0; 16]);
 const TRIES_PER_CONNECTION: u8 = 2;
 /// Tool frames are shed when this many frames, or this many of one turn's rows, are waiting.
@@ -139,7 +139,7 @@ impl<T: Clone> Outbox<T> {
             self.queue.extend(entry.owed());
         }
         self.entries.push(entry);
-        if self.retained() > MOST_RETAINED {
+        if self.retained() > MAX_RETAINED {
             let oldest =
                 self.entries.iter().find(|entry| entry.terminal.is_some()).map(|e| e.alias);
             self.entries.retain(|entry| Some(entry.alias) != oldest);

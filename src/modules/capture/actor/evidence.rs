@@ -12,8 +12,8 @@ use super::shape::count;
 use super::uri::{CaptureUri, LARGEST_BATCH, Part};
 use super::{breach, png};
 use crate::domain::{Code, Refusal};
-use crate::jsonrpc::raw::{self, Members};
-use crate::jsonrpc::{Json, parse_strict};
+use crate::protocol::raw::{self, Members};
+use crate::protocol::{Json, parse_strict};
 
 pub(super) const STATES: [&str; 4] = ["capturing", "finalizing", "stopped", "failed"];
 const FRAME_SIZES: RangeInclusive<u64> = 45..=8 << 20;

@@ -13,17 +13,17 @@ use serde_json::json;
 
 use super::Binding;
 use crate::domain::{Code, Refusal};
-use crate::jsonrpc::raw::{self, Members};
-use crate::jsonrpc::{Json, Object, object, parse_strict};
 use crate::modules::gateway::Profile;
 use crate::modules::gateway::upstream::{Description, Listing};
 use crate::policy::{Ask, Callable, Ceiling, Vars};
+use crate::protocol::raw::{self, Members};
+use crate::protocol::{Json, Object, object, parse_strict};
 use uri::{CaptureUri, Part};
 
 pub const PROFILE: &str = "lba-actor";
 pub const CAPTURE_VARIABLE: &str = "capture";
 
-const MOST_BLOCKS: usize = 64;
+const MAX_BLOCKS: usize = 64;
 const POLL: &str = "poll_coordination_bus";
 const READING_TOOLS: [&str; 3] = ["get_host_capabilities", "get_benchmark_series", POLL];
 /// The broker refuses a list without it.
@@ -153,7 +153,7 @@ impl Profile for Actor {
         let blocks = result
             .get("content")
             .and_then(raw::items)
-            .filter(|all| all.len() <= MOST_BLOCKS)
+            .filter(|all| all.len() <= MAX_BLOCKS)
             .ok_or_else(not_text)?;
         let content: Vec<_> =
             blocks.into_iter().map(clean).collect::<Option<_>>().ok_or_else(not_text)?;

@@ -2,7 +2,7 @@
 
 use serde::de::IgnoredAny;
 
-use crate::jsonrpc::raw;
+use crate::protocol::raw;
 
 const REMOVED: &str = "[path]";
 /// No Windows path has these, and a path in a message rarely does.

@@ -2,7 +2,7 @@
 
 const SIGNATURE: &[u8] = b"\x89PNG\r\n\x1a\n";
 const LONGEST_SIDE: u64 = 16_384;
-const MOST_PIXELS: u64 = 50_000_000;
+const MAX_PIXELS: u64 = 50_000_000;
 const MALFORMED: &str = "the frame is not a whole PNG";
 
 /// Takes the next chunk's type and data, if its checksum is right.
@@ -23,7 +23,7 @@ pub fn check(bytes: &[u8]) -> Result<(), &'static str> {
     let Some((b"IHDR", header)) = take_chunk(&mut rest) else { return Err(MALFORMED) };
     let ([width, height, _], [_]) = header.as_chunks() else { return Err(MALFORMED) };
     let [width, height] = [width, height].map(|side| u64::from(u32::from_be_bytes(*side)));
-    if width.max(height) > LONGEST_SIDE || !(1..=MOST_PIXELS).contains(&(width * height)) {
+    if width.max(height) > LONGEST_SIDE || !(1..=MAX_PIXELS).contains(&(width * height)) {
         return Err("the frame's dimensions are out of range");
     }
     let mut has_pixels = false;

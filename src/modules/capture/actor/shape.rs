@@ -1,6 +1,6 @@
 //! What a piece of JSON must look like. No shape admits free text, so none can hold a path.
 
-use crate::jsonrpc::Json;
+use crate::protocol::Json;
 
 pub(super) enum Shape {
     OneOf(&'static [&'static str]),

@@ -12,10 +12,10 @@ use toml::Spanned;
 pub use records::{Plaintext, Sealer};
 
 use super::Binding;
-use crate::jsonrpc::Lines;
 use crate::os::files;
 use crate::os::net::Stream;
 use crate::policy::{Diagnostic, Diagnostics, SecretSource, Source};
+use crate::protocol::Lines;
 use records::{read_record, write_record};
 
 /// No static keys: the secret authenticates both ends, and fresh keys keep past runs secret.
@@ -35,11 +35,11 @@ impl Secret {
     pub(super) fn read(
         place: &Spanned<SecretSource>,
         policy: &Source,
-        found: &mut Diagnostics,
+        diagnostics: &mut Diagnostics,
     ) -> Result<Self, Diagnostic> {
         let source = place.get_ref().clone().resolved(policy);
         if source.file().is_some_and(files::anyone_can_read) {
-            found.push(
+            diagnostics.push(
                 Diagnostic::at(
                     place,
                     "every user can read the link's secret; run `chmod 600` on it",

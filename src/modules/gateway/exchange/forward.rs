@@ -9,21 +9,21 @@ use super::{Failure, Flow, Outcome, nothing};
 use crate::domain::text::is_plain_name;
 use crate::domain::{Code, Refusal, lock};
 use crate::engine::{Action, Permit};
-use crate::jsonrpc::Json;
-use crate::jsonrpc::mcp::Era;
-use crate::jsonrpc::number::{HEADER_MISMATCH, INVALID_PARAMS, RESOURCE_NOT_FOUND};
-use crate::jsonrpc::raw::Members;
-use crate::modules::gateway::eras;
 use crate::modules::gateway::instance::{Instance, Live};
 use crate::modules::gateway::profile::restate;
 use crate::modules::gateway::request::{Completed, Completion, Forward, Upstream};
 use crate::modules::gateway::results::{self, Screen};
 use crate::modules::gateway::upstream::{Asker, Extras, LogLevel, Reply, mirrors, unreadable};
+use crate::modules::gateway::versions;
 use crate::os;
 use crate::policy::{Ask, Callable};
+use crate::protocol::Json;
+use crate::protocol::mcp::ProtocolVersion;
+use crate::protocol::number::{HEADER_MISMATCH, INVALID_PARAMS, RESOURCE_NOT_FOUND};
+use crate::protocol::raw::Members;
 
 /// How often a server may ask for the same request again.
-const MOST_ROUNDS: usize = 16;
+const MAX_ROUNDS: usize = 16;
 const LONGEST_PROGRESS_TOKEN: usize = 1024;
 
 /// A request that is allowed, and the running server that it is for.
@@ -125,7 +125,7 @@ impl Flow {
                 format!("Unknown {kind}. {kind}s/list shows the ones that this session may use."),
             ),
             (None, era) => (
-                if era == Era::Handshake { RESOURCE_NOT_FOUND } else { INVALID_PARAMS },
+                if era == ProtocolVersion::Handshake { RESOURCE_NOT_FOUND } else { INVALID_PARAMS },
                 "Resource not found, or not available. Check the URI against the lists and templates.".to_owned(),
             ),
         };
@@ -141,13 +141,14 @@ impl Flow {
         if let Upstream::SetLevel(level) = permit.action().request {
             instance.audience.update(&key, session, 0, |one| one.log_level = Some(level))?;
             // One session does not turn up another's logs, and a stateless server is told each time.
-            if self.server.settings.is_shared || live.connection.era() == Era::Stateless {
+            if self.server.settings.is_shared || live.connection.era() == ProtocolVersion::Stateless
+            {
                 return Ok(nothing());
             }
         }
         let log_level = match self.era {
-            Era::Handshake => instance.audience.log_level(&key),
-            Era::Stateless => asked_level,
+            ProtocolVersion::Handshake => instance.audience.log_level(&key),
+            ProtocolVersion::Stateless => asked_level,
         };
         let (session, notices) = (Arc::clone(session), self.notices.clone());
         let asker = Asker { session, era: self.era, notices, progress_token, log_level };
@@ -224,7 +225,7 @@ impl Flow {
             _ => None,
         };
         let mut state: Option<String> = None;
-        for _ in 0..MOST_ROUNDS {
+        for _ in 0..MAX_ROUNDS {
             let extras = Extras { asker: Some(asker), tool, state: state.as_deref() };
             let reply = live.connection.send(permit, extras).await?.reply().await;
             self.client.caller.check_session(os::now())?;
@@ -242,7 +243,7 @@ impl Flow {
             let asks =
                 |text: &str| text != "null" && Members::parse(text).is_none_or(|m| !m.is_empty());
             if result.get("inputRequests").is_some_and(asks) {
-                return Err(eras::wants_input().into());
+                return Err(versions::wants_input().into());
             }
             match result
                 .get("resultType")
@@ -253,7 +254,7 @@ impl Flow {
                     return Ok(Outcome::Result(self.screen(result, cleared)?.unwrap_or(text)));
                 }
                 Some("input_required") if self.server.settings.profile.is_none() => {
-                    state = Some(result.string("requestState").ok_or_else(eras::wants_input)?)
+                    state = Some(result.string("requestState").ok_or_else(versions::wants_input)?)
                 }
                 Some(_) => return Err(unreadable().into()),
             }
@@ -263,7 +264,7 @@ impl Flow {
     }
 
     pub(super) fn pass_error(&self, text: &str) -> Result<Outcome, Failure> {
-        let (error, number) = eras::error(text, self.era)?;
+        let (error, number) = versions::error(text, self.era)?;
         if self.server.settings.profile.is_none() {
             return Ok(Outcome::Error(error, number));
         }
@@ -271,7 +272,7 @@ impl Flow {
             Refusal::new(Code::UpstreamFailed, "The server answered with an error.")
                 .retryable(false)
         };
-        Err(match (restate(text), eras::error(text, Era::Handshake)?.1) {
+        Err(match (restate(text), versions::error(text, ProtocolVersion::Handshake)?.1) {
             (Some(refusal), _) if refusal.is_final => self.server.give_up(&refusal).into(),
             (Some(refusal), _) => refusal.into(),
             (None, RESOURCE_NOT_FOUND) => self.not_found(None),
@@ -321,9 +322,9 @@ impl Flow {
         if !is_left {
             return Err(self.not_found(None));
         }
-        if self.era == Era::Stateless {
+        if self.era == ProtocolVersion::Stateless {
             let is_cacheable = matches!(request, Upstream::List(..) | Upstream::Read(_));
-            eras::complete_for_stateless(&mut result, &cleared.live.description, is_cacheable);
+            versions::complete_for_stateless(&mut result, &cleared.live.description, is_cacheable);
         }
         Ok((vetted.is_some() || result.is_changed()).then(|| result.to_json()))
     }

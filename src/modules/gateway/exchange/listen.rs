@@ -9,14 +9,14 @@ use tokio::time::sleep;
 use super::forward::Cleared;
 use super::{Client, Failure, Flow, Outcome, nothing};
 use crate::domain::{Refusal, random};
-use crate::jsonrpc::mcp::meta;
-use crate::jsonrpc::raw::Members;
 use crate::modules::gateway::Server;
 use crate::modules::gateway::audience::ClientKey;
 use crate::modules::gateway::instance::{Instance, TICK};
 use crate::modules::gateway::request::Upstream;
 use crate::modules::gateway::upstream::{Extras, Listing, Reply};
 use crate::os;
+use crate::protocol::mcp::meta;
+use crate::protocol::raw::Members;
 
 impl Server {
     /// The handshake era's stream for what belongs to no request. It replaces the client's last.

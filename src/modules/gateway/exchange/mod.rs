@@ -13,13 +13,13 @@ use tokio::task::JoinHandle;
 use super::audience::ClientKey;
 use super::instance::Instance;
 use super::request::{Local, Request, Upstream};
-use super::{Server, Services, eras};
+use super::{Server, Services, versions};
 use crate::domain::{Code, Refusal, lock};
 use crate::engine::Caller;
-use crate::jsonrpc::mcp::{Era, meta};
-use crate::jsonrpc::number::{INVALID_PARAMS, METHOD_NOT_FOUND, REFUSED};
-use crate::jsonrpc::{Json, Message, error_response};
 use crate::os;
+use crate::protocol::mcp::{ProtocolVersion, meta};
+use crate::protocol::number::{INVALID_PARAMS, METHOD_NOT_FOUND, REFUSED};
+use crate::protocol::{Json, Message, error_response};
 
 /// Who is asking. Only `caller` carries authority.
 pub struct Client {
@@ -37,7 +37,7 @@ impl Client {
 
 pub struct Exchange {
     pub client: Client,
-    pub era: Era,
+    pub era: ProtocolVersion,
     pub id: Value,
     pub message: Message,
     /// In bytes, as it came.
@@ -109,7 +109,7 @@ impl Server {
             let outcome = tokio::select! {
                 biased;
                 () = call.cancelled.cancelled() => return None,
-                () = flow.notices.closed(), if era == Era::Stateless => return None,
+                () = flow.notices.closed(), if era == ProtocolVersion::Stateless => return None,
                 outcome = flow.carry_out(message) => outcome,
             };
             drop(call);
@@ -149,7 +149,7 @@ impl Server {
 struct Flow {
     server: Arc<Server>,
     client: Client,
-    era: Era,
+    era: ProtocolVersion,
     id: Value,
     size: usize,
     mirrored: Option<HeaderMap>,
@@ -183,7 +183,8 @@ impl Flow {
                 // The Actor's broker insists on the Actor's own version.
                 let own = profile.map(|_| live.description.version.as_str());
                 let version = version.as_deref().map(|asked| own.unwrap_or(asked));
-                let result = eras::introduction(&live.description, &server.settings.name, version);
+                let result =
+                    versions::introduction(&live.description, &server.settings.name, version);
                 Ok(Outcome::Result(result))
             }
             Request::Ping => {
@@ -233,7 +234,8 @@ impl Flow {
                     ("isError".into(), true.into()),
                 ]);
                 result.extend(
-                    (self.era == Era::Stateless).then(|| ("resultType".into(), "complete".into())),
+                    (self.era == ProtocolVersion::Stateless)
+                        .then(|| ("resultType".into(), "complete".into())),
                 );
                 (envelope("result", Value::Object(result).to_string()), None)
             }

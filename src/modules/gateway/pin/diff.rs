@@ -1,7 +1,7 @@
 //! How a server differs from its pin, for a person to read.
 
 use crate::domain::text::{escape_unseen, printable};
-use crate::jsonrpc::{Json, Object};
+use crate::protocol::{Json, Object};
 
 /// Characters shown of each value, and of the part before its first difference.
 const SHOWN: usize = 240;

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 use wildmatch::WildMatch;
 
-use crate::jsonrpc::{Json, Object};
+use crate::protocol::{Json, Object};
 
-const MOST_ENTRIES: usize = 200_000;
+const MAX_ENTRIES: usize = 200_000;
 
 /// By path, as the policy spells it, so that a lock can move with its folder.
 pub(super) fn digest(
@@ -49,8 +49,8 @@ struct Walk<'a> {
 impl Walk<'_> {
     fn visit(&mut self, path: &str, segments: &[&str]) -> io::Result<()> {
         self.visited += 1;
-        if self.visited > MOST_ENTRIES {
-            return Err(io::Error::other(format!("there are more than {MOST_ENTRIES}")));
+        if self.visited > MAX_ENTRIES {
+            return Err(io::Error::other(format!("there are more than {MAX_ENTRIES}")));
         }
         let on_disk = crate::os::files::resolve(self.folder, path.as_ref());
         let kind = match fs::metadata(&on_disk) {

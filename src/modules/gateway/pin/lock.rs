@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::{FILES, Pinned};
 use crate::domain::text::escape_unseen;
-use crate::jsonrpc::{DEEPEST, Json, Object, object, parse_strict};
 use crate::modules::gateway::upstream::Listing;
 use crate::os::files;
+use crate::protocol::{DEEPEST, Json, Object, object, parse_strict};
 
 const LARGEST: usize = 64 << 20;
 const VERSION: u64 = 1;
@@ -55,7 +55,7 @@ impl Lock {
         let lock =
             Json::Object(object([("version", VERSION.into()), ("servers", self.servers.into())]));
         let text = serde_json::to_string_pretty(&lock).map_err(|error| error.to_string())?;
-        if text.len() > LARGEST / 2 || crate::jsonrpc::tokens::nests_deeper(&text, DEEPEST) {
+        if text.len() > LARGEST / 2 || crate::protocol::tokens::nests_deeper(&text, DEEPEST) {
             return Err("the server's definitions are too large or too deep for a lock".into());
         }
         files::replace(&self.path, &(escape_unseen(&text) + "\n"), 0o644)

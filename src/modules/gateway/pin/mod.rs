@@ -11,11 +11,11 @@ use tokio::time::{sleep, timeout};
 pub use diff::differences;
 pub use lock::Lock;
 
-use super::instance::{MOST_FETCHES, SETTLING};
-use super::upstream::{Carrier, Connection, Listing, Trouble};
+use super::instance::{MAX_FETCHES, SETTLING};
+use super::upstream::{Connection, Listing, Transport, Trouble};
 use super::{Services, Settings};
-use crate::jsonrpc::{Json, Object, object};
 use crate::policy::{Callable, Coverage, Diagnostic, Diagnostics, Effect, Roles, ServerRule};
+use crate::protocol::{Json, Object, object};
 
 const FILES: &str = "files";
 const REVISION: &str = "revision";
@@ -148,7 +148,7 @@ async fn digest_files(settings: &Arc<Settings>, must_exist: bool) -> Result<Obje
 /// Starts the server once, and records what it is now. Its resources come second.
 pub async fn survey(
     settings: &Arc<Settings>,
-    carrier: &dyn Carrier,
+    transport: &dyn Transport,
     services: Services,
     with_resources: bool,
 ) -> Result<(Pinned, Object), String> {
@@ -157,7 +157,7 @@ pub async fn survey(
     let changed = std::cell::Cell::new(false);
     let describe = async {
         let mut description = connection.greet().await?;
-        for _ in 0..MOST_FETCHES {
+        for _ in 0..MAX_FETCHES {
             changed.set(false);
             connection.define(&mut description, &Listing::DEFINITIONS).await?;
             sleep(SETTLING).await;
@@ -183,5 +183,5 @@ pub async fn survey(
             trouble = connection.receive(incoming, |_| changed.set(true)) => Err(trouble.why),
         }
     };
-    tokio::join!(talk, carrier.carry(ends)).0
+    tokio::join!(talk, transport.carry(ends)).0
 }

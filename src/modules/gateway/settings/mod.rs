@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::Spanned;
 
-use super::{Preset, Profile, Scrubber};
+use super::{Preset, Profile, Redactor};
 use crate::domain::{ByteSize, Count, Period, ServerUrl};
 use crate::engine::SESSION_TARGET;
 use crate::modules::capture::HostTable;
@@ -44,7 +44,7 @@ pub struct Settings {
     /// The files to pin, if it is pinned.
     pub pin: Option<Spanned<Vec<String>>>,
     pub profile: Option<Arc<dyn Profile>>,
-    pub scrubber: Scrubber,
+    pub redactor: Redactor,
     /// Where the secrets that it is given are kept.
     pub secrets: Vec<SecretSource>,
 }
@@ -162,7 +162,7 @@ impl Settings {
         preset: Option<Preset>,
         limits: &Limits,
         vault: Option<&Vault>,
-        found: &mut Diagnostics,
+        diagnostics: &mut Diagnostics,
     ) -> Result<Self, Diagnostic> {
         check_name(&name)?;
         if RESERVED_NAMES.contains(&name.get_ref().as_str()) {
@@ -175,7 +175,7 @@ impl Settings {
         let spec: Spec = table.with_references()?.decode()?;
         let pin = pin.map(read_pin).transpose()?.flatten();
         let mut values =
-            Values { vault, found, scrubber: Scrubber::default(), secrets: Vec::new() };
+            Values { vault, diagnostics, redactor: Redactor::default(), secrets: Vec::new() };
         let stderr = spec.stderr.filter(|to| *to.get_ref() == Stderr::Log).map(|to| to.span());
         let files = pin.as_ref().filter(|files| !files.get_ref().is_empty()).map(Spanned::span);
         let for_a_child = env.as_ref().map(Table::span).or(stderr.clone()).or(files);
@@ -232,7 +232,7 @@ impl Settings {
             max_depth: limits.max_depth.get(),
             pin,
             profile: preset.map(|preset| preset.profile),
-            scrubber: values.scrubber,
+            redactor: values.redactor,
             secrets: values.secrets,
         })
     }

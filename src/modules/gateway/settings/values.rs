@@ -5,7 +5,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use secrecy::zeroize::Zeroizing;
 
 use super::{Launch, Remote};
-use crate::modules::gateway::Scrubber;
+use crate::modules::gateway::Redactor;
 use crate::os::files;
 use crate::policy::{Diagnostic, Diagnostics, SecretSource, Table};
 use crate::vault::Vault;
@@ -17,8 +17,8 @@ const OUR_HEADERS: [&str; 6] =
 /// Reads the values that a server is given, and remembers which are secret.
 pub(super) struct Values<'a> {
     pub vault: Option<&'a Vault>,
-    pub found: &'a mut Diagnostics,
-    pub scrubber: Scrubber,
+    pub diagnostics: &'a mut Diagnostics,
+    pub redactor: Redactor,
     pub secrets: Vec<SecretSource>,
 }
 
@@ -33,8 +33,8 @@ impl Values<'_> {
             let Some(text) = source.read().map_err(at)? else { return Ok(None) };
             let text = Zeroizing::new(text.trim().to_owned());
             if !is_public {
-                if !self.scrubber.add(&text) {
-                    self.found.push(
+                if !self.redactor.add(&text) {
+                    self.diagnostics.push(
                         at("this is too short to be removed from what the server sends back; \
                         if it is no secret, add `public = true`"
                             .into())
@@ -42,7 +42,7 @@ impl Values<'_> {
                     );
                 }
                 if source.file().is_some_and(files::anyone_can_read) {
-                    self.found.push(
+                    self.diagnostics.push(
                         at(format!("every user can read {source}; run `chmod 600` on it"))
                             .exposure(),
                     );

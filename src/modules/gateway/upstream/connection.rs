@@ -10,9 +10,9 @@ use super::port::Revision;
 use super::{Ends, Incoming, LogLevel, Outgoing, Sendable, Upkeep};
 use crate::domain::{Code, Refusal, lock};
 use crate::engine::{Permit, Session};
-use crate::jsonrpc::Json;
-use crate::jsonrpc::mcp::Era;
 use crate::modules::gateway::{Endpoint, Services, Settings};
+use crate::protocol::Json;
+use crate::protocol::mcp::ProtocolVersion;
 
 /// Requests that wait to be written. More wait in their own tasks, which `max_calls` bounds.
 const QUEUED: usize = 256;
@@ -28,7 +28,7 @@ pub enum Reply {
 #[derive(Clone, Debug)]
 pub struct Asker {
     pub session: Arc<Session>,
-    pub era: Era,
+    pub era: ProtocolVersion,
     pub notices: mpsc::Sender<String>,
     pub progress_token: Option<Json>,
     pub log_level: Option<LogLevel>,
@@ -36,7 +36,7 @@ pub struct Asker {
 
 impl Asker {
     pub(super) fn wants_log(&self, level: LogLevel) -> bool {
-        self.log_level.map_or(self.era == Era::Handshake, |least| level >= least)
+        self.log_level.map_or(self.era == ProtocolVersion::Handshake, |least| level >= least)
     }
 }
 
@@ -75,7 +75,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// The receiver is for [`Self::receive`], and the ends for a carrier.
+    /// The receiver is for [`Self::receive`], and the ends for a transport.
     pub fn new(
         settings: Arc<Settings>,
         services: Services,
@@ -87,7 +87,7 @@ impl Connection {
         (Arc::new(connection), received, Ends { outgoing: to_send, incoming })
     }
 
-    pub fn era(&self) -> Era {
+    pub fn era(&self) -> ProtocolVersion {
         lock(&self.calls).revision.era()
     }
 

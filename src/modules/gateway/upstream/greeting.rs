@@ -5,13 +5,13 @@ use std::sync::Arc;
 use super::port::Revision;
 use super::{Connection, Listing, Reply, Upkeep};
 use crate::domain::{Code, lock};
-use crate::jsonrpc::mcp::{HANDSHAKE_VERSIONS, STATELESS_VERSION, meta};
-use crate::jsonrpc::number::METHOD_NOT_FOUND;
-use crate::jsonrpc::raw::Members;
-use crate::jsonrpc::{Json, Object, object, parse_strict};
 use crate::modules::gateway::profile::restate;
+use crate::protocol::mcp::{HANDSHAKE_VERSIONS, STATELESS_VERSION, meta};
+use crate::protocol::number::METHOD_NOT_FOUND;
+use crate::protocol::raw::Members;
+use crate::protocol::{Json, Object, object, parse_strict};
 
-const MOST_PAGES: usize = 100;
+const MAX_PAGES: usize = 100;
 
 #[derive(Clone, Debug)]
 pub struct Description {
@@ -163,7 +163,7 @@ impl Connection {
     async fn list(self: &Arc<Self>, listing: Listing) -> Result<Object, Trouble> {
         let (mut all, mut cursor, mut budget) =
             (Object::new(), None, self.settings.max_small_answer());
-        for _ in 0..MOST_PAGES {
+        for _ in 0..MAX_PAGES {
             let page = self.fetch(Upkeep::List(listing, cursor), &mut budget).await?;
             for item in page
                 .get(listing.member())
@@ -185,6 +185,6 @@ impl Connection {
                 return Ok(all);
             }
         }
-        Err(malformed(&format!("it has more than {MOST_PAGES} pages")))
+        Err(malformed(&format!("it has more than {MAX_PAGES} pages")))
     }
 }

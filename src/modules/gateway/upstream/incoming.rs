@@ -8,10 +8,10 @@ use super::{
     Asker, Connection, Incoming, Listing, LogLevel, Outgoing, Reply, Trouble, notification,
 };
 use crate::domain::{Code, Refusal, lock};
-use crate::jsonrpc::mcp::meta;
-use crate::jsonrpc::raw::{self, Members};
-use crate::jsonrpc::{salvage_id, salvage_last_id, tokens};
 use crate::os;
+use crate::protocol::mcp::meta;
+use crate::protocol::raw::{self, Members};
+use crate::protocol::{salvage_id, salvage_last_id, tokens};
 
 /// Queues of notifications are bounded by count, so each must be small.
 const LARGEST_NOTIFICATION: usize = 64 << 10;
@@ -100,7 +100,7 @@ impl Connection {
 
     fn read(&self, bytes: Vec<u8>, during: Option<u64>) -> Option<Notice> {
         let text = match String::from_utf8(bytes) {
-            Ok(text) => self.settings.scrubber.json(text),
+            Ok(text) => self.settings.redactor.json(text),
             Err(error) => return self.skip(error.as_bytes()),
         };
         let message = Members::parse(text.trim_start_matches('\u{feff}'));

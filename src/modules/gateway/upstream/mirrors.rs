@@ -2,8 +2,8 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::jsonrpc::mcp::{decode_header, encode_header};
-use crate::jsonrpc::{Json, Object};
+use crate::protocol::mcp::{decode_header, encode_header};
+use crate::protocol::{Json, Object};
 
 /// Each header that the schema names, and the argument that it repeats, if that was given.
 fn mirrored<'a>(

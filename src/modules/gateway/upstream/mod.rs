@@ -13,7 +13,7 @@ pub use greeting::Description;
 pub(super) use greeting::Trouble;
 pub(super) use incoming::Notice;
 pub(super) use port::Sendable;
-pub use port::{Carrier, Ends, Incoming, Outgoing, undisturbed};
+pub use port::{Ends, Incoming, Outgoing, Transport, undisturbed};
 pub use terms::Listing;
 pub(super) use terms::{LogLevel, notification, subscription};
 pub(super) use upkeep::Upkeep;

@@ -11,10 +11,10 @@ use tokio_util::sync::CancellationToken;
 use super::Extras;
 use crate::domain::{Code, Refusal};
 use crate::engine::Permit;
-use crate::jsonrpc::mcp::{self, Era, STATELESS_VERSION, meta};
-use crate::jsonrpc::{Json, Message, Object, error_response, number, object};
+use crate::protocol::mcp::{self, ProtocolVersion, STATELESS_VERSION, meta};
+use crate::protocol::{Json, Message, Object, error_response, number, object};
 
-pub trait Carrier: Send + Sync {
+pub trait Transport: Send + Sync {
     /// Starts or dials the server, and carries messages until `incoming` is closed or the server
     /// is lost. It is done only when nothing of the server is left.
     fn carry(&self, ends: Ends) -> BoxFuture<'static, ()>;
@@ -47,7 +47,7 @@ pub enum Incoming {
 
 /// An action that a server can be sent.
 pub trait Sendable {
-    fn method_and_params(&self, era: Era) -> (&'static str, Object);
+    fn method_and_params(&self, era: ProtocolVersion) -> (&'static str, Object);
 }
 
 /// One message for a server. A request or notification can be made only from a permit.
@@ -57,7 +57,7 @@ pub struct Outgoing {
     pub text: String,
     /// Empty for an answer.
     pub method: &'static str,
-    pub era: Era,
+    pub era: ProtocolVersion,
     /// What HTTP repeats of it. Empty for a server that is not reached so.
     pub headers: HeaderMap,
     /// For a request: its id, and a token that is cancelled when nobody waits for it any more.
@@ -69,8 +69,12 @@ pub struct Outgoing {
 pub struct Revision(pub Option<String>);
 
 impl Revision {
-    pub fn era(&self) -> Era {
-        if self.0.as_deref() == Some(STATELESS_VERSION) { Era::Stateless } else { Era::Handshake }
+    pub fn era(&self) -> ProtocolVersion {
+        if self.0.as_deref() == Some(STATELESS_VERSION) {
+            ProtocolVersion::Stateless
+        } else {
+            ProtocolVersion::Handshake
+        }
     }
 
     fn headers(&self) -> HeaderMap {
@@ -98,7 +102,7 @@ impl Outgoing {
         let wants_progress = extras.asker.is_some_and(|asker| asker.progress_token.is_some());
         envelope
             .extend(id.filter(|_| wants_progress).map(|id| ("progressToken".into(), id.into())));
-        if era == Era::Stateless && id.is_some() {
+        if era == ProtocolVersion::Stateless && id.is_some() {
             envelope.extend(object([
                 (meta::VERSION, STATELESS_VERSION.into()),
                 (meta::CAPABILITIES, Object::new().into()),
@@ -107,7 +111,7 @@ impl Outgoing {
             let level = extras.asker.and_then(|asker| asker.log_level);
             envelope.extend(level.map(|level| (meta::LOG_LEVEL.into(), level.name().into())));
         }
-        if era == Era::Stateless && id.is_some() && has_headers {
+        if era == ProtocolVersion::Stateless && id.is_some() && has_headers {
             let standard = [
                 (mcp::METHOD_HEADER, Some(method)),
                 (mcp::NAME_HEADER, mcp::named(method, &params)),

@@ -1,9 +1,9 @@
 //! The kinds of list and of log message that MCP has, in each era's words.
 
-use crate::jsonrpc::mcp::Era;
-use crate::jsonrpc::raw::{Members, quote};
-use crate::jsonrpc::{Json, Object, object};
 use crate::policy::Callable;
+use crate::protocol::mcp::ProtocolVersion;
+use crate::protocol::raw::{Members, quote};
+use crate::protocol::{Json, Object, object};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Listing {
@@ -90,10 +90,10 @@ impl LogLevel {
 }
 
 /// The method and params that ask for news of one resource.
-pub fn subscription(uri: &str, era: Era) -> (&'static str, Object) {
+pub fn subscription(uri: &str, era: ProtocolVersion) -> (&'static str, Object) {
     match era {
-        Era::Handshake => ("resources/subscribe", object([("uri", uri.into())])),
-        Era::Stateless => {
+        ProtocolVersion::Handshake => ("resources/subscribe", object([("uri", uri.into())])),
+        ProtocolVersion::Stateless => {
             listen(object([("resourceSubscriptions", Json::Array(vec![uri.into()]))]))
         }
     }

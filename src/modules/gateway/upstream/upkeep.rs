@@ -4,8 +4,8 @@ use super::port::client_info;
 use super::terms::{listen, subscription};
 use super::{Listing, Sendable};
 use crate::engine::OwnWork;
-use crate::jsonrpc::mcp::{CANCELLED, Era, INITIALIZED, NEWEST_HANDSHAKE};
-use crate::jsonrpc::{Json, Object, object};
+use crate::protocol::mcp::{CANCELLED, INITIALIZED, NEWEST_HANDSHAKE, ProtocolVersion};
+use crate::protocol::{Json, Object, object};
 
 #[derive(Debug)]
 pub enum Upkeep {
@@ -24,7 +24,7 @@ pub enum Upkeep {
 impl OwnWork for Upkeep {}
 
 impl Sendable for Upkeep {
-    fn method_and_params(&self, era: Era) -> (&'static str, Object) {
+    fn method_and_params(&self, era: ProtocolVersion) -> (&'static str, Object) {
         match self {
             Self::Initialize => {
                 // With no capabilities, a server should not ask for sampling, elicitation or roots.

@@ -8,8 +8,8 @@ use super::decimal::Decimal;
 use super::path::Readings;
 use super::pattern::Piece;
 use super::{Fit, Pattern};
-use crate::jsonrpc::Json;
 use crate::policy::{Effect, VarType, Vars};
+use crate::protocol::Json;
 
 mod read;
 

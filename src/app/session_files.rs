@@ -1,0 +1,131 @@
+//! Keeping a `[sessions.*]` entry's credentials in their files: a live token, and a stand-in key.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use serde_json::{Value, json};
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+use toml::Spanned;
+use tracing::{error, info};
+
+use crate::domain::Token;
+use crate::engine::{Engine, Minted, NewSession, Session};
+use crate::os::{self, files};
+use crate::policy::SessionEntry;
+use crate::vault::Vault;
+
+/// Timers stop while the machine sleeps, so the token's age is looked at this often at least.
+const LONGEST_NAP: Duration = Duration::from_secs(5);
+/// Only a file with this is written over. Another that has an `nsec` may hold a real key.
+const STAND_IN_NOTE: &str = "A Keystile stand-in. It works only there, until its session ends.";
+
+/// Dropping it removes the files.
+pub(super) struct Standing {
+    pub entry: SessionEntry,
+    pub session: Arc<Session>,
+    _renewing: AbortOnDropHandle<()>,
+}
+
+impl Standing {
+    /// Whether its files could be written, without writing over anything else.
+    pub fn check_files(entry: &SessionEntry) -> Result<(), String> {
+        let has_note = |text: &str| {
+            serde_json::from_str(text)
+                .is_ok_and(|it: Value| it.get("note") == Some(&STAND_IN_NOTE.into()))
+        };
+        check_file(entry.token_file.as_ref(), "token", |text| Token::parse(text).is_some())?;
+        check_file(entry.stand_in_key_file.as_ref(), "stand-in key", has_note)
+    }
+
+    /// Writes the credentials now, and keeps the token live from then on.
+    pub fn create(
+        engine: &Arc<Engine>,
+        entry: &SessionEntry,
+        vault: Option<&Vault>,
+    ) -> Result<Self, String> {
+        Self::check_files(entry)?;
+        let (role, vars) = (Arc::clone(&entry.role), entry.vars.clone());
+        let new = NewSession { role, vars, ttl: None, standing: Some(entry.name.clone()) };
+        let Minted { session, token } = engine
+            .mint(new, os::now())
+            .map_err(|why| format!("cannot start the session `{}`: {why}", entry.name))?;
+        let renewing = tokio::spawn(renew(Arc::clone(engine), Arc::clone(&session), entry.clone()));
+        let standing =
+            Self { entry: entry.clone(), session, _renewing: AbortOnDropHandle::new(renewing) };
+        let written =
+            write_token(entry, &token).and_then(|()| standing.write_stand_in(engine, vault));
+        written.inspect_err(|_| _ = engine.revoke(&standing.session.id, os::now()))?;
+        Ok(standing)
+    }
+
+    fn write_stand_in(&self, engine: &Engine, vault: Option<&Vault>) -> Result<(), String> {
+        let Some((path, vault)) = self.entry.stand_in_key_file.as_ref().zip(vault) else {
+            return Ok(());
+        };
+        let (nsec, key) = vault.make_stand_in();
+        engine.add_stand_in(key, &self.session);
+        let text = json!({ "nsec": *nsec, "note": STAND_IN_NOTE }).to_string();
+        files::replace(path.get_ref(), &text, self.entry.token_file_mode)
+            .map_err(|error| cannot_write("stand-in key", path.get_ref(), error))
+    }
+}
+
+impl Drop for Standing {
+    fn drop(&mut self) {
+        self.entry.files().for_each(|path| _ = fs::remove_file(path.get_ref()));
+    }
+}
+
+/// Replaces the token halfway through its life, and at once if a reload has shortened that.
+async fn renew(engine: Arc<Engine>, session: Arc<Session>, entry: SessionEntry) {
+    let (name, mut unwritten) = (&entry.name, None);
+    loop {
+        sleep(LONGEST_NAP.min(session.ttl().0 / 8)).await;
+        let (now, ttl) = (os::now(), session.ttl().0);
+        if !session.is_live(now) {
+            // The dead token stays, so that the agent is told `session_expired`.
+            return info!(name, "session revoked; its token file is no longer renewed");
+        }
+        if !(ttl / 2..=ttl).contains(&now.until(session.expires())) {
+            unwritten = engine.rotate(&session, now).ok();
+        }
+        match unwritten.as_ref().map(|token| write_token(&entry, token)) {
+            Some(Err(error)) => error!(name, error, "cannot renew the token file; retrying"),
+            _ => unwritten = None,
+        }
+    }
+}
+
+fn write_token(entry: &SessionEntry, token: &Token) -> Result<(), String> {
+    let Some(path) = entry.token_file.as_ref().map(Spanned::get_ref) else { return Ok(()) };
+    files::replace(path, token.expose(), entry.token_file_mode)
+        .map_err(|error| cannot_write("token", path, error))
+}
+
+fn check_file(
+    path: Option<&Spanned<PathBuf>>,
+    what: &str,
+    is_ours: impl Fn(&str) -> bool,
+) -> Result<(), String> {
+    let Some(path) = path.map(Spanned::get_ref) else { return Ok(()) };
+    // Not opened unless it is a plain file: a FIFO would block the start.
+    let is_replaceable = |existing: fs::Metadata| {
+        existing.is_file()
+            && files::read_text(path, 1024)
+                .is_ok_and(|text| text.trim().is_empty() || is_ours(&text))
+    };
+    let checked = match fs::symlink_metadata(path).map(is_replaceable) {
+        Ok(false) => Err(io::Error::other(format!(
+            "it holds something that is not a {what}; remove it first"
+        ))),
+        _ => files::check_creatable(path),
+    };
+    checked.map_err(|error| cannot_write(what, path, error))
+}
+
+fn cannot_write(what: &str, path: &Path, error: io::Error) -> String {
+    format!("cannot write the {what} file {}: {error}", path.display())
+}

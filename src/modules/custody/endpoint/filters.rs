@@ -1,0 +1,209 @@
+//! A client's filter, checked, and split into parts that each need one kind of tool.
+
+use std::collections::BTreeSet;
+
+use nostr::event::{Event, Kind};
+use nostr::filter::{Filter, MatchEventOptions, SingleLetterTag};
+use serde_json::Value;
+
+use super::Visit;
+use crate::domain::{ChannelId, Code, EventId, PublicKey, Refusal, kind, parse_event_id};
+use crate::modules::custody::pages::Position;
+use crate::modules::custody::tools::*;
+use crate::relay::MAX_ROWS;
+
+const MAX_FILTERS: usize = 10;
+/// In one filter. So many ids fill half of Buzz's smallest frame.
+const MAX_VALUES: usize = 500;
+const LONGEST_SEARCH: usize = 256;
+/// Hermes subscribes to these notices, and takes a refusal for a broken connection.
+const MEMBERSHIP_NOTICES: [u16; 2] = [44100, 44101];
+
+pub(super) const E: SingleLetterTag = SingleLetterTag::LOWERCASE_E;
+const P: SingleLetterTag = SingleLetterTag::LOWERCASE_P;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Class {
+    Chat,
+    Reactions,
+    Profiles,
+    Descriptions,
+    MemberLists,
+}
+
+impl Class {
+    fn of(kind: u16) -> Option<Self> {
+        Some(match kind {
+            kind::EDIT | kind::DELETE_MESSAGE => Self::Chat,
+            kind if kind::MESSAGES.contains(&kind) => Self::Chat,
+            kind::REACTION => Self::Reactions,
+            kind::PROFILE => Self::Profiles,
+            kind::CHANNEL_DESCRIPTION => Self::Descriptions,
+            kind::CHANNEL_MEMBERS => Self::MemberLists,
+            _ => return None,
+        })
+    }
+
+    fn channel_tag(self) -> SingleLetterTag {
+        match self {
+            Self::Descriptions | Self::MemberLists => SingleLetterTag::LOWERCASE_D,
+            _ => SingleLetterTag::LOWERCASE_H,
+        }
+    }
+}
+
+pub(super) struct Part {
+    pub class: Class,
+    /// Any of these will do, each in its own channels.
+    pub tools: Vec<&'static str>,
+    /// Nothing if it names none.
+    pub channels: Option<BTreeSet<ChannelId>>,
+    /// With no channel, and with the kinds of its class alone.
+    pub filter: Filter,
+}
+
+impl Part {
+    pub fn matches(&self, event: &Event) -> bool {
+        self.filter.match_event(event, MatchEventOptions::new().nip50(false))
+    }
+}
+
+pub(super) struct Request {
+    pub parts: Vec<Part>,
+    pub limit: usize,
+    /// Buzz's `before_id`: only what comes after this event.
+    pub after: Option<Position>,
+}
+
+impl Visit<'_> {
+    pub(super) async fn read_filters(&self, filters: &[Value]) -> Result<Vec<Request>, Refusal> {
+        if !(1..=MAX_FILTERS).contains(&filters.len()) {
+            return Err(Refusal::invalid(format!("Send 1 to {MAX_FILTERS} filters.")));
+        }
+        let mut requests = Vec::new();
+        for written in filters {
+            requests.push(self.read_filter(written).await?);
+        }
+        Ok(requests)
+    }
+
+    async fn read_filter(&self, written: &Value) -> Result<Request, Refusal> {
+        let malformed = || Refusal::invalid("A filter has a member of the wrong form.");
+        self.custody.vault.screen(&written.to_string())?;
+        let mut members = written.as_object().cloned().ok_or_else(malformed)?;
+        let before_id = members
+            .remove("before_id")
+            .map(|id| id.as_str().and_then(parse_event_id).ok_or_else(malformed));
+        let lists = || members.values().filter_map(Value::as_array);
+        let is_too_long = |words: &str| words.len() > LONGEST_SEARCH;
+        if lists().map(Vec::len).sum::<usize>() > MAX_VALUES
+            || members.values().filter_map(Value::as_str).any(is_too_long)
+        {
+            let message = format!(
+                "A filter may list {MAX_VALUES} values, and search for {LONGEST_SEARCH} bytes."
+            );
+            return Err(Refusal::new(Code::TooLarge, message));
+        }
+        // To a relay an empty list matches nothing, and to the library, anything.
+        let matches_nothing = lists().any(Vec::is_empty);
+        let mut filter: Filter = serde_json::from_value(members.into()).map_err(|_| malformed())?;
+        self.use_real_names(&mut filter).await;
+        filter.search.take_if(|words| words.trim().is_empty());
+        let limit = filter.limit.take().unwrap_or(MAX_ROWS).min(MAX_ROWS);
+        let after = before_id
+            .transpose()?
+            .zip(filter.until)
+            .map(|(id, until)| Position::at(until.as_secs(), id));
+        let parts = if matches_nothing { Vec::new() } else { self.split(&filter)? };
+        Ok(Request { parts, limit, after })
+    }
+
+    async fn use_real_names(&self, filter: &mut Filter) {
+        filter.authors = filter
+            .authors
+            .take()
+            .map(|keys| keys.into_iter().map(|key| self.real_key(key)).collect());
+        if let Some(values) = filter
+            .generic_tags
+            .get_mut(&P)
+            .filter(|values| values.contains(&self.stand_in.to_hex()))
+        {
+            values.remove(&self.stand_in.to_hex());
+            values.insert(self.custody.vault.public_key().to_hex());
+        }
+        if let Some(ids) = &mut filter.ids {
+            for id in std::mem::take(ids) {
+                ids.insert(self.guest.aliases.real(id).await);
+            }
+        }
+        if let Some(values) = filter.generic_tags.get_mut(&E) {
+            for value in std::mem::take(values) {
+                match parse_event_id(&value) {
+                    Some(id) => values.insert(self.guest.aliases.real(id).await.to_hex()),
+                    None => values.insert(value),
+                };
+            }
+        }
+    }
+
+    fn split(&self, filter: &Filter) -> Result<Vec<Part>, Refusal> {
+        let kinds: Vec<u16> = match &filter.kinds {
+            Some(kinds) => kinds.iter().map(Kind::as_u16).collect(),
+            None => kind::MESSAGES.into(),
+        };
+        let mut classes: BTreeSet<Class> = kinds.iter().copied().filter_map(Class::of).collect();
+        // A reaction names no channel, so it can be placed only through its message.
+        if !filter.generic_tags.contains_key(&E) {
+            classes.remove(&Class::Reactions);
+        }
+        if classes.is_empty() && !kinds.iter().all(|kind| MEMBERSHIP_NOTICES.contains(kind)) {
+            let message = "Keystile serves messages, their edits and deletions, reactions by `#e`, \
+                profiles, channels and member lists, and no other kind.";
+            return Err(Refusal::new(Code::Unsupported, message));
+        }
+        let part = |class: Class| {
+            let mut filter = filter.clone();
+            filter.kinds = Some(
+                kinds
+                    .iter()
+                    .filter(|k| Class::of(**k) == Some(class))
+                    .map(|k| Kind::from_u16(*k))
+                    .collect(),
+            );
+            let named = filter.generic_tags.remove(&class.channel_tag());
+            let channels =
+                named.map(|values| values.iter().filter_map(|value| value.parse().ok()).collect());
+            Part {
+                class,
+                tools: tools_for(class, &filter, self.custody.vault.public_key()),
+                channels,
+                filter,
+            }
+        };
+        Ok(classes.into_iter().map(part).collect())
+    }
+}
+
+fn tools_for(class: Class, filter: &Filter, me: PublicKey) -> Vec<&'static str> {
+    let names_events = filter.ids.is_some() || filter.generic_tags.contains_key(&E);
+    let mentions_me =
+        filter.generic_tags.get(&P).is_some_and(|keys| keys.iter().eq([&me.to_hex()]));
+    let is_mine = filter.authors.as_ref().is_some_and(|keys| keys.iter().eq([&me]));
+    let options = match class {
+        Class::Chat if filter.search.is_some() => vec![(SEARCH_MESSAGES, true)],
+        Class::Chat => {
+            vec![(GET_THREAD, names_events), (GET_FEED, mentions_me), (GET_MESSAGES, true)]
+        }
+        Class::Reactions => {
+            vec![(GET_THREAD, true), (GET_MESSAGES, true), (REMOVE_REACTION, is_mine)]
+        }
+        Class::Profiles => vec![(GET_USERS, true)],
+        Class::Descriptions => vec![(LIST_CHANNELS, true)],
+        Class::MemberLists => vec![(LIST_CHANNEL_MEMBERS, true)],
+    };
+    options.into_iter().filter(|(_, fits)| *fits).map(|(tool, _)| tool).collect()
+}
+
+pub(super) fn events_named(filter: &Filter) -> Vec<EventId> {
+    filter.generic_tags.get(&E).into_iter().flatten().filter_map(|id| parse_event_id(id)).collect()
+}

@@ -1,0 +1,106 @@
+//! Signed events by which a client shows that it holds a key: NIP-42 and NIP-98.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use http::HeaderMap;
+use http::header::{AUTHORIZATION, HOST};
+use http::request::Parts;
+use nostr::event::Event;
+use sha2::{Digest, Sha256};
+
+use crate::domain::{Code, EventId, PublicKey, Refusal, RelayUrl, kind, lock};
+use crate::os;
+use crate::server::agent::only;
+
+const FRESH_FOR_SECONDS: u64 = 60;
+/// For each key, so that no session can use up another's.
+const MAX_REMEMBERED: usize = 16_384;
+
+fn refuse(why: &str) -> Refusal {
+    Refusal::new(Code::Unauthenticated, format!("The proof of your key is not valid: {why}."))
+}
+
+/// The URL by which the client reached us. The guard has checked that `Host` is loopback.
+pub(super) fn own_url(headers: &HeaderMap, path: &str) -> Option<RelayUrl> {
+    format!("http://{}{path}", only(headers, HOST)?).parse().ok()
+}
+
+fn only_value<'e>(event: &'e Event, name: &str) -> Option<&'e str> {
+    let mut named = event.tags.iter().filter(|tag| tag.kind() == name);
+    named.next().filter(|_| named.next().is_none())?.content()
+}
+
+fn check(event: &Event, kind: u16, url_tag: &str, url: Option<&RelayUrl>) -> Result<(), Refusal> {
+    if event.kind.as_u16() != kind || event.verify().is_err() {
+        return Err(refuse("its kind, id or signature is wrong"));
+    }
+    if event.created_at.as_secs().abs_diff(os::now().unix_seconds()) > FRESH_FOR_SECONDS {
+        return Err(refuse("its time is over 60 s from ours"));
+    }
+    let named: Option<RelayUrl> = only_value(event, url_tag).and_then(|url| url.parse().ok());
+    (url.is_some() && named.as_ref() == url)
+        .then_some(())
+        .ok_or_else(|| refuse("it is for another URL"))
+}
+
+pub(super) fn of_socket(
+    event: &Event,
+    url: Option<&RelayUrl>,
+    challenge: &str,
+) -> Result<PublicKey, Refusal> {
+    check(event, kind::CLIENT_AUTH, "relay", url)?;
+    (only_value(event, "challenge") == Some(challenge))
+        .then_some(event.pubkey)
+        .ok_or_else(|| refuse("it answers another challenge"))
+}
+
+pub(super) fn of_request(head: &Parts) -> Result<Event, Refusal> {
+    let header = only(&head.headers, AUTHORIZATION).and_then(|value| value.split_once(' '));
+    let encoded = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("nostr"));
+    let event = encoded
+        .and_then(|(_, encoded)| Event::from_json(STANDARD.decode(encoded.trim()).ok()?).ok());
+    let event =
+        event.ok_or_else(|| refuse("send `Authorization: Nostr` and a NIP-98 event in base64"))?;
+    let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
+    check(&event, kind::HTTP_AUTH, "u", own_url(&head.headers, path).as_ref())?;
+    match only_value(&event, "method")
+        .is_some_and(|method| method.eq_ignore_ascii_case(head.method.as_str()))
+    {
+        true => Ok(event),
+        false => Err(refuse("it is for another method")),
+    }
+}
+
+pub(super) fn check_payload(proof: &Event, body: &[u8]) -> Result<(), Refusal> {
+    let digest = hex::encode(Sha256::digest(body));
+    let is_same =
+        only_value(proof, "payload").is_some_and(|named| named.eq_ignore_ascii_case(&digest));
+    is_same.then_some(()).ok_or_else(|| refuse("its `payload` tag is not the body's SHA-256"))
+}
+
+#[derive(Default)]
+pub(super) struct UsedProofs(Mutex<HashMap<PublicKey, HashMap<EventId, u64>>>);
+
+impl UsedProofs {
+    /// Only for a key that has a session.
+    pub fn spend(&self, proof: &Event) -> Result<(), Refusal> {
+        let (mut all, now) = (lock(&self.0), os::now().unix_seconds());
+        let used = all.entry(proof.pubkey).or_default();
+        if used.len() >= MAX_REMEMBERED {
+            used.retain(|_, time| *time + FRESH_FOR_SECONDS >= now);
+        }
+        if used.len() >= MAX_REMEMBERED {
+            return Err(Refusal::new(
+                Code::Overloaded,
+                "This key has made too many requests. Try again in a minute.",
+            ));
+        }
+        let is_new = used.insert(proof.id, proof.created_at.as_secs()).is_none();
+        is_new
+            .then_some(())
+            .ok_or_else(|| refuse("it was used before; sign a new one, with a `nonce` tag"))
+    }
+}

@@ -1,0 +1,121 @@
+//! Carrying one client's WebSocket, until it leaves, its session ends or we drain.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
+use futures_util::{SinkExt, StreamExt};
+use http::StatusCode;
+use http::header::{CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, UPGRADE};
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio::time::{interval, timeout};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
+use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
+
+use super::conversation::Conversation;
+use super::proof::own_url;
+use crate::domain::{Code, Refusal, random};
+use crate::os;
+use crate::server::AppState;
+
+const FRAMES_WAITING: usize = 16;
+const TO_SIGN_IN: Duration = Duration::from_secs(10);
+const SESSION_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+const TO_SAY_GOODBYE: Duration = Duration::from_millis(500);
+
+type Socket = WebSocketStream<TokioIo<Upgraded>>;
+
+pub(super) fn accept(inside: Arc<AppState>, request: Request) -> Result<Response, Refusal> {
+    let key = request
+        .headers()
+        .get(SEC_WEBSOCKET_KEY)
+        .ok_or_else(|| Refusal::invalid("Only WebSocket is spoken here."))?;
+    let (accept, url) = (derive_accept_key(key.as_bytes()), own_url(request.headers(), "/"));
+    let full =
+        |_| Refusal::new(Code::Overloaded, "All sockets are in use (max_connections). Try again.");
+    let place = Arc::clone(&inside.door.sockets).try_acquire_owned().map_err(full)?;
+    let challenge = hex::encode(random::<32>()?);
+    inside.tasks.clone().spawn(async move {
+        let Ok(upgraded) = hyper::upgrade::on(request).await else { return };
+        let limit = Some(inside.limits.max_request.0);
+        let config = WebSocketConfig::default()
+            .read_buffer_size(16 << 10)
+            .max_message_size(limit)
+            .max_frame_size(limit);
+        let socket =
+            Socket::from_raw_socket(TokioIo::new(upgraded), Role::Server, Some(config)).await;
+        let (said, to_write) = mpsc::channel(FRAMES_WAITING);
+        carry(socket, &Conversation::new(&inside, url, challenge, said), to_write).await;
+        drop(place);
+    });
+    let upgrade = [(CONNECTION, "upgrade"), (UPGRADE, "websocket")];
+    Ok((StatusCode::SWITCHING_PROTOCOLS, upgrade, [(SEC_WEBSOCKET_ACCEPT, accept)]).into_response())
+}
+
+async fn carry(
+    socket: Socket,
+    conversation: &Conversation<'_>,
+    mut to_write: mpsc::Receiver<Value>,
+) {
+    let ((mut sink, mut source), (heard, to_handle)) =
+        (socket.split(), mpsc::channel(FRAMES_WAITING));
+    let (patience, opened) = (conversation.inside.limits.read_timeout.0, Instant::now());
+    let connected = async {
+        // It goes on while a message is being handled, so that pings are answered.
+        let reading = async move {
+            while let Some(Ok(message)) = source.next().await {
+                if let Message::Text(text) = message {
+                    let _ = heard.send(text).await;
+                }
+            }
+        };
+        let writing = async {
+            while let Some(frame) = to_write.recv().await.filter(|_| conversation.is_live()) {
+                if !matches!(
+                    timeout(patience, sink.send(Message::text(frame.to_string()))).await,
+                    Ok(Ok(()))
+                ) {
+                    return;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = writing => {}
+            () = reading => {}
+        }
+        // The events that it sent before it left are still posted.
+        to_write.close();
+        std::future::pending().await
+    };
+    let watching = async {
+        let mut ticks = interval(SESSION_CHECK_INTERVAL);
+        while conversation.is_live()
+            && (conversation.is_signed_in() || os::now().steady < opened + TO_SIGN_IN)
+        {
+            ticks.tick().await;
+        }
+    };
+    tokio::select! {
+        biased;
+        () = connected => {}
+        () = conversation.handle_all(to_handle) => {}
+        () = watching => {}
+    }
+    let answers =
+        std::iter::from_fn(|| to_write.try_recv().ok()).filter(|_| conversation.is_live());
+    let last_words: Vec<Value> = answers.chain(conversation.end()).collect();
+    let goodbye = async {
+        for frame in last_words {
+            sink.feed(Message::text(frame.to_string())).await?;
+        }
+        sink.close().await
+    };
+    let _ = timeout(TO_SAY_GOODBYE, goodbye).await;
+}

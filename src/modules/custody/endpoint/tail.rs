@@ -1,0 +1,250 @@
+//! Following a channel across our reconnects, with no gap and no repeat.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use nostr::event::Event;
+use serde_json::Value;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::time::{sleep, timeout};
+
+use super::Visit;
+use super::filters::{Class, Request};
+use super::reads::Share;
+use super::recent::{Walk, walk};
+use crate::domain::{ChannelId, Code, EventId, Refusal};
+use crate::engine::{Permit, Session};
+use crate::modules::custody::Custody;
+use crate::modules::custody::message::channel_of;
+use crate::os;
+use crate::relay::{Connection, Failure, Generation, Lookup, Rejection, Wanted};
+use crate::vault::BUZZ;
+
+/// Buzz takes an event that is dated 900 s back, and its clock may be a minute from ours.
+const BACKDATING_SECONDS: u64 = 960;
+/// A tail that falls further behind is dropped by the socket, and catches up as after a reconnect.
+const BACKLOG: usize = 64;
+const MAX_MISSED: usize = 5_000;
+const MAX_MISSED_BYTES: usize = 8 << 20;
+const MAX_REMEMBERED: usize = 20_000;
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+
+/// One subscription at the relay. Buzz passes a message on only to one that names its channel alone.
+pub struct Tail<'a> {
+    custody: &'a Custody,
+    session: Arc<Session>,
+    channel: ChannelId,
+    permits: Vec<Permit<Lookup>>,
+    /// Whatever the relay has yet to tell us is dated this second or later.
+    since: u64,
+    /// The events from then on that the client has, or did not ask for.
+    seen: HashMap<EventId, u64>,
+    live: Option<mpsc::Receiver<Event>>,
+    _place: OwnedSemaphorePermit,
+}
+
+impl<'a> Visit<'a> {
+    /// The tails are opened first, so that nothing falls between the stored events and them.
+    pub async fn subscribe(
+        &self,
+        filters: &[Value],
+    ) -> Result<(Vec<Event>, Vec<Tail<'a>>), Refusal> {
+        let requests = self.read_filters(filters).await?;
+        let opening = try_join_all(self.tails_for(&requests).await?.into_iter().map(Tail::start));
+        let silent = || {
+            Refusal::new(
+                Code::RelayUnavailable,
+                "The relay cannot be reached. Subscribe again later.",
+            )
+        };
+        let tails = timeout(self.custody.timeout, opening).await.map_err(|_| silent())??;
+        let mut tails: Vec<Tail<'a>> = tails.into_iter().flatten().collect();
+        let stored = self.stored(&requests).await?;
+        for tail in &mut tails {
+            stored.iter().for_each(|event| _ = tail.is_news(event));
+        }
+        Ok((stored, tails))
+    }
+
+    async fn tails_for(&self, requests: &[Request]) -> Result<Vec<Tail<'a>>, Refusal> {
+        let since = os::now().unix_seconds().saturating_sub(BACKDATING_SECONDS);
+        let mut permits = BTreeMap::<ChannelId, Vec<Permit<Lookup>>>::new();
+        for part in requests.iter().flat_map(|request| &request.parts) {
+            let is_over = part.filter.until.is_some_and(|until| until.as_secs() < since);
+            if part.class != Class::Chat || part.filter.search.is_some() || is_over {
+                continue;
+            }
+            let shares = match self.shares(part).await {
+                Err(refusal) if refusal.code == Code::Denied => continue,
+                shares => shares?,
+            };
+            for Share { tool, channels } in shares {
+                for channel in channels.into_iter().flatten() {
+                    let wanted = Wanted::Filtered(part.filter.clone().into());
+                    let permit = self.call(tool).authorize(Lookup {
+                        tool,
+                        channel: Some(channel),
+                        wanted,
+                    })?;
+                    permits.entry(channel).or_default().push(permit);
+                }
+            }
+        }
+        let tail = |(channel, permits)| {
+            let full = |_| {
+                Refusal::new(
+                    Code::Overloaded,
+                    "This session follows too many channels. Close a subscription.",
+                )
+            };
+            let _place = Arc::clone(&self.guest.tails).try_acquire_owned().map_err(full)?;
+            let (custody, session) = (self.custody, Arc::clone(self.caller.session()));
+            Ok(Tail {
+                custody,
+                session,
+                channel,
+                permits,
+                since,
+                seen: HashMap::new(),
+                live: None,
+                _place,
+            })
+        };
+        permits.into_iter().map(tail).collect()
+    }
+}
+
+/// What the relay holds that a tail has not seen.
+#[derive(Default)]
+struct Unseen {
+    times: HashMap<EventId, u64>,
+    /// Left empty for a tail that is new, and owes its client none of them.
+    events: Vec<Event>,
+    bytes: usize,
+    cut_at: Option<u64>,
+}
+
+impl Tail<'_> {
+    /// Nothing if the relay keeps the channel from us.
+    async fn start(mut self) -> Result<Option<Self>, Refusal> {
+        let Unseen { times, cut_at, .. } = match self.open(false).await {
+            Err(refusal) if refusal == Rejection::NOT_IN_CHANNEL.into() => return Ok(None),
+            unseen => unseen?,
+        };
+        let newest = times.values().copied().max().unwrap_or_else(|| os::now().unix_seconds());
+        self.since = cut_at.map_or(self.since, |second| second.min(newest) + 1);
+        self.seen = times;
+        Ok(Some(self))
+    }
+
+    /// It waits out an outage.
+    async fn open(&mut self, owes_them: bool) -> Result<Unseen, Refusal> {
+        loop {
+            let connection = self.custody.relay.await_connection(Generation::default()).await;
+            if !self.session.is_live(os::now()) {
+                return Err(Refusal::new(Code::SessionExpired, "The session has ended."));
+            }
+            let wait = match self.open_on(&*connection, owes_them).await {
+                Ok(unseen) => return Ok(unseen),
+                Err(Failure::Rejected(rejection @ Rejection::Final(_))) => {
+                    return Err(rejection.into());
+                }
+                Err(Failure::TooLarge { .. }) => {
+                    return Err(Refusal::new(
+                        Code::TooLarge,
+                        "The filters do not fit the relay's frame.",
+                    ));
+                }
+                Err(Failure::Rejected(Rejection::RateLimited(wait))) => wait,
+                Err(_) => RETRY_DELAY,
+            };
+            sleep(wait).await;
+        }
+    }
+
+    async fn open_on(
+        &mut self,
+        connection: &dyn Connection,
+        owes_them: bool,
+    ) -> Result<Unseen, Failure> {
+        let ((sender, live), patience) = (mpsc::channel(BACKLOG), self.custody.timeout);
+        timeout(patience, connection.follow(&self.permits, sender))
+            .await
+            .unwrap_or(Err(Failure::Lost))?;
+        let mut unseen = Unseen::default();
+        for permit in &self.permits {
+            let take = |event: Event| {
+                let is_new = !self.seen.contains_key(&event.id)
+                    && unseen.times.insert(event.id, event.created_at.as_secs()).is_none();
+                if is_new && owes_them {
+                    unseen.bytes += size_of::<Event>() + event.content.len();
+                    unseen.events.push(event);
+                }
+                unseen.times.len() <= MAX_MISSED && unseen.bytes <= MAX_MISSED_BYTES
+            };
+            if let Walk::CutAt(second) =
+                walk(connection, permit, self.since, patience, take).await?
+            {
+                unseen.cut_at = unseen.cut_at.max(Some(second));
+            }
+        }
+        unseen.events.sort_by_key(|event| event.created_at);
+        self.live = Some(live);
+        Ok(unseen)
+    }
+
+    /// Passes each new event on. It ends only if it can no longer do that without a gap.
+    pub async fn follow<T>(mut self, to: mpsc::Sender<T>, wrap: impl Fn(Event) -> T) -> Refusal {
+        let missed =
+            || Refusal::new(Code::Overloaded, "Too much has happened to follow. Subscribe again.");
+        loop {
+            let events = match &mut self.live {
+                Some(live) => live.recv().await.map(|event| vec![event]),
+                None => match self.open(true).await {
+                    Ok(Unseen { cut_at: Some(_), .. }) => return missed(),
+                    Ok(Unseen { events, .. }) => Some(events),
+                    Err(refusal) => return refusal,
+                },
+            };
+            let Some(events) = events else {
+                self.live = None;
+                sleep(RETRY_DELAY / 10).await;
+                continue;
+            };
+            if !self.is_still_allowed() {
+                return Refusal::new(Code::Denied, "The policy has changed. Subscribe again.");
+            }
+            for event in events {
+                if self.is_news(&event)
+                    && (self.seen.len() > MAX_REMEMBERED || to.send(wrap(event)).await.is_err())
+                {
+                    return missed();
+                }
+            }
+        }
+    }
+
+    fn is_still_allowed(&self) -> bool {
+        let holder = self.session.authority();
+        self.permits
+            .iter()
+            .all(|permit| holder.channels(BUZZ, permit.action().tool).contains(&self.channel))
+    }
+
+    fn is_news(&mut self, event: &Event) -> bool {
+        let time = event.created_at.as_secs();
+        let is_ours = channel_of(event) == Some(self.channel) && self.custody.may_hand_on(event);
+        if !is_ours || time < self.since || self.seen.insert(event.id, time).is_some() {
+            return false;
+        }
+        // It was sent no sooner than this, whatever its date, and all that follows was sent later.
+        let sent = time.saturating_sub(BACKDATING_SECONDS).min(os::now().unix_seconds());
+        if sent.saturating_sub(BACKDATING_SECONDS) > self.since {
+            self.since = sent - BACKDATING_SECONDS;
+            self.seen.retain(|_, time| *time >= self.since);
+        }
+        true
+    }
+}

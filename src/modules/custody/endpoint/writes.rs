@@ -1,0 +1,220 @@
+//! An event from a client, read as the tool call that it amounts to.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use nostr::event::Event;
+use serde_json::{Map, Value, json};
+
+use super::Visit;
+use crate::domain::{Code, EventId, Refusal, kind, lock, parse_event_id, parse_public_key};
+use crate::modules::CallError;
+use crate::modules::custody::message::target_of;
+use crate::modules::custody::relay_client::RelayClient;
+use crate::modules::custody::tools::*;
+use crate::os;
+use crate::relay::Wanted;
+use crate::vault::BUZZ;
+
+/// As at Buzz. It also keeps an old event from being posted again once its id is forgotten.
+const FRESH_FOR_SECONDS: u64 = 900;
+const REMEMBERED_IDS: usize = 4_096;
+
+pub struct Published {
+    pub id: EventId,
+    pub is_repeat: bool,
+}
+
+/// Locked while its event is being posted.
+type Slot = Arc<tokio::sync::Mutex<Option<EventId>>>;
+
+/// The real id for each id of the client's, oldest first.
+#[derive(Default)]
+pub(super) struct Aliases(Mutex<VecDeque<(EventId, Slot)>>);
+
+impl Aliases {
+    fn known(&self, id: EventId) -> Option<Slot> {
+        lock(&self.0).iter().rfind(|(known, _)| *known == id).map(|(_, slot)| Arc::clone(slot))
+    }
+
+    fn slot(&self, id: EventId) -> Slot {
+        let mut all = lock(&self.0);
+        if let Some((_, slot)) = all.iter().rfind(|(known, _)| *known == id) {
+            return Arc::clone(slot);
+        }
+        if all.len() >= REMEMBERED_IDS {
+            // Those of refused events go first.
+            all.retain(|(_, slot)| {
+                Arc::strong_count(slot) > 1 || slot.try_lock().is_ok_and(|real| real.is_some())
+            });
+            let excess = (all.len() + 1).saturating_sub(REMEMBERED_IDS);
+            all.drain(..excess);
+        }
+        let slot = Slot::default();
+        all.push_back((id, Arc::clone(&slot)));
+        slot
+    }
+
+    pub async fn real(&self, id: EventId) -> EventId {
+        match self.known(id) {
+            Some(slot) => slot.lock().await.unwrap_or(id),
+            None => id,
+        }
+    }
+}
+
+/// The tags that some tool has a place for.
+#[derive(Default)]
+struct Tags<'e> {
+    channel: Option<&'e str>,
+    target: Option<EventId>,
+    root: Option<EventId>,
+    mentions: Vec<&'e str>,
+    broadcast: bool,
+}
+
+impl<'e> Tags<'e> {
+    fn read(event: &'e Event, is_message: bool) -> Result<Self, Refusal> {
+        let mut read = Self::default();
+        for tag in event.tags.iter() {
+            let words: Vec<&str> = tag.as_slice().iter().map(String::as_str).collect();
+            let once = |place: &mut Option<EventId>, id| {
+                parse_event_id(id).is_some_and(|id| place.replace(id).is_none())
+            };
+            let fits = match (words.as_slice(), is_message) {
+                (["auth", ..], _) => true,
+                (["h", channel, ..], _) => {
+                    !channel.is_empty() && read.channel.replace(channel).is_none()
+                }
+                (["e", id, _, "root", ..], true) => once(&mut read.root, id),
+                (["e", id, _, "reply", ..], true) | (["e", id, ..], false) => {
+                    once(&mut read.target, id)
+                }
+                (["p", key, ..], true) => {
+                    read.mentions.push(key);
+                    true
+                }
+                (["broadcast", "1"], true) => !std::mem::replace(&mut read.broadcast, true),
+                _ => false,
+            };
+            let allowed = match is_message {
+                _ if fits => continue,
+                true => {
+                    "A message takes one `h` tag, an `e` tag marked `root` and one marked `reply`, `p` tags and `broadcast`"
+                }
+                false => "This kind takes one `e` tag, and one `h` tag",
+            };
+            return Err(Refusal::new(
+                Code::Unsupported,
+                format!("{allowed}. Keystile signs no others."),
+            ));
+        }
+        Ok(read)
+    }
+}
+
+impl Visit<'_> {
+    pub async fn publish(&self, event: &Event) -> Result<Published, Refusal> {
+        if event.pubkey != self.stand_in || event.verify().is_err() {
+            return Err(Refusal::invalid("The event must be signed by the key that signed in."));
+        }
+        if event.created_at.as_secs().abs_diff(os::now().unix_seconds()) > FRESH_FOR_SECONDS {
+            return Err(Refusal::invalid("The event's timestamp is too far from our time."));
+        }
+        let slot = self.guest.aliases.slot(event.id);
+        let mut posted = slot.lock().await;
+        if let Some(id) = *posted {
+            return Ok(Published { id, is_repeat: true });
+        }
+        let (tool, arguments) = self.as_call(event).await?;
+        let (caller, abandoned) = (Arc::clone(&self.caller), self.abandoned.clone());
+        let result = self.dispatcher.call(caller, BUZZ, tool, arguments, abandoned).await.map_err(
+            |error| match error {
+                CallError::Refused(refusal) => refusal,
+                CallError::UnknownTool(_) => lacks(tool),
+            },
+        )?;
+        let id = result.get("event_id").and_then(Value::as_str).and_then(parse_event_id);
+        *posted = id;
+        Ok(Published {
+            id: id.ok_or_else(|| Refusal::new(Code::Internal, "The call gave no id."))?,
+            is_repeat: false,
+        })
+    }
+
+    async fn as_call(&self, event: &Event) -> Result<(&'static str, Map<String, Value>), Refusal> {
+        let tool = match event.kind.as_u16() {
+            kind::CHAT_MESSAGE | kind::FORUM_COMMENT => SEND_MESSAGE,
+            kind::EDIT => EDIT_MESSAGE,
+            kind::DELETE_MESSAGE => DELETE_MESSAGE,
+            kind::REACTION => ADD_REACTION,
+            kind::DELETION => REMOVE_REACTION,
+            _ => {
+                let message = "Keystile signs messages (kinds 9 and 45003), edits (40003), deletions \
+                    (9005), reactions (7) and their removal (5), and no other kind.";
+                return Err(Refusal::new(Code::Unsupported, message));
+            }
+        };
+        let tags = Tags::read(event, tool == SEND_MESSAGE)?;
+        let target = match tags.target.or(tags.root) {
+            Some(id) => Some(self.guest.aliases.real(id).await),
+            None if event.kind.as_u16() == kind::CHAT_MESSAGE => None,
+            None => return Err(Refusal::invalid("This kind needs an `e` tag.")),
+        };
+        let content = event.content.as_str();
+        let arguments =
+            match (tool, target) {
+                (SEND_MESSAGE, _) => {
+                    tags.channel.ok_or_else(|| {
+                        Refusal::new(Code::InvalidChannel, "A message needs an `h` tag.")
+                    })?;
+                    let real = |key: &&str| parse_public_key(key).map(|key| self.real_key(key));
+                    let mentions: Option<Vec<_>> = tags.mentions.iter().map(real).collect();
+                    vec![
+                        ("content", json!(content)),
+                        ("reply_to", json!(target)),
+                        (
+                            "mentions",
+                            json!(mentions.ok_or_else(|| Refusal::invalid(
+                                "A `p` tag holds no public key."
+                            ))?),
+                        ),
+                        ("broadcast", json!(tags.broadcast)),
+                        ("idempotency_key", json!(format!("event {}", event.id))),
+                    ]
+                }
+                (REMOVE_REACTION, Some(reaction)) => {
+                    let (message, emoji) = self.own_reaction(reaction).await?;
+                    vec![("event_id", json!(message)), ("emoji", json!(emoji))]
+                }
+                (ADD_REACTION, _) => vec![
+                    ("event_id", json!(target)),
+                    ("emoji", json!(if content.is_empty() { "+" } else { content })),
+                ],
+                (EDIT_MESSAGE, _) => vec![("event_id", json!(target)), ("content", json!(content))],
+                _ => vec![("event_id", json!(target))],
+            };
+        let all = arguments.into_iter().chain([("channel", json!(tags.channel))]);
+        Ok((tool, all.map(|(name, value)| (name.to_owned(), value)).collect()))
+    }
+
+    /// Its message and its emoji.
+    async fn own_reaction(&self, id: EventId) -> Result<(EventId, String), Refusal> {
+        self.custody.vault.screen(&id.to_hex())?;
+        let call = self.call(REMOVE_REACTION);
+        let event =
+            RelayClient::new(self.custody, &call).look_up(None, Wanted::Event(id)).await?.pop();
+        let ours = event.filter(|it| {
+            it.kind.as_u16() == kind::REACTION && self.custody.own(&it.pubkey).is_some()
+        });
+        ours.and_then(|it| Some((target_of(&it)?, it.content)))
+            .ok_or_else(crate::modules::custody::message::not_found)
+    }
+}
+
+pub(super) fn lacks(tool: &str) -> Refusal {
+    Refusal::new(
+        Code::Denied,
+        format!("This needs the tool {tool}, which the policy does not give this session."),
+    )
+}

@@ -1,0 +1,281 @@
+//! An MCP server at a URL, over Streamable HTTP in either era.
+
+use std::io::{self, ErrorKind};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use http::header::{ACCEPT, CONTENT_TYPE, HOST};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::domain::{Code, Refusal, lock};
+use crate::modules::gateway::upstream::{Ends, Incoming, Outgoing, Transport};
+use crate::modules::gateway::{Remote, Settings};
+use crate::os::net::connect_tcp;
+use crate::protocol::http::{Connection, Messages};
+use crate::protocol::mcp::{CANCELLED, EVENT_STREAM, INITIALIZED, ProtocolVersion, SESSION_HEADER};
+use crate::protocol::salvage_id;
+use crate::protocol::tls;
+
+/// Well under the five seconds after which common servers close an idle connection. A request
+/// that met such a close could not be repeated safely.
+const REUSED_WITHIN: Duration = Duration::from_secs(3);
+const MAX_IDLE: usize = 8;
+/// For a stream to end after its answer, so that its connection can be used again.
+const LINGER: Duration = Duration::from_millis(50);
+const FOR_A_NOTIFICATION: Duration = Duration::from_secs(10);
+const FOR_A_FAREWELL: Duration = Duration::from_millis(800);
+/// A server that floods us with requests gets no more answers at once than this.
+const MAX_UNAWAITED: usize = 64;
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub struct RemoteServer {
+    pub settings: Arc<Settings>,
+    pub remote: Arc<Remote>,
+}
+
+impl Transport for RemoteServer {
+    fn carry(&self, Ends { outgoing, incoming }: Ends) -> BoxFuture<'static, ()> {
+        let (idle, standing) = Default::default();
+        let link = Link { server: self.clone(), incoming, idle, standing };
+        async move {
+            tokio::select! {
+                () = link.incoming.closed() => {}
+                () = link.dispatch(outgoing) => {}
+            }
+            if lock(&link.standing).contains_key(SESSION_HEADER) {
+                let _ = timeout(
+                    FOR_A_FAREWELL,
+                    link.send(Method::DELETE, HeaderMap::new(), String::new()),
+                )
+                .await;
+            }
+        }
+        .boxed()
+    }
+}
+
+struct Link {
+    server: RemoteServer,
+    incoming: mpsc::Sender<Incoming>,
+    idle: Mutex<Vec<(Instant, Connection)>>,
+    /// The session id and the version, once the handshake has settled them.
+    standing: Mutex<HeaderMap>,
+}
+
+impl Link {
+    async fn dispatch(&self, mut outgoing: mpsc::Receiver<Outgoing>) {
+        let (mut requests, mut unawaited) = (FuturesUnordered::new(), FuturesUnordered::new());
+        loop {
+            let mut message = tokio::select! {
+                Some(()) = requests.next() => continue,
+                Some(()) = unawaited.next() => continue,
+                Some(message) = outgoing.recv() => message,
+                else => return,
+            };
+            if let Some((id, over)) = message.awaited.take() {
+                requests.push(async move {
+                    let abandoned = async {
+                        over.cancelled().await;
+                        sleep(LINGER).await;
+                    };
+                    tokio::select! {
+                        () = abandoned => {}
+                        () = self.request(id, message), if !over.is_cancelled() => {}
+                    }
+                });
+            } else if message.method == INITIALIZED {
+                lock(&self.standing).extend(message.headers.clone());
+                // No request may overtake it.
+                self.notify(message).await;
+                unawaited.push(self.listen().boxed());
+            } else if message.method == CANCELLED && message.era == ProtocolVersion::Stateless {
+                // Closing the request's stream has said so.
+            } else if unawaited.len() < MAX_UNAWAITED {
+                unawaited.push(self.notify(message).boxed());
+            }
+        }
+    }
+
+    async fn connection(&self) -> io::Result<Connection> {
+        let reused = {
+            let mut idle = lock(&self.idle);
+            idle.retain(|(since, _)| since.elapsed() < REUSED_WITHIN);
+            idle.iter().rposition(|(_, one)| one.is_ready()).map(|place| idle.remove(place).1)
+        };
+        if let Some(connection) = reused {
+            return Ok(connection);
+        }
+        let (url, address) = (&self.server.remote.url, self.server.remote.url.host_port());
+        let stream = connect_tcp((address.host.as_str(), address.port)).await?;
+        Connection::open(if url.is_secure() {
+            tls::secure(stream, &address.host).await?
+        } else {
+            stream
+        })
+        .await
+    }
+
+    fn release(&self, connection: Connection) {
+        let mut idle = lock(&self.idle);
+        if idle.len() < MAX_IDLE {
+            idle.push((Instant::now(), connection));
+        }
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        headers: HeaderMap,
+        body: String,
+    ) -> Result<(Connection, Response<hyper::body::Incoming>), Refusal> {
+        let Remote { url, headers: configured } = &*self.server.remote;
+        let accept = if method == Method::GET {
+            EVENT_STREAM
+        } else {
+            "application/json, text/event-stream"
+        };
+        let request = Request::builder().method(method).uri(url.path_and_query());
+        let request = request.header(HOST, url.authority()).header(ACCEPT, accept);
+        let request = if body.is_empty() {
+            request
+        } else {
+            request.header(CONTENT_TYPE, "application/json")
+        };
+        let mut request =
+            request.body(Bytes::from(body)).map_err(|_| failed("Its URL cannot be used."))?;
+        for more in [configured.clone(), lock(&self.standing).clone(), headers] {
+            request.headers_mut().extend(more);
+        }
+        let mut connection = self.connection().await.map_err(|error| {
+            failed(format!("Cannot reach the server, so nothing was sent: {error}."))
+                .retryable(true)
+        })?;
+        let response = connection.send(request).await.map_err(|_| broken())?;
+        Ok((connection, response))
+    }
+
+    async fn notify(&self, message: Outgoing) {
+        let sent =
+            timeout(FOR_A_NOTIFICATION, self.send(Method::POST, message.headers, message.text));
+        if let Ok(Ok((connection, _))) = sent.await {
+            self.release(connection);
+        }
+    }
+
+    async fn request(&self, id: u64, message: Outgoing) {
+        let last =
+            self.try_request(id, message).await.unwrap_or_else(|why| Incoming::Over(id, why));
+        let _ = self.incoming.send(last).await;
+    }
+
+    /// Passes on the response's messages, and gives what is to follow them.
+    async fn try_request(&self, id: u64, message: Outgoing) -> Result<Incoming, Refusal> {
+        let had_session = lock(&self.standing).contains_key(SESSION_HEADER);
+        let (connection, response) = self.send(Method::POST, message.headers, message.text).await?;
+        let status = response.status();
+        if status.is_redirection() || matches!(status.as_u16(), 401 | 403 | 407) {
+            return Err(refused_with(status));
+        }
+        if let Some(session) =
+            response.headers().get(SESSION_HEADER).filter(|_| message.method == "initialize")
+        {
+            let mut session: HeaderValue = session.clone();
+            session.set_sensitive(true);
+            lock(&self.standing).insert(SESSION_HEADER, session);
+        }
+        let mut messages = Messages::of(response, self.server.settings.max_response);
+        let mut is_forgotten = status == StatusCode::NOT_FOUND;
+        loop {
+            match messages.next().await {
+                Ok(Some(bytes)) => {
+                    // The reference servers say 400 where the specification has 404.
+                    is_forgotten |= status == StatusCode::BAD_REQUEST
+                        && memchr::memmem::find(&bytes.to_ascii_lowercase(), b"session id")
+                            .is_some();
+                    if status.is_success()
+                        || !(had_session && is_forgotten) && salvage_id(&bytes) == id
+                    {
+                        let _ =
+                            self.incoming.send(Incoming::Message { bytes, during: Some(id) }).await;
+                    }
+                }
+                Ok(None) => break,
+                Err(error) if error.kind() == ErrorKind::FileTooLarge => {
+                    return Ok(Incoming::Overflowed(id));
+                }
+                Err(_) => return Err(broken()),
+            }
+        }
+        self.release(connection);
+        match status {
+            _ if had_session && is_forgotten => {
+                let forgotten =
+                    failed("The server had forgotten our session, so it did nothing. Try again.");
+                let _ = self.incoming.send(Incoming::Over(id, forgotten.retryable(true))).await;
+                Ok(Incoming::Lost(Code::UpstreamFailed, "it has forgotten our session".into()))
+            }
+            _ if status.is_success() => Err(broken()),
+            _ => Err(refused_with(status)),
+        }
+    }
+
+    /// The handshake era's stream for what belongs to no request, if the server has one.
+    async fn listen(&self) {
+        let (mut pause, mut is_first) = (Duration::from_secs(1), true);
+        loop {
+            let began = Instant::now();
+            match self.send(Method::GET, HeaderMap::new(), String::new()).await {
+                Ok((_connection, response)) if response.status().is_success() => {
+                    if !is_first {
+                        let _ = self.incoming.send(Incoming::Reopened).await;
+                    }
+                    let mut messages = Messages::of(response, self.server.settings.max_response);
+                    while let Ok(Some(bytes)) = messages.next().await {
+                        let _ = self.incoming.send(Incoming::Message { bytes, during: None }).await;
+                    }
+                }
+                Ok((_, response))
+                    if !response.status().is_server_error()
+                        && response.status() != StatusCode::CONFLICT =>
+                {
+                    return;
+                }
+                _ => {}
+            }
+            pause = if began.elapsed() > LONGEST_PAUSE {
+                Duration::from_secs(1)
+            } else {
+                LONGEST_PAUSE.min(pause * 2)
+            };
+            is_first = false;
+            sleep(pause).await;
+        }
+    }
+}
+
+fn failed(message: impl Into<String>) -> Refusal {
+    Refusal::new(Code::UpstreamFailed, message.into()).retryable(false)
+}
+
+fn broken() -> Refusal {
+    failed("The server's response ended without an answer. The request may have been carried out.")
+}
+
+/// The body is not passed on: it is not MCP, and may quote the credential.
+fn refused_with(status: StatusCode) -> Refusal {
+    let (advice, retryable) = match status.as_u16() {
+        300..400 => ("Redirects are not followed; its `url` must be the final one.", false),
+        401 | 403 | 407 => ("Its `bearer` or `headers` need renewing.", false),
+        429 | 503 => ("Try again later.", true),
+        400..500 => ("Its `url` must be a Streamable HTTP endpoint.", false),
+        _ => ("The request may have been carried out.", false),
+    };
+    failed(format!("The server answered HTTP {}. {advice}", status.as_u16())).retryable(retryable)
+}

@@ -1,0 +1,19 @@
+//! The strict JSON-RPC codec: one message at a time, with one possible reading.
+
+mod events;
+pub mod http;
+mod json;
+mod lines;
+pub mod mcp;
+mod message;
+pub mod number;
+pub mod raw;
+mod strict;
+pub mod tls;
+pub mod tokens;
+
+pub use events::Events;
+pub use json::{Json, Object, object};
+pub use lines::{Line, Lines};
+pub use message::{Fault, Message, error_response, salvage_id, salvage_last_id};
+pub use strict::{DEEPEST, JsonError, parse_strict};

@@ -1,0 +1,154 @@
+//! The closed list of things that we ask a relay.
+
+use nostr::event::Kind;
+use nostr::filter::{Filter, SingleLetterTag};
+
+use crate::domain::{ChannelId, EventId, PublicKey, kind};
+use crate::engine::{Action, Scope, Subject};
+use crate::vault::{BUZZ, MemoryAddress};
+
+/// The most rows that Buzz gives for one filter.
+pub const MAX_ROWS: usize = 1_000;
+
+/// A read that a tool needs.
+#[derive(Debug)]
+pub struct Lookup {
+    pub tool: &'static str,
+    /// Without one, it needs the tool in any channel, and the caller must check what comes back.
+    pub channel: Option<ChannelId>,
+    pub wanted: Wanted,
+}
+
+#[derive(Clone, Debug)]
+pub enum Wanted {
+    /// The relay does not narrow this to the channel.
+    Event(EventId),
+    Members,
+    /// The member lists that have this key.
+    ListsWith(PublicKey),
+    Description,
+    Profiles(Vec<PublicKey>),
+    Messages(Selection, Window),
+    /// The newest edits and deletions of these messages.
+    Changes(Vec<EventId>, usize),
+    Reactions {
+        by: PublicKey,
+        to: EventId,
+    },
+    Memory(MemoryAddress),
+    /// A client's filter that the Nostr door has checked. It has kinds, and names no channel.
+    Filtered(Box<Filter>),
+}
+
+#[derive(Clone, Debug)]
+pub enum Selection {
+    All,
+    Under(EventId),
+    Mentioning(PublicKey),
+    Matching(String),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Window {
+    /// So many of the newest, up to that second.
+    Newest(usize, Option<u64>),
+    Second(u64),
+}
+
+impl Lookup {
+    pub fn filter(&self) -> Filter {
+        let of_kinds =
+            |kinds: &[u16]| Filter::new().kinds(kinds.iter().copied().map(Kind::from_u16));
+        let channel = self.channel.map(|channel| channel.to_string());
+        let describing = |kind| match &channel {
+            Some(channel) => of_kinds(&[kind]).identifier(channel).limit(1),
+            None => of_kinds(&[kind]).limit(MAX_ROWS),
+        };
+        // One channel a filter: with several, Buzz applies `limit` before it tests the channel.
+        let inside = |kinds| {
+            of_kinds(kinds)
+                .custom_tag(SingleLetterTag::LOWERCASE_H, channel.clone().unwrap_or_default())
+        };
+        match &self.wanted {
+            Wanted::Event(id) => Filter::new().id(*id).limit(1),
+            Wanted::Members => describing(kind::CHANNEL_MEMBERS),
+            Wanted::ListsWith(key) => describing(kind::CHANNEL_MEMBERS).pubkey(*key),
+            Wanted::Description => describing(kind::CHANNEL_DESCRIPTION),
+            Wanted::Profiles(keys) => {
+                of_kinds(&[kind::PROFILE]).authors(keys.clone()).limit(keys.len())
+            }
+            Wanted::Messages(selection, window) => {
+                window.narrow(selection.narrow(inside(&kind::MESSAGES)))
+            }
+            Wanted::Changes(ids, limit) => {
+                inside(&[kind::EDIT, kind::DELETE_MESSAGE]).events(ids.clone()).limit(*limit)
+            }
+            Wanted::Reactions { by, to } => {
+                of_kinds(&[kind::REACTION]).author(*by).event(*to).limit(MAX_ROWS)
+            }
+            Wanted::Filtered(filter) => {
+                let is_about_channel = |kind: &Kind| {
+                    [kind::CHANNEL_DESCRIPTION, kind::CHANNEL_MEMBERS].contains(&kind.as_u16())
+                };
+                let tag = match filter.kinds.iter().flatten().any(is_about_channel) {
+                    true => SingleLetterTag::LOWERCASE_D,
+                    false => SingleLetterTag::LOWERCASE_H,
+                };
+                channel
+                    .iter()
+                    .fold((**filter).clone(), |filter, channel| filter.custom_tag(tag, channel))
+            }
+            Wanted::Memory(address) => {
+                let all = of_kinds(&[kind::MEMORY]).author(address.agent).pubkey(address.owner);
+                address.record.iter().fold(all, |all, (_, tag)| all.identifier(tag)).limit(MAX_ROWS)
+            }
+        }
+    }
+}
+
+impl Selection {
+    fn narrow(&self, filter: Filter) -> Filter {
+        match self {
+            Self::All => filter,
+            Self::Under(root) => filter.event(*root),
+            Self::Mentioning(key) => filter.pubkey(*key),
+            Self::Matching(words) => filter.search(words),
+        }
+    }
+}
+
+impl Window {
+    fn narrow(self, filter: Filter) -> Filter {
+        match self {
+            Self::Newest(count, None) => filter.limit(count),
+            Self::Newest(count, Some(until)) => filter.until(until.into()).limit(count),
+            Self::Second(second) => {
+                filter.since(second.into()).until(second.into()).limit(MAX_ROWS)
+            }
+        }
+    }
+}
+
+impl Action for Lookup {
+    fn scope(&self) -> Scope<'_> {
+        let action = match self.wanted {
+            Wanted::Event(_) => "look_up_event",
+            Wanted::Members => "look_up_members",
+            Wanted::ListsWith(_) | Wanted::Description => "look_up_channels",
+            Wanted::Profiles(_) => "look_up_profiles",
+            Wanted::Messages(..) => "look_up_messages",
+            Wanted::Changes(..) => "look_up_edits",
+            Wanted::Reactions { .. } => "look_up_reactions",
+            Wanted::Filtered(_) => "look_up_filter",
+            Wanted::Memory(_) => "look_up_memory",
+        };
+        let subject = match &self.wanted {
+            Wanted::Memory(address) => Subject::Memory {
+                tool: self.tool,
+                slug: address.record.as_ref().map(|(slug, _)| slug),
+            },
+            _ => Subject::Builtin { tool: self.tool, channel: self.channel },
+        };
+        Scope { target: BUZZ, action, subject, metered: true }
+    }
+}

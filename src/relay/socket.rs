@@ -1,0 +1,263 @@
+//! Drives one WebSocket until it dies.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use futures_util::{SinkExt, StreamExt};
+use serde_json::json;
+use tokio::time::{sleep_until, timeout};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::Message;
+use tracing::{info, trace};
+
+use super::connection::{self, Queue, Request};
+use super::dial::Information;
+use super::frame::Frame;
+use super::pending::Pending;
+use super::sign_in::{SignIn, Step};
+use super::{Context, NostrRelay, Outcome};
+use crate::domain::EventId;
+use crate::domain::text::printable;
+use crate::os::net::Stream;
+use crate::relay::{Failure, Generation, Rejection, Stored};
+use crate::vault::Authenticate;
+
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+const PONG_TIMEOUT: Duration = Duration::from_secs(5);
+/// Silence this long after a request brings the next ping forward, so a call can still reconnect.
+const PING_AFTER_REQUEST: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
+/// The challenge is the only text of the relay's that we sign, so there is little of it.
+const LONGEST_CHALLENGE: usize = 512;
+const MAX_CHALLENGES: u32 = 16;
+
+pub(super) enum Ending {
+    Unreachable(io::Error),
+    Broken(&'static str),
+    Refused(Rejection),
+    Stopped,
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unreachable(error) => f.write_str(&printable(&error.to_string())),
+            Self::Broken(why) => f.write_str(why),
+            Self::Refused(rejection) => write!(f, "sign-in refused: {rejection}"),
+            Self::Stopped => f.write_str("stopped"),
+        }
+    }
+}
+
+enum Heartbeat {
+    PingAt(Instant),
+    DeadAt(Instant),
+}
+
+pub(super) struct Socket<'a> {
+    relay: &'a NostrRelay,
+    context: &'a Context,
+    stream: WebSocketStream<Stream>,
+    max_frame: usize,
+    generation: &'a mut Generation,
+    /// Absent while we wait to be signed in.
+    queue: Option<Queue>,
+    pending: Pending,
+    sign_in: SignIn,
+    challenges: u32,
+    heartbeat: Heartbeat,
+}
+
+impl<'a> Socket<'a> {
+    pub fn new(
+        relay: &'a NostrRelay,
+        context: &'a Context,
+        stream: WebSocketStream<Stream>,
+        information: Information,
+        generation: &'a mut Generation,
+    ) -> Self {
+        let now = Instant::now();
+        Self {
+            relay,
+            context,
+            stream,
+            max_frame: information.max_frame,
+            generation,
+            queue: None,
+            pending: Pending::default(),
+            sign_in: SignIn::new(information.auth_required, now),
+            challenges: 0,
+            heartbeat: Heartbeat::PingAt(now + relay.settings.ping_interval.0),
+        }
+    }
+
+    pub async fn run(mut self) -> Ending {
+        let stop = &self.context.stop;
+        let ending = loop {
+            match stop.run_until_cancelled(self.step()).await {
+                Some(Ok(())) => {}
+                Some(Err(ending)) => break ending,
+                None => break Ending::Stopped,
+            }
+        };
+        self.queue = None;
+        let _ = timeout(CLOSE_TIMEOUT, self.stream.close(None)).await;
+        ending
+    }
+
+    async fn step(&mut self) -> Result<(), Ending> {
+        let (Heartbeat::PingAt(beat) | Heartbeat::DeadAt(beat)) = self.heartbeat;
+        let timers = [self.sign_in.poll_timeout(), self.pending.poll_timeout()];
+        let wake = timers.into_iter().flatten().fold(beat, Instant::min);
+        let next_request = async { self.queue.as_mut()?.next().await };
+        tokio::select! {
+            read = self.stream.next() => self.handle_message(read.and_then(Result::ok)).await?,
+            Some(request) = next_request => self.send_request(request).await?,
+            () = sleep_until(wake.into()) => {}
+        }
+        self.handle_timers(Instant::now()).await
+    }
+
+    async fn handle_timers(&mut self, now: Instant) -> Result<(), Ending> {
+        match self.sign_in.handle_timeout(now) {
+            Some(Step::Open) => self.open_generation(false),
+            Some(Step::GiveUp) => return Err(Ending::Refused(Rejection::AuthRequired)),
+            None => {}
+        }
+        for subscription in self.pending.handle_timeout(now) {
+            self.close_subscription(&subscription).await?;
+        }
+        match self.heartbeat {
+            Heartbeat::DeadAt(at) if at <= now => Err(Ending::Broken("it did not answer a ping")),
+            Heartbeat::PingAt(at) if at <= now => {
+                self.heartbeat = Heartbeat::DeadAt(now + PONG_TIMEOUT);
+                self.write(Message::Ping(Default::default())).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn send_request(&mut self, Request { frame, waiter }: Request) -> Result<(), Ending> {
+        if self.pending.is_full() {
+            waiter.fail(Failure::Busy);
+            return Ok(());
+        }
+        let now = Instant::now();
+        self.pending.add(waiter, *self.generation, now);
+        if let Heartbeat::PingAt(at) = &mut self.heartbeat {
+            *at = (*at).min(now + PING_AFTER_REQUEST);
+        }
+        self.write(Message::text(&*frame)).await
+    }
+
+    async fn handle_message(&mut self, message: Option<Message>) -> Result<(), Ending> {
+        let now = Instant::now();
+        self.heartbeat = Heartbeat::PingAt(now + self.relay.settings.ping_interval.0);
+        let text = match message {
+            None | Some(Message::Close(_)) => return Err(Ending::Broken("the connection closed")),
+            Some(Message::Text(text)) => text,
+            Some(_) => return Ok(()),
+        };
+        trace!(bytes = text.len(), "frame from the relay");
+        match Frame::parse(&text) {
+            Some(Frame::Auth { challenge }) => self.answer_challenge(challenge, now).await?,
+            Some(Frame::Ok { id, accepted, reason }) => {
+                self.handle_ok(id, accepted, &reason, now)?
+            }
+            Some(Frame::Event { subscription, event }) => {
+                self.pending.handle_event(&subscription, event)
+            }
+            Some(Frame::EndOfStored { subscription }) => {
+                let is_done = self.pending.handle_end_of_stored(&subscription, now);
+                if is_done {
+                    self.close_subscription(&subscription).await?;
+                }
+            }
+            Some(Frame::Closed { subscription, reason }) => {
+                let rejection = Rejection::from_reason(&reason);
+                let sent_in = self.pending.handle_closed(&subscription, rejection, now);
+                self.note_rejection(rejection, sent_in, now);
+            }
+            Some(Frame::Notice { text }) => {
+                if let quota @ Rejection::RateLimited(_) = Rejection::from_reason(&text) {
+                    self.pending.handle_notice(quota, now);
+                }
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn handle_ok(
+        &mut self,
+        id: EventId,
+        accepted: bool,
+        reason: &str,
+        now: Instant,
+    ) -> Result<(), Ending> {
+        if self.sign_in.handle_ok(id) {
+            accepted.then_some(()).ok_or_else(|| Ending::Refused(Rejection::of_sign_in(reason)))?;
+            self.open_generation(true);
+        } else if accepted {
+            let stored =
+                if reason.starts_with("duplicate:") { Stored::Already } else { Stored::Now };
+            self.pending.handle_ok(id, Ok(stored), now);
+        } else {
+            let rejection = Rejection::from_reason(reason);
+            let sent_in = self.pending.handle_ok(id, Err(Failure::Rejected(rejection)), now);
+            self.note_rejection(rejection, sent_in, now);
+        }
+        Ok(())
+    }
+
+    fn note_rejection(&mut self, rejection: Rejection, sent_in: Option<Generation>, now: Instant) {
+        if rejection == Rejection::AuthRequired && sent_in == Some(*self.generation) {
+            self.sign_in.handle_demand(now);
+        }
+    }
+
+    async fn answer_challenge(&mut self, challenge: String, now: Instant) -> Result<(), Ending> {
+        self.challenges += 1;
+        if challenge.len() > LONGEST_CHALLENGE || self.challenges > MAX_CHALLENGES {
+            return Err(Ending::Broken("it sent too long a challenge, or too many"));
+        }
+        self.queue = None;
+        let relay = self.relay.settings.relay.clone();
+        let permit = self.context.engine.grant(Authenticate { relay, challenge });
+        let answer =
+            self.relay.vault.sign_auth(permit).map_err(|_| Ending::Broken("signing failed"))?;
+        self.sign_in.handle_answer_sent(answer.id(), now);
+        self.write(Message::text(answer.into_frame())).await
+    }
+
+    fn open_generation(&mut self, signed_in: bool) {
+        self.generation.0 += 1;
+        let (handle, queue) = connection::open(*self.generation, self.max_frame);
+        self.queue = Some(queue);
+        self.relay.status.send_replace(Some(Outcome::Up {
+            connection: Arc::new(handle),
+            is_signed_in: signed_in,
+        }));
+        self.context.metrics.relay_connected.set(1);
+        self.context.metrics.relay_connections.inc();
+        let (relay, generation) = (self.relay.settings.relay.authority(), self.generation.0);
+        info!(relay, generation, signed_in, "connected to the relay");
+    }
+
+    async fn close_subscription(&mut self, subscription: &str) -> Result<(), Ending> {
+        self.write(Message::text(json!(["CLOSE", subscription]).to_string())).await
+    }
+
+    async fn write(&mut self, message: Message) -> Result<(), Ending> {
+        if message.len() > self.max_frame {
+            return Err(Ending::Broken("its frame limit is too small to sign in"));
+        }
+        trace!(bytes = message.len(), "frame to the relay");
+        match timeout(WRITE_TIMEOUT, self.stream.send(message)).await {
+            Ok(Ok(())) => Ok(()),
+            Ok(Err(_)) => Err(Ending::Broken("a write failed")),
+            Err(_) => Err(Ending::Broken("it stopped reading")),
+        }
+    }
+}

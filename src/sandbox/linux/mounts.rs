@@ -1,0 +1,134 @@
+//! The agent's view of the file system: ours, with covers over some of it.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::{fs, io};
+
+use nix::sched::{CloneFlags, unshare};
+use rustix::fs::{CWD, StatVfsMountFlags};
+use rustix::mount::{
+    self, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
+    mount_bind_recursive,
+};
+use rustix::process::{DumpableBehavior, getegid, geteuid, set_dumpable_behavior};
+
+use super::paths::{Step, Target, walk};
+use super::{masks, scratch, ssh};
+use crate::sandbox::plan::{Plan, Site};
+
+pub(super) const NO_NAMESPACE: &str = "no user namespace";
+pub(super) const NAMESPACE_LIMIT: &str = "/proc/sys/user/max_user_namespaces";
+
+/// Gives its cautions. A cover that fails is left for the probe to find.
+pub(super) fn build(plan: &Plan, site: &Site, targets: &[Target]) -> io::Result<Vec<String>> {
+    enter_namespaces().map_err(|error| io::Error::other(format!("{NO_NAMESPACE}: {error}")))?;
+    if !plan.nested_sandboxes {
+        let _ = fs::write(NAMESPACE_LIMIT, "0");
+    }
+    let mut cautions = Vec::new();
+    let (to_scratch, _) = walk(plan.scratch.as_ref());
+    let covers = masks::choose(plan, site, targets);
+    if !scratch::make_private(plan, site)? {
+        cautions.push("the temporary folder is shared, so a key that a harness puts there later is not hidden".into());
+    }
+    // In order, so that each folder comes before what is in it.
+    let steps: BTreeSet<&Step> =
+        targets.iter().flat_map(|target| &target.steps).chain(&to_scratch).collect();
+    // Bubblewrap cannot take over a mount on a link.
+    let can_pin = |step: &&Step| !(plan.nested_sandboxes && step.path.is_symlink());
+    for step in steps.into_iter().filter(can_pin).filter(|step| step.could_be_replaced()) {
+        let _ = pin(&step.path);
+    }
+    let kept = targets
+        .iter()
+        .filter(|target| !target.is_hidden())
+        .filter_map(|target| target.file.as_ref());
+    for file in kept.filter(|file| file.is_still_there()) {
+        let _ =
+            mount_bind_recursive(&file.path, &file.path).and_then(|()| make_read_only(&file.path));
+    }
+    let _ = with_bench(|bench| {
+        let blank = bench.join("blank");
+        write_read_only(&blank, b"")?;
+        covers.places.iter().for_each(|path| _ = cover(path, &blank));
+        Ok(())
+    });
+    cautions.extend(covers.fragile.iter().map(|path| {
+        let path = path.display();
+        format!("{path} shows again if it is replaced; give secrets a folder of their own")
+    }));
+    match geteuid().is_root() {
+        // Root needs no capability to have the kernel run a program, as with `core_pattern`.
+        true => {
+            _ = mount_bind_recursive("/proc/sys", "/proc/sys")
+                .and_then(|()| make_read_only("/proc/sys".as_ref()))
+        }
+        false => _ = ssh::adopt_included_files(),
+    }
+    Ok(cautions)
+}
+
+fn enter_namespaces() -> io::Result<()> {
+    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+    // Or our own maps could not be opened. This process has never held the key.
+    set_dumpable_behavior(DumpableBehavior::Dumpable)?;
+    unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS)?;
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+    fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
+    Ok(mount::mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?)
+}
+
+/// A mount point cannot be renamed or removed.
+fn pin(path: &Path) -> rustix::io::Result<()> {
+    if !path.is_symlink() {
+        return mount_bind_recursive(path, path);
+    }
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
+    mount::move_mount(
+        mount::open_tree(CWD, path, flags)?,
+        "",
+        CWD,
+        path,
+        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
+    )
+}
+
+/// Gives a file system of our own for a moment, to make files in that are then mounted elsewhere.
+pub(super) fn with_bench(work: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    // Nothing is being read from these.
+    let bench = ["/sys", "/dev/shm"].map(Path::new).into_iter().find(|path| path.is_dir());
+    let bench = bench.ok_or(io::ErrorKind::NotFound)?;
+    mount::mount("tmpfs", bench, "tmpfs", MountFlags::empty(), None)?;
+    let done = work(bench);
+    mount::unmount(bench, UnmountFlags::DETACH)?;
+    done
+}
+
+pub(super) fn write_read_only(path: &Path, contents: &[u8]) -> io::Result<()> {
+    fs::write(path, contents)?;
+    fs::set_permissions(path, fs::Permissions::from_mode(0o444))
+}
+
+/// A plain file, since git and others refuse a device in a workspace.
+fn cover(path: &Path, blank: &Path) -> rustix::io::Result<()> {
+    match path.is_dir() {
+        true => mount::mount("tmpfs", path, "tmpfs", MountFlags::RDONLY, c"mode=0555"),
+        false => mount::mount_bind(blank, path).and_then(|()| make_read_only(path)),
+    }
+}
+
+/// The kernel refuses a remount that would drop one of the mount's other flags.
+pub(super) fn make_read_only(path: &Path) -> rustix::io::Result<()> {
+    let present = rustix::fs::statvfs(path)?.f_flag;
+    let others = [
+        (StatVfsMountFlags::NOSUID, MountFlags::NOSUID),
+        (StatVfsMountFlags::NODEV, MountFlags::NODEV),
+        (StatVfsMountFlags::NOEXEC, MountFlags::NOEXEC),
+    ];
+    let kept = others.into_iter().filter(|(flag, _)| present.contains(*flag)).map(|(_, flag)| flag);
+    mount::mount_remount(path, kept.chain([MountFlags::BIND, MountFlags::RDONLY]).collect(), "")
+}

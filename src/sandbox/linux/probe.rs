@@ -1,0 +1,172 @@
+//! Trying, from inside, what the agent would try. Nothing is read, and nothing is changed.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::process::{Child, Stdio};
+
+use rustix::fs::{Access, AtFlags, CWD, StatxAttributes, StatxFlags};
+use rustix::process::{
+    DumpableBehavior, Resource, getppid, getrlimit, prlimit, set_dumpable_behavior,
+    test_kill_process,
+};
+
+use super::mounts::NAMESPACE_LIMIT;
+use super::paths::{Step, Target, could_change, is_ours, may};
+use super::privileges::drop_capabilities;
+use super::{Order, helper};
+use crate::domain::Level;
+use crate::sandbox::plan::{Finding, Guard};
+
+/// An ordinary process of the agent's user, outside its confinement, as the harness is.
+pub(super) struct Witness(Child);
+
+impl Witness {
+    pub fn start() -> io::Result<Self> {
+        let mut command = helper(&Order::Witness)?;
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        child.stdout.take().map(|mut ready| ready.read_exact(&mut [0])).transpose()?;
+        Ok(Self(child))
+    }
+
+    pub fn stand() -> io::Result<()> {
+        // Or root's capabilities would shield it, which another of root's agents does not have.
+        drop_capabilities()?;
+        set_dumpable_behavior(DumpableBehavior::Dumpable)?;
+        io::stdout().write_all(b"\n")?;
+        io::stdin().read_to_end(&mut Vec::new()).map(drop)
+    }
+
+    fn can_be_read(mut self) -> bool {
+        let opens = |name| File::open(format!("/proc/{}/{name}", self.0.id())).is_ok();
+        let is_open = ["environ", "mem"].into_iter().any(opens);
+        let _ = self.0.wait();
+        is_open
+    }
+}
+
+/// What was tried, so that a finding can say what would close it.
+pub(super) struct Layers {
+    pub is_wanted: bool,
+    pub no_namespace: Option<String>,
+    pub is_another_user: bool,
+}
+
+impl Layers {
+    fn finding(&self, ceiling: Level, reachable: impl Into<String>, remedy: &str) -> Finding {
+        let remedy = if self.is_wanted { remedy } else { "set `confine = true` under [agent]" };
+        Finding { ceiling, reachable: reachable.into(), remedy: remedy.to_owned() }
+    }
+
+    fn remedy_for_files(&self) -> String {
+        const OWNER: &str = "let only another user than the agent's have those paths";
+        match &self.no_namespace {
+            Some(why) => format!("allow unprivileged user namespaces ({why}), or {OWNER}"),
+            None if can_nest() => format!("set `nested_sandboxes = false`, or {OWNER}"),
+            None => OWNER.to_owned(),
+        }
+    }
+}
+
+pub(super) fn look(layers: &Layers, targets: &[Target], witness: Option<Witness>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if witness.is_some_and(Witness::can_be_read) {
+        let remedy = "use a kernel with Landlock, or allow unprivileged user namespaces";
+        findings.push(layers.finding(
+            Level::Scrubbed,
+            "other processes' memory and environment",
+            remedy,
+        ));
+    }
+    // Our parent has the user of whatever gave it the key, and the same limits as we do.
+    let (parent, limit) = (getppid(), getrlimit(Resource::Core));
+    if parent.is_some_and(|parent| test_kill_process(parent).is_ok()) {
+        let remedy = "use Linux 6.12 or later with Landlock, or set `agent.user`";
+        findings.push(layers.finding(
+            Level::Shielded,
+            "other processes by signal, which can make one dump its memory",
+            remedy,
+        ));
+    }
+    if parent.is_some() && prlimit(parent, Resource::Core, limit).is_ok() {
+        let remedy = "use a kernel with seccomp filters, or set `agent.user`";
+        findings.push(layers.finding(
+            Level::Shielded,
+            "other processes' limits, which can make one dump its memory",
+            remedy,
+        ));
+    }
+    for target in targets.iter().filter(|target| target.guarded.counts) {
+        findings.extend(look_at(layers, target));
+    }
+    findings
+}
+
+fn look_at(layers: &Layers, target: &Target) -> Option<Finding> {
+    let shown = Path::new(&target.guarded.path).display();
+    let found = |how| {
+        Some(layers.finding(
+            Level::Shielded,
+            format!("{shown} ({how})"),
+            &layers.remedy_for_files(),
+        ))
+    };
+    let is_open =
+        |path: &Path| may(path, Access::READ_OK) || may(path, Access::EXEC_OK) || is_ours(path);
+    let present = target.file.as_ref().filter(|file| file.is_still_there()).map(|file| &*file.path);
+    match (target.guarded.guard, present) {
+        // As good as missing. We may have made it ourselves.
+        (Guard::HiddenFolder, Some(path)) if is_empty(path) => return None,
+        (Guard::Hidden | Guard::HiddenFolder, Some(path)) if is_open(path) => {
+            return found("to read");
+        }
+        (Guard::Socket, Some(path)) if may(path, Access::WRITE_OK) || is_ours(path) => {
+            return found("to connect");
+        }
+        (Guard::Socket, None) if layers.no_namespace.is_some() && !layers.is_another_user => {
+            return found("once it is open");
+        }
+        (Guard::ReadOnly | Guard::Program, Some(path)) if could_change(path) => {
+            return found("to change");
+        }
+        _ => {}
+    }
+    if target.has_other_names && target.guarded.guard != Guard::Program {
+        let reachable = format!("{shown} (by a hard link)");
+        return Some(layers.finding(Level::Shielded, reachable, "remove that file's other names"));
+    }
+    let is_input = !matches!(target.guarded.guard, Guard::Socket | Guard::HiddenFolder);
+    let mut steps = target.steps.iter().filter(|step| step.could_be_replaced());
+    match steps.find(|step| can_nest() || !is_mount_point(step)) {
+        Some(step) if !step.path.exists() && !is_input => None,
+        Some(step) if !step.path.exists() => Some(layers.finding(
+            Level::Shielded,
+            format!("{shown} (to create)"),
+            "create that file, or take it out of the policy",
+        )),
+        Some(_) => found("to replace"),
+        None => None,
+    }
+}
+
+fn is_empty(folder: &Path) -> bool {
+    fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none())
+}
+
+/// Nobody can write to a program while it runs, so this does not lower the level.
+pub(super) fn caution_about(target: &Target) -> Option<String> {
+    let shown = Path::new(&target.guarded.path).display();
+    (target.guarded.guard == Guard::Program && target.guarded.counts && target.has_other_names)
+        .then(|| format!("{shown} has a hard link, by which it can be changed once it has exited"))
+}
+
+/// In a mount namespace of its own, the agent could rename what is a mount point only in this one.
+fn can_nest() -> bool {
+    !fs::read_to_string(NAMESPACE_LIMIT).is_ok_and(|limit| limit.trim() == "0")
+}
+
+fn is_mount_point(step: &Step) -> bool {
+    let found = rustix::fs::statx(CWD, &step.path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty());
+    found.is_ok_and(|it| it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+}

@@ -1,0 +1,79 @@
+//! A temporary folder of the agent's own. Harnesses keep key files in the shared one.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::mount::{MountFlags, mount, mount_bind_recursive};
+
+use super::paths::{is_key_folder, walk};
+use crate::sandbox::plan::{Plan, Site};
+
+enum Kept {
+    Link(PathBuf),
+    Opened { file: OwnedFd, is_folder: bool },
+}
+
+/// The entries of the folder that the site names. Nothing if it names the whole folder.
+fn named_in(scratch: &Path, plan: &Plan, site: &Site) -> Option<BTreeSet<PathBuf>> {
+    let is_whole = |path: &OsString| fs::canonicalize(path).is_ok_and(|path| path == scratch);
+    if scratch.parent().is_none() || site.named.iter().any(is_whole) {
+        return None;
+    }
+    let steps = site.named.iter().chain(&site.mentioned).flat_map(|path| walk(path.as_ref()).0);
+    let is_entry =
+        |path: &PathBuf| path.parent() == Some(scratch) && fs::symlink_metadata(path).is_ok();
+    Some(
+        steps
+            .map(|step| step.path)
+            .filter(|path| is_entry(path) && !is_key_folder(plan, path))
+            .collect(),
+    )
+}
+
+/// Only what bears on the folder. A site travels in one variable, which has a size limit.
+pub(super) fn narrow(plan: &Plan, site: &Site) -> Site {
+    let entries =
+        fs::canonicalize(&plan.scratch).ok().and_then(|scratch| named_in(&scratch, plan, site));
+    let (named, mentioned) = match entries {
+        Some(entries) => (Vec::new(), entries.into_iter().map(Into::into).collect()),
+        None => (vec![plan.scratch.clone()], Vec::new()),
+    };
+    Site { folder: site.folder.clone(), named, mentioned }
+}
+
+/// The entries that the site names stay. False if it names the whole folder, which then stays too.
+pub(super) fn make_private(plan: &Plan, site: &Site) -> io::Result<bool> {
+    let Ok(scratch) = fs::canonicalize(&plan.scratch) else { return Ok(false) };
+    let Some(entries) = named_in(&scratch, plan, site) else { return Ok(false) };
+    let kept: Vec<_> = entries.into_iter().filter_map(|path| Some((open(&path)?, path))).collect();
+    if mount("tmpfs", &scratch, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"mode=1777")
+        .is_err()
+    {
+        return Ok(false);
+    }
+    for (entry, path) in kept {
+        match entry {
+            Kept::Link(link) => symlink(link, path)?,
+            Kept::Opened { file, is_folder } => {
+                if is_folder { fs::create_dir(&path) } else { fs::write(&path, "") }?;
+                mount_bind_recursive(format!("/proc/self/fd/{}", file.as_raw_fd()), path)?;
+            }
+        }
+    }
+    Ok(true)
+}
+
+fn open(path: &Path) -> Option<Kept> {
+    if let Ok(link) = fs::read_link(path) {
+        return Some(Kept::Link(link));
+    }
+    let file =
+        rustix::fs::open(path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+            .ok()?;
+    Some(Kept::Opened { file, is_folder: path.is_dir() })
+}

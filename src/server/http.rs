@@ -1,0 +1,80 @@
+//! What all HTTP doors share: reading a body, and the shape of an error.
+
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderValue, StatusCode};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Body as _;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use crate::domain::{Code, Refusal};
+use crate::policy::Limits;
+
+pub fn json(status: StatusCode, body: &Value) -> Response {
+    json_text(status, body.to_string())
+}
+
+pub fn json_text(status: StatusCode, body: impl Into<Body>) -> Response {
+    let headers = [(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-store")];
+    (status, headers, body.into()).into_response()
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let status = match self.code {
+            Code::Unauthenticated | Code::SessionExpired => StatusCode::UNAUTHORIZED,
+            Code::Denied => StatusCode::FORBIDDEN,
+            Code::NotFound => StatusCode::NOT_FOUND,
+            Code::Unsupported => StatusCode::METHOD_NOT_ALLOWED,
+            Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Code::RateLimited => StatusCode::TOO_MANY_REQUESTS,
+            Code::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
+            Code::UpstreamFailed | Code::PinMismatch | Code::BindingMismatch => {
+                StatusCode::BAD_GATEWAY
+            }
+            Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+            _ => StatusCode::BAD_REQUEST,
+        };
+        let mut response = json(status, &self.to_json());
+        let header = match status {
+            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, r#"Bearer realm="keystile""#)),
+            StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, "1")),
+            _ => None,
+        };
+        response.headers_mut().extend(header.map(|(name, v)| (name, HeaderValue::from_static(v))));
+        // For the guard, which counts it, and may have to word it as a relay would.
+        response.extensions_mut().insert(self);
+        response
+    }
+}
+
+pub async fn read_body(body: Body, limits: &Limits) -> Result<Bytes, Refusal> {
+    read_body_within(body, limits.max_request.0, limits).await
+}
+
+pub async fn read_body_within(body: Body, limit: usize, limits: &Limits) -> Result<Bytes, Refusal> {
+    let too_large = || {
+        Refusal::new(
+            Code::TooLarge,
+            format!("The body is over the limit of {limit} bytes (max_request). Send less."),
+        )
+    };
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    match timeout(limits.read_timeout.0, Limited::new(body, limit).collect()).await {
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        _ => Err(Refusal::invalid(format!(
+            "The body must arrive whole within {}.",
+            limits.read_timeout
+        ))),
+    }
+}
+
+pub async fn wrong_method() -> Refusal {
+    Refusal::new(Code::Unsupported, "This route does not take that method. See the Allow header.")
+}

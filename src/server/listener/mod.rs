@@ -1,0 +1,149 @@
+//! Accepting HTTP connections, within limits, until told to stop.
+
+mod limiter;
+mod write_timeout;
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::Request;
+use axum::response::Response;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::warn;
+
+use crate::domain::{Code, Refusal};
+use crate::os::net::{Duplex, Listener};
+use crate::policy::Limits;
+pub use limiter::Idleness;
+use limiter::{Busy, ConnectionLimiter};
+use write_timeout::WriteTimeout;
+
+const LARGEST_HEAD: usize = 64 << 10;
+/// So many connections over the limit are told why, for this long. More are just closed.
+const MAX_TURNED_AWAY: usize = 32;
+const BRIEFLY: Duration = Duration::from_secs(1);
+
+type Answer = dyn Fn(Request) -> BoxFuture<'static, Response> + Send + Sync;
+
+/// What a listener answers with.
+#[derive(Clone)]
+pub struct Routes(pub(super) Arc<Answer>);
+
+impl From<Router> for Routes {
+    fn from(router: Router) -> Self {
+        let router = TowerToHyperService::new(router);
+        Self(Arc::new(move |request| router.call(request).map(|Ok(response)| response).boxed()))
+    }
+}
+
+/// Returns once `stop` is cancelled and every request under way has been answered.
+pub async fn serve(listener: Listener, routes: Routes, limits: Limits, stop: CancellationToken) {
+    let limit = limits.max_connections.get();
+    let (mut places, lobby) =
+        (ConnectionLimiter::new(limit), Arc::new(Semaphore::new(MAX_TURNED_AWAY)));
+    let full =
+        Refusal::new(Code::Overloaded, format!("All {limit} connections are in use. Try again."));
+    let turn_away =
+        Routes::from(Router::new().fallback(async move || ([("connection", "close")], full)));
+    let connections = TaskTracker::new();
+
+    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
+        let stream = match accepted {
+            Ok(stream) => stream,
+            Err(error) => {
+                // Usually no descriptor is free, and an immediate retry would spin.
+                warn!(%error, "cannot accept a connection");
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        let (has_room, idleness) = (places.make_room().await, Idleness::default());
+        let talk = |routes: &Routes, patience| {
+            converse(
+                WriteTimeout::new(stream, patience, idleness.clone()),
+                routes.clone(),
+                patience,
+                idleness.clone(),
+                stop.clone(),
+            )
+        };
+        if has_room {
+            let task = connections.spawn(talk(&routes, limits.read_timeout.0));
+            places.add(idleness, task.abort_handle());
+        } else if let Ok(place) = Arc::clone(&lobby).try_acquire_owned() {
+            connections.spawn(talk(&turn_away, BRIEFLY).map(|()| drop(place)));
+        }
+    }
+    drop(listener);
+    connections.close();
+    connections.wait().await;
+}
+
+/// Boxed here, where the compiler can still see that an upgradeable connection is `Send`.
+pub fn converse(
+    stream: impl Duplex + 'static,
+    routes: Routes,
+    patience: Duration,
+    idleness: Idleness,
+    stop: CancellationToken,
+) -> BoxFuture<'static, ()> {
+    Box::pin(answer_all(stream, routes, patience, idleness, stop))
+}
+
+async fn answer_all(
+    stream: impl Duplex + 'static,
+    routes: Routes,
+    patience: Duration,
+    idleness: Idleness,
+    stop: CancellationToken,
+) {
+    let answer = |request: http::Request<Incoming>| {
+        let busy = idleness.suspend();
+        routes.0(request.map(Body::new))
+            .map(|response| Ok::<_, Infallible>(while_it_streams(response, busy)))
+    };
+    let mut connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(patience)
+        .max_buf_size(LARGEST_HEAD)
+        .serve_connection(TokioIo::new(stream), service_fn(answer))
+        .with_upgrades();
+    if stop.run_until_cancelled(&mut connection).await.is_none() {
+        Pin::new(&mut connection).graceful_shutdown();
+        let _ = connection.await;
+        return;
+    }
+    // Nothing if it has become a WebSocket.
+    let Some(mut stream) = connection.into_parts().map(|parts| parts.io.into_inner()) else {
+        return;
+    };
+    // Closing on a client that is still sending resets the connection, and loses our refusal.
+    let discard = async { tokio::io::copy(&mut stream, &mut tokio::io::sink()).await };
+    stop.run_until_cancelled(timeout(BRIEFLY, discard)).await;
+}
+
+fn while_it_streams(response: Response, mut busy: Busy) -> Response {
+    busy.is_served = response.status().is_success();
+    response.map(|body| match body.size_hint().exact() {
+        Some(_) => body,
+        None => Body::new(body.map_frame(move |frame| {
+            let _until_the_end = &busy;
+            frame
+        })),
+    })
+}
