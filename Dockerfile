@@ -12,7 +12,7 @@ COPY src src
 COPY tests/fuzz tests/fuzz
 # With --target, the flag does not reach the macros that run during the build.
 RUN target=$(rustc --print host-tuple) \
-  && RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target "$target" \
+  && RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --no-default-features --target "$target" \
   && cp "target/$target/release/keystile" /keystile
 
 FROM ${RUNTIME_IMAGE}

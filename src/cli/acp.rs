@@ -8,12 +8,13 @@ use std::time::Duration;
 use tokio::time::timeout;
 use tracing::info;
 
-use super::{Failure, PrivateSidecar};
+use super::arguments::PrivateSidecar;
 use crate::app::{self, AgentEnvironment, Sidecar};
 use crate::domain::Address;
 use crate::modules::acp::harness::{Launch, git};
 use crate::modules::acp::{Bridges, Settings};
 use crate::os::Hardened;
+use crate::os::console::Failure;
 use crate::os::process_group::ProcessGroup;
 use crate::os::signals::Signals;
 use crate::policy::Source;

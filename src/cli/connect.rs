@@ -1,8 +1,9 @@
 //! `keystile connect`: stdin and stdout, for a client that cannot speak HTTP.
 
-use super::bridge::Bridge;
-use super::sidecar_client::SidecarClient;
-use super::{Failure, plain_name};
+use super::arguments::plain_name;
+use crate::os::console::Failure;
+use crate::protocol::bridge::Bridge;
+use crate::protocol::sidecar_client::SidecarClient;
 
 pub(super) const HELP: &str = "It reads KEYSTILE_URL, and KEYSTILE_TOKEN or KEYSTILE_TOKEN_FILE.\n\n\
     Example: KEYSTILE_URL=http://127.0.0.1:7450 KEYSTILE_TOKEN_FILE=token keystile connect buzz";
@@ -15,5 +16,5 @@ pub(super) struct Options {
 }
 
 pub(super) async fn connect(options: Options) -> Result<(), Failure> {
-    Bridge::new(SidecarClient::from_environment()?, &options.target).serve_stdio().await
+    Ok(Bridge::new(SidecarClient::from_environment()?, &options.target).serve_stdio().await?)
 }

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::{Failure, say};
 use crate::app::doctor::{Status, examine};
 use crate::domain::ChannelId;
 use crate::os::Hardened;
+use crate::os::console::{Failure, say};
 
 #[derive(clap::Args)]
 pub(super) struct Options {

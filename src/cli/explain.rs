@@ -4,12 +4,12 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::SessionChoice;
-use super::output::{Failure, say};
+use super::arguments::SessionChoice;
 use crate::app;
 use crate::domain::text::printable;
 use crate::engine::{Engine, Rehearsed};
 use crate::os;
+use crate::os::console::{Failure, say};
 use crate::policy::{Effect, Question, Wording};
 use crate::protocol::{Json, parse_strict};
 

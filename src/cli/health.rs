@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use super::{Failure, say};
 use crate::app;
 use crate::app::admin_client;
 use crate::domain::Address;
+use crate::os::console::{Failure, say};
 
 #[derive(clap::Args)]
 pub(super) struct Options {

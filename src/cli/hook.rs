@@ -8,10 +8,10 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::output::{Failure, note};
-use super::sidecar_client::SidecarClient;
 use crate::domain::ChannelId;
 use crate::modules::activity::hooks::{Payload, Source};
+use crate::os::console::{Failure, note};
+use crate::protocol::sidecar_client::SidecarClient;
 
 /// The turn waits for us.
 const LONGEST_STALL: Duration = Duration::from_secs(2);

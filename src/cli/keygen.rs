@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{Failure, say};
 use crate::domain::npub;
 use crate::os::Hardened;
+use crate::os::console::{Failure, say};
 use crate::vault::Vault;
 
 #[derive(clap::Args)]

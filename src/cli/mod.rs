@@ -1,7 +1,7 @@
 //! The commands. Results go to stdout, and everything else to stderr.
 
 mod acp;
-pub mod bridge;
+mod arguments;
 mod capture;
 mod check;
 mod connect;
@@ -10,13 +10,11 @@ mod explain;
 mod health;
 mod hook;
 mod keygen;
-mod output;
 mod pin;
 mod print;
 mod run;
 mod serve;
 mod session;
-pub mod sidecar_client;
 mod stdio;
 mod watch;
 
@@ -25,21 +23,17 @@ use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use futures_util::FutureExt;
 
-pub use output::{Failure, say};
-
-use crate::domain::Address;
-use crate::domain::text::{is_plain_name, mask_secrets};
-use crate::engine::NewSession;
+use crate::domain::text::mask_secrets;
+use crate::os::console::{Failure, say};
 use crate::os::{self, Hardened};
-use crate::policy::Roles;
-use crate::server::control::SessionRequest;
 
 /// Lets an AI agent use keys and servers without holding them.
 #[derive(Parser)]
-#[command(version, after_help = "Example: keystile demo")]
+#[command(version)]
+#[cfg_attr(feature = "demo", command(after_help = "Example: keystile demo"))]
 struct Cli {
     /// The policy file. Except for `run`, `acp` and `stdio`, the default is ./keystile.toml
     #[arg(short, long, global = true, env = "KEYSTILE_CONFIG", value_name = "FILE")]
@@ -52,6 +46,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// See it work, on an embedded relay with throwaway keys
+    #[cfg(feature = "demo")]
     #[command(after_help = "Example: keystile demo --stay")]
     Demo(crate::demo::Options),
     /// Print a commented policy to start from
@@ -126,44 +121,6 @@ enum Command {
     },
 }
 
-/// The session that a command asks for.
-#[derive(Args)]
-struct SessionChoice {
-    /// The session's role. Needed if the policy has several
-    #[arg(long)]
-    role: Option<String>,
-    /// A value for one of the role's variables. May be repeated
-    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = split_variable)]
-    vars: Vec<(String, String)>,
-}
-
-/// What `run`, `acp` and `stdio` are told of their private sidecar.
-#[derive(Args)]
-struct PrivateSidecar {
-    #[command(flatten)]
-    session: SessionChoice,
-    /// Also serve /metrics, /healthz and /readyz at this address
-    #[arg(long, value_name = "ADDR")]
-    admin: Option<Address>,
-}
-
-impl SessionChoice {
-    fn check(self, roles: &Roles) -> Result<NewSession, Failure> {
-        SessionRequest { role: self.role, vars: self.vars, ttl: None }
-            .check(roles)
-            .map_err(Failure::Usage)
-    }
-}
-
-fn plain_name(name: &str) -> Result<String, &'static str> {
-    is_plain_name(name).then(|| name.to_owned()).ok_or("not a target's name")
-}
-
-fn split_variable(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
-    Ok((name.to_owned(), value.to_owned()))
-}
-
 pub fn main() -> ExitCode {
     // First of all: the key may be in our environment already.
     let hardened = os::harden_this_process();
@@ -234,10 +191,11 @@ impl Cli {
             Command::Doctor(options) => return doctor::doctor(policy, options, hardened()?).await,
             Command::Init { purpose } => print::init(purpose),
             Command::Schema => print::schema(),
-            Command::Completions { shell } => print::completions(shell),
+            Command::Completions { shell } => print::completions(shell, &Self::command()),
             Command::Keygen(options) => keygen::keygen(&options, hardened()?),
             Command::Health(options) => health::health(policy, options).await,
             Command::Warden => Ok(os::process_group::stand_guard()?),
+            #[cfg(feature = "demo")]
             Command::Demo(options) => crate::demo::demo(options).await,
             Command::Check(options) => check::check(policy, &options, hardened()?),
             Command::Hook(options) => {

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::output::{Failure, note, say};
 use crate::app::Survey;
 use crate::domain::text::printable;
 use crate::modules::capture::is_revision;
 use crate::os::Hardened;
+use crate::os::console::{Failure, note, say};
 
 #[derive(clap::Args)]
 pub(super) struct Options {

@@ -1,10 +1,10 @@
 //! `keystile init`, `schema` and `completions`: commands that only print a file.
 
-use clap::{Command, CommandFactory, ValueEnum};
+use clap::{Command, ValueEnum};
 use clap_complete::Shell;
 
-use super::{Cli, Failure, say};
 use crate::app;
+use crate::os::console::{Failure, say};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(super) enum Use {
@@ -32,9 +32,8 @@ pub(super) fn schema() -> Result<(), Failure> {
     say(format_args!("{:#}", app::policy_schema().to_value()))
 }
 
-pub(super) fn completions(shell: Shell) -> Result<(), Failure> {
+pub(super) fn completions(shell: Shell, all: &Command) -> Result<(), Failure> {
     // The generators would offer the hidden commands too.
-    let all = Cli::command();
     let mut shown = Command::new("keystile")
         .version(env!("CARGO_PKG_VERSION"))
         .args(all.get_arguments())

@@ -5,10 +5,11 @@ use std::path::Path;
 
 use tokio::process::Command;
 
-use super::{Failure, PrivateSidecar};
+use super::arguments::PrivateSidecar;
 use crate::app::{self, AgentEnvironment, Sidecar};
 use crate::domain::{Address, TOKEN_VARIABLE, URL_VARIABLE};
 use crate::engine::{Minted, NewSession};
+use crate::os::console::Failure;
 use crate::os::signals::Signals;
 use crate::os::{self, Hardened};
 use crate::sandbox::Sandbox;

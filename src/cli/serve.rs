@@ -5,9 +5,9 @@ use std::path::Path;
 use futures_util::future::OptionFuture;
 use tracing::info;
 
-use super::Failure;
 use crate::app::{self, PolicyWatch, Reloader, Sidecar};
 use crate::os::Hardened;
+use crate::os::console::Failure;
 use crate::os::signals::{Request, Signals};
 
 #[derive(clap::Args)]

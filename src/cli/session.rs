@@ -7,11 +7,11 @@ use http::{Method, Request};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::SessionChoice;
-use super::output::{Failure, note, say};
+use super::arguments::SessionChoice;
 use crate::app;
 use crate::domain::text::printable;
 use crate::domain::{Address, Code, SessionId};
+use crate::os::console::{Failure, note, say};
 use crate::os::net;
 use crate::protocol::http::exchange;
 use crate::server::control::{SESSIONS, SessionRequest};

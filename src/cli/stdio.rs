@@ -2,15 +2,16 @@
 
 use std::path::Path;
 
-use super::bridge::Bridge;
-use super::sidecar_client::SidecarClient;
-use super::{Failure, PrivateSidecar, plain_name};
+use super::arguments::{PrivateSidecar, plain_name};
 use crate::app::{self, Sidecar};
 use crate::domain::Address;
 use crate::domain::text::suggest;
 use crate::engine::NewSession;
 use crate::os::Hardened;
+use crate::os::console::Failure;
 use crate::os::signals::Signals;
+use crate::protocol::bridge::Bridge;
+use crate::protocol::sidecar_client::SidecarClient;
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -57,5 +58,5 @@ async fn serve(
         _ = signals.next_request() => Ok(()),
     };
     sidecar.engine().revoke(&minted.session.id, crate::os::now());
-    served
+    Ok(served?)
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::interval;
 
-use super::output::{Failure, note, say};
 use crate::app::{Sighting, Watcher};
 use crate::domain::RelayUrl;
 use crate::modules::activity::view::View;
+use crate::os::console::{Failure, note, say};
 use crate::os::signals::Signals;
 use crate::os::{self, Hardened};
 use crate::policy::SecretSource;

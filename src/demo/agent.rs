@@ -11,12 +11,12 @@ use tokio::process::Command;
 
 use super::stage::PAYROLL;
 use super::{capture, servers};
-use crate::cli::bridge::Bridge;
-use crate::cli::sidecar_client::SidecarClient;
-use crate::cli::{Failure, say};
 use crate::domain::Code;
 use crate::domain::TOKEN_VARIABLE;
+use crate::os::console::{Failure, say};
+use crate::protocol::bridge::Bridge;
 use crate::protocol::mcp::{STATELESS_VERSION, meta};
+use crate::protocol::sidecar_client::SidecarClient;
 use crate::protocol::{Message, Object, object};
 
 pub(super) const QUESTION_VARIABLE: &str = "DEMO_QUESTION";

@@ -8,9 +8,9 @@ use uuid::{Uuid, uuid};
 
 use super::servers::actor_source;
 use super::stage::Stage;
-use crate::cli::{Failure, say};
 use crate::domain::random;
 use crate::modules::capture::Binding;
+use crate::os::console::{Failure, say};
 use crate::os::files;
 use crate::os::signals::terminate;
 

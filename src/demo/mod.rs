@@ -9,14 +9,12 @@ mod stay;
 
 use std::process::Stdio;
 
-use nostr::event::Event;
 use serde_json::Value;
 use tokio::process::{Child, Command};
 
-use crate::cli::{Failure, say};
-use crate::domain::text::printable;
 use crate::modules::activity::view::View;
 use crate::os;
+use crate::os::console::{Failure, say};
 use crate::os::signals::Signals;
 use agent::Part;
 use stage::Stage;
@@ -68,7 +66,7 @@ async fn show(stage: &Stage) -> Result<(), Failure> {
     capture::show(stage).await?;
 
     say("\nWhat the relay holds, with every signature verified:")?;
-    stage.messages().iter().try_for_each(|message| show_message(stage, message))?;
+    stage.messages().iter().try_for_each(|message| stage.show_message(message))?;
     say("\nWhat the operator's audit trail holds (no text, no secrets):")?;
     for line in std::fs::read_to_string(stage.path("audit.jsonl"))?.lines() {
         let line: Value = serde_json::from_str(line).map_err(|error| error.to_string())?;
@@ -178,11 +176,4 @@ fn show_activity(stage: &Stage) -> Result<(), Failure> {
         }
     }
     Ok(())
-}
-
-fn show_message(stage: &Stage, message: &Event) -> Result<(), Failure> {
-    message.verify().map_err(|_| "the relay holds an event that does not verify".to_owned())?;
-    let (channel, author) = (stage.channel_name(message), stage.author_name(message));
-    let indent = if message.tags.event_ids().next().is_some() { "  ↳ " } else { "" };
-    say(format_args!("  #{channel}  {indent}{author}: {}", printable(&message.content)))
 }

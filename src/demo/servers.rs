@@ -7,8 +7,8 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::cli::{Failure, say};
 use crate::modules::capture::ActorSource;
+use crate::os::console::{Failure, say};
 use crate::protocol::mcp::NEWEST_HANDSHAKE;
 
 pub(super) const TOOL: &str = "read_note";

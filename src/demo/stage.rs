@@ -11,8 +11,9 @@ use tokio::process::Command;
 
 use super::relay::{Hub, Relay};
 use super::servers::DESCRIPTION_FILE;
-use crate::cli::Failure;
+use crate::domain::text::printable;
 use crate::domain::{Address, OwnerTag, random};
+use crate::os::console::{Failure, say};
 use crate::os::net::{Access, Listener};
 use crate::os::{self, files};
 
@@ -109,13 +110,13 @@ impl Stage {
         serde_json::from_str(&plaintext.ok()?).ok()
     }
 
-    pub fn channel_name(&self, message: &Event) -> &str {
+    pub fn show_message(&self, message: &Event) -> Result<(), Failure> {
+        message.verify().map_err(|_| "the relay holds an event that does not verify".to_owned())?;
         let in_general = message.tags.iter().any(|tag| tag.as_slice() == ["h", GENERAL]);
-        if in_general { "general" } else { "payroll" }
-    }
-
-    pub fn author_name(&self, message: &Event) -> &str {
-        if message.pubkey == self.agent.public_key() { "Scout" } else { "Olive" }
+        let channel = if in_general { "general" } else { "payroll" };
+        let author = if message.pubkey == self.agent.public_key() { "Scout" } else { "Olive" };
+        let indent = if message.tags.event_ids().next().is_some() { "  ↳ " } else { "" };
+        say(format_args!("  #{channel}  {indent}{author}: {}", printable(&message.content)))
     }
 }
 

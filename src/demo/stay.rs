@@ -7,10 +7,9 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::interval;
 
-use super::show_message;
 use super::stage::Stage;
-use crate::cli::{Failure, say};
 use crate::domain::{TOKEN_FILE_VARIABLE, URL_VARIABLE};
+use crate::os::console::{Failure, say};
 use crate::os::signals::{Signals, terminate};
 
 pub(super) async fn stay(stage: &Stage, signals: &mut Signals) -> Result<(), Failure> {
@@ -41,7 +40,7 @@ pub(super) async fn stay(stage: &Stage, signals: &mut Signals) -> Result<(), Fai
             }
             _ = ticks.tick() => {
                 for message in stage.messages().iter().skip(shown) {
-                    show_message(stage, message)?;
+                    stage.show_message(message)?;
                     shown += 1;
                 }
             }

@@ -1,5 +1,6 @@
 //! All platform code. `unix` and `windows` offer the same names.
 
+pub mod console;
 pub mod files;
 pub mod net;
 mod smbios;

@@ -1,5 +1,6 @@
-//! The strict JSON-RPC codec: one message at a time, with one possible reading.
+//! Wire formats and their clients: strict JSON-RPC, server-sent events, HTTP and the stdio bridge.
 
+pub mod bridge;
 mod events;
 pub mod http;
 mod json;
@@ -8,6 +9,7 @@ pub mod mcp;
 mod message;
 pub mod number;
 pub mod raw;
+pub mod sidecar_client;
 mod strict;
 pub mod tls;
 pub mod tokens;

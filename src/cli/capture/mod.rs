@@ -6,9 +6,9 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::output::{Failure, note, say};
 use crate::app::Survey;
 use crate::modules::capture::{PROFILE, describe_capture};
+use crate::os::console::{Failure, note, say};
 
 #[derive(clap::Args)]
 pub(super) struct Options {

@@ -8,12 +8,12 @@ use secrecy::zeroize::Zeroizing;
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::cli::output::{Failure, note, say};
 use crate::domain::random;
 use crate::domain::text::escape_unseen;
 use crate::modules::capture::FIREWALL_RULE;
 use crate::modules::capture::virtualbox::USUAL_SOURCE;
 use crate::modules::capture::{ActorSource, Binding};
+use crate::os::console::{Failure, note, say};
 use crate::os::files;
 use crate::protocol::raw::quote;
 

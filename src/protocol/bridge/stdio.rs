@@ -13,7 +13,6 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::time::sleep;
 
 use super::{Bridge, Output, refuse};
-use crate::cli::Failure;
 use crate::domain::{Code, Refusal};
 use crate::protocol::mcp::CANCELLED;
 use crate::protocol::{DEEPEST, Json, Line, Lines, Message, salvage_id, salvage_last_id};
@@ -35,7 +34,7 @@ struct Call {
 
 impl Bridge {
     /// Until stdin has ended and every request is answered.
-    pub async fn serve_stdio(&self) -> Result<(), Failure> {
+    pub async fn serve_stdio(&self) -> io::Result<()> {
         let (output, lines) = mpsc::channel(1);
         let read = async move {
             let tell = async |line| drop(output.send(line).await);
@@ -46,10 +45,10 @@ impl Bridge {
             self.leave().await;
             served
         };
-        tokio::try_join!(read, async { Ok(write_lines(lines).await?) }).map(drop)
+        tokio::try_join!(read, write_lines(lines)).map(drop)
     }
 
-    async fn read_requests(&self, tell: &impl AsyncFn(Output)) -> Result<(), Failure> {
+    async fn read_requests(&self, tell: &impl AsyncFn(Output)) -> io::Result<()> {
         let mut input = Lines::new(BufReader::new(stdin()), LONGEST_LINE);
         let places = Semaphore::new(MAX_IN_FLIGHT);
         let mut in_flight = pin!(FuturesUnordered::new());
@@ -64,7 +63,7 @@ impl Bridge {
                 }
                 line = input.next(), if input_open && in_flight.len() < MAX_UNANSWERED => line?,
                 () = sleep(AFTER_INPUT_ENDS), if !input_open => {
-                    return Err(Failure::Failed("the sidecar does not answer".into()));
+                    return Err(io::Error::other("the sidecar does not answer"));
                 }
             };
             let Some(line) = line else {

@@ -1,6 +1,6 @@
 //! Stdio MCP messages as HTTP requests, in either protocol era.
 
-mod pump;
+mod stdio;
 
 use std::cell::RefCell;
 use std::sync::Arc;

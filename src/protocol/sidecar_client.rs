@@ -8,10 +8,10 @@ use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST};
 use http::{HeaderMap, Method, Request};
 use serde_json::Value;
 
-use super::Failure;
 use crate::domain::{
     Address, Code, Refusal, TOKEN_FILE_VARIABLE, TOKEN_VARIABLE, Token, URL_VARIABLE,
 };
+use crate::os::console::Failure;
 use crate::os::net::Stream;
 use crate::os::{files, net};
 use crate::protocol::http::{Connection, Messages};
@@ -57,7 +57,7 @@ impl SidecarClient {
         Ok(Self { place: Place::At(address), credential })
     }
 
-    pub(super) fn within(open: impl Fn() -> Stream + 'static, token: &Token) -> Self {
+    pub fn within(open: impl Fn() -> Stream + 'static, token: &Token) -> Self {
         Self {
             place: Place::Within(Box::new(open)),
             credential: Credential::Fixed(token.expose().into()),
@@ -116,7 +116,7 @@ impl SidecarClient {
     }
 
     /// Posts JSON. The answer is its body, whatever the status.
-    pub(super) async fn post(&self, route: &str, body: &Value) -> Result<Value, Refusal> {
+    pub async fn post(&self, route: &str, body: &Value) -> Result<Value, Refusal> {
         let mut response =
             self.send(Method::POST, route, HeaderMap::new(), body.to_string()).await?;
         serde_json::from_str(&response.next().await?.unwrap_or_default()).map_err(|_| unanswered())

@@ -19,13 +19,13 @@ pub enum Failure {
 
 impl Failure {
     /// Prints it, and gives the exit status.
-    pub(super) fn report(self) -> u8 {
+    pub fn report(self) -> u8 {
         let (text, status) = self.explain();
         note(text.trim_end());
         status
     }
 
-    pub(super) fn explain(self) -> (String, u8) {
+    pub fn explain(self) -> (String, u8) {
         let line = |message: &str| format!("error: {}", printable(message));
         match self {
             Self::Failed(message) => (line(&message), 1),
@@ -57,6 +57,6 @@ pub fn say(line: impl Display) -> Result<(), Failure> {
 }
 
 /// One line on stderr.
-pub(super) fn note(line: impl Display) {
+pub fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
