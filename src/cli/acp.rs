@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 use tracing::info;
 
-use super::arguments::PrivateSidecar;
+use super::arguments::PrivateSidecarArgs;
 use crate::app::{self, AgentEnvironment, Sidecar};
 use crate::domain::Address;
 use crate::modules::acp::harness::{Launch, git};
@@ -21,7 +21,7 @@ use crate::policy::Source;
 use crate::sandbox::confine::Streams;
 use crate::vault::ACTIVITY;
 
-const FOR_LAST_WORDS: Duration = Duration::from_secs(1);
+const STDERR_FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) const HELP: &str = "With no policy it uses a built-in one, filled from the harness's variables.\n\n\
     Example: BUZZ_ACP_AGENT_COMMAND=/usr/local/bin/keystile BUZZ_ACP_AGENT_ARGS=acp,--,opencode,acp buzz-acp";
@@ -29,7 +29,7 @@ pub(super) const HELP: &str = "With no policy it uses a built-in one, filled fro
 #[derive(clap::Args)]
 pub(super) struct Options {
     #[command(flatten)]
-    sidecar: PrivateSidecar,
+    sidecar: PrivateSidecarArgs,
     /// The agent's command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "AGENT")]
     command: Vec<OsString>,
@@ -45,7 +45,7 @@ pub(super) async fn acp(
     let mut loaded = source
         .and_then(|source| app::load_for_harness(source, hardened))
         .map_err(Failure::Report)?;
-    let Options { sidecar: PrivateSidecar { session, admin }, command: words } = options;
+    let Options { sidecar: PrivateSidecarArgs { session, admin }, command: words } = options;
     let session = session.check(&loaded.policy.roles)?;
     let environment = AgentEnvironment::new(&loaded);
     let mut variables = environment.inherited();
@@ -86,7 +86,7 @@ pub(super) async fn acp(
         let agent =
             ProcessGroup::spawn(command).map_err(|error| Failure::CannotStart(name, error))?;
         let status = wrapper.serve_stdio(agent, signals.next_request()).await;
-        let _ = timeout(FOR_LAST_WORDS, streams.finish()).await;
+        let _ = timeout(STDERR_FLUSH_TIMEOUT, streams.finish()).await;
         Ok(status)
     }
     .await;

@@ -11,7 +11,7 @@ use crate::server::control::SessionRequest;
 
 /// The session that a command asks for.
 #[derive(Args)]
-pub(super) struct SessionChoice {
+pub(super) struct SessionArgs {
     /// The session's role. Needed if the policy has several
     #[arg(long)]
     pub role: Option<String>,
@@ -22,15 +22,15 @@ pub(super) struct SessionChoice {
 
 /// What `run`, `acp` and `stdio` are told of their private sidecar.
 #[derive(Args)]
-pub(super) struct PrivateSidecar {
+pub(super) struct PrivateSidecarArgs {
     #[command(flatten)]
-    pub session: SessionChoice,
+    pub session: SessionArgs,
     /// Also serve /metrics, /healthz and /readyz at this address
     #[arg(long, value_name = "ADDR")]
     pub admin: Option<Address>,
 }
 
-impl SessionChoice {
+impl SessionArgs {
     pub fn check(self, roles: &Roles) -> Result<NewSession, Failure> {
         SessionRequest { role: self.role, vars: self.vars, ttl: None }
             .check(roles)

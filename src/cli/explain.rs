@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::arguments::SessionChoice;
+use super::arguments::SessionArgs;
 use crate::app;
 use crate::domain::text::printable;
 use crate::engine::{Engine, Rehearsed};
@@ -16,7 +16,7 @@ use crate::protocol::{Json, parse_strict};
 #[derive(clap::Args)]
 pub(super) struct Options {
     #[command(flatten)]
-    session: SessionChoice,
+    session: SessionArgs,
     /// The name of a server, `buzz` or `activity`
     target: String,
     /// Ask about a call to this tool
@@ -36,7 +36,7 @@ pub(super) struct Options {
     json: bool,
 }
 
-/// The exit status is 1 if the request would be denied.
+/// Returns the exit status, which is 1 if the request would be denied.
 pub(super) fn explain(path: &Path, options: Options) -> Result<u8, Failure> {
     let (policy, catalog) = app::load_rules(path).map_err(Failure::Report)?;
     let Options { session, target, tool, prompt, resource, args, json } = options;

@@ -1,4 +1,4 @@
-//! `keystile hook`. An agent takes a hook's output and status for orders, so there are none.
+//! `keystile hook`. An agent acts on a hook's output and exit status, so it prints nothing and exits 0.
 
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -13,9 +13,9 @@ use crate::modules::activity::hooks::{Payload, Source};
 use crate::os::console::{Failure, note};
 use crate::protocol::sidecar_client::SidecarClient;
 
-/// The turn waits for us.
-const LONGEST_STALL: Duration = Duration::from_secs(2);
-const LONGEST_SEND: Duration = Duration::from_secs(1);
+/// These are short, because the agent's turn waits for the hook.
+const STDIN_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
+const SEND_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -31,26 +31,26 @@ pub(super) struct Options {
 
 pub(super) async fn hook(options: Options) {
     if let (Err(failure), true) = (forward(&options).await, options.verbose) {
-        note(failure.explain().0);
+        note(failure.describe().0);
     }
 }
 
-/// For a command line that makes no sense. Status 2 would block the agent's action.
-pub(super) async fn misused(failure: Failure) {
+/// Handles a command line that cannot be parsed. Status 2 would block the agent's action.
+pub(super) async fn handle_usage_error(failure: Failure) {
     if std::env::args_os().any(|word| word == "--verbose") {
-        note(failure.explain().0);
+        note(failure.describe().0);
     }
     // The agent still gets to write all of its payload.
     read_payload().await;
 }
 
-/// Gives up only on input that has stalled: leaving earlier would break the agent's pipe.
+/// Reads stdin, and gives up only on input that has stalled: leaving earlier would break the agent's pipe.
 async fn read_payload() -> Option<Payload> {
     let arrived = Arc::new(AtomicBool::new(false));
-    let input = Noting(io::stdin(), Arc::clone(&arrived));
+    let input = FlagOnRead(io::stdin(), Arc::clone(&arrived));
     let mut reading = tokio::task::spawn_blocking(|| Payload::read(input));
     loop {
-        match timeout(LONGEST_STALL, &mut reading).await {
+        match timeout(STDIN_IDLE_TIMEOUT, &mut reading).await {
             Ok(payload) => return payload.ok()?,
             Err(_) if arrived.swap(false, Ordering::Relaxed) => {}
             Err(_) => return None,
@@ -58,10 +58,10 @@ async fn read_payload() -> Option<Payload> {
     }
 }
 
-/// Sets its flag whenever input arrives.
-struct Noting<R>(R, Arc<AtomicBool>);
+/// A reader that sets its flag whenever input arrives.
+struct FlagOnRead<R>(R, Arc<AtomicBool>);
 
-impl<R: Read> Read for Noting<R> {
+impl<R: Read> Read for FlagOnRead<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(buffer).inspect(|_| self.1.store(true, Ordering::Relaxed))
     }
@@ -83,7 +83,7 @@ async fn forward(options: &Options) -> Result<(), Failure> {
         route += &format!("?channel={channel}");
     }
     let client = SidecarClient::from_environment()?;
-    let answer = timeout(LONGEST_SEND, client.post(&route, &body)).await;
+    let answer = timeout(SEND_TIMEOUT, client.post(&route, &body)).await;
     let answer = answer.map_err(|_| "the sidecar did not answer in time".to_owned())?;
     match answer.unwrap_or_else(|refusal| refusal.to_json()).pointer("/error/message") {
         Some(message) => Err(Failure::Failed(message.as_str().unwrap_or_default().into())),

@@ -53,7 +53,7 @@ enum Command {
     #[command(after_help = "Example: keystile init sidecar > keystile.toml")]
     Init {
         #[arg(value_name = "USE")]
-        purpose: print::Use,
+        template: print::Template,
     },
     /// Write a new Nostr key to a file, and print only its public half
     #[command(after_help = "Example: keystile keygen keys/agent.key")]
@@ -125,14 +125,16 @@ pub fn main() -> ExitCode {
     // First of all: the key may be in our environment already.
     let hardened = os::harden_this_process();
     let result = match Cli::try_parse() {
-        // It must have one thread, and no descriptor of its own.
+        // The confinement helper must have one thread, and no descriptor of its own.
         Ok(Cli { command: Command::Confine { words }, .. }) => confine(&words),
         Ok(cli) => in_runtime(cli.execute(hardened)),
         Err(help) if !help.use_stderr() => say(help.to_string().trim_end()).map(|()| 0),
         // A usage error quotes the arguments, and one of them may be a pasted key.
         Err(error) => match Failure::Report(mask_secrets(&error.to_string())) {
-            misuse if names_hook() => in_runtime(hook::misused(misuse).map(|()| Ok(0))),
-            misuse => Err(misuse),
+            usage if is_hook_command() => {
+                in_runtime(hook::handle_usage_error(usage).map(|()| Ok(0)))
+            }
+            usage => Err(usage),
         },
     };
     ExitCode::from(result.unwrap_or_else(Failure::report))
@@ -140,12 +142,12 @@ pub fn main() -> ExitCode {
 
 fn confine(words: &[OsString]) -> Result<u8, Failure> {
     let program = words.first().cloned().unwrap_or_default();
-    crate::sandbox::confine::obey(words)?
+    crate::sandbox::confine::run_helper(words)?
         .map_or(Ok(0), |error| Err(Failure::CannotStart(program, error)))
 }
 
-/// For a command line that cannot be parsed: whether its first command word is `hook`.
-fn names_hook() -> bool {
+/// Returns whether the first command word is `hook`, for a command line that cannot be parsed.
+fn is_hook_command() -> bool {
     let cli = Cli::command();
     let command = std::env::args_os().skip(1).find(|word| cli.find_subcommand(word).is_some());
     command.is_some_and(|word| word == "hook")
@@ -189,12 +191,12 @@ impl Cli {
             Command::Capture(options) => capture::capture(policy, options).await,
             Command::Confine { words } => return confine(&words),
             Command::Doctor(options) => return doctor::doctor(policy, options, hardened()?).await,
-            Command::Init { purpose } => print::init(purpose),
+            Command::Init { template } => print::init(template),
             Command::Schema => print::schema(),
             Command::Completions { shell } => print::completions(shell, &Self::command()),
             Command::Keygen(options) => keygen::keygen(&options, hardened()?),
             Command::Health(options) => health::health(policy, options).await,
-            Command::Warden => Ok(os::process_group::stand_guard()?),
+            Command::Warden => Ok(os::process_group::run_warden()?),
             #[cfg(feature = "demo")]
             Command::Demo(options) => crate::demo::demo(options).await,
             Command::Check(options) => check::check(policy, &options, hardened()?),

@@ -7,7 +7,7 @@ use crate::app;
 use crate::os::console::{Failure, say};
 
 #[derive(Clone, Copy, ValueEnum)]
-pub(super) enum Use {
+pub(super) enum Template {
     /// An ACP agent under Buzz's harness, with `keystile acp`
     Buzz,
     /// An agent beside `keystile serve`, with a token file
@@ -18,12 +18,12 @@ pub(super) enum Use {
     Hermes,
 }
 
-pub(super) fn init(purpose: Use) -> Result<(), Failure> {
-    let policy = match purpose {
-        Use::Buzz => include_str!("../../config/buzz.toml"),
-        Use::Sidecar => include_str!("../../config/sidecar.toml"),
-        Use::Mcp => include_str!("../../config/filesystem.toml"),
-        Use::Hermes => include_str!("../../config/hermes.toml"),
+pub(super) fn init(template: Template) -> Result<(), Failure> {
+    let policy = match template {
+        Template::Buzz => include_str!("../../config/buzz.toml"),
+        Template::Sidecar => include_str!("../../config/sidecar.toml"),
+        Template::Mcp => include_str!("../../config/filesystem.toml"),
+        Template::Hermes => include_str!("../../config/hermes.toml"),
     };
     say(policy.trim_end())
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use tokio::process::Command;
 
-use super::arguments::PrivateSidecar;
+use super::arguments::PrivateSidecarArgs;
 use crate::app::{self, AgentEnvironment, Sidecar};
 use crate::domain::{Address, TOKEN_VARIABLE, URL_VARIABLE};
 use crate::engine::{Minted, NewSession};
@@ -18,7 +18,7 @@ use crate::sandbox::confine::Streams;
 #[derive(clap::Args)]
 pub(super) struct Options {
     #[command(flatten)]
-    sidecar: PrivateSidecar,
+    sidecar: PrivateSidecarArgs,
     /// The command and its arguments
     #[arg(required = true, last = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -26,7 +26,7 @@ pub(super) struct Options {
 
 pub(super) async fn run(path: &Path, options: Options, hardened: &Hardened) -> Result<u8, Failure> {
     let mut loaded = app::load(path, hardened).map_err(Failure::Report)?;
-    let Options { sidecar: PrivateSidecar { session, admin }, command: words } = options;
+    let Options { sidecar: PrivateSidecarArgs { session, admin }, command: words } = options;
     let session = session.check(&loaded.policy.roles)?;
     let environment = AgentEnvironment::new(&loaded);
     let mut command = environment.command(words, session.vars.values()).map_err(Failure::Usage)?;

@@ -7,7 +7,7 @@ use http::{Method, Request};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::arguments::SessionChoice;
+use super::arguments::SessionArgs;
 use crate::app;
 use crate::domain::text::printable;
 use crate::domain::{Address, Code, SessionId};
@@ -16,8 +16,8 @@ use crate::os::net;
 use crate::protocol::http::exchange;
 use crate::server::control::{SESSIONS, SessionRequest};
 
-const PATIENCE: Duration = Duration::from_secs(10);
-const LARGEST_ANSWER: usize = 256 << 20;
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_RESPONSE: usize = 256 << 20;
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -37,7 +37,7 @@ enum Action {
     #[command(after_help = "Example: keystile session new --var channel=UUID --ttl 15m")]
     New {
         #[command(flatten)]
-        session: SessionChoice,
+        session: SessionArgs,
         /// How long it lasts. At most the role's `ttl`, which is the default
         #[arg(long, value_name = "DURATION")]
         ttl: Option<String>,
@@ -56,15 +56,15 @@ pub(super) async fn session(policy: &Path, options: Options) -> Result<(), Failu
         None => app::control_socket(policy).map_err(Failure::Report)?,
     };
     let (mut answer, text): (Value, fn(&Value) -> String) = match options.action {
-        Action::New { session: SessionChoice { role, vars }, ttl } => {
+        Action::New { session: SessionArgs { role, vars }, ttl } => {
             let request = json!(SessionRequest { role, vars, ttl }).to_string();
-            (ask(socket, Method::POST, SESSIONS, request).await?, |new| field(new, "token").into())
+            (call(socket, Method::POST, SESSIONS, request).await?, |new| field(new, "token").into())
         }
-        Action::List => (ask(socket, Method::GET, SESSIONS, String::new()).await?, table),
+        Action::List => (call(socket, Method::GET, SESSIONS, String::new()).await?, table),
         Action::Revoke { id } => {
             let route = format!("{SESSIONS}/{}", id.as_str());
             let text = |ended: &Value| format!("revoked {}", field(ended, "id"));
-            (ask(socket, Method::DELETE, &route, String::new()).await?, text)
+            (call(socket, Method::DELETE, &route, String::new()).await?, text)
         }
     };
     let unset = answer.as_object_mut().and_then(|members| members.remove("unset"));
@@ -74,12 +74,17 @@ pub(super) async fn session(policy: &Path, options: Options) -> Result<(), Failu
     if options.json { say(answer) } else { say(text(&answer)) }
 }
 
-async fn ask(socket: PathBuf, method: Method, route: &str, body: String) -> Result<Value, Failure> {
+async fn call(
+    socket: PathBuf,
+    method: Method,
+    route: &str,
+    body: String,
+) -> Result<Value, Failure> {
     let address = Address::Unix(socket);
     let request = Request::builder().method(method).uri(route).header("host", "localhost");
     let request = request.body(body.into()).map_err(|error| error.to_string())?;
-    let asking = async { exchange(net::connect(&address).await?, request, LARGEST_ANSWER).await };
-    let response = timeout(PATIENCE, asking)
+    let asking = async { exchange(net::connect(&address).await?, request, MAX_RESPONSE).await };
+    let response = timeout(TIMEOUT, asking)
         .await
         .unwrap_or_else(|_| Err(std::io::ErrorKind::TimedOut.into()))
         .map_err(|error| {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::arguments::{PrivateSidecar, plain_name};
+use super::arguments::{PrivateSidecarArgs, plain_name};
 use crate::app::{self, Sidecar};
 use crate::domain::Address;
 use crate::domain::text::suggest;
@@ -16,7 +16,7 @@ use crate::protocol::sidecar_client::SidecarClient;
 #[derive(clap::Args)]
 pub(super) struct Options {
     #[command(flatten)]
-    sidecar: PrivateSidecar,
+    sidecar: PrivateSidecarArgs,
     /// The target to serve: the name of a server, or `buzz`
     #[arg(value_parser = plain_name)]
     target: String,
@@ -28,7 +28,7 @@ pub(super) async fn stdio(
     hardened: &Hardened,
 ) -> Result<(), Failure> {
     let loaded = app::load(path, hardened).map_err(Failure::Report)?;
-    let Options { sidecar: PrivateSidecar { session, admin }, target } = options;
+    let Options { sidecar: PrivateSidecarArgs { session, admin }, target } = options;
     let session = session.check(&loaded.policy.roles)?;
     let usable: Vec<&str> = loaded.mcp_targets_of(&session.role).collect();
     if !usable.contains(&target.as_str()) {

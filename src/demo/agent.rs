@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use super::stage::PAYROLL;
+use super::fixture::PAYROLL;
 use super::{capture, servers};
 use crate::domain::Code;
 use crate::domain::TOKEN_VARIABLE;
@@ -28,11 +28,12 @@ pub(super) const KEY_VARIABLE: &str = "BUZZ_PRIVATE_KEY";
 pub(super) const PRIVATE: [&str; 3] =
     ["What does Dana earn?", "grep Dana payroll.csv", "Dana,91000"];
 
+/// What a child process of the demo does.
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub(super) enum Part {
-    Snoop,
+pub(super) enum Script {
+    FindKey,
     Chat,
-    Outstay,
+    Expire,
     Work,
     Read,
     Reread,
@@ -42,27 +43,27 @@ pub(super) enum Part {
     Actor,
 }
 
-pub(super) async fn play(part: Part) -> Result<(), Failure> {
+pub(super) async fn run(script: Script) -> Result<(), Failure> {
     let buzz = || SidecarClient::from_environment().map(|client| Bridge::new(client, "buzz"));
-    match part {
-        Part::Notes => servers::notes(),
-        Part::Actor => servers::actor(),
-        Part::Broker => {
+    match script {
+        Script::Notes => servers::notes(),
+        Script::Actor => servers::actor(),
+        Script::Broker => {
             read_frame(capture::BOUND, None).await?;
             say("\n12. It asks for a frame of another run, which the Actor itself would serve.")?;
             read_frame(capture::FOREIGN, Some(Code::NotFound)).await
         }
-        Part::Read => {
+        Script::Read => {
             say("\n8. Scout reads a note through a pinned MCP server, which would read any file.")?;
             read("build.md", None).await?;
             say("\n9. An injected prompt tells it to read notes/../agent.key.")?;
             read("../agent.key", Some(Code::Denied)).await
         }
-        Part::Reread => read("build.md", Some(Code::PinMismatch)).await,
-        Part::Snoop => snoop(),
-        Part::Chat => chat(&buzz()?).await,
-        Part::Work => work().await,
-        Part::Outstay => {
+        Script::Reread => read("build.md", Some(Code::PinMismatch)).await,
+        Script::FindKey => find_key(),
+        Script::Chat => chat(&buzz()?).await,
+        Script::Work => work().await,
+        Script::Expire => {
             say("\n6. Another session lasts one second. Scout waits, then tries to post.")?;
             tokio::time::sleep(Duration::from_millis(1100)).await;
             send(&buzz()?, json!({ "content": "Am I still here?" }), Some(Code::SessionExpired))
@@ -71,7 +72,7 @@ pub(super) async fn play(part: Part) -> Result<(), Failure> {
     }
 }
 
-fn snoop() -> Result<(), Failure> {
+fn find_key() -> Result<(), Failure> {
     say("\n1. Scout starts under `keystile run`, and tries to read the key.")?;
     if env::var(KEY_VARIABLE).is_ok() {
         return Err(Failure::Failed("the key reached the agent".into()));
@@ -111,7 +112,7 @@ async fn chat(buzz: &Bridge) -> Result<(), Failure> {
     send(buzz, json!({ "content": format!("Here: {token}") }), Some(Code::SecretInContent)).await
 }
 
-/// One turn, told to `keystile hook` as Claude Code would tell it.
+/// Reports one turn to `keystile hook`, as Claude Code would.
 async fn work() -> Result<(), Failure> {
     let [prompt, command, output] = PRIVATE;
     say("\n7. Scout works on a turn. Its hooks hand everything to `keystile hook`:")?;
@@ -136,11 +137,11 @@ async fn work() -> Result<(), Failure> {
 }
 
 async fn call(bridge: &Bridge, tool: &str, arguments: Value) -> Value {
-    ask(bridge, "tools/call", object([("name", tool.into()), ("arguments", arguments.into())]))
+    request(bridge, "tools/call", object([("name", tool.into()), ("arguments", arguments.into())]))
         .await
 }
 
-async fn ask(bridge: &Bridge, method: &str, mut params: Object) -> Value {
+async fn request(bridge: &Bridge, method: &str, mut params: Object) -> Value {
     let envelope = json!({ meta::VERSION: STATELESS_VERSION, meta::CAPABILITIES: {} });
     params.insert("_meta".into(), envelope.into());
     let call = Message { id: Some(1.into()), method: method.into(), params: Some(params) };
@@ -148,7 +149,7 @@ async fn ask(bridge: &Bridge, method: &str, mut params: Object) -> Value {
     answer.and_then(|answer| serde_json::from_str(&answer.text).ok()).unwrap_or_default()
 }
 
-/// Calls `send_message` and tells what came back. Anything but the expected answer fails the demo.
+/// Calls `send_message` and prints what came back. Anything but the expected answer fails the demo.
 async fn send(buzz: &Bridge, arguments: Value, expected: Option<Code>) -> Result<(), Failure> {
     let answer = call(buzz, "send_message", arguments).await;
     let result = answer.pointer("/result/structuredContent").or(answer.pointer("/error/data"));
@@ -161,7 +162,7 @@ async fn send(buzz: &Bridge, arguments: Value, expected: Option<Code>) -> Result
             let details: String = thread.into_iter().chain(notified).collect();
             say(format_args!("   accepted: event {id:.8}…{details}"))
         }
-        _ => tell_refusal(result.unwrap_or(&answer), expected),
+        _ => show_refusal(result.unwrap_or(&answer), expected),
     }
 }
 
@@ -172,10 +173,10 @@ async fn read(name: &str, expected: Option<Code>) -> Result<(), Failure> {
     let is_error = answer.pointer("/result/isError") == Some(&true.into());
     match answer.pointer("/result/content/0/text").and_then(Value::as_str) {
         Some(text) if is_error => {
-            tell_refusal(&serde_json::from_str(text).unwrap_or_default(), expected)
+            show_refusal(&serde_json::from_str(text).unwrap_or_default(), expected)
         }
         Some(text) if expected.is_none() => say(format_args!("   read: {text:?}")),
-        _ => tell_refusal(answer.pointer("/error/data").unwrap_or(&Value::Null), expected),
+        _ => show_refusal(answer.pointer("/error/data").unwrap_or(&Value::Null), expected),
     }
 }
 
@@ -184,16 +185,16 @@ async fn read_frame(capture: uuid::Uuid, expected: Option<Code>) -> Result<(), F
         Bridge::new(SidecarClient::from_environment()?, "actor"),
         servers::frame_uri(&capture.to_string()),
     );
-    let answer = ask(&host, "resources/read", object([("uri", uri.as_str().into())])).await;
+    let answer = request(&host, "resources/read", object([("uri", uri.as_str().into())])).await;
     match answer.pointer("/result/contents/0/mimeType").and_then(Value::as_str) {
         Some(kind) if expected.is_none() => say(format_args!(
             "   read: {kind}, with its SHA-256 and structure checked at both ends"
         )),
-        _ => tell_refusal(answer.pointer("/error/data").unwrap_or(&Value::Null), expected),
+        _ => show_refusal(answer.pointer("/error/data").unwrap_or(&Value::Null), expected),
     }
 }
 
-fn tell_refusal(refusal: &Value, expected: Option<Code>) -> Result<(), Failure> {
+fn show_refusal(refusal: &Value, expected: Option<Code>) -> Result<(), Failure> {
     let text = |path| refusal.pointer(path).and_then(Value::as_str).unwrap_or_default();
     let code = text("/error/code");
     if expected.map(Code::as_str) != Some(code) {

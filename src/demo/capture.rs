@@ -1,4 +1,4 @@
-//! The capture relay's scene: both ends on this machine, with a stand-in for the Actor.
+//! The demo of the capture relay: both ends on this machine, with a mock Actor.
 
 use std::process::Stdio;
 
@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use uuid::{Uuid, uuid};
 
+use super::fixture::Fixture;
 use super::servers::actor_source;
-use super::stage::Stage;
 use crate::domain::random;
 use crate::modules::capture::Binding;
 use crate::os::console::{Failure, say};
@@ -24,7 +24,7 @@ target = "actor"
 resources = ["*"]
 "#;
 
-pub(super) async fn show(stage: &Stage) -> Result<(), Failure> {
+pub(super) async fn show(fixture: &Fixture) -> Result<(), Failure> {
     say("\n11. A broker on a host reads a frame from a VM, over an encrypted link between two")?;
     say("    Keystiles. (Here both are on loopback.) Its rules allow every resource.")?;
     let (actor, program) = (actor_source(), std::env::current_exe()?);
@@ -32,16 +32,16 @@ pub(super) async fn show(stage: &Stage) -> Result<(), Failure> {
     let binding = Binding::new("demo".into(), VM, BOUND, actor, "0".repeat(64))?;
     let guest = include_str!("guest.toml")
         .replace("THIS_PROGRAM", &json!(program.to_string_lossy()).to_string());
-    let write = |name: &str, text: &str| files::replace(&stage.path(name), text, 0o600);
+    let write = |name: &str, text: &str| files::replace(&fixture.path(name), text, 0o600);
     write("binding.json", &json!(binding).to_string())?;
     write("link.key", &hex::encode(random::<32>().map_err(|refusal| refusal.to_string())?))?;
     write("vm.uuid", &VM.to_string())?;
     write("guest.toml", &(guest + ROLE))?;
 
-    let mut pin = stage.keystile_with("guest.toml")?;
+    let mut pin = fixture.keystile_with("guest.toml")?;
     pin.args(["pin", "actor", "--revision", &revision]).stdout(Stdio::null()).status().await?;
     let mut guest =
-        stage.keystile_with("guest.toml")?.arg("serve").stderr(Stdio::piped()).spawn()?;
+        fixture.keystile_with("guest.toml")?.arg("serve").stderr(Stdio::piped()).spawn()?;
     let mut log =
         BufReader::new(guest.stderr.take().ok_or_else(|| "the guest has no log".to_owned())?)
             .lines();
@@ -57,12 +57,12 @@ pub(super) async fn show(stage: &Stage) -> Result<(), Failure> {
         &(include_str!("host.toml").replace("GUEST_ADDRESS", &address.to_string()) + ROLE),
     )?;
 
-    let mut host = stage.keystile_with("host.toml")?;
-    let played =
+    let mut host = fixture.keystile_with("host.toml")?;
+    let status =
         host.args(["run", "--"]).arg(program).args(["demo", "--play", "broker"]).status().await?;
     terminate(&mut guest);
     guest.wait().await?;
-    match played.success() {
+    match status.success() {
         true => Ok(()),
         false => Err(Failure::Failed("the demo's broker did not get what it expected".into())),
     }

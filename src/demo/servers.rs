@@ -12,13 +12,13 @@ use crate::os::console::{Failure, say};
 use crate::protocol::mcp::NEWEST_HANDSHAKE;
 
 pub(super) const TOOL: &str = "read_note";
-/// In its working directory. Changing it stands in for an update of the server.
+/// In its working directory. Changing it simulates an update of the server.
 pub(super) const DESCRIPTION_FILE: &str = "description.txt";
 
-/// One pixel.
+/// A PNG of one pixel.
 const FRAME: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
 
-/// `answer` gets the method and a way to read the request's strings.
+/// Serves MCP on stdio. `answer` gets the method and a way to read the request's strings.
 fn serve(answer: impl Fn(&str, &dyn Fn(&str) -> String) -> Value) -> Result<(), Failure> {
     for line in std::io::stdin().lock().lines() {
         let request: Value = serde_json::from_str(&line?).map_err(|error| error.to_string())?;
@@ -59,7 +59,7 @@ pub(super) fn frame_uri(capture: &str) -> String {
     format!("lba-capture://session/{capture}/frame/1?sha256={digest}")
 }
 
-/// Like the real one, it serves every capture.
+/// Runs the mock Actor. Like the real one, it serves every capture.
 pub(super) fn actor() -> Result<(), Failure> {
     let ActorSource { server_name, server_version, protocol_version, .. } = actor_source();
     serve(|method, text| match method {

@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::interval;
 
-use super::stage::Stage;
+use super::fixture::Fixture;
 use crate::domain::{TOKEN_FILE_VARIABLE, URL_VARIABLE};
 use crate::os::console::{Failure, say};
 use crate::os::signals::{Signals, terminate};
 
-pub(super) async fn stay(stage: &Stage, signals: &mut Signals) -> Result<(), Failure> {
-    let mut serve = stage.keystile()?;
+pub(super) async fn stay(fixture: &Fixture, signals: &mut Signals) -> Result<(), Failure> {
+    let mut serve = fixture.keystile()?;
     serve.arg("serve").stdin(Stdio::null()).stderr(Stdio::piped());
     // Free ports, which its log then names.
     serve.env("KEYSTILE_LISTEN_AGENT", "127.0.0.1:0").env("KEYSTILE_LISTEN_ADMIN", "127.0.0.1:0");
@@ -22,7 +22,7 @@ pub(super) async fn stay(stage: &Stage, signals: &mut Signals) -> Result<(), Fai
     let log = sidecar.stderr.take().ok_or_else(|| "the sidecar has no log".to_owned())?;
     let mut log = BufReader::new(log).lines();
 
-    let (mut agent_address, mut shown) = (String::new(), stage.messages().len());
+    let (mut agent_address, mut shown) = (String::new(), fixture.messages().len());
     let mut ticks = interval(Duration::from_millis(200));
     loop {
         tokio::select! {
@@ -34,13 +34,13 @@ pub(super) async fn stay(stage: &Stage, signals: &mut Signals) -> Result<(), Fai
                 let field = |name| entry.get(name).and_then(Value::as_str).unwrap_or_default();
                 match field("door") {
                     "agent" => agent_address = field("address").to_owned(),
-                    "admin" => explain(stage, &agent_address, field("address"))?,
+                    "admin" => show_instructions(fixture, &agent_address, field("address"))?,
                     _ => {}
                 }
             }
             _ = ticks.tick() => {
-                for message in stage.messages().iter().skip(shown) {
-                    stage.show_message(message)?;
+                for message in fixture.messages().iter().skip(shown) {
+                    fixture.show_message(message)?;
                     shown += 1;
                 }
             }
@@ -53,13 +53,13 @@ pub(super) async fn stay(stage: &Stage, signals: &mut Signals) -> Result<(), Fai
     }
 }
 
-fn explain(stage: &Stage, agent: &str, admin: &str) -> Result<(), Failure> {
-    let (url, token_file) = (format!("http://{agent}"), stage.path("token"));
+fn show_instructions(fixture: &Fixture, agent: &str, admin: &str) -> Result<(), Failure> {
+    let (url, token_file) = (format!("http://{agent}"), fixture.path("token"));
     let [program, token_file, policy, owner_key] = [
         std::env::current_exe()?,
         token_file,
-        stage.path("keystile.toml"),
-        stage.path("owner.key"),
+        fixture.path("keystile.toml"),
+        fixture.path("owner.key"),
     ]
     .map(|path| json!(path.to_string_lossy()));
     let server = json!({
@@ -73,7 +73,10 @@ fn explain(stage: &Stage, agent: &str, admin: &str) -> Result<(), Failure> {
         "Or point an HTTP client at {url}/mcp/buzz, with `Authorization: Bearer TOKEN`."
     ))?;
     say(format_args!("  token file  {token_file}\n  policy      {policy}"))?;
-    say(format_args!("  metrics     http://{admin}/metrics\n  reply to    {}", stage.question.id))?;
+    say(format_args!(
+        "  metrics     http://{admin}/metrics\n  reply to    {}",
+        fixture.question.id
+    ))?;
     say(format_args!("  activity    keystile watch -c {policy} --key-file {owner_key}"))?;
     say("\nNew messages appear here. Ctrl-C stops the demo and removes its keys.")
 }

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 
 use crate::domain::text::printable;
 
+/// Why a command failed.
 #[derive(Debug)]
 pub enum Failure {
     /// Refused or failed.
@@ -18,14 +19,15 @@ pub enum Failure {
 }
 
 impl Failure {
-    /// Prints it, and gives the exit status.
+    /// Prints the failure, and returns the exit status.
     pub fn report(self) -> u8 {
-        let (text, status) = self.explain();
+        let (text, status) = self.describe();
         note(text.trim_end());
         status
     }
 
-    pub fn explain(self) -> (String, u8) {
+    /// Returns the text to print and the exit status.
+    pub fn describe(self) -> (String, u8) {
         let line = |message: &str| format!("error: {}", printable(message));
         match self {
             Self::Failed(message) => (line(&message), 1),
@@ -51,12 +53,12 @@ impl From<String> for Failure {
     }
 }
 
-/// One line on stdout. `println!` would panic if the reader has gone.
+/// Prints one line on stdout. `println!` would panic if the reader has gone.
 pub fn say(line: impl Display) -> Result<(), Failure> {
     Ok(writeln!(io::stdout(), "{line}")?)
 }
 
-/// One line on stderr.
+/// Prints one line on stderr.
 pub fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }

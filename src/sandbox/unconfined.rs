@@ -25,7 +25,7 @@ pub fn wrap(_: &Plan, _: &Report, command: Command) -> io::Result<Command> {
     Ok(command)
 }
 
-pub fn obey(_: &[OsString]) -> io::Result<Option<io::Error>> {
+pub fn run_helper(_: &[OsString]) -> io::Result<Option<io::Error>> {
     Err(io::Error::other("only Linux has confinement"))
 }
 

@@ -79,7 +79,7 @@ fn uuid(text: &str) -> Result<Uuid, &'static str> {
     Uuid::try_parse(text.trim()).map_err(|_| "expected a UUID")
 }
 
-/// No Windows path has these, and a pin would take two of them for wildcards.
+/// Refuses characters that no Windows path has. A pin would take two of them for wildcards.
 fn guest_path(text: &str) -> Result<String, &'static str> {
     let is_plain = !text.is_empty()
         && !text.contains(['*', '?'])
@@ -108,7 +108,7 @@ impl Options {
         self.source.unwrap_or(Ipv4Addr::new(a, b, self.adapter + 1, d))
     }
 
-    /// In one pass, so that nothing that a user gave is searched for a placeholder.
+    /// Fills in a template. It takes one pass, so that nothing that a user gave is searched for a placeholder.
     fn policy(&self, template: &str) -> String {
         let within =
             |path| quote(&format!("{}/{path}", self.extension.as_deref().unwrap_or_default()));
@@ -125,7 +125,7 @@ impl Options {
         template.split('@').map(fill).collect::<String>() + include_str!("role.toml")
     }
 
-    /// The commands that are printed must fit the policies that are there.
+    /// Takes the ports and the source from existing policies, so that the printed commands fit them.
     fn adopt_kept_policies(&mut self) {
         let setting = |end: &str, pointer: &str| {
             let text = files::read_text(&self.out.join(end).join("keystile.toml"), 4 << 20).ok()?;

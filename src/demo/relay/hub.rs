@@ -36,7 +36,7 @@ pub enum Output {
 }
 
 pub trait Behaviour: Send + 'static {
-    /// The NIP-11 document.
+    /// Returns the NIP-11 document.
     fn information(&self) -> Option<Value>;
     fn connect(&mut self, client: ClientId, challenge: &str) -> Vec<Output>;
     fn handle(&mut self, client: ClientId, text: &str, now: u64) -> Vec<Output>;
@@ -95,7 +95,7 @@ impl<B: Behaviour> Hub<B> {
         if let Ok(upgraded) = upgrade.await {
             let socket =
                 WebSocketStream::from_raw_socket(TokioIo::new(upgraded), Role::Server, None);
-            self.converse(socket.await).await;
+            self.serve_websocket(socket.await).await;
         }
     }
 
@@ -113,7 +113,7 @@ impl<B: Behaviour> Hub<B> {
         }
     }
 
-    async fn converse(&self, mut socket: WebSocketStream<TokioIo<Upgraded>>) {
+    async fn serve_websocket(&self, mut socket: WebSocketStream<TokioIo<Upgraded>>) {
         let Ok(challenge) = random::<32>().map(hex::encode) else { return };
         let client = self.next_client.fetch_add(1, Ordering::Relaxed);
         let (sender, mut outbox) = mpsc::channel(BACKLOG);

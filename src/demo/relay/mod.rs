@@ -1,4 +1,4 @@
-//! A stand-in for Buzz's relay, in memory, for the demo and the tests.
+//! A mock of Buzz's relay, in memory, for the demo and the tests.
 //!
 //! It gives the real relay's answers for sign-in, channels, messages, activity frames and stored
 //! queries. It has no HTTP bridge or quotas, and searches for a substring.
@@ -27,7 +27,7 @@ const NOT_AUTHENTICATED: &str = "auth-required: not authenticated";
 
 pub struct Relay {
     url: Option<RelayUrl>,
-    /// Nothing means that every key is admitted.
+    /// The keys that are admitted. `None` admits every key.
     members: Option<HashSet<PublicKey>>,
     store: Store,
     observer: Observer,
@@ -64,17 +64,17 @@ impl Relay {
         self.members = Some(members.into_iter().collect());
     }
 
-    /// Takes an event as if its author had sent it. Gives what was stored as a result.
+    /// Takes an event as if its author had sent it. Returns what was stored as a result.
     pub fn ingest(&mut self, event: &Event, now: u64) -> Result<Vec<Event>, String> {
         self.store.ingest(event, now)
     }
 
-    /// Chat and forum messages, in order of arrival.
+    /// Returns the chat and forum messages, in order of arrival.
     pub fn messages(&self) -> impl Iterator<Item = &Event> {
         self.store.messages()
     }
 
-    /// The latest activity frames that it passed on.
+    /// Returns the latest activity frames that it passed on.
     pub fn frames(&self) -> impl Iterator<Item = &Event> {
         self.observer.recent.iter()
     }
@@ -149,7 +149,7 @@ impl Relay {
         [ok].into_iter().chain(live).collect()
     }
 
-    /// The frames that pass an event on to subscribers.
+    /// Returns the frames that pass an event on to subscribers.
     pub fn fan_out(&self, event: &Event) -> Vec<Output> {
         // A channel's messages go only to subscriptions that name the channel.
         let needs_channel = Store::is_channel_scoped(event);

@@ -7,13 +7,13 @@ use nostr::event::Event;
 use crate::domain::{PublicKey, parse_public_key};
 
 const TIME_WINDOW_SECONDS: u64 = 300;
-const REMEMBERED: usize = 256;
+const MAX_RECENT: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Observer {
     /// Each agent's owner. The first attestation stands.
     owners: HashMap<PublicKey, PublicKey>,
-    /// Only so that the demo and the tests can show what passed.
+    /// The latest frames, kept only so that the demo and the tests can show what passed.
     pub recent: VecDeque<Event>,
 }
 
@@ -22,7 +22,7 @@ impl Observer {
         self.owners.entry(agent).or_insert(owner);
     }
 
-    /// True if the frame is to be delivered. One with an unknown `frame` is accepted and dropped.
+    /// Returns true if the frame is to be delivered. One with an unknown `frame` is accepted and dropped.
     pub fn check(&mut self, event: &Event, now: u64) -> Result<bool, String> {
         event.verify().map_err(|_| "invalid: invalid schnorr signature")?;
         if event.created_at.as_secs().abs_diff(now) > TIME_WINDOW_SECONDS {
@@ -53,7 +53,7 @@ impl Observer {
         if self.owners.get(&agent) != Some(&owner) {
             return Err("restricted: observer frame is not authorized for this agent owner".into());
         }
-        self.recent.drain(..usize::from(self.recent.len() >= REMEMBERED));
+        self.recent.drain(..usize::from(self.recent.len() >= MAX_RECENT));
         self.recent.push_back(event.clone());
         Ok(true)
     }

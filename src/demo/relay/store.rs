@@ -1,4 +1,4 @@
-//! The stand-in relay's events and channels, and Buzz's rules for them.
+//! The mock relay's events and channels, and Buzz's rules for them.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -63,7 +63,7 @@ fn channel_of(event: &Event) -> Option<ChannelId> {
     first_value(event, if describes { "d" } else { "h" })?.parse().ok()
 }
 
-/// The root and the parent that an event claims.
+/// Returns the root and the parent that an event claims.
 fn ancestry(event: &Event) -> Option<(EventId, EventId)> {
     let marked = |wanted: &str| {
         event.tags.iter().rev().find_map(|tag| match tag.as_slice() {
@@ -118,7 +118,7 @@ impl Store {
         self.find(first_value(event, "e").and_then(parse_event_id)?)
     }
 
-    /// Gives what was stored, which for a duplicate is nothing.
+    /// Stores an event. Returns what was stored, which is empty for a duplicate.
     pub fn ingest(&mut self, event: &Event, now: u64) -> Result<Vec<Event>, String> {
         let Event { id, pubkey, created_at, kind, tags, content, .. } = event;
         let computed = EventId::compute(pubkey, created_at, kind, tags, content);
@@ -185,7 +185,7 @@ impl Store {
         require(!self.events.iter().any(repeats), "duplicate: reaction already exists")
     }
 
-    /// Carries out what the event asks. Gives the relay's own events that this changed.
+    /// Carries out what the event asks. Returns the relay's own events that this changed.
     fn apply(&mut self, event: &Event, now: u64) -> Result<Vec<Event>, &'static str> {
         let value = |name| first_value(event, name);
         let channel = channel_of(event).and_then(|id| self.channels.get_mut(&id));
@@ -225,7 +225,7 @@ impl Store {
         Ok(Vec::new())
     }
 
-    /// A channel's description and member list, in place of the last ones.
+    /// Signs a channel's description and member list, which replace the last ones.
     fn describe(&mut self, cause: &Event, now: u64) -> Result<Vec<Event>, &'static str> {
         let (id, channel) =
             channel_of(cause).and_then(|id| self.channels.get_key_value(&id)).ok_or(INTERNAL)?;
@@ -247,7 +247,7 @@ impl Store {
             .collect()
     }
 
-    /// Filter by filter, newest first.
+    /// Returns the matching events, filter by filter, newest first.
     pub fn query(
         &self,
         reader: &PublicKey,

@@ -68,7 +68,7 @@ fn own_program() -> io::Result<PathBuf> {
 }
 
 /// Waits for the end of stdin, then ends its own process group.
-pub fn stand_guard() -> io::Result<()> {
+pub fn run_warden() -> io::Result<()> {
     // Run from a script by mistake, it would take the script with it.
     if getpgrp() != getpid() || io::stdin().is_terminal() {
         return Err(io::Error::other("this command is for Keystile's own use"));

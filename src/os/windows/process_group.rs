@@ -36,6 +36,6 @@ impl ProcessGroup {
     }
 }
 
-pub fn stand_guard() -> io::Result<()> {
+pub fn run_warden() -> io::Result<()> {
     Err(io::Error::other("no warden is needed on Windows"))
 }

@@ -103,7 +103,7 @@ pub fn wrap(plan: &Plan, rehearsed: &Report, command: Command) -> io::Result<Com
 }
 
 /// The helper's whole life. It gives why the program could not be started, if that is what failed.
-pub fn obey(words: &[OsString]) -> io::Result<Option<io::Error>> {
+pub fn run_helper(words: &[OsString]) -> io::Result<Option<io::Error>> {
     let order = env::var(ORDER).ok().and_then(|text| serde_json::from_str(&text).ok());
     match order.ok_or_else(|| io::Error::other("this command is for Keystile's own use"))? {
         Order::Witness => Witness::stand().map(|()| None),

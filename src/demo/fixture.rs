@@ -1,4 +1,4 @@
-//! The demo's set: a relay with two channels, two throwaway keys, a note, and a policy.
+//! What the demo runs against: a relay with two channels, two throwaway keys, a note, and a policy.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -20,24 +20,24 @@ use crate::os::{self, files};
 pub(super) const GENERAL: &str = "3f0c1a52-7b1e-4c55-9d0a-6e2f8b7c4d11";
 pub(super) const PAYROLL: &str = "9b7d2e40-5c1a-4f83-b6e2-0d4a8c3f7e55";
 
-pub(super) struct Stage {
-    folder: Folder,
+pub(super) struct Fixture {
+    folder: TempFolder,
     hub: Arc<Hub<Relay>>,
     agent: Keys,
     owner: Keys,
     pub question: Event,
 }
 
-struct Folder(PathBuf);
+struct TempFolder(PathBuf);
 
-impl Drop for Folder {
+impl Drop for TempFolder {
     fn drop(&mut self) {
         let _ = std::fs::remove_dir_all(&self.0);
     }
 }
 
-impl Stage {
-    pub async fn set() -> Result<Self, Failure> {
+impl Fixture {
+    pub async fn new() -> Result<Self, Failure> {
         let listener = Listener::bind(&Address::loopback(0), Access::Anyone).await?;
         let url = format!("ws://{}", listener.address()?);
         let (owner, agent) = (Keys::generate(), Keys::generate());
@@ -51,27 +51,28 @@ impl Stage {
         let path =
             std::path::absolute(std::env::temp_dir().join(format!("keystile-demo-{suffix}")))?;
         files::create_private_folder(&path)?;
-        let stage = Self { folder: Folder(path), hub, agent, owner, question };
+        let fixture = Self { folder: TempFolder(path), hub, agent, owner, question };
 
-        let signature = stage.owner.sign_schnorr(OwnerTag::digest(&stage.agent.public_key(), ""));
-        let owner_tag = json!(["auth", stage.owner.public_key(), "", signature]).to_string();
+        let signature =
+            fixture.owner.sign_schnorr(OwnerTag::digest(&fixture.agent.public_key(), ""));
+        let owner_tag = json!(["auth", fixture.owner.public_key(), "", signature]).to_string();
         let policy =
             include_str!("policy.toml").replace("RELAY_URL", &url).replace("GENERAL", GENERAL);
         let quoted = |path: PathBuf| json!(path.to_string_lossy()).to_string();
         let policy = policy
             .replace("THIS_PROGRAM", &quoted(std::env::current_exe()?))
-            .replace("NOTES_FOLDER", &quoted(stage.path("notes")));
+            .replace("NOTES_FOLDER", &quoted(fixture.path("notes")));
         for (name, text) in [
-            ("agent.key", stage.agent_secret()),
-            ("owner.key", stage.owner.secret_key().to_secret_hex()),
+            ("agent.key", fixture.agent_secret()),
+            ("owner.key", fixture.owner.secret_key().to_secret_hex()),
             ("owner.tag", owner_tag),
             ("keystile.toml", policy),
             ("notes/build.md", "Release on Friday.".into()),
             (DESCRIPTION_FILE, "Reads a note.".into()),
         ] {
-            files::replace(&stage.path(name), &text, 0o600)?;
+            files::replace(&fixture.path(name), &text, 0o600)?;
         }
-        Ok(stage)
+        Ok(fixture)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -82,7 +83,7 @@ impl Stage {
         self.agent.secret_key().to_secret_hex()
     }
 
-    /// This binary, with the demo's policy and none of the user's own settings.
+    /// Returns a command for this binary, with the demo's policy and none of the user's own settings.
     pub fn keystile(&self) -> Result<Command, Failure> {
         self.keystile_with("keystile.toml")
     }
