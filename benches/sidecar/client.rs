@@ -6,9 +6,9 @@ use bytes::Bytes;
 use http::{HeaderValue, Request};
 use http_body_util::BodyExt;
 use keystile::domain::Address;
-use keystile::os::net::connect;
-use keystile::protocol::http::Connection;
 use serde_json::{Value, json};
+
+use crate::connection::Connection;
 
 const VERSION: &str = "2025-06-18";
 
@@ -22,7 +22,7 @@ pub struct Client {
 
 impl Client {
     pub async fn connect(address: &Address, token: &str) -> io::Result<Self> {
-        let connection = Connection::open(connect(address).await?).await?;
+        let connection = Connection::open(address).await?;
         Ok(Self {
             connection,
             host: address.to_string(),
@@ -57,7 +57,7 @@ impl Client {
             request = request.header("mcp-session-id", session);
         }
         let (mut head, body) =
-            self.connection.send(request.body(body.into()).unwrap()).await?.into_parts();
+            self.connection.send(request.body(body).unwrap()).await?.into_parts();
         self.session = self.session.take().or(head.headers.remove("mcp-session-id"));
         Ok(body.collect().await.map_err(io::Error::other)?.to_bytes())
     }

@@ -4,19 +4,16 @@ use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::Request;
-use http::header::HOST;
-use tokio::time::timeout;
 
 use crate::domain::Address;
-use crate::os::net::connect;
-use crate::protocol::http::exchange;
+use crate::protocol::http::{Client, Connector};
 
-const PATIENCE: Duration = Duration::from_secs(3);
-const LARGEST_ANSWER: usize = 16 << 20;
+const TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_RESPONSE: usize = 16 << 20;
 
-/// The body, if the answer is a success. A listener on every address is asked on loopback.
+/// Returns the body, or `None` unless the status is a success.
+/// A listener on every address is asked on loopback.
 pub async fn get(listener: &Address, route: &str) -> io::Result<Option<String>> {
     let mut address = listener.clone();
     if let Address::Tcp(socket) = &mut address
@@ -28,11 +25,8 @@ pub async fn get(listener: &Address, route: &str) -> io::Result<Option<String>> 
             Ipv6Addr::LOCALHOST.into()
         });
     }
-    let request = Request::get(route)
-        .header(HOST, "localhost")
-        .body(Bytes::new())
-        .map_err(io::Error::other)?;
-    let ask = async { exchange(connect(&address).await?, request, LARGEST_ANSWER).await };
-    let response = timeout(PATIENCE, ask).await.map_err(|_| io::ErrorKind::TimedOut)??;
+    let request = Request::get(route).body(()).map_err(io::Error::other)?;
+    let client = Client::new(Connector::Listener(address));
+    let response = client.fetch(request, MAX_RESPONSE, TIMEOUT).await?;
     Ok(response.status().is_success().then(|| String::from_utf8_lossy(response.body()).into()))
 }

@@ -5,15 +5,13 @@ use std::time::Duration;
 
 use http::{Method, Request};
 use serde_json::{Value, json};
-use tokio::time::timeout;
 
 use super::arguments::SessionArgs;
 use crate::app;
 use crate::domain::text::printable;
 use crate::domain::{Address, Code, SessionId};
 use crate::os::console::{Failure, note, say};
-use crate::os::net;
-use crate::protocol::http::exchange;
+use crate::protocol::http::{Client, Connector};
 use crate::server::control::{SESSIONS, SessionRequest};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -81,12 +79,10 @@ async fn call(
     body: String,
 ) -> Result<Value, Failure> {
     let address = Address::Unix(socket);
-    let request = Request::builder().method(method).uri(route).header("host", "localhost");
-    let request = request.body(body.into()).map_err(|error| error.to_string())?;
-    let asking = async { exchange(net::connect(&address).await?, request, MAX_RESPONSE).await };
-    let response = timeout(TIMEOUT, asking)
+    let request = Request::builder().method(method).uri(route).body(body);
+    let response = Client::new(Connector::Listener(address.clone()))
+        .fetch(request.map_err(|error| error.to_string())?, MAX_RESPONSE, TIMEOUT)
         .await
-        .unwrap_or_else(|_| Err(std::io::ErrorKind::TimedOut.into()))
         .map_err(|error| {
             format!("no answer at {address}: {error}; is `keystile serve` running?")
         })?;

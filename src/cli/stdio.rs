@@ -52,7 +52,8 @@ async fn serve(
         sidecar.open_admin(&admin).await?;
     }
     let minted = sidecar.mint_private(session)?;
-    let bridge = Bridge::new(SidecarClient::within(sidecar.open_within(), &minted.token), target);
+    let bridge =
+        Bridge::new(SidecarClient::in_process(sidecar.open_within(), &minted.token), target);
     let served = tokio::select! {
         served = bridge.serve_stdio() => served,
         _ = signals.next_request() => Ok(()),

@@ -1,54 +1,157 @@
-//! HTTP/1.1 on a stream that the caller dialled. No redirects and no proxies.
+//! The HTTP/1.1 client. It follows no redirect and uses no proxy.
 
+use std::error::Error as _;
+use std::fmt;
 use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
 
+use axum::body::Body;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
+use futures_util::future::BoxFuture;
 use http::header::CONTENT_TYPE;
-use http::{Request, Response};
-use http_body_util::{BodyDataStream, BodyExt, Full, Limited};
-use hyper::body::{Body, Incoming};
-use hyper::client::conn::http1::{SendRequest, handshake};
-use hyper_util::rt::TokioIo;
+use http::uri::{Authority, Scheme};
+use http::{Request, Response, Uri};
+use http_body_util::{BodyDataStream, BodyExt, Limited};
+use hyper::body::{Body as _, Incoming};
+use hyper_util::client::legacy::{self, connect};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::AsyncBufRead;
+use tokio::time::timeout;
 use tokio_util::io::StreamReader;
-use tokio_util::task::AbortOnDropHandle;
 
-use crate::os::net::Stream;
-use crate::protocol::Events;
-use crate::protocol::mcp::{EVENT_STREAM, names_media_type};
+use super::mcp::{EVENT_STREAM, names_media_type};
+use super::{Events, tls};
+use crate::domain::{Address, HostPort};
+use crate::os::net::{self, Stream};
 
-/// Dropping it closes the stream, which tells the server that nobody is waiting.
-pub struct Connection {
-    sender: SendRequest<Full<Bytes>>,
-    _driver: AbortOnDropHandle<hyper::Result<()>>,
+/// Well under the five seconds after which common servers close an idle connection. A request
+/// that met such a close could not be repeated safely.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_IDLE: usize = 8;
+/// Callers have their own deadlines, but the pool lets a dial outlive the request that began it.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Where every connection of a client goes. Nothing in a request can change it.
+#[derive(Clone)]
+pub enum Connector {
+    /// `connect_to` changes only the address that is dialled: the certificate must be `server`'s.
+    Remote { server: HostPort, tls: bool, connect_to: Option<HostPort> },
+    /// A listener of ours, on TCP or a Unix socket.
+    Listener(Address),
+    /// A server in this process. Each call opens one connection.
+    InProcess(Arc<dyn Fn() -> Stream + Send + Sync>),
 }
 
-impl Connection {
-    pub async fn open(stream: Stream) -> io::Result<Self> {
-        let (sender, driver) = handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
-        Ok(Self { sender, _driver: AbortOnDropHandle::new(tokio::spawn(driver)) })
-    }
-
-    /// Whether it is open, and its last response was read to the end.
-    pub fn is_ready(&self) -> bool {
-        self.sender.is_ready()
-    }
-
-    pub async fn send(&mut self, request: Request<Bytes>) -> io::Result<Response<Incoming>> {
-        self.sender.send_request(request.map(Full::new)).await.map_err(io::Error::other)
+impl Connector {
+    pub async fn connect(self) -> io::Result<Stream> {
+        match self {
+            Self::Remote { server, tls, connect_to } => {
+                let HostPort { host, port } = connect_to.as_ref().unwrap_or(&server);
+                let stream = net::connect_tcp((host.as_str(), *port)).await?;
+                if tls { tls::secure(stream, &server.host).await } else { Ok(stream) }
+            }
+            Self::Listener(address) => net::connect(&address).await,
+            Self::InProcess(open) => Ok(open()),
+        }
     }
 }
 
-pub async fn exchange(
-    stream: Stream,
-    request: Request<Bytes>,
-    max_response: usize,
-) -> io::Result<Response<Bytes>> {
-    let mut connection = Connection::open(stream).await?;
-    let (head, body) = connection.send(request).await?.into_parts();
-    let body = Limited::new(body, max_response).collect().await.map_err(io::Error::other)?;
-    Ok(Response::from_parts(head, body.to_bytes()))
+impl tower_service::Service<Uri> for Connector {
+    type Response = TokioIo<Stream>;
+    type Error = io::Error;
+    type Future = BoxFuture<'static, io::Result<Self::Response>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, _: Uri) -> Self::Future {
+        let connecting = timeout(CONNECT_TIMEOUT, self.clone().connect());
+        Box::pin(async { connecting.await?.map(TokioIo::new) })
+    }
+}
+
+impl connect::Connection for Stream {
+    fn connected(&self) -> connect::Connected {
+        connect::Connected::new()
+    }
+}
+
+/// Why a request has no response. Each variant holds the cause, for display.
+#[derive(Debug)]
+pub enum SendError {
+    /// No connection was made, so nothing was sent.
+    NotSent(String),
+    /// The exchange broke off. The server may have acted on the request.
+    Broken(String),
+}
+
+impl fmt::Display for SendError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::NotSent(cause) | Self::Broken(cause)) = self;
+        f.write_str(cause)
+    }
+}
+
+impl std::error::Error for SendError {}
+
+/// A client of one server. It never resends a request of which any part may have been written.
+#[derive(Clone)]
+pub struct Client(legacy::Client<Connector, Body>);
+
+impl Client {
+    /// Returns a client that opens a connection for each request.
+    pub fn new(connector: Connector) -> Self {
+        Self::keeping_idle(0, connector)
+    }
+
+    /// Returns a client that reuses connections which were in use a moment ago.
+    pub fn pooled(connector: Connector) -> Self {
+        Self::keeping_idle(MAX_IDLE, connector)
+    }
+
+    fn keeping_idle(max_idle: usize, connector: Connector) -> Self {
+        let mut builder = legacy::Client::builder(TokioExecutor::new());
+        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT);
+        Self(builder.pool_max_idle_per_host(max_idle).build(connector))
+    }
+
+    /// Sends a request to its URI's path and query. Without a `Host` header, that is `localhost`.
+    /// Both bodies stream. Dropping the future, or a response that has not ended, hangs up.
+    pub async fn send(
+        &self,
+        request: Request<impl Into<Body>>,
+    ) -> Result<Response<Incoming>, SendError> {
+        let mut request = request.map(Into::into);
+        // hyper-util wants an absolute URI, by which it keys its pool.
+        let mut uri = std::mem::take(request.uri_mut()).into_parts();
+        (uri.scheme, uri.authority) =
+            (Some(Scheme::HTTP), Some(Authority::from_static("localhost")));
+        *request.uri_mut() =
+            Uri::from_parts(uri).map_err(|error| SendError::NotSent(error.to_string()))?;
+        self.0.request(request).await.map_err(|error| {
+            let cause = error.source().unwrap_or(&error).to_string();
+            if error.is_connect() { SendError::NotSent(cause) } else { SendError::Broken(cause) }
+        })
+    }
+
+    /// Sends a request and reads the whole response, within a size and a time.
+    pub async fn fetch(
+        &self,
+        request: Request<impl Into<Body>>,
+        max_bytes: usize,
+        within: Duration,
+    ) -> io::Result<Response<Bytes>> {
+        let fetching = async {
+            let (head, body) = self.send(request).await.map_err(io::Error::other)?.into_parts();
+            let body = Limited::new(body, max_bytes).collect().await.map_err(io::Error::other)?;
+            Ok(Response::from_parts(head, body.to_bytes()))
+        };
+        timeout(within, fetching).await?
+    }
 }
 
 /// The JSON-RPC messages of a response: its whole body, or each of its events.
@@ -67,7 +170,7 @@ impl Messages {
         Self::Stream(Events::new(Box::new(reader), limit))
     }
 
-    /// One over the limit is `FileTooLarge`.
+    /// Returns the next message. One that is over the limit is a `FileTooLarge` error.
     pub async fn next(&mut self) -> io::Result<Option<Vec<u8>>> {
         let (body, limit) = match self {
             Self::Stream(events) => return events.next().await,

@@ -2,9 +2,9 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use bytes::Bytes;
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, Method, Request};
 use serde_json::Value;
 
@@ -12,12 +12,12 @@ use crate::domain::{
     Address, Code, Refusal, TOKEN_FILE_VARIABLE, TOKEN_VARIABLE, Token, URL_VARIABLE,
 };
 use crate::os::console::Failure;
+use crate::os::files;
 use crate::os::net::Stream;
-use crate::os::{files, net};
-use crate::protocol::http::{Connection, Messages};
+use crate::protocol::http::{Client, Connector, Messages, SendError};
 
 /// The most that a `max_response` can be, and room for what the sidecar adds.
-const LARGEST_ANSWER: usize = (1 << 30) + (1 << 20);
+const MAX_RESPONSE: usize = (1 << 30) + (1 << 20);
 
 enum Credential {
     Fixed(String),
@@ -25,14 +25,9 @@ enum Credential {
     File(PathBuf),
 }
 
-enum Place {
-    At(Address),
-    /// In this process.
-    Within(Box<dyn Fn() -> Stream>),
-}
-
 pub struct SidecarClient {
-    place: Place,
+    /// Not pooled: the sidecar may close an idle connection at any moment.
+    http: Client,
     credential: Credential,
 }
 
@@ -54,14 +49,13 @@ impl SidecarClient {
                 return Err(Failure::Usage(message));
             }
         };
-        Ok(Self { place: Place::At(address), credential })
+        Ok(Self { http: Client::new(Connector::Listener(address)), credential })
     }
 
-    pub fn within(open: impl Fn() -> Stream + 'static, token: &Token) -> Self {
-        Self {
-            place: Place::Within(Box::new(open)),
-            credential: Credential::Fixed(token.expose().into()),
-        }
+    /// Returns a client of a sidecar in this process. Each call of `open` makes one connection.
+    pub fn in_process(open: impl Fn() -> Stream + Send + Sync + 'static, token: &Token) -> Self {
+        let http = Client::new(Connector::InProcess(Arc::new(open)));
+        Self { http, credential: Credential::Fixed(token.expose().into()) }
     }
 
     fn token(&self) -> Result<Token, Refusal> {
@@ -91,31 +85,24 @@ impl SidecarClient {
         let mut request = Request::builder()
             .method(method)
             .uri(route)
-            .header(HOST, "localhost")
             .header(AUTHORIZATION, format!("Bearer {}", self.token()?.expose()))
             .header(CONTENT_TYPE, "application/json")
             .header(ACCEPT, "application/json, text/event-stream")
-            .body(Bytes::from(body))
+            .body(body)
             .map_err(|_| Refusal::invalid("The request cannot be sent over HTTP."))?;
         request.headers_mut().extend(headers);
-        let stream = match &self.place {
-            Place::Within(open) => open(),
-            Place::At(address) => net::connect(address).await.map_err(|error| {
-                let message = format!("Cannot reach the sidecar, so nothing was sent: {error}.");
+        let response = self.http.send(request).await.map_err(|error| match error {
+            SendError::NotSent(cause) => {
+                let message = format!("Cannot reach the sidecar, so nothing was sent: {cause}.");
                 Refusal::new(Code::UpstreamFailed, message)
-            })?,
-        };
-        let mut connection = Connection::open(stream).await.map_err(|_| unanswered())?;
-        let response = connection.send(request).await.map_err(|_| unanswered())?;
+            }
+            SendError::Broken(_) => unanswered(),
+        })?;
         let head = response.headers().clone();
-        Ok(Response {
-            head,
-            messages: Messages::of(response, LARGEST_ANSWER),
-            _connection: connection,
-        })
+        Ok(Response { head, messages: Messages::of(response, MAX_RESPONSE) })
     }
 
-    /// Posts JSON. The answer is its body, whatever the status.
+    /// Posts JSON. Returns the response's body, whatever the status.
     pub async fn post(&self, route: &str, body: &Value) -> Result<Value, Refusal> {
         let mut response =
             self.send(Method::POST, route, HeaderMap::new(), body.to_string()).await?;
@@ -123,11 +110,10 @@ impl SidecarClient {
     }
 }
 
-/// Dropping it hangs up.
+/// The sidecar's response. Dropping it hangs up.
 pub(super) struct Response {
     pub head: HeaderMap,
     messages: Messages,
-    _connection: Connection,
 }
 
 impl Response {

@@ -3,7 +3,6 @@
 use std::io;
 use std::time::{Duration, UNIX_EPOCH};
 
-use bytes::Bytes;
 use http::Request;
 use http::header::{ACCEPT, DATE, HOST};
 use serde_json::Value;
@@ -12,16 +11,16 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 
 use crate::os;
-use crate::os::net::{Stream, connect_tcp};
-use crate::protocol::{http::exchange, tls};
+use crate::os::net::Stream;
+use crate::protocol::http::{Client, Connector};
 use crate::relay::RelaySettings;
 
 const INFORMATION_TIMEOUT: Duration = Duration::from_secs(3);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
-const LARGEST_DOCUMENT: usize = 64 << 10;
+const MAX_DOCUMENT: usize = 64 << 10;
 const DEFAULT_MAX_FRAME: usize = 65_536;
 /// Buzz stores 256 KiB of text, which escaping can make six times as long.
-const LARGEST_INCOMING_FRAME: usize = 2 << 20;
+const MAX_INCOMING_FRAME: usize = 2 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Information {
@@ -31,17 +30,20 @@ pub(super) struct Information {
     pub clock_ahead: Option<i64>,
 }
 
-/// The relay's limits, or the defaults if it does not say.
+/// Returns the relay's limits, or the defaults if it does not say.
 pub(super) async fn ask_information(settings: &RelaySettings) -> Information {
     let ask = async {
         let request = Request::get(settings.relay.path_and_query())
             .header(HOST, settings.relay.authority())
             .header(ACCEPT, "application/nostr+json")
-            .body(Bytes::new())
+            .body(())
             .ok()?;
-        exchange(connect(settings).await.ok()?, request, LARGEST_DOCUMENT).await.ok()
+        Client::new(connector(settings))
+            .fetch(request, MAX_DOCUMENT, INFORMATION_TIMEOUT)
+            .await
+            .ok()
     };
-    let response = timeout(INFORMATION_TIMEOUT, ask).await.ok().flatten().unwrap_or_default();
+    let response = ask.await.unwrap_or_default();
     let document: Value = serde_json::from_slice(response.body()).unwrap_or_default();
     let its_time = response.headers().get(DATE).and_then(|date| {
         httpdate::parse_http_date(date.to_str().ok()?).ok()?.duration_since(UNIX_EPOCH).ok()
@@ -59,22 +61,17 @@ pub(super) async fn ask_information(settings: &RelaySettings) -> Information {
 pub(super) async fn open(settings: &RelaySettings) -> io::Result<WebSocketStream<Stream>> {
     let config = WebSocketConfig::default()
         .read_buffer_size(16 << 10)
-        .max_message_size(Some(LARGEST_INCOMING_FRAME))
-        .max_frame_size(Some(LARGEST_INCOMING_FRAME));
+        .max_message_size(Some(MAX_INCOMING_FRAME))
+        .max_frame_size(Some(MAX_INCOMING_FRAME));
     let open = async {
-        let stream = connect(settings).await?;
+        let stream = connector(settings).connect().await?;
         let opened = client_async_with_config(settings.relay.as_str(), stream, Some(config)).await;
         opened.map(|(socket, _)| socket).map_err(io::Error::other)
     };
     timeout(DIAL_TIMEOUT, open).await.map_err(|_| io::ErrorKind::TimedOut)?
 }
 
-/// `connect_to` changes only the address: the certificate and `Host` stay the relay's.
-async fn connect(settings: &RelaySettings) -> io::Result<Stream> {
-    let address = settings.dial_address();
-    let stream = connect_tcp((address.host, address.port)).await?;
-    match settings.relay.is_secure() {
-        true => tls::secure(stream, &settings.relay.host_port().host).await,
-        false => Ok(stream),
-    }
+fn connector(settings: &RelaySettings) -> Connector {
+    let (server, tls) = (settings.relay.host_port(), settings.relay.is_secure());
+    Connector::Remote { server, tls, connect_to: Some(settings.dial_address()) }
 }

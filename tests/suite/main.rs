@@ -19,6 +19,7 @@ mod door;
 mod fuzzed;
 mod gateway;
 mod guard;
+mod http_client;
 mod keys;
 mod operating;
 mod peers;

@@ -1,11 +1,10 @@
 //! A client of a server behind the gateway that can read streams, and send what no library would.
 
-use bytes::Bytes;
-use keystile::os::net::connect;
-use keystile::protocol::http::{Connection, Messages};
+use keystile::protocol::http::Messages;
 use serde_json::{Value, json};
 
 use crate::support::client::{Client, Era, Reply, code};
+use crate::support::connection::Connection;
 use crate::support::in_time;
 use crate::support::sidecar::Sidecar;
 
@@ -153,10 +152,8 @@ impl Agent {
         let request =
             self.headers(message).into_iter().fold(start, |all, (name, v)| all.header(name, v));
         let body = if message.is_null() { String::new() } else { message.to_string() };
-        let mut connection =
-            Connection::open(connect(&self.client.address).await.unwrap()).await.unwrap();
-        let response =
-            in_time(connection.send(request.body(Bytes::from(body)).unwrap())).await.unwrap();
+        let mut connection = Connection::open(&self.client.address).await.unwrap();
+        let response = in_time(connection.send(request.body(body).unwrap())).await.unwrap();
         Stream { messages: Messages::of(response, 1 << 30), _connection: connection }
     }
 }

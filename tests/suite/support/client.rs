@@ -1,12 +1,11 @@
 //! Plain HTTP and MCP, for requests that a well-behaved client would never make.
 
-use bytes::Bytes;
 use http::HeaderMap;
+use http_body_util::BodyExt;
 use keystile::domain::Address;
-use keystile::os::net::connect;
-use keystile::protocol::http::exchange;
 use serde_json::{Value, json};
 
+use super::connection::Connection;
 use super::in_time;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,9 +71,10 @@ pub async fn request(
     let start = http::Request::builder().method(method).uri(route);
     let request =
         headers.iter().fold(start, |request, (name, value)| request.header(*name, *value));
-    let request = request.body(Bytes::from(body.to_owned())).unwrap();
-    let response = in_time(exchange(connect(address).await.unwrap(), request, usize::MAX)).await;
-    let (head, body) = response.unwrap().into_parts();
+    let request = request.body(body.to_owned()).unwrap();
+    let mut connection = Connection::open(address).await.unwrap();
+    let (head, body) = in_time(connection.send(request)).await.unwrap().into_parts();
+    let body = in_time(body.collect()).await.unwrap().to_bytes();
     let text = String::from_utf8(body.to_vec()).unwrap();
     let json = serde_json::from_str(&text).unwrap_or_default();
     Reply { status: head.status.as_u16(), headers: head.headers, text, json }

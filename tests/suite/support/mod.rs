@@ -2,6 +2,8 @@
 
 pub mod agent;
 pub mod client;
+#[path = "../../../benches/sidecar/connection.rs"]
+pub mod connection;
 pub mod puppet;
 pub mod relay;
 pub mod sidecar;

@@ -1,10 +1,9 @@
 //! An MCP server at a URL, over Streamable HTTP in either era.
 
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -16,16 +15,10 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::domain::{Code, Refusal, lock};
 use crate::modules::gateway::upstream::{Ends, Incoming, Outgoing, Transport};
 use crate::modules::gateway::{Remote, Settings};
-use crate::os::net::connect_tcp;
-use crate::protocol::http::{Connection, Messages};
+use crate::protocol::http::{Client, Connector, Messages, SendError};
 use crate::protocol::mcp::{CANCELLED, EVENT_STREAM, INITIALIZED, ProtocolVersion, SESSION_HEADER};
 use crate::protocol::salvage_id;
-use crate::protocol::tls;
 
-/// Well under the five seconds after which common servers close an idle connection. A request
-/// that met such a close could not be repeated safely.
-const REUSED_WITHIN: Duration = Duration::from_secs(3);
-const MAX_IDLE: usize = 8;
 /// For a stream to end after its answer, so that its connection can be used again.
 const LINGER: Duration = Duration::from_millis(50);
 const FOR_A_NOTIFICATION: Duration = Duration::from_secs(10);
@@ -42,8 +35,9 @@ pub struct RemoteServer {
 
 impl Transport for RemoteServer {
     fn carry(&self, Ends { outgoing, incoming }: Ends) -> BoxFuture<'static, ()> {
-        let (idle, standing) = Default::default();
-        let link = Link { server: self.clone(), incoming, idle, standing };
+        let (server, tls) = (self.remote.url.host_port(), self.remote.url.is_secure());
+        let client = Client::pooled(Connector::Remote { server, tls, connect_to: None });
+        let link = Link { server: self.clone(), incoming, client, standing: Mutex::default() };
         async move {
             tokio::select! {
                 () = link.incoming.closed() => {}
@@ -64,7 +58,7 @@ impl Transport for RemoteServer {
 struct Link {
     server: RemoteServer,
     incoming: mpsc::Sender<Incoming>,
-    idle: Mutex<Vec<(Instant, Connection)>>,
+    client: Client,
     /// The session id and the version, once the handshake has settled them.
     standing: Mutex<HeaderMap>,
 }
@@ -103,38 +97,12 @@ impl Link {
         }
     }
 
-    async fn connection(&self) -> io::Result<Connection> {
-        let reused = {
-            let mut idle = lock(&self.idle);
-            idle.retain(|(since, _)| since.elapsed() < REUSED_WITHIN);
-            idle.iter().rposition(|(_, one)| one.is_ready()).map(|place| idle.remove(place).1)
-        };
-        if let Some(connection) = reused {
-            return Ok(connection);
-        }
-        let (url, address) = (&self.server.remote.url, self.server.remote.url.host_port());
-        let stream = connect_tcp((address.host.as_str(), address.port)).await?;
-        Connection::open(if url.is_secure() {
-            tls::secure(stream, &address.host).await?
-        } else {
-            stream
-        })
-        .await
-    }
-
-    fn release(&self, connection: Connection) {
-        let mut idle = lock(&self.idle);
-        if idle.len() < MAX_IDLE {
-            idle.push((Instant::now(), connection));
-        }
-    }
-
     async fn send(
         &self,
         method: Method,
         headers: HeaderMap,
         body: String,
-    ) -> Result<(Connection, Response<hyper::body::Incoming>), Refusal> {
+    ) -> Result<Response<hyper::body::Incoming>, Refusal> {
         let Remote { url, headers: configured } = &*self.server.remote;
         let accept = if method == Method::GET {
             EVENT_STREAM
@@ -148,25 +116,22 @@ impl Link {
         } else {
             request.header(CONTENT_TYPE, "application/json")
         };
-        let mut request =
-            request.body(Bytes::from(body)).map_err(|_| failed("Its URL cannot be used."))?;
+        let mut request = request.body(body).map_err(|_| failed("Its URL cannot be used."))?;
         for more in [configured.clone(), lock(&self.standing).clone(), headers] {
             request.headers_mut().extend(more);
         }
-        let mut connection = self.connection().await.map_err(|error| {
-            failed(format!("Cannot reach the server, so nothing was sent: {error}."))
-                .retryable(true)
-        })?;
-        let response = connection.send(request).await.map_err(|_| broken())?;
-        Ok((connection, response))
+        self.client.send(request).await.map_err(|error| match error {
+            SendError::NotSent(cause) => {
+                failed(format!("Cannot reach the server, so nothing was sent: {cause}."))
+                    .retryable(true)
+            }
+            SendError::Broken(_) => broken(),
+        })
     }
 
     async fn notify(&self, message: Outgoing) {
-        let sent =
-            timeout(FOR_A_NOTIFICATION, self.send(Method::POST, message.headers, message.text));
-        if let Ok(Ok((connection, _))) = sent.await {
-            self.release(connection);
-        }
+        let sent = self.send(Method::POST, message.headers, message.text);
+        let _ = timeout(FOR_A_NOTIFICATION, sent).await;
     }
 
     async fn request(&self, id: u64, message: Outgoing) {
@@ -178,7 +143,7 @@ impl Link {
     /// Passes on the response's messages, and gives what is to follow them.
     async fn try_request(&self, id: u64, message: Outgoing) -> Result<Incoming, Refusal> {
         let had_session = lock(&self.standing).contains_key(SESSION_HEADER);
-        let (connection, response) = self.send(Method::POST, message.headers, message.text).await?;
+        let response = self.send(Method::POST, message.headers, message.text).await?;
         let status = response.status();
         if status.is_redirection() || matches!(status.as_u16(), 401 | 403 | 407) {
             return Err(refused_with(status));
@@ -213,7 +178,6 @@ impl Link {
                 Err(_) => return Err(broken()),
             }
         }
-        self.release(connection);
         match status {
             _ if had_session && is_forgotten => {
                 let forgotten =
@@ -232,7 +196,7 @@ impl Link {
         loop {
             let began = Instant::now();
             match self.send(Method::GET, HeaderMap::new(), String::new()).await {
-                Ok((_connection, response)) if response.status().is_success() => {
+                Ok(response) if response.status().is_success() => {
                     if !is_first {
                         let _ = self.incoming.send(Incoming::Reopened).await;
                     }
@@ -241,7 +205,7 @@ impl Link {
                         let _ = self.incoming.send(Incoming::Message { bytes, during: None }).await;
                     }
                 }
-                Ok((_, response))
+                Ok(response)
                     if !response.status().is_server_error()
                         && response.status() != StatusCode::CONFLICT =>
                 {
