@@ -27,45 +27,39 @@ pub fn read_text(path: &Path, limit: usize) -> io::Result<Zeroizing<String>> {
     if bytes.len() > limit {
         return Err(io::Error::other(format!("it is larger than the limit of {limit} bytes")));
     }
-    let text = match bytes.as_slice() {
-        [0xFF, 0xFE, rest @ ..] => decode_utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => decode_utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => str::from_utf8(rest).ok().map(str::to_owned),
-    };
-    text.map(Zeroizing::new)
-        .filter(|text| !text.contains('\0'))
-        .ok_or_else(|| io::Error::other("it is not UTF-8 text; save it as UTF-8"))
-}
-
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
-    let (pairs, []) = bytes.as_chunks() else { return None };
-    String::from_utf16(&Zeroizing::new(pairs.iter().copied().map(unit).collect::<Vec<_>>())).ok()
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let text = Zeroizing::new(text.into_owned());
+    match is_malformed || text.contains('\0') {
+        true => Err(io::Error::other("it is not UTF-8 text; save it as UTF-8")),
+        false => Ok(text),
+    }
 }
 
 /// Replaces a file in one step, so that a reader never sees part of it or a wider mode.
 pub fn replace(path: &Path, contents: &str, mode: u32) -> io::Result<()> {
     create_parent(path)?;
-    let (draft, mut file) = draft_beside(path)?;
+    let (temporary, mut file) = temporary_beside(path)?;
     file.write_all(contents.as_bytes())
         .and_then(|()| modes::set(&file, mode))
-        .and_then(|()| fs::rename(&draft, path))
-        .inspect_err(|_| drop(fs::remove_file(&draft)))
+        .and_then(|()| fs::rename(&temporary, path))
+        .inspect_err(|_| drop(fs::remove_file(&temporary)))
 }
 
-fn draft_beside(path: &Path) -> io::Result<(PathBuf, File)> {
+fn temporary_beside(path: &Path) -> io::Result<(PathBuf, File)> {
     let suffix = hex::encode(random::<8>().map_err(io::Error::other)?);
-    let draft = path.with_file_name(format!(".keystile-{suffix}"));
-    let file = modes::private_file().write(true).create_new(true).open(&draft)?;
-    Ok((draft, file))
+    let temporary = path.with_file_name(format!(".keystile-{suffix}"));
+    let file = modes::private_file().write(true).create_new(true).open(&temporary)?;
+    Ok((temporary, file))
 }
 
-/// Whether the file and any missing folders above it could be created. It leaves nothing behind.
+/// Checks that the file and any missing folders above it could be created, and leaves nothing.
 pub fn check_creatable(path: &Path) -> io::Result<()> {
     let first_missing = path.ancestors().find(|one| one.parent().is_some_and(Path::exists));
-    draft_beside(first_missing.unwrap_or(path)).and_then(|(draft, _)| fs::remove_file(draft))
+    temporary_beside(first_missing.unwrap_or(path))
+        .and_then(|(temporary, _)| fs::remove_file(temporary))
 }
 
-/// The same for [`open_log`]. A FIFO is not opened, since that would wait for its reader.
+/// Checks that [`open_log`] would work. A FIFO is not opened, since that would wait for its reader.
 pub fn check_appendable(path: &Path) -> io::Result<()> {
     match fs::metadata(path) {
         Ok(found) if found.is_file() || found.is_dir() => {
@@ -96,12 +90,12 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
     modes::folder(0o700).create(path)
 }
 
-/// The same with any that are missing above it. It may exist.
+/// Creates a private folder and any that are missing above it. It may exist.
 pub fn create_private_folders(path: &Path) -> io::Result<()> {
     modes::folder(0o700).recursive(true).create(path)
 }
 
-/// A name that means the same in another process. A pipe of ours has none.
+/// Returns a name that means the same in another process, or `None` for a pipe of ours.
 pub fn lasting_name(path: PathBuf) -> Option<PathBuf> {
     let is_descriptor = ["/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self"]
         .iter()

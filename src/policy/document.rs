@@ -110,13 +110,11 @@ impl<'s> Document<'s> {
 pub struct Table<'s> {
     pub(super) source: &'s Source,
     pub(super) value: Spanned<DeValue<'s>>,
-    /// The variables that set keys of this table. Their spans lie outside the file.
-    pub(super) overrides: Vec<(Range<usize>, String)>,
 }
 
 impl<'s> Table<'s> {
     fn new(source: &'s Source, value: Spanned<DeValue<'s>>) -> Self {
-        Self { source, value, overrides: Vec::new() }
+        Self { source, value }
     }
 
     pub fn span(&self) -> Range<usize> {
@@ -135,10 +133,7 @@ impl<'s> Table<'s> {
         let whole = self.span();
         T::deserialize(self.value.into_deserializer()).map_err(|error| {
             let mut diagnostic = Diagnostic::from(error);
-            let span = diagnostic.span.get_or_insert(whole);
-            if let Some((_, variable)) = self.overrides.iter().find(|(place, _)| place == span) {
-                diagnostic.message = format!("{variable}: {}", diagnostic.message);
-            }
+            diagnostic.span.get_or_insert(whole);
             diagnostic
         })
     }

@@ -4,23 +4,14 @@ use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use toml::Spanned;
 use tracing::level_filters::LevelFilter;
 
+use super::environment::unspanned;
 use super::{Diagnostic, Diagnostics, Document, SecretSource, Table, schema};
 use crate::domain::{self, Address, ByteSize, Count, Period};
 use crate::protocol;
 use crate::telemetry::logs::Format;
-
-fn read_deployment_table<T: DeserializeOwned + Default>(
-    document: &mut Document<'_>,
-    name: &str,
-    diagnostics: &mut Diagnostics,
-) -> T {
-    let table = document.take_or_empty(name).with_environment(name);
-    diagnostics.ok(table.and_then(Table::decode)).unwrap_or_default()
-}
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
@@ -32,6 +23,7 @@ pub struct Listen {
     /// For /metrics, /healthz and /readyz.
     pub admin: Address,
     /// A socket's path. Whoever reaches it can mint any role.
+    #[serde(deserialize_with = "unspanned")]
     #[schemars(with = "Option<PathBuf>")]
     pub control: Option<Spanned<PathBuf>>,
 }
@@ -59,7 +51,9 @@ impl Default for Listen {
 
 impl Listen {
     pub fn read(document: &mut Document<'_>, diagnostics: &mut Diagnostics) -> Self {
-        let mut listen: Self = read_deployment_table(document, "listen", diagnostics);
+        let mut table = document.take_or_empty("listen");
+        let mut listen: Self =
+            diagnostics.ok(table.decode_with_environment("listen")).unwrap_or_default();
         for address in [&mut listen.agent.0, &mut listen.admin] {
             if let Address::Unix(path) = address {
                 *path = document.source().resolve(path);
@@ -72,7 +66,7 @@ impl Listen {
                 "`listen.agent` and `listen.admin` are the same address",
             ));
         }
-        listen.control = listen.control.map(|path| document.source().resolve_spanned(path));
+        listen.control = listen.control.map(|path| table.resolve_path("control", &path));
         listen
     }
 }
@@ -84,6 +78,7 @@ pub struct Log {
     level: Level,
     pub format: Format,
     /// A file to append to. Without it, audit lines go to the log.
+    #[serde(deserialize_with = "unspanned")]
     #[schemars(with = "Option<PathBuf>")]
     pub audit: Option<Spanned<PathBuf>>,
 }
@@ -102,8 +97,10 @@ enum Level {
 
 impl Log {
     pub(super) fn read(document: &mut Document<'_>, diagnostics: &mut Diagnostics) -> Self {
-        let mut log: Self = read_deployment_table(document, "log", diagnostics);
-        log.audit = log.audit.map(|path| document.source().resolve_spanned(path));
+        let mut table = document.take_or_empty("log");
+        let mut log: Self =
+            diagnostics.ok(table.decode_with_environment("log")).unwrap_or_default();
+        log.audit = log.audit.map(|path| table.resolve_path("audit", &path));
         log
     }
 

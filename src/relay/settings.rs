@@ -37,10 +37,9 @@ impl RelaySettings {
         }
     }
 
-    pub fn read(table: Table<'_>, diagnostics: &mut Diagnostics) -> Option<Self> {
+    pub fn read(mut table: Table<'_>, diagnostics: &mut Diagnostics) -> Option<Self> {
         let span = table.span();
-        let settings: Self =
-            diagnostics.ok(table.with_environment(BUZZ).and_then(Table::decode))?;
+        let settings: Self = diagnostics.ok(table.decode_with_environment(BUZZ))?;
         if !settings.relay.is_secure() && !settings.dial_address().is_loopback() {
             let message = "messages travel to the relay unencrypted; use wss:// if it offers it";
             diagnostics.push(Diagnostic::new(Some(span), message).warning());

@@ -188,3 +188,20 @@ async fn a_windows_path_in_double_quotes_is_named_as_the_cause() {
     );
     assert!(world.path(r"C:\temp\new").exists());
 }
+
+#[tokio::test]
+async fn variables_stay_text_and_errors_in_the_file_keep_their_line() {
+    let world = World::new().await;
+    let check = async |policy: &str, variables: &[(&str, &str)]| {
+        world.write("layered.toml", format!("version = 1\n{policy}"));
+        finish(world.keystile(&["check", "-c", "layered.toml"]).envs(variables.iter().copied()))
+            .await
+    };
+    let text = [("KEYSTILE_LOG_AUDIT", "123"), ("KEYSTILE_LISTEN_AGENT", "[::1]:7450")];
+    check("[log]\naudit = 5", &text).await.success();
+    check("", &[("KEYSTILE_LOG_LEVEL", ""), ("keystile_log_level", "x")]).await.success();
+
+    let level = [("KEYSTILE_LOG_LEVEL", "info")];
+    check("[log]\nlevel = 5\nformat = 'jsno'", &level).await.assert_failed(2, "layered.toml:4:");
+    check("[log]\naudit = 'layered.toml'", &level).await.assert_failed(2, "layered.toml:3:");
+}
