@@ -13,7 +13,7 @@ use crate::modules::acp::harness;
 use crate::modules::gateway::pin::Lock;
 use crate::os::files;
 use crate::policy::{Document, NamedFile, Policy, SessionEntry, Source};
-use crate::sandbox::plan::{Finding, Guard, Guarded, Plan, Site, find_program};
+use crate::sandbox::plan::{Finding, Guard, Guarded, Plan, ProgramPaths, find_program};
 use crate::sandbox::{Sandbox, confine};
 use crate::vault::Vault;
 
@@ -21,7 +21,7 @@ pub struct Confinement {
     pub sandbox: Arc<Sandbox>,
     min_level: Level,
     hidden_folders: Vec<PathBuf>,
-    pub(super) sites: Vec<Site>,
+    pub(super) sites: Vec<ProgramPaths>,
 }
 
 pub(super) struct Protection {

@@ -23,7 +23,7 @@ use crate::policy::{
 };
 use crate::relay::NostrRelay;
 use crate::sandbox::Sandbox;
-use crate::sandbox::plan::Site;
+use crate::sandbox::plan::ProgramPaths;
 use crate::vault::{ACTIVITY, BUZZ, Vault};
 
 /// A policy without errors, its key, and its modules. Nothing is running yet.
@@ -44,7 +44,7 @@ pub struct Loaded {
 impl Loaded {
     /// For a command that is to be started, so that the level is measured where that runs too.
     pub fn sandbox_for(&mut self, command: &Command) -> io::Result<Arc<Sandbox>> {
-        self.confinement.sites.push(Site::of(command.as_std())?);
+        self.confinement.sites.push(ProgramPaths::of(command.as_std())?);
         Ok(Arc::clone(&self.confinement.sandbox))
     }
 

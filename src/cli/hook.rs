@@ -1,4 +1,4 @@
-//! `keystile hook`. An agent acts on a hook's output and exit status, so it prints nothing and exits 0.
+//! `keystile hook`. It prints nothing and exits with 0, since an agent would act on either.
 
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -44,7 +44,7 @@ pub(super) async fn handle_usage_error(failure: Failure) {
     read_payload().await;
 }
 
-/// Reads stdin, and gives up only on input that has stalled: leaving earlier would break the agent's pipe.
+/// Reads stdin until it ends or stalls. Leaving earlier would break the agent's pipe.
 async fn read_payload() -> Option<Payload> {
     let arrived = Arc::new(AtomicBool::new(false));
     let input = FlagOnRead(io::stdin(), Arc::clone(&arrived));

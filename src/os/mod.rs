@@ -4,6 +4,7 @@ pub mod console;
 pub mod files;
 pub mod net;
 mod smbios;
+mod stream;
 #[cfg(unix)]
 mod unix;
 #[cfg(windows)]

@@ -3,26 +3,11 @@
 use std::io;
 use std::net::SocketAddr;
 
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, ToSocketAddrs};
 
 use super::platform::socket::Socket;
+pub use super::stream::{Access, Duplex, Stream};
 use crate::domain::Address;
-
-pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
-
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
-
-pub type Stream = Box<dyn Duplex>;
-
-/// Who may connect to a Unix socket.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    /// As with a loopback port. The folder's mode can narrow it.
-    Anyone,
-    /// Our own user, and root.
-    Owner,
-}
 
 #[derive(Debug)]
 pub enum Listener {
@@ -53,7 +38,7 @@ impl Listener {
     }
 }
 
-/// With the usual backlog of 128, a burst of connections would cost some of them a second.
+/// Listens with a long backlog. With the usual 128, a burst would cost some connections a second.
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     // On Windows this would let another program take the port.

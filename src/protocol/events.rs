@@ -17,11 +17,11 @@ pub struct Events<R> {
 
 impl<R: AsyncBufRead + Unpin> Events<R> {
     pub fn new(reader: R, limit: usize) -> Self {
-        let longest_line = limit.saturating_add("data: \r".len());
-        Self { lines: Lines::new(reader, longest_line), limit, data: Vec::new() }
+        let max_line = limit.saturating_add("data: \r".len());
+        Self { lines: Lines::new(reader, max_line), limit, data: Vec::new() }
     }
 
-    /// The data of the next event that has any. One over the limit is `FileTooLarge`.
+    /// Returns the data of the next event that has any. One over the limit is `FileTooLarge`.
     pub async fn next(&mut self) -> io::Result<Option<Vec<u8>>> {
         while let Some(line) = self.lines.next_or_blank().await? {
             let Line::Whole(line) = line else { return Err(ErrorKind::FileTooLarge.into()) };

@@ -7,7 +7,7 @@ use serde::ser::{Error, Serialize, Serializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-/// Two are equal whatever the order of their members.
+/// A JSON object. Two are equal whatever the order of their members.
 pub type Object = IndexMap<String, Json>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -42,7 +42,7 @@ impl Json {
         if let Self::Array(items) = self { Some(items) } else { None }
     }
 
-    /// For what we read ourselves and do not pass on: long numbers are rounded.
+    /// Converts what we read ourselves and do not pass on. Long numbers are rounded.
     pub fn to_value(&self) -> Value {
         serde_json::to_value(self).unwrap_or_default()
     }
@@ -63,7 +63,7 @@ impl Serialize for Json {
     }
 }
 
-/// On one line.
+/// Writes the JSON on one line.
 impl fmt::Display for Json {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&serde_json::to_string(self).map_err(|_| fmt::Error)?)

@@ -4,7 +4,7 @@ use std::io;
 
 use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 
-/// Enough of either end of a message to find its id.
+/// How much of either end of a long line is kept: enough to find its id.
 const KEPT: usize = 4096;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ impl<R: AsyncBufRead + Unpin> Lines<R> {
         Self { reader, limit, line: Vec::new(), skipping: false }
     }
 
-    /// The next line that is not blank. Safe to cancel: a partial line is kept.
+    /// Returns the next line that is not blank. Safe to cancel: a partial line is kept.
     pub async fn next(&mut self) -> io::Result<Option<Line>> {
         loop {
             match self.next_or_blank().await? {

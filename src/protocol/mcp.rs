@@ -6,7 +6,7 @@ use http::{HeaderName, HeaderValue};
 
 use super::{Json, Object};
 
-/// Oldest first. Their names sort in the same order.
+/// The versions that begin with `initialize`, oldest first. Their names sort in the same order.
 pub const HANDSHAKE_VERSIONS: [&str; 4] =
     ["2024-11-05", "2025-03-26", "2025-06-18", NEWEST_HANDSHAKE];
 pub const NEWEST_HANDSHAKE: &str = "2025-11-25";
@@ -15,7 +15,7 @@ pub const STATELESS_VERSION: &str = "2026-07-28";
 pub const CANCELLED: &str = "notifications/cancelled";
 pub const INITIALIZED: &str = "notifications/initialized";
 
-/// Keys of `_meta` in the stateless era.
+/// Keys of `_meta` in the stateless protocol version.
 pub mod meta {
     pub const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
     pub const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
@@ -44,7 +44,7 @@ pub fn all_versions() -> Vec<&'static str> {
     [STATELESS_VERSION].into_iter().chain(HANDSHAKE_VERSIONS.into_iter().rev()).collect()
 }
 
-/// What the `Mcp-Name` header repeats, for the methods that have one.
+/// Returns what the `Mcp-Name` header repeats, for the methods that have one.
 pub fn named<'p>(method: &str, params: &'p Object) -> Option<&'p str> {
     let member = match method {
         "tools/call" | "prompts/get" => "name",

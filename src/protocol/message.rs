@@ -54,7 +54,7 @@ impl Fault {
     }
 }
 
-/// The id of a request that cannot be read whole, or null. Without it, its client waits for ever.
+/// Returns the id of a request that cannot be read whole, or null. Its client waits for that id.
 pub fn salvage_id(bytes: &[u8]) -> Value {
     struct UpToId<'a>(&'a mut Value);
 
@@ -79,7 +79,7 @@ pub fn salvage_id(bytes: &[u8]) -> Value {
     if is_id(&id) { id } else { Value::Null }
 }
 
-/// The same from the last bytes of a message, for the SDKs that write the id last.
+/// Returns the id from the last bytes of a message, for the SDKs that write the id last.
 pub fn salvage_last_id(tail: &[u8]) -> Value {
     const KEY: &[u8] = br#""id""#;
     let from_key = memchr::memmem::rfind(tail, KEY).and_then(|start| tail.get(start..));
@@ -145,7 +145,7 @@ impl Message {
         self.param("_meta")?.get(key)
     }
 
-    /// The message on one line, rebuilt from the members that were checked.
+    /// Returns the message on one line, rebuilt from the members that were checked.
     pub fn into_text(self) -> String {
         #[derive(Serialize)]
         struct Rebuilt {
@@ -168,7 +168,7 @@ impl Message {
     }
 }
 
-/// A JSON-RPC error whose whole `data` is our error shape.
+/// Returns a JSON-RPC error whose whole `data` is our error shape.
 pub fn error_response(id: &Value, number: i64, shape: &Value) -> Value {
     let message = shape.pointer("/error/message").and_then(Value::as_str).unwrap_or("Refused.");
     let error = json!({ "code": number, "message": message, "data": shape });

@@ -4,7 +4,7 @@ pub const PARSE_ERROR: i64 = -32700;
 pub const INVALID_REQUEST: i64 = -32600;
 pub const METHOD_NOT_FOUND: i64 = -32601;
 pub const INVALID_PARAMS: i64 = -32602;
-/// Of the handshake era only, as is the next.
+/// Only in the protocol versions with a handshake, as is the next.
 pub const RESOURCE_NOT_FOUND: i64 = -32002;
 pub const ELICITATION_REQUIRED: i64 = -32042;
 pub const HEADER_MISMATCH: i64 = -32020;

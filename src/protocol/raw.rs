@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use serde::de::{Deserializer, IgnoredAny, Visitor};
 
-use super::tokens::{Parts, Token, Tokens};
+use super::tokens::{Elements, Token, Tokens};
 use crate::domain::text::folds_to;
 
 /// Only the protocol's own objects are opened, and those have a handful.
@@ -17,13 +17,13 @@ const MAX_MEMBERS: usize = 1024;
 pub struct Members<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
 
 impl<'a> Members<'a> {
-    /// Nothing if it is not an object, or repeats a key.
+    /// Returns `None` if the text is not an object, or repeats a key.
     pub fn parse(text: &'a str) -> Option<Self> {
         is_json(text).then(|| Self::split(text))?
     }
 
-    /// For a part of what [`Self::parse`] has taken, whose syntax is not checked again. Also
-    /// nothing if a key differs only by case from one of `read`, which some parsers allow.
+    /// Opens a part of what [`Self::parse`] has taken, without checking its syntax again. Also returns
+    /// `None` if a key differs only by case from one of `read`, which some parsers allow.
     pub fn open(text: &'a str, read: &[&str]) -> Option<Self> {
         debug_assert!(is_json(text));
         let is_variant =
@@ -32,9 +32,9 @@ impl<'a> Members<'a> {
     }
 
     fn split(text: &'a str) -> Option<Self> {
-        let (mut parts, mut members) = (Parts::inside(text, '{')?, Vec::with_capacity(4));
-        while let Some(key) = parts.next().filter(|_| members.len() <= MAX_MEMBERS) {
-            members.push((decode(key)?, Cow::from(parts.next()?)));
+        let (mut elements, mut members) = (Elements::inside(text, '{')?, Vec::with_capacity(4));
+        while let Some(key) = elements.next().filter(|_| members.len() <= MAX_MEMBERS) {
+            members.push((decode(key)?, Cow::from(elements.next()?)));
         }
         let mut keys: Vec<&str> = members.iter().map(|(key, _)| &**key).collect();
         keys.sort_unstable();
@@ -86,7 +86,7 @@ fn is_json(text: &str) -> bool {
     serde_json::from_str::<IgnoredAny>(text).is_ok()
 }
 
-/// A string of valid JSON.
+/// Decodes a string of valid JSON.
 fn decode(written: &str) -> Option<Cow<'_, str>> {
     match written.contains('\\') {
         true => string(written).map(Cow::from),
@@ -94,7 +94,7 @@ fn decode(written: &str) -> Option<Cow<'_, str>> {
     }
 }
 
-/// Where a slice of the text is in it.
+/// Returns where a slice of the text is in it.
 pub fn place_in(text: &str, part: &str) -> Range<usize> {
     let start = part.as_ptr().addr().saturating_sub(text.as_ptr().addr());
     start..start + part.len()
@@ -109,10 +109,10 @@ pub fn narrow(mut text: String, to: Range<usize>) -> String {
     text
 }
 
-/// For a part of what [`Members::parse`] has taken.
+/// Returns the items of an array within what [`Members::parse`] has taken.
 pub fn items(text: &str) -> Option<Vec<&str>> {
     debug_assert!(is_json(text));
-    Parts::inside(text, '[').map(Iterator::collect)
+    Elements::inside(text, '[').map(Iterator::collect)
 }
 
 pub fn only_item(text: &str) -> Option<&str> {
@@ -168,7 +168,7 @@ pub fn rewrite_strings(json: String, rewrite: impl Fn(&str) -> Option<String>) -
     if copied == 0 { json } else { rewritten + json.get(copied..).unwrap_or_default() }
 }
 
-/// Valid JSON has line breaks only between its tokens, where a space does as well.
+/// Replaces line breaks by spaces. Valid JSON has them only between its tokens.
 pub fn on_one_line(json: String) -> String {
     match memchr::memchr2(b'\n', b'\r', json.as_bytes()) {
         Some(_) => json.replace(['\n', '\r'], " "),

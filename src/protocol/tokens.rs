@@ -56,15 +56,15 @@ impl Iterator for Tokens<'_> {
 }
 
 /// The items of a valid array, or the keys and values of a valid object by turns.
-pub(super) struct Parts<'a>(&'a str);
+pub(super) struct Elements<'a>(&'a str);
 
-impl<'a> Parts<'a> {
+impl<'a> Elements<'a> {
     pub fn inside(json: &'a str, bracket: char) -> Option<Self> {
         json.trim_ascii_start().strip_prefix(bracket).map(Self)
     }
 }
 
-impl<'a> Iterator for Parts<'a> {
+impl<'a> Iterator for Elements<'a> {
     type Item = &'a str;
 
     fn next(&mut self) -> Option<&'a str> {

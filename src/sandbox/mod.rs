@@ -13,36 +13,38 @@ use std::sync::OnceLock;
 
 use tokio::process::Command;
 
-use plan::{Plan, Report, Site};
+use plan::{Plan, ProgramPaths, Report};
 
 #[derive(Debug)]
 pub struct Sandbox {
     pub plan: Plan,
-    rehearsed: OnceLock<Report>,
+    dry_run_report: OnceLock<Report>,
 }
 
 impl Sandbox {
     pub fn new(plan: Plan) -> Self {
-        Self { plan, rehearsed: OnceLock::new() }
+        Self { plan, dry_run_report: OnceLock::new() }
     }
 
-    /// Tries it at each site, and gives all that was found. No later launch may fall below that.
-    pub fn dry_run(&self, sites: &[Site]) -> io::Result<Report> {
+    /// Tries the plan for each program, and returns all that was found. No launch may fall below that.
+    pub fn dry_run(&self, programs: &[ProgramPaths]) -> io::Result<Report> {
         let mut all = Report { has_namespace: true, ..Report::default() };
-        for site in sites {
-            let report = confine::dry_run(&self.plan, site)?;
+        for paths in programs {
+            let report = confine::dry_run(&self.plan, paths)?;
             all.has_namespace &= report.has_namespace;
             all.is_another_user = report.is_another_user;
             all.findings.extend(report.findings);
             all.cautions.extend(report.cautions);
         }
-        Ok(self.rehearsed.get_or_init(|| all).clone())
+        Ok(self.dry_run_report.get_or_init(|| all).clone())
     }
 
-    /// Set its streams afterwards.
+    /// Returns a command that runs this one confined. Set its streams afterwards.
     pub fn wrap(&self, command: Command) -> io::Result<Command> {
-        let rehearsed =
-            self.rehearsed.get().ok_or_else(|| io::Error::other("confinement was not tried"))?;
-        confine::wrap(&self.plan, rehearsed, command)
+        let report = self
+            .dry_run_report
+            .get()
+            .ok_or_else(|| io::Error::other("confinement was not tried"))?;
+        confine::wrap(&self.plan, report, command)
     }
 }

@@ -42,9 +42,9 @@ pub enum Guard {
     Program,
 }
 
-/// Where one program runs.
+/// One program's working folder, and the paths that it refers to.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Site {
+pub struct ProgramPaths {
     pub folder: OsString,
     /// Paths that it is to work in or with, so they stay visible in the temporary folder.
     pub named: Vec<OsString>,
@@ -52,7 +52,7 @@ pub struct Site {
     pub mentioned: Vec<OsString>,
 }
 
-impl Site {
+impl ProgramPaths {
     pub fn of(command: &Command) -> io::Result<Self> {
         let folder =
             command.get_current_dir().map_or_else(env::current_dir, std::path::absolute)?;
@@ -68,18 +68,18 @@ impl Site {
     }
 }
 
-/// The word itself, and its parts as in `--root=PATH` or `PATH:PATH`.
+/// Returns the absolute paths among the word and its parts, as in `--root=PATH` or `PATH:PATH`.
 fn paths_in(word: &OsStr) -> Vec<OsString> {
-    const LONGEST_PATH: usize = 4_096;
+    const MAX_PATH: usize = 4_096;
     let parts =
         word.to_str().filter(|text| text.contains(['=', ':'])).map(|text| text.split(['=', ':']));
     let all = parts.into_iter().flatten().map(OsStr::new).chain([word]);
-    all.filter(|path| path.len() < LONGEST_PATH && Path::new(path).is_absolute())
+    all.filter(|path| path.len() < MAX_PATH && Path::new(path).is_absolute())
         .map(Into::into)
         .collect()
 }
 
-/// As a shell would, but with links left as they are.
+/// Finds a program as a shell would, but with links left as they are.
 pub fn find_program(name: &OsStr, search: Option<&OsStr>, folder: &Path) -> Option<PathBuf> {
     if Path::new(name).components().count() > 1 {
         return Some(folder.join(name));
@@ -87,7 +87,7 @@ pub fn find_program(name: &OsStr, search: Option<&OsStr>, folder: &Path) -> Opti
     env::split_paths(search?).map(|place| folder.join(place).join(name)).find(|path| path.is_file())
 }
 
-/// What a rehearsal found, from inside.
+/// What a dry run found, from inside.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Report {
     pub has_namespace: bool,

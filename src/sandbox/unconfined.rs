@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use tokio::process::Command;
 
-use super::plan::{Finding, Plan, Report, Site};
+use super::plan::{Finding, Plan, ProgramPaths, Report};
 use crate::domain::Level;
 
-pub fn dry_run(plan: &Plan, _: &Site) -> io::Result<Report> {
+pub fn dry_run(plan: &Plan, _: &ProgramPaths) -> io::Result<Report> {
     if plan.user.is_some() {
         return Err(io::Error::other("`agent.user` works only on Linux"));
     }

@@ -108,7 +108,7 @@ impl Options {
         self.source.unwrap_or(Ipv4Addr::new(a, b, self.adapter + 1, d))
     }
 
-    /// Fills in a template. It takes one pass, so that nothing that a user gave is searched for a placeholder.
+    /// Fills in a template in one pass, so that no user input is searched for a placeholder.
     fn policy(&self, template: &str) -> String {
         let within =
             |path| quote(&format!("{}/{path}", self.extension.as_deref().unwrap_or_default()));

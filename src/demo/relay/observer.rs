@@ -22,7 +22,7 @@ impl Observer {
         self.owners.entry(agent).or_insert(owner);
     }
 
-    /// Returns true if the frame is to be delivered. One with an unknown `frame` is accepted and dropped.
+    /// Returns whether to deliver the frame. One with an unknown `frame` is accepted and dropped.
     pub fn check(&mut self, event: &Event, now: u64) -> Result<bool, String> {
         event.verify().map_err(|_| "invalid: invalid schnorr signature")?;
         if event.created_at.as_secs().abs_diff(now) > TIME_WINDOW_SECONDS {

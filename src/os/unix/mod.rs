@@ -28,7 +28,7 @@ pub(super) fn harden() -> io::Result<()> {
     Ok(setrlimit(Resource::Core, Rlimit { current: Some(0), ..getrlimit(Resource::Core) })?)
 }
 
-/// Where VS Code keeps this user's data.
+/// Returns where VS Code keeps this user's data.
 pub fn editor_data_folder() -> Option<PathBuf> {
     let configured = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|p| p.is_absolute());
     let settings = match cfg!(target_os = "macos") {
@@ -38,7 +38,7 @@ pub fn editor_data_folder() -> Option<PathBuf> {
     Some(settings.join("Code"))
 }
 
-/// Only root may read it.
+/// Returns the machine's UUID, which only root may read.
 pub fn firmware_uuid() -> io::Result<Uuid> {
     super::smbios::system_uuid(&fs::read("/sys/firmware/dmi/tables/DMI")?)
 }

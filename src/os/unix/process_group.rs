@@ -10,7 +10,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
-/// After its stdin is closed, and again after SIGTERM.
+/// How long the child has to exit after its stdin is closed, and again after SIGTERM.
 const GRACE: Duration = Duration::from_millis(400);
 
 /// A process group that a small process of ours leads. That warden holds a pipe from us, and ends
@@ -18,7 +18,7 @@ const GRACE: Duration = Duration::from_millis(400);
 #[derive(Debug)]
 pub struct ProcessGroup {
     warden: Child,
-    _lifeline: PipeWriter,
+    _warden_stdin: PipeWriter,
     /// The child's own id comes first, in case it has made a group of its own.
     groups: [Option<Pid>; 2],
     child: Child,
@@ -26,25 +26,26 @@ pub struct ProcessGroup {
 
 impl ProcessGroup {
     pub fn spawn(mut command: Command) -> io::Result<Self> {
-        let (mut guard, (watched, mut lifeline)) = (Command::new(own_program()?), io::pipe()?);
-        guard.arg0("keystile").arg("warden").env_clear().current_dir("/").process_group(0);
-        let warden = guard.stdin(watched).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let (mut launcher, (watched, mut warden_stdin)) =
+            (Command::new(own_program()?), io::pipe()?);
+        launcher.arg0("keystile").arg("warden").env_clear().current_dir("/").process_group(0);
+        let warden = launcher.stdin(watched).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         let id = |child: &Child| child.id().and_then(|id| Pid::from_raw(i32::try_from(id).ok()?));
         let child = command.process_group(Pid::as_raw(id(&warden))).spawn()?;
-        let _ = lifeline.write_all(&Pid::as_raw(id(&child)).to_ne_bytes());
-        Ok(Self { groups: [id(&child), id(&warden)], warden, _lifeline: lifeline, child })
+        let _ = warden_stdin.write_all(&Pid::as_raw(id(&child)).to_ne_bytes());
+        Ok(Self { groups: [id(&child), id(&warden)], warden, _warden_stdin: warden_stdin, child })
     }
 
     pub fn take_pipes(&mut self) -> (Option<ChildStdin>, Option<ChildStdout>, Option<ChildStderr>) {
         (self.child.stdin.take(), self.child.stdout.take(), self.child.stderr.take())
     }
 
-    /// For the child alone.
+    /// Waits for the child alone, not for its group.
     pub async fn wait(&mut self) -> io::Result<ExitStatus> {
         self.child.wait().await
     }
 
-    /// To be called once the child's stdin is closed.
+    /// Ends the group. Close the child's stdin first.
     pub async fn end(mut self) {
         for signal in [Signal::TERM, Signal::KILL] {
             let _ = timeout(GRACE, self.child.wait()).await;
@@ -61,13 +62,13 @@ fn signal_all(groups: [Option<Pid>; 2], signal: Signal) {
     }
 }
 
-/// On Linux, the running image: the file may have been replaced since we started.
+/// Returns our program. On Linux that is the running image, since its file may have been replaced.
 fn own_program() -> io::Result<PathBuf> {
     let running = PathBuf::from("/proc/self/exe");
     if running.exists() { Ok(running) } else { std::env::current_exe() }
 }
 
-/// Waits for the end of stdin, then ends its own process group.
+/// The warden's `main`. It waits for the end of stdin, then ends its own process group.
 pub fn run_warden() -> io::Result<()> {
     // Run from a script by mistake, it would take the script with it.
     if getpgrp() != getpid() || io::stdin().is_terminal() {
@@ -76,11 +77,11 @@ pub fn run_warden() -> io::Result<()> {
     for signal in [SIGTERM, SIGINT, SIGHUP] {
         signal_hook::flag::register(signal, std::sync::Arc::default())?;
     }
-    let mut told = Vec::new();
-    let _ = io::stdin().take(5).read_to_end(&mut told);
+    let mut input = Vec::new();
+    let _ = io::stdin().take(5).read_to_end(&mut input);
     // Group 1 would mean every process.
     let child =
-        told.try_into().ok().map(i32::from_ne_bytes).filter(|id| *id > 1).and_then(Pid::from_raw);
+        input.try_into().ok().map(i32::from_ne_bytes).filter(|id| *id > 1).and_then(Pid::from_raw);
     signal_all([child, Some(getpid())], Signal::TERM);
     std::thread::sleep(GRACE);
     signal_all([child, Some(getpid())], Signal::KILL);

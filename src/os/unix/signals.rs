@@ -1,4 +1,4 @@
-//! Receiving signals, and standing in for a child process.
+//! Receiving signals, and waiting for a child process.
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
@@ -72,7 +72,7 @@ pub fn terminate(child: &mut Child) {
     send(child, SIGTERM);
 }
 
-/// A child has an id only until it is reaped, so this never hits a stranger.
+/// Signals the child. It has an id only until it is reaped, so this never hits another process.
 fn send(child: &Child, signal: i32) {
     let pid = child.id().and_then(|id| Pid::from_raw(i32::try_from(id).ok()?));
     if let (Some(pid), Some(signal)) = (pid, Signal::from_named_raw(signal)) {
@@ -85,7 +85,7 @@ pub fn shell_status(status: ExitStatus) -> u8 {
     code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1)
 }
 
-/// One bit per signal; none where there is no `/proc`.
+/// Returns one bit for each ignored signal, or 0 where there is no `/proc`.
 fn ignored_signals() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));

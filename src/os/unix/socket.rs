@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 
-use crate::os::net::{Access, Stream};
+use crate::os::stream::{Access, Stream};
 
 #[derive(Debug)]
 pub struct Socket {

@@ -26,10 +26,9 @@ impl<F> TimedWriter<F> {
 
 impl<F: AsFd> io::Write for &TimedWriter<F> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let patience =
-            Timespec { tv_sec: (!self.stalled.load(Ordering::Relaxed)).into(), tv_nsec: 0 };
+        let wait = Timespec { tv_sec: (!self.stalled.load(Ordering::Relaxed)).into(), tv_nsec: 0 };
         let mut watched = [PollFd::new(&self.file, PollFlags::OUT)];
-        let stalled = retry_on_intr(|| poll(&mut watched, Some(&patience)))? == 0;
+        let stalled = retry_on_intr(|| poll(&mut watched, Some(&wait)))? == 0;
         self.stalled.store(stalled, Ordering::Relaxed);
         if stalled {
             return Err(io::Error::other("its reader has stopped reading"));

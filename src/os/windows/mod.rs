@@ -18,7 +18,7 @@ pub(super) fn harden() -> io::Result<()> {
     Ok(())
 }
 
-/// Where VS Code keeps this user's data.
+/// Returns where VS Code keeps this user's data.
 pub fn editor_data_folder() -> Option<PathBuf> {
     env::var_os("APPDATA")
         .filter(|folder| !folder.is_empty())

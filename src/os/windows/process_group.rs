@@ -8,7 +8,7 @@ use process_wrap::tokio::{ChildWrapper, CommandWrap, JobObject, KillOnDrop};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
-/// After its stdin is closed.
+/// How long the child has to exit after its stdin is closed.
 const GRACE: Duration = Duration::from_millis(400);
 
 #[derive(Debug)]
@@ -23,12 +23,12 @@ impl ProcessGroup {
         (self.0.stdin().take(), self.0.stdout().take(), self.0.stderr().take())
     }
 
-    /// For the child alone.
+    /// Waits for the child alone, not for its group.
     pub async fn wait(&mut self) -> io::Result<ExitStatus> {
         self.0.inner_mut().wait().await
     }
 
-    /// To be called once the child's stdin is closed.
+    /// Ends the group. Close the child's stdin first.
     pub async fn end(mut self) {
         let _ = timeout(GRACE, self.wait()).await;
         let _ = self.0.start_kill();

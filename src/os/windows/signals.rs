@@ -1,4 +1,4 @@
-//! Console events, and standing in for a child process.
+//! Console events, and waiting for a child process.
 
 use std::io;
 use std::process::ExitStatus;

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::os::net::{Access, Stream};
+use crate::os::stream::{Access, Stream};
 
 #[derive(Debug)]
 pub enum Socket {}

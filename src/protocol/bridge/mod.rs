@@ -1,4 +1,4 @@
-//! Stdio MCP messages as HTTP requests, in either protocol era.
+//! Stdio MCP messages as HTTP requests, in any protocol version.
 
 mod stdio;
 
@@ -21,51 +21,52 @@ use crate::protocol::number::REFUSED;
 use crate::protocol::raw::Members;
 use crate::protocol::{Json, Message, error_response};
 
-const LARGE: u64 = 1 << 20;
-const BEFORE_REOPENING: Duration = Duration::from_secs(1);
-const FOR_A_FAREWELL: Duration = Duration::from_secs(1);
+const LARGE_RESPONSE: u64 = 1 << 20;
+const REOPEN_DELAY: Duration = Duration::from_secs(1);
+const END_SESSION_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A line for the client.
 pub struct Output {
     pub text: String,
-    _turn: Option<OwnedSemaphorePermit>,
+    _large_permit: Option<OwnedSemaphorePermit>,
 }
 
 impl From<String> for Output {
     fn from(text: String) -> Self {
-        Self { text, _turn: None }
+        Self { text, _large_permit: None }
     }
 }
 
+/// Carries a stdio client's messages to one target of a sidecar.
 pub struct Bridge {
     client: SidecarClient,
     route: String,
-    /// The version and the session id that `initialize` settled, in the handshake era.
-    settled: RefCell<HeaderMap>,
+    /// The version and the session id from `initialize`, in the protocol versions that have it.
+    session_headers: RefCell<HeaderMap>,
     has_session: Notify,
     /// A large answer is read only once the last one is written, however slow the client.
-    turns: Arc<Semaphore>,
+    large_responses: Arc<Semaphore>,
 }
 
 impl Bridge {
     pub fn new(client: SidecarClient, target: &str) -> Self {
-        let (settled, has_session) = Default::default();
+        let (session_headers, has_session) = Default::default();
         Self {
             client,
             route: format!("/mcp/{target}"),
-            settled,
+            session_headers,
             has_session,
-            turns: Arc::new(Semaphore::new(1)),
+            large_responses: Arc::new(Semaphore::new(1)),
         }
     }
 
-    /// Hands each notification to `tell`. A request then gets an answer under its own id.
-    pub async fn forward(&self, message: Message, tell: impl AsyncFn(Output)) -> Option<Output> {
+    /// Hands each notification to `emit`. A request then gets an answer under its own id.
+    pub async fn forward(&self, message: Message, emit: impl AsyncFn(Output)) -> Option<Output> {
         let id = message.id.clone();
-        let answer = self.exchange(message, tell).await;
+        let answer = self.exchange(message, emit).await;
         let id = id?;
         Some(match answer {
-            Ok(answer) => Output { text: under_id(answer.text, &id), ..answer },
+            Ok(answer) => Output { text: with_id(answer.text, &id), ..answer },
             Err(refusal) => refuse(&id, &refusal).into(),
         })
     }
@@ -73,7 +74,7 @@ impl Bridge {
     async fn exchange(
         &self,
         message: Message,
-        tell: impl AsyncFn(Output),
+        emit: impl AsyncFn(Output),
     ) -> Result<Output, Refusal> {
         let is_handshake = message.method == "initialize";
         let headers = if is_handshake { HeaderMap::new() } else { self.headers(&message) };
@@ -81,8 +82,8 @@ impl Bridge {
             self.client.send(Method::POST, &self.route, headers, message.into_text()).await?;
         let length =
             response.head.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-        let _turn = match length.is_some_and(|length: u64| length > LARGE) {
-            true => Arc::clone(&self.turns).acquire_owned().await.ok(),
+        let _large_permit = match length.is_some_and(|length: u64| length > LARGE_RESPONSE) {
+            true => Arc::clone(&self.large_responses).acquire_owned().await.ok(),
             false => None,
         };
         loop {
@@ -90,34 +91,34 @@ impl Bridge {
             if response.is_stream()
                 && Members::parse(&text).is_some_and(|m| m.get("method").is_some())
             {
-                tell(text.into()).await;
+                emit(text.into()).await;
                 continue;
             }
             if is_handshake {
-                self.settle(&text, response.head.get(SESSION_HEADER));
+                self.record_handshake(&text, response.head.get(SESSION_HEADER));
             }
-            return Ok(Output { text, _turn });
+            return Ok(Output { text, _large_permit });
         }
     }
 
-    fn settle(&self, answer: &str, session: Option<&HeaderValue>) {
+    fn record_handshake(&self, answer: &str, session: Option<&HeaderValue>) {
         let answer: Value = serde_json::from_str(answer).unwrap_or_default();
         let Some(version) = answer.pointer("/result/protocolVersion").and_then(Value::as_str)
         else {
             return;
         };
-        let settled =
+        let headers =
             [(VERSION_HEADER, mcp::encode_header(version)), (SESSION_HEADER, session.cloned())];
-        self.settled
-            .replace(settled.into_iter().filter_map(|(name, v)| Some((name, v?))).collect());
+        self.session_headers
+            .replace(headers.into_iter().filter_map(|(name, v)| Some((name, v?))).collect());
         if session.is_some() {
             self.has_session.notify_one();
         }
     }
 
-    /// The stateless era wants parts of the body repeated in headers.
+    /// Returns a request's headers. The stateless protocol version repeats parts of the body there.
     fn headers(&self, message: &Message) -> HeaderMap {
-        let mut headers = self.settled.borrow().clone();
+        let mut headers = self.session_headers.borrow().clone();
         if let Some(version) = message.meta(meta::VERSION).and_then(Json::as_str) {
             let name =
                 message.params.as_ref().and_then(|params| mcp::named(&message.method, params));
@@ -137,35 +138,35 @@ impl Bridge {
     }
 
     /// Passes on what belongs to no request, from the handshake on. It never ends.
-    async fn listen(&self, tell: impl AsyncFn(Output)) {
+    async fn listen(&self, emit: impl AsyncFn(Output)) {
         self.has_session.notified().await;
         loop {
             let read = async {
-                let headers = self.settled.borrow().clone();
+                let headers = self.session_headers.borrow().clone();
                 let mut response = self
                     .client
                     .send(Method::GET, &self.route, headers, String::new())
                     .await
                     .ok()?;
                 while response.is_stream() {
-                    tell(response.next().await.ok()??.into()).await;
+                    emit(response.next().await.ok()??.into()).await;
                 }
                 // It was refused. Asking again soon would only fill the audit trail.
-                Some(BEFORE_REOPENING * 30)
+                Some(REOPEN_DELAY * 30)
             };
             // A later handshake has another session id.
             tokio::select! {
-                () = async { sleep(read.await.unwrap_or(BEFORE_REOPENING)).await } => {}
+                () = async { sleep(read.await.unwrap_or(REOPEN_DELAY)).await } => {}
                 () = self.has_session.notified() => {}
             }
         }
     }
 
-    async fn leave(&self) {
-        let headers = self.settled.take();
+    async fn end_session(&self) {
+        let headers = self.session_headers.take();
         if headers.contains_key(SESSION_HEADER) {
             let _ = timeout(
-                FOR_A_FAREWELL,
+                END_SESSION_TIMEOUT,
                 self.client.send(Method::DELETE, &self.route, headers, String::new()),
             )
             .await;
@@ -173,7 +174,7 @@ impl Bridge {
     }
 }
 
-fn under_id(answer: String, id: &Value) -> String {
+fn with_id(answer: String, id: &Value) -> String {
     let Some(mut members) = Members::parse(&answer) else { return refuse(id, &unanswered()) };
     if members.get("jsonrpc").is_none() {
         // The guard's refusals come as plain HTTP bodies.

@@ -17,12 +17,12 @@ use crate::domain::{Code, Refusal};
 use crate::protocol::mcp::CANCELLED;
 use crate::protocol::{DEEPEST, Json, Line, Lines, Message, salvage_id, salvage_last_id};
 
-const LONGEST_LINE: usize = 16 << 20;
+const MAX_LINE: usize = 16 << 20;
 /// The sidecar's default for one session, less one for the stream of notifications.
 const MAX_IN_FLIGHT: usize = 63;
 /// Those beyond the ones in flight can still be cancelled. Further lines wait in the pipe.
 const MAX_UNANSWERED: usize = 256;
-const AFTER_INPUT_ENDS: Duration = Duration::from_secs(10 * 60);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 struct Call {
     serial: u64,
@@ -33,27 +33,27 @@ struct Call {
 }
 
 impl Bridge {
-    /// Until stdin has ended and every request is answered.
+    /// Serves until stdin has ended and every request is answered.
     pub async fn serve_stdio(&self) -> io::Result<()> {
         let (output, lines) = mpsc::channel(1);
         let read = async move {
-            let tell = async |line| drop(output.send(line).await);
+            let emit = async |line| drop(output.send(line).await);
             let served = tokio::select! {
-                served = self.read_requests(&tell) => served,
-                () = self.listen(&tell) => Ok(()),
+                served = self.read_requests(&emit) => served,
+                () = self.listen(&emit) => Ok(()),
             };
-            self.leave().await;
+            self.end_session().await;
             served
         };
         tokio::try_join!(read, write_lines(lines)).map(drop)
     }
 
-    async fn read_requests(&self, tell: &impl AsyncFn(Output)) -> io::Result<()> {
-        let mut input = Lines::new(BufReader::new(stdin()), LONGEST_LINE);
-        let places = Semaphore::new(MAX_IN_FLIGHT);
+    async fn read_requests(&self, emit: &impl AsyncFn(Output)) -> io::Result<()> {
+        let mut input = Lines::new(BufReader::new(stdin()), MAX_LINE);
+        let slots = Semaphore::new(MAX_IN_FLIGHT);
         let mut in_flight = pin!(FuturesUnordered::new());
         let mut calls: Vec<Call> = Vec::new();
-        let (mut serial, mut input_open, mut owes_an_id) = (0, true, false);
+        let (mut serial, mut input_open, mut awaits_id) = (0, true, false);
 
         while input_open || !in_flight.is_empty() {
             let line = tokio::select! {
@@ -62,7 +62,7 @@ impl Bridge {
                     continue;
                 }
                 line = input.next(), if input_open && in_flight.len() < MAX_UNANSWERED => line?,
-                () = sleep(AFTER_INPUT_ENDS), if !input_open => {
+                () = sleep(DRAIN_TIMEOUT), if !input_open => {
                     return Err(io::Error::other("the sidecar does not answer"));
                 }
             };
@@ -71,9 +71,9 @@ impl Bridge {
                 calls.iter().filter(|call| call.is_endless).for_each(|call| call.handle.abort());
                 continue;
             };
-            let Some(message) = read_message(line, &mut owes_an_id) else { continue };
+            let Some(message) = read_message(line, &mut awaits_id) else { continue };
             let request = message.as_ref().ok();
-            // Hanging up cancels in one era, and passing this on in the other.
+            // Hanging up cancels in the stateless version, and passing this on in the others.
             let cancelled = request.filter(|message| message.method == CANCELLED);
             let cancelled =
                 cancelled.and_then(|message| message.param("requestId")).map(Json::to_value);
@@ -85,15 +85,15 @@ impl Bridge {
             let id = request.and_then(|message| message.id.clone());
             let is_endless =
                 request.is_some_and(|message| message.method == "subscriptions/listen");
-            let place = id.is_some().then(|| places.acquire());
+            let slot = id.is_some().then(|| slots.acquire());
             let (call, handle) = abortable(async move {
-                let _place = futures_util::future::OptionFuture::from(place).await;
+                let _slot = futures_util::future::OptionFuture::from(slot).await;
                 let answer = match message {
-                    Ok(message) => self.forward(message, tell).await,
+                    Ok(message) => self.forward(message, emit).await,
                     Err(answer) => Some(answer.into()),
                 };
                 if let Some(answer) = answer {
-                    tell(answer).await;
+                    emit(answer).await;
                 }
             });
             serial += 1;
@@ -104,8 +104,9 @@ impl Bridge {
     }
 }
 
-/// An error is the answer to give. A long line whose id comes last is answered at its end.
-fn read_message(line: Line, owes_an_id: &mut bool) -> Option<Result<Message, String>> {
+/// Parses a line. An `Err` is the answer to give. A long line whose id comes last is answered
+/// at its end.
+fn read_message(line: Line, awaits_id: &mut bool) -> Option<Result<Message, String>> {
     let id = match line {
         Line::Whole(bytes) => {
             let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
@@ -115,12 +116,12 @@ fn read_message(line: Line, owes_an_id: &mut bool) -> Option<Result<Message, Str
         }
         Line::TooLong(start) => {
             let id = salvage_id(&start);
-            *owes_an_id = id.is_null();
-            (!*owes_an_id).then_some(id)?
+            *awaits_id = id.is_null();
+            (!*awaits_id).then_some(id)?
         }
-        Line::Tail(end) => owes_an_id.then(|| salvage_last_id(&end))?,
+        Line::Tail(end) => awaits_id.then(|| salvage_last_id(&end))?,
     };
-    let message = format!("The line is over the limit of {LONGEST_LINE} bytes. Send less.");
+    let message = format!("The line is over the limit of {MAX_LINE} bytes. Send less.");
     Some(Err(refuse(&id, &Refusal::new(Code::TooLarge, message))))
 }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 const MAX_ANCESTORS: usize = 256;
 
-/// Our parent's command line, then its parent's, and so on. Every process can read them.
+/// Returns our parent's command line, then its parent's, and so on. Every process can read them.
 pub fn ancestors_arguments() -> Vec<Vec<String>> {
     let parent_of = |id: &u32| {
         let status = fs::read(format!("/proc/{id}/status")).ok()?;
@@ -20,7 +20,7 @@ pub fn ancestors_arguments() -> Vec<Vec<String>> {
     std::iter::successors(Some(parent_id()), parent_of).take(MAX_ANCESTORS).map(arguments).collect()
 }
 
-/// Our parent's program, and the files that its output goes to.
+/// Returns our parent's program, and the files that its output goes to.
 pub fn parents_files() -> (Option<PathBuf>, Vec<PathBuf>) {
     let file = |name| {
         fs::read_link(format!("/proc/{}/{name}", parent_id())).ok().filter(|path| path.is_file())

@@ -1,5 +1,6 @@
-//! Confinement. A fresh, single-threaded copy of this program shuts itself in, looks at what it
-//! can still reach, and then reports that or becomes the program that was to be started.
+//! Confinement. The helper, a fresh and single-threaded copy of this program, hides files, drops
+//! privileges and filters system calls. It then tests from inside what is still reachable, and
+//! either reports that or executes the program that was to be started.
 
 mod ancestors;
 mod filter;
@@ -11,11 +12,12 @@ mod probe;
 mod scratch;
 mod ssh;
 mod streams;
+mod task;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Stdio};
 use std::{env, fs};
 
@@ -26,109 +28,95 @@ pub use ancestors::{ancestors_arguments, parents_files};
 pub use paths::prepare_folder;
 pub use streams::Streams;
 
-use super::plan::{Plan, Report, Site};
+use super::plan::{Plan, ProgramPaths, Report};
 use crate::domain::Level;
-use paths::{Linked, Target};
-use probe::{Layers, Witness};
+use crate::domain::text::printable;
+use paths::{HardLinkedFiles, ResolvedPath};
+use probe::{DecoyProcess, Layers};
+use task::{Spec, Task};
 
-const ORDER: &str = "KEYSTILE_CONFINE";
-/// The program's variables pass under other names, so that none of them acts on the helper.
-const CARRIED: &str = "CARRIED_";
+/// The program's variables pass under this prefix, so that none of them acts on the helper.
+const CARRIED_PREFIX: &str = "CARRIED_";
 
+/// Why the helper could not confine itself. A dry run sends it in place of its report.
 #[derive(Deserialize, Serialize)]
-enum Order {
-    Witness,
-    Rehearse(Setting),
-    /// Only at this level or above.
-    Launch(Setting, Level),
+enum Error {
+    /// No user namespace could be made. The other layers can still be tried.
+    NoNamespace(String),
+    Other(String),
 }
 
-#[derive(Deserialize, Serialize)]
-struct Setting {
-    plan: Plan,
-    site: Site,
-    /// Why a namespace is not to be tried. A failed try cannot be undone.
-    no_namespace: Option<String>,
-}
-
-/// The running image: its file may have been replaced since we started.
-fn helper(order: &Order) -> io::Result<process::Command> {
-    let mut helper = process::Command::new("/proc/self/exe");
-    helper
-        .arg0("keystile")
-        .args(["confine", "--"])
-        .env_clear()
-        .env(ORDER, serde_json::to_string(order)?);
-    Ok(helper)
-}
-
-pub fn dry_run(plan: &Plan, site: &Site) -> io::Result<Report> {
-    let attempt = |no_namespace| -> io::Result<Result<Report, String>> {
-        let setting =
-            Setting { plan: plan.clone(), site: scratch::narrow(plan, site), no_namespace };
-        let output = helper(&Order::Rehearse(setting))?.stdin(Stdio::null()).output()?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        let why = complaint
-            .trim()
-            .strip_prefix("error: ")
-            .map_or(output.status.to_string(), str::to_owned);
-        Ok(serde_json::from_slice(&output.stdout).map_err(|_| why))
-    };
-    match attempt(None)? {
-        Err(why) if why.starts_with(mounts::NO_NAMESPACE) || why.starts_with("signal") => {
-            attempt(Some(why))?
-        }
-        outcome => outcome,
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Other(error.to_string())
     }
-    .map_err(io::Error::other)
 }
 
-/// The same program, arguments, folder and variables. Its streams are yet to be set.
-pub fn wrap(plan: &Plan, rehearsed: &Report, command: Command) -> io::Result<Command> {
+impl From<Error> for io::Error {
+    fn from((Error::NoNamespace(why) | Error::Other(why)): Error) -> Self {
+        Self::other(printable(&why))
+    }
+}
+
+/// Has a helper confine itself and report, with a user namespace or failing that without one.
+pub fn dry_run(plan: &Plan, paths: &ProgramPaths) -> io::Result<Report> {
+    let attempt = |no_namespace| -> Result<Report, Error> {
+        let spec = Spec::new(plan, paths, no_namespace);
+        let output = Task::DryRun(spec).command()?.stdin(Stdio::null()).output()?;
+        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| match output.status.signal() {
+            // A seccomp filter around us may kill whoever asks for a namespace.
+            Some(_) => Err(Error::NoNamespace(output.status.to_string())),
+            None => Err(Error::Other(output.status.to_string())),
+        })
+    };
+    match attempt(None) {
+        Err(Error::NoNamespace(why)) => Ok(attempt(Some(why))?),
+        outcome => Ok(outcome?),
+    }
+}
+
+/// Returns a command that runs the same program, confined. Its streams are yet to be set.
+pub fn wrap(plan: &Plan, dry_run: &Report, command: Command) -> io::Result<Command> {
     if !plan.confine && plan.user.is_none() {
         return Ok(command);
     }
-    let (command, no_namespace) = (command.as_std(), (!rehearsed.has_namespace).then(String::new));
-    let setting = Setting {
-        plan: plan.clone(),
-        site: scratch::narrow(plan, &Site::of(command)?),
-        no_namespace,
-    };
-    let mut helper = helper(&Order::Launch(setting, rehearsed.level()))?;
+    let (command, no_namespace) = (command.as_std(), (!dry_run.has_namespace).then(String::new));
+    let spec = Spec::new(plan, &ProgramPaths::of(command)?, no_namespace);
+    let mut helper = Task::Launch(spec, dry_run.level()).command()?;
     helper.arg(command.get_program()).args(command.get_args());
     for (name, value) in command.get_envs().filter_map(|(name, value)| Some((name, value?))) {
-        helper.env([OsStr::new(CARRIED), name].join(OsStr::new("")), value);
+        helper.env([OsStr::new(CARRIED_PREFIX), name].join(OsStr::new("")), value);
     }
     Ok(helper.into())
 }
 
-/// The helper's whole life. It gives why the program could not be started, if that is what failed.
+/// The helper's `main`. Returns `Some` error if the program to launch could not be executed.
 pub fn run_helper(words: &[OsString]) -> io::Result<Option<io::Error>> {
-    let order = env::var(ORDER).ok().and_then(|text| serde_json::from_str(&text).ok());
-    match order.ok_or_else(|| io::Error::other("this command is for Keystile's own use"))? {
-        Order::Witness => Witness::stand().map(|()| None),
-        Order::Rehearse(setting) => {
-            let report = shut_in(&setting, true)?;
-            io::stdout().write_all(&serde_json::to_vec(&report)?).map(|()| None)
+    match Task::received()
+        .ok_or_else(|| io::Error::other("this command is for Keystile's own use"))?
+    {
+        Task::Decoy => DecoyProcess::run().map(|()| None),
+        Task::DryRun(spec) => {
+            io::stdout().write_all(&serde_json::to_vec(&confine_self(&spec, true))?).map(|()| None)
         }
-        Order::Launch(setting, level) => launch(&setting, level, words).map(Some),
+        Task::Launch(spec, level) => launch(&spec, level, words).map(Some),
     }
 }
 
-fn launch(setting: &Setting, promised: Level, words: &[OsString]) -> io::Result<io::Error> {
+fn launch(spec: &Spec, promised: Level, words: &[OsString]) -> io::Result<io::Error> {
     let (program, arguments) = words.split_first().ok_or_else(|| io::Error::other("no program"))?;
     let carried = env::vars_os().filter_map(|(name, value)| {
         Some((
-            OsStr::from_bytes(name.as_bytes().strip_prefix(CARRIED.as_bytes())?).to_owned(),
+            OsStr::from_bytes(name.as_bytes().strip_prefix(CARRIED_PREFIX.as_bytes())?).to_owned(),
             value,
         ))
     });
     let mut command = process::Command::new(program);
     command.args(arguments).env_clear().envs(carried);
-    if let Some(user) = setting.plan.user.as_deref().map(privileges::find_user).transpose()? {
+    if let Some(user) = spec.plan.user.as_deref().map(privileges::find_user).transpose()? {
         command.env("HOME", user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
     }
-    let report = shut_in(setting, false)?;
+    let report = confine_self(spec, false)?;
     match report.findings.iter().find(|finding| finding.ceiling < promised) {
         Some(new) => {
             Err(io::Error::other(format!("no longer {promised}: it could reach {}", new.reachable)))
@@ -137,37 +125,39 @@ fn launch(setting: &Setting, promised: Level, words: &[OsString]) -> io::Result<
     }
 }
 
-fn shut_in(setting: &Setting, is_rehearsal: bool) -> io::Result<Report> {
-    let Setting { plan, site, no_namespace } = setting;
+fn confine_self(spec: &Spec, is_dry_run: bool) -> Result<Report, Error> {
+    let Spec { plan, paths, no_namespace } = spec;
     close_inherited_descriptors()?;
-    let linked = Linked::among(plan);
+    let linked = HardLinkedFiles::among(plan);
     let is_another_user =
         plan.user.as_deref().map(privileges::become_user).transpose()? == Some(true);
-    let witness = is_rehearsal.then(Witness::start).transpose()?;
-    let targets = Target::all(plan, &linked);
+    let decoy = is_dry_run.then(DecoyProcess::start).transpose()?;
+    let targets = ResolvedPath::all(plan, &linked);
     let mut report = Report { is_another_user, ..Report::default() };
     let mut layers =
         Layers { is_wanted: plan.confine, no_namespace: no_namespace.clone(), is_another_user };
     if plan.confine && no_namespace.is_none() {
-        report.cautions = mounts::build(plan, site, &targets)?;
+        mounts::enter_namespaces()
+            .map_err(|error| Error::NoNamespace(format!("no user namespace: {error}")))?;
+        report.cautions = mounts::build(plan, paths, &targets)?;
         report.has_namespace = true;
     } else {
         layers.no_namespace.get_or_insert_default();
     }
-    // Also in the same folder as before, or relative paths would lead under the covers.
-    env::set_current_dir(&site.folder).map_err(|error| {
-        let folder = site.folder.display();
+    // Also in the same folder as before, or relative paths would lead under the masks.
+    env::set_current_dir(&paths.folder).map_err(|error| {
+        let folder = paths.folder.display();
         io::Error::other(format!(
             "cannot enter {folder}, which may be hidden or closed to `agent.user`: {error}"
         ))
     })?;
     if plan.confine {
-        privileges::give_up()?;
+        privileges::drop_for_good()?;
         // Whether these took effect is for the probe to say.
         let _ = privileges::enter_landlock(plan.nested_sandboxes);
         let _ = filter::install();
     }
-    report.findings = probe::look(&layers, &targets, witness);
+    report.findings = probe::run(&layers, &targets, decoy);
     report.cautions.extend(targets.iter().filter_map(probe::caution_about));
     Ok(report)
 }

@@ -1,4 +1,4 @@
-//! The agent's view of the file system: ours, with covers over some of it.
+//! The agent's view of the file system: ours, with masks over some of it.
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
@@ -13,30 +13,32 @@ use rustix::mount::{
 };
 use rustix::process::{DumpableBehavior, getegid, geteuid, set_dumpable_behavior};
 
-use super::paths::{Step, Target, walk};
+use super::paths::{PathStep, ResolvedPath, walk};
 use super::{masks, scratch, ssh};
-use crate::sandbox::plan::{Plan, Site};
+use crate::sandbox::plan::{Plan, ProgramPaths};
 
-pub(super) const NO_NAMESPACE: &str = "no user namespace";
 pub(super) const NAMESPACE_LIMIT: &str = "/proc/sys/user/max_user_namespaces";
 
-/// Gives its cautions. A cover that fails is left for the probe to find.
-pub(super) fn build(plan: &Plan, site: &Site, targets: &[Target]) -> io::Result<Vec<String>> {
-    enter_namespaces().map_err(|error| io::Error::other(format!("{NO_NAMESPACE}: {error}")))?;
+/// Mounts the view, in the new namespaces, and returns its cautions. The probe finds a failed mask.
+pub(super) fn build(
+    plan: &Plan,
+    paths: &ProgramPaths,
+    targets: &[ResolvedPath],
+) -> io::Result<Vec<String>> {
     if !plan.nested_sandboxes {
         let _ = fs::write(NAMESPACE_LIMIT, "0");
     }
     let mut cautions = Vec::new();
     let (to_scratch, _) = walk(plan.scratch.as_ref());
-    let covers = masks::choose(plan, site, targets);
-    if !scratch::make_private(plan, site)? {
+    let masks = masks::choose(plan, paths, targets);
+    if !scratch::make_private(plan, paths)? {
         cautions.push("the temporary folder is shared, so a key that a harness puts there later is not hidden".into());
     }
     // In order, so that each folder comes before what is in it.
-    let steps: BTreeSet<&Step> =
+    let steps: BTreeSet<&PathStep> =
         targets.iter().flat_map(|target| &target.steps).chain(&to_scratch).collect();
     // Bubblewrap cannot take over a mount on a link.
-    let can_pin = |step: &&Step| !(plan.nested_sandboxes && step.path.is_symlink());
+    let can_pin = |step: &&PathStep| !(plan.nested_sandboxes && step.path.is_symlink());
     for step in steps.into_iter().filter(can_pin).filter(|step| step.could_be_replaced()) {
         let _ = pin(&step.path);
     }
@@ -48,13 +50,13 @@ pub(super) fn build(plan: &Plan, site: &Site, targets: &[Target]) -> io::Result<
         let _ =
             mount_bind_recursive(&file.path, &file.path).and_then(|()| make_read_only(&file.path));
     }
-    let _ = with_bench(|bench| {
-        let blank = bench.join("blank");
+    let _ = with_staging_folder(|staging| {
+        let blank = staging.join("blank");
         write_read_only(&blank, b"")?;
-        covers.places.iter().for_each(|path| _ = cover(path, &blank));
+        masks.paths.iter().for_each(|path| _ = mask(path, &blank));
         Ok(())
     });
-    cautions.extend(covers.fragile.iter().map(|path| {
+    cautions.extend(masks.fragile.iter().map(|path| {
         let path = path.display();
         format!("{path} shows again if it is replaced; give secrets a folder of their own")
     }));
@@ -64,12 +66,12 @@ pub(super) fn build(plan: &Plan, site: &Site, targets: &[Target]) -> io::Result<
             _ = mount_bind_recursive("/proc/sys", "/proc/sys")
                 .and_then(|()| make_read_only("/proc/sys".as_ref()))
         }
-        false => _ = ssh::adopt_included_files(),
+        false => _ = mount_ssh_copies(),
     }
     Ok(cautions)
 }
 
-fn enter_namespaces() -> io::Result<()> {
+pub(super) fn enter_namespaces() -> io::Result<()> {
     let (user, group) = (geteuid().as_raw(), getegid().as_raw());
     // Or our own maps could not be opened. This process has never held the key.
     set_dumpable_behavior(DumpableBehavior::Dumpable)?;
@@ -80,7 +82,21 @@ fn enter_namespaces() -> io::Result<()> {
     Ok(mount::mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?)
 }
 
-/// A mount point cannot be renamed or removed.
+/// Mounts a copy of our own over each file that ssh includes. In a user namespace root's files look
+/// like a stranger's, and ssh refuses to include such a file.
+fn mount_ssh_copies() -> io::Result<()> {
+    let files = ssh::included_files()?;
+    with_staging_folder(|staging| {
+        files.iter().enumerate().try_for_each(|(number, (path, text))| {
+            let copy = staging.join(number.to_string());
+            write_read_only(&copy, text)?;
+            mount::mount_bind(&copy, path)?;
+            Ok(make_read_only(path)?)
+        })
+    })
+}
+
+/// Makes the path a mount point, which cannot be renamed or removed.
 fn pin(path: &Path) -> rustix::io::Result<()> {
     if !path.is_symlink() {
         return mount_bind_recursive(path, path);
@@ -97,32 +113,32 @@ fn pin(path: &Path) -> rustix::io::Result<()> {
     )
 }
 
-/// Gives a file system of our own for a moment, to make files in that are then mounted elsewhere.
-pub(super) fn with_bench(work: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+/// Mounts a file system of our own for a moment, to make files in that are then mounted elsewhere.
+fn with_staging_folder(work: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
     // Nothing is being read from these.
-    let bench = ["/sys", "/dev/shm"].map(Path::new).into_iter().find(|path| path.is_dir());
-    let bench = bench.ok_or(io::ErrorKind::NotFound)?;
-    mount::mount("tmpfs", bench, "tmpfs", MountFlags::empty(), None)?;
-    let done = work(bench);
-    mount::unmount(bench, UnmountFlags::DETACH)?;
+    let staging = ["/sys", "/dev/shm"].map(Path::new).into_iter().find(|path| path.is_dir());
+    let staging = staging.ok_or(io::ErrorKind::NotFound)?;
+    mount::mount("tmpfs", staging, "tmpfs", MountFlags::empty(), None)?;
+    let done = work(staging);
+    mount::unmount(staging, UnmountFlags::DETACH)?;
     done
 }
 
-pub(super) fn write_read_only(path: &Path, contents: &[u8]) -> io::Result<()> {
+fn write_read_only(path: &Path, contents: &[u8]) -> io::Result<()> {
     fs::write(path, contents)?;
     fs::set_permissions(path, fs::Permissions::from_mode(0o444))
 }
 
-/// A plain file, since git and others refuse a device in a workspace.
-fn cover(path: &Path, blank: &Path) -> rustix::io::Result<()> {
+/// Hides a path under an empty folder or a plain file. git and others refuse a device there.
+fn mask(path: &Path, blank: &Path) -> rustix::io::Result<()> {
     match path.is_dir() {
         true => mount::mount("tmpfs", path, "tmpfs", MountFlags::RDONLY, c"mode=0555"),
         false => mount::mount_bind(blank, path).and_then(|()| make_read_only(path)),
     }
 }
 
-/// The kernel refuses a remount that would drop one of the mount's other flags.
-pub(super) fn make_read_only(path: &Path) -> rustix::io::Result<()> {
+/// Remounts read-only. The kernel refuses a remount that would drop one of the other flags.
+fn make_read_only(path: &Path) -> rustix::io::Result<()> {
     let present = rustix::fs::statvfs(path)?.f_flag;
     let others = [
         (StatVfsMountFlags::NOSUID, MountFlags::NOSUID),

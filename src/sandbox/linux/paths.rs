@@ -17,7 +17,7 @@ const STICKY: u32 = 0o1000;
 
 /// A path without links before its last part, and which file it was.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Seen {
+pub(super) struct FileSnapshot {
     pub path: PathBuf,
     identity: (u64, u64),
 }
@@ -26,7 +26,7 @@ pub(super) fn identity(file: &Metadata) -> (u64, u64) {
     (file.dev(), file.ino())
 }
 
-impl Seen {
+impl FileSnapshot {
     pub fn at(path: &Path) -> Option<Self> {
         Some(Self { path: path.to_owned(), identity: identity(&fs::symlink_metadata(path).ok()?) })
     }
@@ -38,13 +38,13 @@ impl Seen {
 
 /// One name on the way to a target. Whoever can rename it can put another target in its place.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Step {
+pub(super) struct PathStep {
     pub path: PathBuf,
-    folder: Seen,
+    folder: FileSnapshot,
 }
 
-impl Step {
-    /// Mounts aside.
+impl PathStep {
+    /// Returns whether this user could rename or create it, if it were not a mount point.
     pub fn could_be_replaced(&self) -> bool {
         let (folder, exists) = (&self.folder.path, fs::symlink_metadata(&self.path).is_ok());
         let is_sticky = fs::metadata(folder).is_ok_and(|folder| folder.mode() & STICKY != 0);
@@ -54,9 +54,9 @@ impl Step {
 }
 
 /// The guarded files that have hard links. `agent.user` may not be able to look them up.
-pub(super) struct Linked(HashMap<OsString, Metadata>);
+pub(super) struct HardLinkedFiles(HashMap<OsString, Metadata>);
 
-impl Linked {
+impl HardLinkedFiles {
     pub fn among(plan: &Plan) -> Self {
         let files = plan
             .guarded
@@ -65,7 +65,7 @@ impl Linked {
         Self(files.filter(|(_, file)| file.is_file() && file.nlink() > 1).collect())
     }
 
-    /// By its owner and mode alone, since we cannot know where the other names are.
+    /// Judges by its owner and mode alone, since we cannot know where the other names are.
     fn is_open(&self, guarded: &Guarded) -> bool {
         let for_others = if guarded.guard == Guard::Hidden { 0o044 } else { 0o022 };
         self.0.get(&guarded.path).is_some_and(|file| {
@@ -74,22 +74,23 @@ impl Linked {
     }
 }
 
-pub(super) struct Target {
+/// A guarded path, resolved before confinement.
+pub(super) struct ResolvedPath {
     pub guarded: Guarded,
-    pub steps: Vec<Step>,
-    /// Nothing if it does not exist, or is out of this user's reach.
-    pub file: Option<Seen>,
-    /// Through which this user could read or change it.
+    pub steps: Vec<PathStep>,
+    /// `None` if it does not exist, or is out of this user's reach.
+    pub file: Option<FileSnapshot>,
+    /// Whether it has hard links through which this user could read or change it.
     pub has_other_names: bool,
 }
 
-impl Target {
-    pub fn all(plan: &Plan, linked: &Linked) -> Vec<Self> {
+impl ResolvedPath {
+    pub fn all(plan: &Plan, linked: &HardLinkedFiles) -> Vec<Self> {
         let hidden = |counts| {
             move |path: PathBuf| Guarded { path: path.into(), guard: Guard::Hidden, counts }
         };
         let scratches = [Path::new(&plan.scratch), Path::new("/tmp")];
-        // Anyone can put a link there, and have us cover what it leads to.
+        // Anyone can put a link there, and have us mask what it leads to.
         let is_folder = |path: &PathBuf| fs::symlink_metadata(path).is_ok_and(|it| it.is_dir());
         let key_folders = scratches
             .into_iter()
@@ -124,19 +125,19 @@ pub(super) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 /// Follows a path as the kernel would. The last step of one that leads nowhere does not exist.
-pub(super) fn walk(path: &Path) -> (Vec<Step>, Option<Seen>) {
+pub(super) fn walk(path: &Path) -> (Vec<PathStep>, Option<FileSnapshot>) {
     let (mut here, mut ahead) = (PathBuf::from("/"), path.to_owned());
     let (mut steps, mut links) = (Vec::new(), 0);
     loop {
         let mut parts = ahead.components();
         let (Some(part), mut rest) = (parts.next(), parts.as_path().to_owned()) else {
-            return (steps, Seen::at(&here));
+            return (steps, FileSnapshot::at(&here));
         };
         match part {
             Component::RootDir => here = "/".into(),
             Component::ParentDir => _ = here.pop(),
             Component::Normal(name) => {
-                let Some(folder) = Seen::at(&here).filter(|_| links <= MAX_LINKS) else {
+                let Some(folder) = FileSnapshot::at(&here).filter(|_| links <= MAX_LINKS) else {
                     return (steps, None);
                 };
                 let path = here.join(name);
@@ -144,7 +145,7 @@ pub(super) fn walk(path: &Path) -> (Vec<Step>, Option<Seen>) {
                     Ok(link) => (rest, links) = (link.join(rest), links + 1),
                     Err(_) => here.clone_from(&path),
                 }
-                steps.push(Step { path, folder });
+                steps.push(PathStep { path, folder });
             }
             Component::CurDir | Component::Prefix(_) => {}
         }
@@ -152,7 +153,8 @@ pub(super) fn walk(path: &Path) -> (Vec<Step>, Option<Seen>) {
     }
 }
 
-/// A folder that is made after the launch could not be covered. True if it has now been made.
+/// A folder that is made after the launch could not be masked, so this makes it now.
+/// Returns true if it did.
 pub fn prepare_folder(path: &Path) -> bool {
     // Our folder in someone else's home would be in their way.
     let nearest = path.ancestors().find(|above| above.exists());
@@ -165,7 +167,7 @@ pub(super) fn may(path: &Path, access: Access) -> bool {
     rustix::fs::accessat(CWD, path, access, AtFlags::empty()).is_ok()
 }
 
-/// An owner can give itself any permission.
+/// Returns whether this user owns it. An owner can give itself any permission.
 pub(super) fn is_ours(path: &Path) -> bool {
     let has_our_id =
         fs::symlink_metadata(path).is_ok_and(|it| it.uid() == rustix::process::geteuid().as_raw());

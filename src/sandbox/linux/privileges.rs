@@ -24,7 +24,7 @@ pub(super) fn find_user(name: &str) -> io::Result<User> {
     })
 }
 
-/// False if that is who we are already.
+/// Changes to that user. Returns false if that is who we are already.
 pub(super) fn become_user(name: &str) -> io::Result<bool> {
     let User { name, uid, gid, .. } = find_user(name)?;
     if uid == unistd::geteuid() {
@@ -47,8 +47,8 @@ pub(super) fn become_user(name: &str) -> io::Result<bool> {
     drop_capabilities().map(|()| true)
 }
 
-/// For good: no program that we run gets any back, whatever its owner or mode.
-pub(super) fn give_up() -> io::Result<()> {
+/// Drops all capabilities. No program that we run gets any back, whatever its owner or mode.
+pub(super) fn drop_for_good() -> io::Result<()> {
     for capability in CapabilitySet::all().iter() {
         let _ = remove_capability_from_bounding_set(capability);
     }
@@ -64,7 +64,7 @@ pub(super) fn drop_capabilities() -> io::Result<()> {
     )?)
 }
 
-/// Any domain keeps us from reading the processes outside it. The scope also stops our signals.
+/// Enters a Landlock domain. That keeps us from reading or signalling the processes outside it.
 pub(super) fn enter_landlock(allows_mounts: bool) -> Result<(), RulesetError> {
     let ruleset = Ruleset::default().scope(Scope::Signal)?;
     // This gives a domain where there are no scopes yet, and lets the agent's own Landlock rules

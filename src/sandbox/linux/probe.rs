@@ -12,25 +12,25 @@ use rustix::process::{
 };
 
 use super::mounts::NAMESPACE_LIMIT;
-use super::paths::{Step, Target, could_change, is_ours, may};
+use super::paths::{PathStep, ResolvedPath, could_change, is_ours, may};
 use super::privileges::drop_capabilities;
-use super::{Order, helper};
+use super::task::Task;
 use crate::domain::Level;
 use crate::sandbox::plan::{Finding, Guard};
 
 /// An ordinary process of the agent's user, outside its confinement, as the harness is.
-pub(super) struct Witness(Child);
+pub(super) struct DecoyProcess(Child);
 
-impl Witness {
+impl DecoyProcess {
     pub fn start() -> io::Result<Self> {
-        let mut command = helper(&Order::Witness)?;
+        let mut command = Task::Decoy.command()?;
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         child.stdout.take().map(|mut ready| ready.read_exact(&mut [0])).transpose()?;
         Ok(Self(child))
     }
 
-    pub fn stand() -> io::Result<()> {
+    pub fn run() -> io::Result<()> {
         // Or root's capabilities would shield it, which another of root's agents does not have.
         drop_capabilities()?;
         set_dumpable_behavior(DumpableBehavior::Dumpable)?;
@@ -69,9 +69,13 @@ impl Layers {
     }
 }
 
-pub(super) fn look(layers: &Layers, targets: &[Target], witness: Option<Witness>) -> Vec<Finding> {
+pub(super) fn run(
+    layers: &Layers,
+    targets: &[ResolvedPath],
+    decoy: Option<DecoyProcess>,
+) -> Vec<Finding> {
     let mut findings = Vec::new();
-    if witness.is_some_and(Witness::can_be_read) {
+    if decoy.is_some_and(DecoyProcess::can_be_read) {
         let remedy = "use a kernel with Landlock, or allow unprivileged user namespaces";
         findings.push(layers.finding(
             Level::Scrubbed,
@@ -98,12 +102,12 @@ pub(super) fn look(layers: &Layers, targets: &[Target], witness: Option<Witness>
         ));
     }
     for target in targets.iter().filter(|target| target.guarded.counts) {
-        findings.extend(look_at(layers, target));
+        findings.extend(probe_path(layers, target));
     }
     findings
 }
 
-fn look_at(layers: &Layers, target: &Target) -> Option<Finding> {
+fn probe_path(layers: &Layers, target: &ResolvedPath) -> Option<Finding> {
     let shown = Path::new(&target.guarded.path).display();
     let found = |how| {
         Some(layers.finding(
@@ -154,19 +158,20 @@ fn is_empty(folder: &Path) -> bool {
     fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none())
 }
 
-/// Nobody can write to a program while it runs, so this does not lower the level.
-pub(super) fn caution_about(target: &Target) -> Option<String> {
+/// Returns a caution about a program with a hard link. It does not lower the level, since nobody
+/// can write to a program while it runs.
+pub(super) fn caution_about(target: &ResolvedPath) -> Option<String> {
     let shown = Path::new(&target.guarded.path).display();
     (target.guarded.guard == Guard::Program && target.guarded.counts && target.has_other_names)
         .then(|| format!("{shown} has a hard link, by which it can be changed once it has exited"))
 }
 
-/// In a mount namespace of its own, the agent could rename what is a mount point only in this one.
+/// Returns whether the agent can make namespaces. In one, it could rename our mount points.
 fn can_nest() -> bool {
     !fs::read_to_string(NAMESPACE_LIMIT).is_ok_and(|limit| limit.trim() == "0")
 }
 
-fn is_mount_point(step: &Step) -> bool {
+fn is_mount_point(step: &PathStep) -> bool {
     let found = rustix::fs::statx(CWD, &step.path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty());
     found.is_ok_and(|it| it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }

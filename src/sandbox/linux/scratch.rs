@@ -11,20 +11,20 @@ use rustix::fs::{Mode, OFlags};
 use rustix::mount::{MountFlags, mount, mount_bind_recursive};
 
 use super::paths::{is_key_folder, walk};
-use crate::sandbox::plan::{Plan, Site};
+use crate::sandbox::plan::{Plan, ProgramPaths};
 
 enum Kept {
     Link(PathBuf),
     Opened { file: OwnedFd, is_folder: bool },
 }
 
-/// The entries of the folder that the site names. Nothing if it names the whole folder.
-fn named_in(scratch: &Path, plan: &Plan, site: &Site) -> Option<BTreeSet<PathBuf>> {
+/// Returns the folder's entries that the program names, or `None` if it names the whole folder.
+fn named_in(scratch: &Path, plan: &Plan, paths: &ProgramPaths) -> Option<BTreeSet<PathBuf>> {
     let is_whole = |path: &OsString| fs::canonicalize(path).is_ok_and(|path| path == scratch);
-    if scratch.parent().is_none() || site.named.iter().any(is_whole) {
+    if scratch.parent().is_none() || paths.named.iter().any(is_whole) {
         return None;
     }
-    let steps = site.named.iter().chain(&site.mentioned).flat_map(|path| walk(path.as_ref()).0);
+    let steps = paths.named.iter().chain(&paths.mentioned).flat_map(|path| walk(path.as_ref()).0);
     let is_entry =
         |path: &PathBuf| path.parent() == Some(scratch) && fs::symlink_metadata(path).is_ok();
     Some(
@@ -35,21 +35,22 @@ fn named_in(scratch: &Path, plan: &Plan, site: &Site) -> Option<BTreeSet<PathBuf
     )
 }
 
-/// Only what bears on the folder. A site travels in one variable, which has a size limit.
-pub(super) fn narrow(plan: &Plan, site: &Site) -> Site {
+/// Keeps only the paths that bear on the folder, since they travel in a variable of limited size.
+pub(super) fn narrow(plan: &Plan, paths: &ProgramPaths) -> ProgramPaths {
     let entries =
-        fs::canonicalize(&plan.scratch).ok().and_then(|scratch| named_in(&scratch, plan, site));
+        fs::canonicalize(&plan.scratch).ok().and_then(|scratch| named_in(&scratch, plan, paths));
     let (named, mentioned) = match entries {
         Some(entries) => (Vec::new(), entries.into_iter().map(Into::into).collect()),
         None => (vec![plan.scratch.clone()], Vec::new()),
     };
-    Site { folder: site.folder.clone(), named, mentioned }
+    ProgramPaths { folder: paths.folder.clone(), named, mentioned }
 }
 
-/// The entries that the site names stay. False if it names the whole folder, which then stays too.
-pub(super) fn make_private(plan: &Plan, site: &Site) -> io::Result<bool> {
+/// Mounts a private folder, in which the entries that the program names stay visible. Returns false
+/// if the folder stays shared, as when the program names all of it.
+pub(super) fn make_private(plan: &Plan, paths: &ProgramPaths) -> io::Result<bool> {
     let Ok(scratch) = fs::canonicalize(&plan.scratch) else { return Ok(false) };
-    let Some(entries) = named_in(&scratch, plan, site) else { return Ok(false) };
+    let Some(entries) = named_in(&scratch, plan, paths) else { return Ok(false) };
     let kept: Vec<_> = entries.into_iter().filter_map(|path| Some((open(&path)?, path))).collect();
     if mount("tmpfs", &scratch, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"mode=1777")
         .is_err()

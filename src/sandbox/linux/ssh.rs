@@ -1,20 +1,18 @@
-//! In a user namespace root's files look like a stranger's, and ssh refuses to include such a file.
+//! Finding the files that ssh's system-wide configuration includes.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rustix::mount::mount_bind;
 use wildmatch::WildMatch;
 
-use super::mounts::{make_read_only, with_bench, write_read_only};
 use super::paths::entries;
 
 const FOLDER: &str = "/etc/ssh";
 const MAX_FILES: usize = 256;
 
-/// Lays a copy of our own over each file that the system's configuration includes.
-pub(super) fn adopt_included_files() -> io::Result<()> {
+/// Returns each file that the system's configuration includes, with its contents.
+pub(super) fn included_files() -> io::Result<BTreeMap<PathBuf, Vec<u8>>> {
     let mut files = BTreeMap::new();
     let mut unread = included_by(&fs::read(Path::new(FOLDER).join("ssh_config"))?);
     while let Some(path) = unread.pop().filter(|_| files.len() < MAX_FILES) {
@@ -25,14 +23,7 @@ pub(super) fn adopt_included_files() -> io::Result<()> {
             files.insert(real, text);
         }
     }
-    with_bench(|bench| {
-        files.iter().enumerate().try_for_each(|(number, (path, text))| {
-            let copy = bench.join(number.to_string());
-            write_read_only(&copy, text)?;
-            mount_bind(&copy, path)?;
-            Ok(make_read_only(path)?)
-        })
-    })
+    Ok(files)
 }
 
 fn included_by(text: &[u8]) -> Vec<PathBuf> {

@@ -21,7 +21,7 @@ pub struct Streams {
 }
 
 impl Streams {
-    /// A terminal is handed on as it is.
+    /// Gives the command pipes in place of our streams. A terminal is handed on as it is.
     pub fn for_command(plan: &Plan, command: &mut Command) -> io::Result<Self> {
         let mut streams = Self::default();
         if !plan.confine {
@@ -93,7 +93,7 @@ fn input_for(plan: &Plan, mut input: File) -> io::Result<Stdio> {
     Ok(theirs.into())
 }
 
-/// What the agent started may hold the pipe open, so after its exit only what is there is taken.
+/// Copies until the agent exits, then what is left in the pipe, which its children may hold open.
 fn copy(mut from: PipeReader, mut to: File, exited: &PipeReader) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     loop {
@@ -112,7 +112,7 @@ fn copy(mut from: PipeReader, mut to: File, exited: &PipeReader) -> io::Result<(
     }
 }
 
-/// Whoever shares the stream with us may have made it non-blocking.
+/// Writes all the bytes, even if whoever shares the stream with us has made it non-blocking.
 fn write_all(to: &mut File, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match to.write(bytes) {

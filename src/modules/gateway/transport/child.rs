@@ -21,7 +21,7 @@ use crate::modules::gateway::{Endpoint, Launch, Settings};
 use crate::os::process_group::ProcessGroup;
 use crate::protocol::{Line, Lines};
 use crate::sandbox::Sandbox;
-use crate::sandbox::plan::Site;
+use crate::sandbox::plan::ProgramPaths;
 
 /// All that a child gets of our own environment.
 const INHERITED: [&str; 3] = ["PATH", "HOME", "SystemRoot"];
@@ -54,9 +54,9 @@ fn command_of(settings: &Settings, launch: &Launch) -> Command {
 }
 
 /// Nothing for a server that is no child.
-pub fn site_of(settings: &Settings) -> Option<Site> {
+pub fn site_of(settings: &Settings) -> Option<ProgramPaths> {
     let Endpoint::Child(launch) = &settings.endpoint else { return None };
-    Site::of(command_of(settings, launch).as_std()).ok()
+    ProgramPaths::of(command_of(settings, launch).as_std()).ok()
 }
 
 impl ChildServer {

@@ -1,0 +1,53 @@
+//! What the helper process is told to do, and how it is told.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::{env, io};
+
+use serde::{Deserialize, Serialize};
+
+use super::scratch;
+use crate::domain::Level;
+use crate::sandbox::plan::{Plan, ProgramPaths};
+
+const VARIABLE: &str = "KEYSTILE_CONFINE";
+
+#[derive(Deserialize, Serialize)]
+pub(super) enum Task {
+    /// Stay unconfined and idle, for a probe to try to read.
+    Decoy,
+    /// Confine itself, and print a report.
+    DryRun(Spec),
+    /// Confine itself, and execute the program if it reaches this level.
+    Launch(Spec, Level),
+}
+
+/// How to confine one program.
+#[derive(Deserialize, Serialize)]
+pub(super) struct Spec {
+    pub plan: Plan,
+    pub paths: ProgramPaths,
+    /// Why a namespace is not to be tried. A failed try cannot be undone.
+    pub no_namespace: Option<String>,
+}
+
+impl Spec {
+    pub fn new(plan: &Plan, paths: &ProgramPaths, no_namespace: Option<String>) -> Self {
+        Self { plan: plan.clone(), paths: scratch::narrow(plan, paths), no_namespace }
+    }
+}
+
+impl Task {
+    /// Returns a command for the running image, whose file may have been replaced since we started.
+    pub fn command(&self) -> io::Result<Command> {
+        let mut helper = Command::new("/proc/self/exe");
+        helper.arg0("keystile").args(["confine", "--"]).env_clear();
+        helper.env(VARIABLE, serde_json::to_string(self)?);
+        Ok(helper)
+    }
+
+    /// Returns this process's task, or `None` if it was not started as a helper.
+    pub fn received() -> Option<Self> {
+        serde_json::from_str(&env::var(VARIABLE).ok()?).ok()
+    }
+}
