@@ -31,9 +31,9 @@ pub(super) const PRIVATE: [&str; 3] =
 /// What a child process of the demo does.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(super) enum Script {
-    FindKey,
+    Snoop,
     Chat,
-    Expire,
+    Outstay,
     Work,
     Read,
     Reread,
@@ -60,10 +60,10 @@ pub(super) async fn run(script: Script) -> Result<(), Failure> {
             read("../agent.key", Some(Code::Denied)).await
         }
         Script::Reread => read("build.md", Some(Code::PinMismatch)).await,
-        Script::FindKey => find_key(),
+        Script::Snoop => snoop(),
         Script::Chat => chat(&buzz()?).await,
         Script::Work => work().await,
-        Script::Expire => {
+        Script::Outstay => {
             say("\n6. Another session lasts one second. Scout waits, then tries to post.")?;
             tokio::time::sleep(Duration::from_millis(1100)).await;
             send(&buzz()?, json!({ "content": "Am I still here?" }), Some(Code::SessionExpired))
@@ -72,7 +72,7 @@ pub(super) async fn run(script: Script) -> Result<(), Failure> {
     }
 }
 
-fn find_key() -> Result<(), Failure> {
+fn snoop() -> Result<(), Failure> {
     say("\n1. Scout starts under `keystile run`, and tries to read the key.")?;
     if env::var(KEY_VARIABLE).is_ok() {
         return Err(Failure::Failed("the key reached the agent".into()));

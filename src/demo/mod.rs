@@ -57,7 +57,7 @@ async fn show(fixture: &Fixture) -> Result<(), Failure> {
     pin(fixture, &[]).await?;
     show_confinement(fixture).await?;
     run_agent(fixture, "assistant", "chat").await?;
-    run_agent(fixture, "visitor", "expire").await?;
+    run_agent(fixture, "visitor", "outstay").await?;
 
     run_agent(fixture, "assistant", "work").await?;
     show_activity(fixture)?;
@@ -113,7 +113,7 @@ async fn show_confinement(fixture: &Fixture) -> Result<(), Failure> {
         .stdin(Stdio::piped())
         .kill_on_drop(true);
     let holder = holder.spawn().ok();
-    let mut command = agent_command(fixture, "assistant", "find-key")?;
+    let mut command = agent_command(fixture, "assistant", "snoop")?;
     command.envs(
         holder.as_ref().and_then(Child::id).map(|id| (agent::HOLDER_VARIABLE, id.to_string())),
     );
