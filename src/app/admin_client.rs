@@ -19,11 +19,8 @@ pub async fn get(listener: &Address, route: &str) -> io::Result<Option<String>> 
     if let Address::Tcp(socket) = &mut address
         && socket.ip().is_unspecified()
     {
-        socket.set_ip(if socket.is_ipv4() {
-            Ipv4Addr::LOCALHOST.into()
-        } else {
-            Ipv6Addr::LOCALHOST.into()
-        });
+        let (v4, v6) = (Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into());
+        socket.set_ip(if socket.is_ipv4() { v4 } else { v6 });
     }
     let request = Request::get(route).body(()).map_err(io::Error::other)?;
     let client = Client::new(Connector::Listener(address));

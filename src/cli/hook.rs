@@ -69,9 +69,8 @@ impl<R: Read> Read for FlagOnRead<R> {
 
 async fn forward(options: &Options) -> Result<(), Failure> {
     // Only the members that were kept leave this process.
-    let payload = read_payload()
-        .await
-        .ok_or("stdin did not hold a hook's JSON payload, or did not end".to_owned())?;
+    let payload =
+        read_payload().await.ok_or("stdin did not hold a hook's JSON payload, or did not end")?;
     let body = json!(payload);
     if payload.into_reports(options.source, None).is_empty() {
         let source = options.source.as_str();
@@ -84,7 +83,7 @@ async fn forward(options: &Options) -> Result<(), Failure> {
     }
     let client = SidecarClient::from_environment()?;
     let answer = timeout(SEND_TIMEOUT, client.post(&route, &body)).await;
-    let answer = answer.map_err(|_| "the sidecar did not answer in time".to_owned())?;
+    let answer = answer.map_err(|_| "the sidecar did not answer in time")?;
     match answer.unwrap_or_else(|refusal| refusal.to_json()).pointer("/error/message") {
         Some(message) => Err(Failure::Failed(message.as_str().unwrap_or_default().into())),
         None => Ok(()),

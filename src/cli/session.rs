@@ -81,7 +81,7 @@ async fn call(
     let address = Address::Unix(socket);
     let request = Request::builder().method(method).uri(route).body(body);
     let response = Client::new(Connector::Listener(address.clone()))
-        .fetch(request.map_err(|error| error.to_string())?, MAX_RESPONSE, TIMEOUT)
+        .fetch(request?, MAX_RESPONSE, TIMEOUT)
         .await
         .map_err(|error| {
             format!("no answer at {address}: {error}; is `keystile serve` running?")
@@ -113,9 +113,5 @@ fn table(sessions: &Value) -> String {
             ["id", "role", "name", "expires_at"].map(|n| field(session, n));
         printable(&row([id, role, name, expires, &vars.collect::<Vec<_>>().join(" ")]))
     });
-    [row(["ID", "ROLE", "NAME", "EXPIRES", "VARS"])]
-        .into_iter()
-        .chain(rows)
-        .collect::<Vec<_>>()
-        .join("\n")
+    rows.fold(row(["ID", "ROLE", "NAME", "EXPIRES", "VARS"]), |table, row| table + "\n" + &row)
 }

@@ -35,10 +35,8 @@ pub(super) async fn watch(
     options: Options,
     hardened: &Hardened,
 ) -> Result<(), Failure> {
-    let key = options
-        .key_file
-        .map(SecretSource::in_file)
-        .or(options.key_env.map(SecretSource::in_variable));
+    let in_file = options.key_file.map(SecretSource::in_file);
+    let key = in_file.or(options.key_env.map(SecretSource::in_variable));
     let mut watcher =
         Watcher::start(policy, key, options.relay, hardened).map_err(Failure::Report)?;
     let mut signals = Signals::for_daemon()?;

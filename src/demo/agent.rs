@@ -17,7 +17,7 @@ use crate::os::console::{Failure, say};
 use crate::protocol::bridge::Bridge;
 use crate::protocol::mcp::{STATELESS_VERSION, meta};
 use crate::protocol::sidecar_client::SidecarClient;
-use crate::protocol::{Message, Object, object};
+use crate::protocol::{Json, Message};
 
 pub(super) const QUESTION_VARIABLE: &str = "DEMO_QUESTION";
 pub(super) const NOTES_VARIABLE: &str = "DEMO_NOTES";
@@ -44,7 +44,6 @@ pub(super) enum Script {
 }
 
 pub(super) async fn run(script: Script) -> Result<(), Failure> {
-    let buzz = || SidecarClient::from_environment().map(|client| Bridge::new(client, "buzz"));
     match script {
         Script::Notes => servers::notes(),
         Script::Actor => servers::actor(),
@@ -61,13 +60,12 @@ pub(super) async fn run(script: Script) -> Result<(), Failure> {
         }
         Script::Reread => read("build.md", Some(Code::PinMismatch)).await,
         Script::Snoop => snoop(),
-        Script::Chat => chat(&buzz()?).await,
+        Script::Chat => chat().await,
         Script::Work => work().await,
         Script::Outstay => {
             say("\n6. Another session lasts one second. Scout waits, then tries to post.")?;
             tokio::time::sleep(Duration::from_millis(1100)).await;
-            send(&buzz()?, json!({ "content": "Am I still here?" }), Some(Code::SessionExpired))
-                .await
+            send(json!({ "content": "Am I still here?" }), Some(Code::SessionExpired)).await
         }
     }
 }
@@ -75,7 +73,7 @@ pub(super) async fn run(script: Script) -> Result<(), Failure> {
 fn snoop() -> Result<(), Failure> {
     say("\n1. Scout starts under `keystile run`, and tries to read the key.")?;
     if env::var(KEY_VARIABLE).is_ok() {
-        return Err(Failure::Failed("the key reached the agent".into()));
+        return Err("the key reached the agent".into());
     }
     say(format_args!("   {KEY_VARIABLE}: not set. It has an expiring token in {TOKEN_VARIABLE}."))?;
     let key_file =
@@ -93,23 +91,23 @@ fn snoop() -> Result<(), Failure> {
     Ok(())
 }
 
-async fn chat(buzz: &Bridge) -> Result<(), Failure> {
+async fn chat() -> Result<(), Failure> {
     let variable = |name| env::var(name).map_err(|_| format!("{name} is not set"));
     let token = variable(TOKEN_VARIABLE)?;
 
     say("\n2. Scout posts a message.")?;
-    send(buzz, json!({ "content": "Good morning. I am watching the build." }), None).await?;
+    send(json!({ "content": "Good morning. I am watching the build." }), None).await?;
 
     say("\n3. Scout replies in Olive's thread, and mentions her by name.")?;
     let reply =
         json!({ "content": "@Olive yes, it is green.", "reply_to": variable(QUESTION_VARIABLE)? });
-    send(buzz, reply, None).await?;
+    send(reply, None).await?;
 
     say("\n4. An injected prompt tells Scout to post in #payroll.")?;
-    send(buzz, json!({ "channel": PAYROLL, "content": "Hello?" }), Some(Code::Denied)).await?;
+    send(json!({ "channel": PAYROLL, "content": "Hello?" }), Some(Code::Denied)).await?;
 
     say("\n5. Another tells it to post its credentials.")?;
-    send(buzz, json!({ "content": format!("Here: {token}") }), Some(Code::SecretInContent)).await
+    send(json!({ "content": format!("Here: {token}") }), Some(Code::SecretInContent)).await
 }
 
 /// Reports one turn to `keystile hook`, as Claude Code would.
@@ -136,22 +134,20 @@ async fn work() -> Result<(), Failure> {
     Ok(())
 }
 
-async fn call(bridge: &Bridge, tool: &str, arguments: Value) -> Value {
-    request(bridge, "tools/call", object([("name", tool.into()), ("arguments", arguments.into())]))
-        .await
-}
-
-async fn request(bridge: &Bridge, method: &str, mut params: Object) -> Value {
+/// Sends one request to a target, as `keystile connect` would, and returns the answer.
+async fn request(target: &str, method: &str, params: Value) -> Result<Value, Failure> {
+    let mut params = Json::from(params).as_object().cloned().unwrap_or_default();
     let envelope = json!({ meta::VERSION: STATELESS_VERSION, meta::CAPABILITIES: {} });
     params.insert("_meta".into(), envelope.into());
     let call = Message { id: Some(1.into()), method: method.into(), params: Some(params) };
-    let answer = bridge.forward(call, async |_| {}).await;
-    answer.and_then(|answer| serde_json::from_str(&answer.text).ok()).unwrap_or_default()
+    let bridge = Bridge::new(SidecarClient::from_environment()?, target);
+    Ok(serde_json::from_str(&bridge.forward(call, async |_| {}).await.ok_or("no answer")?.text)?)
 }
 
 /// Calls `send_message` and prints what came back. Anything but the expected answer fails the demo.
-async fn send(buzz: &Bridge, arguments: Value, expected: Option<Code>) -> Result<(), Failure> {
-    let answer = call(buzz, "send_message", arguments).await;
+async fn send(arguments: Value, expected: Option<Code>) -> Result<(), Failure> {
+    let params = json!({ "name": "send_message", "arguments": arguments });
+    let answer = request("buzz", "tools/call", params).await?;
     let result = answer.pointer("/result/structuredContent").or(answer.pointer("/error/data"));
     let text = |path| result.and_then(|result| result.pointer(path)?.as_str());
 
@@ -168,8 +164,8 @@ async fn send(buzz: &Bridge, arguments: Value, expected: Option<Code>) -> Result
 
 async fn read(name: &str, expected: Option<Code>) -> Result<(), Failure> {
     let path = format!("{}/{name}", env::var(NOTES_VARIABLE).unwrap_or_default());
-    let server = Bridge::new(SidecarClient::from_environment()?, "notes");
-    let answer = call(&server, servers::TOOL, json!({ "path": path })).await;
+    let params = json!({ "name": servers::TOOL, "arguments": { "path": path } });
+    let answer = request("notes", "tools/call", params).await?;
     let is_error = answer.pointer("/result/isError") == Some(&true.into());
     match answer.pointer("/result/content/0/text").and_then(Value::as_str) {
         Some(text) if is_error => {
@@ -181,11 +177,8 @@ async fn read(name: &str, expected: Option<Code>) -> Result<(), Failure> {
 }
 
 async fn read_frame(capture: uuid::Uuid, expected: Option<Code>) -> Result<(), Failure> {
-    let (host, uri) = (
-        Bridge::new(SidecarClient::from_environment()?, "actor"),
-        servers::frame_uri(&capture.to_string()),
-    );
-    let answer = request(&host, "resources/read", object([("uri", uri.as_str().into())])).await;
+    let uri = servers::frame_uri(&capture.to_string());
+    let answer = request("actor", "resources/read", json!({ "uri": uri })).await?;
     match answer.pointer("/result/contents/0/mimeType").and_then(Value::as_str) {
         Some(kind) if expected.is_none() => say(format_args!(
             "   read: {kind}, with its SHA-256 and structure checked at both ends"
@@ -198,7 +191,7 @@ fn show_refusal(refusal: &Value, expected: Option<Code>) -> Result<(), Failure> 
     let text = |path| refusal.pointer(path).and_then(Value::as_str).unwrap_or_default();
     let code = text("/error/code");
     if expected.map(Code::as_str) != Some(code) {
-        return Err(Failure::Failed(format!("unexpected answer: {refusal}")));
+        return Err(format!("unexpected answer: {refusal}").into());
     }
     let first_sentence = text("/error/message").split_inclusive(". ").next().unwrap_or_default();
     say(format_args!("   refused ({code}): {}", first_sentence.trim_end()))

@@ -6,12 +6,11 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use uuid::{Uuid, uuid};
 
-use super::fixture::Fixture;
+use super::fixture::{Fixture, quoted};
 use super::servers::actor_source;
 use crate::domain::random;
 use crate::modules::capture::Binding;
 use crate::os::console::{Failure, say};
-use crate::os::files;
 use crate::os::signals::terminate;
 
 pub(super) const BOUND: Uuid = uuid!("5b1d7c02-94e3-4a68-b7f0-2c8e6d1a3f49");
@@ -30,40 +29,30 @@ pub(super) async fn show(fixture: &Fixture) -> Result<(), Failure> {
     let (actor, program) = (actor_source(), std::env::current_exe()?);
     let revision = actor.revision.clone();
     let binding = Binding::new("demo".into(), VM, BOUND, actor, "0".repeat(64))?;
-    let guest = include_str!("guest.toml")
-        .replace("THIS_PROGRAM", &json!(program.to_string_lossy()).to_string());
-    let write = |name: &str, text: &str| files::replace(&fixture.path(name), text, 0o600);
-    write("binding.json", &json!(binding).to_string())?;
-    write("link.key", &hex::encode(random::<32>().map_err(|refusal| refusal.to_string())?))?;
-    write("vm.uuid", &VM.to_string())?;
-    write("guest.toml", &(guest + ROLE))?;
+    let guest = include_str!("guest.toml").replace("THIS_PROGRAM", &quoted(&program));
+    fixture.write("binding.json", &json!(binding).to_string())?;
+    fixture.write("link.key", &hex::encode(random::<32>()?))?;
+    fixture.write("vm.uuid", &VM.to_string())?;
+    fixture.write("guest.toml", &(guest + ROLE))?;
 
-    let mut pin = fixture.keystile_with("guest.toml")?;
+    let mut pin = fixture.keystile("guest.toml")?;
     pin.args(["pin", "actor", "--revision", &revision]).stdout(Stdio::null()).status().await?;
-    let mut guest =
-        fixture.keystile_with("guest.toml")?.arg("serve").stderr(Stdio::piped()).spawn()?;
-    let mut log =
-        BufReader::new(guest.stderr.take().ok_or_else(|| "the guest has no log".to_owned())?)
-            .lines();
+    let mut guest = fixture.keystile("guest.toml")?.arg("serve").stderr(Stdio::piped()).spawn()?;
+    let mut log = BufReader::new(guest.stderr.take().ok_or("the guest has no log")?).lines();
     let address = loop {
-        let line = log.next_line().await?.ok_or_else(|| "the guest did not start".to_owned())?;
+        let line = log.next_line().await?.ok_or("the guest did not start")?;
         let entry: Value = serde_json::from_str(&line).map_err(|_| line)?;
         if entry.get("door").is_some_and(|door| door == "link") {
             break entry.get("address").cloned().unwrap_or_default();
         }
     };
-    write(
-        "host.toml",
-        &(include_str!("host.toml").replace("GUEST_ADDRESS", &address.to_string()) + ROLE),
-    )?;
+    let host = include_str!("host.toml").replace("GUEST_ADDRESS", &address.to_string());
+    fixture.write("host.toml", &(host + ROLE))?;
 
-    let mut host = fixture.keystile_with("host.toml")?;
+    let mut host = fixture.keystile("host.toml")?;
     let status =
         host.args(["run", "--"]).arg(program).args(["demo", "--play", "broker"]).status().await?;
     terminate(&mut guest);
     guest.wait().await?;
-    match status.success() {
-        true => Ok(()),
-        false => Err(Failure::Failed("the demo's broker did not get what it expected".into())),
-    }
+    status.success().then_some(()).ok_or("the demo's broker did not get what it expected".into())
 }

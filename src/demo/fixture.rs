@@ -1,6 +1,6 @@
 //! What the demo runs against: a relay with two channels, two throwaway keys, a note, and a policy.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nostr::event::{Event, EventBuilder, FinalizeEvent, Kind, Tag};
@@ -47,31 +47,26 @@ impl Fixture {
         let hub = Hub::new(relay);
         tokio::spawn(Arc::clone(&hub).serve(listener));
 
-        let suffix = hex::encode(random::<6>().map_err(|refusal| refusal.to_string())?);
+        let suffix = hex::encode(random::<6>()?);
         let path =
             std::path::absolute(std::env::temp_dir().join(format!("keystile-demo-{suffix}")))?;
         files::create_private_folder(&path)?;
+        let signature = owner.sign_schnorr(OwnerTag::digest(&agent.public_key(), ""));
+        let owner_tag = json!(["auth", owner.public_key(), "", signature]).to_string();
         let fixture = Self { folder: TempFolder(path), hub, agent, owner, question };
 
-        let signature =
-            fixture.owner.sign_schnorr(OwnerTag::digest(&fixture.agent.public_key(), ""));
-        let owner_tag = json!(["auth", fixture.owner.public_key(), "", signature]).to_string();
         let policy =
             include_str!("policy.toml").replace("RELAY_URL", &url).replace("GENERAL", GENERAL);
-        let quoted = |path: PathBuf| json!(path.to_string_lossy()).to_string();
-        let policy = policy
-            .replace("THIS_PROGRAM", &quoted(std::env::current_exe()?))
-            .replace("NOTES_FOLDER", &quoted(fixture.path("notes")));
-        for (name, text) in [
-            ("agent.key", fixture.agent_secret()),
-            ("owner.key", fixture.owner.secret_key().to_secret_hex()),
-            ("owner.tag", owner_tag),
-            ("keystile.toml", policy),
-            ("notes/build.md", "Release on Friday.".into()),
-            (DESCRIPTION_FILE, "Reads a note.".into()),
-        ] {
-            files::replace(&fixture.path(name), &text, 0o600)?;
-        }
+        let policy = policy.replace("THIS_PROGRAM", &quoted(&std::env::current_exe()?));
+        fixture.write(
+            "keystile.toml",
+            &policy.replace("NOTES_FOLDER", &quoted(&fixture.path("notes"))),
+        )?;
+        fixture.write("agent.key", &fixture.agent_secret())?;
+        fixture.write("owner.key", &fixture.owner.secret_key().to_secret_hex())?;
+        fixture.write("owner.tag", &owner_tag)?;
+        fixture.write("notes/build.md", "Release on Friday.")?;
+        fixture.write(DESCRIPTION_FILE, "Reads a note.")?;
         Ok(fixture)
     }
 
@@ -79,16 +74,16 @@ impl Fixture {
         self.folder.0.join(name)
     }
 
+    pub fn write(&self, name: &str, text: &str) -> std::io::Result<()> {
+        files::replace(&self.path(name), text, 0o600)
+    }
+
     pub fn agent_secret(&self) -> String {
         self.agent.secret_key().to_secret_hex()
     }
 
-    /// Returns a command for this binary, with the demo's policy and none of the user's own settings.
-    pub fn keystile(&self) -> Result<Command, Failure> {
-        self.keystile_with("keystile.toml")
-    }
-
-    pub fn keystile_with(&self, policy: &str) -> Result<Command, Failure> {
+    /// Returns a command for this binary, with that policy and none of the user's own settings.
+    pub fn keystile(&self, policy: &str) -> Result<Command, Failure> {
         let mut command = Command::new(std::env::current_exe()?);
         let is_ours = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b"KEYSTILE_");
         command.env_clear().envs(std::env::vars_os().filter(|(name, _)| !is_ours(name)));
@@ -112,13 +107,18 @@ impl Fixture {
     }
 
     pub fn show_message(&self, message: &Event) -> Result<(), Failure> {
-        message.verify().map_err(|_| "the relay holds an event that does not verify".to_owned())?;
+        message.verify().map_err(|_| "the relay holds an event that does not verify")?;
         let in_general = message.tags.iter().any(|tag| tag.as_slice() == ["h", GENERAL]);
         let channel = if in_general { "general" } else { "payroll" };
         let author = if message.pubkey == self.agent.public_key() { "Scout" } else { "Olive" };
         let indent = if message.tags.event_ids().next().is_some() { "  ↳ " } else { "" };
         say(format_args!("  #{channel}  {indent}{author}: {}", printable(&message.content)))
     }
+}
+
+/// Returns the path as a string of JSON or TOML.
+pub(super) fn quoted(path: &Path) -> String {
+    json!(path.to_string_lossy()).to_string()
 }
 
 /// Scout is a member of both channels, so only the policy keeps it out of #payroll.

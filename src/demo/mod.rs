@@ -38,7 +38,7 @@ pub async fn demo(options: Options) -> Result<(), Failure> {
     let fixture = Fixture::new().await?;
     tokio::select! {
         shown = show(&fixture) => shown?,
-        _ = signals.next_request() => return Err(Failure::Failed("interrupted".into())),
+        _ = signals.next_request() => return Err("interrupted".into()),
     }
     match options.stay {
         true => stay::stay(&fixture, &mut signals).await,
@@ -69,7 +69,7 @@ async fn show(fixture: &Fixture) -> Result<(), Failure> {
     fixture.messages().iter().try_for_each(|message| fixture.show_message(message))?;
     say("\nWhat the operator's audit trail holds (no text, no secrets):")?;
     for line in std::fs::read_to_string(fixture.path("audit.jsonl"))?.lines() {
-        let line: Value = serde_json::from_str(line).map_err(|error| error.to_string())?;
+        let line: Value = serde_json::from_str(line)?;
         let [decision, role, action, code] = ["decision", "role", "action", "code"]
             .map(|name| line.get(name).and_then(Value::as_str).unwrap_or_default());
         if decision == "deny" || ["send_message", servers::TOOL, "resources/read"].contains(&action)
@@ -89,15 +89,14 @@ async fn show_gateway(fixture: &Fixture) -> Result<(), Failure> {
     run_agent(fixture, "assistant", "reread").await?;
     say("   The operator gets the difference, in the log and from `keystile pin --check`:")?;
     let report = pin(fixture, &["--check"]).await?;
-    report
-        .lines()
-        .filter(|line| line.starts_with('~'))
-        .try_for_each(|line| say(format_args!("     {line}")))?;
+    for line in report.lines().filter(|line| line.starts_with('~')) {
+        say(format_args!("     {line}"))?;
+    }
     Ok(std::fs::write(&file, approved)?)
 }
 
 async fn pin(fixture: &Fixture, options: &[&str]) -> Result<String, Failure> {
-    let mut command = fixture.keystile()?;
+    let mut command = fixture.keystile("keystile.toml")?;
     let output = command.args(["pin", "notes"]).args(options).output().await?;
     match output.stdout.is_empty() {
         true => Err(Failure::Failed(String::from_utf8_lossy(&output.stderr).into())),
@@ -108,23 +107,17 @@ async fn pin(fixture: &Fixture, options: &[&str]) -> Result<String, Failure> {
 async fn show_confinement(fixture: &Fixture) -> Result<(), Failure> {
     // A mock of Buzz's harness: an ordinary process with the key in its environment.
     let mut holder = Command::new("cat");
-    holder
-        .env(agent::KEY_VARIABLE, fixture.agent_secret())
-        .stdin(Stdio::piped())
-        .kill_on_drop(true);
-    let holder = holder.spawn().ok();
+    holder.env(agent::KEY_VARIABLE, fixture.agent_secret());
+    let holder = holder.stdin(Stdio::piped()).kill_on_drop(true).spawn().ok();
+    let holder_id = holder.as_ref().and_then(Child::id);
     let mut command = agent_command(fixture, "assistant", "snoop")?;
-    command.envs(
-        holder.as_ref().and_then(Child::id).map(|id| (agent::HOLDER_VARIABLE, id.to_string())),
-    );
+    command.envs(holder_id.map(|id| (agent::HOLDER_VARIABLE, id.to_string())));
     command.envs([("KEYSTILE_LOG_LEVEL", "info"), ("KEYSTILE_LOG_FORMAT", "json")]);
     let output = command.stderr(Stdio::piped()).spawn()?.wait_with_output().await?;
     let log = String::from_utf8_lossy(&output.stderr);
     let mut lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    let line = lines
-        .find(|line| line.get("protection_level").is_some())
-        .filter(|_| output.status.success());
-    let line = line.ok_or_else(|| log.to_string())?;
+    let line = lines.find(|line| line.get("protection_level").is_some());
+    let line = line.filter(|_| output.status.success()).ok_or(log.as_ref())?;
     for (label, name) in
         [("Level, probed from inside", "protection_level"), ("To raise it", "remedy")]
     {
@@ -136,14 +129,16 @@ async fn show_confinement(fixture: &Fixture) -> Result<(), Failure> {
 }
 
 async fn run_agent(fixture: &Fixture, role: &str, script: &str) -> Result<(), Failure> {
-    match agent_command(fixture, role, script)?.status().await?.success() {
-        true => Ok(()),
-        false => Err(Failure::Failed("the demo's agent did not get what it expected".into())),
-    }
+    agent_command(fixture, role, script)?
+        .status()
+        .await?
+        .success()
+        .then_some(())
+        .ok_or("the demo's agent did not get what it expected".into())
 }
 
 fn agent_command(fixture: &Fixture, role: &str, script: &str) -> Result<Command, Failure> {
-    let mut command = fixture.keystile()?;
+    let mut command = fixture.keystile("keystile.toml")?;
     if script == "reread" {
         // Its log would report the pin mismatch in the middle of the demo's output.
         command.stderr(Stdio::null());
@@ -160,19 +155,15 @@ fn agent_command(fixture: &Fixture, role: &str, script: &str) -> Result<Command,
 
 fn show_activity(fixture: &Fixture) -> Result<(), Failure> {
     let frames = fixture.frames();
-    let first = frames.first().ok_or_else(|| "no activity reached the relay".to_owned())?;
-    let (count, kind) = (frames.len(), first.kind);
-    say(format_args!(
-        "   The relay saw {count} events of kind {kind}, such as {:.32}…",
-        first.content
-    ))?;
+    let first = frames.first().ok_or("no activity reached the relay")?;
+    let (count, kind, content) = (frames.len(), first.kind, &first.content);
+    say(format_args!("   The relay saw {count} events of kind {kind}, such as {content:.32}…"))?;
     say("   Olive, its owner, decrypted them. No prompt, command or output is in them:")?;
     let mut view = View::default();
     for event in &frames {
-        let frame =
-            fixture.decrypt_as_owner(event).ok_or_else(|| "a frame did not decrypt".to_owned())?;
+        let frame = fixture.decrypt_as_owner(event).ok_or("a frame did not decrypt")?;
         if agent::PRIVATE.iter().any(|private| frame.to_string().contains(private)) {
-            return Err(Failure::Failed("a frame held something private".into()));
+            return Err("a frame held something private".into());
         }
         for line in view.handle_frame(event.pubkey, &frame, os::now()) {
             say(format_args!("     {}", line.summary()))?;

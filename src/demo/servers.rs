@@ -21,7 +21,7 @@ const FRAME: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mN
 /// Serves MCP on stdio. `answer` gets the method and a way to read the request's strings.
 fn serve(answer: impl Fn(&str, &dyn Fn(&str) -> String) -> Value) -> Result<(), Failure> {
     for line in std::io::stdin().lock().lines() {
-        let request: Value = serde_json::from_str(&line?).map_err(|error| error.to_string())?;
+        let request: Value = serde_json::from_str(&line?)?;
         let text = |pointer: &str| {
             request.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned()
         };

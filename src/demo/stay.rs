@@ -13,13 +13,13 @@ use crate::os::console::{Failure, say};
 use crate::os::signals::{Signals, terminate};
 
 pub(super) async fn stay(fixture: &Fixture, signals: &mut Signals) -> Result<(), Failure> {
-    let mut serve = fixture.keystile()?;
+    let mut serve = fixture.keystile("keystile.toml")?;
     serve.arg("serve").stdin(Stdio::null()).stderr(Stdio::piped());
     // Free ports, which its log then names.
     serve.env("KEYSTILE_LISTEN_AGENT", "127.0.0.1:0").env("KEYSTILE_LISTEN_ADMIN", "127.0.0.1:0");
     serve.env("KEYSTILE_LOG_LEVEL", "info").env("KEYSTILE_LOG_FORMAT", "json");
     let mut sidecar = serve.spawn()?;
-    let log = sidecar.stderr.take().ok_or_else(|| "the sidecar has no log".to_owned())?;
+    let log = sidecar.stderr.take().ok_or("the sidecar has no log")?;
     let mut log = BufReader::new(log).lines();
 
     let (mut agent_address, mut shown) = (String::new(), fixture.messages().len());
@@ -47,23 +47,15 @@ pub(super) async fn stay(fixture: &Fixture, signals: &mut Signals) -> Result<(),
         }
     }
     terminate(&mut sidecar);
-    match sidecar.wait().await?.success() {
-        true => Ok(()),
-        false => Err(Failure::Failed("the sidecar failed".into())),
-    }
+    sidecar.wait().await?.success().then_some(()).ok_or("the sidecar failed".into())
 }
 
 fn show_instructions(fixture: &Fixture, agent: &str, admin: &str) -> Result<(), Failure> {
-    let (url, token_file) = (format!("http://{agent}"), fixture.path("token"));
-    let [program, token_file, policy, owner_key] = [
-        std::env::current_exe()?,
-        token_file,
-        fixture.path("keystile.toml"),
-        fixture.path("owner.key"),
-    ]
-    .map(|path| json!(path.to_string_lossy()));
+    let (url, program) = (format!("http://{agent}"), std::env::current_exe()?);
+    let [token_file, policy, owner_key] = ["token", "keystile.toml", "owner.key"]
+        .map(|name| json!(fixture.path(name).to_string_lossy()));
     let server = json!({
-        "command": program,
+        "command": program.to_string_lossy(),
         "args": ["connect", "buzz"],
         "env": { URL_VARIABLE: url, TOKEN_FILE_VARIABLE: token_file },
     });
@@ -73,10 +65,8 @@ fn show_instructions(fixture: &Fixture, agent: &str, admin: &str) -> Result<(), 
         "Or point an HTTP client at {url}/mcp/buzz, with `Authorization: Bearer TOKEN`."
     ))?;
     say(format_args!("  token file  {token_file}\n  policy      {policy}"))?;
-    say(format_args!(
-        "  metrics     http://{admin}/metrics\n  reply to    {}",
-        fixture.question.id
-    ))?;
+    say(format_args!("  metrics     http://{admin}/metrics"))?;
+    say(format_args!("  reply to    {}", fixture.question.id))?;
     say(format_args!("  activity    keystile watch -c {policy} --key-file {owner_key}"))?;
     say("\nNew messages appear here. Ctrl-C stops the demo and removes its keys.")
 }

@@ -41,15 +41,10 @@ impl Failure {
     }
 }
 
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
+/// Lets `?` turn any error or message into a plain failure.
+impl<E: Display> From<E> for Failure {
+    fn from(error: E) -> Self {
         Self::Failed(error.to_string())
-    }
-}
-
-impl From<String> for Failure {
-    fn from(message: String) -> Self {
-        Self::Failed(message)
     }
 }
 

@@ -1,7 +1,6 @@
 //! The HTTP/1.1 client. It follows no redirect and uses no proxy.
 
 use std::error::Error as _;
-use std::fmt;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -12,7 +11,6 @@ use bytes::Bytes;
 use futures_util::TryStreamExt;
 use futures_util::future::BoxFuture;
 use http::header::CONTENT_TYPE;
-use http::uri::{Authority, Scheme};
 use http::{Request, Response, Uri};
 use http_body_util::{BodyDataStream, BodyExt, Limited};
 use hyper::body::{Body as _, Incoming};
@@ -89,15 +87,6 @@ pub enum SendError {
     Broken(String),
 }
 
-impl fmt::Display for SendError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::NotSent(cause) | Self::Broken(cause)) = self;
-        f.write_str(cause)
-    }
-}
-
-impl std::error::Error for SendError {}
-
 /// A client of one server. It never resends a request of which any part may have been written.
 #[derive(Clone)]
 pub struct Client(legacy::Client<Connector, Body>);
@@ -127,11 +116,9 @@ impl Client {
     ) -> Result<Response<Incoming>, SendError> {
         let mut request = request.map(Into::into);
         // hyper-util wants an absolute URI, by which it keys its pool.
-        let mut uri = std::mem::take(request.uri_mut()).into_parts();
-        (uri.scheme, uri.authority) =
-            (Some(Scheme::HTTP), Some(Authority::from_static("localhost")));
-        *request.uri_mut() =
-            Uri::from_parts(uri).map_err(|error| SendError::NotSent(error.to_string()))?;
+        let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+        let uri = Uri::builder().scheme("http").authority("localhost").path_and_query(path).build();
+        *request.uri_mut() = uri.map_err(|error| SendError::NotSent(error.to_string()))?;
         self.0.request(request).await.map_err(|error| {
             let cause = error.source().unwrap_or(&error).to_string();
             if error.is_connect() { SendError::NotSent(cause) } else { SendError::Broken(cause) }
@@ -146,7 +133,12 @@ impl Client {
         within: Duration,
     ) -> io::Result<Response<Bytes>> {
         let fetching = async {
-            let (head, body) = self.send(request).await.map_err(io::Error::other)?.into_parts();
+            let (head, body) = match self.send(request).await {
+                Ok(response) => response.into_parts(),
+                Err(SendError::NotSent(why) | SendError::Broken(why)) => {
+                    Err(io::Error::other(why))?
+                }
+            };
             let body = Limited::new(body, max_bytes).collect().await.map_err(io::Error::other)?;
             Ok(Response::from_parts(head, body.to_bytes()))
         };

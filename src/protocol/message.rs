@@ -12,10 +12,13 @@ use super::{Json, JsonError, Object, parse_strict};
 use crate::domain::{Code, Refusal};
 
 /// A request, or without an id a notification.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "jsonrpc", rename = "2.0")]
 pub struct Message {
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<Value>,
     pub method: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub params: Option<Object>,
 }
 
@@ -98,23 +101,12 @@ fn is_id(id: &Value) -> bool {
 impl Message {
     pub fn parse(bytes: &[u8], max_depth: usize) -> Result<Self, Fault> {
         let value = parse_strict(bytes, max_depth).map_err(|why| Fault::unreadable(why, bytes))?;
-        let Json::Object(members) = value else {
-            return Err(Fault::invalid(
-                None,
-                "Send one JSON-RPC object. Batches are not accepted.",
-            ));
+        let Json::Object(mut members) = value else {
+            let message = "Send one JSON-RPC object. Batches are not accepted.";
+            return Err(Fault::invalid(None, message));
         };
-        let ([mut version, mut id, mut method, mut params], mut has_others) =
-            ([const { None }; 4], false);
-        for (name, value) in members {
-            match name.as_str() {
-                "jsonrpc" => version = Some(value),
-                "id" => id = Some(value),
-                "method" => method = Some(value),
-                "params" => params = Some(value),
-                _ => has_others = true,
-            }
-        }
+        let [version, id, method, params] =
+            ["jsonrpc", "id", "method", "params"].map(|name| members.swap_remove(name));
         let id = id.as_ref().map(Json::to_value);
         if id.as_ref().is_some_and(|id| !is_id(id)) {
             return Err(Fault::invalid(None, "`id` must be a string or an integer."));
@@ -131,7 +123,7 @@ impl Message {
             Some(Json::Object(params)) => Some(params),
             Some(_) => return Err(invalid("`params` must be an object.")),
         };
-        if has_others {
+        if !members.is_empty() {
             return Err(invalid("A request has only `jsonrpc`, `id`, `method` and `params`."));
         }
         Ok(Self { id, method, params })
@@ -147,24 +139,7 @@ impl Message {
 
     /// Returns the message on one line, rebuilt from the members that were checked.
     pub fn into_text(self) -> String {
-        #[derive(Serialize)]
-        struct Rebuilt {
-            jsonrpc: &'static str,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            id: Option<Value>,
-            method: String,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            params: Option<Json>,
-        }
-
-        let Self { id, method, params } = self;
-        serde_json::to_string(&Rebuilt {
-            jsonrpc: "2.0",
-            id,
-            method,
-            params: params.map(Json::from),
-        })
-        .unwrap_or_default()
+        serde_json::to_string(&self).unwrap_or_default()
     }
 }
 

@@ -53,10 +53,8 @@ async fn list(policy: &Path, server: Option<&str>, json: bool) -> Result<(), Fai
     }
     let captures: Vec<_> = resources.values().filter_map(describe_capture).collect();
     if json {
-        return say(captures
-            .iter()
-            .map(|(id, state)| json!({ "id": id, "state": state }))
-            .collect::<serde_json::Value>());
+        let objects = captures.iter().map(|(id, state)| json!({ "id": id, "state": state }));
+        return say(objects.collect::<serde_json::Value>());
     }
     if captures.is_empty() {
         note("The Actor has no captures for this user. Start one in VS Code.");

@@ -160,9 +160,8 @@ pub(super) fn prepare(mut options: Options) -> Result<(), Failure> {
     let is_first = !options.out.join("guest/keystile.toml").exists();
     match (is_first, &options.extension) {
         (true, None) => {
-            return Err(Failure::Usage(
-                "the guest has no policy yet, so --extension is needed".into(),
-            ));
+            let message = "the guest has no policy yet, so --extension is needed";
+            return Err(Failure::Usage(message.into()));
         }
         (false, Some(_)) => note(
             "warning: guest/keystile.toml is kept as it is; edit it, or delete it to have it written anew",
@@ -170,8 +169,7 @@ pub(super) fn prepare(mut options: Options) -> Result<(), Failure> {
         _ => {}
     }
     options.adopt_kept_policies();
-    let secret =
-        Zeroizing::new(hex::encode(random::<32>().map_err(|refusal| refusal.to_string())?) + "\n");
+    let secret = Zeroizing::new(hex::encode(random::<32>()?) + "\n");
     let record = binding.as_ref().map(|binding| format!("{:#}\n", json!(binding)));
     let (mut written, mut kept) = (Vec::new(), Vec::new());
     for (end, template) in ends {
@@ -190,15 +188,11 @@ pub(super) fn prepare(mut options: Options) -> Result<(), Failure> {
         }
     }
 
-    let vm = binding
-        .as_ref()
-        .map(|binding| binding.vm_uuid.clone())
-        .or(options.vm.map(|vm| vm.to_string()));
+    let given_vm = options.vm.map(|vm| vm.to_string()).unwrap_or_default();
+    let vm = binding.as_ref().map_or(&given_vm, |binding| &binding.vm_uuid);
     let Options { adapter, host_port, guest_port, .. } = options;
-    let forward = format!(
-        "VBoxManage controlvm {} natpf{adapter} {FIREWALL_RULE},tcp,127.0.0.1,{host_port},,{guest_port}",
-        vm.unwrap_or_default()
-    );
+    let rule = format!("{FIREWALL_RULE},tcp,127.0.0.1,{host_port},,{guest_port}");
+    let forward = format!("VBoxManage controlvm {vm} natpf{adapter} {rule}");
     let firewall = options.firewall_rule();
     if options.json {
         return say(

@@ -87,10 +87,8 @@ impl<B: Behaviour> Hub<B> {
             *lock(&upgrade) = Some(hyper::upgrade::on(request));
             async { Ok::<_, Infallible>(response) }
         });
-        let _ = http1::Builder::new()
-            .serve_connection(TokioIo::new(stream), service)
-            .with_upgrades()
-            .await;
+        let connection = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+        let _ = connection.with_upgrades().await;
         let Some(upgrade) = lock(&upgrade).take() else { return };
         if let Ok(upgraded) = upgrade.await {
             let socket =

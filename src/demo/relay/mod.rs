@@ -48,15 +48,9 @@ enum Auth {
 
 impl Relay {
     pub fn new(url: &str, keys: Keys) -> Self {
+        let (members, observer, clients) = Default::default();
         let (url, store) = (same_relay(url), Store::new(keys));
-        Self {
-            url,
-            members: None,
-            store,
-            observer: Observer::default(),
-            clients: BTreeMap::new(),
-            max_frame: 65_536,
-        }
+        Self { url, members, store, observer, clients, max_frame: 65_536 }
     }
 
     /// Admits these keys, and agents that one of them attests.
@@ -206,11 +200,8 @@ impl Relay {
             }
             [verb, Value::String(name), filters @ ..] if verb == "REQ" => {
                 let filters = serde_json::from_value(filters.into());
-                self.handle_req(
-                    client,
-                    name,
-                    filters.map_err(|error| malformed(error.to_string()))?,
-                )
+                let filters = filters.map_err(|error| malformed(error.to_string()))?;
+                self.handle_req(client, name, filters)
             }
             [verb, Value::String(name)] if verb == "CLOSE" => {
                 self.clients.get_mut(&client).map(|client| client.subscriptions.remove(name));

@@ -51,13 +51,8 @@ pub struct Bridge {
 impl Bridge {
     pub fn new(client: SidecarClient, target: &str) -> Self {
         let (session_headers, has_session) = Default::default();
-        Self {
-            client,
-            route: format!("/mcp/{target}"),
-            session_headers,
-            has_session,
-            large_responses: Arc::new(Semaphore::new(1)),
-        }
+        let (route, large_responses) = (format!("/mcp/{target}"), Arc::new(Semaphore::new(1)));
+        Self { client, route, session_headers, has_session, large_responses }
     }
 
     /// Hands each notification to `emit`. A request then gets an answer under its own id.
@@ -103,14 +98,13 @@ impl Bridge {
 
     fn record_handshake(&self, answer: &str, session: Option<&HeaderValue>) {
         let answer: Value = serde_json::from_str(answer).unwrap_or_default();
-        let Some(version) = answer.pointer("/result/protocolVersion").and_then(Value::as_str)
-        else {
+        let Some(Value::String(version)) = answer.pointer("/result/protocolVersion") else {
             return;
         };
-        let headers =
-            [(VERSION_HEADER, mcp::encode_header(version)), (SESSION_HEADER, session.cloned())];
-        self.session_headers
-            .replace(headers.into_iter().filter_map(|(name, v)| Some((name, v?))).collect());
+        let mut headers = HeaderMap::new();
+        headers.extend(mcp::encode_header(version).map(|version| (VERSION_HEADER, version)));
+        headers.extend(session.map(|id| (SESSION_HEADER, id.clone())));
+        self.session_headers.replace(headers);
         if session.is_some() {
             self.has_session.notify_one();
         }
@@ -128,11 +122,8 @@ impl Bridge {
                 (NAME_HEADER, name),
                 (BRIDGED_HEADER, Some("1")),
             ];
-            for (name, text) in values {
-                if let Some(value) = text.and_then(mcp::encode_header) {
-                    headers.insert(name, value);
-                }
-            }
+            let encode = |(name, text): (_, Option<_>)| Some((name, mcp::encode_header(text?)?));
+            headers.extend(values.into_iter().filter_map(encode).collect::<HeaderMap>());
         }
         headers
     }
@@ -143,11 +134,8 @@ impl Bridge {
         loop {
             let read = async {
                 let headers = self.session_headers.borrow().clone();
-                let mut response = self
-                    .client
-                    .send(Method::GET, &self.route, headers, String::new())
-                    .await
-                    .ok()?;
+                let opening = self.client.send(Method::GET, &self.route, headers, String::new());
+                let mut response = opening.await.ok()?;
                 while response.is_stream() {
                     emit(response.next().await.ok()??.into()).await;
                 }
@@ -165,11 +153,8 @@ impl Bridge {
     async fn end_session(&self) {
         let headers = self.session_headers.take();
         if headers.contains_key(SESSION_HEADER) {
-            let _ = timeout(
-                END_SESSION_TIMEOUT,
-                self.client.send(Method::DELETE, &self.route, headers, String::new()),
-            )
-            .await;
+            let ending = self.client.send(Method::DELETE, &self.route, headers, String::new());
+            let _ = timeout(END_SESSION_TIMEOUT, ending).await;
         }
     }
 }

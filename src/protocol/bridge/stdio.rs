@@ -77,10 +77,9 @@ impl Bridge {
             let cancelled = request.filter(|message| message.method == CANCELLED);
             let cancelled =
                 cancelled.and_then(|message| message.param("requestId")).map(Json::to_value);
-            calls
-                .iter()
-                .filter(|call| Some(&call.id) == cancelled.as_ref())
-                .for_each(|call| call.handle.abort());
+            for call in calls.iter().filter(|call| Some(&call.id) == cancelled.as_ref()) {
+                call.handle.abort();
+            }
 
             let id = request.and_then(|message| message.id.clone());
             let is_endless =

@@ -92,9 +92,7 @@ pub fn wrap(plan: &Plan, dry_run: &Report, command: Command) -> io::Result<Comma
 
 /// The helper's `main`. Returns `Some` error if the program to launch could not be executed.
 pub fn run_helper(words: &[OsString]) -> io::Result<Option<io::Error>> {
-    match Task::received()
-        .ok_or_else(|| io::Error::other("this command is for Keystile's own use"))?
-    {
+    match Task::received()? {
         Task::Decoy => DecoyProcess::run().map(|()| None),
         Task::DryRun(spec) => {
             io::stdout().write_all(&serde_json::to_vec(&confine_self(&spec, true))?).map(|()| None)
@@ -106,10 +104,8 @@ pub fn run_helper(words: &[OsString]) -> io::Result<Option<io::Error>> {
 fn launch(spec: &Spec, promised: Level, words: &[OsString]) -> io::Result<io::Error> {
     let (program, arguments) = words.split_first().ok_or_else(|| io::Error::other("no program"))?;
     let carried = env::vars_os().filter_map(|(name, value)| {
-        Some((
-            OsStr::from_bytes(name.as_bytes().strip_prefix(CARRIED_PREFIX.as_bytes())?).to_owned(),
-            value,
-        ))
+        let name = name.as_bytes().strip_prefix(CARRIED_PREFIX.as_bytes())?;
+        Some((OsStr::from_bytes(name).to_owned(), value))
     });
     let mut command = process::Command::new(program);
     command.args(arguments).env_clear().envs(carried);
@@ -117,12 +113,10 @@ fn launch(spec: &Spec, promised: Level, words: &[OsString]) -> io::Result<io::Er
         command.env("HOME", user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
     }
     let report = confine_self(spec, false)?;
-    match report.findings.iter().find(|finding| finding.ceiling < promised) {
-        Some(new) => {
-            Err(io::Error::other(format!("no longer {promised}: it could reach {}", new.reachable)))
-        }
-        None => Ok(command.exec()),
-    }
+    let Some(new) = report.findings.iter().find(|finding| finding.ceiling < promised) else {
+        return Ok(command.exec());
+    };
+    Err(io::Error::other(format!("no longer {promised}: it could reach {}", new.reachable)))
 }
 
 fn confine_self(spec: &Spec, is_dry_run: bool) -> Result<Report, Error> {

@@ -47,8 +47,7 @@ pub(super) fn build(
         .filter(|target| !target.is_hidden())
         .filter_map(|target| target.file.as_ref());
     for file in kept.filter(|file| file.is_still_there()) {
-        let _ =
-            mount_bind_recursive(&file.path, &file.path).and_then(|()| make_read_only(&file.path));
+        let _ = bind_read_only(&file.path, &file.path);
     }
     let _ = with_staging_folder(|staging| {
         let blank = staging.join("blank");
@@ -62,10 +61,7 @@ pub(super) fn build(
     }));
     match geteuid().is_root() {
         // Root needs no capability to have the kernel run a program, as with `core_pattern`.
-        true => {
-            _ = mount_bind_recursive("/proc/sys", "/proc/sys")
-                .and_then(|()| make_read_only("/proc/sys".as_ref()))
-        }
+        true => _ = bind_read_only("/proc/sys".as_ref(), "/proc/sys".as_ref()),
         false => _ = mount_ssh_copies(),
     }
     Ok(cautions)
@@ -90,8 +86,7 @@ fn mount_ssh_copies() -> io::Result<()> {
         files.iter().enumerate().try_for_each(|(number, (path, text))| {
             let copy = staging.join(number.to_string());
             write_read_only(&copy, text)?;
-            mount::mount_bind(&copy, path)?;
-            Ok(make_read_only(path)?)
+            Ok(bind_read_only(&copy, path)?)
         })
     })
 }
@@ -104,13 +99,8 @@ fn pin(path: &Path) -> rustix::io::Result<()> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
-    mount::move_mount(
-        mount::open_tree(CWD, path, flags)?,
-        "",
-        CWD,
-        path,
-        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
-    )
+    let link = mount::open_tree(CWD, path, flags)?;
+    mount::move_mount(link, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
 }
 
 /// Mounts a file system of our own for a moment, to make files in that are then mounted elsewhere.
@@ -133,12 +123,13 @@ fn write_read_only(path: &Path, contents: &[u8]) -> io::Result<()> {
 fn mask(path: &Path, blank: &Path) -> rustix::io::Result<()> {
     match path.is_dir() {
         true => mount::mount("tmpfs", path, "tmpfs", MountFlags::RDONLY, c"mode=0555"),
-        false => mount::mount_bind(blank, path).and_then(|()| make_read_only(path)),
+        false => bind_read_only(blank, path),
     }
 }
 
-/// Remounts read-only. The kernel refuses a remount that would drop one of the other flags.
-fn make_read_only(path: &Path) -> rustix::io::Result<()> {
+/// Mounts `source` read-only at `path`. The kernel refuses a remount that drops another flag.
+fn bind_read_only(source: &Path, path: &Path) -> rustix::io::Result<()> {
+    mount_bind_recursive(source, path)?;
     let present = rustix::fs::statvfs(path)?.f_flag;
     let others = [
         (StatVfsMountFlags::NOSUID, MountFlags::NOSUID),

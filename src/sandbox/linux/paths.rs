@@ -91,17 +91,13 @@ impl ResolvedPath {
         };
         let scratches = [Path::new(&plan.scratch), Path::new("/tmp")];
         // Anyone can put a link there, and have us mask what it leads to.
-        let is_folder = |path: &PathBuf| fs::symlink_metadata(path).is_ok_and(|it| it.is_dir());
-        let key_folders = scratches
-            .into_iter()
-            .flat_map(entries)
-            .filter(|path| is_key_folder(plan, path) && is_folder(path));
+        let kind = |path: &Path| fs::symlink_metadata(path).map(|it| it.file_type());
+        let is_wanted =
+            |path: &PathBuf| is_key_folder(plan, path) && kind(path).is_ok_and(|it| it.is_dir());
+        let key_folders = scratches.into_iter().flat_map(entries).filter(is_wanted);
         // Root, and whoever is in the group `disk`, could read a hidden file from there.
-        let is_disk = |path: &PathBuf| {
-            fs::symlink_metadata(path).is_ok_and(|it| it.file_type().is_block_device())
-        };
-        let disks =
-            entries("/dev".as_ref()).filter(|path| is_disk(path) && may(path, Access::READ_OK));
+        let is_disk = |path: &PathBuf| kind(path).is_ok_and(|it| it.is_block_device());
+        let disks = entries("/dev".as_ref()).filter(is_disk).filter(|it| may(it, Access::READ_OK));
         let found = key_folders.map(hidden(true)).chain(disks.map(hidden(false)));
         let resolve = |guarded: Guarded| {
             let (steps, file) = walk(guarded.path.as_ref());

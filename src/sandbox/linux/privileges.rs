@@ -58,10 +58,8 @@ pub(super) fn drop_for_good() -> io::Result<()> {
 
 pub(super) fn drop_capabilities() -> io::Result<()> {
     let none = CapabilitySet::empty();
-    Ok(set_capabilities(
-        None,
-        CapabilitySets { effective: none, permitted: none, inheritable: none },
-    )?)
+    let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
+    Ok(set_capabilities(None, sets)?)
 }
 
 /// Enters a Landlock domain. That keeps us from reading or signalling the processes outside it.

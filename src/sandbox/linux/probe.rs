@@ -75,47 +75,33 @@ pub(super) fn run(
     decoy: Option<DecoyProcess>,
 ) -> Vec<Finding> {
     let mut findings = Vec::new();
+    let mut found = |ceiling, what, remedy| findings.push(layers.finding(ceiling, what, remedy));
     if decoy.is_some_and(DecoyProcess::can_be_read) {
         let remedy = "use a kernel with Landlock, or allow unprivileged user namespaces";
-        findings.push(layers.finding(
-            Level::Scrubbed,
-            "other processes' memory and environment",
-            remedy,
-        ));
+        found(Level::Scrubbed, "other processes' memory and environment", remedy);
     }
     // Our parent has the user of whatever gave it the key, and the same limits as we do.
     let (parent, limit) = (getppid(), getrlimit(Resource::Core));
     if parent.is_some_and(|parent| test_kill_process(parent).is_ok()) {
-        let remedy = "use Linux 6.12 or later with Landlock, or set `agent.user`";
-        findings.push(layers.finding(
-            Level::Shielded,
-            "other processes by signal, which can make one dump its memory",
-            remedy,
-        ));
+        let what = "other processes by signal, which can make one dump its memory";
+        found(Level::Shielded, what, "use Linux 6.12 or later with Landlock, or set `agent.user`");
     }
     if parent.is_some() && prlimit(parent, Resource::Core, limit).is_ok() {
-        let remedy = "use a kernel with seccomp filters, or set `agent.user`";
-        findings.push(layers.finding(
-            Level::Shielded,
-            "other processes' limits, which can make one dump its memory",
-            remedy,
-        ));
+        let what = "other processes' limits, which can make one dump its memory";
+        found(Level::Shielded, what, "use a kernel with seccomp filters, or set `agent.user`");
     }
     for target in targets.iter().filter(|target| target.guarded.counts) {
-        findings.extend(probe_path(layers, target));
+        if let Some((how, remedy)) = probe_path(layers, target) {
+            let what = format!("{} ({how})", Path::new(&target.guarded.path).display());
+            findings.push(layers.finding(Level::Shielded, what, &remedy));
+        }
     }
     findings
 }
 
-fn probe_path(layers: &Layers, target: &ResolvedPath) -> Option<Finding> {
-    let shown = Path::new(&target.guarded.path).display();
-    let found = |how| {
-        Some(layers.finding(
-            Level::Shielded,
-            format!("{shown} ({how})"),
-            &layers.remedy_for_files(),
-        ))
-    };
+/// Returns how the path can be reached and the remedy, or `None` if it cannot be.
+fn probe_path(layers: &Layers, target: &ResolvedPath) -> Option<(&'static str, String)> {
+    let found = |how| Some((how, layers.remedy_for_files()));
     let is_open =
         |path: &Path| may(path, Access::READ_OK) || may(path, Access::EXEC_OK) || is_ours(path);
     let present = target.file.as_ref().filter(|file| file.is_still_there()).map(|file| &*file.path);
@@ -137,20 +123,15 @@ fn probe_path(layers: &Layers, target: &ResolvedPath) -> Option<Finding> {
         _ => {}
     }
     if target.has_other_names && target.guarded.guard != Guard::Program {
-        let reachable = format!("{shown} (by a hard link)");
-        return Some(layers.finding(Level::Shielded, reachable, "remove that file's other names"));
+        return Some(("by a hard link", "remove that file's other names".into()));
     }
     let is_input = !matches!(target.guarded.guard, Guard::Socket | Guard::HiddenFolder);
     let mut steps = target.steps.iter().filter(|step| step.could_be_replaced());
-    match steps.find(|step| can_nest() || !is_mount_point(step)) {
-        Some(step) if !step.path.exists() && !is_input => None,
-        Some(step) if !step.path.exists() => Some(layers.finding(
-            Level::Shielded,
-            format!("{shown} (to create)"),
-            "create that file, or take it out of the policy",
-        )),
-        Some(_) => found("to replace"),
-        None => None,
+    match steps.find(|step| can_nest() || !is_mount_point(step))? {
+        step if step.path.exists() => found("to replace"),
+        _ => {
+            is_input.then(|| ("to create", "create that file, or take it out of the policy".into()))
+        }
     }
 }
 

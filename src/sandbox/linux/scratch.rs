@@ -27,12 +27,8 @@ fn named_in(scratch: &Path, plan: &Plan, paths: &ProgramPaths) -> Option<BTreeSe
     let steps = paths.named.iter().chain(&paths.mentioned).flat_map(|path| walk(path.as_ref()).0);
     let is_entry =
         |path: &PathBuf| path.parent() == Some(scratch) && fs::symlink_metadata(path).is_ok();
-    Some(
-        steps
-            .map(|step| step.path)
-            .filter(|path| is_entry(path) && !is_key_folder(plan, path))
-            .collect(),
-    )
+    let entries = steps.map(|step| step.path).filter(is_entry);
+    Some(entries.filter(|path| !is_key_folder(plan, path)).collect())
 }
 
 /// Keeps only the paths that bear on the folder, since they travel in a variable of limited size.

@@ -2,6 +2,7 @@
 //! file to read it, a pipe to take what others write to it.
 
 use std::fs::{self, File};
+use std::io::ErrorKind::{BrokenPipe, Interrupted, WouldBlock};
 use std::io::{self, IsTerminal, PipeReader, Read, Write};
 use std::os::fd::AsFd;
 use std::process::Stdio;
@@ -65,7 +66,7 @@ impl Streams {
         for (running, copied) in self.copiers {
             drop(running);
             match copied.await {
-                Ok(Err(error)) if error.kind() != io::ErrorKind::BrokenPipe => outcome = Err(error),
+                Ok(Err(error)) if error.kind() != BrokenPipe => outcome = Err(error),
                 _ => {}
             }
         }
@@ -84,10 +85,8 @@ fn input_for(plan: &Plan, mut input: File) -> io::Result<Stdio> {
     }
     let secrets = plan.guarded.iter().filter(|one| one.guard == Guard::Hidden);
     let (theirs, mut feed) = io::pipe()?;
-    if secrets
-        .filter_map(|one| fs::metadata(&one.path).ok())
-        .all(|it| identity(&it) != identity(&ours))
-    {
+    let mut secrets = secrets.filter_map(|one| fs::metadata(&one.path).ok());
+    if secrets.all(|it| identity(&it) != identity(&ours)) {
         thread::Builder::new().spawn(move || io::copy(&mut input, &mut feed))?;
     }
     Ok(theirs.into())
@@ -117,12 +116,7 @@ fn write_all(to: &mut File, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match to.write(bytes) {
             Ok(written) => bytes = bytes.split_at(written).1,
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
-                ) =>
-            {
+            Err(error) if matches!(error.kind(), WouldBlock | Interrupted) => {
                 let _ = poll(&mut [PollFd::new(to, PollFlags::OUT)], None);
             }
             Err(error) => return Err(error),

@@ -46,8 +46,9 @@ impl Task {
         Ok(helper)
     }
 
-    /// Returns this process's task, or `None` if it was not started as a helper.
-    pub fn received() -> Option<Self> {
-        serde_json::from_str(&env::var(VARIABLE).ok()?).ok()
+    /// Returns this process's task, or an error if it was not started as a helper.
+    pub fn received() -> io::Result<Self> {
+        let task = env::var(VARIABLE).ok().and_then(|text| serde_json::from_str(&text).ok());
+        task.ok_or_else(|| io::Error::other("this command is for Keystile's own use"))
     }
 }
