@@ -9,7 +9,7 @@ use tracing::{info, warn};
 
 use crate::domain::Level;
 use crate::domain::text::printable;
-use crate::modules::acp::harness;
+use crate::modules::acp;
 use crate::modules::gateway::pin::Lock;
 use crate::os::files;
 use crate::policy::{Document, NamedFile, Policy, SessionEntry, Source};
@@ -58,10 +58,10 @@ impl Confinement {
             named.into_iter().partition(|file| file.is_secret);
         let paths = |files: Vec<NamedFile>| files.into_iter().map(|file| file.path).collect();
         let hide = agent.hide.iter().map(|path| source.resolve(&path.0));
-        let hidden_folders: Vec<PathBuf> = hide.chain(harness::desktop_store()).collect();
+        let hidden_folders: Vec<PathBuf> = hide.chain(acp::desktop_store()).collect();
         guard(Guard::Hidden, true, paths(secrets));
         guard(Guard::HiddenFolder, true, hidden_folders.clone());
-        guard(Guard::HiddenFolder, true, harness::desktop_keyring());
+        guard(Guard::HiddenFolder, true, acp::desktop_keyring());
         guard(
             Guard::Socket,
             true,
@@ -96,7 +96,7 @@ impl Confinement {
             nested_sandboxes: agent.nested_sandboxes,
             guarded,
             scratch: std::path::absolute(env::temp_dir()).unwrap_or_default().into(),
-            key_folder_prefixes: harness::KEY_FOLDER_PREFIXES.map(str::to_owned).into(),
+            key_folder_prefixes: acp::KEY_FOLDER_PREFIXES.map(str::to_owned).into(),
         };
         Self {
             sandbox: Arc::new(Sandbox::new(plan)),
@@ -175,7 +175,7 @@ fn own_names() -> Vec<PathBuf> {
 
 fn key_on_a_command_line(vault: Option<&Vault>) -> Option<Finding> {
     let holds_key = |word: &String| {
-        word.split('=').next() == Some(harness::KEY_FLAG)
+        word.split('=').next() == Some(acp::KEY_FLAG)
             || vault.is_some_and(|vault| vault.key_appears_in(word.as_bytes()))
     };
     confine::ancestors_arguments().iter().flatten().any(holds_key).then(|| Finding {

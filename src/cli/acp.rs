@@ -11,8 +11,7 @@ use tracing::info;
 use super::arguments::PrivateSidecarArgs;
 use crate::app::{self, AgentEnvironment, Sidecar};
 use crate::domain::Address;
-use crate::modules::acp::harness::{Launch, git};
-use crate::modules::acp::{Bridges, Settings};
+use crate::modules::acp::{Bridges, Launch, Settings, serve_stdio, switch_off_signing};
 use crate::os::Hardened;
 use crate::os::console::Failure;
 use crate::os::process_group::ProcessGroup;
@@ -49,7 +48,7 @@ pub(super) async fn acp(
     let session = session.check(&loaded.policy.roles)?;
     let environment = AgentEnvironment::new(&loaded);
     let mut variables = environment.inherited();
-    git::switch_off_signing(&mut variables);
+    switch_off_signing(&mut variables);
     let mut command = environment.command(words, session.vars.values()).map_err(Failure::Usage)?;
     command.envs(variables);
     let sandbox = loaded.sandbox_for(&command)?;
@@ -85,7 +84,7 @@ pub(super) async fn acp(
         let streams = Streams::for_stderr(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
         let agent =
             ProcessGroup::spawn(command).map_err(|error| Failure::CannotStart(name, error))?;
-        let status = wrapper.serve_stdio(agent, signals.next_request()).await;
+        let status = serve_stdio(&wrapper, agent, signals.next_request()).await;
         let _ = timeout(STDERR_FLUSH_TIMEOUT, streams.finish()).await;
         Ok(status)
     }

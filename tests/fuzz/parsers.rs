@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
 use keystile::engine::Engine;
-use keystile::modules::acp::harness::{Launch, Rewriter};
+use keystile::modules::acp::{Launch, Rewriter};
 use keystile::modules::capture::{png, virtualbox};
 use keystile::modules::gateway::template;
 use keystile::policy::{Ask, Catalog, Diagnostics, Document, Offer, Policy, Source, Target};

@@ -1,6 +1,10 @@
 //! Putting our tools in place of the `buzz` commands that the harness's own sentences name.
 
-use crate::modules::custody::tools::*;
+use crate::modules::custody::tools::{
+    ADD_REACTION, DELETE_MESSAGE, EDIT_MESSAGE, GET_FEED, GET_MEMORY, GET_MESSAGES, GET_THREAD,
+    GET_USERS, LIST_CHANNEL_MEMBERS, LIST_CHANNELS, LIST_MEMORY, REMOVE_REACTION, SEARCH_MESSAGES,
+    SEND_MESSAGE, SET_MEMORY,
+};
 
 const TOOL_FOR: [(&str, &str); 17] = [
     ("messages send", SEND_MESSAGE),
@@ -22,7 +26,7 @@ const TOOL_FOR: [(&str, &str); 17] = [
     ("mem ls", LIST_MEMORY),
 ];
 /// A sentence that still has one of these is about something that the agent does not have.
-const GONE: [&str; 8] = [
+const CLI_ONLY_WORDS: [&str; 8] = [
     "`buzz ",
     "`buzz`",
     "buzz CLI",
@@ -32,8 +36,8 @@ const GONE: [&str; 8] = [
     "BUZZ_RELAY_URL",
     "`needs_action`",
 ];
-/// The same outside code, after the command's name.
-const GROUPS: [&str; 9] =
+/// So is a sentence that has one of these after "buzz ", outside code.
+const COMMAND_GROUPS: [&str; 9] =
     ["messages ", "channels ", "canvas ", "reactions ", "feed ", "mem ", "users ", "upload ", "--"];
 pub(super) const REPLY_FLAG: &str = "--reply-to";
 
@@ -49,7 +53,7 @@ impl Tools {
         text.split_inclusive('\n').filter_map(|line| self.translate_line(line)).collect()
     }
 
-    /// Nothing if no sentence of it is left.
+    /// Returns `None` if no sentence of the line is left.
     fn translate_line(&self, line: &str) -> Option<String> {
         let is_marker = |c: char| c.is_ascii_digit() || " \t-.".contains(c);
         let (marker, rest) = line.split_at(line.len() - line.trim_start_matches(is_marker).len());
@@ -73,11 +77,11 @@ impl Tools {
                 None => {}
             }
         }
-        let names_command = |rest: &str| GROUPS.iter().any(|group| rest.starts_with(group));
-        let is_gone = GONE.iter().any(|word| translated.contains(word))
+        let names_command = |rest: &str| COMMAND_GROUPS.iter().any(|group| rest.starts_with(group));
+        let needs_cli = CLI_ONLY_WORDS.iter().any(|word| translated.contains(word))
             || translated.split("buzz ").skip(1).any(names_command)
             || (translated != sentence && translated.contains("the CLI"));
-        (!is_gone).then_some(translated)
+        (!needs_cli).then_some(translated)
     }
 
     fn translate_code(&self, code: &str) -> String {
@@ -104,7 +108,7 @@ impl Tools {
     }
 }
 
-/// Each with the space after it. A full stop inside code or an abbreviation ends none.
+/// Splits after each full stop and its space, except inside code or an abbreviation.
 fn sentences(prose: &str) -> impl Iterator<Item = &str> {
     let (mut in_code, mut start) = (false, 0);
     let mut ends: Vec<usize> = Vec::new();

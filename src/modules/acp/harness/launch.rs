@@ -6,13 +6,15 @@ use std::path::Path;
 use crate::os;
 use crate::policy::Source;
 use crate::protocol::raw::quote;
+use crate::sandbox::confine::ancestors_arguments;
 
 const BUILT_IN_POLICY: &str = include_str!("../../../../config/buzz.toml");
-const LONGEST_PERSONA: usize = 1 << 20;
+const MAX_PERSONA_BYTES: usize = 1 << 20;
 const PART_WITH_OWNER: &str = "\n[activity]";
 const KEY_VARIABLES: [&str; 2] = ["BUZZ_PRIVATE_KEY", "BUZZ_ACP_PRIVATE_KEY"];
 const DEFAULT_RELAY: &str = "ws://localhost:3000";
 
+/// The harness's settings, from its flags and variables.
 pub struct Launch {
     /// The harness's command line. We inherit its variables, but not its flags.
     arguments: Vec<String>,
@@ -20,12 +22,7 @@ pub struct Launch {
 
 impl Launch {
     pub fn of_parent() -> Self {
-        Self {
-            arguments: crate::sandbox::confine::ancestors_arguments()
-                .into_iter()
-                .next()
-                .unwrap_or_default(),
-        }
+        Self { arguments: ancestors_arguments().into_iter().next().unwrap_or_default() }
     }
 
     fn setting(&self, flag: &str, variable: &str) -> Option<String> {
@@ -38,22 +35,22 @@ impl Launch {
                 None => {}
             }
         }
-        by_flag.or_else(|| filled(variable))
+        by_flag.or_else(|| non_empty_var(variable))
     }
 
-    /// Whether it sends the owner activity frames of its own.
+    /// Returns whether the harness sends the owner activity frames of its own.
     pub fn has_observer(&self) -> bool {
         let is_on = |value: String| {
             ["true", "1", "yes", "on"].contains(&value.trim().to_lowercase().as_str())
         };
         self.arguments.iter().any(|word| word == "--relay-observer")
-            || filled("BUZZ_ACP_RELAY_OBSERVER").is_some_and(is_on)
+            || non_empty_var("BUZZ_ACP_RELAY_OBSERVER").is_some_and(is_on)
     }
 
     pub(super) fn persona(&self) -> Option<String> {
         let file = self.setting("--system-prompt-file", "BUZZ_ACP_SYSTEM_PROMPT_FILE");
         let in_file =
-            || Some(os::files::read_text(file?.as_ref(), LONGEST_PERSONA).ok()?.to_string());
+            || Some(os::files::read_text(file?.as_ref(), MAX_PERSONA_BYTES).ok()?.to_string());
         let persona = self.setting("--system-prompt", "BUZZ_ACP_SYSTEM_PROMPT").or_else(in_file);
         persona.filter(|text| !text.trim().is_empty())
     }
@@ -66,18 +63,18 @@ impl Launch {
         let relay = self.setting("--relay-url", "BUZZ_RELAY_URL").unwrap_or(DEFAULT_RELAY.into());
         let owner = self.setting("--agent-owner", "BUZZ_ACP_AGENT_OWNER");
         let mut text = BUILT_IN_POLICY.to_owned();
-        if owner.is_none() && filled("BUZZ_AUTH_TAG").is_none() {
+        if owner.is_none() && non_empty_var("BUZZ_AUTH_TAG").is_none() {
             text.truncate(text.find(PART_WITH_OWNER).unwrap_or(text.len()));
         }
-        let key = KEY_VARIABLES.into_iter().find(|name| filled(name).is_some());
+        let key = KEY_VARIABLES.into_iter().find(|name| non_empty_var(name).is_some());
         let settings = [
             ("key", key.map(|name| format!("{{ env = {} }}", quote(name)))),
             ("owner", owner.as_deref().map(quote)),
             ("relay", Some(quote(&relay))),
         ];
         let fill = |line: &str| {
-            let is_its = |(name, _): &&(&str, _)| line.split(" = ").next() == Some(name);
-            match settings.iter().find(is_its) {
+            let is_on_line = |(name, _): &&(&str, _)| line.split(" = ").next() == Some(name);
+            match settings.iter().find(is_on_line) {
                 Some((name, Some(value))) => format!("{name} = {value}\n"),
                 _ => format!("{line}\n"),
             }
@@ -86,6 +83,6 @@ impl Launch {
     }
 }
 
-fn filled(variable: &str) -> Option<String> {
+fn non_empty_var(variable: &str) -> Option<String> {
     env::var(variable).ok().filter(|value| !value.trim().is_empty())
 }

@@ -2,16 +2,12 @@
 
 mod commands;
 pub mod git;
+pub mod key_stores;
 mod launch;
+mod preamble;
 mod prompt;
 mod route;
-mod standing;
-mod stores;
 
 pub use launch::Launch;
 pub use prompt::Rewriter;
 pub use route::Route;
-pub use stores::{KEY_FLAG, KEY_FOLDER_PREFIXES, desktop_keyring, desktop_store};
-
-/// The variable that a prompt's channel is given to.
-pub const CHANNEL_VARIABLE: &str = "channel";

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::commands::REPLY_FLAG;
-use super::standing::{line_starts, up_to};
+use super::preamble::{line_starts, up_to};
 use crate::domain::{ChannelId, EventId, kind, parse_event_id};
 
 const TAGGED: &str = "<context>\n";
@@ -19,10 +19,10 @@ type Tags = Vec<Vec<String>>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Route {
-    /// Nothing if the prompt can be read in two ways.
+    /// The channel, or `None` if the prompt can be read in two ways.
     pub channel: Option<ChannelId>,
     pub trigger: Option<EventId>,
-    /// Nothing for a new message in a direct conversation, or for a trigger that is no message.
+    /// The message to answer: `None` at the top of a direct conversation, or for other events.
     pub reply_to: Option<EventId>,
 }
 
@@ -30,7 +30,7 @@ pub struct Route {
 pub(super) struct Context {
     pub block: usize,
     pub header_start: usize,
-    /// Its lines after the channel's name.
+    /// The section's lines after the channel's name.
     pub hints: Range<usize>,
     pub names_reply_target: bool,
     pub is_direct: bool,
@@ -61,24 +61,14 @@ impl Context {
         let named_target = section.get(hints..)?.lines().rev().find_map(reply_target_in);
         let (trigger, is_message) = trigger_in(events).unzip();
         let is_direct = section.starts_with("Scope: dm");
-        let route = Route {
-            channel,
-            trigger,
-            reply_to: named_target.or(trigger.filter(|_| !is_direct && is_message == Some(true))),
-        };
-        let hints = body.start + hints..body.end;
-        Some(Self {
-            block,
-            header_start,
-            hints,
-            names_reply_target: named_target.is_some(),
-            is_direct,
-            route,
-        })
+        let reply_to = named_target.or(trigger.filter(|_| !is_direct && is_message == Some(true)));
+        let route = Route { channel, trigger, reply_to };
+        let (hints, names_reply_target) = (body.start + hints..body.end, named_target.is_some());
+        Some(Self { block, header_start, hints, names_reply_target, is_direct, route })
     }
 }
 
-/// The block, the header's place in it, and that of the section's body.
+/// Returns the context section's block, its header's offset there, and the range of its body.
 fn locate(blocks: &[String], persona: Option<&str>) -> Option<(usize, usize, Range<usize>)> {
     let framed = || blocks.iter().enumerate();
     if let Some((block, text)) = framed().find(|(_, text)| text.starts_with(TAGGED)) {
@@ -105,7 +95,7 @@ fn locate(blocks: &[String], persona: Option<&str>) -> Option<(usize, usize, Ran
     )
 }
 
-/// `Channel: UUID`, or any line that ends in `(#UUID)`, since a name can hold a line break.
+/// Reads `Channel: UUID`, or any line that ends in `(#UUID)`, since a name can hold a line break.
 fn channel_ending(line: &str) -> Option<ChannelId> {
     let named = line.strip_suffix(')').and_then(|line| line.rsplit_once("(#")).map(|(_, id)| id);
     named.or(line.strip_prefix("Channel: "))?.parse().ok()
@@ -116,7 +106,7 @@ fn reply_target_in(line: &str) -> Option<EventId> {
     parse_event_id(after.trim_start().get(..64)?)
 }
 
-/// The `h` tag of the last `Tags:` line, which the harness writes after the sender's text.
+/// Returns the `h` tag of the last `Tags:` line, which the harness writes after the sender's text.
 fn last_events_channel(events: &str) -> Option<ChannelId> {
     let lines = events.split('\n').filter_map(|line| line.strip_prefix("Tags: "));
     let lists: Vec<Tags> =
@@ -127,15 +117,15 @@ fn last_events_channel(events: &str) -> Option<ChannelId> {
     let channel = channel_in(lists.last()?)?;
     // The harness goes on to print some tags' values unescaped, so a list with a line break in one
     // may be the real one, and all that follows it forged.
-    let is_rival = |tags: &Tags| {
+    let is_conflicting = |tags: &Tags| {
         channel_in(tags).is_some_and(|its| its != channel)
             && tags.iter().flatten().any(|value| value.contains('\n'))
     };
-    (!lists.iter().any(is_rival)).then_some(channel)
+    (!lists.iter().any(is_conflicting)).then_some(channel)
 }
 
-/// The event, and whether it can be replied to. A sender who imitates a header here can at worst
-/// have the answer put in another thread.
+/// Returns the triggering event, and whether it can be replied to. A sender who imitates a header
+/// here can at worst have the answer put in another thread.
 fn trigger_in(events: &str) -> Option<(EventId, bool)> {
     let first =
         |headers: &[&str]| headers.iter().filter_map(|h| line_starts(events, h).next()).min();

@@ -4,7 +4,7 @@ use std::env;
 use std::path::PathBuf;
 
 pub const KEY_FLAG: &str = "--private-key";
-/// In the temporary folder.
+/// How the names of the temporary folders that hold a key file begin.
 pub const KEY_FOLDER_PREFIXES: [&str; 2] = ["buzz-acp-git-", "buzz-dev-mcp-"];
 const DESKTOP: &str = "xyz.block.buzz.app";
 
@@ -19,7 +19,7 @@ fn data_folders() -> impl Iterator<Item = PathBuf> {
         .chain(folder_in("XDG_DATA_HOME"))
 }
 
-/// It holds the owner's key, and every agent's.
+/// Returns Buzz Desktop's data folders, which hold the owner's key and every agent's.
 pub fn desktop_store() -> Vec<PathBuf> {
     let unnamed_home = env::home_dir().map(|home| home.join(".local/share").join(DESKTOP));
     data_folders()
@@ -28,7 +28,7 @@ pub fn desktop_store() -> Vec<PathBuf> {
         .collect()
 }
 
-/// Later versions of Desktop keep those keys in the keyring, which answers on the session's bus.
+/// Returns the keyring's files and the session bus: later versions of Desktop keep the keys there.
 pub fn desktop_keyring() -> Vec<PathBuf> {
     let is_filled =
         |store: &PathBuf| store.read_dir().is_ok_and(|mut entries| entries.next().is_some());

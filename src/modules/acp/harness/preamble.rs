@@ -10,22 +10,24 @@ use crate::vault::BUZZ;
 
 const CLI_SECTION: &str = "## Buzz CLI";
 /// These are about commands that no tool stands for.
-const USELESS_SECTIONS: [&str; 2] = ["## Projects", "## Conversational Agent Creation"];
+const CLI_ONLY_SECTIONS: [&str; 2] = ["## Projects", "## Conversational Agent Creation"];
 /// No command comes after the first of these, unless the other two follow it.
 const LAST_SECTIONS: [&str; 3] =
     ["## Workspace Layout", "## Agent Memory", "## Engineering Discipline"];
-const PEOPLES_HEADERS: [&str; 4] = ["<agent-instructions>", "<core-memory>", "[System]", "[Agent "];
+const USER_HEADERS: [&str; 4] = ["<agent-instructions>", "<core-memory>", "[System]", "[Agent "];
 const AFTER_BASE: [&str; 4] = ["\n\n[System", "\n\n[Agent ", "\n\n[Team ", "\n\n[Channel Canvas]"];
 const NO_MEMORY: &str = "No core memory found. ";
 const HEARTBEAT: &str = "[System: Heartbeat]\n";
 
-pub(super) struct Standing<'a> {
-    pub tools: &'a Tools,
-    pub appended: [&'a Option<String>; 2],
+pub(super) struct PreambleRewriter {
+    pub tools: Tools,
+    /// The harness appends this and the initial message to other text, with no mark between them.
+    pub persona: Option<String>,
+    pub initial_message: Option<String>,
 }
 
-impl Standing<'_> {
-    /// A system prompt has a base with no header.
+impl PreambleRewriter {
+    /// Rewrites the harness's own sections. In a system prompt, the base has no header.
     pub fn rewrite(&self, text: &mut String, is_system_prompt: bool) {
         if let Some(base) = self.base_in(text, is_system_prompt) {
             replace(text, base, |base| self.rewrite_base(base));
@@ -33,11 +35,11 @@ impl Standing<'_> {
         for header in ["[Agent Memory — core]\n", "<core-memory>\n"] {
             let start =
                 after_line(text, header).filter(|at| text.split_at(*at).1.starts_with(NO_MEMORY));
-            if let Some(nudge) = start.map(|start| up_to(text, start, "\n")) {
-                replace(text, nudge, |nudge| self.tools.translate(nudge));
+            if let Some(note) = start.map(|start| up_to(text, start, "\n")) {
+                replace(text, note, |note| self.tools.translate(note));
             }
         }
-        // It gives the canvas's version and a command to fetch it, and none of its text.
+        // This section gives the canvas's version and a command to fetch it, and none of its text.
         for (header, end) in
             [("[Channel Canvas]\n", "\n\n"), ("<channel-canvas>\n", "</channel-canvas>")]
         {
@@ -47,7 +49,7 @@ impl Standing<'_> {
         }
     }
 
-    /// An operator's own heartbeat prompt has no such header.
+    /// Rewrites the default heartbeat prompt. An operator's own lacks its header, and stays.
     pub fn rewrite_heartbeat(&self, text: &mut String) {
         let Some(start) = after_line(text, HEARTBEAT) else { return };
         let body = up_to(text, start, "\n\n").end..text.len();
@@ -64,19 +66,17 @@ impl Standing<'_> {
                 "You have no tool for finding unanswered mentions, so end your turn.".to_owned()
             }
         };
-        text.replace_range(
-            body,
-            &format!("\n\nThis is a routine check; nobody has written to you. {task}"),
-        );
+        let check = format!("\n\nThis is a routine check; nobody has written to you. {task}");
+        text.replace_range(body, &check);
     }
 
     fn base_in(&self, text: &str, is_system_prompt: bool) -> Option<Range<usize>> {
-        let mut appended = self.appended.into_iter().flatten();
+        let mut appended = [&self.persona, &self.initial_message].into_iter().flatten();
         let text = appended
             .find_map(|theirs| text.trim_end().strip_suffix(theirs.trim_end()))
             .unwrap_or(text);
         let theirs =
-            PEOPLES_HEADERS.iter().filter_map(|header| line_starts(text, header).next()).min();
+            USER_HEADERS.iter().filter_map(|header| line_starts(text, header).next()).min();
         let ours = text.split_at(theirs.unwrap_or(text.len())).0;
         if let Some(start) = after_line(ours, "<base>\n").filter(|_| text.starts_with('<')) {
             return Some(up_to(text, start, "\n</base>"));
@@ -86,31 +86,25 @@ impl Standing<'_> {
             framed.or(after_line(ours, CLI_SECTION).filter(|_| is_system_prompt).and(Some(0)))?;
         let rest = text.split_at(start).1;
         let by_header = framed.and(AFTER_BASE.iter().filter_map(|header| rest.find(header)).min());
-        Some(
-            start
-                ..start + by_header.or_else(|| last_section(rest)).unwrap_or(rest.trim_end().len()),
-        )
+        let length = by_header.or_else(|| last_section(rest)).unwrap_or(rest.trim_end().len());
+        Some(start..start + length)
     }
 
     fn rewrite_base(&self, base: &str) -> String {
         let starts: Vec<usize> = [0].into_iter().chain(line_starts(base, "## ")).collect();
         let ends = starts.iter().skip(1).copied().chain([base.len()]);
         let rewrite = |section: &str| match section.lines().next().unwrap_or_default().trim_end() {
-            title if title.starts_with(CLI_SECTION) => self.guide(),
-            title if USELESS_SECTIONS.contains(&title) && section.contains("`buzz ") => {
+            title if title.starts_with(CLI_SECTION) => self.tools_section(),
+            title if CLI_ONLY_SECTIONS.contains(&title) && section.contains("`buzz ") => {
                 String::new()
             }
             _ => self.tools.translate(section),
         };
-        starts
-            .iter()
-            .zip(ends)
-            .filter_map(|(start, end)| base.get(*start..end))
-            .map(rewrite)
-            .collect()
+        let sections = starts.iter().zip(ends).filter_map(|(start, end)| base.get(*start..end));
+        sections.map(rewrite).collect()
     }
 
-    fn guide(&self) -> String {
+    fn tools_section(&self) -> String {
         let tools = match self.tools.0.as_slice() {
             [] => "You have no tools for Buzz.".to_owned(),
             tools => format!(
@@ -128,7 +122,7 @@ impl Standing<'_> {
     }
 }
 
-/// Where the last section of a stock base prompt starts. A persona may follow it.
+/// Returns where the last section of a stock base prompt starts. A persona may follow it.
 fn last_section(text: &str) -> Option<usize> {
     let title = |start: usize| text.split_at(start).1.lines().next().unwrap_or_default();
     let closing =
@@ -138,7 +132,7 @@ fn last_section(text: &str) -> Option<usize> {
     if has_all { closing.last() } else { closing.first() }.copied()
 }
 
-/// Just after the first line that starts with the header.
+/// Returns the offset just after the first line that starts with the header.
 fn after_line(text: &str, header: &str) -> Option<usize> {
     line_starts(text, header).next().map(|start| start + header.len())
 }

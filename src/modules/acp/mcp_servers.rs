@@ -1,0 +1,77 @@
+//! The MCP servers of a new session: the client's own, without secrets, and ours.
+
+use std::ffi::{OsStr, OsString};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tracing::warn;
+
+use super::harness::git;
+use crate::domain::{TOKEN_VARIABLE, Token, URL_VARIABLE};
+use crate::protocol::raw::{self, Members};
+
+/// Recognises what the agent must not be given.
+pub trait Secrets {
+    fn is_secret(&self, name: &OsStr, value: &OsStr) -> bool;
+    /// Returns `None` if the text does not hold the key.
+    fn without_key(&self, text: &str) -> Option<String>;
+}
+
+/// The stdio servers by which the agent reaches our targets. Few agents have another transport.
+pub struct Bridges {
+    pub program: String,
+    pub url: String,
+    pub targets: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Variable {
+    name: String,
+    value: String,
+}
+
+impl Bridges {
+    /// Appends our servers to `mcpServers`, and scrubs those that are there.
+    pub(super) fn add_to(&self, params: &mut Members<'_>, token: &Token, secrets: &dyn Secrets) {
+        let env = variables([(URL_VARIABLE, self.url.as_str()), (TOKEN_VARIABLE, token.expose())]);
+        let ours = self.targets.iter().map(|name| {
+            json!({ "name": name, "command": self.program, "args": ["connect", name], "env": env })
+        });
+        let given = params.get("mcpServers").and_then(raw::items).unwrap_or_default();
+        let theirs = given.into_iter().filter_map(|server| self.scrub(server, secrets));
+        let servers: Vec<String> = theirs.chain(ours.map(|server| server.to_string())).collect();
+        params.set("mcpServers", raw::array(&servers));
+    }
+
+    /// Returns one of the client's servers without its secrets, or `None` if it must be left out.
+    fn scrub(&self, written: &str, secrets: &dyn Secrets) -> Option<String> {
+        let mut server = Members::parse(written)?;
+        if server.string("name").is_some_and(|name| self.targets.contains(&name)) {
+            return leave_out("has a target's name");
+        }
+        let env = server.get("env").unwrap_or("null");
+        let Ok(given) = serde_json::from_str::<Option<Vec<Variable>>>(env) else {
+            return leave_out("has an `env` that is no list of variables");
+        };
+        let given: Vec<(OsString, OsString)> =
+            given.into_iter().flatten().map(|one| (one.name.into(), one.value.into())).collect();
+        let mut kept = given.clone();
+        kept.retain(|(name, value)| !secrets.is_secret(name, value));
+        git::switch_off_signing(&mut kept);
+        if kept == given {
+            return Some(written.to_owned());
+        }
+        let kept = kept.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+        server.set("env", variables(kept).to_string());
+        Some(server.to_json())
+    }
+}
+
+fn leave_out(reason: &str) -> Option<String> {
+    warn!("one of the client's MCP servers {reason}, and is left out");
+    None
+}
+
+fn variables<'a>(all: impl IntoIterator<Item = (&'a str, &'a str)>) -> Value {
+    all.into_iter().map(|(name, value)| json!({ "name": name, "value": value })).collect()
+}

@@ -1,0 +1,194 @@
+//! What happens to each line between client and agent. What we do not change passes byte for byte.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use serde_json::Value;
+use tracing::warn;
+
+use super::harness::{Launch, Rewriter, Route};
+use super::mcp_servers::{Bridges, Secrets};
+use super::sessions::AcpSessions;
+use super::turns::ActiveTurns;
+use crate::domain::{Code, Refusal, Token};
+use crate::engine::NewSession;
+use crate::policy::Effect;
+use crate::protocol::error_response;
+use crate::protocol::number::REFUSED;
+use crate::protocol::raw::{self, Members};
+use crate::server::AppState;
+use crate::vault::BUZZ;
+
+/// Each agent takes its system prompt in a place of its own.
+const SYSTEM_PROMPTS: [&[&str]; 3] =
+    [&["systemPrompt"], &["_meta", "systemPrompt"], &["_meta", "systemPrompt", "append"]];
+const NO_KEY: &str = "Keystile was started without the agent's key, so the agent could not \
+    answer. Give the harness its key in BUZZ_PRIVATE_KEY, not with --private-key.";
+
+pub struct Settings {
+    pub session: NewSession,
+    pub bridges: Bridges,
+    pub secrets: Box<dyn Secrets>,
+    pub launch: Launch,
+    /// Whether we were started with no key, as by a client that only lists the agent's models.
+    pub lacks_key: bool,
+    pub reports_activity: bool,
+    pub reply_fallback: bool,
+}
+
+/// The state of one wrapped agent.
+pub struct Wrapper {
+    settings: Settings,
+    rewriter: Rewriter,
+    sessions: RefCell<AcpSessions>,
+    pub(super) turns: ActiveTurns,
+}
+
+/// A line to write, and who gets it.
+pub(super) enum Output {
+    ToAgent(String),
+    ToClient(String),
+}
+
+impl Wrapper {
+    pub fn new(app: Arc<AppState>, settings: Settings) -> Self {
+        let rules = settings.session.role.rules.iter();
+        let allows = rules.filter(|rule| rule.effect == Effect::Allow && rule.target == BUZZ);
+        let granted: Vec<&str> = allows.flat_map(|rule| rule.builtin_tools()).collect();
+        let offered = app.dispatcher.all_tools(BUZZ).iter().map(|tool| tool.name);
+        let tools = offered.filter(|tool| granted.contains(tool)).collect();
+        Self {
+            rewriter: Rewriter::new(tools, &settings.launch),
+            sessions: RefCell::new(AcpSessions::new(Arc::clone(&app), settings.session.clone())),
+            turns: ActiveTurns::new(app, settings.reports_activity, settings.reply_fallback),
+            settings,
+        }
+    }
+
+    pub(super) fn handle_client_line(&self, line: String) -> Output {
+        let mut message = Members::parse(&line).unwrap_or_default();
+        match self.rewrite_request(&mut message) {
+            Ok(()) if message.is_changed() => {
+                return Output::ToAgent(self.without_key(message.to_json()));
+            }
+            Ok(()) => {}
+            Err(refusal) => {
+                warn!("{refusal}");
+                if let Some(id) = request_id(&message) {
+                    return Output::ToClient(error_line(&id, &refusal));
+                }
+            }
+        }
+        Output::ToAgent(self.without_key(line))
+    }
+
+    fn rewrite_request(&self, message: &mut Members<'_>) -> Result<(), Refusal> {
+        let Some(mut params) = message.get("params").and_then(Members::parse) else {
+            return Ok(());
+        };
+        let method = message.string("method").unwrap_or_default();
+        let mut sessions = self.sessions.borrow_mut();
+        match (method.as_str(), request_id(message), params.string("sessionId")) {
+            ("session/new" | "session/fork", Some(id), _) => {
+                self.set_up_session(&mut params, &sessions.reserve(id)?.token);
+            }
+            ("session/load" | "session/resume", _, Some(acp_id)) => {
+                self.set_up_session(&mut params, &sessions.get_or_mint(&acp_id)?.0.token);
+            }
+            ("session/prompt", ..) if self.settings.lacks_key => {
+                return Err(Refusal::new(Code::Unsupported, NO_KEY));
+            }
+            ("session/prompt", Some(id), Some(acp_id)) => {
+                let route = self.rewrite_prompt(&mut params);
+                self.turns.begin(id, sessions.get_or_mint(&acp_id)?, acp_id, route)?;
+            }
+            ("session/cancel", _, Some(acp_id)) => self.turns.cancel(&acp_id),
+            ("_session/steering" | "_goose/unstable/session/steer", ..) => {
+                self.rewrite_prompt(&mut params);
+            }
+            ("_goose/unstable/session/system-prompt/set", ..) => {
+                self.rewrite_system_prompt(&mut params, &["text"]);
+            }
+            _ => {}
+        }
+        if params.is_changed() {
+            message.set("params", params.to_json());
+        }
+        Ok(())
+    }
+
+    fn set_up_session(&self, params: &mut Members<'_>, token: &Token) {
+        self.settings.bridges.add_to(params, token, &*self.settings.secrets);
+        SYSTEM_PROMPTS.iter().for_each(|path| self.rewrite_system_prompt(params, path));
+    }
+
+    fn rewrite_system_prompt(&self, object: &mut Members<'_>, path: &[&str]) {
+        let Some((name, deeper)) = path.split_first() else { return };
+        let rewritten = object.get(name).and_then(|written| {
+            if deeper.is_empty() {
+                let given = raw::string(written)?;
+                let mut text = given.clone();
+                self.rewriter.system_prompt(&mut text);
+                return (text != given).then(|| raw::quote(&text));
+            }
+            let mut inner = Members::parse(written)?;
+            self.rewrite_system_prompt(&mut inner, deeper);
+            inner.is_changed().then(|| inner.to_json())
+        });
+        if let Some(rewritten) = rewritten {
+            object.set(name, rewritten);
+        }
+    }
+
+    fn rewrite_prompt(&self, params: &mut Members<'_>) -> Option<Route> {
+        let blocks = raw::items(params.get("prompt")?)?.into_iter().map(Members::parse);
+        let mut blocks: Vec<Members<'_>> = blocks.collect::<Option<_>>()?;
+        let text_of = |block: &Members<'_>| raw::lossy_string(block.get("text")?);
+        let mut texts: Vec<String> = blocks.iter().filter_map(text_of).collect();
+        let route = self.rewriter.turn(&mut texts);
+        for (block, text) in blocks.iter_mut().filter(|block| text_of(block).is_some()).zip(texts) {
+            if text_of(block).as_ref() != Some(&text) {
+                block.set("text", raw::quote(&text));
+            }
+        }
+        if blocks.iter().any(Members::is_changed) {
+            let prompt = raw::array(&blocks.iter().map(Members::to_json).collect::<Vec<_>>());
+            params.set("prompt", prompt);
+        }
+        route
+    }
+
+    pub(super) async fn handle_agent_line(&self, line: String) -> Output {
+        let line = Token::remove_from(self.without_key(line));
+        let Some(message) = Members::parse(&line) else { return Output::ToClient(line) };
+        let ended = match (message.string("method"), request_id(&message)) {
+            (Some(method), _) if method == "session/update" => self.turns.handle_update(&message),
+            (None, Some(id)) => {
+                let result = message.get("result").and_then(Members::parse).unwrap_or_default();
+                self.sessions.borrow_mut().confirm(&id, result.string("sessionId"));
+                self.turns.handle_response(&id, &result)
+            }
+            _ => None,
+        };
+        // Finish before the client learns that the turn has ended, since it may stop us then.
+        if let Some((turn, outcome)) = ended {
+            self.turns.finish(turn, outcome).await;
+        }
+        Output::ToClient(line)
+    }
+
+    fn without_key(&self, line: String) -> String {
+        let remove = |text: &str| self.settings.secrets.without_key(text);
+        let line = raw::rewrite_strings(line, remove);
+        // The second pass is for a line that is not JSON.
+        remove(&line).unwrap_or(line)
+    }
+}
+
+fn request_id(message: &Members<'_>) -> Option<Value> {
+    serde_json::from_str(message.get("id")?).ok()
+}
+
+fn error_line(id: &Value, refusal: &Refusal) -> String {
+    error_response(id, REFUSED, &refusal.to_json()).to_string()
+}
