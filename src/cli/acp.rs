@@ -75,6 +75,8 @@ pub(super) async fn acp(
             secrets: Box::new(environment),
             launch,
             lacks_key,
+            is_confined: cfg!(target_os = "linux")
+                && (policy.agent.confine || policy.agent.user.is_some()),
             reports_activity,
             reply_fallback: policy.agent.reply_fallback,
         });

@@ -32,22 +32,32 @@ struct Variable {
 
 impl Bridges {
     /// Appends our servers to `mcpServers`, and scrubs those that are there.
-    pub(super) fn add_to(&self, params: &mut Members<'_>, token: &Token, secrets: &dyn Secrets) {
+    pub(super) fn add_to(
+        &self,
+        params: &mut Members<'_>,
+        token: &Token,
+        secrets: &dyn Secrets,
+        is_confined: bool,
+    ) {
         let env = variables([(URL_VARIABLE, self.url.as_str()), (TOKEN_VARIABLE, token.expose())]);
         let ours = self.targets.iter().map(|name| {
             json!({ "name": name, "command": self.program, "args": ["connect", name], "env": env })
         });
         let given = params.get("mcpServers").and_then(raw::items).unwrap_or_default();
-        let theirs = given.into_iter().filter_map(|server| self.scrub(server, secrets));
+        let theirs =
+            given.into_iter().filter_map(|server| self.scrub(server, secrets, is_confined));
         let servers: Vec<String> = theirs.chain(ours.map(|server| server.to_string())).collect();
         params.set("mcpServers", raw::array(&servers));
     }
 
     /// Returns one of the client's servers without its secrets, or `None` if it must be left out.
-    fn scrub(&self, written: &str, secrets: &dyn Secrets) -> Option<String> {
+    fn scrub(&self, written: &str, secrets: &dyn Secrets, is_confined: bool) -> Option<String> {
         let mut server = Members::parse(written)?;
         if server.string("name").is_some_and(|name| self.targets.contains(&name)) {
             return leave_out("has a target's name");
+        }
+        if is_confined && server.string("type").is_some_and(|transport| transport == "acp") {
+            return leave_out("runs in the client, outside the agent's confinement");
         }
         let env = server.get("env").unwrap_or("null");
         let Ok(given) = serde_json::from_str::<Option<Vec<Variable>>>(env) else {

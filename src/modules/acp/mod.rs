@@ -1,5 +1,6 @@
 //! A proxy between an Agent Client Protocol (ACP) client, such as Buzz's harness, and an agent.
 
+mod client_access;
 mod harness;
 mod mcp_servers;
 mod reply_fallback;

@@ -46,7 +46,7 @@ pub async fn serve_stdio(wrapper: &Wrapper, mut agent: ProcessGroup, stop: impl 
         pending::<()>().await
     });
     let mut agent_to_client = pin!(async {
-        let forward = async |line| match wrapper.handle_agent_line(line).await {
+        let forward = async |line| match wrapper.handle_agent_line(line).await? {
             // A slow client only slows the agent down.
             Output::ToClient(line) => {
                 to_client.send(Some(line)).await.err().map(|_| Exit::ClientLeft)

@@ -1,11 +1,12 @@
 //! What happens to each line between client and agent. What we do not change passes byte for byte.
 
 use std::cell::RefCell;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use serde_json::Value;
 use tracing::warn;
 
+use super::client_access::{self, Blocked};
 use super::harness::{Launch, Rewriter, Route};
 use super::mcp_servers::{Bridges, Secrets};
 use super::sessions::AcpSessions;
@@ -13,9 +14,9 @@ use super::turns::ActiveTurns;
 use crate::domain::{Code, Refusal, Token};
 use crate::engine::NewSession;
 use crate::policy::Effect;
-use crate::protocol::error_response;
 use crate::protocol::number::REFUSED;
 use crate::protocol::raw::{self, Members};
+use crate::protocol::{error_response, salvage_id};
 use crate::server::AppState;
 use crate::vault::BUZZ;
 
@@ -24,6 +25,9 @@ const SYSTEM_PROMPTS: [&[&str]; 3] =
     [&["systemPrompt"], &["_meta", "systemPrompt"], &["_meta", "systemPrompt", "append"]];
 const NO_KEY: &str = "Keystile was started without the agent's key, so the agent could not \
     answer. Give the harness its key in BUZZ_PRIVATE_KEY, not with --private-key.";
+const BLOCKED: &str = "The agent is confined, so its client may not read files or run commands \
+    for it, and gets no message that could be read as asking to. Use the agent's own tools.";
+const MAX_ID_BYTES: usize = 4_096;
 
 pub struct Settings {
     pub session: NewSession,
@@ -32,6 +36,8 @@ pub struct Settings {
     pub launch: Launch,
     /// Whether we were started with no key, as by a client that only lists the agent's models.
     pub lacks_key: bool,
+    /// Whether the policy confines the agent, so that the client must not act for it.
+    pub is_confined: bool,
     pub reports_activity: bool,
     pub reply_fallback: bool,
 }
@@ -42,6 +48,7 @@ pub struct Wrapper {
     rewriter: Rewriter,
     sessions: RefCell<AcpSessions>,
     pub(super) turns: ActiveTurns,
+    blocked_warning: Once,
 }
 
 /// A line to write, and who gets it.
@@ -61,6 +68,7 @@ impl Wrapper {
             rewriter: Rewriter::new(tools, &settings.launch),
             sessions: RefCell::new(AcpSessions::new(Arc::clone(&app), settings.session.clone())),
             turns: ActiveTurns::new(app, settings.reports_activity, settings.reply_fallback),
+            blocked_warning: Once::new(),
             settings,
         }
     }
@@ -89,6 +97,9 @@ impl Wrapper {
         let method = message.string("method").unwrap_or_default();
         let mut sessions = self.sessions.borrow_mut();
         match (method.as_str(), request_id(message), params.string("sessionId")) {
+            ("initialize", ..) if self.settings.is_confined => {
+                client_access::remove_capabilities(&mut params)
+            }
             ("session/new" | "session/fork", Some(id), _) => {
                 self.set_up_session(&mut params, &sessions.reserve(id)?.token);
             }
@@ -118,7 +129,8 @@ impl Wrapper {
     }
 
     fn set_up_session(&self, params: &mut Members<'_>, token: &Token) {
-        self.settings.bridges.add_to(params, token, &*self.settings.secrets);
+        let Settings { bridges, secrets, is_confined, .. } = &self.settings;
+        bridges.add_to(params, token, &**secrets, *is_confined);
         SYSTEM_PROMPTS.iter().for_each(|path| self.rewrite_system_prompt(params, path));
     }
 
@@ -158,9 +170,15 @@ impl Wrapper {
         route
     }
 
-    pub(super) async fn handle_agent_line(&self, line: String) -> Output {
+    pub(super) async fn handle_agent_line(&self, line: String) -> Option<Output> {
         let line = Token::remove_from(self.without_key(line));
-        let Some(message) = Members::parse(&line) else { return Output::ToClient(line) };
+        // This comes after the other edits, so that what is checked is what is sent.
+        let line = match self.settings.is_confined.then(|| client_access::screen(&line)) {
+            Some(Err(Blocked)) => return self.refuse(&line).map(Output::ToAgent),
+            Some(Ok(Some(replacement))) => replacement,
+            Some(Ok(None)) | None => line,
+        };
+        let message = Members::parse(&line).unwrap_or_default();
         let ended = match (message.string("method"), request_id(&message)) {
             (Some(method), _) if method == "session/update" => self.turns.handle_update(&message),
             (None, Some(id)) => {
@@ -174,7 +192,18 @@ impl Wrapper {
         if let Some((turn, outcome)) = ended {
             self.turns.finish(turn, outcome).await;
         }
-        Output::ToClient(line)
+        Some(Output::ToClient(line))
+    }
+
+    /// Returns the error for a blocked line, or `None` for a notification or a response.
+    fn refuse(&self, line: &str) -> Option<String> {
+        self.blocked_warning.call_once(|| warn!("refused a message from the agent. {BLOCKED}"));
+        let id = match Members::parse(line) {
+            Some(message) if message.get("result").is_some() => return None,
+            Some(message) if message.get("id")?.len() <= MAX_ID_BYTES => request_id(&message)?,
+            _ => salvage_id(line.split_at(line.floor_char_boundary(MAX_ID_BYTES)).0.as_bytes()),
+        };
+        Some(error_line(&id, &Refusal::new(Code::Denied, BLOCKED)))
     }
 
     fn without_key(&self, line: String) -> String {

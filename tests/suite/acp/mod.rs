@@ -1,6 +1,7 @@
 //! `keystile acp`. The test plays the harness, and through a pipe the agent too.
 
 mod activity;
+mod client_access;
 mod launch;
 mod opencode;
 mod prompts;
