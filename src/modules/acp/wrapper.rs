@@ -7,7 +7,7 @@ use serde_json::Value;
 use tracing::warn;
 
 use super::client_access::{self, Blocked};
-use super::harness::{Launch, Rewriter, Route};
+use super::harness::{KeyLogWarning, Launch, Rewriter, Route};
 use super::mcp_servers::{Bridges, Secrets};
 use super::sessions::AcpSessions;
 use super::turns::ActiveTurns;
@@ -49,6 +49,7 @@ pub struct Wrapper {
     sessions: RefCell<AcpSessions>,
     pub(super) turns: ActiveTurns,
     blocked_warning: Once,
+    key_log_warning: KeyLogWarning,
 }
 
 /// A line to write, and who gets it.
@@ -69,11 +70,16 @@ impl Wrapper {
             sessions: RefCell::new(AcpSessions::new(Arc::clone(&app), settings.session.clone())),
             turns: ActiveTurns::new(app, settings.reports_activity, settings.reply_fallback),
             blocked_warning: Once::new(),
+            key_log_warning: KeyLogWarning::new(&settings.launch),
             settings,
         }
     }
 
     pub(super) fn handle_client_line(&self, line: String) -> Output {
+        // Without a vault we know the key only by the name of its variable.
+        let names_key = || line.contains("\"BUZZ_PRIVATE_KEY\"");
+        self.key_log_warning
+            .log_if(|| names_key() || self.settings.secrets.without_key(&line).is_some());
         let mut message = Members::parse(&line).unwrap_or_default();
         match self.rewrite_request(&mut message) {
             Ok(()) if message.is_changed() => {

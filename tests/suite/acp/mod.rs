@@ -2,6 +2,7 @@
 
 mod activity;
 mod client_access;
+mod key_log;
 mod launch;
 mod opencode;
 mod prompts;

@@ -25,7 +25,7 @@ impl Launch {
         Self { arguments: ancestors_arguments().into_iter().next().unwrap_or_default() }
     }
 
-    fn setting(&self, flag: &str, variable: &str) -> Option<String> {
+    pub(super) fn setting(&self, flag: &str, variable: &str) -> Option<String> {
         let mut words = self.arguments.iter();
         let mut by_flag = None;
         while let Some(word) = words.next() {

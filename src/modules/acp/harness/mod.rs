@@ -2,12 +2,14 @@
 
 mod commands;
 pub mod git;
+mod key_log;
 pub mod key_stores;
 mod launch;
 mod preamble;
 mod prompt;
 mod route;
 
+pub use key_log::KeyLogWarning;
 pub use launch::Launch;
 pub use prompt::Rewriter;
 pub use route::Route;
