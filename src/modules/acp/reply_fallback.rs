@@ -33,19 +33,16 @@ pub async fn post(app: &AppState, minted: &Minted, route: Route, text: &str) {
             ("content".into(), json!(part)),
         ]);
         let caller = Arc::new(app.engine.on_behalf_of(minted));
-        match app.dispatcher.call(caller, BUZZ, SEND_MESSAGE, arguments, Default::default()).await {
-            Ok(_) => rest = later.trim_start(),
+        let sent = app.dispatcher.call(caller, BUZZ, SEND_MESSAGE, arguments, Default::default());
+        if let Err(CallError::Refused(refusal) | CallError::UnknownTool(refusal)) = sent.await {
             // The question may have been deleted since.
-            Err(CallError::Refused(refusal))
-                if refusal.code == Code::NotFound && reply_to.take().is_some() =>
-            {
+            if refusal.code == Code::NotFound && reply_to.take().is_some() {
                 continue;
             }
-            Err(CallError::Refused(refusal) | CallError::UnknownTool(refusal)) => {
-                let code = refusal.code.as_str();
-                return warn!(code, "reply_fallback could not post the agent's answer");
-            }
+            let code = refusal.code.as_str();
+            return warn!(code, "reply_fallback could not post the agent's answer");
         }
+        rest = later.trim_start();
         if !rest.is_empty() {
             // Within a second, messages have no order.
             sleep(Duration::from_secs(1)).await;

@@ -25,7 +25,7 @@ enum Exit {
     ClientLeft,
     AgentLeft,
     NotReading,
-    LineTooLong,
+    TooLong,
 }
 
 /// Returns the agent's exit status, or 0 if we had to end it because we were told to stop.
@@ -95,9 +95,7 @@ pub async fn serve_stdio(wrapper: &Wrapper, mut agent: ProcessGroup, stop: impl 
         Exit::ClientLeft => return status.unwrap_or(0),
         Exit::AgentLeft => return status.unwrap_or(1),
         Exit::NotReading => error!("the agent is ended: it has stopped reading"),
-        Exit::LineTooLong => {
-            error!("the agent is ended: an ACP message is over the limit of 32 MiB")
-        }
+        Exit::TooLong => error!("the agent is ended: an ACP message is over the limit of 32 MiB"),
     }
     1
 }
@@ -109,12 +107,14 @@ async fn read_lines(
 ) -> Exit {
     let mut lines = Lines::new(BufReader::with_capacity(64 << 10, from), MAX_LINE_BYTES);
     while let Ok(Some(line)) = lines.next().await {
-        let Line::Whole(bytes) = line else { return Exit::LineTooLong };
+        let Line::Whole(bytes) = line else { return Exit::TooLong };
         let line = String::from_utf8(bytes)
             .unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into());
         if let Some(reason) = handle(line).await {
             return reason;
         }
+        // A dropped line awaits nothing, so a flood of them would hold up all other work.
+        tokio::task::coop::consume_budget().await;
     }
     at_end
 }

@@ -78,33 +78,27 @@ impl Wrapper {
     pub(super) fn handle_client_line(&self, line: String) -> Output {
         // Without a vault we know the key only by the name of its variable.
         let names_key = || line.contains("\"BUZZ_PRIVATE_KEY\"");
-        self.key_log_warning
-            .log_if(|| names_key() || self.settings.secrets.without_key(&line).is_some());
+        let holds_key = || self.settings.secrets.without_key(&line).is_some();
+        self.key_log_warning.log_if(|| names_key() || holds_key());
         let mut message = Members::parse(&line).unwrap_or_default();
-        match self.rewrite_request(&mut message) {
-            Ok(()) if message.is_changed() => {
-                return Output::ToAgent(self.without_key(message.to_json()));
-            }
-            Ok(()) => {}
-            Err(refusal) => {
-                warn!("{refusal}");
-                if let Some(id) = request_id(&message) {
-                    return Output::ToClient(error_line(&id, &refusal));
-                }
+        if let Err(refusal) = self.rewrite_request(&mut message) {
+            warn!("{refusal}");
+            if let Some(id) = request_id(&message) {
+                return Output::ToClient(error_line(&id, &refusal));
             }
         }
-        Output::ToAgent(self.without_key(line))
+        let changed = message.is_changed().then(|| message.to_json());
+        Output::ToAgent(self.without_key(changed.unwrap_or(line)))
     }
 
     fn rewrite_request(&self, message: &mut Members<'_>) -> Result<(), Refusal> {
-        let Some(mut params) = message.get("params").and_then(Members::parse) else {
-            return Ok(());
-        };
+        let params = message.get("params").and_then(Members::parse);
+        let Some(mut params) = params else { return Ok(()) };
         let method = message.string("method").unwrap_or_default();
         let mut sessions = self.sessions.borrow_mut();
         match (method.as_str(), request_id(message), params.string("sessionId")) {
             ("initialize", ..) if self.settings.is_confined => {
-                client_access::remove_capabilities(&mut params)
+                client_access::remove_capabilities(&mut params);
             }
             ("session/new" | "session/fork", Some(id), _) => {
                 self.set_up_session(&mut params, &sessions.reserve(id)?.token);

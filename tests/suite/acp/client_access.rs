@@ -193,6 +193,18 @@ async fn an_agent_that_never_reads_its_refusals_is_ended() {
 }
 
 #[tokio::test]
+async fn a_flood_of_dropped_notifications_does_not_keep_us_from_ending() {
+    let world = World::new().await;
+    let script = r#"echo started; exec yes '{"method":"fs/write_text_file"}'"#;
+    let mut wrapper = world.acp(&[]).args(["sh", "-c", script]).spawn().unwrap();
+    let mut harness = End::of(&mut wrapper);
+    assert_eq!(harness.line().await, "started");
+    drop(harness.writer);
+    ended(wrapper).await.success();
+    assert_eq!(harness.lines.next_line().await.unwrap(), None);
+}
+
+#[tokio::test]
 async fn without_confinement_the_client_acts_for_the_agent() {
     let world = World::new().await;
     let mut rig =

@@ -203,7 +203,7 @@ async fn a_server_is_bridged_and_can_be_listed_always_but_called_only_in_a_turn(
 }
 
 #[tokio::test]
-async fn the_fallback_posts_the_last_words_of_a_turn_that_sent_nothing() {
+async fn the_fallback_posts_the_final_text_of_a_turn_that_sent_nothing() {
     let world = World::new().await;
     let mut rig = Rig::start(&world, world.acp_with(&[FALLBACK])).await;
     let token = rig.open("a").await;
