@@ -1,17 +1,17 @@
 //! The costs inside the process, each at two sizes. `cargo bench --bench engine`
 #![allow(clippy::unwrap_used, clippy::indexing_slicing)]
 
+use std::borrow::Cow;
 use std::hint::black_box;
 use std::sync::Arc;
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
 use keystile::domain::Token;
-use keystile::engine::{Action, Engine, NewSession, Record, Scope, Sink, Subject, Unrecorded};
+use keystile::engine::{Authorizer, Engine, NewSession, Record, Sink, Unrecorded};
+use keystile::modules::gateway::{ARGUMENTS, SELECTORS, TOOL, target_schema};
 use keystile::os;
-use keystile::policy::{
-    Ask, Callable, Catalog, Diagnostics, Document, Offer, Policy, Source, Target,
-};
-use keystile::protocol::{Message, Object, parse_strict};
+use keystile::policy::{Attribute, Catalog, Diagnostics, Document, Policy, Request, Source};
+use keystile::protocol::{Message, parse_strict};
 
 const RULES_PER_TOOL: usize = 10;
 
@@ -23,15 +23,6 @@ impl Sink for NoRecord {
     }
 
     fn ended(&self, _: &Record<'_>) {}
-}
-
-struct Call<'a>(&'a str, &'a Object);
-
-impl Action for Call<'_> {
-    fn scope(&self) -> Scope<'_> {
-        let subject = Subject::Server(Ask::Call(Callable::Tool, self.0, self.1));
-        Scope { target: "s", action: "call", subject, metered: true }
-    }
 }
 
 fn policy_text(rules: usize) -> Source {
@@ -49,7 +40,8 @@ fn policy_text(rules: usize) -> Source {
 
 fn load(source: &Source) -> Policy {
     let catalog = Catalog {
-        targets: vec![Target { name: "s".into(), offer: Offer::Server(None) }],
+        targets: vec![target_schema("s").into()],
+        selectors: SELECTORS.iter().collect(),
         ..Catalog::default()
     };
     let mut found = Diagnostics::default();
@@ -58,17 +50,13 @@ fn load(source: &Source) -> Policy {
     policy
 }
 
-fn mint(policy: &Policy, sessions: usize) -> (Engine, Vec<Token>) {
-    let engine = Engine::new(&policy.limits, Arc::new(NoRecord));
-    let new = NewSession {
-        role: Arc::clone(policy.roles.select(None).unwrap()),
-        vars: Default::default(),
-        ttl: None,
-        standing: None,
-    };
-    let tokens =
-        (0..sessions).map(|_| engine.mint(new.clone(), os::now()).unwrap().token).collect();
-    (engine, tokens)
+fn mint(policy: &Policy, sessions: usize) -> (Authorizer, Vec<Token>) {
+    let engine = Engine::new(&policy.limits, policy.roles.clone(), Arc::new(NoRecord));
+    let new = NewSession::new(Arc::clone(policy.roles.select(None).unwrap()), Default::default());
+    let tokens = (0..sessions)
+        .map(|_| engine.sessions().mint(new.clone(), os::now()).unwrap().token)
+        .collect();
+    (engine.authorizer(), tokens)
 }
 
 /// From the token to the permit. Each is for another session and tool than the last.
@@ -82,8 +70,11 @@ fn decision(bench: &mut Criterion) {
         bench.bench_function(&format!("decision/{rules} rules, {sessions} sessions"), |bench| {
             bench.iter(|| {
                 let (token, tool) = turns.next().unwrap();
-                let caller = engine.authenticate(token, now).unwrap();
-                engine.authorize(&caller, Call(tool, arguments.as_object().unwrap()), now).unwrap()
+                let caller = engine.authenticate(token, 0, now).unwrap();
+                let arguments = Attribute::Arguments(Cow::Borrowed(arguments.as_object().unwrap()));
+                let call =
+                    Request::new("s", TOOL).with(TOOL, tool.as_str()).with(ARGUMENTS, arguments);
+                engine.authorize(&caller, call, now).unwrap()
             });
         });
     }

@@ -1,5 +1,6 @@
-//! The real binary from outside, on Linux: `cargo bench --bench sidecar -- [peers] [own] [soak]`.
-//! `.ci/bench` installs the peers. With `--serve`, this program is the MCP server behind each.
+//! The real binary from outside, on Linux: `cargo bench --bench sidecar -- NAME…`, where a name is
+//! `peers`, `release`, `own` or `soak`. `.ci/bench` installs the peers and builds the release. With
+//! `--serve`, this program is the MCP server behind each.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, clippy::indexing_slicing)]
 
 mod client;
@@ -8,6 +9,7 @@ mod own;
 mod peers;
 mod process;
 mod relay;
+mod release;
 mod server;
 mod soak;
 
@@ -20,9 +22,10 @@ fn main() {
     for word in if words.is_empty() { vec!["own".into()] } else { words } {
         match word.as_str() {
             "peers" => runtime.block_on(peers::compare()),
+            "release" => runtime.block_on(release::compare()),
             "own" => runtime.block_on(own::measure()),
             "soak" => runtime.block_on(soak::hold()),
-            other => panic!("{other} is none of peers, own and soak"),
+            other => panic!("{other} is none of peers, release, own and soak"),
         }
     }
 }

@@ -24,16 +24,25 @@ pub struct Process(Child);
 impl Process {
     /// Returns once it listens there.
     pub async fn start(command: &mut Command, address: &Address) -> Self {
+        Self::try_start(command, address).await.unwrap_or_else(|| panic!("{command:?} has exited"))
+    }
+
+    /// Returns `None` if it exits before it listens.
+    async fn try_start(command: &mut Command, address: &Address) -> Option<Self> {
         let process = Self(command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap());
         let listens = async {
             while connect(address).await.is_err() {
+                if process.read("stat").contains(") Z ") {
+                    return None;
+                }
                 sleep(Duration::from_millis(1)).await;
             }
+            Some(())
         };
         timeout(Duration::from_secs(60), listens)
             .await
-            .unwrap_or_else(|_| panic!("{command:?} does not listen"));
-        process
+            .unwrap_or_else(|_| panic!("{command:?} does not listen"))?;
+        Some(process)
     }
 
     fn read(&self, name: &str) -> String {
@@ -45,6 +54,18 @@ impl Process {
         let stat = self.read("stat");
         let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
         fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap() * 10.0).sum()
+    }
+
+    /// The same to the nanosecond, but only of the threads that are still there.
+    pub fn exact_cpu_ms(&self) -> f64 {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.0.id())).unwrap();
+        let nanoseconds = threads.filter_map(|thread| {
+            let stat = fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?;
+            stat.split(' ').next()?.parse::<u64>().ok()
+        });
+        let total: u64 = nanoseconds.sum();
+        assert!(total > 0, "this kernel keeps no schedstat");
+        total as f64 / 1e6
     }
 
     /// `VmRSS` for now, and `VmHWM` for the most so far.
@@ -115,23 +136,44 @@ pub struct Sidecar {
 
 impl Sidecar {
     pub async fn start(tables: &str) -> Self {
+        Self::start_binary(BINARY, tables).await
+    }
+
+    /// The tables may name the files `agent.key` and `server.secret`.
+    pub async fn start_binary(binary: &str, tables: &str) -> Self {
+        // A port that was free a moment ago may have been taken since.
+        match Self::try_start(binary, tables).await {
+            Ok(sidecar) => sidecar,
+            Err(log) => {
+                eprintln!("starting again after: {log}");
+                Self::try_start(binary, tables).await.unwrap_or_else(|log| panic!("{log}"))
+            }
+        }
+    }
+
+    /// The error is the log of a sidecar that exited.
+    async fn try_start(binary: &str, tables: &str) -> Result<Self, String> {
         let (folder, agent, admin) = (TempDir::new().unwrap(), free_address(), free_address());
         let policy = format!(
             "version = 1\nlisten = {{ agent = '{agent}', admin = '{admin}', control = 'control' }}\nlog.audit = 'audit.jsonl'\n\
             sessions.agent = {{ role = 'r', token_file = 'token' }}\n{tables}"
         );
         fs::write(folder.path().join("keystile.toml"), policy).unwrap();
+        fs::write(folder.path().join("server.secret"), "sk-live-7Qm2vXc9Lr4Tz8WbN5hJ3kYd6Fs1Gp0A")
+            .unwrap();
         let keystile = |words: &[&str]| {
-            let mut command = Command::new(BINARY);
+            let mut command = Command::new(binary);
             command.args(words).current_dir(&folder).env("HOME", folder.path());
             command
         };
         keystile(&["keygen", "agent.key"]).output().unwrap();
         let (log, started) =
             (File::create(folder.path().join("log")).unwrap(), std::time::Instant::now());
-        let process = Process::start(keystile(&["serve"]).stderr(log), &admin).await;
+        let process = Process::try_start(keystile(&["serve"]).stderr(log), &admin).await;
+        let process =
+            process.ok_or_else(|| fs::read_to_string(folder.path().join("log")).unwrap())?;
         assert!(admin_client::get(&admin, "/readyz").await.unwrap().is_some());
-        Self { start_ms: started.elapsed().as_secs_f64() * 1e3, process, agent, admin, folder }
+        Ok(Self { start_ms: started.elapsed().as_secs_f64() * 1e3, process, agent, admin, folder })
     }
 
     pub fn token(&self) -> String {

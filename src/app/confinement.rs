@@ -7,21 +7,30 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use tracing::{info, warn};
 
+use super::agent_settings::Agent;
 use crate::domain::Level;
 use crate::domain::text::printable;
 use crate::modules::acp;
-use crate::modules::gateway::pin::Lock;
+use crate::modules::gateway::lock_path;
 use crate::os::files;
-use crate::policy::{Document, NamedFile, Policy, SessionEntry, Source};
-use crate::sandbox::plan::{Finding, Guard, Guarded, Plan, ProgramPaths, find_program};
-use crate::sandbox::{Sandbox, confine};
-use crate::vault::Vault;
+use crate::policy::{Document, NamedFile, Policy, SecretSource, SessionEntry, Source};
+use crate::sandbox::plan::{Finding, Guard, Guarded, Plan, ProgramPaths, Report, find_program};
+use crate::sandbox::{CAN_CONFINE, Sandbox, confine};
+use crate::server::{Launcher, Program};
+use crate::vault::{Identity, Vault};
+
+const UNCONFINED_REMEDY: &str = match CAN_CONFINE {
+    true => "add an [agent] table, even an empty one, so that servers are confined",
+    false => "run only servers that you trust with it, since this system cannot confine them",
+};
 
 pub struct Confinement {
     pub sandbox: Arc<Sandbox>,
     min_level: Level,
     hidden_folders: Vec<PathBuf>,
-    pub(super) sites: Vec<ProgramPaths>,
+    pub(super) programs: Vec<ProgramPaths>,
+    /// What the servers that run unconfined could read.
+    exposed: Vec<Finding>,
 }
 
 pub(super) struct Protection {
@@ -39,27 +48,51 @@ pub(super) struct Gap {
 impl Confinement {
     /// A gateway alone leaves its servers as they are, unless the policy says how to confine them.
     pub(super) fn is_for_servers(document: &Document<'_>) -> bool {
-        document.has("identity") || document.has("agent")
+        document.has(Identity::TABLE) || document.has(Agent::TABLE)
+    }
+
+    /// Settles how the modules' programs are started, and makes the level cover them.
+    pub(super) fn add_servers(
+        &mut self,
+        tables: &Document<'_>,
+        servers: Vec<Program>,
+        secrets: &[SecretSource],
+        launcher: &Launcher,
+    ) {
+        let is_confined = Self::is_for_servers(tables);
+        launcher.settle(is_confined.then(|| Arc::clone(&self.sandbox)));
+        for Program { name, paths, secrets: own } in servers {
+            match secrets.iter().find(|secret| !own.contains(secret)) {
+                _ if is_confined => self.programs.push(paths),
+                Some(secret) => self.exposed.push(Finding {
+                    ceiling: Level::Scrubbed,
+                    reachable: format!("{secret}, to the server `{name}`, which is not confined"),
+                    remedy: UNCONFINED_REMEDY.into(),
+                }),
+                None => {}
+            }
+        }
     }
 
     /// Changes nothing and starts nothing, since `check` calls it too.
     pub(super) fn plan(
         policy: &Policy,
+        agent: &Agent,
         source: &Source,
-        named: Vec<NamedFile>,
+        named: &[NamedFile],
         has_harness: bool,
     ) -> Self {
-        let (agent, mut guarded) = (&policy.agent, Vec::new());
+        let mut guarded = Vec::new();
         let mut guard = |guard, counts, paths: Vec<PathBuf>| {
             let lasting = paths.into_iter().filter_map(files::lasting_name);
             guarded.extend(lasting.map(|path| Guarded { path: path.into(), guard, counts }));
         };
-        let (secrets, settings): (Vec<_>, Vec<_>) =
-            named.into_iter().partition(|file| file.is_secret);
-        let paths = |files: Vec<NamedFile>| files.into_iter().map(|file| file.path).collect();
+        let paths = |is_secret| {
+            named.iter().filter(|it| it.is_secret == is_secret).map(|it| it.path.clone()).collect()
+        };
         let hide = agent.hide.iter().map(|path| source.resolve(&path.0));
         let hidden_folders: Vec<PathBuf> = hide.chain(acp::desktop_store()).collect();
-        guard(Guard::Hidden, true, paths(secrets));
+        guard(Guard::Hidden, true, paths(true));
         guard(Guard::HiddenFolder, true, hidden_folders.clone());
         guard(Guard::HiddenFolder, true, acp::desktop_keyring());
         guard(
@@ -67,9 +100,9 @@ impl Confinement {
             true,
             policy.listen.control.iter().map(|path| path.get_ref().clone()).collect(),
         );
-        guard(Guard::ReadOnly, true, paths(settings));
+        guard(Guard::ReadOnly, true, paths(false));
         if source.path().is_absolute() {
-            let lock = Some(Lock::path_in(source.folder())).filter(|lock| lock.exists());
+            let lock = Some(lock_path(source.folder())).filter(|lock| lock.exists());
             guard(
                 Guard::ReadOnly,
                 true,
@@ -102,19 +135,21 @@ impl Confinement {
             sandbox: Arc::new(Sandbox::new(plan)),
             min_level: agent.min_level,
             hidden_folders,
-            sites: Vec::new(),
+            programs: Vec::new(),
+            exposed: Vec::new(),
         }
     }
 
-    /// Nothing if we start no program.
+    /// Returns `None` if there is nothing to measure.
     pub(super) fn probe(&self, vault: Option<&Vault>) -> Result<Option<Protection>, String> {
-        if self.sites.is_empty() {
-            return Ok(None);
-        }
-        let mut report = self
-            .sandbox
-            .dry_run(&self.sites)
-            .map_err(|error| format!("cannot confine: {error}"))?;
+        let mut report = match (self.programs.as_slice(), self.exposed.as_slice()) {
+            ([], []) => return Ok(None),
+            ([], _) => Report::default(),
+            (all, _) => {
+                self.sandbox.dry_run(all).map_err(|error| format!("cannot confine: {error}"))?
+            }
+        };
+        report.findings.extend_from_slice(&self.exposed);
         report.findings.extend(key_on_a_command_line(vault));
         let list = |texts: IndexSet<&String>| {
             Some(printable(&Vec::from_iter(texts.into_iter().cloned()).join("; ")))
@@ -135,7 +170,7 @@ impl Confinement {
         let folders = self
             .hidden_folders
             .iter()
-            .filter(|_| self.sandbox.plan.confine && !self.sites.is_empty());
+            .filter(|_| self.sandbox.plan.confine && !self.programs.is_empty());
         for folder in folders.filter(|folder| confine::prepare_folder(folder)) {
             info!(
                 folder = printable(&folder.to_string_lossy()),

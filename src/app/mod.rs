@@ -1,25 +1,28 @@
 //! Wiring: from a policy file to a running sidecar, and back down.
 
 pub mod admin_client;
-mod agent_process;
+mod agent_environment;
+mod agent_settings;
 mod confinement;
 pub mod doctor;
 mod load;
+mod modules;
+mod parts;
 mod policy_watch;
 mod recorder;
-mod registry;
 mod reload;
-mod servers;
+mod rules;
 mod session_files;
 mod sidecar;
 mod survey;
 mod watcher;
 
-pub use agent_process::AgentEnvironment;
-pub use load::{Loaded, admin_address, control_socket, load, load_for_harness, load_rules};
+pub use agent_environment::AgentEnvironment;
+pub use load::{Loaded, admin_address, control_socket, load, load_for_harness};
+pub use modules::{MoreModules, add_modules, policy_schema};
 pub use policy_watch::PolicyWatch;
-pub use registry::policy_schema;
 pub use reload::Reloader;
+pub use rules::load_rules;
 pub use sidecar::Sidecar;
-pub use survey::Survey;
-pub use watcher::{Sighting, Watcher};
+pub use survey::LockedServer;
+pub use watcher::{WatchEvent, Watcher};

@@ -1,16 +1,19 @@
 //! Turns the engine's records into audit lines and metrics.
 
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Serialize;
-use tracing::{error, warn};
+use tracing::error;
 
 use crate::domain::{Code, EventId, SessionId};
 use crate::engine::{Record, Sink, Unrecorded};
+use crate::os::{STDERR, TimedWriter, files};
 use crate::telemetry::{Audit, Metrics};
 
 pub(super) struct Recorder {
-    pub audit: Arc<Audit>,
+    pub audit: Audit,
     pub metrics: Arc<Metrics>,
 }
 
@@ -18,6 +21,8 @@ pub(super) struct Recorder {
 struct Line<'a> {
     time: String,
     session: &'a SessionId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token_session: Option<&'a SessionId>,
     role: &'a str,
     target: &'a str,
     action: &'a str,
@@ -31,11 +36,31 @@ struct Line<'a> {
 }
 
 impl Recorder {
+    /// The audit file is not opened yet. Without one, lines go to stderr.
+    pub fn new<'a>(
+        audit: Option<PathBuf>,
+        targets: impl Iterator<Item = &'a str>,
+    ) -> prometheus::Result<Self> {
+        let open = move || -> io::Result<Box<dyn Write + Send>> {
+            let Some(file) = audit.as_deref().map(files::open_log).transpose()? else {
+                return Ok(Box::new(&*STDERR));
+            };
+            // Only a pipe has a reader that can stall.
+            Ok(if file.metadata()?.is_file() {
+                Box::new(file)
+            } else {
+                Box::new(TimedWriter::new(file))
+            })
+        };
+        Ok(Self { audit: Audit::new(open), metrics: Metrics::new(targets)?.into() })
+    }
+
     fn write(&self, record: &Record<'_>) -> Result<(), Unrecorded> {
         let role = record.session.role();
         let line = Line {
             time: record.time.rfc3339(),
             session: &record.session.id,
+            token_session: record.token_session,
             role: &role.name,
             target: record.target,
             action: record.action,
@@ -68,11 +93,6 @@ impl Sink for Recorder {
     }
 
     fn ended(&self, record: &Record<'_>) {
-        match record.code.map(Code::as_str) {
-            _ if record.event_id.is_none() => {}
-            None => self.metrics.events_published.inc(),
-            Some(code) => warn!(session = record.session.id.as_str(), code, "a post failed"),
-        }
         // `write` has reported its own failure.
         let _ = self.write(record);
     }

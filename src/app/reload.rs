@@ -8,10 +8,10 @@ use std::time::Duration;
 use tokio::time::sleep;
 use tracing::{error, info, warn};
 
-use super::Sidecar;
 use super::load::{Baseline, load_again};
-use super::session_files::Standing;
-use crate::domain::lock;
+use super::session_files::SessionFiles;
+use super::sidecar::Sidecar;
+
 use crate::domain::text::printable;
 use crate::os;
 use crate::policy::{Diagnostics, Document, SessionEntry, Source};
@@ -23,7 +23,7 @@ const RELOADED_KEYS: [&str; 3] = ["roles", "sessions", "tests"];
 pub struct Reloader<'a> {
     sidecar: &'a Sidecar,
     baseline: Baseline,
-    sessions: BTreeMap<String, Standing>,
+    sessions: BTreeMap<String, SessionFiles>,
     unstarted: Vec<SessionEntry>,
     /// Entries whose session was revoked. No edit brings one back.
     revoked: BTreeSet<String>,
@@ -47,7 +47,7 @@ impl<'a> Reloader<'a> {
     }
 
     pub fn reopen_audit(&self) {
-        if let Err(error) = self.sidecar.audit.reopen() {
+        if let Err(error) = self.sidecar.parts.recorder.audit.reopen() {
             error!(%error, "cannot reopen the audit file; requests are refused until it works");
         }
     }
@@ -58,7 +58,7 @@ impl<'a> Reloader<'a> {
 
     pub fn reload(&mut self, source: Result<Source, String>) {
         let outcome = source.and_then(|source| self.apply(&source));
-        let metrics = &self.sidecar.inside.metrics;
+        let metrics = &self.sidecar.state.metrics;
         metrics.count_reload(outcome.is_ok());
         match outcome {
             Ok(waiting) => {
@@ -78,9 +78,9 @@ impl<'a> Reloader<'a> {
         }
     }
 
-    /// Gives the tables that wait for a restart.
+    /// Returns the tables that wait for a restart.
     fn apply(&mut self, source: &Source) -> Result<Vec<String>, String> {
-        let (inside, mut diagnostics) = (&self.sidecar.inside, Diagnostics::default());
+        let mut diagnostics = Diagnostics::default();
         let document = Document::read(source).map_err(|error| source.summarise(&error.into()))?;
         let (tables, running) = (document.fingerprints(), &self.baseline.tables);
         let names: BTreeSet<&String> = tables.keys().chain(running.keys()).collect();
@@ -89,14 +89,14 @@ impl<'a> Reloader<'a> {
         };
         let waiting: Vec<String> = names.into_iter().filter(waits).cloned().collect();
         let policy = load_again(document, &self.baseline, !waiting.is_empty(), &mut diagnostics);
-        for name in inside.dispatcher.targets() {
-            let pinned = inside.dispatcher.server(name).and_then(|server| server.pinned());
-            pinned.inspect(|pinned| pinned.check_rules(name, &policy.roles, &mut diagnostics));
-        }
+        self.sidecar
+            .targets
+            .iter()
+            .for_each(|target| target.check_rules(&policy.roles, &mut diagnostics));
         if diagnostics.has_errors() {
             return Err(source.summarise(&diagnostics));
         }
-        let is_kept = |entry: &SessionEntry, old: &Standing| {
+        let is_kept = |entry: &SessionEntry, old: &SessionFiles| {
             entry.name == old.entry.name && entry.is_same_as(&old.entry)
         };
         let new: Vec<_> = policy
@@ -104,20 +104,19 @@ impl<'a> Reloader<'a> {
             .iter()
             .filter(|entry| !self.sessions.values().any(|old| is_kept(entry, old)))
             .collect();
-        new.iter().try_for_each(|entry| Standing::check_files(entry))?;
+        new.iter().try_for_each(|entry| SessionFiles::check_files(entry))?;
 
         diagnostics.warnings().for_each(|warning| warn!("{}", printable(warning)));
-        let (engine, now) = (&inside.engine, os::now());
+        let (sessions, now) = (self.sidecar.parts.sessions(), os::now());
         self.sessions.retain(|name, old| {
             let stays = policy.sessions.iter().any(|entry| is_kept(entry, old));
-            if !stays && !engine.revoke(&old.session.id, now) {
+            if !stays && !sessions.revoke(&old.session.id, now) {
                 self.revoked.insert(name.clone());
             }
             stays
         });
-        engine.rebind(&policy.roles, now);
-        lock(&inside.roles).clone_from(&policy.roles);
-        inside.metrics.set_policy(&source.digest());
+        sessions.rebind(policy.roles.clone(), now);
+        self.sidecar.state.metrics.set_policy(&source.digest());
         self.unstarted.clear();
         for entry in new {
             if let Err(why) = self.start_session(entry) {
@@ -128,7 +127,7 @@ impl<'a> Reloader<'a> {
         Ok(waiting)
     }
 
-    /// Never ends. It starts the sessions that a reload could not, once it can.
+    /// Never returns. It starts the sessions that a reload could not, once it can.
     pub async fn keep_trying(&mut self) -> Infallible {
         while !self.unstarted.is_empty() {
             sleep(RETRY_DELAY).await;
@@ -144,9 +143,12 @@ impl<'a> Reloader<'a> {
             warn!(name = entry.name, "this session was revoked, and stays so until a restart");
             return Ok(());
         }
-        let standing =
-            Standing::create(&self.sidecar.inside.engine, entry, self.sidecar.vault.as_deref())?;
-        self.sessions.insert(entry.name.clone(), standing);
+        let files = SessionFiles::create(
+            &self.sidecar.parts.sessions(),
+            entry,
+            self.sidecar.parts.vault.as_deref(),
+        )?;
+        self.sessions.insert(entry.name.clone(), files);
         Ok(())
     }
 }

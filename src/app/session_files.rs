@@ -12,24 +12,24 @@ use toml::Spanned;
 use tracing::{error, info};
 
 use crate::domain::Token;
-use crate::engine::{Engine, Minted, NewSession, Session};
+use crate::engine::{Minted, NewSession, Session, SessionKind, Sessions};
 use crate::os::{self, files};
 use crate::policy::SessionEntry;
 use crate::vault::Vault;
 
 /// Timers stop while the machine sleeps, so the token's age is looked at this often at least.
-const LONGEST_NAP: Duration = Duration::from_secs(5);
+const MAX_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// Only a file with this is written over. Another that has an `nsec` may hold a real key.
 const STAND_IN_NOTE: &str = "A Keystile stand-in. It works only there, until its session ends.";
 
 /// Dropping it removes the files.
-pub(super) struct Standing {
+pub(super) struct SessionFiles {
     pub entry: SessionEntry,
     pub session: Arc<Session>,
     _renewing: AbortOnDropHandle<()>,
 }
 
-impl Standing {
+impl SessionFiles {
     /// Whether its files could be written, without writing over anything else.
     pub fn check_files(entry: &SessionEntry) -> Result<(), String> {
         let has_note = |text: &str| {
@@ -42,55 +42,56 @@ impl Standing {
 
     /// Writes the credentials now, and keeps the token live from then on.
     pub fn create(
-        engine: &Arc<Engine>,
+        sessions: &Sessions,
         entry: &SessionEntry,
         vault: Option<&Vault>,
     ) -> Result<Self, String> {
         Self::check_files(entry)?;
         let (role, vars) = (Arc::clone(&entry.role), entry.vars.clone());
-        let new = NewSession { role, vars, ttl: None, standing: Some(entry.name.clone()) };
-        let Minted { session, token } = engine
+        let new =
+            NewSession { role, vars, ttl: None, kind: SessionKind::Configured(entry.name.clone()) };
+        let Minted { session, token } = sessions
             .mint(new, os::now())
             .map_err(|why| format!("cannot start the session `{}`: {why}", entry.name))?;
-        let renewing = tokio::spawn(renew(Arc::clone(engine), Arc::clone(&session), entry.clone()));
-        let standing =
+        let renewing = tokio::spawn(renew(sessions.clone(), Arc::clone(&session), entry.clone()));
+        let created =
             Self { entry: entry.clone(), session, _renewing: AbortOnDropHandle::new(renewing) };
         let written =
-            write_token(entry, &token).and_then(|()| standing.write_stand_in(engine, vault));
-        written.inspect_err(|_| _ = engine.revoke(&standing.session.id, os::now()))?;
-        Ok(standing)
+            write_token(entry, &token).and_then(|()| created.write_stand_in(sessions, vault));
+        written.inspect_err(|_| _ = sessions.revoke(&created.session.id, os::now()))?;
+        Ok(created)
     }
 
-    fn write_stand_in(&self, engine: &Engine, vault: Option<&Vault>) -> Result<(), String> {
+    fn write_stand_in(&self, sessions: &Sessions, vault: Option<&Vault>) -> Result<(), String> {
         let Some((path, vault)) = self.entry.stand_in_key_file.as_ref().zip(vault) else {
             return Ok(());
         };
         let (nsec, key) = vault.make_stand_in();
-        engine.add_stand_in(key, &self.session);
+        sessions.add_stand_in(key, &self.session);
         let text = json!({ "nsec": *nsec, "note": STAND_IN_NOTE }).to_string();
         files::replace(path.get_ref(), &text, self.entry.token_file_mode)
             .map_err(|error| cannot_write("stand-in key", path.get_ref(), error))
     }
 }
 
-impl Drop for Standing {
+impl Drop for SessionFiles {
     fn drop(&mut self) {
         self.entry.files().for_each(|path| _ = fs::remove_file(path.get_ref()));
     }
 }
 
 /// Replaces the token halfway through its life, and at once if a reload has shortened that.
-async fn renew(engine: Arc<Engine>, session: Arc<Session>, entry: SessionEntry) {
+async fn renew(sessions: Sessions, session: Arc<Session>, entry: SessionEntry) {
     let (name, mut unwritten) = (&entry.name, None);
     loop {
-        sleep(LONGEST_NAP.min(session.ttl().0 / 8)).await;
+        sleep(MAX_CHECK_INTERVAL.min(session.ttl().0 / 8)).await;
         let (now, ttl) = (os::now(), session.ttl().0);
         if !session.is_live(now) {
             // The dead token stays, so that the agent is told `session_expired`.
             return info!(name, "session revoked; its token file is no longer renewed");
         }
         if !(ttl / 2..=ttl).contains(&now.until(session.expires())) {
-            unwritten = engine.rotate(&session, now).ok();
+            unwritten = sessions.rotate(&session, now).ok();
         }
         match unwritten.as_ref().map(|token| write_token(&entry, token)) {
             Some(Err(error)) => error!(name, error, "cannot renew the token file; retrying"),

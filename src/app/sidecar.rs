@@ -1,103 +1,96 @@
 //! A running sidecar.
 
-use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::TcpListener;
+use futures_util::future::join_all;
+use http::Extensions;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+
 use tracing::{info, warn};
 
-use super::Loaded;
-use super::recorder::Recorder;
+use super::load::{Built, Loaded};
+use super::parts::Parts;
 use crate::domain::Address;
 use crate::domain::text::printable;
-use crate::engine::{Engine, Minted, NewSession, SESSION_TARGET};
-use crate::modules::Dispatcher;
+use crate::engine::{Minted, NewSession, Session};
 use crate::modules::acp::{self, Wrapper};
-use crate::modules::capture::GuestEnd;
 use crate::os::net::{Access, Listener, Stream};
-use crate::os::{self, STDERR, TimedWriter, files};
+use crate::os::{self, STDERR};
 use crate::policy::Policy;
-use crate::relay::Context;
+use crate::relay::keep_connected;
 use crate::server::listener::{Idleness, Routes};
-use crate::server::{self, AppState};
-use crate::telemetry::{Audit, Metrics, logs};
-use crate::vault::Vault;
+use crate::server::{self, AppState, Target};
+use crate::telemetry::logs;
 
 /// After the drain, the time for last answers to be written and sockets to close.
-const FLUSH: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Sidecar {
-    pub(super) inside: Arc<AppState>,
+    pub(super) state: Arc<AppState>,
     /// Cancelled after the drain. Workers and the admin listener last until then.
     stop: CancellationToken,
-    tasks: TaskTracker,
-    pub(super) vault: Option<Arc<Vault>>,
-    pub(super) audit: Arc<Audit>,
+    pub(super) targets: Vec<Arc<dyn Target>>,
+    pub(super) parts: Parts,
+    handles: Extensions,
 }
 
 impl Sidecar {
-    /// Starts the log, the engine and the modules. No door is open yet.
+    /// Starts the log and the modules. No listener is open yet.
     pub fn start(loaded: Loaded) -> Result<(Self, Policy), String> {
-        let Loaded { policy, source, vault, warnings, confinement, modules, workers, .. } = loaded;
+        let Loaded { policy, source, warnings, baseline, confinement, parts, built, .. } = loaded;
+        let (Built { targets, handles, .. }, metrics) =
+            (built, Arc::clone(&parts.recorder.metrics));
         logs::start(policy.log.level(), policy.log.format, || &*STDERR);
         for warning in warnings.warnings() {
             warn!("{}", printable(warning));
         }
-        let audit = Arc::new(open_audit(&policy)?);
-        let targets = modules.iter().flat_map(|module| &module.targets).map(String::as_str);
-        let metrics = Metrics::new(targets.chain([SESSION_TARGET])).map_err(|e| e.to_string())?;
-        metrics.set_protection_level(confinement.measure(vault.as_deref())?);
-        metrics.set_policy(&source.digest());
-        let metrics = Arc::new(metrics);
-        let recorder = Recorder { audit: Arc::clone(&audit), metrics: Arc::clone(&metrics) };
-        let engine = Arc::new(Engine::new(&policy.limits, Arc::new(recorder)));
-
-        let public_key = vault.as_ref().map(|vault| vault.public_key().to_hex());
-        info!(version = env!("CARGO_PKG_VERSION"), public_key, "starting");
-        let (stop, tasks) = (CancellationToken::new(), TaskTracker::new());
-        for worker in workers {
-            let (engine, metrics) = (Arc::clone(&engine), Arc::clone(&metrics));
-            tasks.spawn(worker(Context { engine, metrics, stop: stop.clone() }));
+        if let Some(path) = &policy.log.audit {
+            let cannot =
+                |error| format!("cannot open the audit file {}: {error}", path.get_ref().display());
+            parts.recorder.audit.reopen().map_err(cannot)?;
         }
-        let inside = AppState {
-            dispatcher: Dispatcher::new(Arc::clone(&engine), modules),
-            engine,
-            metrics,
-            roles: policy.roles.clone().into(),
-            limits: policy.limits,
-            draining: CancellationToken::new(),
-            tasks: tasks.clone(),
-            fairness: Default::default(),
-            door: crate::modules::custody::endpoint::routes::Door::new(&policy.limits),
-        };
-        Ok((Self { inside: Arc::new(inside), stop, tasks, vault, audit }, policy))
-    }
+        metrics.set_protection_level(confinement.measure(parts.vault.as_deref())?);
+        metrics.set_policy(&source.digest());
+        let public_key = parts.vault.as_ref().map(|vault| vault.public_key().to_hex());
+        info!(version = env!("CARGO_PKG_VERSION"), public_key, "starting");
 
-    pub fn engine(&self) -> &Engine {
-        &self.inside.engine
+        let backends = targets.iter().filter_map(|target| Arc::clone(target).mcp());
+        let state = AppState::new(
+            parts.pipeline(),
+            parts.sessions(),
+            (metrics, policy.limits),
+            baseline.targets,
+            backends,
+        );
+        let stop = CancellationToken::new();
+        if let Some(relay) = parts.relay.clone() {
+            state.tasks.spawn(keep_connected(relay, stop.clone()));
+        }
+        for target in &targets {
+            state.tasks.spawn(Arc::clone(target).run(stop.clone()));
+        }
+        Ok((Self { state: Arc::new(state), stop, targets, parts, handles }, policy))
     }
 
     pub async fn open_agent(&self, address: &Address) -> Result<Address, String> {
-        let router = server::agent::routes(Arc::clone(&self.inside));
-        self.open("agent", address, Access::Anyone, router, &self.inside.draining).await
+        let router = server::agent::routes(&self.state, &self.targets);
+        self.open("agent", address, Access::Anyone, router, &self.state.draining).await
     }
 
-    /// The agent's routes with no socket. Each call of the result makes one connection.
+    /// Serves the agent's routes with no socket. Each call of the result makes one connection.
     pub fn open_within(&self) -> impl Fn() -> Stream + use<> {
-        let router = server::agent::routes(Arc::clone(&self.inside));
-        let (patience, until) = (self.inside.limits.read_timeout.0, self.inside.draining.clone());
-        let tasks = self.tasks.clone();
+        let router = server::agent::routes(&self.state, &self.targets);
+        let (read_timeout, until) = (self.state.limits.read_timeout.0, self.state.draining.clone());
+        let tasks = self.state.tasks.clone();
         move || {
             let (ours, theirs) = tokio::io::duplex(256 << 10);
             tasks.spawn(server::listener::converse(
                 ours,
                 router.clone(),
-                patience,
+                read_timeout,
                 Idleness::default(),
                 until.clone(),
             ));
@@ -106,97 +99,85 @@ impl Sidecar {
     }
 
     pub fn wrapper(&self, settings: acp::Settings) -> Wrapper {
-        Wrapper::new(Arc::clone(&self.inside), settings)
+        let services = acp::Services {
+            sessions: self.parts.sessions(),
+            max_sessions: self.state.limits.max_sessions.get(),
+            pipeline: Arc::clone(&self.state.pipeline),
+            secrets: Arc::clone(&self.parts.secrets),
+            custody: self.handles.get().cloned(),
+            activity: self.handles.get().cloned().flatten(),
+        };
+        Wrapper::new(services, settings)
     }
 
-    /// The one session of `run` or `stdio`.
+    /// Mints the one session of `run` or `stdio`.
     pub fn mint_private(&self, session: NewSession) -> Result<Minted, String> {
         for variable in session.role.unset(&session.vars) {
             warn!(variable, "unset, so no `allow` that uses it matches; give it with --var");
         }
-        self.inside.engine.mint(session, os::now()).map_err(|refusal| refusal.to_string())
+        self.parts.sessions().mint(session, os::now()).map_err(|refusal| refusal.to_string())
     }
 
-    pub async fn open_link(&self, end: Arc<GuestEnd>) -> Result<(), String> {
-        end.check_vm()?;
-        let cannot = |error| format!("cannot open the link listener at {}: {error}", end.listen);
-        let listener = TcpListener::bind(end.listen).await.map_err(cannot)?;
-        info!(
-            door = "link",
-            address = listener.local_addr().map_err(cannot)?.to_string(),
-            "listening"
-        );
-        self.tasks.spawn(crate::modules::capture::listener::serve(
-            listener,
-            end,
-            Arc::clone(&self.inside),
-        ));
+    pub fn revoke(&self, session: &Session) {
+        self.parts.sessions().revoke(&session.id, os::now());
+    }
+
+    pub async fn open_module_listeners(&self) -> Result<(), String> {
+        for target in &self.targets {
+            Arc::clone(target).listen(Arc::clone(&self.state)).await?;
+        }
         Ok(())
     }
 
     pub async fn open_control(&self, path: &Path) -> Result<Address, String> {
-        let router = server::control::router(Arc::clone(&self.inside));
+        let router = server::control::router(Arc::clone(&self.state));
         let address = Address::Unix(path.to_owned());
-        self.open("control", &address, Access::Owner, router, &self.inside.draining).await
+        self.open("control", &address, Access::Owner, router, &self.state.draining).await
     }
 
     /// Open this one last: it reports ready as soon as it answers.
     pub async fn open_admin(&self, address: &Address) -> Result<Address, String> {
-        let router = server::admin::router(Arc::clone(&self.inside));
+        let router = server::admin::router(Arc::clone(&self.state));
         self.open("admin", address, Access::Anyone, router, &self.stop).await
     }
 
     async fn open(
         &self,
-        door: &str,
+        name: &str,
         address: &Address,
         access: Access,
         router: impl Into<Routes>,
         until: &CancellationToken,
     ) -> Result<Address, String> {
-        let cannot = |error| format!("cannot open the {door} listener at {address}: {error}");
+        let cannot = |error| format!("cannot open the {name} listener at {address}: {error}");
         let listener = Listener::bind(address, access).await.map_err(cannot)?;
         let bound = listener.address().map_err(cannot)?;
-        self.tasks.spawn(server::listener::serve(
+        self.state.tasks.spawn(server::listener::serve(
             listener,
             router.into(),
-            self.inside.limits,
+            self.state.limits,
             until.clone(),
         ));
-        info!(door, address = bound.to_string(), "listening");
+        info!(door = name, address = bound.to_string(), "listening");
         Ok(bound)
     }
 
     /// Takes no more requests, and gives those under way until the deadline.
     pub async fn drain(self) {
-        self.inside.draining.cancel();
-        let finished = timeout(self.inside.limits.drain.0, self.inside.dispatcher.drain()).await;
+        self.state.draining.cancel();
+        let calls = &self.state.pipeline.calls;
+        calls.close();
+        let drained = async {
+            join_all(self.targets.iter().map(|target| target.drain())).await;
+            calls.wait().await;
+        };
+        let finished = timeout(self.state.limits.drain.0, drained).await;
         self.stop.cancel();
-        self.tasks.close();
-        let _ = timeout(FLUSH, self.tasks.wait()).await;
+        self.state.tasks.close();
+        let _ = timeout(FLUSH_TIMEOUT, self.state.tasks.wait()).await;
         match finished {
             Ok(()) => info!("drained"),
             Err(_) => warn!("the drain deadline passed with calls under way"),
         }
     }
-}
-
-fn open_audit(policy: &Policy) -> Result<Audit, String> {
-    let Some(path) = policy.log.audit.as_ref().map(|path| path.get_ref()) else {
-        return Ok(Audit::new(|| Ok(&*STDERR)));
-    };
-    let own = path.clone();
-    let audit = Audit::new(move || -> io::Result<Box<dyn Write + Send>> {
-        let file = files::open_log(&own)?;
-        // Only a pipe has a reader that can stall.
-        Ok(if file.metadata()?.is_file() {
-            Box::new(file)
-        } else {
-            Box::new(TimedWriter::new(file))
-        })
-    });
-    audit
-        .reopen()
-        .map_err(|error| format!("cannot open the audit file {}: {error}", path.display()))?;
-    Ok(audit)
 }

@@ -4,99 +4,92 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::confinement::Confinement;
-use super::load_rules;
-use super::servers::{Assembled, assemble};
-use crate::domain::text::{printable, suggest};
-use crate::engine::Engine;
-use crate::modules::capture::Plan;
-use crate::modules::gateway::pin::{self, Lock, Pinned};
-use crate::modules::gateway::transport::child;
-use crate::modules::gateway::upstream::Transport;
-use crate::modules::gateway::{SERVERS, Services, Settings};
-use crate::os::STDERR;
-use crate::policy::{Diagnostics, Document, Limits, Source, Table};
-use crate::protocol::Object;
-use crate::telemetry::{Metrics, logs};
+use http::Extensions;
+use tracing::level_filters::LevelFilter;
 
-pub struct Survey {
+use super::confinement::Confinement;
+use super::modules::{self, named_files};
+use super::parts::Parts;
+use super::rules::Rules;
+use crate::domain::text::{printable, suggest};
+use crate::modules::gateway::{Lock, SERVERS, Settings, Survey, prepare_server};
+use crate::os::STDERR;
+use crate::policy::{Diagnostics, Document, Limits, Roles, Source, Table};
+use crate::protocol::Object;
+use crate::telemetry::logs;
+
+/// A server, and the lock that it is pinned in.
+pub struct LockedServer {
     pub settings: Arc<Settings>,
     pub lock: Lock,
-    transport: Box<dyn Transport>,
+    pub survey: Survey,
 }
 
-impl Survey {
-    /// Without a name, it is of the only server. An error is a finished report, ready to print.
-    pub fn prepare(path: &Path, server: Option<&str>) -> Result<Self, String> {
+impl LockedServer {
+    /// Without a name, it is the only server. An error is a finished report, ready to print.
+    pub fn prepare(path: &Path, wanted: Option<&str>) -> Result<Self, String> {
         let source = Source::read(path)?;
         let (mut document, mut diagnostics) = (Document::parse(&source)?, Diagnostics::default());
         let plain = |why: String| printable(&format!("error: {why}"));
+        let render = |error| source.render(&Diagnostics::from(error));
         // The key is not loaded, but a server that has yet to be reviewed must not read its file.
-        let mut confinement = match Confinement::is_for_servers(&document) {
-            true => Some(Confinement::plan(
-                &load_rules(path)?.0,
+        let mut confinement = None;
+        if Confinement::is_for_servers(&document) {
+            let rules = Rules::read(Document::parse(&source)?, &[], &mut diagnostics);
+            confinement = Some(Confinement::plan(
+                &rules.policy,
+                &rules.agent,
                 &source,
-                document.named_files(),
+                &named_files(&document),
                 false,
-            )),
-            false => None,
-        };
-        let sandbox = confinement.as_ref().map(|confinement| Arc::clone(&confinement.sandbox));
-        let table = document.take(SERVERS);
-        let servers = table.clone().map(Table::into_named).transpose();
-        let mut servers =
-            servers.map_err(|error| source.render(&error.into()))?.unwrap_or_default();
-        let is_meant = |name: &String| server.map_or(servers.len() == 1, |server| name == server);
-        let place =
-            servers.iter().position(|(name, _)| is_meant(name.get_ref())).ok_or_else(|| {
-                let help = suggest(
-                    server.unwrap_or_default(),
-                    servers.iter().map(|(name, _)| name.get_ref().as_str()),
-                );
-                plain(server.map_or(format!("name a server; {help}"), |server| {
-                    format!("unknown server `{server}`; {help}")
-                }))
-            })?;
-        let (limits, plan) = (
-            Limits::read(&mut document, &mut diagnostics),
-            Plan::read(table, None, &mut diagnostics),
-        );
-        let assembled =
-            assemble(servers.swap_remove(place), &plan, &limits, None, sandbox, &mut diagnostics);
-        let Assembled { settings, transport } = assembled
+            ));
+        }
+        let tables = document.split_off(&[SERVERS]);
+        let servers = tables
+            .peek(SERVERS)
+            .map(Table::into_named)
+            .transpose()
+            .map_err(render)?
+            .unwrap_or_default();
+        let is_meant = |name: &String| wanted.map_or(servers.len() == 1, |wanted| name == wanted);
+        let (name, table) =
+            servers.iter().find(|(name, _)| is_meant(name.get_ref())).cloned().ok_or_else(
+                || {
+                    let help = suggest(
+                        wanted.unwrap_or_default(),
+                        servers.iter().map(|(name, _)| name.get_ref().as_str()),
+                    );
+                    plain(wanted.map_or(format!("name a server; {help}"), |it| {
+                        format!("unknown server `{it}`; {help}")
+                    }))
+                },
+            )?;
+        let (limits, mut handles) =
+            (Limits::read(&mut document, &mut diagnostics), Extensions::new());
+        modules::all()
+            .iter_mut()
+            .for_each(|it| it.amend(&tables, &mut [], &mut handles, &mut diagnostics));
+        let parts = Parts::new(limits, Roles::default(), None, &[]).map_err(render)?;
+        let mut host = parts.host(&tables, handles, &mut diagnostics);
+        let (server, programs) = (prepare_server(name, table, &mut host), host.programs);
+        let server = server
             .filter(|_| !diagnostics.has_errors())
             .ok_or_else(|| source.render(&diagnostics))?;
-        logs::start(tracing::level_filters::LevelFilter::INFO, logs::Format::Text, || &*STDERR);
+        logs::start(LevelFilter::INFO, logs::Format::Text, || &*STDERR);
+        parts.launcher.settle(confinement.as_ref().map(|it| Arc::clone(&it.sandbox)));
         if let Some(confinement) = &mut confinement {
-            confinement.sites.extend(child::site_of(&settings));
+            confinement.programs.extend(programs.into_iter().map(|program| program.paths));
             confinement.measure(None).map_err(plain)?;
         }
-        Ok(Self { lock: Lock::read(source.folder()).map_err(plain)?, settings, transport })
+        let lock = Lock::read(source.folder()).map_err(plain)?;
+        Ok(Self { settings: Arc::clone(&server.settings), lock, survey: Survey(server) })
     }
 
-    async fn run(&self, with_resources: bool) -> Result<(Pinned, Object), String> {
-        let metrics = Arc::new(Metrics::new([]).map_err(|error| error.to_string())?);
-        let services = Services { engine: Arc::new(Engine::unattended()), metrics };
-        let surveyed =
-            pin::survey(&self.settings, &*self.transport, services, with_resources).await;
-        surveyed.map_err(|why| format!("cannot survey {}: {why}", self.settings.name))
-    }
-
-    pub async fn pin(&self) -> Result<Pinned, String> {
-        self.run(false).await.map(|(pinned, _)| pinned)
-    }
-
-    /// How it differs from the lock, and its resources if asked for. With changed files it is not started.
+    /// Returns how it differs from the lock, and its resources if asked for.
     pub async fn compare(&self, with_resources: bool) -> Result<(Vec<String>, Object), String> {
-        let name = &self.settings.name;
-        let pinned = self.lock.get(name).ok_or_else(|| {
-            format!("{name} is not in the lock; run `{}`", self.settings.pin_command())
-        })?;
-        let differences = pinned.compare_files(&self.settings).await;
-        if !differences.is_empty() {
-            return Ok((differences, Object::new()));
-        }
-        let (diagnostics, resources) = self.run(with_resources).await?;
-        Ok((pinned.changes_to(&diagnostics.with_revision(pinned.revision())), resources))
+        let (name, pin) = (&self.settings.name, self.settings.pin_command());
+        let pinned =
+            self.lock.get(name).ok_or_else(|| format!("{name} is not in the lock; run `{pin}`"))?;
+        self.survey.compare(&pinned, with_resources).await
     }
 }

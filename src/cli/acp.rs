@@ -17,6 +17,7 @@ use crate::os::console::Failure;
 use crate::os::process_group::ProcessGroup;
 use crate::os::signals::Signals;
 use crate::policy::Source;
+use crate::sandbox::CAN_CONFINE;
 use crate::sandbox::confine::Streams;
 use crate::vault::ACTIVITY;
 
@@ -53,16 +54,18 @@ pub(super) async fn acp(
     command.envs(variables);
     let sandbox = loaded.sandbox_for(&command)?;
 
-    let lacks_key = loaded.policy.identity.is_some() && loaded.vault.is_none();
-    let targets =
-        loaded.mcp_targets_of(&session.role).filter(|_| !lacks_key).map(str::to_owned).collect();
+    let lacks_key = loaded.lacks_key();
+    let targets = if lacks_key { Vec::new() } else { loaded.mcp_targets_of(&session.role) };
     let program = std::env::current_exe()?.into_os_string().into_string();
     let program =
         program.map_err(|_| "our own path is not UTF-8, so ACP cannot carry it".to_owned())?;
     let reports_activity = session.role.has_allow_for(ACTIVITY)
-        && loaded.policy.agent.report_activity.unwrap_or_else(|| !launch.has_observer());
+        && loaded.agent.report_activity.unwrap_or_else(|| !launch.has_observer());
 
-    let (sidecar, policy) = Sidecar::start(loaded)?;
+    let is_confined = CAN_CONFINE && (loaded.agent.confine || loaded.agent.user.is_some());
+    let reply_fallback = loaded.agent.reply_fallback;
+
+    let (sidecar, _) = Sidecar::start(loaded)?;
     info!(lacks_key, reports_activity, "wrapping an agent");
     let status = async {
         let url = sidecar.open_agent(&Address::loopback(0)).await?.to_url();
@@ -72,13 +75,12 @@ pub(super) async fn acp(
         let wrapper = sidecar.wrapper(Settings {
             session,
             bridges: Bridges { program, url, targets },
-            secrets: Box::new(environment),
+            is_secret: Box::new(move |name, value| environment.is_secret(name, value)),
             launch,
             lacks_key,
-            is_confined: cfg!(target_os = "linux")
-                && (policy.agent.confine || policy.agent.user.is_some()),
+            is_confined,
             reports_activity,
-            reply_fallback: policy.agent.reply_fallback,
+            reply_fallback,
         });
         let mut signals = Signals::for_daemon()?;
         let name = command.as_std().get_program().to_owned();

@@ -31,8 +31,8 @@ pub(super) fn check(path: &Path, options: &Options, hardened: &Hardened) -> Resu
     let rules: usize = loaded.policy.roles.iter().map(|role| role.rules.len()).sum();
     let sessions = loaded.policy.sessions.len();
     let tests = loaded.policy.tests.len();
-    let agent = loaded.vault.as_ref().map(|vault| vault.public_key());
-    let owner = loaded.vault.as_ref().and_then(|vault| vault.owner());
+    let agent = loaded.vault().map(|vault| vault.public_key());
+    let owner = loaded.vault().and_then(|vault| vault.owner());
     if options.json {
         return say(json!({
             "ok": true, "roles": roles, "rules": rules, "sessions": sessions, "tests": tests,

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::app::doctor::{Status, examine};
+use crate::app::doctor::examine;
 use crate::domain::ChannelId;
 use crate::os::Hardened;
 use crate::os::console::{Failure, say};
+use crate::server::Status;
 
 #[derive(clap::Args)]
 pub(super) struct Options {

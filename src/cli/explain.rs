@@ -7,10 +7,10 @@ use serde_json::json;
 use super::arguments::SessionArgs;
 use crate::app;
 use crate::domain::text::printable;
-use crate::engine::{Engine, Rehearsed};
-use crate::os;
+use crate::engine::Authority;
+
 use crate::os::console::{Failure, say};
-use crate::policy::{Effect, Question, Wording};
+use crate::policy::{Effect, Question};
 use crate::protocol::{Json, parse_strict};
 
 #[derive(clap::Args)]
@@ -48,11 +48,17 @@ pub(super) fn explain(path: &Path, options: Options) -> Result<u8, Failure> {
             return Err(Failure::Usage("--args takes one JSON object, with no key twice".into()));
         }
     };
-    let asked = Wording { target, tool, prompt, resource, args };
-    let question =
-        Question::new(session.role, session.vars, asked, &catalog).map_err(Failure::Usage)?;
-    let outcome = Engine::dry_run(&question, os::now()).map_err(|refusal| refusal.to_string())?;
-    let (decision, reasons) = (outcome.decision(), reasons(&question, &outcome));
+    let given = [("tool", tool), ("prompt", prompt), ("resource", resource)];
+    let attributes = given.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+    let request =
+        Question { target, attributes, args }.to_request(&catalog).map_err(Failure::Usage)?;
+    let authority = Authority { role: session.role, vars: &session.vars };
+    let outcome = authority.explain(&request);
+
+    let unset = authority.role.unset(authority.vars);
+    let unset = unset.map(|name| format!("The variable `{name}` is unset; give it with --var."));
+    let (decision, reasons) = (outcome.decision, outcome.near_misses.into_iter().chain(unset));
+    let reasons: Vec<String> = reasons.filter(|_| decision == Effect::Deny).collect();
     if json {
         say(json!({ "decision": decision.as_str(), "rule": outcome.rule, "reasons": reasons }))?;
     } else {
@@ -64,13 +70,4 @@ pub(super) fn explain(path: &Path, options: Options) -> Result<u8, Failure> {
         reasons.iter().try_for_each(|reason| say(format_args!("  {}", printable(reason))))?;
     }
     Ok((decision == Effect::Deny).into())
-}
-
-fn reasons(question: &Question, outcome: &Rehearsed) -> Vec<String> {
-    if outcome.decision() == Effect::Allow {
-        return Vec::new();
-    }
-    let unset = question.role.unset(&question.vars);
-    let unset = unset.map(|name| format!("The variable `{name}` is unset; give it with --var."));
-    outcome.near_misses.iter().cloned().chain(unset).collect()
 }

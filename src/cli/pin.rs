@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::app::Survey;
+use crate::app::LockedServer;
 use crate::domain::text::printable;
 use crate::modules::capture::is_revision;
 use crate::os::Hardened;
@@ -30,26 +30,26 @@ fn revision(text: &str) -> Result<String, &'static str> {
 }
 
 pub(super) async fn pin(path: &Path, options: &Options, _: &Hardened) -> Result<u8, Failure> {
-    let survey = Survey::prepare(path, Some(&options.server)).map_err(Failure::Report)?;
-    let (server, lock) = (&options.server, printable(&survey.lock.path.to_string_lossy()));
+    let locked = LockedServer::prepare(path, Some(&options.server)).map_err(Failure::Report)?;
+    let (server, lock) = (&options.server, printable(&locked.lock.path.to_string_lossy()));
     if options.check {
-        let (differences, _) = survey.compare(false).await?;
+        let (differences, _) = locked.compare(false).await?;
         let verdict = if differences.is_empty() { "matches" } else { "differs from" };
         show(options, &differences, &format!("{server} {verdict} {lock}"))?;
         return Ok((!differences.is_empty()).into());
     }
-    if survey.settings.is_profiled_child() != options.revision.is_some() {
+    if locked.settings.is_profiled_child() != options.revision.is_some() {
         let message = match options.revision {
             None => "give --revision SHA, the Git commit of this Actor; it never reports its own",
             Some(_) => "--revision is only for the Actor, in its guest",
         };
         return Err(Failure::Usage(message.into()));
     }
-    let found = survey.pin().await?.with_revision(options.revision.as_deref());
-    let differences = survey.lock.get(server).map(|old| old.changes_to(&found)).unwrap_or_default();
+    let found = locked.survey.pin().await?.with_revision(options.revision.as_deref());
+    let differences = locked.lock.get(server).map(|old| old.changes_to(&found)).unwrap_or_default();
     let [tools, prompts, templates, files] = found.counts();
-    let is_enforced = survey.settings.pin.is_some();
-    survey.lock.write_with(server, found)?;
+    let is_enforced = locked.settings.pin.is_some();
+    locked.lock.write_with(server, found)?;
     let counts =
         format!("{tools} tool(s), {prompts} prompt(s), {templates} template(s), {files} file(s)");
     show(options, &differences, &format!("pinned {server} in {lock}: {counts}"))?;

@@ -9,9 +9,9 @@ use super::arguments::PrivateSidecarArgs;
 use crate::app::{self, AgentEnvironment, Sidecar};
 use crate::domain::{Address, TOKEN_VARIABLE, URL_VARIABLE};
 use crate::engine::{Minted, NewSession};
+use crate::os::Hardened;
 use crate::os::console::Failure;
 use crate::os::signals::Signals;
-use crate::os::{self, Hardened};
 use crate::sandbox::Sandbox;
 use crate::sandbox::confine::Streams;
 
@@ -65,7 +65,7 @@ async fn supervise(
     if !matches!(status, Ok(0)) {
         session.note_agent_died();
     }
-    sidecar.engine().revoke(&session.id, os::now());
+    sidecar.revoke(&session);
     tokio::select! {
         copied = streams.finish() => match copied {
             Ok(()) => status,

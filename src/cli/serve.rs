@@ -24,16 +24,13 @@ pub(super) async fn serve(
 ) -> Result<(), Failure> {
     let loaded = app::load(path, hardened).map_err(Failure::Report)?;
     let mut signals = Signals::for_daemon()?;
-    let (guest, baseline, path) =
-        (loaded.guest.clone(), loaded.baseline.clone(), loaded.source.path().to_owned());
+    let (baseline, path) = (loaded.baseline.clone(), loaded.source.path().to_owned());
     let mut watch = options.watch.then(|| PolicyWatch::new(&loaded.source));
     let (sidecar, policy) = Sidecar::start(loaded)?;
     let served = async {
         // Listeners come first: a second `serve` must fail before it touches the first one's tokens.
         sidecar.open_agent(&policy.listen.agent.0).await?;
-        if let Some(end) = guest {
-            sidecar.open_link(end).await?;
-        }
+        sidecar.open_module_listeners().await?;
         if let Some(control) = &policy.listen.control {
             sidecar.open_control(control.get_ref()).await?;
         }

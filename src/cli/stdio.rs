@@ -30,9 +30,10 @@ pub(super) async fn stdio(
     let loaded = app::load(path, hardened).map_err(Failure::Report)?;
     let Options { sidecar: PrivateSidecarArgs { session, admin }, target } = options;
     let session = session.check(&loaded.policy.roles)?;
-    let usable: Vec<&str> = loaded.mcp_targets_of(&session.role).collect();
-    if !usable.contains(&target.as_str()) {
-        let (role, help) = (&session.role.name, suggest(&target, usable));
+    let usable = loaded.mcp_targets_of(&session.role);
+    if !usable.contains(&target) {
+        let (role, help) =
+            (&session.role.name, suggest(&target, usable.iter().map(String::as_str)));
         return Err(Failure::Usage(format!("role `{role}` has no MCP target `{target}`; {help}")));
     }
     let (sidecar, _) = Sidecar::start(loaded)?;
@@ -58,6 +59,6 @@ async fn serve(
         served = bridge.serve_stdio() => served,
         _ = signals.next_request() => Ok(()),
     };
-    sidecar.engine().revoke(&minted.session.id, crate::os::now());
+    sidecar.revoke(&minted.session);
     Ok(served?)
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::interval;
 
-use crate::app::{Sighting, Watcher};
+use crate::app::{WatchEvent, Watcher};
 use crate::domain::RelayUrl;
 use crate::modules::activity::view::View;
 use crate::os::console::{Failure, note, say};
@@ -48,13 +48,13 @@ pub(super) async fn watch(
         let lines = tokio::select! {
             _ = signals.next_request() => return Ok(()),
             _ = ticks.tick() => view.handle_tick(os::now()),
-            sighting = watcher.next() => match sighting {
-                Sighting::Frame(agent, frame) => view.handle_frame(agent, &frame, os::now()),
-                Sighting::Subscribed => {
+            event = watcher.next() => match event {
+                WatchEvent::Frame(agent, frame) => view.handle_frame(agent, &frame, os::now()),
+                WatchEvent::Subscribed => {
                     note("watching; frames are not stored, so only new ones appear");
                     continue;
                 }
-                Sighting::Refused(why) => return Err(format!("the relay refused: {why}").into()),
+                WatchEvent::Refused(why) => return Err(format!("the relay refused: {why}").into()),
             },
         };
         for line in lines {

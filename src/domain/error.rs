@@ -110,6 +110,12 @@ impl Refusal {
         Self::new(Code::InvalidRequest, message)
     }
 
+    pub fn secret_in_content() -> Self {
+        let message = "An argument holds a secret key or a session token, so nothing was sent. \
+            Take it out, and tell your operator where you found it.";
+        Self::new(Code::SecretInContent, message)
+    }
+
     #[must_use]
     pub fn retryable(self, retryable: bool) -> Self {
         Self { retryable, ..self }
@@ -138,6 +144,12 @@ impl Refusal {
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
+    }
+}
+
+impl AsMut<Self> for Refusal {
+    fn as_mut(&mut self) -> &mut Self {
+        self
     }
 }
 

@@ -7,29 +7,31 @@ pub use nostr::event::EventId;
 pub use nostr::key::PublicKey;
 use nostr::nips::nip19::FromBech32;
 use serde::{Serialize, Serializer};
-use uuid::Uuid;
 
 use super::{Refusal, random};
 
-/// A Buzz channel. Shown lower-case and hyphenated, because relay filters compare text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ChannelId(Uuid);
+/// A Buzz channel.
+pub type ChannelId = Uuid;
 
-impl FromStr for ChannelId {
+/// A UUID. It is shown lower-case and hyphenated, because relay filters compare text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Uuid(uuid::Uuid);
+
+impl FromStr for Uuid {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Uuid::try_parse(text.trim()).map(Self).map_err(|_| "expected a UUID")
+        uuid::Uuid::try_parse(text.trim()).map(Self).map_err(|_| "expected a UUID")
     }
 }
 
-impl fmt::Display for ChannelId {
+impl fmt::Display for Uuid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.hyphenated().fmt(f)
     }
 }
 
-impl Serialize for ChannelId {
+impl Serialize for Uuid {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }

@@ -15,7 +15,9 @@ mod units;
 
 pub use address::{Address, HostPort, RelayUrl, ServerUrl};
 pub use error::{Code, Refusal};
-pub use ids::{ChannelId, EventId, PublicKey, SessionId, npub, parse_event_id, parse_public_key};
+pub use ids::{
+    ChannelId, EventId, PublicKey, SessionId, Uuid, npub, parse_event_id, parse_public_key,
+};
 pub use level::Level;
 pub use moment::Moment;
 pub use owner_tag::OwnerTag;

@@ -5,6 +5,9 @@ use unicode_normalization::char::decompose_compatible;
 
 use super::Token;
 
+/// A shorter secret turns up by chance, and removing it would damage results.
+pub const MIN_SECRET_LEN: usize = 8;
+pub const REDACTED: &str = "[redacted]";
 /// Shorter runs of hex are ordinary ids; longer ones may be most of a key.
 const SHORTEST_MASKED_HEX: usize = 24;
 
@@ -111,6 +114,13 @@ pub fn suggest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Str
         Some(best) if likeness(best) >= 0.8 => format!("did you mean `{best}`?"),
         Some(_) => format!("the choices are `{}`", known.join("`, `")),
     }
+}
+
+/// Joins words as in "a, b or c".
+pub fn list_with_or(words: impl Iterator<Item = String>) -> String {
+    let mut words: Vec<String> = words.collect();
+    let last = words.pop().unwrap_or_default();
+    if words.is_empty() { last } else { format!("{} or {last}", words.join(", ")) }
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! The opaque credential of a session.
 
+use std::ops::Range;
+
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 
@@ -33,25 +35,21 @@ impl Token {
             .then(|| Self(text.into()))
     }
 
-    /// Whether the text holds anything shaped like a token, whoever it belongs to.
-    pub fn appears_in(text: &str) -> bool {
-        text.as_bytes().windows(Self::PREFIX.len() + HEX_DIGITS).any(|window| {
-            let (prefix, digits) = window.split_at(Self::PREFIX.len());
-            prefix.eq_ignore_ascii_case(Self::PREFIX.as_bytes())
-                && digits.iter().all(u8::is_ascii_hexdigit)
+    /// Returns each thing in the text that is shaped like a token, in either case, and the place
+    /// of its digits.
+    pub fn find_in(text: &str) -> impl Iterator<Item = (Range<usize>, Self)> {
+        memchr::memchr_iter(b'_', text.as_bytes()).filter_map(|underscore| {
+            let digits = underscore + 1..underscore + 1 + HEX_DIGITS;
+            let prefix = text.get(digits.start.checked_sub(Self::PREFIX.len())?..digits.start)?;
+            let is_hex = |hex: &&str| hex.bytes().all(|byte| byte.is_ascii_hexdigit());
+            prefix.eq_ignore_ascii_case(Self::PREFIX).then_some(())?;
+            let hex = text.get(digits.clone()).filter(is_hex)?.to_ascii_lowercase();
+            Some((digits, Self(format!("{}{hex}", Self::PREFIX).into())))
         })
     }
 
-    /// Stars out each token, keeping the text's length.
-    pub fn remove_from(mut text: String) -> String {
-        let starts: Vec<usize> = text.match_indices(Self::PREFIX).map(|(start, _)| start).collect();
-        for start in starts {
-            let digits = start + Self::PREFIX.len()..start + Self::PREFIX.len() + HEX_DIGITS;
-            if text.get(start..digits.end).is_some_and(Self::appears_in) {
-                text.replace_range(digits, &"*".repeat(HEX_DIGITS));
-            }
-        }
-        text
+    pub fn appears_in(text: &str) -> bool {
+        Self::find_in(text).next().is_some()
     }
 
     pub fn hash(&self) -> TokenHash {

@@ -1,13 +1,19 @@
 //! What the engine reports. No member can hold a caller's text.
 
-use super::Session;
-use crate::domain::{Code, EventId, Moment, Refusal};
+use super::caller::Caller;
+use super::session::Session;
+use crate::domain::{Code, EventId, Moment, Refusal, SessionId};
 use crate::policy::Effect;
+
+/// The audit target of a session's own life: its start, its end, and use after its end.
+pub const SESSION_TARGET: &str = "session";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
     pub time: Moment,
     pub session: &'a Session,
+    /// The token's own session, if the token stood in for a turn of `session`.
+    pub token_session: Option<&'a SessionId>,
     pub target: &'a str,
     pub action: &'a str,
     pub decision: Effect,
@@ -23,15 +29,20 @@ impl<'a> Record<'a> {
         action: &'a str,
         time: Moment,
     ) -> Self {
-        let decision = Effect::Allow;
-        Self { time, session, target, action, decision, rule: None, code: None, event_id: None }
+        let (decision, (token_session, rule, code, event_id)) = (Effect::Allow, Default::default());
+        Self { time, session, token_session, target, action, decision, rule, code, event_id }
+    }
+
+    pub(super) fn of(caller: &'a Caller, target: &'a str, action: &'a str, time: Moment) -> Self {
+        let token_session = caller.token_session.as_ref();
+        Self { token_session, ..Self::new(caller.session(), target, action, time) }
     }
 }
 
 pub trait Sink: Send + Sync {
     fn decided(&self, record: &Record<'_>) -> Result<(), Unrecorded>;
 
-    /// What came of an allowed request. It is too late to refuse anything.
+    /// Records what came of an allowed request. It is too late to refuse anything.
     fn ended(&self, record: &Record<'_>);
 }
 

@@ -1,26 +1,16 @@
-//! The table of sessions, and of their tokens' hashes.
+//! The handle that starts and ends sessions and their turns.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 
-use super::Authority;
-use super::turns::NO_TURN;
-use crate::domain::{Code, Moment, Period, Refusal, SessionId, Token, TokenHash, lock};
-use crate::policy::{Role, Vars};
+use super::caller::Caller;
+use super::record::{Record, SESSION_TARGET};
+use super::session::{NewSession, Session};
+use super::state::State;
+use crate::domain::{Moment, PublicKey, Refusal, SessionId, Token, lock};
+use crate::policy::Roles;
 
-/// So many dead tokens still answer `session_expired`; older ones are merely unknown.
-const REMEMBERED_TOKENS: usize = 10_000;
-
-#[derive(Clone, Debug)]
-pub struct NewSession {
-    pub role: Arc<Role>,
-    pub vars: Vars,
-    /// At most the role's, which is the default.
-    pub ttl: Option<Period>,
-    /// The name of a `[sessions.*]` entry. Such a session outlives each of its tokens.
-    pub standing: Option<String>,
-}
+#[derive(Clone)]
+pub struct Sessions(pub(super) Arc<State>);
 
 #[derive(Debug)]
 pub struct Minted {
@@ -28,218 +18,76 @@ pub struct Minted {
     pub token: Token,
 }
 
-#[derive(Debug)]
-pub struct Session {
-    pub id: SessionId,
-    role: Mutex<Arc<Role>>,
-    vars: Vars,
-    /// The same with one more, which was not known at the start.
-    settled_vars: OnceLock<Vars>,
-    /// If it asked for less than its role gives.
-    own_ttl: Option<Period>,
-    pub standing: Option<String>,
-    expires: Mutex<Moment>,
-    ended: AtomicBool,
-    agent_died: AtomicBool,
-    /// It belongs to a wrapped agent. Its `ttl` then bounds each turn, and not its life.
-    pub(super) takes_turns: bool,
-    pub(super) turn: AtomicU64,
-    pub(super) has_spoken: AtomicBool,
-    pub(super) calls: AtomicUsize,
-    pub(super) dead_token_seen: AtomicBool,
-}
+impl Sessions {
+    /// Returns the roles that are in force.
+    pub fn roles(&self) -> Roles {
+        lock(&self.0.roles).clone()
+    }
 
-impl Session {
-    pub(super) fn start(
-        new: NewSession,
-        takes_turns: bool,
-        now: Moment,
-    ) -> Result<Arc<Self>, Refusal> {
-        let NewSession { role, vars, ttl: own_ttl, standing } = new;
-        let ttl = own_ttl.unwrap_or(role.ttl);
-        if ttl > role.ttl {
-            let message = format!("role `{}` allows a ttl of at most {}", role.name, role.ttl);
-            return Err(Refusal::invalid(message));
+    pub fn mint(&self, new: NewSession, now: Moment) -> Result<Minted, Refusal> {
+        let (session, token) = (Session::start(new, now)?, Token::generate()?);
+        let mut table = lock(&self.0.sessions);
+        table.make_room(now)?;
+        self.0.sink.decided(&Record::new(&session, SESSION_TARGET, "mint", now))?;
+        table.add(&session, token.hash(), now);
+        Ok(Minted { session, token })
+    }
+
+    /// Returns a further token, good for the session's whole `ttl`. Earlier ones keep their expiry.
+    pub fn rotate(&self, session: &Arc<Session>, now: Moment) -> Result<Token, Refusal> {
+        let token = Token::generate()?;
+        lock(&self.0.sessions).rotate(session, token.hash(), now)?;
+        Ok(token)
+    }
+
+    /// Makes a throwaway key a further credential of the session, for as long as that lasts.
+    pub fn add_stand_in(&self, key: PublicKey, session: &Arc<Session>) {
+        let mut all = lock(&self.0.stand_ins);
+        all.retain(|_, earlier| earlier.name() != session.name());
+        all.insert(key, Arc::clone(session));
+    }
+
+    /// Ends a session at once. Returns false if it was not live.
+    pub fn revoke(&self, id: &SessionId, now: Moment) -> bool {
+        let Some(session) = lock(&self.0.sessions).end(id, now) else { return false };
+        // Revocation must work even when the audit trail does not.
+        let _ = self.0.sink.decided(&Record::new(&session, SESSION_TARGET, "revoke", now));
+        true
+    }
+
+    /// Gives each live session the new role of the same name. Ends those that it no longer fits.
+    pub fn rebind(&self, roles: Roles, now: Moment) {
+        for session in self.live(now) {
+            match roles.get(&session.role().name).filter(|role| role.admits(session.vars())) {
+                Some(role) => session.set_role(Arc::clone(role)),
+                None => _ = self.revoke(&session.id, now),
+            }
         }
-        let (id, expires) = (SessionId::generate()?, Mutex::new(now + ttl.0));
-        let (settled_vars, ended, agent_died, has_spoken, calls, dead_token_seen) =
-            Default::default();
-        Ok(Arc::new(Self {
-            id,
-            role: Mutex::new(role),
-            vars,
-            settled_vars,
-            takes_turns,
-            turn: NO_TURN.into(),
-            has_spoken,
-            own_ttl,
-            standing,
-            expires,
-            ended,
-            agent_died,
-            calls,
-            dead_token_seen,
-        }))
+        lock(&self.0.buckets).keep_only(&roles);
+        *lock(&self.0.roles) = roles;
     }
 
-    pub fn role(&self) -> Arc<Role> {
-        Arc::clone(&lock(&self.role))
-    }
-
-    pub(super) fn set_role(&self, role: Arc<Role>) {
-        *lock(&self.role) = role;
-    }
-
-    pub fn authority(&self) -> Authority<'_> {
-        Authority { role: self.role(), vars: self.vars(), takes_turns: self.takes_turns }
-    }
-
-    /// How long a new token lasts.
-    pub fn ttl(&self) -> Period {
-        let most = self.role().ttl;
-        self.own_ttl.map_or(most, |own| own.min(most))
-    }
-
-    pub fn vars(&self) -> &Vars {
-        self.settled_vars.get().unwrap_or(&self.vars)
+    pub fn live(&self, now: Moment) -> Vec<Arc<Session>> {
+        lock(&self.0.sessions).live(now)
     }
 
     /// Sets a variable that is unset, if the role takes the value. A session gets this once.
-    pub fn settle(&self, name: &str, value: &str) {
-        let mut vars = self.vars.clone();
-        if self.role().bind(&mut vars, name, value).is_ok() {
-            self.settled_vars.get_or_init(|| vars);
-        }
+    pub fn settle(&self, session: &Session, name: &str, value: &str) {
+        session.settle(name, value);
     }
 
-    pub fn has_turn(&self) -> bool {
-        self.turn.load(Ordering::Acquire) != NO_TURN
-    }
-
-    /// A message of this turn is, or may be, posted.
-    pub fn note_spoken(&self) {
-        self.has_spoken.store(true, Ordering::Release);
-    }
-
-    pub fn has_spoken(&self) -> bool {
-        self.has_spoken.load(Ordering::Acquire)
-    }
-
-    pub(super) fn renew(&self, now: Moment) {
-        *lock(&self.expires) = now + self.ttl().0;
-    }
-
-    /// When its newest token stops working.
-    pub fn expires(&self) -> Moment {
-        *lock(&self.expires)
-    }
-
-    pub(super) fn has_ended(&self) -> bool {
-        self.ended.load(Ordering::Acquire)
-    }
-
-    /// For whoever started the agent to say, before ending its session.
-    pub fn note_agent_died(&self) {
-        self.agent_died.store(true, Ordering::Release);
-    }
-
-    pub fn agent_died(&self) -> bool {
-        self.agent_died.load(Ordering::Acquire)
-    }
-
-    pub fn is_live(&self, now: Moment) -> bool {
-        let outlives_ttl = self.standing.is_some() || self.takes_turns;
-        !self.has_ended() && (outlives_ttl || !now.has_reached(self.expires()))
-    }
-}
-
-pub(super) fn expired() -> Refusal {
-    let message = "This token has expired or was revoked. Read the token file again if you have \
-        one, or ask your operator for a new session.";
-    Refusal::new(Code::SessionExpired, message)
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Credential {
-    pub session: Arc<Session>,
-    pub expires: Moment,
-}
-
-#[derive(Debug)]
-pub(super) struct Sessions {
-    limit: usize,
-    /// Each session that was live when last seen, with its tokens from oldest to newest.
-    open: BTreeMap<SessionId, (Arc<Session>, VecDeque<TokenHash>)>,
-    tokens: HashMap<TokenHash, Credential>,
-    dead_tokens: VecDeque<TokenHash>,
-}
-
-impl Sessions {
-    pub fn new(limit: usize) -> Self {
-        Self { limit, open: BTreeMap::new(), tokens: HashMap::new(), dead_tokens: VecDeque::new() }
-    }
-
-    pub fn find(&self, token: &TokenHash) -> Option<Credential> {
-        self.tokens.get(token).cloned()
-    }
-
-    pub fn make_room(&mut self, now: Moment) -> Result<(), Refusal> {
-        if self.open.len() < self.limit || self.live(now).len() < self.limit {
-            return Ok(());
-        }
-        let message = format!("there are {} sessions already; revoke one", self.limit);
-        Err(Refusal::new(Code::Overloaded, message))
-    }
-
-    pub fn add(&mut self, session: &Arc<Session>, token: TokenHash, now: Moment) {
+    /// Renews the session's `ttl`. What an earlier turn left in flight gets nothing from it.
+    pub fn begin_turn(&self, session: &Arc<Session>, now: Moment) {
         session.renew(now);
-        let expires = session.expires();
-        self.tokens.insert(token, Credential { session: Arc::clone(session), expires });
-        let entry = self.open.entry(session.id.clone());
-        entry.or_insert_with(|| (Arc::clone(session), VecDeque::new())).1.push_back(token);
+        lock(&self.0.turns).begin(session);
     }
 
-    pub fn rotate(
-        &mut self,
-        session: &Arc<Session>,
-        token: TokenHash,
-        now: Moment,
-    ) -> Result<(), Refusal> {
-        let entry = self.open.get_mut(&session.id).filter(|_| session.is_live(now));
-        let (_, tokens) = entry.ok_or_else(expired)?;
-        let is_dead = |token: &&TokenHash| {
-            self.tokens.get(token).is_none_or(|credential| now.has_reached(credential.expires))
-        };
-        let dead: Vec<_> = tokens.drain(..tokens.iter().take_while(is_dead).count()).collect();
-        self.bury(dead);
-        self.add(session, token, now);
-        Ok(())
+    pub fn end_turn(&self, session: &Session) {
+        lock(&self.0.turns).end(session);
     }
 
-    /// Ends a session, and returns it if it was still live.
-    pub fn end(&mut self, id: &SessionId, now: Moment) -> Option<Arc<Session>> {
-        let (session, tokens) = self.open.remove(id)?;
-        let was_live = session.is_live(now);
-        session.ended.store(true, Ordering::Release);
-        self.bury(tokens);
-        was_live.then_some(session)
-    }
-
-    /// The live sessions. Those that have run out are ended on the way.
-    pub fn live(&mut self, now: Moment) -> Vec<Arc<Session>> {
-        let all = self.open.values().map(|(session, _)| Arc::clone(session));
-        let (live, over): (Vec<_>, Vec<_>) = all.partition(|session| session.is_live(now));
-        for session in over {
-            self.end(&session.id, now);
-        }
-        live
-    }
-
-    fn bury(&mut self, tokens: impl IntoIterator<Item = TokenHash>) {
-        self.dead_tokens.extend(tokens);
-        let excess = self.dead_tokens.len().saturating_sub(REMEMBERED_TOKENS);
-        for token in self.dead_tokens.drain(..excess) {
-            self.tokens.remove(&token);
-        }
+    /// Returns a caller for what a wrapper itself reports or posts. Rules apply, but turns do not.
+    pub fn on_behalf_of(&self, session: &Arc<Session>) -> Caller {
+        Caller::new(Arc::clone(session), session.expires(), None)
     }
 }

@@ -1,33 +1,37 @@
 use std::path::Path;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use proptest::prelude::*;
 
 use super::*;
-use crate::domain::{ChannelId, Count, Period};
+use crate::domain::{Code, Count, Moment, Period, Refusal, Token, Uuid, lock};
 use crate::policy::{
-    BuiltinTools, Catalog, Diagnostics, Document, Offer, Policy, Source, Target, Vars,
+    Attribute, Catalog, Diagnostics, Document, MatchKind, Operation, Policy, Request, Selector,
+    Source, TargetSchema, Vars,
 };
 
 const TOOLS: [&str; 2] = ["post", "read"];
 const SECOND: Duration = Duration::from_secs(1);
 
-fn channel(n: u8) -> ChannelId {
+fn room(n: u8) -> Uuid {
     format!("{n:032x}").parse().unwrap()
 }
 
-#[derive(Debug)]
-struct Use(&'static str, u8);
+const fn selector(key: &'static str, attribute: &'static str, kind: MatchKind) -> Selector {
+    Selector { key, attribute, kind, required: true, example: "", misplaced: "" }
+}
 
-impl Action for Use {
-    fn scope(&self) -> Scope<'_> {
-        Scope {
-            target: "t",
-            action: self.0,
-            subject: Subject::Builtin { tool: self.0, channel: Some(channel(self.1)) },
-            metered: true,
-        }
-    }
+static SELECTORS: [Selector; 2] =
+    [selector("tools", "tool", MatchKind::Operations), selector("rooms", "room", MatchKind::Uuids)];
+
+/// Without a room, it asks in which the tool is allowed.
+fn using(tool: &'static str, number: impl Into<Option<u8>>) -> Request<'static> {
+    Request::new("t", tool).with("room", Attribute::Uuid(number.into().map(room)))
+}
+
+pub fn verifier() -> Verifier {
+    Verifier::unique()
 }
 
 #[derive(Default)]
@@ -46,21 +50,22 @@ impl Sink for Trail {
 }
 
 struct Bench {
-    engine: Engine,
+    engine: Authorizer,
+    sessions: Sessions,
     policy: Policy,
     trail: Arc<Trail>,
     t0: Moment,
 }
 
-/// A rule for the role `r`. A channel is a digit, `*`, or `v` for the role's variable.
-fn rule(effect: &str, tool: &str, channels: &str) -> String {
+/// A rule for the role `r`. A room is a digit, `*`, or `v` for the role's variable.
+fn rule(effect: &str, tool: &str, rooms: &str) -> String {
     let spell = |c: char| match c {
         '*' => "*".to_owned(),
         'v' => "{v}".to_owned(),
-        digit => channel(digit as u8 - b'0').to_string(),
+        digit => room(digit as u8 - b'0').to_string(),
     };
-    let channels: Vec<String> = channels.chars().map(spell).collect();
-    format!("[[roles.r.{effect}]]\ntarget = 't'\ntools = ['{tool}']\nchannels = {channels:?}\n")
+    let rooms: Vec<String> = rooms.chars().map(spell).collect();
+    format!("[[roles.r.{effect}]]\ntarget = 't'\ntools = ['{tool}']\nrooms = {rooms:?}\n")
 }
 
 impl Bench {
@@ -68,38 +73,38 @@ impl Bench {
         let text =
             format!("version = 1\n[roles.r]\nttl = '100s'\nvars = {{ v = 'uuid' }}\n{rules}");
         let source = Source::new(Path::new("/test.toml"), text);
-        let targets = vec![Target {
-            name: "t".into(),
-            offer: Offer::Builtin(BuiltinTools { by_channel: TOOLS.into(), by_slug: Vec::new() }),
-        }];
-        let (catalog, mut diagnostics) =
-            (Catalog { targets, ..Catalog::default() }, Diagnostics::default());
+        let operations = TOOLS.map(|name| Operation { name, attributes: &["room"] });
+        let targets = vec![TargetSchema::new("t", operations.into(), &SELECTORS).into()];
+        let (catalog, mut diagnostics) = (
+            Catalog { targets, tables: Vec::new(), selectors: SELECTORS.iter().collect() },
+            Diagnostics::default(),
+        );
         let mut policy =
             Policy::read(Document::parse(&source).unwrap(), &catalog, &mut diagnostics);
         assert!(!diagnostics.has_errors(), "{}", source.render(&diagnostics));
         (policy.limits.max_sessions, policy.limits.max_calls) = (Count(2), Count(2));
         let trail = Arc::new(Trail::default());
-        let engine = Engine::new(&policy.limits, trail.clone());
+        let engine = Engine::new(&policy.limits, policy.roles.clone(), trail.clone());
         let t0 = Moment { steady: std::time::Instant::now(), wall: std::time::UNIX_EPOCH + SECOND };
-        Self { engine, policy, trail, t0 }
+        Self { engine: engine.authorizer(), sessions: engine.sessions(), policy, trail, t0 }
     }
 
     fn request(&self, variable: Option<u8>) -> NewSession {
         let role = self.policy.roles.select(None).unwrap().clone();
-        let vars: Vars = variable.iter().map(|n| ("v".into(), channel(*n).to_string())).collect();
-        NewSession { role, vars, ttl: None, standing: None }
+        let vars: Vars = variable.iter().map(|n| ("v".into(), room(*n).to_string())).collect();
+        NewSession::new(role, vars)
     }
 
     fn mint(&self, variable: Option<u8>) -> Minted {
-        self.engine.mint(self.request(variable), self.t0).unwrap()
+        self.sessions.mint(self.request(variable), self.t0).unwrap()
     }
 
-    fn attempt(&self, token: &Token, action: Use, now: Moment) -> Result<(), Refusal> {
-        self.engine.authorize(&self.engine.authenticate(token, now)?, action, now).map(drop)
+    fn attempt(&self, token: &Token, action: Request<'_>, now: Moment) -> Result<(), Refusal> {
+        self.engine.authorize(&self.engine.authenticate(token, 0, now)?, action, now).map(drop)
     }
 
     fn allowed(&self, token: &Token, tool: &'static str) -> Vec<u8> {
-        (1..=4).filter(|n| self.attempt(token, Use(tool, *n), self.t0).is_ok()).collect()
+        (1..=4).filter(|n| self.attempt(token, using(tool, *n), self.t0).is_ok()).collect()
     }
 }
 
@@ -117,7 +122,15 @@ fn a_deny_that_lists_nothing_covers_its_target() {
     let bench = Bench::new(&(rule("allow", "post", "*") + "[[roles.r.deny]]\ntarget = 't'"));
     let token = bench.mint(None).token;
     assert!(bench.allowed(&token, "post").is_empty());
-    assert!(!bench.engine.authenticate(&token, bench.t0).unwrap().can_see("t", "post"));
+    assert!(
+        !bench
+            .engine
+            .authenticate(&token, 0, bench.t0)
+            .unwrap()
+            .session()
+            .authority()
+            .lists(&using("post", None))
+    );
 }
 
 #[test]
@@ -128,14 +141,22 @@ fn an_unset_variable_closes_an_allow_and_widens_a_deny() {
     let (unset, set) = (bench.mint(None).token, bench.mint(Some(2)).token);
     assert_eq!([bench.allowed(&unset, "post"), bench.allowed(&unset, "read")], [[0; 0]; 2]);
     assert_eq!(bench.allowed(&set, "read"), [1, 3, 4]);
-    assert!(bench.engine.authenticate(&unset, bench.t0).unwrap().can_see("t", "post"));
+    assert!(
+        bench
+            .engine
+            .authenticate(&unset, 0, bench.t0)
+            .unwrap()
+            .session()
+            .authority()
+            .lists(&using("post", None))
+    );
 }
 
 #[test]
 fn a_rate_is_shared_by_sessions_and_refills() {
     let bench = Bench::new(&(rule("allow", "post", "*") + "rate = '2/10s'"));
     let (first, second) = (bench.mint(None).token, bench.mint(None).token);
-    let post = |token, after| bench.attempt(token, Use("post", 1), bench.t0 + after * SECOND);
+    let post = |token, after| bench.attempt(token, using("post", 1), bench.t0 + after * SECOND);
     assert_eq!([post(&first, 0), post(&second, 0)], [Ok(()), Ok(())]);
     let refusal = post(&second, 1).unwrap_err();
     assert_eq!((refusal.code, refusal.retry_after), (Code::RateLimited, Some(4 * SECOND)));
@@ -150,11 +171,11 @@ fn every_matching_rate_is_charged_once_or_none_is() {
         + "rate = '1/h'";
     let bench = Bench::new(&rules);
     let token = bench.mint(None).token;
-    let caller = bench.engine.authenticate(&token, bench.t0).unwrap();
+    let caller = bench.engine.authenticate(&token, 0, bench.t0).unwrap();
     for _step in 0..3 {
-        assert!(bench.engine.authorize(&caller, Use("post", 1), bench.t0).is_ok());
+        assert!(bench.engine.authorize(&caller, using("post", 1), bench.t0).is_ok());
     }
-    // The second rule refuses channel 1, at no cost to the first, which has one call left.
+    // The second rule refuses room 1, at no cost to the first, which has one call left.
     assert_eq!(bench.allowed(&token, "post"), [2]);
 }
 
@@ -163,10 +184,10 @@ fn a_token_expires_by_either_clock() {
     let bench = Bench::new(&rule("allow", "post", "*"));
     let (token, t0) = (bench.mint(None).token, bench.t0);
     let end = t0 + 100 * SECOND;
-    assert!(bench.attempt(&token, Use("post", 1), t0 + 99 * SECOND).is_ok());
+    assert!(bench.attempt(&token, using("post", 1), t0 + 99 * SECOND).is_ok());
     for late in [Moment { wall: end.wall, ..t0 }, Moment { steady: end.steady, ..t0 }] {
         assert_eq!(
-            bench.attempt(&token, Use("post", 1), late).unwrap_err().code,
+            bench.attempt(&token, using("post", 1), late).unwrap_err().code,
             Code::SessionExpired
         );
     }
@@ -176,23 +197,25 @@ fn a_token_expires_by_either_clock() {
 fn revocation_reaches_a_request_that_is_under_way() {
     let bench = Bench::new(&rule("allow", "post", "*"));
     let Minted { session, token } = bench.mint(None);
-    let caller = bench.engine.authenticate(&token, bench.t0).unwrap();
-    assert!(bench.engine.revoke(&session.id, bench.t0));
-    let refusal = bench.engine.authorize(&caller, Use("post", 1), bench.t0).unwrap_err();
+    let caller = bench.engine.authenticate(&token, 0, bench.t0).unwrap();
+    assert!(bench.sessions.revoke(&session.id, bench.t0));
+    let refusal = bench.engine.authorize(&caller, using("post", 1), bench.t0).unwrap_err();
     assert_eq!(refusal.code, Code::SessionExpired);
-    assert!(bench.engine.rotate(&session, bench.t0).is_err());
+    assert!(bench.sessions.rotate(&session, bench.t0).is_err());
 }
 
 #[test]
 fn a_rotated_token_keeps_its_own_expiry() {
     let bench = Bench::new("");
-    let standing = NewSession { standing: Some("s".into()), ..bench.request(None) };
-    let Minted { session, token: old } = bench.engine.mint(standing, bench.t0).unwrap();
-    let new = bench.engine.rotate(&session, bench.t0 + 50 * SECOND).unwrap();
-    let works = |token, after| bench.engine.authenticate(token, bench.t0 + after * SECOND).is_ok();
+    let configured =
+        NewSession { kind: SessionKind::Configured("s".into()), ..bench.request(None) };
+    let Minted { session, token: old } = bench.sessions.mint(configured, bench.t0).unwrap();
+    let new = bench.sessions.rotate(&session, bench.t0 + 50 * SECOND).unwrap();
+    let works =
+        |token, after| bench.engine.authenticate(token, 0, bench.t0 + after * SECOND).is_ok();
     assert_eq!([works(&old, 99), works(&old, 100), works(&new, 149)], [true, false, true]);
     // As after a long sleep: every token is dead, and the session is not.
-    assert!(bench.engine.rotate(&session, bench.t0 + 999 * SECOND).is_ok());
+    assert!(bench.sessions.rotate(&session, bench.t0 + 999 * SECOND).is_ok());
 }
 
 #[test]
@@ -200,11 +223,11 @@ fn sessions_calls_and_ttl_are_bounded() {
     let bench = Bench::new("");
     let (token, _second) = (bench.mint(None).token, bench.mint(None));
     let mint = |new, after| {
-        bench.engine.mint(new, bench.t0 + after * SECOND).map(drop).map_err(|e| e.code)
+        bench.sessions.mint(new, bench.t0 + after * SECOND).map(drop).map_err(|e| e.code)
     };
     assert_eq!(mint(bench.request(None), 0), Err(Code::Overloaded));
 
-    let call = || bench.engine.authenticate(&token, bench.t0).map_err(|refusal| refusal.code);
+    let call = || bench.engine.authenticate(&token, 0, bench.t0).map_err(|refusal| refusal.code);
     let in_flight = [call().unwrap(), call().unwrap()];
     assert_eq!(call().unwrap_err(), Code::Overloaded);
     drop(in_flight);
@@ -221,9 +244,9 @@ fn what_cannot_be_recorded_is_refused_but_can_be_revoked() {
     let bench = Bench::new(&rule("allow", "post", "*"));
     let Minted { session, token } = bench.mint(None);
     *lock(&bench.trail.broken) = true;
-    assert_eq!(bench.attempt(&token, Use("post", 1), bench.t0).unwrap_err().code, Code::Internal);
-    assert!(bench.engine.mint(bench.request(None), bench.t0).is_err());
-    assert!(bench.engine.revoke(&session.id, bench.t0));
+    assert_eq!(bench.attempt(&token, using("post", 1), bench.t0).unwrap_err().code, Code::Internal);
+    assert!(bench.sessions.mint(bench.request(None), bench.t0).is_err());
+    assert!(bench.sessions.revoke(&session.id, bench.t0));
 }
 
 fn any_rule(effect: &'static str) -> impl Strategy<Value = String> {
@@ -241,14 +264,14 @@ proptest! {
     ) {
         let (before, after) = (Bench::new(&rules.concat()), Bench::new(&(rules.concat() + &deny)));
         let (wide, narrow) = (before.mint(variable).token, after.mint(variable).token);
-        let caller = after.engine.authenticate(&narrow, after.t0).unwrap();
+        let caller = after.engine.authenticate(&narrow, 0, after.t0).unwrap();
         for tool in TOOLS {
             let allowed = after.allowed(&narrow, tool);
             prop_assert!(allowed.iter().all(|n| before.allowed(&wide, tool).contains(n)));
-            let listed = caller.channels("t", tool);
-            let listed: Vec<u8> = (1..=4).filter(|n| listed.contains(&channel(*n))).collect();
+            let listed = caller.session().authority().allowed_uuids(&using(tool, None));
+            let listed: Vec<u8> = (1..=4).filter(|n| listed.contains(&room(*n))).collect();
             prop_assert_eq!(&listed, &allowed);
-            prop_assert!(allowed.is_empty() || caller.can_see("t", tool));
+            prop_assert!(allowed.is_empty() || caller.session().authority().lists(&using(tool, None)));
         }
     }
 }

@@ -80,6 +80,12 @@ impl From<toml::de::Error> for Diagnostic {
     }
 }
 
+impl From<prometheus::Error> for Diagnostic {
+    fn from(error: prometheus::Error) -> Self {
+        Self::new(None, format!("cannot register a metric: {error}"))
+    }
+}
+
 /// Everything found so far, so that one run of `check` reports it all.
 #[derive(Debug, Default)]
 pub struct Diagnostics(pub(super) Vec<Diagnostic>);
@@ -89,7 +95,11 @@ impl Diagnostics {
         self.0.push(diagnostic);
     }
 
-    /// The value, or nothing and one more diagnostic.
+    pub fn extend(&mut self, more: impl IntoIterator<Item = Diagnostic>) {
+        self.0.extend(more);
+    }
+
+    /// Returns the value, or keeps the error and returns `None`.
     pub fn ok<T>(&mut self, result: Result<T, Diagnostic>) -> Option<T> {
         result.map_err(|diagnostic| self.push(diagnostic)).ok()
     }

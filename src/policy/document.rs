@@ -7,13 +7,16 @@ use serde::de::{DeserializeOwned, IntoDeserializer};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Diagnostic, Diagnostics, Fingerprint, NamedFile, Source, named_files, typing};
+use super::diagnostic::{Diagnostic, Diagnostics};
+use super::fingerprint::Fingerprint;
+use super::source::Source;
+use super::typing;
 use crate::os::files;
 
 #[derive(Debug)]
 pub struct Document<'s> {
     source: &'s Source,
-    root: DeTable<'s>,
+    pub(super) root: DeTable<'s>,
 }
 
 impl<'s> Document<'s> {
@@ -45,6 +48,13 @@ impl<'s> Document<'s> {
         self.root.remove(name).map(|value| Table::new(self.source, value))
     }
 
+    /// Moves these top-level keys into a document of their own.
+    #[must_use]
+    pub fn split_off(&mut self, names: &[&str]) -> Self {
+        let root = names.iter().filter_map(|name| self.root.remove_entry(*name)).collect();
+        Self { source: self.source, root }
+    }
+
     /// For a table whose keys all have defaults, and which the environment may still set.
     pub(super) fn take_or_empty(&mut self, name: &str) -> Table<'s> {
         let empty = Spanned::new(0..0, DeValue::Table(DeTable::new()));
@@ -70,21 +80,7 @@ impl<'s> Document<'s> {
         }
     }
 
-    /// Of the tables that have not been taken yet.
-    pub fn named_files(&self) -> Vec<NamedFile> {
-        let mut diagnostics = Vec::new();
-        for (key, value) in &self.root {
-            named_files::collect(
-                self.source,
-                &mut vec![key.get_ref()],
-                value.get_ref(),
-                &mut diagnostics,
-            );
-        }
-        diagnostics
-    }
-
-    /// Of the top-level keys that have not been taken yet.
+    /// Returns a fingerprint for each top-level key that has not been taken yet.
     pub fn fingerprints(&self) -> BTreeMap<String, Fingerprint> {
         let all = self
             .root
@@ -156,6 +152,21 @@ impl<'s> Table<'s> {
     pub fn take(&mut self, key: &str) -> Option<Self> {
         let value = self.members().ok()?.remove(key)?;
         Some(Self::new(self.source, value))
+    }
+
+    pub fn get(&self, key: &str) -> Option<Self> {
+        self.value.get_ref().get(key).map(|value| Self::new(self.source, value.clone()))
+    }
+
+    /// Refuses a table that has any other key than these.
+    pub(super) fn check_keys<'k>(
+        &self,
+        known: impl Iterator<Item = &'k str> + Clone,
+    ) -> Result<(), Diagnostic> {
+        let mut keys = self.value.get_ref().as_table().into_iter().flat_map(DeTable::keys);
+        let unknown = keys.find(|key| known.clone().all(|known| known != key.get_ref()));
+        let distinct = || known.collect::<indexmap::IndexSet<_>>();
+        unknown.map_or(Ok(()), |key| Err(Diagnostic::unknown("key", key, distinct())))
     }
 
     /// Splits an array of tables.

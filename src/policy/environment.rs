@@ -51,10 +51,7 @@ impl Table<'_> {
         self.with_references_in(|_| true)
     }
 
-    pub(super) fn with_references_in(
-        mut self,
-        wanted: impl Fn(&str) -> bool,
-    ) -> Result<Self, Diagnostic> {
+    pub fn with_references_in(mut self, wanted: impl Fn(&str) -> bool) -> Result<Self, Diagnostic> {
         let source = self.source;
         let members = self.members()?;
         for (key, value) in std::mem::take(members) {
@@ -66,7 +63,7 @@ impl Table<'_> {
             }
             let span = value.span();
             let reference: SecretSource = Table { source, value }.decode()?;
-            let text = reference.resolved(source).read();
+            let text = reference.resolved(source).read_unregistered();
             if let Some(text) = text.map_err(|why| Diagnostic::new(Some(span.clone()), why))? {
                 let text = DeValue::String(text.trim().to_owned().into());
                 members.insert(key, Spanned::new(span, text));

@@ -1,22 +1,25 @@
 //! TOML in, an immutable [`Policy`] out, or diagnostics that point at the line.
 
-mod builtin_rule;
+mod condition;
 mod diagnostic;
 mod document;
+mod effect;
 mod environment;
+mod file_schema;
 mod fingerprint;
 mod matching;
 mod named_files;
 mod question;
+mod request;
 mod roles;
+mod rule;
 mod rule_index;
-mod rules;
 pub mod schema;
 mod secret;
-mod server_rule;
 mod sessions;
 mod settings;
 mod source;
+mod target;
 mod typing;
 mod values;
 mod variables;
@@ -25,39 +28,40 @@ use std::path::{Path, PathBuf};
 
 use toml::Spanned;
 
-pub use builtin_rule::{BuiltinRule, BuiltinTools, ChannelPattern, NO_TOOL, SlugPattern};
+pub use condition::{Condition, Test, UuidEntry};
 pub use diagnostic::{Diagnostic, Diagnostics};
 pub use document::{Document, Table};
+pub use effect::Effect;
+pub use file_schema::file_schema;
 pub use fingerprint::Fingerprint;
-pub use matching::{CANONICAL_FORM, is_canonical};
-pub use named_files::NamedFile;
-pub use question::{About, Question, Test, Wording};
+pub use matching::{Context, Glob, Mismatch, Names, Pattern, PatternSyntax, Uris};
+pub use named_files::{FileUse, NamedFile};
+pub use question::{PolicyTest, Question};
+pub use request::{Attribute, OVERVIEW, Request};
 pub use roles::{Role, Roles};
-pub use rules::{Catalog, Coverage, Effect, Offer, Rule, Target};
+pub use rule::Rule;
 pub use secret::SecretSource;
-pub use server_rule::{Ask, Callable, Ceiling, NamePattern, ServerRule};
 pub use sessions::SessionEntry;
-pub use settings::{Agent, Identity, Limits, Listen, Log};
+pub use settings::{Limits, Listen, Log};
 pub use source::Source;
+pub use target::{Catalog, Ceiling, MatchKind, Operation, Selector, TargetSchema};
 pub use values::check_name;
 pub use variables::{VarType, Vars};
 
-use crate::domain::ChannelId;
+use crate::domain::Uuid;
 
-/// The top-level keys that belong to no module.
-const CORE_KEYS: [&str; 9] =
-    ["version", "listen", "log", "limits", "identity", "agent", "roles", "sessions", "tests"];
+/// The top-level keys that are read here.
+const CORE_KEYS: [&str; 7] = ["version", "listen", "log", "limits", "roles", "sessions", "tests"];
 
 #[derive(Debug)]
 pub struct Policy {
     pub listen: Listen,
     pub log: Log,
     pub limits: Limits,
-    pub agent: Agent,
-    pub identity: Option<Identity>,
+
     pub roles: Roles,
     pub sessions: Vec<SessionEntry>,
-    pub tests: Vec<Test>,
+    pub tests: Vec<PolicyTest>,
 }
 
 impl Policy {
@@ -74,41 +78,39 @@ impl Policy {
             listen: Listen::read(&mut document, diagnostics),
             log: Log::read(&mut document, diagnostics),
             limits: Limits::read(&mut document, diagnostics),
-            agent: document
-                .take("agent")
-                .and_then(|t| diagnostics.ok(t.decode()))
-                .unwrap_or_default(),
-            identity: document
-                .take("identity")
-                .and_then(|table| diagnostics.ok(Identity::read(table))),
             sessions: SessionEntry::read_all(document.take("sessions"), &roles, diagnostics),
-            tests: Test::read_all(document.take("tests"), &roles, catalog, diagnostics),
+            tests: PolicyTest::read_all(document.take("tests"), &roles, catalog, diagnostics),
             roles,
         };
-        document
-            .reject_unknown(CORE_KEYS.iter().chain(&catalog.module_tables).copied(), diagnostics);
+        document.reject_unknown(CORE_KEYS.iter().chain(&catalog.tables).copied(), diagnostics);
         policy
     }
 
-    /// Those that an `allow` names, itself or through a variable whose values the policy gives.
-    pub fn channels(&self) -> impl Iterator<Item = ChannelId> {
-        let of_role = |role: &Role| {
-            let sessions = || self.sessions.iter().filter(|session| session.role.name == role.name);
-            let values = |pattern: &ChannelPattern| match pattern {
-                ChannelPattern::Every => Vec::new(),
-                ChannelPattern::Exactly(channel) => vec![channel.to_string()],
-                ChannelPattern::Variable(name) => match role.vars.get(name) {
-                    Some(VarType::OneOf(choices)) => choices.clone(),
-                    _ => sessions().filter_map(|session| session.vars.get(name).cloned()).collect(),
-                },
-            };
-            let patterns = role.rules.iter().flat_map(|rule| match (&rule.coverage, rule.effect) {
-                (Coverage::Builtin(rule), Effect::Allow) => rule.channels.as_slice(),
-                _ => &[],
-            });
-            patterns.flat_map(values).collect::<Vec<_>>()
-        };
-        self.roles.iter().flat_map(move |role| of_role(role)).filter_map(|text| text.parse().ok())
+    /// Returns the UUIDs that `allow`s list for the attribute, themselves or through a variable
+    /// whose values the policy gives.
+    pub fn listed_uuids(&self, attribute: &str) -> Vec<Uuid> {
+        let mut values = Vec::new();
+        for role in self.roles.iter() {
+            let allows = role.rules.iter().filter(|rule| rule.effect == Effect::Allow);
+            let entries =
+                allows.flat_map(|rule| match rule.condition(attribute).map(|c| &c.test) {
+                    Some(Test::Uuids(entries)) => entries.as_slice(),
+                    _ => &[],
+                });
+            let sessions = self.sessions.iter().filter(|session| session.role.name == role.name);
+            for entry in entries {
+                match (entry, entry.variable().and_then(|name| role.vars.get(name))) {
+                    (UuidEntry::Every, _) => {}
+                    (UuidEntry::Exactly(uuid), _) => values.push(uuid.to_string()),
+                    (_, Some(VarType::OneOf(choices))) => values.extend_from_slice(choices),
+                    (UuidEntry::Variable(name), _) => {
+                        values
+                            .extend(sessions.clone().filter_map(|one| one.vars.get(name).cloned()));
+                    }
+                }
+            }
+        }
+        values.iter().filter_map(|text| text.parse().ok()).collect()
     }
 }
 

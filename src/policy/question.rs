@@ -1,5 +1,6 @@
 //! A request put to the policy without being made: `[[tests]]`, and `explain`.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,107 +10,101 @@ use serde::Deserialize;
 use serde_json::Value;
 use toml::Spanned;
 
+use super::diagnostic::{Diagnostic, Diagnostics};
+use super::document::Table;
+use super::effect::Effect;
+use super::request::{Attribute, Request};
+use super::roles::{Role, Roles};
+use super::target::{Catalog, MatchKind, Operation, Selector, TargetSchema};
 use super::values::Text;
-use super::{
-    BuiltinTools, Callable, Catalog, Diagnostic, Diagnostics, Effect, NO_TOOL, Offer, Role, Roles,
-    Table, Vars,
-};
-use crate::domain::text::{printable, suggest};
-use crate::domain::{ChannelId, Slug};
-use crate::protocol::{Json, Object};
+use super::variables::Vars;
+use crate::domain::text::{list_with_or, printable, suggest};
+use crate::protocol::Object;
 
-#[derive(Debug)]
-pub struct Question {
-    pub role: Arc<Role>,
-    pub vars: Vars,
-    pub target: String,
-    pub about: About,
-}
-
-#[derive(Debug)]
-pub enum About {
-    Builtin(&'static str, Option<ChannelId>),
-    Memory(&'static str, Option<Slug>),
-    Call(Callable, String, Object),
-    Resource(String),
-}
-
-/// As an operator writes it.
+/// A request as an operator writes it.
 #[derive(Debug, Default)]
-pub struct Wording {
+pub struct Question {
     pub target: String,
-    pub tool: Option<String>,
-    pub prompt: Option<String>,
-    pub resource: Option<String>,
+    /// Values, by the name of their attribute.
+    pub attributes: BTreeMap<&'static str, String>,
+    /// A call's arguments. For a target whose rules have no `args`, they may hold attributes.
     pub args: Option<Object>,
 }
 
 impl Question {
-    pub fn new(
-        role: Arc<Role>,
-        vars: Vars,
-        asked: Wording,
-        catalog: &Catalog,
-    ) -> Result<Self, String> {
-        let Wording { target, tool, prompt, resource, args } = asked;
-        let Some(known) = catalog.targets.iter().find(|known| known.name == target) else {
-            let help = suggest(&target, catalog.targets.iter().map(|known| known.name.as_str()));
-            return Err(format!("unknown target `{}`; {help}", printable(&target)));
-        };
-        let call = |kind, name| About::Call(kind, name, args.clone().unwrap_or_default());
-        let about = match (&known.offer, tool, prompt, resource) {
-            (Offer::Builtin(tools), tool, None, None) => match builtin_tool(tools, tool)? {
-                tool if tools.by_slug.contains(&tool) => {
-                    About::Memory(tool, slug_in(args.as_ref())?)
+    /// An attribute that was left out stands for any value.
+    pub fn to_request(&self, catalog: &Catalog) -> Result<Request<'static>, String> {
+        let Self { target: name, attributes, args } = self;
+        let target = catalog.target(name).ok_or_else(|| {
+            let help = suggest(name, catalog.target_names());
+            format!("unknown target `{}`; {help}", printable(name))
+        })?;
+        let is_foreign = |given: &&&str| target.selectors.iter().all(|s| s.attribute != **given);
+        if let Some(attribute) = attributes.keys().find(is_foreign) {
+            return Err(format!("`{name}` has no {attribute}s"));
+        }
+        let operation = self.operation(target)?;
+        let is_for_args = |selector: &Selector| matches!(selector.kind, MatchKind::Arguments);
+        let has_args = target.selectors.iter().any(is_for_args);
+        if has_args && args.is_some() && !target.selectors_of(operation).any(is_for_args) {
+            return Err(format!("a {} takes no args", operation.name));
+        }
+        let mut request = target.open_request(operation).into_owned();
+        for Selector { attribute, kind, .. } in target.selectors_of(operation) {
+            let in_args = args.as_ref().filter(|_| !has_args).and_then(|all| all.get(*attribute));
+            let in_args = in_args.map(|value| value.as_str().unwrap_or_default());
+            let value = match (kind, attributes.get(attribute).map(String::as_str).or(in_args)) {
+                (MatchKind::Arguments, _) => {
+                    Attribute::Arguments(Cow::Owned(args.clone().unwrap_or_default()))
                 }
-                tool => About::Builtin(tool, channel_in(args.as_ref())?),
-            },
-            (Offer::Builtin(_), ..) => {
-                return Err(format!("`{target}` has no prompts or resources"));
-            }
-            (Offer::Server(_), Some(name), None, None) => call(Callable::Tool, name),
-            (Offer::Server(_), None, Some(name), None) => call(Callable::Prompt, name),
-            (Offer::Server(_), None, None, Some(uri)) if args.is_none() => About::Resource(uri),
-            (Offer::Server(_), None, None, Some(_)) => {
-                return Err("a resource takes no args".into());
-            }
-            (Offer::Server(_), ..) => return Err("name one tool, prompt or resource".into()),
-        };
-        Ok(Self { role, vars, target, about })
+                (MatchKind::Uuids, Some(text)) => Attribute::Uuid(Some(
+                    text.parse().map_err(|_| format!("`{attribute}` must be a UUID"))?,
+                )),
+                (MatchKind::Patterns(syntax), Some(text)) => {
+                    Attribute::Text(syntax.normalize(text)?.into())
+                }
+                _ => continue,
+            };
+            request = request.with(attribute, value);
+        }
+        Ok(request)
     }
-}
 
-fn builtin_tool(tools: &BuiltinTools, named: Option<String>) -> Result<&'static str, String> {
-    let named = named.as_deref().unwrap_or(NO_TOOL);
-    let found = tools.all().find(|tool| *tool == named);
-    found
-        .or((tools.is_empty() && named == NO_TOOL).then_some(NO_TOOL))
-        .ok_or_else(|| format!("name a tool of this target; {}", suggest(named, tools.all())))
-}
-
-fn channel_in(args: Option<&Object>) -> Result<Option<ChannelId>, &'static str> {
-    let read = |given: &Json| given.as_str().and_then(|text| text.parse().ok());
-    let given = args.and_then(|args| args.get("channel"));
-    given.map(|given| read(given).ok_or("`channel` must be a UUID")).transpose()
-}
-
-fn slug_in(args: Option<&Object>) -> Result<Option<Slug>, &'static str> {
-    let given = args.and_then(|args| args.get("slug"));
-    given.map(|given| given.as_str().unwrap_or_default().parse()).transpose()
+    /// Finds the operation by its name, or else by its first attribute.
+    fn operation<'t>(&self, target: &'t TargetSchema) -> Result<&'t Operation, String> {
+        let names = || target.operations.iter().map(|one| one.name);
+        if let Some(Selector { attribute, .. }) = target.operations_selector() {
+            let name = self.attributes.get(attribute).map_or("", String::as_str);
+            let unknown =
+                || format!("name a {attribute} of this target; {}", suggest(name, names()));
+            return target.operations.iter().find(|one| one.name == name).ok_or_else(unknown);
+        }
+        let is_meant = |one: &&Operation| {
+            let is_named = one.attributes.first().is_some_and(|a| self.attributes.contains_key(a));
+            is_named || target.operations.len() == 1
+        };
+        match target.operations.iter().filter(is_meant).collect::<Vec<_>>()[..] {
+            [only] => Ok(only),
+            _ => Err(format!("name one {}", list_with_or(names().map(str::to_owned)))),
+        }
+    }
 }
 
 /// One of the policy's `[[tests]]`.
 #[derive(Debug)]
-pub struct Test {
+pub struct PolicyTest {
     pub span: Range<usize>,
     pub name: Option<String>,
-    pub question: Question,
+    pub role: Arc<Role>,
+    pub vars: Vars,
+    pub request: Request<'static>,
     pub expect: Effect,
 }
 
+// The keys that every test takes. Each attribute that a module declares is one more.
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a table")]
-#[schemars(rename = "Test")]
+#[serde(expecting = "a table")]
+#[schemars(rename = "Test", deny_unknown_fields)]
 pub(super) struct TestSpec {
     name: Option<String>,
     #[schemars(with = "Option<String>")]
@@ -118,14 +113,11 @@ pub(super) struct TestSpec {
     #[schemars(with = "BTreeMap<String, Text>")]
     vars: BTreeMap<Spanned<String>, Text>,
     target: String,
-    tool: Option<String>,
-    prompt: Option<String>,
-    resource: Option<String>,
     args: Option<serde_json::Map<String, Value>>,
     expect: Effect,
 }
 
-impl Test {
+impl PolicyTest {
     pub(super) fn read_all(
         table: Option<Table<'_>>,
         roles: &Roles,
@@ -136,32 +128,34 @@ impl Test {
         let not_a_list = Diagnostic::new(Some(table.span()), "expected a list of tests")
             .help("double the brackets: [[tests]]");
         let items = diagnostics.ok(table.into_items().ok_or(not_a_list)).unwrap_or_default();
-        items
-            .into_iter()
-            .filter_map(|item| diagnostics.ok(Self::read(item, roles, catalog))?)
-            .collect()
+        let read = |item| diagnostics.ok(Self::read(item, roles, catalog))?;
+        items.into_iter().filter_map(read).collect()
     }
 
-    /// Nothing if its role has an error of its own.
+    /// Returns `None` if its role has an error of its own.
     fn read(
         table: Table<'_>,
         roles: &Roles,
         catalog: &Catalog,
     ) -> Result<Option<Self>, Diagnostic> {
-        let span = table.span();
-        let TestSpec { name, role, vars: given, target, tool, prompt, resource, args, expect } =
-            table.decode()?;
+        let declared = catalog.selectors.iter().filter(|s| !matches!(s.kind, MatchKind::Arguments));
+        let declared = declared.map(|selector| selector.attribute);
+        let common = ["name", "role", "vars", "target", "args", "expect"];
+        table.check_keys(common.into_iter().chain(declared.clone()))?;
+        let given = declared.filter_map(|key| Some(table.get(key)?.decode().map(|v| (key, v))));
+        let (span, attributes) = (table.span(), given.collect::<Result<_, _>>()?);
+        let TestSpec { name, role, vars, target, args, expect } = table.decode()?;
+
         let named = role.as_ref().map(|role| role.get_ref().as_str());
         if roles.is_unreadable(named) {
             return Ok(None);
         }
         let place = role.as_ref().map_or(span.clone(), Spanned::span);
         let role = roles.select(named).map_err(|why| Diagnostic::new(Some(place), why))?;
-        let vars = role.bind_all(given)?;
+        let (role, vars) = (Arc::clone(role), role.bind_all(vars)?);
         let args = args.map(|args| args.into_iter().map(|(name, v)| (name, v.into())).collect());
-        let asked = Wording { target, tool, prompt, resource, args };
-        let question = Question::new(Arc::clone(role), vars, asked, catalog)
-            .map_err(|why| Diagnostic::new(Some(span.clone()), why))?;
-        Ok(Some(Self { span, name, question, expect }))
+        let request = Question { target, attributes, args }.to_request(catalog);
+        let request = request.map_err(|why| Diagnostic::new(Some(span.clone()), why))?;
+        Ok(Some(Self { span, name, role, vars, request, expect }))
     }
 }

@@ -8,10 +8,16 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::Spanned;
 
+use super::diagnostic::{Diagnostic, Diagnostics};
+use super::document::Table;
+use super::effect::Effect;
+use super::matching::{Arguments, Context};
+use super::request::{OVERVIEW, Request};
+use super::rule::{Rule, RuleSpec};
 use super::rule_index::RuleIndex;
-use super::rules::RuleSpec;
+use super::target::Catalog;
 use super::values::{Text, check_name};
-use super::{Ask, Catalog, Diagnostic, Diagnostics, Effect, Rule, Table, VarType, Vars};
+use super::variables::{VarType, Vars};
 use crate::domain::Period;
 use crate::domain::text::{printable, suggest};
 
@@ -70,36 +76,25 @@ impl Role {
                 .help(format!("double the brackets: [[roles.{}.{}]]", role.name, effect.as_str()));
             let items = diagnostics.ok(list.into_items().ok_or(not_a_list)).unwrap_or_default();
             for (position, item) in (1..).zip(items) {
-                let rule = Rule::read(item, effect, position, &role, &mut labels, catalog);
-                if let Some(caution) = rule.as_ref().ok().and_then(Rule::caution) {
-                    diagnostics.push(caution);
-                }
-                role.rules.extend(diagnostics.ok(rule));
+                let (place, context) =
+                    ((&*role.name, position), Context { effect, vars: &role.vars });
+                let rule = diagnostics.ok(Rule::read(item, place, context, &mut labels, catalog));
+                diagnostics
+                    .extend(rule.iter().filter_map(Rule::arguments).filter_map(Arguments::caution));
+                role.rules.extend(rule);
             }
         }
         role.index = RuleIndex::of(&role.rules);
         Some(role)
     }
 
-    /// These three give, in order, at least all the rules that could match.
-    pub fn rules_for_target(&self, target: &str) -> impl Iterator<Item = &Rule> + use<'_> {
-        self.index.for_target(target).filter_map(|place| self.rules.get(place))
+    /// Returns, in order, at least all the rules that could match.
+    pub fn candidates(&self, request: &Request<'_>) -> impl Iterator<Item = &Rule> + use<'_> {
+        self.index.candidates(request).filter_map(|position| self.rules.get(position))
     }
 
-    pub fn rules_for_tool(
-        &self,
-        target: &str,
-        tool: &str,
-    ) -> impl Iterator<Item = &Rule> + use<'_> {
-        self.index.for_tool(target, tool).filter_map(|place| self.rules.get(place))
-    }
-
-    pub fn rules_for_ask(
-        &self,
-        target: &str,
-        ask: Ask<'_>,
-    ) -> impl Iterator<Item = &Rule> + use<'_> {
-        self.index.for_ask(target, ask).filter_map(|place| self.rules.get(place))
+    pub fn rules_for(&self, target: &str) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().filter(move |rule| rule.target.name == target)
     }
 
     /// Checks one variable's value. An error never quotes the value.
@@ -140,7 +135,7 @@ impl Role {
     }
 
     pub fn has_allow_for(&self, target: &str) -> bool {
-        self.rules_for_target(target).any(|rule| rule.effect == Effect::Allow)
+        self.candidates(&Request::new(target, OVERVIEW)).any(|rule| rule.effect == Effect::Allow)
     }
 
     pub fn unset<'a>(&'a self, vars: &'a Vars) -> impl Iterator<Item = &'a str> {
@@ -172,7 +167,7 @@ impl Roles {
         roles
     }
 
-    /// Without a name: whether any is.
+    /// Whether the named role has an error of its own, or without a name, whether any has.
     pub(super) fn is_unreadable(&self, name: Option<&str>) -> bool {
         self.unreadable.iter().any(|unreadable| name.is_none_or(|name| unreadable == name))
     }

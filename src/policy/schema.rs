@@ -1,51 +1,16 @@
-//! The JSON Schema, for editors. Tables derive theirs; values with their own parser are described here.
+//! JSON Schemas for the values that have a parser of their own. Tables derive theirs.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+
 use std::marker::PhantomData;
 
-use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 
-use super::question::TestSpec;
-use super::roles::RoleSpec;
-use super::sessions::SessionSpec;
+use super::secret::SecretSource;
 use super::values::Text;
-use super::{Agent, Identity, Limits, Listen, Log, SecretSource, VarType};
+use super::variables::VarType;
 use crate::domain::{Address, ByteSize, Count, HostPort, Period, Rate, RelayUrl};
-
-type Describe = fn(&mut SchemaGenerator) -> Schema;
-
-pub fn with_modules(modules: impl Iterator<Item = (&'static str, Describe)>) -> Schema {
-    let core: [(&str, Describe); 9] = [
-        ("version", |_| json_schema!({ "const": 1 })),
-        ("listen", SchemaGenerator::subschema_for::<Listen>),
-        ("log", SchemaGenerator::subschema_for::<Log>),
-        ("limits", SchemaGenerator::subschema_for::<Limits>),
-        ("identity", SchemaGenerator::subschema_for::<Identity>),
-        ("agent", SchemaGenerator::subschema_for::<Agent>),
-        ("roles", SchemaGenerator::subschema_for::<BTreeMap<String, RoleSpec>>),
-        ("sessions", SchemaGenerator::subschema_for::<BTreeMap<String, SessionSpec>>),
-        ("tests", SchemaGenerator::subschema_for::<Vec<TestSpec>>),
-    ];
-    // The latest draft that TOML editors all read.
-    let mut generator = SchemaSettings::draft07().into_generator();
-    let tables: Map<String, Value> = core
-        .into_iter()
-        .chain(modules)
-        .map(|(key, describe)| (key.into(), describe(&mut generator).into()))
-        .collect();
-    json_schema!({
-        "$schema": "http://json-schema.org/draft-07/schema#",
-        "title": "Keystile policy",
-        "type": "object",
-        "properties": tables,
-        "required": ["version"],
-        "additionalProperties": false,
-        "definitions": generator.take_definitions(true),
-    })
-}
 
 /// For a table in which any value may be `{ env = … }` or `{ file = … }`.
 pub fn allow_references(table: &mut Schema) {
@@ -74,9 +39,8 @@ impl<A: JsonSchema, B: JsonSchema> JsonSchema for Either<A, B> {
 }
 
 pub type OrReference<T> = Either<T, SecretSource>;
-/// What a server is given.
+/// Text, or a reference that may be marked as public.
 pub type Given = Either<String, ServerReference>;
-pub(super) type Arguments = BTreeMap<String, Matcher>;
 
 pub struct ServerReference;
 pub(super) struct Matcher;
@@ -98,7 +62,7 @@ macro_rules! describe {
 describe! {
     Address as "Address": text_like(&["127.0.0.1:7450", "unix:/run/keystile/agent"]);
     HostPort as "HostPort": text_like(&["relay:3000"]);
-    RelayUrl as "RelayUrl": text_like(&["wss://buzz.example"]);
+    RelayUrl as "RelayUrl": text_like(&["wss://relay.example"]);
     Period as "Duration": text_like(&["30s", "15m", "8h"]);
     Rate as "Rate": text_like(&["20/min", "5/10s"]);
     ByteSize as "Size": json_schema!({ "type": ["string", "integer"], "examples": ["512KiB", "1 MB"] });

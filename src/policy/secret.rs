@@ -9,8 +9,10 @@ use secrecy::zeroize::Zeroizing;
 use serde::Deserialize;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
+use toml::Spanned;
 
-use super::Source;
+use super::diagnostic::Diagnostic;
+use super::source::Source;
 use crate::os::files;
 
 const LARGEST_FILE: usize = 16 << 10;
@@ -60,12 +62,20 @@ impl SecretSource {
         }
     }
 
+    /// Returns a warning if it is a file that every user can read.
+    pub fn exposure(source: &Spanned<Self>) -> Option<Diagnostic> {
+        let message = format!("every user can read {}; run `chmod 600` on it", source.get_ref());
+        let is_exposed = source.get_ref().file().is_some_and(files::anyone_can_read);
+        is_exposed.then(|| Diagnostic::at(source, message).exposure())
+    }
+
     pub fn is_unset_variable(&self) -> bool {
         self.variable().is_some_and(|name| env::var_os(name).is_none_or(|value| value.is_empty()))
     }
 
-    /// The text, or nothing if it is optional and absent or blank.
-    pub fn read(&self) -> Result<Option<Zeroizing<String>>, String> {
+    /// Returns the text, or `None` if it is optional and absent or blank. Modules do not call
+    /// this: they ask their `Host`, which registers the secret.
+    pub fn read_unregistered(&self) -> Result<Option<Zeroizing<String>>, String> {
         let text = match &self.place {
             Place::File(path) => match files::read_text(path, LARGEST_FILE) {
                 Err(error) if self.optional && error.kind() == ErrorKind::NotFound => None,

@@ -36,7 +36,7 @@ pub(super) struct SessionSpec {
     /// `serve` keeps a live token here.
     #[schemars(with = "Option<PathBuf>")]
     token_file: Option<Spanned<PathBuf>>,
-    /// Opens the Nostr door, and holds its throwaway key.
+    /// Holds a throwaway key, with which a program can use the sidecar as its relay.
     #[schemars(with = "Option<PathBuf>")]
     stand_in_key_file: Option<Spanned<PathBuf>>,
     /// Such as "0640".

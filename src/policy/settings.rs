@@ -1,6 +1,6 @@
-//! The tables that set up the process: `[listen]`, `[log]`, `[limits]`, `[identity]`, `[agent]`.
+//! The tables that set up the process: `[listen]`, `[log]` and `[limits]`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -8,8 +8,8 @@ use toml::Spanned;
 use tracing::level_filters::LevelFilter;
 
 use super::environment::unspanned;
-use super::{Diagnostic, Diagnostics, Document, SecretSource, Table, schema};
-use crate::domain::{self, Address, ByteSize, Count, Period};
+use super::{Diagnostic, Diagnostics, Document, schema};
+use crate::domain::{Address, ByteSize, Count, Period};
 use crate::protocol;
 use crate::telemetry::logs::Format;
 
@@ -156,119 +156,5 @@ impl Limits {
             diagnostics.push(Diagnostic::new(Some(span), message));
         }
         limits
-    }
-}
-
-/// Where the key is. Only the vault reads it.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a table")]
-pub struct Identity {
-    /// Hex, nsec or ncryptsec.
-    #[schemars(with = "SecretSource")]
-    pub key: Spanned<SecretSource>,
-    /// For an ncryptsec.
-    #[schemars(with = "Option<SecretSource>")]
-    pub passphrase: Option<Spanned<SecretSource>>,
-    /// The owner's NIP-OA attestation.
-    #[schemars(with = "Option<SecretSource>")]
-    pub auth_tag: Option<Spanned<SecretSource>>,
-    /// For an agent with no `auth_tag`.
-    #[schemars(with = "Option<schema::OrReference<String>>")]
-    pub owner: Option<Spanned<String>>,
-}
-
-impl Identity {
-    /// For a key that a command line names.
-    pub fn of_key(key: SecretSource) -> Self {
-        Self { key: Spanned::new(0..0, key), passphrase: None, auth_tag: None, owner: None }
-    }
-
-    pub fn read(table: Table<'_>) -> Result<Self, Diagnostic> {
-        let source = table.source;
-        let resolve = |place: Spanned<SecretSource>| {
-            Spanned::new(place.span(), place.into_inner().resolved(source))
-        };
-        let Self { key, passphrase, auth_tag, owner } =
-            table.with_references_in(|key| key == "owner")?.decode()?;
-        let (passphrase, auth_tag) = (passphrase.map(resolve), auth_tag.map(resolve));
-        Ok(Self { key: resolve(key), passphrase, auth_tag, owner })
-    }
-
-    /// The places that hold something an agent must not see.
-    pub fn secrets(&self) -> impl Iterator<Item = &Spanned<SecretSource>> {
-        [&self.key].into_iter().chain(&self.passphrase)
-    }
-
-    pub fn files(&self) -> impl Iterator<Item = &Path> {
-        self.secrets().chain(&self.auth_tag).filter_map(|source| source.get_ref().file())
-    }
-}
-
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, expecting = "a table")]
-pub struct Agent {
-    pub confine: bool,
-    /// Below this protection level nothing starts.
-    pub min_level: domain::Level,
-    /// An account to run the agent as.
-    #[schemars(with = "Option<String>")]
-    pub user: Option<UserName>,
-    /// Files and folders to hide, besides the policy's secrets.
-    #[schemars(with = "Vec<PathBuf>")]
-    pub hide: Vec<HiddenPath>,
-    /// Lets the agent use bubblewrap, and may lower the level.
-    pub nested_sandboxes: bool,
-    /// More variables to keep from the agent.
-    pub drop_env: Vec<String>,
-    /// Under `acp`, posts the last words of a turn that sent nothing.
-    pub reply_fallback: bool,
-    /// Left out, `acp` reports unless the harness does.
-    pub report_activity: Option<bool>,
-}
-
-impl Default for Agent {
-    fn default() -> Self {
-        Self {
-            confine: true,
-            min_level: domain::Level::Scrubbed,
-            user: None,
-            hide: Vec::new(),
-            nested_sandboxes: false,
-            drop_env: Vec::new(),
-            reply_fallback: false,
-            report_activity: None,
-        }
-    }
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(try_from = "String")]
-pub struct UserName(pub String);
-
-impl TryFrom<String> for UserName {
-    type Error = &'static str;
-
-    fn try_from(name: String) -> Result<Self, Self::Error> {
-        (!name.is_empty()).then_some(Self(name)).ok_or("name a user, or leave `user` out")
-    }
-}
-
-/// One that is missing is created, so a pattern would leave a folder of that name and hide nothing.
-#[derive(Debug, Deserialize)]
-#[serde(try_from = "String")]
-pub struct HiddenPath(pub PathBuf);
-
-impl TryFrom<String> for HiddenPath {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let path = PathBuf::from(&text);
-        if text.contains(['*', '?', '$']) || (text.starts_with('~') && !path.starts_with("~")) {
-            return Err("write each path out: only a leading `~/` is expanded");
-        }
-        path.parent()
-            .is_some()
-            .then_some(Self(path))
-            .ok_or("name a file or a folder below the root")
     }
 }

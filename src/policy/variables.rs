@@ -8,7 +8,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
 
 use super::values::Text;
-use crate::domain::{ChannelId, parse_event_id, parse_public_key};
+use crate::domain::{Uuid, parse_event_id, parse_public_key};
 
 const LONGEST_SEGMENT: usize = 255;
 
@@ -55,7 +55,7 @@ impl VarType {
     /// The canonical spelling of a value, or what was expected.
     pub fn canonical(&self, value: &str) -> Result<String, &'static str> {
         match self {
-            Self::Uuid => value.parse().map(|id: ChannelId| id.to_string()),
+            Self::Uuid => value.parse().map(|id: Uuid| id.to_string()),
             Self::Int => {
                 value.parse().map(|int: i64| int.to_string()).map_err(|_| "expected an integer")
             }
@@ -72,10 +72,10 @@ impl VarType {
         }
     }
 
-    pub(super) fn holds_channels(&self) -> bool {
+    pub(super) fn holds_uuids(&self) -> bool {
         match self {
             Self::Uuid => true,
-            Self::OneOf(choices) => choices.iter().all(|id| id.parse::<ChannelId>().is_ok()),
+            Self::OneOf(choices) => choices.iter().all(|id| id.parse::<Uuid>().is_ok()),
             Self::Int | Self::Hex64 | Self::Segment => false,
         }
     }

@@ -42,6 +42,23 @@ impl Json {
         if let Self::Array(items) = self { Some(items) } else { None }
     }
 
+    /// Visits each key, string and number, in order.
+    pub fn for_each_text(&self, visit: &mut impl FnMut(&str)) {
+        match self {
+            Self::Null | Self::Bool(_) => {}
+            Self::Number(text) | Self::String(text) => visit(text),
+            Self::Array(items) => items.iter().for_each(|item| item.for_each_text(visit)),
+            Self::Object(members) => members.iter().for_each(|(key, value)| {
+                visit(key);
+                value.for_each_text(visit);
+            }),
+        }
+    }
+
+    pub fn into_object(self) -> Option<Object> {
+        if let Self::Object(members) = self { Some(members) } else { None }
+    }
+
     /// Converts what we read ourselves and do not pass on. Long numbers are rounded.
     pub fn to_value(&self) -> Value {
         serde_json::to_value(self).unwrap_or_default()

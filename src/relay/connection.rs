@@ -1,11 +1,11 @@
-//! The queue of one generation. It dies with that generation, and takes its requests with it.
+//! One generation of the connection. What is queued on it is never sent on another.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+
 use nostr::event::{Event, Kind};
 use nostr::filter::Filter;
 use serde_json::{Value, json};
@@ -14,9 +14,11 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::pending::Waiter;
 use super::query::Query;
+use super::{Answer, Failure, Generation, Lookup, Stored};
+use crate::domain::PublicKey;
 use crate::domain::kind::OBSERVER_FRAME;
-use crate::engine::Permit;
-use crate::relay::{Answer, Connection, Failure, Generation, Lookup, Stored};
+use crate::engine::{LeaseError, Permit, SystemPermit, Verifier};
+use crate::os;
 use crate::vault::{Signed, WatchFrames};
 
 const CAPACITY: usize = 1_024;
@@ -26,10 +28,12 @@ pub(super) struct Request {
     pub waiter: Waiter,
 }
 
-/// The end that modules hold.
-pub(super) struct Handle {
+/// The end of the queue that modules hold. Each request takes a permit, and checks its lease.
+pub struct Connection {
     generation: Generation,
     max_frame: usize,
+    verifier: Verifier,
+    own_key: PublicKey,
     sender: mpsc::Sender<Request>,
     queries: AtomicU64,
 }
@@ -37,104 +41,121 @@ pub(super) struct Handle {
 /// The end that the socket holds.
 pub(super) struct Queue(mpsc::Receiver<Request>);
 
-pub(super) fn open(generation: Generation, max_frame: usize) -> (Handle, Queue) {
-    let (sender, receiver) = mpsc::channel(CAPACITY);
-    (Handle { generation, max_frame, sender, queries: AtomicU64::new(0) }, Queue(receiver))
-}
+impl Connection {
+    pub(super) fn open(
+        generation: Generation,
+        max_frame: usize,
+        verifier: Verifier,
+        own_key: PublicKey,
+    ) -> (Self, Queue) {
+        let ((sender, receiver), queries) = (mpsc::channel(CAPACITY), AtomicU64::new(0));
+        (Self { generation, max_frame, verifier, own_key, sender, queries }, Queue(receiver))
+    }
 
-impl Handle {
+    pub fn generation(&self) -> Generation {
+        self.generation
+    }
+
+    /// Ends when this generation does.
+    pub async fn closed(&self) {
+        self.sender.closed().await;
+    }
+
+    pub fn publish(&self, event: &Signed) -> Answer<Stored> {
+        let frame = event.frame(self.verifier, os::now());
+        self.submit(frame, |answer| Waiter::Publish(event.id(), answer))
+    }
+
+    /// Asks for the stored events that match one of the look-ups. Ids and signatures are verified.
+    pub fn query(&self, permits: &[Permit<Lookup>]) -> Answer<Vec<Event>> {
+        self.request(permits.iter().map(|permit| self.filter(permit)).collect(), None)
+    }
+
+    /// Asks for the newest of them that are dated within these seconds.
+    pub fn page(
+        &self,
+        permit: &Permit<Lookup>,
+        seconds: RangeInclusive<u64>,
+        limit: usize,
+    ) -> Answer<Vec<Event>> {
+        let narrow = |mut filter: Filter| {
+            filter.since = filter.since.max(Some((*seconds.start()).into()));
+            filter.until = filter.until.into_iter().chain([(*seconds.end()).into()]).min();
+            vec![filter.limit(limit)]
+        };
+        self.request(self.filter(permit).map(narrow), None)
+    }
+
+    /// Once it has answered, new events go to `live`. That is dropped when the subscription ends,
+    /// as it does if `live` is full.
+    pub fn follow(
+        &self,
+        permits: &[Permit<Lookup>],
+        live: mpsc::Sender<Event>,
+    ) -> Answer<Vec<Event>> {
+        // To some relays a limit of 0 is none.
+        let filters = permits.iter().map(|permit| Ok(self.filter(permit)?.limit(1)));
+        self.request(filters.collect(), Some(live))
+    }
+
+    /// Follows the activity frames that are addressed to our key.
+    pub fn watch(
+        &self,
+        permit: &SystemPermit<WatchFrames>,
+        live: mpsc::Sender<Event>,
+    ) -> Answer<Vec<Event>> {
+        let filter = Filter::new().kind(Kind::from_u16(OBSERVER_FRAME)).pubkey(self.own_key);
+        self.request(self.verifier.check_system(permit).map(|_| vec![filter]), Some(live))
+    }
+
+    pub(super) fn inspect(&self, permit: &SystemPermit<Lookup>) -> Answer<Vec<Event>> {
+        self.request(self.verifier.check_system(permit).map(|lookup| vec![lookup.filter()]), None)
+    }
+
+    fn filter(&self, permit: &Permit<Lookup>) -> Result<Filter, LeaseError> {
+        self.verifier.check(permit, os::now()).map(Lookup::filter)
+    }
+
     fn request(
         &self,
-        filters: Vec<Filter>,
+        filters: Result<Vec<Filter>, LeaseError>,
         live: Option<mpsc::Sender<Event>>,
     ) -> Answer<Vec<Event>> {
         let name =
             format!("{}-{}", self.generation.0, self.queries.fetch_add(1, Ordering::Relaxed));
-        let members =
-            [json!("REQ"), json!(name)].into_iter().chain(filters.iter().map(|one| json!(one)));
-        let frame = members.collect::<Value>().to_string().into();
-        self.submit(frame, |answer| {
-            Waiter::Query(Box::new(Query::new(name, filters, live)), answer)
-        })
+        let frame = filters.as_ref().map_err(|error| *error).map(|filters| {
+            let members = [json!("REQ"), json!(name)].into_iter();
+            Value::from_iter(members.chain(filters.iter().map(|one| json!(one)))).to_string().into()
+        });
+        let query = Box::new(Query::new(name, filters.unwrap_or_default(), live));
+        self.submit(frame, |answer| Waiter::Query(query, answer))
     }
 
     fn submit<T: Send + 'static>(
         &self,
-        frame: Arc<str>,
+        frame: Result<Arc<str>, LeaseError>,
         waiter: impl FnOnce(oneshot::Sender<Result<T, Failure>>) -> Waiter,
     ) -> Answer<T> {
         let (answer, answered) = oneshot::channel();
-        let request = Request { frame, waiter: waiter(answer) };
-        let (size, limit) = (request.frame.len(), self.max_frame);
-        if size > limit {
-            request.waiter.fail(Failure::TooLarge { size, limit });
-        } else {
-            match self.sender.try_send(request) {
+        let (waiter, limit) = (waiter(answer), self.max_frame);
+        match frame {
+            Err(error) => waiter.fail(Failure::Unauthorized(error)),
+            Ok(frame) if frame.len() > limit => {
+                waiter.fail(Failure::TooLarge { size: frame.len(), limit })
+            }
+            Ok(frame) => match self.sender.try_send(Request { frame, waiter }) {
                 Ok(()) => {}
                 Err(TrySendError::Full(request)) => request.waiter.fail(Failure::Busy),
                 Err(TrySendError::Closed(request)) => request.waiter.fail(Failure::Gone),
-            }
+            },
         }
         // Only a request that left the queue is ever dropped without an answer.
         answered.map(|answer| answer.unwrap_or(Err(Failure::Lost))).boxed()
     }
 }
 
-impl Connection for Handle {
-    fn generation(&self) -> Generation {
-        self.generation
-    }
-
-    fn publish(&self, event: &Signed) -> Answer<Stored> {
-        self.submit(Arc::clone(event.frame()), |answer| Waiter::Publish(event.id(), answer))
-    }
-
-    fn closed(&self) -> BoxFuture<'_, ()> {
-        self.sender.closed().boxed()
-    }
-
-    fn query(&self, permits: &[Permit<Lookup>]) -> Answer<Vec<Event>> {
-        self.request(permits.iter().map(|permit| permit.action().filter()).collect(), None)
-    }
-
-    fn page(
-        &self,
-        permit: &Permit<Lookup>,
-        seconds: RangeInclusive<u64>,
-        limit: usize,
-    ) -> Answer<Vec<Event>> {
-        let (mut filter, (first, last)) =
-            (permit.action().filter().limit(limit), seconds.into_inner());
-        filter.since = filter.since.max(Some(first.into()));
-        filter.until = filter.until.into_iter().chain([last.into()]).min();
-        self.request(vec![filter], None)
-    }
-
-    fn follow(
-        &self,
-        permits: &[Permit<Lookup>],
-        events: mpsc::Sender<Event>,
-    ) -> Answer<Vec<Event>> {
-        // To some relays a limit of 0 is none.
-        self.request(
-            permits.iter().map(|permit| permit.action().filter().limit(1)).collect(),
-            Some(events),
-        )
-    }
-
-    fn watch(
-        &self,
-        permit: &Permit<WatchFrames>,
-        events: mpsc::Sender<Event>,
-    ) -> Answer<Vec<Event>> {
-        let filter =
-            Filter::new().kind(Kind::from_u16(OBSERVER_FRAME)).pubkey(permit.action().recipient);
-        self.request(vec![filter], Some(events))
-    }
-}
-
 impl Queue {
-    /// The next request that somebody still waits for.
+    /// Returns the next request that somebody still waits for.
     pub async fn next(&mut self) -> Option<Request> {
         loop {
             let request = self.0.recv().await?;
@@ -158,10 +179,15 @@ impl Drop for Queue {
 mod tests {
     use super::*;
 
+    fn open() -> (Connection, Queue) {
+        let key = PublicKey::from_byte_array([1; 32]);
+        Connection::open(Generation(1), 1_000, crate::engine::tests::verifier(), key)
+    }
+
     #[tokio::test]
     async fn a_request_is_lost_only_if_it_left_the_queue_before_its_generation_ended() {
-        let (handle, mut queue) = open(Generation(1), 1_000);
-        let ask = || handle.request(Vec::new(), None);
+        let (handle, mut queue) = open();
+        let ask = || handle.request(Ok(Vec::new()), None);
         let (withdrawn, written, waiting) = (ask(), ask(), ask());
         drop(withdrawn);
         drop((queue.next().await, queue));
@@ -173,8 +199,9 @@ mod tests {
 
     #[tokio::test]
     async fn a_full_queue_refuses_at_once() {
-        let (handle, _queue) = open(Generation(1), 1_000);
-        let mut asked: Vec<_> = (0..=CAPACITY).map(|_| handle.request(Vec::new(), None)).collect();
+        let (handle, _queue) = open();
+        let mut asked: Vec<_> =
+            (0..=CAPACITY).map(|_| handle.request(Ok(Vec::new()), None)).collect();
         assert_eq!(asked.pop().unwrap().await, Err(Failure::Busy));
     }
 }

@@ -4,8 +4,9 @@ use nostr::event::Kind;
 use nostr::filter::{Filter, SingleLetterTag};
 
 use crate::domain::{ChannelId, EventId, PublicKey, kind};
-use crate::engine::{Action, Scope, Subject};
-use crate::vault::{BUZZ, MemoryAddress};
+use crate::engine::Action;
+use crate::policy::Request;
+use crate::vault::{MemoryAddress, in_channel, in_memory};
 
 /// The most rows that Buzz gives for one filter.
 pub const MAX_ROWS: usize = 1_000;
@@ -36,7 +37,7 @@ pub enum Wanted {
         to: EventId,
     },
     Memory(MemoryAddress),
-    /// A client's filter that the Nostr door has checked. It has kinds, and names no channel.
+    /// A client's filter that the Nostr endpoint has checked. It has kinds, and names no channel.
     Filtered(Box<Filter>),
 }
 
@@ -56,7 +57,7 @@ pub enum Window {
 }
 
 impl Lookup {
-    pub fn filter(&self) -> Filter {
+    pub(super) fn filter(&self) -> Filter {
         let of_kinds =
             |kinds: &[u16]| Filter::new().kinds(kinds.iter().copied().map(Kind::from_u16));
         let channel = self.channel.map(|channel| channel.to_string());
@@ -130,8 +131,17 @@ impl Window {
 }
 
 impl Action for Lookup {
-    fn scope(&self) -> Scope<'_> {
-        let action = match self.wanted {
+    fn request(&self) -> Request<'_> {
+        match &self.wanted {
+            Wanted::Memory(address) => {
+                in_memory(self.tool, address.record.as_ref().map(|(slug, _)| slug))
+            }
+            _ => in_channel(self.tool, self.channel),
+        }
+    }
+
+    fn audit_name(&self) -> Option<&str> {
+        Some(match self.wanted {
             Wanted::Event(_) => "look_up_event",
             Wanted::Members => "look_up_members",
             Wanted::ListsWith(_) | Wanted::Description => "look_up_channels",
@@ -141,14 +151,6 @@ impl Action for Lookup {
             Wanted::Reactions { .. } => "look_up_reactions",
             Wanted::Filtered(_) => "look_up_filter",
             Wanted::Memory(_) => "look_up_memory",
-        };
-        let subject = match &self.wanted {
-            Wanted::Memory(address) => Subject::Memory {
-                tool: self.tool,
-                slug: address.record.as_ref().map(|(slug, _)| slug),
-            },
-            _ => Subject::Builtin { tool: self.tool, channel: self.channel },
-        };
-        Scope { target: BUZZ, action, subject, metered: true }
+        })
     }
 }

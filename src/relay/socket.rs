@@ -9,14 +9,15 @@ use serde_json::json;
 use tokio::time::{sleep_until, timeout};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
+use tokio_util::sync::CancellationToken;
 use tracing::{info, trace};
 
-use super::connection::{self, Queue, Request};
+use super::connection::{Connection, Queue, Request};
 use super::dial::Information;
 use super::frame::Frame;
 use super::pending::Pending;
 use super::sign_in::{SignIn, Step};
-use super::{Context, NostrRelay, Outcome};
+use super::{Relay, Status};
 use crate::domain::EventId;
 use crate::domain::text::printable;
 use crate::os::net::Stream;
@@ -56,8 +57,7 @@ enum Heartbeat {
 }
 
 pub(super) struct Socket<'a> {
-    relay: &'a NostrRelay,
-    context: &'a Context,
+    relay: &'a Relay,
     stream: WebSocketStream<Stream>,
     max_frame: usize,
     generation: &'a mut Generation,
@@ -71,8 +71,7 @@ pub(super) struct Socket<'a> {
 
 impl<'a> Socket<'a> {
     pub fn new(
-        relay: &'a NostrRelay,
-        context: &'a Context,
+        relay: &'a Relay,
         stream: WebSocketStream<Stream>,
         information: Information,
         generation: &'a mut Generation,
@@ -80,7 +79,6 @@ impl<'a> Socket<'a> {
         let now = Instant::now();
         Self {
             relay,
-            context,
             stream,
             max_frame: information.max_frame,
             generation,
@@ -92,8 +90,7 @@ impl<'a> Socket<'a> {
         }
     }
 
-    pub async fn run(mut self) -> Ending {
-        let stop = &self.context.stop;
+    pub async fn run(mut self, stop: &CancellationToken) -> Ending {
         let ending = loop {
             match stop.run_until_cancelled(self.step()).await {
                 Some(Ok(())) => {}
@@ -223,8 +220,7 @@ impl<'a> Socket<'a> {
             return Err(Ending::Broken("it sent too long a challenge, or too many"));
         }
         self.queue = None;
-        let relay = self.relay.settings.relay.clone();
-        let permit = self.context.engine.grant(Authenticate { relay, challenge });
+        let permit = self.relay.sign_ins.grant(Authenticate { challenge });
         let answer =
             self.relay.vault.sign_auth(permit).map_err(|_| Ending::Broken("signing failed"))?;
         self.sign_in.handle_answer_sent(answer.id(), now);
@@ -233,14 +229,16 @@ impl<'a> Socket<'a> {
 
     fn open_generation(&mut self, signed_in: bool) {
         self.generation.0 += 1;
-        let (handle, queue) = connection::open(*self.generation, self.max_frame);
+        let (verifier, own_key) = (self.relay.verifier, self.relay.vault.public_key());
+        let (connection, queue) =
+            Connection::open(*self.generation, self.max_frame, verifier, own_key);
         self.queue = Some(queue);
-        self.relay.status.send_replace(Some(Outcome::Up {
-            connection: Arc::new(handle),
+        self.relay.status.send_replace(Some(Status::Up {
+            connection: Arc::new(connection),
             is_signed_in: signed_in,
         }));
-        self.context.metrics.relay_connected.set(1);
-        self.context.metrics.relay_connections.inc();
+        self.relay.metrics.connected.set(1);
+        self.relay.metrics.connections.inc();
         let (relay, generation) = (self.relay.settings.relay.authority(), self.generation.0);
         info!(relay, generation, signed_in, "connected to the relay");
     }

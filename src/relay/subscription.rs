@@ -7,27 +7,27 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::{Connection, Failure, Rejection, Relay};
-use crate::engine::Permit;
+use crate::engine::SystemPermit;
 use crate::vault::WatchFrames;
 
 const BACKLOG: usize = 1_024;
 const RESUBSCRIBE_DELAY: Duration = Duration::from_secs(1);
 
 pub struct Subscription<'a> {
-    pub relay: &'a dyn Relay,
-    pub permit: &'a Permit<WatchFrames>,
-    /// For the relay to confirm it.
-    pub patience: Duration,
+    pub relay: &'a Relay,
+    pub permit: &'a SystemPermit<WatchFrames>,
 }
 
 impl Subscription<'_> {
-    /// Nothing if it is worth trying again, after [`Self::pause`].
+    /// Returns `None` if it is worth trying again, after [`Self::pause`].
     pub async fn open(
         &self,
-        connection: &dyn Connection,
+        connection: &Connection,
     ) -> Result<Option<mpsc::Receiver<Event>>, Rejection> {
         let (sender, events) = mpsc::channel(BACKLOG);
-        match timeout(self.patience, connection.watch(self.permit, sender.clone())).await {
+        match timeout(self.relay.settings.timeout.0, connection.watch(self.permit, sender.clone()))
+            .await
+        {
             Ok(Ok(early)) => {
                 early.into_iter().for_each(|event| _ = sender.try_send(event));
                 return Ok(Some(events));
@@ -40,7 +40,7 @@ impl Subscription<'_> {
     }
 
     /// Cut short when the socket has died, since its successor brings its own delay.
-    pub async fn pause(&self, connection: &dyn Connection) {
+    pub async fn pause(&self, connection: &Connection) {
         let _ =
             timeout(RESUBSCRIBE_DELAY, self.relay.await_connection(connection.generation())).await;
     }

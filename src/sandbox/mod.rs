@@ -21,6 +21,9 @@ pub struct Sandbox {
     dry_run_report: OnceLock<Report>,
 }
 
+/// Whether this system has the means of confining a program.
+pub const CAN_CONFINE: bool = cfg!(target_os = "linux");
+
 impl Sandbox {
     pub fn new(plan: Plan) -> Self {
         Self { plan, dry_run_report: OnceLock::new() }

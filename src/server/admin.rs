@@ -13,7 +13,7 @@ use super::{AppState, http::wrong_method};
 use crate::domain::{Code, Refusal};
 use crate::os;
 
-pub fn router(inside: Arc<AppState>) -> Router {
+pub fn router(state: Arc<AppState>) -> Router {
     let no_route = async || {
         Refusal::new(
             Code::NotFound,
@@ -26,20 +26,20 @@ pub fn router(inside: Arc<AppState>) -> Router {
         .route("/readyz", get(readiness))
         .method_not_allowed_fallback(wrong_method)
         .fallback(no_route)
-        .with_state(inside)
+        .with_state(state)
 }
 
-async fn metrics(State(inside): State<Arc<AppState>>) -> Result<impl IntoResponse, Refusal> {
-    let live = inside.engine.live_sessions(os::now()).len();
-    inside.metrics.sessions_active.set(i64::try_from(live).unwrap_or(i64::MAX));
-    let text = inside.metrics.render();
+async fn metrics(State(state): State<Arc<AppState>>) -> Result<impl IntoResponse, Refusal> {
+    let live = state.sessions.live(os::now()).len();
+    state.metrics.sessions_active.set(i64::try_from(live).unwrap_or(i64::MAX));
+    let text = state.metrics.registry.render();
     let text =
         text.map_err(|_| Refusal::new(Code::Internal, "The metrics could not be encoded."))?;
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }
 
-async fn readiness(State(inside): State<Arc<AppState>>) -> impl IntoResponse {
-    match !inside.draining.is_cancelled() && inside.dispatcher.is_ready() {
+async fn readiness(State(state): State<Arc<AppState>>) -> impl IntoResponse {
+    match !state.draining.is_cancelled() {
         true => (StatusCode::OK, "ready\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
     }

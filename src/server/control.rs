@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::AppState;
 use super::http::{json, read_body};
-use crate::domain::{Code, Refusal, lock};
+use crate::domain::{Code, Refusal};
 use crate::engine::NewSession;
 use crate::os;
 use crate::policy::{Roles, Vars};
@@ -36,24 +36,22 @@ impl SessionRequest {
         self.vars.iter().try_for_each(|(name, value)| role.bind(&mut vars, name, value))?;
         let ttl =
             self.ttl.as_deref().map(str::parse).transpose().map_err(|why| format!("ttl: {why}"))?;
-        Ok(NewSession { role: Arc::clone(role), vars, ttl, standing: None })
+        Ok(NewSession { ttl, ..NewSession::new(Arc::clone(role), vars) })
     }
 }
 
-pub fn router(inside: Arc<AppState>) -> Router {
+pub fn router(state: Arc<AppState>) -> Router {
     Router::new()
         .route(SESSIONS, post(mint).get(list))
         .route(&format!("{SESSIONS}/{{id}}"), delete(revoke))
-        .with_state(inside)
+        .with_state(state)
 }
 
-async fn mint(State(inside): State<Arc<AppState>>, body: Body) -> Result<Response, Refusal> {
-    let request: SessionRequest = serde_json::from_slice(&read_body(body, &inside.limits).await?)
-        .map_err(|_| {
-        Refusal::invalid("the request is not one that this version understands")
-    })?;
-    let new = request.check(&lock(&inside.roles)).map_err(Refusal::invalid)?;
-    let minted = inside.engine.mint(new, os::now())?;
+async fn mint(State(state): State<Arc<AppState>>, body: Body) -> Result<Response, Refusal> {
+    let request: SessionRequest = serde_json::from_slice(&read_body(body, &state.limits).await?)
+        .map_err(|_| Refusal::invalid("the request is not one that this version understands"))?;
+    let new = request.check(&state.sessions.roles()).map_err(Refusal::invalid)?;
+    let minted = state.sessions.mint(new, os::now())?;
     let session = &minted.session;
     let answer = json!({
         "id": session.id,
@@ -64,11 +62,11 @@ async fn mint(State(inside): State<Arc<AppState>>, body: Body) -> Result<Respons
     Ok(json(StatusCode::CREATED, &answer))
 }
 
-async fn list(State(inside): State<Arc<AppState>>) -> Response {
-    let sessions = inside.engine.live_sessions(os::now()).into_iter().map(|session| {
+async fn list(State(state): State<Arc<AppState>>) -> Response {
+    let sessions = state.sessions.live(os::now()).into_iter().map(|session| {
         json!({
             "id": session.id,
-            "name": session.standing,
+            "name": session.name(),
             "role": session.role().name,
             "vars": session.vars(),
             "expires_at": session.expires().rfc3339(),
@@ -78,10 +76,10 @@ async fn list(State(inside): State<Arc<AppState>>) -> Response {
 }
 
 async fn revoke(
-    State(inside): State<Arc<AppState>>,
+    State(state): State<Arc<AppState>>,
     Path(id): Path<String>,
 ) -> Result<Response, Refusal> {
-    match id.parse().is_ok_and(|id| inside.engine.revoke(&id, os::now())) {
+    match id.parse().is_ok_and(|id| state.sessions.revoke(&id, os::now())) {
         true => Ok(json(StatusCode::OK, &json!({ "id": id, "revoked": true }))),
         false => Err(Refusal::new(Code::NotFound, "no live session has that id")),
     }

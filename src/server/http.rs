@@ -1,16 +1,16 @@
-//! What all HTTP doors share: reading a body, and the shape of an error.
+//! What all HTTP routes share: reading a body or a header, and the shape of an error.
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
-use http::{HeaderValue, StatusCode};
+use http::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Body as _;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use crate::domain::{Code, Refusal};
+use crate::domain::{Code, Refusal, Token};
 use crate::policy::Limits;
 
 pub fn json(status: StatusCode, body: &Value) -> Response {
@@ -45,7 +45,7 @@ impl IntoResponse for Refusal {
             _ => None,
         };
         response.headers_mut().extend(header.map(|(name, v)| (name, HeaderValue::from_static(v))));
-        // For the guard, which counts it, and may have to word it as a relay would.
+        // For the guard, which counts it, and may have to put it in another protocol's shape.
         response.extensions_mut().insert(self);
         response
     }
@@ -75,6 +75,26 @@ pub async fn read_body_within(body: Body, limit: usize, limits: &Limits) -> Resu
     }
 }
 
+pub fn no_route() -> Refusal {
+    let message = "No such route. MCP is at /mcp/TARGET, and GET /v1/session lists the targets.";
+    Refusal::new(Code::NotFound, message)
+}
+
 pub async fn wrong_method() -> Refusal {
     Refusal::new(Code::Unsupported, "This route does not take that method. See the Allow header.")
+}
+
+/// Returns the header's value, if it has exactly one.
+pub fn only_header(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+    let mut values = headers.get_all(name).into_iter();
+    values.next().filter(|_| values.next().is_none())?.to_str().ok()
+}
+
+pub(super) fn bearer_token(headers: &HeaderMap) -> Result<Token, Refusal> {
+    let message = "Send your session's token as `Authorization: Bearer kst_…`.";
+    only_header(headers, AUTHORIZATION)
+        .and_then(|value| value.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .and_then(|(_, token)| Token::parse(token))
+        .ok_or_else(|| Refusal::new(Code::Unauthenticated, message))
 }

@@ -5,26 +5,24 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::response::Response;
 use http::StatusCode;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::{AppState, http::json};
-use crate::engine::{Authority, Caller, Channels};
+use super::AppState;
+use super::http::json;
+use crate::engine::{Authority, Caller, UuidSet};
 use crate::os;
-use crate::policy::{Ask, Callable, Effect, NO_TOOL};
+use crate::policy::{Effect, MatchKind, OVERVIEW, Operation, Request, TargetSchema};
 
-pub(super) async fn describe(State(inside): State<Arc<AppState>>, caller: Caller) -> Response {
-    let mut grants: Vec<Value> = Vec::new();
-    for target in inside.dispatcher.targets() {
-        grants.extend(server_grants(&caller.session().authority(), target));
-        let tools = inside.dispatcher.tools(&caller, target).into_iter().map(|tool| tool.name);
-        for tool in tools.chain(caller.can_see(target, NO_TOOL).then_some(NO_TOOL)) {
-            let mut grant = Map::from_iter([("target".into(), json!(target))]);
-            grant.extend((tool != NO_TOOL).then(|| ("tool".into(), json!(tool))));
-            grant.extend(reach(&caller, target, tool).into_iter().map(|(k, v)| (k.to_owned(), v)));
-            grants.push(grant.into());
+pub(super) async fn describe(State(state): State<Arc<AppState>>, caller: Caller) -> Response {
+    let (session, mut grants) = (caller.session(), Vec::new());
+    let authority = &session.authority();
+    for target in &state.schemas {
+        match target.operations_selector().is_some() || target.operations.len() == 1 {
+            true => grants
+                .extend(target.operations.iter().filter_map(|one| grant(authority, target, one))),
+            false => grants.extend(listed_patterns(authority, target)),
         }
     }
-    let session = caller.session();
     let description = json!({
         "id": session.id,
         "role": session.role().name,
@@ -35,39 +33,50 @@ pub(super) async fn describe(State(inside): State<Arc<AppState>>, caller: Caller
     json(StatusCode::OK, &description)
 }
 
-/// The slugs or the channels for which one of our own tools is allowed.
-fn reach(caller: &Caller, target: &str, tool: &str) -> Vec<(&'static str, Value)> {
-    let holder = caller.session().authority();
-    let slugs = |effect| {
-        let patterns = holder.slugs(target, tool, effect);
-        patterns.map(|pattern| &pattern.written).collect::<Vec<_>>()
-    };
-    match (slugs(Effect::Allow), caller.channels(target, tool)) {
-        (allowed, _) if !allowed.is_empty() => {
-            vec![("slugs", json!(allowed)), ("except", json!(slugs(Effect::Deny)))]
-        }
-        (_, Channels::Only(listed)) => vec![("channels", json!(listed))],
-        (_, Channels::AllBut(denied)) => {
-            vec![("channels", json!(["*"])), ("except", json!(denied))]
-        }
+/// Returns the values for which one operation is allowed, if lists show it.
+fn grant(authority: &Authority<'_>, target: &TargetSchema, operation: &Operation) -> Option<Value> {
+    let request = target.open_request(operation);
+    authority.lists(&request).then_some(())?;
+    let mut members = vec![("target", json!(target.name))];
+    members.extend(target.operations_selector().map(|one| (one.attribute, json!(operation.name))));
+    for selector in target.selectors_of(operation) {
+        let patterns = |effect| -> Value {
+            let rules = authority.role.candidates(&request).filter(|rule| rule.effect == effect);
+            let written = rules.flat_map(|rule| match rule.patterns(selector.attribute) {
+                [] => vec!["*"],
+                listed => listed.iter().map(|(text, _)| text.get_ref().as_str()).collect(),
+            });
+            written.collect()
+        };
+        members.extend(match (&selector.kind, authority.allowed_uuids(&request)) {
+            (MatchKind::Uuids, UuidSet::Only(listed)) => vec![(selector.key, json!(listed))],
+            (MatchKind::Uuids, UuidSet::AllBut(denied)) => {
+                vec![(selector.key, json!(["*"])), ("except", json!(denied))]
+            }
+            (MatchKind::Patterns(_), _) => {
+                vec![(selector.key, patterns(Effect::Allow)), ("except", patterns(Effect::Deny))]
+            }
+            (MatchKind::Operations | MatchKind::Arguments, _) => Vec::new(),
+        });
     }
+    Some(members.into_iter().collect())
 }
 
-/// Each entry of each `allow`, as the policy spells it.
-fn server_grants(holder: &Authority<'_>, target: &str) -> Vec<Value> {
+/// Returns each entry of each `allow`, as the policy spells it.
+fn listed_patterns(authority: &Authority<'_>, target: &TargetSchema) -> Vec<Value> {
+    let is_open = authority.allows(&Request::new(&target.name, OVERVIEW));
+    let rules = authority.role.rules_for(&target.name);
     let mut grants = Vec::new();
-    for rule in holder.grants(target).filter(|_| holder.may(target, Ask::Overview)) {
-        let named = |kind: Callable| {
-            rule.names(kind).iter().map(move |name| (kind.as_str(), name.written.get_ref()))
-        };
-        let resources = rule.resources.iter().map(|uri| ("resource", &uri.written));
-        let all = named(Callable::Tool).chain(named(Callable::Prompt)).chain(resources);
-        grants.extend(all.map(|(kind, written)| json!({ "target": target, kind: written })));
+    for rule in rules.filter(|rule| is_open && rule.effect == Effect::Allow) {
+        for attribute in target.selectors.iter().map(|selector| selector.attribute) {
+            let written = rule.patterns(attribute).iter().map(|(text, _)| text.get_ref());
+            grants.extend(written.map(|text| json!({ "target": target.name, attribute: text })));
+        }
     }
     grants
 }
 
-pub(super) async fn end(State(inside): State<Arc<AppState>>, caller: Caller) -> StatusCode {
-    inside.engine.revoke(&caller.session().id, os::now());
+pub(super) async fn end(State(state): State<Arc<AppState>>, caller: Caller) -> StatusCode {
+    state.sessions.revoke(&caller.session().id, os::now());
     StatusCode::NO_CONTENT
 }

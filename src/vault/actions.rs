@@ -1,13 +1,43 @@
 //! Everything that the vault will sign.
 
+use super::signed::Signed;
 use crate::domain::activity::Alias;
-use crate::domain::{ChannelId, EventId, Moment, PublicKey, RelayUrl, Slug};
-use crate::engine::{Action, OwnWork, Scope, Subject};
-use crate::policy::NO_TOOL;
+use crate::domain::{ChannelId, EventId, Moment, PublicKey, Slug};
+use crate::engine::Action;
+use crate::policy::{Attribute, MatchKind, Request, Selector};
 
 /// The targets under which rules allow chat, and activity.
 pub const BUZZ: &str = "buzz";
 pub const ACTIVITY: &str = "activity";
+
+/// The one operation of the target `activity`.
+pub const REPORT: &str = "report";
+pub const CHANNEL: &str = "channel";
+pub const SLUG: &str = "slug";
+
+/// The rule key that both targets take.
+pub const CHANNELS: Selector = Selector {
+    key: "channels",
+    attribute: CHANNEL,
+    kind: MatchKind::Uuids,
+    required: true,
+    example: r#"["UUID"], ["{variable}"] or ["*"]"#,
+    misplaced: "memory has no channels; use `slugs`",
+};
+
+/// Without a channel, it asks in which channels the tool is allowed.
+pub fn in_channel(tool: &'static str, channel: Option<ChannelId>) -> Request<'static> {
+    Request::new(BUZZ, tool).with(CHANNEL, Attribute::Uuid(channel))
+}
+
+/// Without a slug, it asks whether the tool is allowed for some.
+pub fn in_memory<'a>(tool: &'static str, slug: Option<&'a Slug>) -> Request<'a> {
+    Request::new(BUZZ, tool).with(SLUG, slug.map_or(Attribute::Any, |slug| slug.as_str().into()))
+}
+
+pub fn report_in(channel: Option<ChannelId>) -> Request<'static> {
+    Request::new(ACTIVITY, REPORT).with(CHANNEL, Attribute::Uuid(channel))
+}
 
 /// The tools that sign or decrypt.
 pub mod tool {
@@ -40,8 +70,8 @@ pub struct Reply {
 }
 
 impl Action for SendMessage {
-    fn scope(&self) -> Scope<'_> {
-        in_channel(tool::SEND_MESSAGE, self.channel)
+    fn request(&self) -> Request<'_> {
+        in_channel(tool::SEND_MESSAGE, Some(self.channel))
     }
 }
 
@@ -68,20 +98,28 @@ pub enum Amendment {
 }
 
 impl Action for Amend {
-    fn scope(&self) -> Scope<'_> {
+    fn request(&self) -> Request<'_> {
         let tool = match self.amendment {
             Amendment::Edit { .. } => tool::EDIT_MESSAGE,
             Amendment::Delete => tool::DELETE_MESSAGE,
             Amendment::React(_) => tool::ADD_REACTION,
             Amendment::Unreact(_) => tool::REMOVE_REACTION,
         };
-        in_channel(tool, self.channel)
+        in_channel(tool, Some(self.channel))
     }
 }
 
-fn in_channel(tool: &str, channel: ChannelId) -> Scope<'_> {
-    let subject = Subject::Builtin { tool, channel: Some(channel) };
-    Scope { target: BUZZ, action: tool, subject, metered: true }
+/// Sending an event again, for a later call than the one that it was signed for.
+pub struct Resend(pub Signed);
+
+impl Action for Resend {
+    fn request(&self) -> Request<'_> {
+        self.0.request()
+    }
+
+    fn audit_name(&self) -> Option<&str> {
+        Some("repeat_message")
+    }
 }
 
 /// Replacing a record of the agent's memory, or with no value, deleting it.
@@ -93,7 +131,7 @@ pub struct Remember {
 }
 
 impl Action for Remember {
-    fn scope(&self) -> Scope<'_> {
+    fn request(&self) -> Request<'_> {
         in_memory(tool::SET_MEMORY, Some(&self.slug))
     }
 }
@@ -104,24 +142,17 @@ pub struct Recall {
 }
 
 impl Action for Recall {
-    fn scope(&self) -> Scope<'_> {
+    fn request(&self) -> Request<'_> {
         let tool = if self.slug.is_some() { tool::GET_MEMORY } else { tool::LIST_MEMORY };
         in_memory(tool, self.slug.as_ref())
     }
 }
 
-fn in_memory<'a>(tool: &'a str, slug: Option<&'a Slug>) -> Scope<'a> {
-    Scope { target: BUZZ, action: tool, subject: Subject::Memory { tool, slug }, metered: true }
-}
-
-/// NIP-42: the answer to one challenge of our own relay.
+/// NIP-42: the answer to one challenge of the configured relay.
 #[derive(Debug)]
 pub struct Authenticate {
-    pub relay: RelayUrl,
     pub challenge: String,
 }
-
-impl OwnWork for Authenticate {}
 
 /// Showing the owner one turn, from its start to its end.
 #[derive(Debug)]
@@ -133,24 +164,18 @@ pub struct ShowTurn {
 }
 
 impl Action for ShowTurn {
-    fn scope(&self) -> Scope<'_> {
-        let channel = Some(self.channel);
-        Scope {
-            target: ACTIVITY,
-            action: "turn_started",
-            subject: Subject::Builtin { tool: NO_TOOL, channel },
-            metered: true,
-        }
+    fn request(&self) -> Request<'_> {
+        report_in(Some(self.channel))
+    }
+
+    fn audit_name(&self) -> Option<&str> {
+        Some("turn_started")
     }
 }
 
 /// Reading the frames that are addressed to this key: its agents', or its owner's.
 #[derive(Debug)]
-pub struct WatchFrames {
-    pub recipient: PublicKey,
-}
-
-impl OwnWork for WatchFrames {}
+pub struct WatchFrames;
 
 /// The owner's request to stop the turn in a channel. Only the vault can make one.
 #[derive(Debug)]
@@ -165,10 +190,6 @@ pub struct AnswerCancel {
     pub had_turn: bool,
 }
 
-impl OwnWork for AnswerCancel {}
-
 /// A frame that no client shows, to learn whether the relay takes frames.
 #[derive(Debug)]
 pub struct TestFrame;
-
-impl OwnWork for TestFrame {}

@@ -1,14 +1,16 @@
 //! What we publish in a channel: messages, and changes to them.
 
-use nostr::event::Tag;
+use nostr::event::{Event, Tag};
 
-use super::{Amend, Amendment, Reply, SendMessage, Signed, Vault};
+use super::{Amend, Amendment, Reply, Resend, SendMessage, Signed, Vault};
 use crate::domain::{EventId, Refusal, kind, random};
 use crate::engine::Permit;
+use crate::os;
 
 impl Vault {
     pub fn sign_message(&self, permit: Permit<SendMessage>) -> Result<Signed, Refusal> {
-        let SendMessage { channel, content, reply, mentions, distinct } = permit.into_action();
+        let (message, permit) = self.verifier.spend(permit, os::now())?;
+        let SendMessage { channel, content, reply, mentions, distinct } = message;
         let mut tags = vec![Tag::custom("h", [channel.to_string()])];
         if let Some(Reply { root, parent, .. }) = reply {
             let marked = |id: EventId, marker: &str| Tag::custom("e", [&id.to_hex(), "", marker]);
@@ -21,11 +23,12 @@ impl Vault {
         }
         let in_forum = reply.is_some_and(|reply| reply.in_forum);
         let kind = if in_forum { kind::FORUM_COMMENT } else { kind::CHAT_MESSAGE };
-        self.sign_in_chat(kind, &content, tags, None, distinct)
+        Ok(Signed::new(self.sign_in_chat(kind, &content, tags, None, distinct)?, Some(permit)))
     }
 
     pub fn sign_amendment(&self, permit: Permit<Amend>) -> Result<Signed, Refusal> {
-        let Amend { channel, message, amendment, distinct } = permit.into_action();
+        let (amend, permit) = self.verifier.spend(permit, os::now())?;
+        let Amend { channel, message, amendment, distinct } = amend;
         let (h, e) = (Tag::custom("h", [channel.to_string()]), |id| Tag::event(id));
         let (kind, content, tags, after) = match amendment {
             Amendment::Edit { content, after } => {
@@ -37,7 +40,13 @@ impl Vault {
                 (kind::DELETION, String::new(), vec![e(reaction)], None)
             }
         };
-        self.sign_in_chat(kind, &content, tags, after, distinct)
+        Ok(Signed::new(self.sign_in_chat(kind, &content, tags, after, distinct)?, Some(permit)))
+    }
+
+    /// Returns the same event under the lease of a new permit. Nothing is signed.
+    pub fn renew(&self, permit: Permit<Resend>) -> Result<Signed, Refusal> {
+        let (Resend(event), permit) = self.verifier.spend(permit, os::now())?;
+        Ok(event.under(permit))
     }
 
     fn sign_in_chat(
@@ -47,7 +56,7 @@ impl Vault {
         mut tags: Vec<Tag>,
         after: Option<u64>,
         distinct: bool,
-    ) -> Result<Signed, Refusal> {
+    ) -> Result<Event, Refusal> {
         // Whatever a module checked, and wherever the tags came from.
         self.screen(content)?;
         tags.iter().filter_map(Tag::content).try_for_each(|value| self.screen(value))?;
@@ -58,6 +67,6 @@ impl Vault {
             tags.push(Tag::custom("nonce", [hex::encode(random::<8>()?)]));
             event = self.draft_after(after, kind, content, self.attested(&tags))?;
         }
-        self.sign(event).map(Signed::new)
+        self.sign(event)
     }
 }

@@ -1,5 +1,7 @@
 //! Finding the key in text. It catches accidents: whoever has the key can disguise it.
 
+use std::hash::{BuildHasher, RandomState};
+
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use nostr::key::SecretKey;
@@ -9,66 +11,91 @@ use secrecy::zeroize::Zeroizing;
 /// The last 32 letters and digits seen, in lower case.
 type Window = [u128; 2];
 
-const IN_ITS_PLACE: &str = "[a secret key, removed]";
+const REPLACEMENT: &str = "[a secret key, removed]";
 
-/// Knows each spelling of the key by its last 32 letters and digits. Case and all other
+/// Knows each spelling of a key by its last 32 letters and digits. Case and all other
 /// characters are ignored, so quotes, separators and line breaks hide nothing.
+///
+/// A substring search would run longer on a near miss, and a caller who timed it could guess the
+/// key a digit at a time. This compares a randomly keyed rolling hash of whole windows instead.
 pub(super) struct Detector {
-    known: Zeroizing<Vec<Window>>,
-    /// How many letters and digits each of those spellings has.
-    lengths: Vec<usize>,
+    /// For each byte: how far it shifts the hash, and what it adds. Punctuation does neither.
+    steps: [(u32, u64); 256],
+    /// Whether some known hash has these top 16 bits.
+    filter: Box<[bool; 1 << 16]>,
+    hashes: Vec<u64>,
+    /// Each spelling's window, and how many letters and digits the whole spelling has.
+    known: Vec<(Box<Zeroizing<Window>>, usize)>,
 }
 
 impl Detector {
+    pub fn new() -> Self {
+        let random = RandomState::new();
+        let steps = std::array::from_fn(|byte| match byte as u8 {
+            // After 32 shifts by two, a character has left the hash.
+            byte if byte.is_ascii_alphanumeric() => (2, random.hash_one(byte.to_ascii_lowercase())),
+            _ => (0, 0),
+        });
+        Self { steps, filter: Box::new([false; 1 << 16]), hashes: Vec::new(), known: Vec::new() }
+    }
+
     /// `stored` is the key as it was saved, which differs from the others if it was encrypted.
-    pub fn new(key: &SecretKey, stored: &str) -> Self {
+    pub fn learn(&mut self, key: &SecretKey, stored: &str) {
         let raw = key.as_secret_bytes();
         let (hex, upper_hex) = (key.to_secret_hex(), hex::encode_upper(raw));
         let mut nsec = key.to_bech32().unwrap_or_default();
         // Without its checksum, it also matches the same bytes dressed as an npub or a note.
         nsec.truncate(nsec.len().saturating_sub(6));
         let texts = Zeroizing::new([hex, upper_hex, nsec, stored.to_owned(), format!("{raw:?}")]);
-
-        let mut detector = Self { known: Vec::with_capacity(32).into(), lengths: Vec::new() };
         for spelling in texts.iter().map(String::as_bytes).chain([raw]) {
-            detector.learn(spelling);
+            self.learn_spelling(spelling);
             // AppState longer base64, the spelling can start at any of three alignments.
             for shifted in (0..3).filter_map(|skip| spelling.get(skip..)) {
                 let whole_groups = shifted.as_chunks::<3>().0.as_flattened();
-                detector.learn(Zeroizing::new(STANDARD_NO_PAD.encode(whole_groups)).as_bytes());
+                self.learn_spelling(
+                    Zeroizing::new(STANDARD_NO_PAD.encode(whole_groups)).as_bytes(),
+                );
             }
         }
-        detector
     }
 
-    fn learn(&mut self, spelling: &[u8]) {
-        if let Some((earlier, last)) = windows(spelling).enumerate().last() {
-            self.known.push(last);
-            self.lengths.push(earlier + size_of::<Window>());
-        }
+    fn learn_spelling(&mut self, spelling: &[u8]) {
+        let Some((earlier, last)) = windows(spelling).enumerate().last() else { return };
+        let hash = self.rolling_hashes(spelling).last().unwrap_or_default();
+        self.filter.get_mut((hash >> 48) as usize).into_iter().for_each(|it| *it = true);
+        self.hashes.push(hash);
+        self.known.push((Box::new(last.into()), earlier + size_of::<Window>()));
     }
 
-    /// A substring search would run longer on a near miss, and a caller who timed it could
-    /// guess the key a digit at a time. This compares whole windows and never stops early.
-    pub fn finds_key_in(&self, bytes: &[u8]) -> bool {
-        windows(bytes).fold(false, |found, [high, low]| {
-            self.known.iter().fold(found, |found, [h, l]| found | ((high ^ h) | (low ^ l) == 0))
+    fn rolling_hashes(&self, bytes: &[u8]) -> impl Iterator<Item = u64> {
+        bytes.iter().scan(0_u64, |hash, byte| {
+            let (shift, addend) = self.steps.get(usize::from(*byte))?;
+            *hash = hash.wrapping_shl(*shift).wrapping_add(*addend);
+            Some(*hash)
         })
     }
 
+    pub fn finds_key_in(&self, bytes: &[u8]) -> bool {
+        let is_known = |window| self.known.iter().any(|(known, _)| ***known == window);
+        let may_be_known = |hash| {
+            self.filter.get((hash >> 48) as usize) == Some(&true) && self.hashes.contains(&hash)
+        };
+        self.rolling_hashes(bytes).any(may_be_known) && windows(bytes).any(is_known)
+    }
+
     /// Takes out each spelling, and the rest of the words that it starts and ends in.
-    pub fn remove_key_from(&self, text: &str) -> Option<String> {
+    pub fn remove_keys_from(&self, text: &str) -> Option<String> {
         self.finds_key_in(text.as_bytes()).then_some(())?;
         let is_word = |c: char| c.is_ascii_alphanumeric();
         let places: Vec<usize> = text.match_indices(is_word).map(|(place, _)| place).collect();
         let (mut kept, mut copied) = (String::new(), 0);
         for (last, window) in (size_of::<Window>() - 1..).zip(windows(text.as_bytes())) {
-            let matching = self.known.iter().zip(&self.lengths).filter(|(k, _)| **k == window);
+            let matching = self.known.iter().filter(|(known, _)| ***known == window);
             let Some(length) = matching.map(|(_, length)| length).max() else { continue };
             let place = |index| places.get(index).copied().unwrap_or_default();
             let before = text.get(copied..place((last + 1).saturating_sub(*length)));
             if let Some(before) = before {
-                kept.extend([before.trim_end_matches(is_word), IN_ITS_PLACE]);
+                kept.extend([before.trim_end_matches(is_word), REPLACEMENT]);
             }
             let after = text.get(place(last)..).unwrap_or_default().trim_start_matches(is_word);
             copied = text.len() - after.len();
@@ -98,7 +125,8 @@ mod tests {
     fn the_key_is_found_in_each_spelling_and_another_key_in_none() {
         let [ours, other] =
             ["ours", "other"].map(|seed| Keys::parse(&hex::encode(Sha256::digest(seed))).unwrap());
-        let detector = Detector::new(ours.secret_key(), "");
+        let mut detector = Detector::new();
+        detector.learn(ours.secret_key(), "");
         for (keys, expected) in [(&ours, true), (&other, false)] {
             let raw = keys.secret_key().as_secret_bytes();
             let (hex, nsec) = (hex::encode(raw), keys.secret_key().to_bech32().unwrap());
@@ -118,7 +146,7 @@ mod tests {
             ] {
                 let text = format!("see «{spelling}» there");
                 assert_eq!(detector.finds_key_in(text.as_bytes()), expected, "{spelling}");
-                let without = detector.remove_key_from(&text.repeat(2));
+                let without = detector.remove_keys_from(&text.repeat(2));
                 let without = without.map(|text| text.replace(['=', '[', ']'], ""));
                 let noted = "see «a secret key, removed» there".repeat(2);
                 assert_eq!(without, expected.then_some(noted), "{spelling}");

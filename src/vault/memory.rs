@@ -7,6 +7,7 @@ use super::cipher::{Cipher, LONGEST_PLAINTEXT};
 use super::{Recall, Remember, Signed, Vault, signing_failed};
 use crate::domain::{Code, PublicKey, Refusal, Slug, kind, random};
 use crate::engine::Permit;
+use crate::os;
 
 const ADDRESS_DOMAIN: &str = "agent-memory/v1/d-tag\0";
 
@@ -28,7 +29,7 @@ impl Vault {
     }
 
     pub fn sign_memory(&self, permit: Permit<Remember>) -> Result<Signed, Refusal> {
-        let Remember { slug, value, after } = permit.into_action();
+        let (Remember { slug, value, after }, permit) = self.verifier.spend(permit, os::now())?;
         let (owner, cipher) = self.shared_with_owner()?;
         value.iter().map(String::as_str).chain([slug.as_str()]).try_for_each(|t| self.screen(t))?;
         let plaintext = json!({ "slug": slug, value_member(&slug): value }).to_string();
@@ -41,10 +42,11 @@ impl Vault {
         }
         let content = cipher.encrypt(plaintext.as_bytes(), random()?).ok_or_else(signing_failed)?;
         let tags = self.attested(&[Tag::identifier(d_tag(cipher, &slug)), Tag::public_key(owner)]);
-        self.sign(self.draft_after(after, kind::MEMORY, &content, tags)?).map(Signed::new)
+        let event = self.sign(self.draft_after(after, kind::MEMORY, &content, tags)?)?;
+        Ok(Signed::new(event, Some(permit)))
     }
 
-    /// The slug and value in a record that this key signed. A deleted one has no value.
+    /// Returns the slug and value in a record that this key signed. A deleted one has no value.
     pub fn read_memory(
         &self,
         permit: &Permit<Recall>,
@@ -59,7 +61,7 @@ impl Vault {
         filed_under.eq([Some(d_tag(cipher, &slug).as_str())]).then_some(())?;
         let value: Option<String> =
             serde_json::from_value(body.get(value_member(&slug))?.clone()).ok()?;
-        match &permit.action().slug {
+        match &self.verifier.check_issuer(permit).ok()?.slug {
             Some(wanted) => (*wanted == slug).then_some((slug, value)),
             // A list learns only that there is one.
             None => Some((slug, value.map(|_| String::new()))),

@@ -8,6 +8,7 @@ mod chat;
 mod cipher;
 mod detector;
 mod frame;
+mod identity;
 mod memory;
 mod new_keys;
 mod observer;
@@ -22,19 +23,22 @@ use nostr::event::{
 };
 use nostr::key::Keys;
 use nostr::types::Timestamp;
-use sha2::{Digest, Sha256};
+use secrecy::zeroize::Zeroizing;
 
 pub use actions::{
-    ACTIVITY, Amend, Amendment, AnswerCancel, Authenticate, BUZZ, CancelRequest, Recall, Remember,
-    Reply, SendMessage, ShowTurn, TestFrame, WatchFrames, tool,
+    ACTIVITY, Amend, Amendment, AnswerCancel, Authenticate, BUZZ, CHANNEL, CHANNELS, CancelRequest,
+    REPORT, Recall, Remember, Reply, Resend, SLUG, SendMessage, ShowTurn, TestFrame, WatchFrames,
+    in_channel, in_memory, report_in, tool,
 };
 pub use frame::{Frame, Stamp};
+pub use identity::Identity;
 pub use memory::MemoryAddress;
 pub use observer::Reporter;
 pub use signed::{Signed, SignedAuth};
 
-use crate::domain::{Code, EventId, OwnerTag, PublicKey, Refusal, Token, kind, lock};
-use crate::engine::Permit;
+use crate::domain::text::{MIN_SECRET_LEN, REDACTED};
+use crate::domain::{Code, EventId, OwnerTag, PublicKey, Refusal, RelayUrl, Token, kind, lock};
+use crate::engine::{SystemPermit, Verifier};
 use crate::os;
 use cipher::Cipher;
 use detector::Detector;
@@ -42,13 +46,19 @@ use detector::Detector;
 /// How far past our clock a new version may be dated, to come after the one that it replaces.
 const MAX_SECONDS_AHEAD: u64 = 600;
 
+/// Why a value that a policy names is refused.
+pub const HOLDS_THE_KEY: &str = "this holds the Nostr key, which no server is given";
+
 pub struct Vault {
     keys: Keys,
     owner_tag: Option<OwnerTag>,
     owner: Option<(PublicKey, Cipher)>,
-    detector: Detector,
-    stand_ins: Mutex<Vec<Detector>>,
-    passphrase_digest: Option<[u8; 32]>,
+    /// The only relay that it signs in to.
+    relay: Option<RelayUrl>,
+    verifier: Verifier,
+    /// Knows the key, and each stand-in key.
+    detector: Mutex<Detector>,
+    passphrase: Option<Zeroizing<String>>,
     /// The second in which we last signed a message, and the ids signed in it.
     recent: Mutex<(Timestamp, HashSet<EventId>)>,
 }
@@ -66,41 +76,39 @@ impl Vault {
         self.owner_tag.as_ref().map(OwnerTag::owner)
     }
 
-    /// Whether the bytes hold the key in one of its usual spellings.
+    /// Whether the bytes hold the key, or a stand-in key, in one of the usual spellings.
     pub fn key_appears_in(&self, bytes: &[u8]) -> bool {
-        self.detector.finds_key_in(bytes)
+        lock(&self.detector).finds_key_in(bytes)
     }
 
-    /// The text with a note in place of the key. Nothing if it does not hold the key.
-    pub fn without_key(&self, text: &str) -> Option<String> {
-        self.detector.remove_key_from(text)
+    /// Returns the text without any key or the passphrase, or `None` if it holds neither.
+    pub fn redact(&self, text: &str) -> Option<String> {
+        let without_keys = lock(&self.detector).remove_keys_from(text);
+        let text = without_keys.as_deref().unwrap_or(text);
+        let is_in_text = |it: &&str| it.len() >= MIN_SECRET_LEN && text.contains(*it);
+        let passphrase = self.passphrase.as_ref().map(|it| it.trim()).filter(is_in_text);
+        passphrase.map(|it| text.replace(it, REDACTED)).or(without_keys)
     }
 
-    /// Only for what the operator supplies: asked by an agent, it would confirm guesses.
     pub fn is_passphrase(&self, bytes: &[u8]) -> bool {
-        self.passphrase_digest.is_some_and(|digest| digest == passphrase_digest(bytes))
+        self.passphrase.as_ref().is_some_and(|it| it.trim().as_bytes() == bytes.trim_ascii())
     }
 
-    /// Refuses text that holds the key, or any session's token or stand-in key.
-    pub fn screen(&self, text: &str) -> Result<(), Refusal> {
-        let holds_stand_in =
-            lock(&self.stand_ins).iter().any(|one| one.finds_key_in(text.as_bytes()));
-        if self.key_appears_in(text.as_bytes()) || Token::appears_in(text) || holds_stand_in {
-            let message = "An argument holds a secret key or a session token, so nothing was \
-                sent. Take it out, and tell your operator where you found it.";
-            return Err(Refusal::new(Code::SecretInContent, message));
-        }
-        Ok(())
+    /// The last check before signing: refuses a key, and anything shaped like a token.
+    fn screen(&self, text: &str) -> Result<(), Refusal> {
+        let holds_secret = self.key_appears_in(text.as_bytes()) || Token::appears_in(text);
+        if holds_secret { Err(Refusal::secret_in_content()) } else { Ok(()) }
     }
 
-    pub fn sign_auth(&self, permit: Permit<Authenticate>) -> Result<SignedAuth, Refusal> {
-        let Authenticate { relay, challenge } = permit.into_action();
+    pub fn sign_auth(&self, permit: SystemPermit<Authenticate>) -> Result<SignedAuth, Refusal> {
+        let Authenticate { challenge } = self.verifier.check_system(&permit)?;
+        let relay = self.relay.as_ref().ok_or_else(signing_failed)?;
         let tags = [Tag::custom("relay", [relay.as_str()]), Tag::custom("challenge", [challenge])];
         let event = self.draft(kind::CLIENT_AUTH, "", self.attested(&tags));
         self.sign(event).map(SignedAuth::new)
     }
 
-    /// The tags, and last the owner's attestation.
+    /// Returns the tags, and last the owner's attestation.
     fn attested(&self, tags: &[Tag]) -> Vec<Tag> {
         let owner_tag = self.owner_tag.as_ref().map(|tag| Tag::custom("auth", tag.values()));
         tags.iter().cloned().chain(owner_tag).collect()
@@ -147,10 +155,6 @@ impl Vault {
         }
         ids.insert(event.id())
     }
-}
-
-fn passphrase_digest(passphrase: &[u8]) -> [u8; 32] {
-    Sha256::digest(passphrase.trim_ascii()).into()
 }
 
 fn signing_failed() -> Refusal {

@@ -7,7 +7,7 @@ use nostr::key::Keys;
 use nostr::nips::nip19::ToBech32;
 use secrecy::zeroize::Zeroizing;
 
-use super::{Detector, Vault};
+use super::Vault;
 use crate::domain::{PublicKey, lock};
 use crate::os::{Hardened, files};
 
@@ -19,10 +19,10 @@ impl Vault {
         files::create_secret(path, &nsec).map(|()| keys.public_key())
     }
 
-    /// A new key as an nsec, and its public half. Like a token, it may not be posted.
+    /// Returns a new key as an nsec, and its public half. Like a token, it may not be posted.
     pub fn make_stand_in(&self) -> (Zeroizing<String>, PublicKey) {
         let keys = Keys::generate();
-        lock(&self.stand_ins).push(Detector::new(keys.secret_key(), ""));
+        lock(&self.detector).learn(keys.secret_key(), "");
         (keys.secret_key().to_bech32().unwrap_or_default().into(), keys.public_key())
     }
 }

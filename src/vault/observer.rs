@@ -13,7 +13,7 @@ use super::{
 };
 use crate::domain::kind::OBSERVER_FRAME;
 use crate::domain::{PublicKey, Refusal, random};
-use crate::engine::Permit;
+use crate::engine::{Permit, SystemPermit};
 
 const FROM_AGENT: &str = "telemetry";
 const FROM_OWNER: &str = "control";
@@ -34,18 +34,19 @@ impl Reporter {
 
     /// The permit is only borrowed: it covers this turn's frames, also after its session has ended.
     pub fn sign_frame(&self, turn: &Permit<ShowTurn>, frame: &Frame) -> Result<Signed, Refusal> {
-        self.seal(&frame.plaintext(turn.action()))
+        self.seal(&frame.plaintext(self.vault.verifier.check_issuer(turn)?))
     }
 
     pub fn sign_answer(
         &self,
-        permit: Permit<AnswerCancel>,
+        permit: SystemPermit<AnswerCancel>,
         stamp: Stamp,
     ) -> Result<Signed, Refusal> {
-        self.seal(&answer_to_cancel(permit.action(), stamp))
+        self.seal(&answer_to_cancel(self.vault.verifier.check_system(&permit)?, stamp))
     }
 
-    pub fn sign_test(&self, _: Permit<TestFrame>) -> Result<Signed, Refusal> {
+    pub fn sign_test(&self, permit: SystemPermit<TestFrame>) -> Result<Signed, Refusal> {
+        self.vault.verifier.check_system(&permit)?;
         self.seal(&test_frame())
     }
 
@@ -60,11 +61,16 @@ impl Reporter {
             self.cipher.encrypt(plaintext.as_bytes(), random()?).ok_or_else(signing_failed)?;
         let tags = route(&self.owner, &self.vault.public_key(), FROM_AGENT)
             .map(|(name, value)| Tag::custom(name, [value]));
-        self.vault.sign(self.vault.draft(OBSERVER_FRAME, &content, tags)).map(Signed::new)
+        Ok(Signed::new(self.vault.sign(self.vault.draft(OBSERVER_FRAME, &content, tags))?, None))
     }
 
     /// Both directions share one key, so only the signature shows that the owner wrote it.
-    pub fn read_cancel(&self, _: &Permit<WatchFrames>, event: &Event) -> Option<CancelRequest> {
+    pub fn read_cancel(
+        &self,
+        permit: &SystemPermit<WatchFrames>,
+        event: &Event,
+    ) -> Option<CancelRequest> {
+        self.vault.verifier.check_system(permit).ok()?;
         let us = self.vault.public_key();
         (event.pubkey == self.owner && is_genuine(event, route(&us, &us, FROM_OWNER)))
             .then_some(())?;
@@ -78,8 +84,9 @@ impl Reporter {
 }
 
 impl Vault {
-    /// The plaintext of a genuine frame that an agent addressed to us as its owner.
-    pub fn read_frame(&self, _: &Permit<WatchFrames>, event: &Event) -> Option<Value> {
+    /// Returns the plaintext of a genuine frame that an agent addressed to us as its owner.
+    pub fn read_frame(&self, permit: &SystemPermit<WatchFrames>, event: &Event) -> Option<Value> {
+        self.verifier.check_system(permit).ok()?;
         is_genuine(event, route(&self.public_key(), &event.pubkey, FROM_AGENT)).then_some(())?;
         let cipher = Cipher::new(self.keys.secret_key(), &event.pubkey)?;
         serde_json::from_slice(&cipher.decrypt(&event.content)?).ok()

@@ -8,30 +8,36 @@ use nostr::nips::nip49::EncryptedSecretKey;
 use secrecy::zeroize::Zeroizing;
 use toml::Spanned;
 
-use super::{Cipher, Detector, Vault, passphrase_digest};
-use crate::domain::{OwnerTag, PublicKey, parse_public_key};
-use crate::os::{Hardened, files};
-use crate::policy::{Diagnostic, Diagnostics, Identity, SecretSource};
+use super::{Cipher, Detector, Identity, Vault};
+use crate::domain::{OwnerTag, PublicKey, RelayUrl, lock, parse_public_key};
+use crate::engine::Verifier;
+use crate::os::Hardened;
+use crate::policy::{Diagnostic, Diagnostics, SecretSource};
 
 impl Vault {
     /// It takes [`Hardened`], so the key cannot be read into a process that others can inspect.
-    pub fn open(_: &Hardened, identity: &Identity, diagnostics: &mut Diagnostics) -> Option<Self> {
-        for source in identity.secrets() {
-            if source.get_ref().file().is_some_and(files::anyone_can_read) {
-                let message =
-                    format!("every user can read {}; run `chmod 600` on it", source.get_ref());
-                diagnostics.push(Diagnostic::at(source, message).exposure());
-            }
-        }
-        diagnostics.ok(Self::read(identity))
+    /// It will sign in to `relay` and no other, and take only permits that `verifier` accepts.
+    pub fn open(
+        _: &Hardened,
+        identity: &Identity,
+        relay: Option<RelayUrl>,
+        verifier: Verifier,
+        diagnostics: &mut Diagnostics,
+    ) -> Option<Self> {
+        diagnostics.extend(identity.secrets().filter_map(SecretSource::exposure));
+        diagnostics.ok(Self::read(identity, relay, verifier))
     }
 
     /// Checks an owner that another table names.
     pub fn check_owner(&self, given: &Spanned<String>) -> Result<PublicKey, Diagnostic> {
-        read_owner(given, &self.keys, &self.detector)
+        read_owner(given, &self.keys, &lock(&self.detector))
     }
 
-    fn read(identity: &Identity) -> Result<Self, Diagnostic> {
+    fn read(
+        identity: &Identity,
+        relay: Option<RelayUrl>,
+        verifier: Verifier,
+    ) -> Result<Self, Diagnostic> {
         let place = &identity.key;
         let invalid = |why| Diagnostic::at(place, format!("{} {why}", place.get_ref()));
         let help =
@@ -50,7 +56,8 @@ impl Vault {
             true => decrypt(stored, passphrase.as_deref().map(String::as_str), identity)?,
             false => parse_key(stored).map_err(invalid)?,
         };
-        let detector = Detector::new(&key, stored);
+        let mut detector = Detector::new();
+        detector.learn(&key, stored);
         let keys = Keys::new(key);
         let owner_tag = match &identity.auth_tag {
             Some(place) => read_owner_tag(place, &keys.public_key())?,
@@ -59,16 +66,8 @@ impl Vault {
         let named = identity.owner.as_ref().map(|given| read_owner(given, &keys, &detector));
         let owner = owner_tag.as_ref().map(OwnerTag::owner).or(named.transpose()?);
         let owner = owner.and_then(|owner| Some((owner, Cipher::new(keys.secret_key(), &owner)?)));
-        let passphrase_digest = passphrase.map(|text| passphrase_digest(text.as_bytes()));
-        Ok(Self {
-            keys,
-            owner_tag,
-            owner,
-            detector,
-            passphrase_digest,
-            stand_ins: Mutex::default(),
-            recent: Mutex::default(),
-        })
+        let (detector, recent) = (Mutex::new(detector), Mutex::default());
+        Ok(Self { keys, owner_tag, owner, relay, verifier, detector, passphrase, recent })
     }
 }
 
@@ -91,10 +90,10 @@ fn read_owner(
 }
 
 fn read(place: &Spanned<SecretSource>) -> Result<Option<Zeroizing<String>>, Diagnostic> {
-    place.get_ref().read().map_err(|why| Diagnostic::at(place, why))
+    place.get_ref().read_unregistered().map_err(|why| Diagnostic::at(place, why))
 }
 
-/// The value in a one-setting file: bare or quoted, perhaps as `NAME=…` or `export NAME=…`,
+/// Returns the value in a one-setting file: bare or quoted, perhaps as `NAME=…` or `export NAME=…`,
 /// among blank lines and comments.
 fn unwrap_setting(text: &str) -> Result<&str, &'static str> {
     let lines = text.split(['\n', '\r']).map(str::trim);

@@ -6,6 +6,8 @@ use std::time::Duration;
 use nostr::event::Event;
 
 use crate::domain::{EventId, Moment};
+use crate::engine::{Action, LeaseError, Permit, Verifier};
+use crate::policy::Request;
 
 /// An `EVENT` frame. Sending it again can never make a second post.
 #[derive(Clone)]
@@ -13,12 +15,29 @@ pub struct Signed {
     id: EventId,
     created_at: u64,
     frame: Arc<str>,
+    /// The lease under which it may be sent. An activity frame has none, since it may tell of
+    /// the end of its session.
+    permit: Option<Arc<Permit<Request<'static>>>>,
 }
 
 impl Signed {
-    pub(super) fn new(event: Event) -> Self {
+    pub(super) fn new(event: Event, permit: Option<Permit<Request<'static>>>) -> Self {
         let frame = format!(r#"["EVENT",{}]"#, event.as_json()).into();
-        Self { id: event.id, created_at: event.created_at.as_secs(), frame }
+        Self {
+            id: event.id,
+            created_at: event.created_at.as_secs(),
+            frame,
+            permit: permit.map(Arc::new),
+        }
+    }
+
+    pub(super) fn under(self, permit: Permit<Request<'static>>) -> Self {
+        Self { permit: Some(permit.into()), ..self }
+    }
+
+    /// Returns the request that was allowed. That of an activity frame matches no rule.
+    pub(super) fn request(&self) -> Request<'_> {
+        self.permit.as_ref().map_or(Request::new("", ""), |permit| permit.action().request())
     }
 
     pub fn age(&self, now: Moment) -> Duration {
@@ -29,8 +48,10 @@ impl Signed {
         self.id
     }
 
-    pub fn frame(&self) -> &Arc<str> {
-        &self.frame
+    /// Returns the frame, if it may still be sent.
+    pub fn frame(&self, verifier: Verifier, now: Moment) -> Result<Arc<str>, LeaseError> {
+        self.permit.as_ref().map(|permit| verifier.check(permit, now)).transpose()?;
+        Ok(Arc::clone(&self.frame))
     }
 }
 

@@ -1,12 +1,12 @@
-use keystile::engine::{Engine, Permit};
+use keystile::engine::{Engine, Permit, Verifier};
 use keystile::vault::SendMessage;
 
-fn by_constructor(action: SendMessage) -> Permit<SendMessage> {
-    Permit::new(action) // E0624
+fn by_constructor(action: SendMessage, verifier: Verifier) -> Permit<SendMessage> {
+    Permit::new(action, todo!(), verifier) // E0624
 }
 
-fn as_our_own_work(engine: &Engine, action: SendMessage) -> Permit<SendMessage> {
-    engine.grant(action) // E0277
+fn as_a_system_action(engine: &Engine, action: SendMessage) -> Permit<SendMessage> {
+    engine.system_permits().grant(action) // E0308
 }
 
 fn main() {}

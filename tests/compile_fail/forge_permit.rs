@@ -1,8 +1,8 @@
 use keystile::engine::Permit;
 use keystile::vault::SendMessage;
 
-fn by_literal(action: SendMessage) -> Permit<SendMessage> {
-    Permit { action } // E0451
+fn from_another(action: SendMessage, other: Permit<SendMessage>) -> Permit<SendMessage> {
+    Permit { action, ..other } // E0451
 }
 
 fn main() {}

@@ -4,11 +4,11 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
-use keystile::engine::Engine;
+use keystile::engine::Authority;
 use keystile::modules::acp::{Launch, Rewriter};
 use keystile::modules::capture::{png, virtualbox};
-use keystile::modules::gateway::template;
-use keystile::policy::{Ask, Catalog, Diagnostics, Document, Offer, Policy, Source, Target};
+use keystile::modules::gateway::{RESOURCE, SELECTORS, expand_template, target_schema};
+use keystile::policy::{Attribute, Catalog, Diagnostics, Document, Policy, Request, Source};
 use keystile::protocol::raw::{self, Members};
 use keystile::protocol::{
     Json, Message, object, parse_strict, salvage_id, salvage_last_id, tokens,
@@ -86,7 +86,7 @@ fn uri(input: &[u8]) -> bool {
         return false;
     };
     let values = object([("a", Json::from(pattern)), ("b", "x/y".into())]);
-    let _ = template::expand(asked, &values, 4_096);
+    let _ = expand_template(asked, &values, 4_096);
     let allows = |rules: &[(&str, &str)], ask| {
         let rule = |(effect, pattern): &(&str, &str)| {
             format!("[[roles.r.{effect}]]\ntarget = 's'\nresources = [{}]\n", raw::quote(pattern))
@@ -97,7 +97,8 @@ fn uri(input: &[u8]) -> bool {
         );
         let (source, mut found) = (Source::new("/none".as_ref(), text), Diagnostics::default());
         let catalog = Catalog {
-            targets: vec![Target { name: "s".into(), offer: Offer::Server(None) }],
+            targets: vec![target_schema("s").into()],
+            selectors: SELECTORS.iter().collect(),
             ..Catalog::default()
         };
         let policy = Policy::read(Document::read(&source).ok()?, &catalog, &mut found);
@@ -105,26 +106,21 @@ fn uri(input: &[u8]) -> bool {
             Arc::clone(policy.roles.select(None).ok().filter(|_| !found.has_errors())?),
             [("book".into(), "mine".into())].into(),
         );
-        let new = keystile::engine::NewSession { role, vars, ttl: None, standing: None };
         Some(
-            Engine::unattended()
-                .mint(new, keystile::os::now())
-                .unwrap()
-                .session
-                .authority()
-                .may("s", ask),
+            Authority { role, vars: &vars }
+                .allows(&Request::new("s", RESOURCE).with(RESOURCE, ask)),
         )
     };
-    let _ = allows(&[("allow", pattern)], Ask::Template(asked));
-    let is_allowed = allows(&[("allow", pattern)], Ask::Resource(asked)) == Some(true);
+    let _ = allows(&[("allow", pattern)], Attribute::Template(asked.into()));
+    let is_allowed = allows(&[("allow", pattern)], Attribute::from(asked)) == Some(true);
     if is_allowed {
         assert_ne!(
-            allows(&[("allow", pattern), ("deny", pattern)], Ask::Resource(asked)),
+            allows(&[("allow", pattern), ("deny", pattern)], Attribute::from(asked)),
             Some(true),
             "a `deny` missed it"
         );
     }
-    if allows(&[("allow", "file:///srv/{book}/**")], Ask::Resource(asked)) == Some(true) {
+    if allows(&[("allow", "file:///srv/{book}/**")], Attribute::from(asked)) == Some(true) {
         let path = url::Url::parse(asked).unwrap().path().to_owned();
         assert!(path == "/srv/mine" || path.starts_with("/srv/mine/"), "it leads to {path}");
     }

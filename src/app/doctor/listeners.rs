@@ -2,19 +2,19 @@
 
 use std::net::TcpListener;
 
-use super::Finding;
 use crate::app::admin_client;
-use crate::app::session_files::Standing;
+use crate::app::session_files::SessionFiles;
 use crate::domain::Address;
 use crate::os::files;
 use crate::policy::{Policy, Source};
+use crate::server::Finding;
 
 const AS_ITS_USER: &str = "let the sidecar's user write there, and run `doctor` as that user";
 
 pub(super) async fn examine(policy: &Policy, source: &Source) -> Vec<Finding> {
     let mut findings = Vec::new();
     for entry in &policy.sessions {
-        findings.push(match Standing::check_files(entry) {
+        findings.push(match SessionFiles::check_files(entry) {
             Ok(()) => {
                 Finding::ok("session", format_args!("the files of `{}` can be written", entry.name))
             }

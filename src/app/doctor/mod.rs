@@ -1,23 +1,22 @@
 //! Testing a deployment as the sidecar would use it. It posts nothing that people see, and leaves
 //! a running sidecar's files alone.
 
-mod finding;
-mod firewall;
 mod listeners;
-mod relay;
-mod servers;
 
 use std::path::Path;
 
+use http::Extensions;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::level_filters::LevelFilter;
 
-pub use finding::{Finding, Status};
-
-use super::Loaded;
-use super::load::try_load;
+use super::load::{Loaded, try_load};
 use crate::domain::{ChannelId, npub};
+use crate::modules::capture::LINK;
+use crate::modules::custody::ChannelsToCheck;
 use crate::os::Hardened;
 use crate::policy::{Diagnostic, Diagnostics, Source};
+use crate::relay::keep_connected;
+use crate::server::{Examination, Finding};
 use crate::telemetry::logs::{self, Format};
 use crate::vault::Vault;
 
@@ -33,7 +32,7 @@ pub async fn examine(path: &Path, channels: Vec<ChannelId>, hardened: &Hardened)
             )];
         }
     };
-    let loaded = match try_load(source, false, hardened) {
+    let mut loaded = match try_load(source, false, hardened) {
         Ok(loaded) => loaded,
         Err(refused) => return of_policy(&refused.0, &refused.1),
     };
@@ -42,16 +41,24 @@ pub async fn examine(path: &Path, channels: Vec<ChannelId>, hardened: &Hardened)
         format_args!("{} loads, and its tests pass", loaded.source.path().display()),
     )];
     findings.extend(of_policy(&loaded.source, &loaded.warnings));
-    if let Some(vault) = loaded.vault.as_deref() {
+    if let Some(vault) = loaded.vault() {
         findings.extend([
             Finding::ok("key", format_args!("signs as {}", npub(&vault.public_key()))),
             of_owner(vault),
         ]);
     }
-    findings.extend(relay::examine(&loaded, channels).await);
-    findings.extend(servers::examine(&loaded).await);
+    // This comes first, since a server is started only under a confinement that has been tried.
+    let protection = of_protection(&mut loaded);
+    let connect =
+        |relay| AbortOnDropHandle::new(tokio::spawn(keep_connected(relay, Default::default())));
+    let _connected = loaded.parts.relay.clone().map(connect);
+    let mut examination = Examination { policy: &loaded.policy, handles: Extensions::new() };
+    examination.handles.insert(ChannelsToCheck(channels));
+    for target in &loaded.built.targets {
+        findings.extend(target.diagnose(&examination).await);
+    }
     findings.extend(listeners::examine(&loaded.policy, &loaded.source).await);
-    findings.extend(of_protection(loaded));
+    findings.extend(protection);
     findings
 }
 
@@ -82,19 +89,22 @@ fn of_owner(vault: &Vault) -> Finding {
     }
 }
 
-/// As for an agent that is started in this folder.
-fn of_protection(mut loaded: Loaded) -> Option<Finding> {
+/// Measures the level as for an agent that is started in this folder.
+fn of_protection(loaded: &mut Loaded) -> Option<Finding> {
     let mut shell = tokio::process::Command::new("sh");
     shell.envs(std::env::home_dir().map(|home| ("HOME", home)));
     // With `[sessions.*]` the agent runs beside `serve`, which does not confine it.
-    if loaded.policy.sessions.is_empty() && loaded.guest.is_none() && loaded.vault.is_some() {
+    if loaded.policy.sessions.is_empty()
+        && !loaded.baseline.tables.contains_key(LINK)
+        && loaded.vault().is_some()
+    {
         let _ = loaded.sandbox_for(&shell);
     }
-    let protection = match loaded.confinement.probe(loaded.vault.as_deref()).transpose()? {
+    let protection = match loaded.confinement.probe(loaded.vault()).transpose()? {
         Ok(protection) => protection,
         Err(why) => return Some(Finding::fail("protection", why, "correct the [agent] table")),
     };
-    let (level, least) = (protection.level, loaded.policy.agent.min_level);
+    let (level, least) = (protection.level, loaded.agent.min_level);
     let below = format!("the level is {level}, and `min_level` is {least}");
     Some(match (protection.gap, protection.caution) {
         (Some(gap), _) if level < least => Finding::fail(

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::app::Survey;
+use crate::app::LockedServer;
 use crate::modules::capture::{PROFILE, describe_capture};
 use crate::os::console::{Failure, note, say};
 
@@ -40,7 +40,7 @@ pub(super) async fn capture(policy: &Path, options: Options) -> Result<(), Failu
 }
 
 async fn list(policy: &Path, server: Option<&str>, json: bool) -> Result<(), Failure> {
-    let survey = Survey::prepare(policy, server).map_err(Failure::Report)?;
+    let survey = LockedServer::prepare(policy, server).map_err(Failure::Report)?;
     let name = &survey.settings.name;
     if !survey.settings.is_profiled_child() {
         return Err(Failure::Usage(format!(

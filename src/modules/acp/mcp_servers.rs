@@ -10,12 +10,8 @@ use super::harness::git;
 use crate::domain::{TOKEN_VARIABLE, Token, URL_VARIABLE};
 use crate::protocol::raw::{self, Members};
 
-/// Recognises what the agent must not be given.
-pub trait Secrets {
-    fn is_secret(&self, name: &OsStr, value: &OsStr) -> bool;
-    /// Returns `None` if the text does not hold the key.
-    fn without_key(&self, text: &str) -> Option<String>;
-}
+/// Says whether a variable, by its name and value, is one that the agent must not be given.
+pub type IsSecret = dyn Fn(&OsStr, &OsStr) -> bool;
 
 /// The stdio servers by which the agent reaches our targets. Few agents have another transport.
 pub struct Bridges {
@@ -36,7 +32,7 @@ impl Bridges {
         &self,
         params: &mut Members<'_>,
         token: &Token,
-        secrets: &dyn Secrets,
+        is_secret: &IsSecret,
         is_confined: bool,
     ) {
         let env = variables([(URL_VARIABLE, self.url.as_str()), (TOKEN_VARIABLE, token.expose())]);
@@ -45,13 +41,13 @@ impl Bridges {
         });
         let given = params.get("mcpServers").and_then(raw::items).unwrap_or_default();
         let theirs =
-            given.into_iter().filter_map(|server| self.scrub(server, secrets, is_confined));
+            given.into_iter().filter_map(|server| self.scrub(server, is_secret, is_confined));
         let servers: Vec<String> = theirs.chain(ours.map(|server| server.to_string())).collect();
         params.set("mcpServers", raw::array(&servers));
     }
 
     /// Returns one of the client's servers without its secrets, or `None` if it must be left out.
-    fn scrub(&self, written: &str, secrets: &dyn Secrets, is_confined: bool) -> Option<String> {
+    fn scrub(&self, written: &str, is_secret: &IsSecret, is_confined: bool) -> Option<String> {
         let mut server = Members::parse(written)?;
         if server.string("name").is_some_and(|name| self.targets.contains(&name)) {
             return leave_out("has a target's name");
@@ -66,7 +62,7 @@ impl Bridges {
         let given: Vec<(OsString, OsString)> =
             given.into_iter().flatten().map(|one| (one.name.into(), one.value.into())).collect();
         let mut kept = given.clone();
-        kept.retain(|(name, value)| !secrets.is_secret(name, value));
+        kept.retain(|(name, value)| !is_secret(name, value));
         git::switch_off_signing(&mut kept);
         if kept == given {
             return Some(written.to_owned());

@@ -2,17 +2,20 @@
 
 use std::collections::VecDeque;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::services::Services;
 use crate::domain::Refusal;
-use crate::engine::{Minted, NewSession};
+use crate::engine::{Minted, NewSession, SessionKind};
 use crate::os;
-use crate::server::AppState;
 
 /// The harness drops sessions without saying so.
 const MAX_SESSIONS: usize = 1_024;
+
+const NO_CHANNEL: &str = "This turn has no channel: a heartbeat names none, nor does a prompt \
+    that can be read in two ways. To use this tool then, your operator must give it a rule in the \
+    policy that lists channels by UUID, and not as a variable.";
 
 struct AcpSession {
     /// The id of the request that is creating it, until the agent responds.
@@ -24,14 +27,14 @@ struct AcpSession {
 }
 
 pub struct AcpSessions {
-    app: Arc<AppState>,
+    services: Rc<Services>,
     template: NewSession,
     least_recent_first: VecDeque<AcpSession>,
 }
 
 impl AcpSessions {
-    pub fn new(app: Arc<AppState>, template: NewSession) -> Self {
-        Self { app, template, least_recent_first: VecDeque::new() }
+    pub fn new(services: Rc<Services>, template: NewSession) -> Self {
+        Self { services, template, least_recent_first: VecDeque::new() }
     }
 
     /// Mints the session for a request that creates one.
@@ -68,12 +71,13 @@ impl AcpSessions {
     }
 
     fn mint(&mut self) -> Result<Rc<Minted>, Refusal> {
-        let AppState { engine, limits, .. } = &*self.app;
-        if self.least_recent_first.len() >= MAX_SESSIONS.min(limits.max_sessions.get())
+        let Services { sessions, max_sessions, .. } = &*self.services;
+        if self.least_recent_first.len() >= MAX_SESSIONS.min(*max_sessions)
             && let Some(oldest) = self.least_recent_first.pop_front()
         {
-            engine.revoke(&oldest.minted.session.id, os::now());
+            sessions.revoke(&oldest.minted.session.id, os::now());
         }
-        engine.mint_for_turns(self.template.clone(), os::now()).map(Rc::new)
+        let kind = SessionKind::TakesTurns { when_unset: NO_CHANNEL };
+        sessions.mint(NewSession { kind, ..self.template.clone() }, os::now()).map(Rc::new)
     }
 }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::future::pending;
 use std::rc::Rc;
-use std::sync::Arc;
+
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -12,13 +12,13 @@ use tracing::warn;
 
 use super::harness::Route;
 use super::reply_fallback;
+use super::services::Services;
 use crate::domain::activity::{Outcome, ToolEnd};
 use crate::domain::{Refusal, random};
-use crate::engine::Minted;
-use crate::modules::activity::report::{Id, Report, Start, Step, Which};
+use crate::engine::{Minted, Sessions};
+use crate::modules::activity::{Id, Report, Start, Step, Which, submit};
 use crate::os;
 use crate::protocol::raw::{self, Members};
-use crate::server::AppState;
 use crate::vault::BUZZ;
 
 /// The session variable that takes a prompt's channel.
@@ -45,15 +45,15 @@ pub struct Turn {
 }
 
 pub struct ActiveTurns {
-    app: Arc<AppState>,
+    services: Rc<Services>,
     reports_activity: bool,
     reply_fallback: bool,
     turns: RefCell<Vec<Turn>>,
 }
 
 impl ActiveTurns {
-    pub fn new(app: Arc<AppState>, reports_activity: bool, reply_fallback: bool) -> Self {
-        Self { app, reports_activity, reply_fallback, turns: RefCell::default() }
+    pub fn new(services: Rc<Services>, reports_activity: bool, reply_fallback: bool) -> Self {
+        Self { services, reports_activity, reply_fallback, turns: RefCell::default() }
     }
 
     pub fn begin(
@@ -63,13 +63,15 @@ impl ActiveTurns {
         acp_id: String,
         route: Option<Route>,
     ) -> Result<(), Refusal> {
-        let route = route.map(|route| pin_channel(&minted, route)).unwrap_or_default();
+        let route = route
+            .map(|route| pin_channel(&self.services.sessions, &minted, route))
+            .unwrap_or_default();
         let mut turns = self.turns.borrow_mut();
         // A client that gave up on a prompt may send the next one without its answer.
         for abandoned in turns.extract_if(.., |turn| turn.acp_id == acp_id) {
             self.report_step(&abandoned, Step::Finished(Outcome::Cancelled));
         }
-        self.app.engine.begin_turn(&minted.session, os::now());
+        self.services.sessions.begin_turn(&minted.session, os::now());
 
         let session = Id::try_from(acp_id.clone()).ok();
         let Route { channel, trigger, .. } = route;
@@ -88,7 +90,9 @@ impl ActiveTurns {
 
     /// Returns whether the report was accepted. A refusal is audited, and never disturbs the turn.
     fn report(&self, minted: &Minted, report: Report) -> bool {
-        self.app.dispatcher.report(&self.app.engine.on_behalf_of(minted), report).is_ok()
+        let Services { sessions, pipeline, activity, .. } = &*self.services;
+        submit(activity.as_deref(), pipeline, sessions.on_behalf_of(&minted.session).into(), report)
+            .is_ok()
     }
 
     fn report_step(&self, turn: &Turn, step: Step) {
@@ -148,7 +152,7 @@ impl ActiveTurns {
             let prefix = prefix.trim_end_matches(['_', '.', '/', ':', ' ']);
             prefix.is_empty() || prefix.ends_with(BUZZ)
         };
-        let mut ours = self.app.dispatcher.all_tools(BUZZ).iter().map(|tool| tool.name);
+        let mut ours = self.services.chat_tools().iter().map(|tool| tool.name);
         ours.find(|tool| title.strip_suffix(tool).is_some_and(is_ours))
             .or(TOOL_KINDS.into_iter().find(|known| kind.as_deref() == Some(known)))
             .unwrap_or("tool")
@@ -170,9 +174,9 @@ impl ActiveTurns {
     pub async fn finish(&self, turn: Turn, outcome: Outcome) {
         let session = &turn.minted.session;
         let was_cancelled = !session.has_turn();
-        self.app.engine.end_turn(session);
+        self.services.sessions.end_turn(session);
         if outcome == Outcome::Success && !was_cancelled && !session.has_spoken() {
-            reply_fallback::post(&self.app, &turn.minted, turn.route, &turn.answer).await;
+            reply_fallback::post(&self.services, &turn.minted, turn.route, &turn.answer).await;
         }
         self.report_step(&turn, Step::Finished(outcome));
     }
@@ -180,19 +184,19 @@ impl ActiveTurns {
     /// Takes the tools from a session's turn, which stays open until the agent ends it.
     pub fn cancel(&self, acp_id: &str) {
         for turn in self.turns.borrow().iter().filter(|turn| turn.acp_id == acp_id) {
-            self.app.engine.end_turn(&turn.minted.session);
+            self.services.sessions.end_turn(&turn.minted.session);
         }
     }
 
     /// Cancels turns when the owner asks, with a `session/cancel` for each. It never returns.
     pub async fn handle_owner_cancels(&self, send_to_agent: impl Fn(String)) {
-        let activity = self.app.dispatcher.activity().filter(|_| self.reports_activity);
+        let activity = self.services.activity.as_ref().filter(|_| self.reports_activity);
         let Some(activity) = activity else { return pending().await };
         let cancel_in = |channel| {
             let turns = self.turns.borrow();
             let in_channel = |turn: &&Turn| turn.route.channel == Some(channel);
             for turn in turns.iter().filter(in_channel) {
-                self.app.engine.end_turn(&turn.minted.session);
+                self.services.sessions.end_turn(&turn.minted.session);
                 let params = json!({ "sessionId": turn.acp_id });
                 let line =
                     json!({ "jsonrpc": "2.0", "method": "session/cancel", "params": params });
@@ -200,7 +204,7 @@ impl ActiveTurns {
             }
             turns.iter().any(|turn| in_channel(&turn))
         };
-        activity.obey_owner(&self.app.engine, cancel_in).await;
+        activity.serve_cancel_requests(cancel_in).await;
     }
 
     /// Revokes every token. A turn that is still open has failed if the agent died.
@@ -208,16 +212,16 @@ impl ActiveTurns {
         for turn in self.turns.take().iter().filter(|_| agent_died) {
             turn.minted.session.note_agent_died();
         }
-        for session in self.app.engine.live_sessions(os::now()) {
-            self.app.engine.revoke(&session.id, os::now());
+        for session in self.services.sessions.live(os::now()) {
+            self.services.sessions.revoke(&session.id, os::now());
         }
     }
 }
 
 /// Makes the first channel that a session's prompts name its channel for good.
-fn pin_channel(minted: &Minted, route: Route) -> Route {
+fn pin_channel(sessions: &Sessions, minted: &Minted, route: Route) -> Route {
     if let Some(channel) = route.channel {
-        minted.session.settle(CHANNEL_VARIABLE, &channel.to_string());
+        sessions.settle(&minted.session, CHANNEL_VARIABLE, &channel.to_string());
     }
     let pinned = minted.session.vars().get(CHANNEL_VARIABLE).and_then(|value| value.parse().ok());
     let channel = route.channel.or(pinned);

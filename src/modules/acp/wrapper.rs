@@ -1,14 +1,16 @@
 //! What happens to each line between client and agent. What we do not change passes byte for byte.
 
 use std::cell::RefCell;
-use std::sync::{Arc, Once};
+use std::rc::Rc;
+use std::sync::Once;
 
 use serde_json::Value;
 use tracing::warn;
 
 use super::client_access::{self, Blocked};
 use super::harness::{KeyLogWarning, Launch, Rewriter, Route};
-use super::mcp_servers::{Bridges, Secrets};
+use super::mcp_servers::{Bridges, IsSecret};
+use super::services::Services;
 use super::sessions::AcpSessions;
 use super::turns::ActiveTurns;
 use crate::domain::{Code, Refusal, Token};
@@ -17,7 +19,7 @@ use crate::policy::Effect;
 use crate::protocol::number::REFUSED;
 use crate::protocol::raw::{self, Members};
 use crate::protocol::{error_response, salvage_id};
-use crate::server::AppState;
+
 use crate::vault::BUZZ;
 
 /// Each agent takes its system prompt in a place of its own.
@@ -32,7 +34,7 @@ const MAX_ID_BYTES: usize = 4_096;
 pub struct Settings {
     pub session: NewSession,
     pub bridges: Bridges,
-    pub secrets: Box<dyn Secrets>,
+    pub is_secret: Box<IsSecret>,
     pub launch: Launch,
     /// Whether we were started with no key, as by a client that only lists the agent's models.
     pub lacks_key: bool,
@@ -45,6 +47,7 @@ pub struct Settings {
 /// The state of one wrapped agent.
 pub struct Wrapper {
     settings: Settings,
+    services: Rc<Services>,
     rewriter: Rewriter,
     sessions: RefCell<AcpSessions>,
     pub(super) turns: ActiveTurns,
@@ -59,16 +62,26 @@ pub(super) enum Output {
 }
 
 impl Wrapper {
-    pub fn new(app: Arc<AppState>, settings: Settings) -> Self {
-        let rules = settings.session.role.rules.iter();
-        let allows = rules.filter(|rule| rule.effect == Effect::Allow && rule.target == BUZZ);
-        let granted: Vec<&str> = allows.flat_map(|rule| rule.builtin_tools()).collect();
-        let offered = app.dispatcher.all_tools(BUZZ).iter().map(|tool| tool.name);
+    pub fn new(services: Services, settings: Settings) -> Self {
+        let allows =
+            settings.session.role.rules_for(BUZZ).filter(|rule| rule.effect == Effect::Allow);
+        let granted: Vec<&str> =
+            allows.flat_map(|rule| &rule.operations).map(|one| one.name).collect();
+        let offered = services.chat_tools().iter().map(|tool| tool.name);
         let tools = offered.filter(|tool| granted.contains(tool)).collect();
+        let services = Rc::new(services);
         Self {
             rewriter: Rewriter::new(tools, &settings.launch),
-            sessions: RefCell::new(AcpSessions::new(Arc::clone(&app), settings.session.clone())),
-            turns: ActiveTurns::new(app, settings.reports_activity, settings.reply_fallback),
+            sessions: RefCell::new(AcpSessions::new(
+                Rc::clone(&services),
+                settings.session.clone(),
+            )),
+            turns: ActiveTurns::new(
+                Rc::clone(&services),
+                settings.reports_activity,
+                settings.reply_fallback,
+            ),
+            services,
             blocked_warning: Once::new(),
             key_log_warning: KeyLogWarning::new(&settings.launch),
             settings,
@@ -78,7 +91,7 @@ impl Wrapper {
     pub(super) fn handle_client_line(&self, line: String) -> Output {
         // Without a vault we know the key only by the name of its variable.
         let names_key = || line.contains("\"BUZZ_PRIVATE_KEY\"");
-        let holds_key = || self.settings.secrets.without_key(&line).is_some();
+        let holds_key = || self.services.secrets.key_appears_in(line.as_bytes());
         self.key_log_warning.log_if(|| names_key() || holds_key());
         let mut message = Members::parse(&line).unwrap_or_default();
         if let Err(refusal) = self.rewrite_request(&mut message) {
@@ -88,7 +101,10 @@ impl Wrapper {
             }
         }
         let changed = message.is_changed().then(|| message.to_json());
-        Output::ToAgent(self.without_key(changed.unwrap_or(line)))
+        // Tokens stay, since this is how the agent gets its own.
+        Output::ToAgent(redact_line(changed.unwrap_or(line), |text| {
+            self.services.secrets.redact(text)
+        }))
     }
 
     fn rewrite_request(&self, message: &mut Members<'_>) -> Result<(), Refusal> {
@@ -129,8 +145,8 @@ impl Wrapper {
     }
 
     fn set_up_session(&self, params: &mut Members<'_>, token: &Token) {
-        let Settings { bridges, secrets, is_confined, .. } = &self.settings;
-        bridges.add_to(params, token, &**secrets, *is_confined);
+        let Settings { bridges, is_secret, is_confined, .. } = &self.settings;
+        bridges.add_to(params, token, &**is_secret, *is_confined);
         SYSTEM_PROMPTS.iter().for_each(|path| self.rewrite_system_prompt(params, path));
     }
 
@@ -171,7 +187,7 @@ impl Wrapper {
     }
 
     pub(super) async fn handle_agent_line(&self, line: String) -> Option<Output> {
-        let line = Token::remove_from(self.without_key(line));
+        let line = redact_line(line, |text| self.services.pipeline.redact(text));
         // This comes after the other edits, so that what is checked is what is sent.
         let line = match self.settings.is_confined.then(|| client_access::screen(&line)) {
             Some(Err(Blocked)) => return self.refuse(&line).map(Output::ToAgent),
@@ -205,13 +221,12 @@ impl Wrapper {
         };
         Some(error_line(&id, &Refusal::new(Code::Denied, BLOCKED)))
     }
+}
 
-    fn without_key(&self, line: String) -> String {
-        let remove = |text: &str| self.settings.secrets.without_key(text);
-        let line = raw::rewrite_strings(line, remove);
-        // The second pass is for a line that is not JSON.
-        remove(&line).unwrap_or(line)
-    }
+fn redact_line(line: String, redact: impl Fn(&str) -> Option<String>) -> String {
+    let line = raw::rewrite_strings(line, &redact);
+    // The second pass is for a line that is not JSON.
+    redact(&line).unwrap_or(line)
 }
 
 fn request_id(message: &Members<'_>) -> Option<Value> {

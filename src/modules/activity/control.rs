@@ -7,9 +7,9 @@ use nostr::event::Event;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use super::Activity;
+use super::state::Activity;
 use crate::domain::{ChannelId, EventId, lock};
-use crate::engine::Engine;
+
 use crate::os;
 use crate::relay::{Generation, Subscription};
 use crate::vault::{AnswerCancel, WatchFrames};
@@ -17,9 +17,9 @@ use crate::vault::{AnswerCancel, WatchFrames};
 const FRESH_FOR_SECONDS: u64 = 300;
 const MAX_REMEMBERED: usize = 4_096;
 const MAX_ANSWERS_WAITING: usize = 16;
-const PATIENCE: Duration = Duration::from_secs(15);
+
 /// A harness may run several wrappers under one key. The one that has the turn must answer first.
-const BEFORE_SAYING_NO: Duration = Duration::from_millis(500);
+const NO_TURN_DELAY: Duration = Duration::from_millis(500);
 
 /// The relay passes a frame on as often as it is sent.
 struct Seen {
@@ -40,12 +40,13 @@ impl Seen {
 }
 
 impl Activity {
-    /// Never ends. `cancel` stops the turn in a channel, and says whether there was one.
-    pub async fn obey_owner(&self, engine: &Engine, cancel: impl Fn(ChannelId) -> bool) {
-        let permit = &engine.grant(WatchFrames { recipient: self.vault.public_key() });
-        let subscription = Subscription { relay: &*self.relay, permit, patience: PATIENCE };
+    /// Never returns. `cancel` stops the turn in a channel, and says whether there was one.
+    pub async fn serve_cancel_requests(&self, cancel: impl Fn(ChannelId) -> bool) {
+        let (watching, answering) = &self.permits;
+        let permit = &watching.grant(WatchFrames);
+        let subscription = Subscription { relay: &self.relay, permit };
         let mut seen = Seen { since: os::now().unix_seconds(), times: HashMap::new() };
-        let mut obey = async |event: Event| {
+        let mut handle = async |event: Event| {
             let Some(request) = self.reporter.read_cancel(permit, &event) else { return };
             if !seen.is_news(&event, os::now().unix_seconds()) {
                 return warn!(
@@ -55,21 +56,21 @@ impl Activity {
             let had_turn = cancel(request.channel);
             info!(had_turn, "the owner asked to cancel a turn");
             if !had_turn {
-                sleep(BEFORE_SAYING_NO).await;
+                sleep(NO_TURN_DELAY).await;
             }
             let answers = &mut lock(&self.state).answers;
             if answers.len() < MAX_ANSWERS_WAITING {
-                answers.push_back(engine.grant(AnswerCancel { request, had_turn }));
+                answers.push_back(answering.grant(AnswerCancel { request, had_turn }));
                 self.changed.notify_one();
             }
         };
         let mut refused_in = Generation::default();
         loop {
             let connection = self.relay.await_connection(refused_in).await;
-            match subscription.open(&*connection).await {
+            match subscription.open(&connection).await {
                 Ok(Some(mut events)) => {
                     while let Some(event) = events.recv().await {
-                        obey(event).await;
+                        handle(event).await;
                     }
                 }
                 Ok(None) => {}
@@ -78,7 +79,7 @@ impl Activity {
                     refused_in = connection.generation();
                 }
             }
-            subscription.pause(&*connection).await;
+            subscription.pause(&connection).await;
         }
     }
 }

@@ -7,47 +7,79 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::ready;
+use prometheus::{IntCounterVec, IntGauge};
 use tokio::time::sleep_until;
 use tracing::warn;
 
 use super::outbox::{Losses, Reply};
-use super::{Activity, Grant, State};
+use super::state::{Activity, ShownTurn, State};
 use crate::domain::activity::Outcome;
 use crate::domain::{Moment, Refusal, lock};
 use crate::os;
 use crate::relay::{Answer, Connection, Failure, Generation, Rejection, Stored};
-use crate::telemetry::Metrics;
+use crate::telemetry::Registry;
 use crate::vault::Signed;
 
 /// How often open turns are checked for a session that has ended.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 /// A drain gives up when the relay has accepted nothing for this long.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(2);
+const DRAIN_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(super) struct ActivityMetrics {
+    frames: IntCounterVec,
+    refusals: IntCounterVec,
+    retained: IntGauge,
+}
+
+impl ActivityMetrics {
+    pub fn new(all: &Registry) -> prometheus::Result<Self> {
+        let metrics = Self {
+            frames: all.counters(
+                "activity_frames_total",
+                "Activity frames, by what came of them.",
+                &["outcome"],
+            )?,
+            refusals: all.counters(
+                "activity_refusals_total",
+                "Activity frames that the relay refused.",
+                &["reason"],
+            )?,
+            retained: all
+                .gauge("activity_retained", "Ended turns that the relay has not confirmed.")?,
+        };
+        metrics.count_frames("refused", 0);
+        Ok(metrics)
+    }
+
+    fn count_frames(&self, outcome: &str, count: u64) {
+        self.frames.with_label_values(&[outcome]).inc_by(count);
+    }
+}
 
 struct Publisher<'a> {
     activity: &'a Activity,
-    metrics: &'a Metrics,
-    connection: Option<Arc<dyn Connection>>,
+    metrics: &'a ActivityMetrics,
+    connection: Option<Arc<Connection>>,
     generation: Generation,
     answer: Option<Answer<Stored>>,
     /// The cause that was last logged, until a frame is accepted.
-    complaint: Option<&'static str>,
+    last_warning: Option<&'static str>,
     give_up_at: Option<Instant>,
 }
 
 impl Activity {
     /// Runs until the module has drained.
-    pub async fn publish(&self, metrics: &Metrics) {
-        let (connection, generation, answer, complaint, give_up_at) = Default::default();
+    pub(super) async fn publish(&self, metrics: &ActivityMetrics) {
+        let (connection, generation, answer, last_warning, give_up_at) = Default::default();
         let _drained = self.drained.clone().drop_guard();
-        ["accepted", "refused"].into_iter().for_each(|outcome| metrics.count_frames(outcome, 0));
+        metrics.count_frames("accepted", 0);
         Publisher {
             activity: self,
             metrics,
             connection,
             generation,
             answer,
-            complaint,
+            last_warning,
             give_up_at,
         }
         .run()
@@ -69,7 +101,7 @@ impl Publisher<'_> {
                     self.handle_connection(next);
                 }
                 () = activity.draining.cancelled(), if !is_draining => {
-                    self.give_up_at = Some(Instant::now() + DRAIN_PATIENCE);
+                    self.give_up_at = Some(Instant::now() + DRAIN_IDLE_TIMEOUT);
                     lock(&activity.state).outbox.begin_drain();
                 }
                 () = activity.changed.notified() => {}
@@ -80,7 +112,7 @@ impl Publisher<'_> {
 
     /// Does what is due. Gives the time to wake at, or breaks when the drain is over.
     fn step(&mut self, state: &mut State, now: Moment) -> ControlFlow<(), Option<Instant>> {
-        state.turns.sweep(now.steady, |grant| self.fate(grant, now));
+        state.turns.sweep(now.steady, |turn| self.forced_outcome(turn, now));
         state.pass_changes_on(now);
         if let Some(signed) = self.next_frame(state, now) {
             self.answer = Some(match self.connection.as_ref().zip(signed.ok()) {
@@ -111,19 +143,20 @@ impl Publisher<'_> {
         {
             return Some(reporter.sign_answer(state.answers.pop_front()?, stamp));
         }
-        let (grant, frame) = state.outbox.poll_transmit(now)?;
-        Some(reporter.sign_frame(&grant.permit, &frame))
+        let (turn, frame) = state.outbox.poll_transmit(now)?;
+        Some(reporter.sign_frame(&turn.permit, &frame))
     }
 
     /// How a turn ends that its agent can no longer report on.
-    fn fate(&self, grant: &Grant, now: Moment) -> Option<Outcome> {
-        if grant.session.agent_died() {
+    fn forced_outcome(&self, turn: &ShownTurn, now: Moment) -> Option<Outcome> {
+        if turn.session.agent_died() {
             return Some(Outcome::Failed);
         }
-        (self.give_up_at.is_some() || !grant.session.is_live(now)).then_some(Outcome::Cancelled)
+        (self.give_up_at.is_some() || turn.permit.check_lease(now).is_err())
+            .then_some(Outcome::Cancelled)
     }
 
-    fn handle_connection(&mut self, next: Option<Arc<dyn Connection>>) {
+    fn handle_connection(&mut self, next: Option<Arc<Connection>>) {
         let (outbox, now) = (&mut lock(&self.activity.state).outbox, Instant::now());
         match &next {
             Some(connection) => {
@@ -140,13 +173,15 @@ impl Publisher<'_> {
         let reply = match answer {
             Ok(_) => {
                 self.metrics.count_frames("accepted", 1);
-                self.complaint = None;
-                self.give_up_at = self.give_up_at.map(|_| now + DRAIN_PATIENCE);
+                self.last_warning = None;
+                self.give_up_at = self.give_up_at.map(|_| now + DRAIN_IDLE_TIMEOUT);
                 Reply::Accepted
             }
             Err(Failure::Rejected(rejection)) => self.handle_rejection(rejection),
             Err(Failure::Lost) => Reply::None,
-            Err(Failure::Gone | Failure::Busy | Failure::TooLarge { .. }) => {
+            Err(
+                Failure::Gone | Failure::Busy | Failure::Unauthorized(_) | Failure::TooLarge { .. },
+            ) => {
                 self.metrics.count_frames("dropped", 1);
                 Reply::Refused
             }
@@ -158,7 +193,7 @@ impl Publisher<'_> {
     fn handle_rejection(&mut self, rejection: Rejection) -> Reply {
         let reason = rejection.label();
         self.metrics.count_frames("refused", 1);
-        self.metrics.activity_refusals.with_label_values(&[reason]).inc();
+        self.metrics.refusals.with_label_values(&[reason]).inc();
         let (reply, cause) = match rejection {
             Rejection::RateLimited(wait) => (
                 Reply::OverQuota(wait),
@@ -166,7 +201,7 @@ impl Publisher<'_> {
             ),
             _ => (Reply::Refused, rejection.to_string()),
         };
-        self.complain(reason, &cause);
+        self.warn_once(reason, &cause);
         reply
     }
 
@@ -176,15 +211,13 @@ impl Publisher<'_> {
             self.metrics.count_frames(outcome, count);
         }
         if unanswered > 0 && self.connection.is_some() {
-            self.complain("unanswered", "no OK came. The relay may be slow, or over quota");
+            self.warn_once("unanswered", "no OK came. The relay may be slow, or over quota");
         }
-        self.metrics
-            .activity_retained
-            .set(i64::try_from(state.outbox.retained()).unwrap_or(i64::MAX));
+        self.metrics.retained.set(i64::try_from(state.outbox.retained()).unwrap_or(i64::MAX));
     }
 
-    fn complain(&mut self, reason: &'static str, cause: &str) {
-        if self.complaint.replace(reason) != Some(reason) {
+    fn warn_once(&mut self, reason: &'static str, cause: &str) {
+        if self.last_warning.replace(reason) != Some(reason) {
             warn!(reason, cause, "the relay did not take an activity frame");
         }
     }
@@ -193,10 +226,10 @@ impl Publisher<'_> {
 /// The next connection, or nothing when the current one ends.
 async fn next_state(
     activity: &Activity,
-    current: Option<&dyn Connection>,
+    current: Option<&Connection>,
     after: Generation,
     is_urgent: bool,
-) -> Option<Arc<dyn Connection>> {
+) -> Option<Arc<Connection>> {
     if let Some(connection) = current {
         connection.closed().await;
         return None;

@@ -3,10 +3,12 @@
 use std::io;
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, RawQuery, State};
 use axum::response::Response;
+use axum::routing::post;
 use futures_util::{StreamExt, TryStreamExt};
 use http::StatusCode;
 use hyper::body::Body as _;
@@ -15,44 +17,45 @@ use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
+use super::hooks::{Payload, Source};
+use super::report::{Report, parse_channel};
+use super::state::{Activity, submit};
 use crate::domain::{Code, Refusal};
 use crate::engine::Caller;
-use crate::modules::activity::hooks::{Payload, Source};
-use crate::modules::activity::report::{Report, parse_channel};
-use crate::os;
 use crate::policy::Limits;
-use crate::protocol::parse_strict;
-use crate::server::AppState;
-use crate::server::http::{json, read_body};
+use crate::server::http::json;
+use crate::server::{AppState, Route};
 use crate::vault::ACTIVITY;
 
 /// A larger hook payload is skimmed on one of a few threads of its own.
 const SMALL_PAYLOAD: u64 = 64 << 10;
 static SKIMMERS: Semaphore = Semaphore::const_new(4);
 
-pub async fn lifecycle(
-    State(inside): State<Arc<AppState>>,
+type Reports = Extension<Option<Arc<Activity>>>;
+
+pub fn routes(activity: Option<Arc<Activity>>) -> Vec<Route> {
+    let routes = [("/v1/activity", post(lifecycle)), ("/v1/hooks/{source}", post(hook))];
+    routes.map(|(path, handler)| (path, handler.layer(Extension(activity.clone())))).into()
+}
+
+async fn lifecycle(
+    State(state): State<Arc<AppState>>,
+    Extension(activity): Reports,
     caller: Caller,
     body: Body,
 ) -> Result<Response, Refusal> {
-    let _timer = inside.metrics.request_duration.with_label_values(&[ACTIVITY]).start_timer();
-    let read = async {
-        let event =
-            parse_strict(&read_body(body, &inside.limits).await?, inside.limits.max_depth.get());
-        Report::from_lifecycle(
-            &event
-                .map_err(|_| Refusal::invalid("Send one JSON object, with no key twice."))?
-                .to_value(),
-        )
-    };
-    let report = read.await.map_err(|refusal| refuse(&inside, &caller, refusal))?;
-    inside.dispatcher.report(&caller, report)?;
+    let _timer = state.time_request(ACTIVITY);
+    let report =
+        Report::from_lifecycle(&state.read_json(&caller, ACTIVITY, body).await?.to_value());
+    let report = report.map_err(|refusal| state.pipeline.reject(&caller, ACTIVITY, refusal))?;
+    submit(activity.as_deref(), &state.pipeline, caller.into(), report)?;
     Ok(json(StatusCode::ACCEPTED, &json!({})))
 }
 
 /// An agent takes a hook's answer for a decision, so a refusal shows only in the audit trail.
-pub async fn hook(
-    State(inside): State<Arc<AppState>>,
+async fn hook(
+    State(state): State<Arc<AppState>>,
+    Extension(activity): Reports,
     caller: Caller,
     source: Result<Path<String>, PathRejection>,
     RawQuery(query): RawQuery,
@@ -61,9 +64,9 @@ pub async fn hook(
     let source: Source = source.ok().and_then(|Path(name)| name.parse().ok()).ok_or_else(|| {
         Refusal::new(Code::NotFound, "No such source. The sources are hermes, claude and codex.")
     })?;
-    let _timer = inside.metrics.request_duration.with_label_values(&[ACTIVITY]).start_timer();
+    let _timer = state.time_request(ACTIVITY);
     let read = async {
-        let payload = skim(body, &inside.limits)
+        let payload = skim(body, &state.limits)
             .await
             .ok_or_else(|| Refusal::invalid("Not a hook payload."))?;
         let mut pairs =
@@ -71,9 +74,10 @@ pub async fn hook(
         let channel = pairs.find(|(name, value)| name == "channel" && !value.is_empty());
         Ok(payload.into_reports(source, channel.map(|(_, text)| parse_channel(&text)).transpose()?))
     };
-    let reports = read.await.map_err(|refusal| refuse(&inside, &caller, refusal));
-    let reported = reports
-        .and_then(|all| all.into_iter().try_for_each(|one| inside.dispatcher.report(&caller, one)));
+    let reports = read.await.map_err(|refusal| state.pipeline.reject(&caller, ACTIVITY, refusal));
+    let caller = Arc::new(caller);
+    let submit = |report| submit(activity.as_deref(), &state.pipeline, Arc::clone(&caller), report);
+    let reported = reports.and_then(|all| all.into_iter().try_for_each(submit));
     let mut response = json(StatusCode::OK, &json!({}));
     if let Err(refusal) = reported {
         response.extensions_mut().insert(refusal);
@@ -91,8 +95,4 @@ async fn skim(body: Body, limits: &Limits) -> Option<Payload> {
     let _place = SKIMMERS.acquire().await;
     let reader = SyncIoBridge::new(StreamReader::new(Box::pin(chunks)));
     tokio::task::spawn_blocking(|| Payload::read(reader)).await.ok()?
-}
-
-fn refuse(inside: &AppState, caller: &Caller, refusal: Refusal) -> Refusal {
-    inside.engine.refuse(caller, ACTIVITY, "request", refusal, os::now())
 }

@@ -3,11 +3,10 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
-use wildmatch::WildMatch;
 
 use crate::domain::activity::ToolName;
 use crate::domain::{Count, Period, PublicKey, Rate};
-use crate::policy::{Diagnostic, Diagnostics, Table};
+use crate::policy::{Diagnostic, Diagnostics, Glob, Table};
 use crate::vault::Vault;
 
 /// Buzz's clients drop a badge after 25 seconds of silence.
@@ -36,7 +35,7 @@ pub struct Settings {
     pub(super) liveness: Period,
     pub(super) idle_limit: Period,
     pub(super) budget: Rate,
-    pub(super) tool_names: Vec<WildMatch>,
+    pub(super) tool_names: Vec<Glob>,
 }
 
 impl Settings {
@@ -57,7 +56,7 @@ impl Settings {
         }
         let tool_names = match &spec.tool_names {
             Some(patterns) => diagnostics.ok(patterns.iter().map(read_pattern).collect())?,
-            None => vec![WildMatch::new("*")],
+            None => vec![Glob::wildcards("*")],
         };
         let owner = match &spec.owner {
             Some(given) => read_owner(given, vault?, diagnostics),
@@ -89,9 +88,9 @@ fn read_owner(
     Ok(owner)
 }
 
-fn read_pattern(pattern: &Spanned<String>) -> Result<WildMatch, Diagnostic> {
+fn read_pattern(pattern: &Spanned<String>) -> Result<Glob, Diagnostic> {
     match ToolName::parse(&pattern.get_ref().replace(['*', '?'], "x")) {
-        Some(_) => Ok(WildMatch::new(pattern.get_ref())),
+        Some(_) => Ok(Glob::wildcards(pattern.get_ref())),
         None => Err(Diagnostic::at(pattern, "this can never match a tool's name").help(
             "a name is a letter and up to 63 of A-Z a-z 0-9 _ . : -; `*` and `?` are wildcards",
         )),

@@ -168,11 +168,11 @@ impl<T: Clone> Turns<T> {
         self.cancel(|turn| turn.session == Some(session));
     }
 
-    /// Ends the turns that have been silent too long, and those that `fate` gives an outcome.
-    pub fn sweep(&mut self, now: Instant, fate: impl Fn(&T) -> Option<Outcome>) {
+    /// Ends the turns that have been silent too long, and those that `forced` gives an outcome.
+    pub fn sweep(&mut self, now: Instant, forced: impl Fn(&T) -> Option<Outcome>) {
         let limit = self.idle_limit;
         self.end(|turn| {
-            (turn.last_heard + limit <= now).then_some(Outcome::TimedOut).or(fate(&turn.handle))
+            (turn.last_heard + limit <= now).then_some(Outcome::TimedOut).or(forced(&turn.handle))
         });
     }
 

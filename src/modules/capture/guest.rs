@@ -4,26 +4,24 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::path::PathBuf;
 
-use futures_util::future::BoxFuture;
-use schemars::{JsonSchema, Schema, SchemaGenerator};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 use uuid::Uuid;
 
+use super::actor::CAPTURE_VARIABLE;
+use super::binding::Binding;
 use super::link::{Secret, Terms};
-use super::{Binding, CAPTURE_VARIABLE};
-use crate::modules::Module;
-use crate::modules::gateway::pin::Pinned;
+use crate::modules::gateway::Pinned;
 use crate::os;
 use crate::policy::schema::OrReference;
-use crate::policy::{Diagnostic, Diagnostics, Roles, SecretSource, Source, Table, Target, Vars};
-
-pub const LINK: &str = "link";
+use crate::policy::{Diagnostic, SecretSource, Table, Vars};
+use crate::server::Host;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 #[schemars(rename = "Link")]
-struct Written {
+pub struct GuestTable {
     #[serde(default = "every_address")]
     listen: SocketAddr,
     /// The addresses that the host comes from.
@@ -48,7 +46,7 @@ fn every_address() -> SocketAddr {
 
 /// The table and its binding. The secret is not read yet.
 pub struct GuestSpec {
-    written: Written,
+    written: GuestTable,
     span: Range<usize>,
     pub binding: Binding,
 }
@@ -57,18 +55,18 @@ pub struct GuestEnd {
     pub listen: SocketAddr,
     pub allow_from: Vec<IpAddr>,
     pub terms: Terms,
-    pub server: String,
+
     pub role: String,
     pub vars: Vars,
-    pub secret_source: SecretSource,
-    /// Where the VM's UUID is, if not in the firmware.
-    vm_uuid: Option<SecretSource>,
+
+    /// What `vm_uuid` names, if the UUID is not the firmware's, and if that could be read.
+    vm_uuid: Option<Option<String>>,
 }
 
 impl GuestSpec {
     pub(super) fn read(table: Table<'_>) -> Result<Self, Diagnostic> {
         let (span, policy) = (table.span(), table.source());
-        let written: Written = table.decode()?;
+        let written: GuestTable = table.decode()?;
         let sources = written.allow_from.get_ref();
         if sources.is_empty() || sources.iter().any(IpAddr::is_unspecified) {
             return Err(Diagnostic::at(
@@ -101,43 +99,41 @@ impl GuestSpec {
         )))
     }
 
-    pub fn open(
-        &self,
-        policy: &Source,
-        roles: &Roles,
-        diagnostics: &mut Diagnostics,
-    ) -> Result<GuestEnd, Diagnostic> {
-        let Written { listen, allow_from, secret, vm_uuid, server, role, .. } = &self.written;
+    pub fn open(&self, host: &mut Host<'_>) -> Result<GuestEnd, Diagnostic> {
+        let GuestTable { listen, allow_from, secret, vm_uuid, role, .. } = &self.written;
         let place = Some(role.as_ref().map_or(self.span.clone(), Spanned::span));
         let at_role = |why| Diagnostic::new(place.clone(), why);
-        let role =
-            roles.select(role.as_ref().map(|name| name.get_ref().as_str())).map_err(at_role)?;
+        let role = host
+            .roles
+            .select(role.as_ref().map(|name| name.get_ref().as_str()))
+            .map_err(at_role)?;
         let mut vars = Vars::new();
         if role.vars.contains_key(CAPTURE_VARIABLE) {
             role.bind(&mut vars, CAPTURE_VARIABLE, &self.binding.capture_run_id)
                 .map_err(at_role)?;
         }
-        let vm_uuid = vm_uuid
-            .as_ref()
-            .filter(|place| place.get_ref().as_str() != Some("smbios"))
-            .map(|place| {
-                let source = place.get_ref().clone().try_into::<SecretSource>();
-                source
-                    .map(|source| source.resolved(policy))
-                    .map_err(|_| Diagnostic::at(place, r#"expected "smbios" or { file = "PATH" }"#))
-            });
+        let read = |place: &Spanned<toml::Value>| {
+            let wrong = |_| Diagnostic::at(place, r#"expected "smbios" or { file = "PATH" }"#);
+            let source =
+                Spanned::new(place.span(), place.get_ref().clone().try_into().map_err(wrong)?);
+            Ok::<_, Diagnostic>(host.setting(&source).ok().flatten().map(|text| text.to_string()))
+        };
+        let vm_uuid =
+            vm_uuid.as_ref().filter(|place| place.get_ref().as_str() != Some("smbios")).map(read);
+        let vm_uuid = vm_uuid.transpose()?;
+        // The secret guards only this server, so it is no exposure if that could read it.
+        for program in host.programs.iter_mut().filter(|it| it.name == *self.server().get_ref()) {
+            program.secrets.push(secret.get_ref().clone().resolved(host.tables.source()));
+        }
         Ok(GuestEnd {
             listen: *listen,
             allow_from: allow_from.get_ref().iter().map(IpAddr::to_canonical).collect(),
-            terms: Terms {
-                secret: Secret::read(secret, policy, diagnostics)?,
-                binding: self.binding.clone(),
-            },
-            server: server.get_ref().clone(),
+            terms: Terms { secret: Secret::read(secret, host)?, binding: self.binding.clone() },
+
             role: role.name.clone(),
             vars,
-            secret_source: secret.get_ref().clone().resolved(policy),
-            vm_uuid: vm_uuid.transpose()?,
+
+            vm_uuid,
         })
     }
 }
@@ -147,41 +143,13 @@ impl GuestEnd {
     pub fn check_vm(&self) -> Result<(), String> {
         let uuid = match &self.vm_uuid {
             None => os::firmware_uuid().map_err(|error| error.to_string()),
-            Some(source) => {
-                let text =
-                    source.read().ok().flatten().ok_or("`vm_uuid` names nothing that can be read");
-                text.and_then(|text| {
-                    Uuid::try_parse(text.trim()).map_err(|_| "`vm_uuid` holds no UUID")
-                })
-                .map_err(str::to_owned)
-            }
+            Some(None) => Err("`vm_uuid` names nothing that can be read".into()),
+            Some(Some(text)) => Uuid::try_parse(text).map_err(|_| "`vm_uuid` holds no UUID".into()),
         };
-        match self
-            .terms
-            .binding
-            .is_for_vm(uuid.map_err(|why| format!("cannot tell which VM this is: {why}"))?)
-        {
-            true => Ok(()),
+        let uuid = uuid.map_err(|why| format!("cannot tell which VM this is: {why}"))?;
+        match self.terms.binding.is_for_vm(uuid) {
+true => Ok(()),
             false => Err("binding_mismatch: this is not the VM that the binding names, or its hardware UUID differs from its UUID; then give `vm_uuid` a file".into()),
         }
-    }
-}
-
-/// It offers no target: it is a door to one of the gateway's.
-impl Module for GuestEnd {
-    fn schema(generator: &mut SchemaGenerator) -> Schema {
-        generator.subschema_for::<Written>()
-    }
-
-    fn targets(_: &Table<'_>) -> Vec<Target> {
-        Vec::new()
-    }
-
-    fn is_ready(&self) -> bool {
-        true
-    }
-
-    fn drain(&self) -> BoxFuture<'_, ()> {
-        Box::pin(async {})
     }
 }

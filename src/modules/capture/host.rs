@@ -10,7 +10,8 @@ use toml::Spanned;
 use super::Binding;
 use super::link::{Secret, Terms};
 use crate::domain::Address;
-use crate::policy::{Diagnostic, Diagnostics, SecretSource, Source, Table};
+use crate::policy::{Diagnostic, SecretSource, Table};
+use crate::server::Host;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
@@ -45,9 +46,8 @@ pub struct HostSpec {
 pub struct HostEnd {
     pub connect: SocketAddr,
     pub terms: Terms,
-    /// The address that the guest must see us as. Nothing if the VM is not checked.
+    /// The address that the guest must see us as. It is `None` if the VM is not checked.
     pub source: Option<Ipv4Addr>,
-    pub secret_source: SecretSource,
 }
 
 impl HostSpec {
@@ -57,15 +57,11 @@ impl HostSpec {
         Ok(Self { binding: Binding::named_in(policy, &written.binding)?, written })
     }
 
-    pub fn open(
-        &self,
-        policy: &Source,
-        diagnostics: &mut Diagnostics,
-    ) -> Result<HostEnd, Diagnostic> {
+    pub fn open(&self, host: &mut Host<'_>) -> Result<HostEnd, Diagnostic> {
         let HostTable { connect, secret, vm_check, source, .. } = &self.written;
         let off = vm_check.as_ref().filter(|check| *check.get_ref() == VmCheck::Off);
         if let Some(off) = off {
-            diagnostics.push(
+            host.diagnostics.push(
                 Diagnostic::at(
                     off,
                     "`vm_check` is off, so the VM and its forward are not verified",
@@ -83,12 +79,8 @@ impl HostSpec {
         };
         Ok(HostEnd {
             connect,
-            terms: Terms {
-                secret: Secret::read(secret, policy, diagnostics)?,
-                binding: self.binding.clone(),
-            },
+            terms: Terms { secret: Secret::read(secret, host)?, binding: self.binding.clone() },
             source: off.is_none().then(|| source.unwrap_or(super::virtualbox::USUAL_SOURCE)),
-            secret_source: secret.get_ref().clone().resolved(policy),
         })
     }
 }

@@ -1,50 +1,71 @@
-//! The guest's door: who gets a link.
+//! The guest's listener: who gets a link.
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use prometheus::{IntCounterVec, IntGauge};
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+
 use tracing::{info, warn};
 
+use super::guest::GuestEnd;
+use super::link::{LinkError, Side};
 use super::requests;
 use crate::domain::{Code, Refusal, Token, lock};
-use crate::engine::NewSession;
-use crate::modules::capture::GuestEnd;
-use crate::modules::capture::link::{LinkError, Side};
-use crate::modules::gateway::Server;
+use crate::engine::{NewSession, Sessions};
+use crate::modules::gateway::Settings;
 use crate::os;
 use crate::os::net::{Stream, without_delay};
 use crate::server::AppState;
+use crate::telemetry::Registry;
 
 /// Every process on the host comes from the same address, so strangers cannot be told apart from
 /// the host until they fail. When there are this many, the oldest makes way.
 const MAX_UNPROVEN: usize = 256;
-const FOR_THE_HANDSHAKE: Duration = Duration::from_secs(5);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Likewise, since a host that has died may leave its link half open.
 const MAX_LINKS: usize = 8;
 
-struct Door {
-    inside: Arc<AppState>,
-    end: Arc<GuestEnd>,
-    server: Arc<Server>,
+pub struct LinkMetrics {
+    active: IntGauge,
+    refusals: IntCounterVec,
+}
+
+impl LinkMetrics {
+    pub fn new(registry: &Registry) -> prometheus::Result<Self> {
+        Ok(Self {
+            active: registry.gauge("links_active", "Hosts that are linked to this guest.")?,
+            refusals: registry.counters(
+                "link_refusals_total",
+                "Connections that got no link.",
+                &["reason"],
+            )?,
+        })
+    }
+}
+
+pub struct LinkListener {
+    pub end: GuestEnd,
+    server: Arc<Settings>,
+    sessions: Sessions,
+    metrics: LinkMetrics,
     /// One session for the whole run, from the first link on. Linking again buys no more time.
     token: Mutex<Option<Arc<Token>>>,
-    unproven: Places,
-    links: Places,
+    unproven: EvictingLimiter,
+    links: EvictingLimiter,
     /// The reasons that have been logged. Strangers must not be able to fill the log.
     logged: Mutex<HashSet<&'static str>>,
 }
 
-/// Room for a few, in which the newest always gets a place.
+/// Limits concurrent work by cancelling the oldest.
 #[derive(Default)]
-struct Places(Mutex<VecDeque<CancellationToken>>);
+struct EvictingLimiter(Mutex<VecDeque<CancellationToken>>);
 
-impl Places {
-    /// Nothing if it had to make way.
+impl EvictingLimiter {
+    /// Returns `None` if the work was cancelled for a newer one.
     async fn hold<T>(&self, most: usize, work: impl Future<Output = T>) -> Option<T> {
         let place = CancellationToken::new();
         {
@@ -59,74 +80,81 @@ impl Places {
     }
 }
 
-/// Returns once the sidecar drains and every request under way has been answered.
-pub async fn serve(listener: TcpListener, end: Arc<GuestEnd>, inside: Arc<AppState>) {
-    let Some(server) = inside.dispatcher.server(&end.server).cloned() else { return };
-    let (token, unproven, links, logged) = Default::default();
-    let (door, tasks) = (
-        Arc::new(Door { inside, end, server, token, unproven, links, logged }),
-        TaskTracker::new(),
-    );
-    while let Some(accepted) = door.inside.draining.run_until_cancelled(listener.accept()).await {
-        match accepted
-            .and_then(|(stream, peer)| Ok((without_delay(stream)?, peer.ip().to_canonical())))
-        {
-            Ok((stream, peer)) if door.end.allow_from.contains(&peer) => {
-                let door = Arc::clone(&door);
-                tasks.spawn(async move { door.admit(stream).await });
-                // Those who have come get to speak before more can crowd them out.
-                tokio::task::yield_now().await;
+impl LinkListener {
+    pub fn new(
+        end: GuestEnd,
+        server: Arc<Settings>,
+        sessions: Sessions,
+        metrics: LinkMetrics,
+    ) -> Self {
+        let (token, unproven, links, logged) = Default::default();
+        Self { end, server, sessions, metrics, token, unproven, links, logged }
+    }
+
+    pub async fn open(self: Arc<Self>, state: Arc<AppState>) -> Result<(), String> {
+        self.end.check_vm()?;
+        let cannot =
+            |error| format!("cannot open the link listener at {}: {error}", self.end.listen);
+        let listener = TcpListener::bind(self.end.listen).await.map_err(cannot)?;
+        info!(
+            door = "link",
+            address = listener.local_addr().map_err(cannot)?.to_string(),
+            "listening"
+        );
+        state.tasks.clone().spawn(self.accept(listener, state));
+        Ok(())
+    }
+
+    async fn accept(self: Arc<Self>, listener: TcpListener, state: Arc<AppState>) {
+        while let Some(accepted) = state.draining.run_until_cancelled(listener.accept()).await {
+            match accepted
+                .and_then(|(stream, peer)| Ok((without_delay(stream)?, peer.ip().to_canonical())))
+            {
+                Ok((stream, peer)) if self.end.allow_from.contains(&peer) => {
+                    state.tasks.spawn(Arc::clone(&self).admit(stream, Arc::clone(&state)));
+                    // Those who have come get to speak before more can crowd them out.
+                    tokio::task::yield_now().await;
+                }
+                Ok((_, peer)) => self.refused("source", &format!("{peer} is not in `allow_from`")),
+                Err(_) => sleep(Duration::from_millis(10)).await,
             }
-            Ok((_, peer)) => door.refused("source", &format!("{peer} is not in `allow_from`")),
-            Err(_) => sleep(Duration::from_millis(10)).await,
         }
     }
-    drop(listener);
-    tasks.close();
-    tasks.wait().await;
-}
 
-impl Door {
     fn refused(&self, reason: &'static str, why: &str) {
-        self.inside.metrics.link_refusals.with_label_values(&[reason]).inc();
+        self.metrics.refusals.with_label_values(&[reason]).inc();
         if lock(&self.logged).insert(reason) || reason == "binding_mismatch" {
             warn!(reason, "a link was refused: {why}");
         }
     }
 
-    async fn admit(&self, stream: Stream) {
-        let agree = self.end.terms.agree(Side::Guest, stream, self.server.settings().max_request);
-        let agree = self.unproven.hold(MAX_UNPROVEN, timeout(FOR_THE_HANDSHAKE, agree));
-        let link = match self
-            .inside
-            .draining
-            .run_until_cancelled(agree)
-            .await
-            .flatten()
-            .and_then(Result::ok)
-        {
-            Some(Ok(link)) => link,
-            Some(Err(LinkError::Unauthentic)) => {
-                return self.refused("secret", "it does not know the secret");
-            }
-            Some(Err(LinkError::Mismatch(parts))) => {
-                return self.refused(
-                    "binding_mismatch",
-                    &format!("the host's binding has another {parts}"),
-                );
-            }
-            Some(Err(LinkError::Closed)) | None => {
-                return self.refused("silent", "it did not finish the handshake");
-            }
-        };
+    async fn admit(self: Arc<Self>, stream: Stream, state: Arc<AppState>) {
+        let agree = self.end.terms.agree(Side::Guest, stream, self.server.max_request);
+        let agree = self.unproven.hold(MAX_UNPROVEN, timeout(HANDSHAKE_TIMEOUT, agree));
+        let link =
+            match state.draining.run_until_cancelled(agree).await.flatten().and_then(Result::ok) {
+                Some(Ok(link)) => link,
+                Some(Err(LinkError::Unauthentic)) => {
+                    return self.refused("secret", "it does not know the secret");
+                }
+                Some(Err(LinkError::Mismatch(parts))) => {
+                    return self.refused(
+                        "binding_mismatch",
+                        &format!("the host's binding has another {parts}"),
+                    );
+                }
+                Some(Err(LinkError::Closed)) | None => {
+                    return self.refused("silent", "it did not finish the handshake");
+                }
+            };
         match self.token() {
             Ok(token) => {
                 info!("a host is linked");
-                self.inside.metrics.links.inc();
+                self.metrics.active.inc();
                 self.links
-                    .hold(MAX_LINKS, requests::serve(link, &self.inside, &self.server, &token))
+                    .hold(MAX_LINKS, requests::serve(link, &state, &self.server, &token))
                     .await;
-                self.inside.metrics.links.dec();
+                self.metrics.active.dec();
                 info!("a link has ended");
             }
             Err(refusal) => warn!("a link got no session: {refusal}"),
@@ -140,13 +168,10 @@ impl Door {
         }
         let vars = self.end.vars.clone();
         let role =
-            lock(&self.inside.roles).get(&self.end.role).filter(|role| role.admits(&vars)).cloned();
+            self.sessions.roles().get(&self.end.role).filter(|role| role.admits(&vars)).cloned();
         let role =
             role.ok_or_else(|| Refusal::new(Code::Denied, "a reload has taken its role away"))?;
-        let minted = self
-            .inside
-            .engine
-            .mint(NewSession { role, vars, ttl: None, standing: None }, os::now())?;
+        let minted = self.sessions.mint(NewSession::new(role, vars), os::now())?;
         Ok(Arc::clone(token.insert(Arc::new(minted.token))))
     }
 }

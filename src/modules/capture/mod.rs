@@ -3,20 +3,18 @@
 
 mod actor;
 mod binding;
+mod firewall;
 mod guest;
 mod host;
 pub mod link;
-pub mod listener;
-mod plan;
+mod listener;
+mod module;
+mod profiled;
 mod requests;
-pub mod transport;
+mod transport;
 pub mod virtualbox;
 
-pub use actor::{Actor, CAPTURE_VARIABLE, PROFILE, describe_capture, png};
+pub use actor::{CAPTURE_VARIABLE, PROFILE, describe_capture, png};
 pub use binding::{ActorSource, Binding, is_revision};
-pub use guest::{GuestEnd, GuestSpec, LINK};
-pub use host::{HostEnd, HostSpec, HostTable};
-pub use plan::{Plan, Planned};
-
-/// Also the name of the VM's forward.
-pub const FIREWALL_RULE: &str = "keystile-capture";
+pub use firewall::FIREWALL_RULE;
+pub use module::{Capture, LINK};

@@ -4,37 +4,42 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use serde_json::Value;
+
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use super::link::Link;
 use crate::domain::{Code, Refusal, Token, random};
-use crate::modules::capture::link::Link;
-use crate::modules::gateway::{Answer, Client, Exchange, Server};
-use crate::os;
-use crate::protocol::mcp::{CANCELLED, ProtocolVersion};
-use crate::protocol::number::{INVALID_REQUEST, REFUSED};
+use crate::modules::gateway::Settings;
+use crate::protocol::mcp::ProtocolVersion;
+use crate::protocol::number::REFUSED;
 use crate::protocol::{Fault, Line, Message, salvage_id};
 use crate::server::AppState;
+use crate::server::mcp::{Answer, Exchange, McpBackend, start_exchange, take_notification};
 
-pub(super) async fn serve(link: Link, inside: &AppState, server: &Arc<Server>, token: &Token) {
+pub(super) async fn serve(link: Link, state: &Arc<AppState>, server: &Settings, token: &Token) {
     let Link { mut lines, mut sealer } = link;
+    let Some(backend) = state.backend(&server.name) else { return };
     let label = hex::encode(random::<8>().unwrap_or_default());
-    let (host, mut under_way) = (Host { inside, server, token, label }, FuturesUnordered::new());
+    let (host, mut under_way) = (
+        Host { state, backend, server, token, label },
+        FuturesUnordered::<JoinHandle<Option<Answer>>>::new(),
+    );
     // A host that has stopped reading must lose its turn before the next one's wait runs out.
-    let patience = server.settings().timeout.0 / 2;
-    let mut send =
-        async |line: &str| matches!(timeout(patience, sealer.send_line(line)).await, Ok(Ok(())));
+    let write_timeout = server.timeout.0 / 2;
+    let mut send = async |line: &str| {
+        matches!(timeout(write_timeout, sealer.send_line(line)).await, Ok(Ok(())))
+    };
     loop {
         // Nothing is read while an answer is written, so a host that does not read gets no further.
         let written = tokio::select! {
             biased;
             Some(answered) = under_way.next() => match answered {
-                Ok(Some(Answer { text, turn: _held, .. })) => send(&text).await,
+                Ok(Some(answer)) => send(&answer.text).await,
                 _ => continue,
             },
-            () = inside.draining.cancelled(), if under_way.is_empty() => return,
+            () = state.draining.cancelled(), if under_way.is_empty() => return,
             line = lines.next() => {
                 let Ok(Some(line)) = line else { return };
                 match host.start(line) {
@@ -43,7 +48,7 @@ pub(super) async fn serve(link: Link, inside: &AppState, server: &Arc<Server>, t
                         continue;
                     }
                     Err(fault) => {
-                        inside.metrics.count_refusal(fault.refusal.code);
+                        state.metrics.count_refusal(fault.refusal.code);
                         send(&fault.to_response().to_string()).await
                     }
                 }
@@ -56,15 +61,16 @@ pub(super) async fn serve(link: Link, inside: &AppState, server: &Arc<Server>, t
 }
 
 struct Host<'a> {
-    inside: &'a AppState,
-    server: &'a Arc<Server>,
+    state: &'a Arc<AppState>,
+    backend: &'a Arc<dyn McpBackend>,
+    server: &'a Settings,
     token: &'a Token,
     label: String,
 }
 
 impl Host<'_> {
     fn start(&self, line: Line) -> Result<Option<JoinHandle<Option<Answer>>>, Fault> {
-        let (Self { inside, server, token, .. }, settings) = (self, self.server.settings());
+        let Self { state, backend, server: settings, token, label } = self;
         let parsed = match line {
             Line::Whole(bytes) => Message::parse(&bytes, settings.max_depth),
             Line::TooLong(start) => {
@@ -84,47 +90,23 @@ impl Host<'_> {
             |fault| fault.id.clone(),
             |message| message.id.clone().unwrap_or_default(),
         );
-        let caller = inside.engine.authenticate(token, os::now());
+        let caller = state.pipeline.authenticate(token);
         let caller =
             caller.map_err(|refusal| Fault { number: REFUSED, id: id.clone(), refusal })?;
-        let message = parsed.and_then(|message| {
-            match message.id.is_none() && !message.method.starts_with("notifications/") {
-                // The Actor would run a tool even so.
-                true => Err(Fault {
-                    number: INVALID_REQUEST,
-                    id: Value::Null,
-                    refusal: Refusal::invalid("A request needs an `id`."),
-                }),
-                false => Ok(message),
-            }
-        });
-        let message = message.inspect_err(|fault| {
-            inside.engine.refuse(
-                &caller,
-                &settings.name,
-                "request",
-                fault.refusal.clone(),
-                os::now(),
-            );
-        })?;
-        let client = Client { services: inside.services(), caller, label: self.label.clone() };
+        let reject = |fault: &Fault| {
+            _ = state.pipeline.reject(&caller, &settings.name, fault.refusal.clone())
+        };
+        let message = parsed.inspect_err(reject)?;
         if message.id.is_none() {
-            if message.method == CANCELLED {
-                server.cancel_for(&client, &message);
-            }
-            return Ok(None);
+            return take_notification(&***backend, &caller, label, &message)
+                .inspect_err(reject)
+                .map(|()| None);
         }
-        // A server with a profile has no notifications.
-        let (notices, _) = mpsc::channel(1);
-        Ok(Some(server.exchange(Exchange {
-            client,
-            era: ProtocolVersion::Handshake,
-            id,
-            message,
-            // The profile takes no argument that is costly to judge.
-            size: 0,
-            mirrored: None,
-            notices,
-        })))
+        // A server with a profile has no notifications, and no argument that is costly to judge.
+        let ((notifications, _), size) = (mpsc::channel(1), 0);
+        let (client, protocol, headers) =
+            (label.clone(), ProtocolVersion::Handshake, Default::default());
+        let exchange = Exchange { client, protocol, id, message, size, headers, notifications };
+        Ok(Some(start_exchange(state, backend, caller, exchange)))
     }
 }

@@ -4,18 +4,16 @@ use std::net::Ipv4Addr;
 use std::process::Stdio;
 use std::sync::Arc;
 
-use futures_util::FutureExt;
+use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
-use tokio::sync::mpsc;
 
+use super::host::HostEnd;
+use super::link::{Link, LinkError, Side};
+use super::virtualbox;
 use crate::domain::Code;
-use crate::modules::capture::link::{Link, LinkError, Side};
-use crate::modules::capture::{HostEnd, virtualbox};
-use crate::modules::gateway::Settings;
-use crate::modules::gateway::transport::lines::pass_on;
-use crate::modules::gateway::upstream::{Ends, Incoming, Outgoing, Transport};
+use crate::modules::gateway::{Ends, Incoming, Transport, pass_on};
 use crate::os::net::connect_tcp;
 
 const LONGEST_REPORT: usize = 1 << 20;
@@ -24,21 +22,17 @@ type Loss = (Code, String);
 
 /// The gateway's `start_timeout` bounds the check of the VM and the handshake.
 #[derive(Clone)]
-pub struct LinkedServer {
-    pub settings: Arc<Settings>,
-    pub end: Arc<HostEnd>,
-}
+pub struct LinkTransport(pub Arc<HostEnd>);
 
-impl Transport for LinkedServer {
-    fn carry(&self, Ends { outgoing, incoming }: Ends) -> BoxFuture<'static, ()> {
-        let server = self.clone();
-        async move {
+impl Transport for LinkTransport {
+    fn carry(&self, ends: Ends) -> BoxFuture<'static, ()> {
+        let (transport, incoming) = (self.clone(), ends.incoming.clone());
+        Box::pin(async move {
             tokio::select! {
                 () = incoming.closed() => {}
-                (code, why) = server.run(outgoing, &incoming) => drop(incoming.send(Incoming::Lost(code, why)).await),
+                (code, why) = transport.run(ends) => drop(incoming.send(Incoming::Lost(code, why)).await),
             }
-        }
-        .boxed()
+        })
     }
 }
 
@@ -46,36 +40,32 @@ fn failed(why: impl Into<String>) -> Loss {
     (Code::UpstreamFailed, why.into())
 }
 
-impl LinkedServer {
-    async fn run(
-        &self,
-        mut outgoing: mpsc::Receiver<Outgoing>,
-        incoming: &mpsc::Sender<Incoming>,
-    ) -> Loss {
-        let Link { lines, mut sealer } = match self.dial().await {
+impl LinkTransport {
+    async fn run(&self, Ends { mut outgoing, incoming, max_response, timeout, .. }: Ends) -> Loss {
+        let Link { lines, mut sealer } = match self.dial(max_response).await {
             Ok(link) => link,
             Err(loss) => return loss,
         };
         let write = async {
-            while let Some(message) = outgoing.recv().await {
+            while let Some(message) = outgoing.next().await {
                 sealer.send_line(&message.text).await.ok()?;
             }
             Some(())
         };
         tokio::select! {
-            _ = pass_on(lines, incoming, self.settings.timeout.0) => failed("the link broke"),
+            _ = pass_on(lines, &incoming, timeout) => failed("the link broke"),
             _ = write => failed("the link broke"),
         }
     }
 
-    async fn dial(&self) -> Result<Link, Loss> {
-        if let Some(source) = self.end.source {
+    async fn dial(&self, max_response: usize) -> Result<Link, Loss> {
+        if let Some(source) = self.0.source {
             self.check_vm(source).await?;
         }
-        let stream = connect_tcp(self.end.connect).await;
+        let stream = connect_tcp(self.0.connect).await;
         let stream =
             stream.map_err(|error| failed(format!("cannot reach the forward: {error}")))?;
-        let agreed = self.end.terms.agree(Side::Host, stream, self.settings.max_response).await;
+        let agreed = self.0.terms.agree(Side::Host, stream, max_response).await;
         agreed.map_err(|error| match error {
             LinkError::Closed => failed("the guest hung up: it is not running, has another secret, or does not allow our address"),
             LinkError::Unauthentic => failed("what holds the port does not know the link's secret"),
@@ -84,7 +74,7 @@ impl LinkedServer {
     }
 
     async fn check_vm(&self, source: Ipv4Addr) -> Result<(), Loss> {
-        let vm = &self.end.terms.binding.vm_uuid;
+        let vm = &self.0.terms.binding.vm_uuid;
         let mut command = Command::new("VBoxManage");
         command.args(["showvminfo", vm, "--machinereadable"]).kill_on_drop(true);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
@@ -99,7 +89,7 @@ impl LinkedServer {
             true => virtualbox::verify(
                 &String::from_utf8_lossy(&report),
                 vm,
-                self.end.connect.port(),
+                self.0.connect.port(),
                 source,
             ),
             false => Err(

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::Custody;
 use super::arguments::{Arguments, must_be};
 use super::changes::Changes;
 use super::message::{Message, not_found, target_of};
 use super::relay_client::RelayClient;
+use super::state::Custody;
 use crate::domain::{Code, EventId, Refusal};
 use crate::relay::Wanted;
 use crate::vault::{Amend, Amendment};
@@ -96,7 +96,7 @@ impl Custody {
         let (channel, message) = (message.channel, message.event.id);
         let sign = |distinct| {
             let amend = Amend { channel, message, amendment: amendment.clone(), distinct };
-            self.vault.sign_amendment(relay.call.authorize(amend)?)
+            self.vault.sign_amendment(relay.context.authorize(amend)?)
         };
         relay.publish_repeatable(sign).await.map(accepted)
     }

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
+use super::rules::allowed_channels;
 use crate::domain::text::suggest;
-use crate::domain::{ChannelId, Code, EventId, Refusal, parse_event_id};
-use crate::modules::{Call, Tool};
-use crate::vault::{BUZZ, Vault};
+use crate::domain::{ChannelId, Code, EventId, Refusal, Token, parse_event_id};
+use crate::server::mcp::{Tool, ToolCall};
 
 const LONGEST_OTHER_TEXT: usize = 256;
 /// Buzz refuses longer text whatever its frame limit.
@@ -13,19 +13,14 @@ const LONGEST_CONTENT: usize = 262_144;
 pub(super) const LARGEST_PAGE: usize = 200;
 
 pub(super) struct Arguments<'a> {
-    call: &'a Call,
-    vault: &'a Vault,
+    call: &'a ToolCall,
+
     longest_content: usize,
 }
 
 impl<'a> Arguments<'a> {
     /// Refuses any that the tool's schema does not have.
-    pub fn of(
-        call: &'a Call,
-        tool: &Tool,
-        vault: &'a Vault,
-        max_frame: Option<usize>,
-    ) -> Result<Self, Refusal> {
+    pub fn of(call: &'a ToolCall, tool: &Tool, max_frame: Option<usize>) -> Result<Self, Refusal> {
         let known = tool.input_schema.get("properties").and_then(Value::as_object);
         let names = || known.into_iter().flat_map(|known| known.keys()).map(String::as_str);
         if let Some(unknown) = call.arguments.keys().find(|given| names().all(|n| n != *given)) {
@@ -35,7 +30,7 @@ impl<'a> Arguments<'a> {
             )));
         }
         let longest_content = max_frame.map_or(LONGEST_CONTENT, |frame| frame.min(LONGEST_CONTENT));
-        Ok(Self { call, vault, longest_content })
+        Ok(Self { call, longest_content })
     }
 
     /// Models often fill an optional argument with "" when they mean to leave it out.
@@ -43,7 +38,7 @@ impl<'a> Arguments<'a> {
         self.call.arguments.get(name).filter(|value| !value.is_null() && *value != "")
     }
 
-    /// Every string is screened, since any of them may reach the relay or come back in the result.
+    /// The pipeline has refused our own tokens. Another sidecar's are not for the relay either.
     fn checked(&self, name: &str, value: &'a Value, longest: usize) -> Result<&'a str, Refusal> {
         let text = value.as_str().ok_or_else(|| must_be(name, "text"))?;
         if text.len() > longest {
@@ -52,8 +47,7 @@ impl<'a> Arguments<'a> {
         if text.contains('\0') {
             return Err(Refusal::invalid(format!("`{name}` holds a NUL character. Take it out.")));
         }
-        self.vault.screen(text)?;
-        Ok(text)
+        if Token::appears_in(text) { Err(Refusal::secret_in_content()) } else { Ok(text) }
     }
 
     pub fn optional(&self, name: &str) -> Result<Option<&'a str>, Refusal> {
@@ -140,7 +134,7 @@ impl<'a> Arguments<'a> {
             return Ok(named);
         }
         let message = "This session may use several channels. Give `channel`, a UUID.";
-        let allowed = self.call.caller.some_channels(BUZZ, self.call.tool)?;
+        let allowed = allowed_channels(&self.call.context, self.call.tool)?;
         allowed.sole().ok_or_else(|| Refusal::new(Code::InvalidChannel, message))
     }
 }

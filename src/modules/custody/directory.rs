@@ -10,11 +10,11 @@ use super::pages::fills_a_filter;
 use super::profiles::{Profile, Profiles};
 use super::relay_client::RelayClient;
 use super::roster::{MAX_MEMBERS, members_in};
-use super::{Custody, first_value, tags};
+use super::state::Custody;
+use super::tags::{first_value, tags};
 use crate::domain::{ChannelId, Code, PublicKey, Refusal, parse_public_key};
-use crate::engine::Channels;
+use crate::engine::UuidSet;
 use crate::relay::Wanted;
-use crate::vault::BUZZ;
 
 const MAX_CHANNELS: usize = 100;
 const MAX_USERS: usize = 200;
@@ -36,7 +36,7 @@ impl Reach {
 impl Custody {
     /// The channels that the rules list, or under `*`, those that the agent has joined.
     pub(super) async fn reach(&self, relay: &RelayClient<'_>) -> Result<Reach, Refusal> {
-        if let Channels::Only(listed) = relay.call.caller.some_channels(BUZZ, relay.call.tool)? {
+        if let UuidSet::Only(listed) = relay.allowed.clone()? {
             return Ok(Reach::of(listed));
         }
         let lists = relay.look_up(None, Wanted::ListsWith(self.vault.public_key())).await?;
@@ -57,12 +57,12 @@ impl Custody {
     }
 
     pub(super) async fn list_channels(&self, relay: &RelayClient<'_>) -> Result<Value, Refusal> {
-        let (found, is_incomplete) = match relay.call.caller.some_channels(BUZZ, relay.call.tool)? {
-            Channels::Only(listed) => {
+        let (found, is_incomplete) = match relay.allowed.clone()? {
+            UuidSet::Only(listed) => {
                 let each = listed.into_iter().map(|channel| (channel, Wanted::Description));
                 (relay.look_up_each(each).await?, false)
             }
-            Channels::AllBut(_) => {
+            UuidSet::AllBut(_) => {
                 let all = relay.look_up(None, Wanted::Description).await?;
                 let is_full = fills_a_filter(all.len());
                 (all, is_full)

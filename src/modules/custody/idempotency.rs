@@ -23,7 +23,7 @@ pub(super) struct Sent {
     pub id: EventId,
     /// As JSON text, which takes a tenth of the room.
     pub result: Box<str>,
-    pub fate: DeliveryState,
+    pub state: DeliveryState,
 }
 
 /// The event is kept until the relay confirms it, so that a retry sends the very same one.
@@ -71,7 +71,7 @@ impl IdempotencyCache {
         }
         for _ in share..=keys.len() {
             let is_idle = |slot: &Slot| Arc::strong_count(slot) == 1;
-            let is_refused = |sent: &Sent| matches!(sent.fate, DeliveryState::Refused(..));
+            let is_refused = |sent: &Sent| matches!(sent.state, DeliveryState::Refused(..));
             let sent_nothing = |slot: &Slot| {
                 slot.try_lock().is_ok_and(|sent| sent.as_ref().is_none_or(is_refused))
             };

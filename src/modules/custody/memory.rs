@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use nostr::event::Event;
 use serde_json::{Value, json};
 
-use super::Custody;
 use super::amend::accepted;
 use super::arguments::Arguments;
 use super::pages::{Position, fills_a_filter};
 use super::relay_client::RelayClient;
+use super::state::Custody;
 use crate::domain::{Code, Refusal, Slug};
 use crate::relay::Wanted;
-use crate::vault::{BUZZ, Recall, Remember};
+use crate::vault::{Recall, Remember, in_memory};
 
 impl Custody {
     pub(super) async fn get_memory(
@@ -21,7 +21,7 @@ impl Custody {
         given: &Arguments<'_>,
     ) -> Result<Value, Refusal> {
         let slug = slug_in(given)?;
-        let permit = relay.call.authorize(Recall { slug: Some(slug.clone()) })?;
+        let permit = relay.context.authorize(Recall { slug: Some(slug.clone()) })?;
         let versions = self.records(relay, Some(&slug)).await?;
         match versions.iter().find_map(|event| self.vault.read_memory(&permit, event)) {
             Some((slug, Some(value))) => Ok(json!({ "slug": slug, "value": value })),
@@ -43,7 +43,7 @@ impl Custody {
         let after = versions.first().map(|newest| newest.created_at.as_secs());
         let sign = |_| {
             let value = (!value.is_empty()).then(|| value.to_owned());
-            self.vault.sign_memory(relay.call.authorize(Remember {
+            self.vault.sign_memory(relay.context.authorize(Remember {
                 slug: slug.clone(),
                 value,
                 after,
@@ -53,15 +53,15 @@ impl Custody {
     }
 
     pub(super) async fn list_memory(&self, relay: &RelayClient<'_>) -> Result<Value, Refusal> {
-        let permit = relay.call.authorize(Recall { slug: None })?;
+        let permit = relay.context.authorize(Recall { slug: None })?;
         let records = self.records(relay, None).await?;
         let oldest_first = records.iter().rev();
         let newest: BTreeMap<Slug, Option<String>> =
             oldest_first.filter_map(|event| self.vault.read_memory(&permit, event)).collect();
-        let (session, tool) = (relay.call.caller.session(), relay.call.tool);
+        let authority = relay.context.authority();
         let kept = newest.into_iter().filter_map(|(slug, value)| value.and(Some(slug)));
         let slugs: Vec<Slug> =
-            kept.filter(|slug| session.authority().may_use_slug(BUZZ, tool, slug)).collect();
+            kept.filter(|slug| authority.allows(&in_memory(relay.tool, Some(slug)))).collect();
         Ok(json!({ "slugs": slugs, "incomplete": fills_a_filter(records.len()).then_some(true) }))
     }
 

@@ -4,7 +4,7 @@ use nostr::event::Event;
 
 use super::arguments::Arguments;
 use super::relay_client::RelayClient;
-use super::{first_value, tags};
+use super::tags::{first_value, tags};
 use crate::domain::{ChannelId, Code, EventId, Refusal, kind, parse_event_id};
 use crate::relay::Wanted;
 use crate::vault::Reply;

@@ -12,7 +12,8 @@ use super::message::Message;
 use super::pages::{Page, Pager, Position};
 use super::profiles::Profiles;
 use super::relay_client::RelayClient;
-use super::{Custody, tags};
+use super::state::Custody;
+use super::tags::tags;
 use crate::domain::{ChannelId, PublicKey, Refusal, kind};
 use crate::relay::{Selection, Wanted};
 

@@ -7,13 +7,15 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use nostr::event::Event;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
 
-use super::Custody;
+use super::rules::allowed_channels;
+use super::state::Custody;
 use crate::domain::{ChannelId, Code, EventId, Refusal};
-use crate::engine::{Channels, Permit};
-use crate::modules::Call;
-use crate::os;
+use crate::engine::{Permit, UuidSet};
 use crate::relay::{Answer, Connection, Failure, Generation, Lookup, Rejection, Stored, Wanted};
+use crate::server::RequestContext;
 use crate::vault::{BUZZ, Signed};
 
 const FILTERS_PER_REQUEST: usize = 10;
@@ -21,8 +23,11 @@ const LONGEST_WAIT_FOR_ANSWER: Duration = Duration::from_secs(5);
 
 pub(super) struct RelayClient<'a> {
     custody: &'a Custody,
-    pub call: &'a Call,
-    allowed: Channels,
+    pub context: &'a RequestContext,
+    /// The tool under whose name it looks things up.
+    pub tool: &'static str,
+    abandoned: &'a CancellationToken,
+    pub allowed: Result<UuidSet, Refusal>,
     deadline: Instant,
 }
 
@@ -37,13 +42,19 @@ pub(super) enum Delivery {
 }
 
 impl<'a> RelayClient<'a> {
-    pub fn new(custody: &'a Custody, call: &'a Call) -> Self {
-        let allowed = call.caller.channels(BUZZ, call.tool);
-        Self { custody, call, allowed, deadline: Instant::now() + custody.timeout }
+    pub fn new(
+        custody: &'a Custody,
+        context: &'a RequestContext,
+        tool: &'static str,
+        abandoned: &'a CancellationToken,
+    ) -> Self {
+        let (allowed, deadline) =
+            (allowed_channels(context, tool), Instant::now() + custody.timeout);
+        Self { custody, context, tool, abandoned, allowed, deadline }
     }
 
     pub fn may_use(&self, channel: ChannelId) -> bool {
-        self.allowed.contains(&channel)
+        self.allowed.as_ref().is_ok_and(|allowed| allowed.contains(&channel))
     }
 
     pub async fn look_up(
@@ -51,7 +62,7 @@ impl<'a> RelayClient<'a> {
         channel: Option<ChannelId>,
         wanted: Wanted,
     ) -> Result<Vec<Event>, Refusal> {
-        self.query(&[self.call.authorize(Lookup { tool: self.call.tool, channel, wanted })?]).await
+        self.query(&[self.context.authorize(Lookup { tool: self.tool, channel, wanted })?]).await
     }
 
     /// Among several channels, one that the relay keeps from us does not spoil the rest.
@@ -59,9 +70,13 @@ impl<'a> RelayClient<'a> {
         &self,
         each: impl IntoIterator<Item = (ChannelId, Wanted)>,
     ) -> Result<Vec<Event>, Refusal> {
-        let (tool, mut permits) = (self.call.tool, Vec::new());
+        let (tool, mut permits) = (self.tool, Vec::new());
         for (channel, wanted) in each {
-            permits.push(self.call.authorize(Lookup { tool, channel: Some(channel), wanted })?);
+            permits.push(self.context.authorize(Lookup {
+                tool,
+                channel: Some(channel),
+                wanted,
+            })?);
         }
         let mut batches: Vec<_> = permits.chunks(FILTERS_PER_REQUEST).collect();
         let mut events = Vec::new();
@@ -83,18 +98,18 @@ impl<'a> RelayClient<'a> {
     }
 
     /// For what the call can do without: nothing, if a connected relay is slow with it.
-    pub async fn if_prompt<T>(&self, errand: impl Future<Output = T>) -> Option<T> {
-        let mut errand = pin!(errand);
+    pub async fn if_prompt<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let mut work = pin!(work);
         tokio::select! {
             biased;
-            done = &mut errand => Some(done),
+            done = &mut work => Some(done),
             _ = self.custody.relay.connection_after(Generation::default()) => {
-                timeout(self.patience(), errand).await.ok()
+                timeout(self.answer_timeout(), work).await.ok()
             }
         }
     }
 
-    fn patience(&self) -> Duration {
+    fn answer_timeout(&self) -> Duration {
         LONGEST_WAIT_FOR_ANSWER.min(self.custody.timeout / 3)
     }
 
@@ -144,11 +159,19 @@ impl<'a> RelayClient<'a> {
             Delivery::Unknown => Some(Code::OutcomeUnknown),
             Delivery::Refused(refusal) => Some(refusal.code),
         };
-        self.call.engine().published(&self.call.caller, BUZZ, event.id(), failure, os::now());
+        match failure {
+            None => self.custody.published.inc(),
+            Some(code) => warn!(
+                session = self.context.session().id.as_str(),
+                code = code.as_str(),
+                "a post failed"
+            ),
+        }
+        self.context.published(BUZZ, event.id(), failure);
     }
 
     async fn deliver(&self, event: &Signed, mut in_doubt: bool) -> Delivery {
-        let send = |connection: &dyn Connection, is_resend: bool| {
+        let send = |connection: &Connection, is_resend: bool| {
             let answer = connection.publish(event);
             // Some relays confirm a resend by refusing it.
             answer
@@ -160,7 +183,7 @@ impl<'a> RelayClient<'a> {
                 })
                 .boxed()
         };
-        match self.ask(self.patience(), &mut in_doubt, send).await {
+        match self.ask(self.answer_timeout(), &mut in_doubt, send).await {
             Ok(Stored::Already) if !in_doubt => Delivery::Collided,
             Ok(_) => Delivery::Accepted,
             // Refusing a resend says nothing about the copy that went before it.
@@ -172,18 +195,16 @@ impl<'a> RelayClient<'a> {
     /// Repeats a request until it is answered. Sets `in_doubt` once a copy goes unanswered.
     async fn ask<T>(
         &self,
-        patience: Duration,
+        answer_timeout: Duration,
         in_doubt: &mut bool,
-        request: impl Fn(&dyn Connection, bool) -> Answer<T>,
+        request: impl Fn(&Connection, bool) -> Answer<T>,
     ) -> Result<T, Refusal> {
         let mut spent = Generation::default();
         let mut at_deadline = unavailable();
         loop {
             let connection =
                 self.connection_after(spent).await?.ok_or_else(|| at_deadline.clone())?;
-            // The wait may have been long, and a revocation holds from the moment it is made.
-            self.call.caller.check_may_act(os::now())?;
-            let give_up = self.deadline.min(Instant::now() + patience);
+            let give_up = self.deadline.min(Instant::now() + answer_timeout);
             let failure = match timeout_at(give_up, request(&*connection, *in_doubt)).await {
                 Ok(Ok(answer)) => return Ok(answer),
                 Ok(Err(failure)) => failure,
@@ -211,6 +232,7 @@ impl<'a> RelayClient<'a> {
                 Failure::Rejected(rejection) => return Err(rejection.into()),
                 Failure::TooLarge { size, limit } => return Err(too_large(size, limit)),
                 Failure::Busy => return Err(busy()),
+                Failure::Unauthorized(error) => return Err(error.into()),
             }
             spent = connection.generation();
         }
@@ -220,13 +242,13 @@ impl<'a> RelayClient<'a> {
     async fn connection_after(
         &self,
         spent: Generation,
-    ) -> Result<Option<Arc<dyn Connection>>, Refusal> {
+    ) -> Result<Option<Arc<Connection>>, Refusal> {
         if Instant::now() >= self.deadline {
             return Ok(None);
         }
         tokio::select! {
             biased;
-            () = self.call.abandoned.cancelled() => Ok(None),
+            () = self.abandoned.cancelled() => Ok(None),
             connection = self.custody.relay.connection_after(spent) => Ok(Some(connection?)),
             () = self.custody.draining.cancelled() => Ok(None),
             () = sleep_until(self.deadline) => Ok(None),

@@ -6,7 +6,7 @@ use nostr::event::Event;
 
 use super::profiles::Profiles;
 use super::relay_client::RelayClient;
-use super::tags;
+use super::tags::tags;
 use crate::domain::{ChannelId, Code, PublicKey, Refusal};
 use crate::relay::Wanted;
 

@@ -5,18 +5,19 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::Custody;
 use super::arguments::Arguments;
 use super::idempotency::{DeliveryState, Sent};
 use super::mentions::{MAX_MENTIONS, Mention, Mentions, Report};
 use super::message::Message;
 use super::relay_client::{Delivery, RelayClient};
 use super::roster::Roster;
+use super::state::Custody;
 use super::tools::SEND_MESSAGE;
 use crate::domain::{ChannelId, Code, EventId, Refusal};
-use crate::engine::{Action, Scope, Subject};
+use crate::engine::Action;
 use crate::os;
-use crate::vault::{BUZZ, SendMessage, Signed};
+use crate::policy::Request;
+use crate::vault::{Resend, SendMessage, Signed, in_channel};
 
 /// A refused event older than this is signed afresh. Buzz takes none older than 15 minutes.
 const WORTH_RESENDING: Duration = Duration::from_secs(10 * 60);
@@ -62,21 +63,20 @@ struct Posted<'a> {
     mentions: &'a Report,
 }
 
-/// A call that repeats an `idempotency_key`. It is charged only if it has to send again.
-struct Repeat {
-    channel: ChannelId,
-    resends: bool,
-}
+/// A call that repeats the `idempotency_key` of a message that is stored. It is not charged.
+struct Repeat(ChannelId);
 
 impl Action for Repeat {
-    fn scope(&self) -> Scope<'_> {
-        let Self { channel, resends } = *self;
-        Scope {
-            target: BUZZ,
-            action: "repeat_message",
-            subject: Subject::Builtin { tool: SEND_MESSAGE, channel: Some(channel) },
-            metered: resends,
-        }
+    fn request(&self) -> Request<'_> {
+        in_channel(SEND_MESSAGE, Some(self.0))
+    }
+
+    fn audit_name(&self) -> Option<&str> {
+        Some("repeat_message")
+    }
+
+    fn is_metered(&self) -> bool {
+        false
     }
 }
 
@@ -88,7 +88,7 @@ impl Custody {
     ) -> Result<Value, Refusal> {
         let result = self.send_once(relay, given).await;
         if result.as_ref().err().is_none_or(|refusal| refusal.code == Code::OutcomeUnknown) {
-            relay.call.caller.session().note_spoken();
+            relay.context.session().note_spoken();
         }
         result
     }
@@ -102,10 +102,10 @@ impl Custody {
         let Some(key) = post.idempotency_key else {
             return self.answer(&self.post(relay, &post).await?, &post);
         };
-        let mut slot = self.ledger.claim(relay.call.caller.session(), key).await;
+        let mut slot = self.idempotency.claim(relay.context.session(), key).await;
         let is_same =
-            slot.as_ref().is_some_and(|s| s.fingerprint == self.ledger.fingerprint(&post));
-        slot.take_if(|sent| match &sent.fate {
+            slot.as_ref().is_some_and(|s| s.fingerprint == self.idempotency.fingerprint(&post));
+        slot.take_if(|sent| match &sent.state {
             DeliveryState::Refused(event, _) => !is_same || event.age(os::now()) > WORTH_RESENDING,
             DeliveryState::Stored | DeliveryState::Unknown(_) => false,
         });
@@ -139,13 +139,13 @@ impl Custody {
         let sign = |distinct| {
             let (content, mentions) = (content.to_owned(), mentions.notified.clone());
             let message = SendMessage { channel, content, reply, mentions, distinct };
-            self.vault.sign_message(relay.call.authorize(message)?)
+            self.vault.sign_message(relay.context.authorize(message)?)
         };
         let (event, delivery) = relay.publish(sign).await?;
-        let (id, fate) = (event.id(), fate_of(event, delivery));
+        let (id, state) = (event.id(), state_of(event, delivery));
         let root = reply.map(|reply| reply.root);
         Ok(Sent {
-            fingerprint: self.ledger.fingerprint(post),
+            fingerprint: self.idempotency.fingerprint(post),
             id,
             result: json!(Posted {
                 event_id: id,
@@ -156,7 +156,7 @@ impl Custody {
             })
             .to_string()
             .into(),
-            fate,
+            state,
         })
     }
 
@@ -166,29 +166,30 @@ impl Custody {
         post: &Post<'_>,
         sent: &mut Sent,
     ) -> Result<Value, Refusal> {
-        let (event, in_doubt) = match &sent.fate {
-            DeliveryState::Stored => (None, false),
-            DeliveryState::Unknown(event) => (Some(event.clone()), true),
-            DeliveryState::Refused(event, _) => (Some(event.clone()), false),
+        let (event, in_doubt) = match &sent.state {
+            DeliveryState::Stored => {
+                return relay
+                    .context
+                    .authorize(Repeat(post.channel))
+                    .and_then(|_| self.answer(sent, post));
+            }
+            DeliveryState::Unknown(event) => (event.clone(), true),
+            DeliveryState::Refused(event, _) => (event.clone(), false),
         };
-        let repeat = Repeat { channel: post.channel, resends: event.is_some() };
-        match (relay.call.authorize(repeat), event) {
+        let event = match relay.context.authorize(Resend(event)) {
             // Refusing to ask again does not make the first copy less likely to be there.
-            (Err(refusal), _) if in_doubt => {
+            Err(refusal) if in_doubt => {
                 return Err(Refusal { retry_after: refusal.retry_after, ..self.doubt(sent, post) });
             }
-            (Err(refusal), _) => return Err(refusal),
-            (Ok(_), Some(event)) => {
-                let delivery = relay.resend(&event, in_doubt).await;
-                sent.fate = fate_of(event, delivery);
-            }
-            (Ok(_), None) => {}
-        }
+            permit => self.vault.renew(permit?)?,
+        };
+        let delivery = relay.resend(&event, in_doubt).await;
+        sent.state = state_of(event, delivery);
         self.answer(sent, post)
     }
 
     fn answer(&self, sent: &Sent, post: &Post<'_>) -> Result<Value, Refusal> {
-        match &sent.fate {
+        match &sent.state {
             DeliveryState::Stored => Ok(serde_json::from_str(&sent.result).unwrap_or_default()),
             DeliveryState::Unknown(_) => Err(self.doubt(sent, post)),
             DeliveryState::Refused(_, refusal) => Err(refusal.clone()),
@@ -196,7 +197,7 @@ impl Custody {
     }
 
     fn doubt(&self, sent: &Sent, post: &Post<'_>) -> Refusal {
-        // The ledger dies with the process, so a retry after a drain would not be recognised.
+        // The cache dies with the process, so a retry after a drain would not be recognised.
         let can_settle = post.idempotency_key.is_some() && !self.draining.is_cancelled();
         let advice = match can_settle {
             true => "Repeat the call now, with the same idempotency_key, to find out.",
@@ -208,7 +209,7 @@ impl Custody {
     }
 }
 
-fn fate_of(event: Signed, delivery: Delivery) -> DeliveryState {
+fn state_of(event: Signed, delivery: Delivery) -> DeliveryState {
     match delivery {
         Delivery::Accepted | Delivery::Collided => DeliveryState::Stored,
         Delivery::Unknown => DeliveryState::Unknown(event),

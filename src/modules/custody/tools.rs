@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::arguments::LARGEST_PAGE;
 use super::read::{USUAL_PAGE, USUAL_PAGE_ACROSS_CHANNELS};
-use crate::modules::{Impact, Tool};
+use crate::server::mcp::{Impact, Tool};
 pub use crate::vault::tool::*;
 
 pub const GET_MESSAGES: &str = "get_messages";

@@ -6,11 +6,12 @@ use std::sync::{Arc, Mutex};
 use serde_json::json;
 use tokio::sync::mpsc;
 
+use super::rules::{RESOURCE, named};
 use super::upstream::{Listing, LogLevel, notification};
 use crate::domain::{Code, Moment, Refusal, SessionId, lock};
 use crate::engine::Session;
 use crate::os;
-use crate::policy::Ask;
+
 use crate::protocol::mcp::meta;
 use crate::protocol::raw::{Members, quote};
 
@@ -20,9 +21,15 @@ const MAX_URIS: usize = 1024;
 
 /// One client of a session. The label only keeps clients apart, and grants nothing.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct ClientKey {
+pub struct ClientKey {
     pub session: SessionId,
     pub label: String,
+}
+
+impl ClientKey {
+    pub fn new(session: &Session, label: String) -> Self {
+        Self { session: session.id.clone(), label }
+    }
 }
 
 pub(super) struct Listener {
@@ -36,6 +43,11 @@ pub(super) struct Listener {
 }
 
 impl Listener {
+    fn may_read(&self, target: &str, uri: &str) -> bool {
+        self.session.is_live(os::now())
+            && self.session.authority().allows(&named(target, RESOURCE, uri))
+    }
+
     fn is_listening(&self) -> bool {
         self.stream.as_ref().is_some_and(|stream| !stream.is_closed())
     }
@@ -111,8 +123,12 @@ impl Audience {
         lock(&self.0).retain(|_, one| one.session.is_live(now) && !is_over(one));
     }
 
-    pub fn uris(&self) -> BTreeSet<String> {
-        lock(&self.0).values().flat_map(|one| one.uris.iter().cloned()).collect()
+    /// Returns the resources that some client has subscribed to, and may still read.
+    pub fn uris(&self, target: &str) -> BTreeSet<String> {
+        let all = lock(&self.0);
+        let wanted =
+            all.values().flat_map(|one| one.uris.iter().filter(|uri| one.may_read(target, uri)));
+        wanted.cloned().collect()
     }
 
     pub fn tell_changed(&self, listing: Listing) {
@@ -128,7 +144,7 @@ impl Audience {
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
         for listener in lock(&self.0).values().filter(|one| one.uris.iter().any(covers)) {
-            if listener.session.authority().may(target, Ask::Resource(uri)) {
+            if listener.may_read(target, uri) {
                 let mut params = Members::default();
                 params.set("uri", quote(uri));
                 listener.tell("notifications/resources/updated", params);

@@ -8,7 +8,6 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, info, warn};
 
-use super::Services;
 use super::audience::Audience;
 use super::server::Server;
 use super::subscriptions::Subscriptions;
@@ -20,7 +19,7 @@ use crate::os;
 /// How often it looks whether it is still wanted.
 pub(super) const TICK: Duration = Duration::from_millis(250);
 /// Many servers add to their lists just after the handshake, and say so.
-pub(super) const SETTLING: Duration = Duration::from_millis(300);
+pub const SETTLING: Duration = Duration::from_millis(300);
 pub(super) const MAX_FETCHES: usize = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// Also how long a server must have run for the pause to start short again.
@@ -46,9 +45,9 @@ enum State {
     },
 }
 
-pub(super) struct Instance {
+pub struct Instance {
     owner: Option<Arc<Session>>,
-    services: Services,
+    server: Arc<Server>,
     state: watch::Sender<State>,
     last_used: Mutex<Instant>,
     changed: Mutex<BTreeSet<Listing>>,
@@ -58,10 +57,10 @@ pub(super) struct Instance {
 }
 
 impl Instance {
-    pub fn new(owner: Option<Arc<Session>>, services: Services) -> Self {
+    pub fn new(server: Arc<Server>, owner: Option<Arc<Session>>) -> Arc<Self> {
         let (state, last_used) = (watch::Sender::new(State::Pending), Mutex::new(Instant::now()));
         let (changed, announced, audience) = Default::default();
-        Self { owner, services, state, last_used, changed, announced, audience }
+        Arc::new(Self { owner, server, state, last_used, changed, announced, audience })
     }
 
     pub fn is_orphaned(&self, now: Moment) -> bool {
@@ -88,14 +87,14 @@ impl Instance {
     }
 
     /// Runs for as long as the instance is wanted.
-    pub async fn supervise(self: &Arc<Self>, server: &Server) {
+    pub async fn supervise(self: &Arc<Self>) {
         let mut pause = FIRST_PAUSE;
         let restarts = async {
             loop {
                 let began = Instant::now();
-                let (why, gone) = self.run_once(server).await;
-                if server.settings.profile.is_some() {
-                    break server.give_up(&why);
+                let (why, gone) = self.run_once().await;
+                if self.server.settings.profile.is_some() {
+                    break self.server.give_up(&why);
                 }
                 if began.elapsed() > LONGEST_PAUSE {
                     pause = FIRST_PAUSE;
@@ -113,7 +112,7 @@ impl Instance {
         };
         let why = tokio::select! {
             biased;
-            why = undisturbed(self.until_unwanted(server)) => why,
+            why = undisturbed(self.until_unwanted()) => why,
             why = restarts => why,
         };
         self.state.send_replace(State::Down { why, until: None });
@@ -122,16 +121,18 @@ impl Instance {
     async fn until_wanted(&self) {
         let mut watching = self.state.subscribe();
         // Besides this one, whoever watches the state is a request that waits.
-        while self.state.receiver_count() == 1 && self.audience.uris().is_empty() {
+        while self.state.receiver_count() == 1
+            && self.audience.uris(&self.server.settings.name).is_empty()
+        {
             let _ = watching.changed().await;
         }
     }
 
-    async fn until_unwanted(self: &Arc<Self>, server: &Server) -> Refusal {
+    async fn until_unwanted(self: &Arc<Self>) -> Refusal {
         loop {
             tokio::select! {
-                () = server.lifetime.stopping.cancelled() => return stopped(),
-                () = server.given_up.cancelled() => return why_stopped(server),
+                () = self.server.lifetime.stopping.cancelled() => return stopped(),
+                () = self.server.given_up.cancelled() => return why_stopped(&self.server),
                 () = sleep(TICK) => {}
             }
             self.audience.forget_ended(os::now());
@@ -140,41 +141,41 @@ impl Instance {
                 *lock(&self.last_used) = Instant::now();
             }
             if self.is_orphaned(os::now())
-                || lock(&self.last_used).elapsed() > server.settings.idle_limit.0
+                || lock(&self.last_used).elapsed() > self.server.settings.idle_limit.0
             {
-                debug!(server = server.settings.name, "an instance is no longer needed");
+                debug!(server = self.server.settings.name, "an instance is no longer needed");
                 return stopped();
             }
         }
     }
 
     /// Why it ended, and the task that clears it away.
-    async fn run_once(&self, server: &Server) -> (Refusal, Option<tokio::task::JoinHandle<()>>) {
-        if let Some(pinned) = &server.pinned {
-            let differences = pinned.compare_files(&server.settings).await;
+    async fn run_once(&self) -> (Refusal, Option<tokio::task::JoinHandle<()>>) {
+        if let Some(pinned) = &self.server.pinned {
+            let differences = pinned.compare_files(&self.server.settings).await;
             if !differences.is_empty() {
-                return (server.report(&differences, &self.services), None);
+                return (self.server.report(&differences), None);
             }
         }
         let (connection, incoming, ends) =
-            Connection::new(Arc::clone(&server.settings), self.services.clone());
-        let gone = server.lifetime.instances.spawn(server.transport.carry(ends));
-        let running = Running::count(server, &self.services, &connection);
+            Connection::new(Arc::clone(&self.server.settings), Arc::clone(&self.server.services));
+        let gone = self.server.lifetime.instances.spawn(self.server.carry(ends));
+        let running = Running::count(&self.server, &connection);
         let why = tokio::select! {
             biased;
-            trouble = connection.receive(incoming, |notice| self.hear(server, notice)) => self.failed(server, trouble),
-            why = undisturbed(self.serve(server, &connection)) => why,
+            trouble = connection.receive(incoming, |notice| self.hear(notice)) => self.failed(trouble),
+            why = undisturbed(self.serve(&connection)) => why,
         };
         connection.close(&why);
         drop(running);
         (why, Some(gone))
     }
 
-    fn failed(&self, server: &Server, Trouble { code, why, .. }: Trouble) -> Refusal {
-        let name = server.settings.name.as_str();
-        self.services.metrics.server_failures.with_label_values(&[name]).inc();
+    fn failed(&self, Trouble { code, why, .. }: Trouble) -> Refusal {
+        let name = self.server.settings.name.as_str();
+        self.server.services.failures.with_label_values(&[name]).inc();
         warn!(server = name, code = code.as_str(), "the server failed: {why}");
-        match (&server.settings.profile, code) {
+        match (&self.server.settings.profile, code) {
             (Some(_), _) => {
                 Refusal::new(code, format!("The server cannot be used: {why}.")).retryable(false)
             }
@@ -188,29 +189,29 @@ impl Instance {
         }
     }
 
-    fn hear(&self, server: &Server, notice: Notice) {
+    fn hear(&self, notice: Notice) {
         match notice {
             Notice::ListChanged(listing) => {
-                if server.pinned.is_some() {
+                if self.server.pinned.is_some() {
                     self.state.send_replace(State::Pending);
                 }
                 lock(&self.changed).insert(listing);
                 self.announced.notify_one();
             }
-            Notice::Updated(uri) => self.audience.tell_updated(&server.settings.name, &uri),
+            Notice::Updated(uri) => self.audience.tell_updated(&self.server.settings.name, &uri),
             Notice::Log(level, text) => self.audience.tell_log(level, &text),
         }
     }
 
-    async fn serve(&self, server: &Server, connection: &Arc<Connection>) -> Refusal {
-        let (settings, subscriptions) = (&server.settings, Arc::<Subscriptions>::default());
+    async fn serve(&self, connection: &Arc<Connection>) -> Refusal {
+        let (settings, subscriptions) = (&self.server.settings, Arc::<Subscriptions>::default());
         let greet = async {
             let mut description =
-                connection.greet().await.map_err(|trouble| self.failed(server, trouble))?;
+                connection.greet().await.map_err(|trouble| self.failed(trouble))?;
             subscriptions.watch_lists(connection, &description).await;
-            self.first_check(server, connection, &mut description).await.map(|()| description)
+            self.first_check(connection, &mut description).await.map(|()| description)
         };
-        let mut description = match self.in_time(server, greet).await {
+        let mut description = match self.in_time(greet).await {
             Ok(description) => description,
             Err(why) => return why,
         };
@@ -218,14 +219,14 @@ impl Instance {
         let greeted = description.clone();
         let rechecks = async {
             loop {
-                let changed = self.recheck(server, connection, &mut description).await?;
+                let changed = self.recheck(connection, &mut description).await?;
                 let (connection, subscriptions) =
                     (Arc::clone(connection), Arc::clone(&subscriptions));
                 let presented =
                     settings.profile.as_ref().map(|profile| profile.present(&description));
                 let presented = presented
                     .transpose()
-                    .map_err(|why| self.failed(server, Trouble::new(why.code, why.message)))?;
+                    .map_err(|why| self.failed(Trouble::new(why.code, why.message)))?;
                 let live = Live {
                     connection,
                     description: presented.unwrap_or_else(|| description.clone()),
@@ -237,7 +238,7 @@ impl Instance {
                 self.announced.notified().await;
             }
         };
-        let missed = || self.hear(server, Notice::ListChanged(Listing::Tools));
+        let missed = || self.hear(Notice::ListChanged(Listing::Tools));
         let ended: Result<std::convert::Infallible, Refusal> = tokio::select! {
             ended = rechecks => ended,
             never = subscriptions.keep(connection, &greeted, &self.audience, missed) => never,
@@ -248,37 +249,35 @@ impl Instance {
 
     async fn in_time<T>(
         &self,
-        server: &Server,
         work: impl Future<Output = Result<T, Refusal>>,
     ) -> Result<T, Refusal> {
-        let limit = server.settings.start_timeout;
+        let limit = self.server.settings.start_timeout;
         timeout(limit.0, work).await.unwrap_or_else(|_| {
             let why = format!("it did not answer within {limit} (start_timeout)");
-            Err(self.failed(server, Trouble::new(Code::UpstreamTimeout, why)))
+            Err(self.failed(Trouble::new(Code::UpstreamTimeout, why)))
         })
     }
 
     async fn first_check(
         &self,
-        server: &Server,
         connection: &Arc<Connection>,
         description: &mut Description,
     ) -> Result<(), Refusal> {
-        let Some(pinned) = &server.pinned else {
-            learn_tools(server, connection, description).await;
+        let Some(pinned) = &self.server.pinned else {
+            learn_tools(&self.server, connection, description).await;
             return Ok(());
         };
         for fetches_left in (0..MAX_FETCHES).rev() {
             lock(&self.changed).clear();
             let defined = connection.define(description, &Listing::DEFINITIONS).await;
-            defined.map_err(|trouble| self.failed(server, trouble))?;
+            defined.map_err(|trouble| self.failed(trouble))?;
             let differences = pinned.compare(&description.to_pinned());
             if differences.is_empty() {
                 break;
             }
             sleep(SETTLING).await;
             if fetches_left == 0 || lock(&self.changed).is_empty() {
-                return Err(server.report(&differences, &self.services));
+                return Err(self.server.report(&differences));
             }
         }
         Ok(())
@@ -288,26 +287,25 @@ impl Instance {
     /// when no change to a tool or prompt is left unchecked.
     async fn recheck(
         &self,
-        server: &Server,
         connection: &Arc<Connection>,
         description: &mut Description,
     ) -> Result<BTreeSet<Listing>, Refusal> {
         let mut changed = std::mem::take(&mut *lock(&self.changed));
-        let Some(pinned) = server.pinned.as_ref().filter(|_| !changed.is_empty()) else {
+        let Some(pinned) = self.server.pinned.as_ref().filter(|_| !changed.is_empty()) else {
             if changed.contains(&Listing::Tools) {
-                learn_tools(server, connection, description).await;
+                learn_tools(&self.server, connection, description).await;
             }
             return Ok(changed);
         };
         for _ in 0..MAX_FETCHES {
             let defined = async { Ok(connection.define(description, &Listing::DEFINITIONS).await) };
-            let differences = match self.in_time(server, defined).await? {
+            let differences = match self.in_time(defined).await? {
                 Ok(()) => pinned.compare(&description.to_pinned()),
                 Err(trouble) if trouble.is_malformed => vec![trouble.why],
-                Err(trouble) => return Err(self.failed(server, trouble)),
+                Err(trouble) => return Err(self.failed(trouble)),
             };
             if !differences.is_empty() {
-                return Err(server.distrust(&differences, &self.services));
+                return Err(self.server.distrust(&differences));
             }
             let mut since = lock(&self.changed);
             if since.iter().all(|listing| *listing == Listing::Resources) {
@@ -316,7 +314,7 @@ impl Instance {
             changed.append(&mut since);
         }
         let why = "it keeps announcing changes, so its pin cannot be checked";
-        Err(self.failed(server, Trouble::new(Code::UpstreamFailed, why)))
+        Err(self.failed(Trouble::new(Code::UpstreamFailed, why)))
     }
 }
 
@@ -347,8 +345,8 @@ struct Running<'a> {
 }
 
 impl<'a> Running<'a> {
-    fn count(server: &'a Server, services: &Services, connection: &'a Connection) -> Self {
-        let gauge = services.metrics.server_instances.with_label_values(&[&server.settings.name]);
+    fn count(server: &'a Server, connection: &'a Connection) -> Self {
+        let gauge = server.services.instances.with_label_values(&[&server.settings.name]);
         gauge.inc();
         Self { server, gauge, connection }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::upstream::{Description, Listing};
+use super::upstream::{Description, Listing, Transport};
 use crate::domain::{Code, Period, Refusal};
 use crate::policy::{Ceiling, Vars};
 use crate::protocol::raw::Members;
@@ -11,6 +11,9 @@ use crate::protocol::{Json, parse_strict};
 /// A server with a profile is trusted with less. Its notifications are dropped, its errors are
 /// restated, none of its text or paths is logged, and its first failure or timeout is final.
 pub trait Profile: Ceiling {
+    /// Returns the tools that lists show, whether or not they may be called.
+    fn listed_tools(&self) -> &[&str];
+
     fn carries(&self, method: &str) -> bool;
 
     /// Whether a session with these variables may use the server at all.
@@ -33,17 +36,14 @@ pub trait Profile: Ceiling {
 /// What a profile brings to a server's settings.
 pub struct Preset {
     pub profile: Arc<dyn Profile>,
-    /// The server is behind another Keystile.
-    pub is_linked: bool,
+    /// Set if the server is behind another Keystile.
+    pub link: Option<Arc<dyn Transport>>,
+    /// The keys of the server's table that it was made from.
+    pub keys: &'static [&'static str],
     pub environment: Vec<(String, String)>,
     pub timeout: Period,
     pub max_response: usize,
     pub max_uri: usize,
-}
-
-impl Preset {
-    /// The keys of a server's table that it is made from.
-    pub const KEYS: [&str; 3] = ["profile", "guest", "user_data_dir"];
 }
 
 /// If an error has our shape, as the guest's do: the same code, in words that we can vouch for.

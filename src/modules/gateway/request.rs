@@ -1,11 +1,16 @@
 //! The methods that we police, as types. What a server gets is rebuilt from these alone.
 
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::rules::{ARGUMENTS, PROMPT, RESOURCE, TOOL, named};
+use super::settings::Settings;
 use super::template::expand;
-use super::upstream::{Listing, LogLevel, Sendable};
+use super::upstream::{Listing, LogLevel, subscription};
 use crate::domain::text::folds_to;
 use crate::domain::{Code, Refusal};
-use crate::engine::{Action, Scope, Subject};
-use crate::policy::{Ask, Callable};
+use crate::engine::Action;
+use crate::policy::{self, Attribute, OVERVIEW};
 use crate::protocol::mcp::ProtocolVersion;
 use crate::protocol::{Json, Object, object};
 
@@ -26,7 +31,8 @@ pub(super) enum Request {
 #[derive(Debug)]
 pub(super) enum Upstream {
     List(Listing, Option<String>),
-    Call(Callable, String, Object),
+    /// The first member is the operation: a tool, or a prompt.
+    Call(&'static str, String, Object),
     Read(String),
     Subscribe(String),
     Complete(Completion),
@@ -57,7 +63,7 @@ impl Request {
     pub fn parse(
         method: &str,
         params: Object,
-        era: ProtocolVersion,
+        protocol: ProtocolVersion,
         max_uri: usize,
     ) -> Result<Option<Self>, Refusal> {
         let mut params = Params { members: params, max_uri };
@@ -73,7 +79,7 @@ impl Request {
                 params.table("arguments")?.members,
             ))
         };
-        let upstream = match (method, era) {
+        let upstream = match (method, protocol) {
             ("initialize", ProtocolVersion::Handshake) => {
                 return Ok(Some(Self::Introduce(Some(params.text("protocolVersion")?))));
             }
@@ -94,8 +100,8 @@ impl Request {
                 LogLevel::named(&params.text("level")?)
                     .ok_or_else(|| mistyped("level", "a log level"))?,
             ),
-            ("tools/call", _) => call(Callable::Tool, &mut params)?,
-            ("prompts/get", _) => call(Callable::Prompt, &mut params)?,
+            ("tools/call", _) => call(TOOL, &mut params)?,
+            ("prompts/get", _) => call(PROMPT, &mut params)?,
             ("resources/read", _) => Upstream::Read(params.uri()?),
             ("completion/complete", _) => Upstream::Complete(params.completion()?),
             _ => match Listing::ALL.into_iter().find(|listing| listing.method() == method) {
@@ -203,16 +209,19 @@ impl Params {
 }
 
 impl Upstream {
-    pub fn ask(&self) -> Ask<'_> {
+    /// Returns it in the terms of the rules.
+    pub fn to_request<'a>(&'a self, target: &'a str) -> policy::Request<'a> {
         match self {
-            Self::List(..) | Self::SetLevel(_) => Ask::Overview,
-            Self::Call(kind, name, arguments) => Ask::Call(*kind, name, arguments),
-            Self::Read(uri) | Self::Subscribe(uri) => Ask::Resource(uri),
+            Self::List(..) | Self::SetLevel(_) => policy::Request::new(target, OVERVIEW),
+            Self::Call(kind, name, arguments) => named(target, kind, &**name)
+                .with(ARGUMENTS, Attribute::Arguments(Cow::Borrowed(arguments))),
+            Self::Read(uri) | Self::Subscribe(uri) => named(target, RESOURCE, &**uri),
             Self::Complete(Completion { of: Completed::Prompt(name), context, .. }) => {
-                Ask::Draft(name, context)
+                named(target, PROMPT, &**name)
+                    .with(ARGUMENTS, Attribute::PartialArguments(Cow::Borrowed(context)))
             }
             Self::Complete(Completion { of: Completed::Template { narrowed, .. }, .. }) => {
-                Ask::Template(narrowed)
+                named(target, RESOURCE, Attribute::Template(narrowed.into()))
             }
         }
     }
@@ -220,8 +229,8 @@ impl Upstream {
     pub fn method(&self) -> &'static str {
         match self {
             Self::List(listing, _) => listing.method(),
-            Self::Call(Callable::Tool, ..) => "tools/call",
-            Self::Call(Callable::Prompt, ..) => "prompts/get",
+            Self::Call(TOOL, ..) => "tools/call",
+            Self::Call(..) => "prompts/get",
             Self::Read(_) => "resources/read",
             Self::Subscribe(_) => "resources/subscribe",
             Self::Complete(_) => "completion/complete",
@@ -230,29 +239,29 @@ impl Upstream {
     }
 }
 
-/// A request on its way to a server.
-#[derive(Debug)]
-pub(super) struct Forward<'a> {
-    pub target: &'a str,
-    pub request: Upstream,
+/// A request on its way to the server that has these settings.
+pub struct Forward {
+    pub(super) settings: Arc<Settings>,
+    pub(super) request: Upstream,
     /// Whether the tool's name is the policy's or the server's, and so may be recorded.
-    pub is_known_tool: bool,
+    pub(super) is_known_tool: bool,
 }
 
-impl Action for Forward<'_> {
-    fn scope(&self) -> Scope<'_> {
-        let action = match &self.request {
-            Upstream::Call(Callable::Tool, name, _) if self.is_known_tool => name,
+impl Action for Forward {
+    fn request(&self) -> policy::Request<'_> {
+        self.request.to_request(&self.settings.name)
+    }
+
+    fn audit_name(&self) -> Option<&str> {
+        Some(match &self.request {
+            Upstream::Call(TOOL, name, _) if self.is_known_tool => name,
             request => request.method(),
-        };
-        let ask = self.request.ask();
-        let metered = !matches!(ask, Ask::Overview);
-        Scope { target: self.target, action, subject: Subject::Server(ask), metered }
+        })
     }
 }
 
-impl Sendable for Forward<'_> {
-    fn method_and_params(&self, era: ProtocolVersion) -> (&'static str, Object) {
+impl Forward {
+    pub(super) fn method_and_params(&self, protocol: ProtocolVersion) -> (&'static str, Object) {
         let text = |text: &String| Json::from(text.as_str());
         let params = match &self.request {
             Upstream::List(_, cursor) => {
@@ -262,7 +271,7 @@ impl Sendable for Forward<'_> {
                 object([("name", text(name)), ("arguments", arguments.clone().into())])
             }
             Upstream::Read(uri) => object([("uri", text(uri))]),
-            Upstream::Subscribe(uri) => return super::upstream::subscription(uri, era),
+            Upstream::Subscribe(uri) => return subscription(uri, protocol),
             Upstream::SetLevel(level) => object([("level", level.name().into())]),
             Upstream::Complete(Completion { of, argument, value, context }) => {
                 let reference = object(match of {
@@ -288,15 +297,18 @@ impl Sendable for Forward<'_> {
     }
 }
 
-/// A request that we answer ourselves. No port takes a permit for it.
-pub(super) struct Local<'a> {
-    pub target: &'a str,
+/// A request that we answer ourselves. No upstream takes a permit for it.
+pub struct Local {
+    pub settings: Arc<Settings>,
     pub method: &'static str,
 }
 
-impl Action for Local<'_> {
-    fn scope(&self) -> Scope<'_> {
-        let subject = Subject::Server(Ask::Overview);
-        Scope { target: self.target, action: self.method, subject, metered: false }
+impl Action for Local {
+    fn request(&self) -> policy::Request<'_> {
+        policy::Request::new(&self.settings.name, OVERVIEW)
+    }
+
+    fn audit_name(&self) -> Option<&str> {
+        Some(self.method)
     }
 }

@@ -5,12 +5,13 @@ use std::borrow::Cow;
 use serde_json::json;
 
 use super::request::{Completed, Completion, Upstream};
+use super::rules::{ARGUMENTS, PROMPT, RESOURCE, TOOL, named};
+use super::server::Server;
 use super::template::expand;
 use super::upstream::{Listing, unreadable};
-use super::{Server, Services};
 use crate::domain::{Code, Refusal};
-use crate::engine::Session;
-use crate::policy::{Ask, Callable};
+use crate::engine::Authority;
+use crate::policy::Attribute;
 use crate::protocol::raw::{self, Members};
 use crate::protocol::{Json, parse_strict};
 
@@ -33,15 +34,14 @@ pub(super) const READ: [&str; 12] = [
 /// As MCP prescribes.
 const MAX_SUGGESTIONS: usize = 100;
 
-pub(super) struct Screen<'a> {
+pub(super) struct Filter<'a> {
     pub server: &'a Server,
-    pub services: &'a Services,
-    pub session: &'a Session,
+    pub authority: Authority<'a>,
     /// Whether a link or a resource was taken out.
     pub withheld: bool,
 }
 
-impl Screen<'_> {
+impl Filter<'_> {
     fn target(&self) -> &str {
         &self.server.settings.name
     }
@@ -50,8 +50,8 @@ impl Screen<'_> {
     pub fn all(&mut self, request: &Upstream, result: &mut Members<'_>) -> Result<bool, Refusal> {
         match request {
             Upstream::List(listing, _) => self.list(*listing, result)?,
-            Upstream::Call(Callable::Tool, ..) => self.content(result)?,
-            Upstream::Call(Callable::Prompt, ..) => self.messages(result)?,
+            Upstream::Call(TOOL, ..) => self.content(result)?,
+            Upstream::Call(..) => self.messages(result)?,
             Upstream::Read(_) => return self.contents(result),
             Upstream::Complete(asked) => self.completion(asked, result)?,
             Upstream::Subscribe(_) | Upstream::SetLevel(_) => {}
@@ -68,13 +68,15 @@ impl Screen<'_> {
                 continue;
             };
             self.hold_to_pin(listing, &name, item)?;
-            let ask = match listing {
-                Listing::Tools => Ask::Named(Callable::Tool, &name),
-                Listing::Prompts => Ask::Named(Callable::Prompt, &name),
-                Listing::Resources => Ask::Resource(&name),
-                Listing::Templates => Ask::Template(&name),
+            let request = match listing {
+                Listing::Tools => named(self.target(), TOOL, &*name),
+                Listing::Prompts => named(self.target(), PROMPT, &*name),
+                Listing::Resources => named(self.target(), RESOURCE, &*name),
+                Listing::Templates => {
+                    named(self.target(), RESOURCE, Attribute::Template((&name).into()))
+                }
             };
-            shown.extend(self.session.authority().may_yet(self.target(), ask).then_some(item));
+            shown.extend(self.server.lists(&self.authority, &request).then_some(item));
         }
         let shown = raw::array(&shown);
         result.set(listing.member(), shown);
@@ -87,17 +89,18 @@ impl Screen<'_> {
         else {
             return Ok(());
         };
+        let item = self.server.settings.redactor.json(item.to_owned());
         let item = parse_strict(item.as_bytes(), self.server.settings.max_depth)
             .map_err(|_| unreadable())?;
         match pinned.compare_item(listing, name, item).as_slice() {
             [] => Ok(()),
-            differences => Err(self.server.distrust(differences, self.services)),
+            differences => Err(self.server.distrust(differences)),
         }
     }
 
     fn may_read(&self, uri: Option<String>) -> bool {
         let uri = uri.filter(|uri| uri.len() <= self.server.settings.max_uri);
-        uri.is_some_and(|uri| self.session.authority().may(self.target(), Ask::Resource(&uri)))
+        uri.is_some_and(|uri| self.authority.allows(&named(self.target(), RESOURCE, &*uri)))
     }
 
     fn may_read_contents(&self, contents: &str) -> bool {
@@ -178,13 +181,19 @@ impl Screen<'_> {
         arguments.insert(asked.argument.clone(), Json::String(value));
         match &asked.of {
             Completed::Prompt(name) => {
-                self.session.authority().may(self.target(), Ask::Draft(name, &arguments))
+                let so_far = Attribute::PartialArguments(Cow::Owned(arguments));
+                self.authority
+                    .allows(&named(self.target(), PROMPT, &**name).with(ARGUMENTS, so_far))
             }
             Completed::Template { template, .. } => {
-                expand(template, &arguments, self.server.settings.max_uri).is_some_and(
-                    |(uri, used)| {
-                        used.contains(&asked.argument.as_str())
-                            && self.session.authority().may(self.target(), Ask::Template(&uri))
+                let expanded = expand(template, &arguments, self.server.settings.max_uri);
+                expanded.filter(|(_, used)| used.contains(&asked.argument.as_str())).is_some_and(
+                    |(uri, _)| {
+                        self.authority.allows(&named(
+                            self.target(),
+                            RESOURCE,
+                            Attribute::Template(uri.into()),
+                        ))
                     },
                 )
             }

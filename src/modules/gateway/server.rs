@@ -1,77 +1,98 @@
-//! One `[servers.NAME]`: its running instances, and the calls that its clients may cancel.
+//! One `[servers.NAME]`: what all its instances and requests share.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
-use serde_json::Value;
+use futures_util::future::BoxFuture;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use tracing::error;
 
-use super::audience::ClientKey;
-use super::instance::Instance;
 use super::pin::Pinned;
-use super::upstream::Transport;
-use super::{Lifetime, Services, Settings};
-use crate::domain::{Code, Refusal, SessionId, lock};
-use crate::engine::Session;
-use crate::os;
+use super::rules::TOOL;
+use super::services::Services;
+use super::settings::{Endpoint, Settings};
+use super::transport::{ChildServer, RemoteServer};
+use super::upstream::{Ends, Transport};
+use crate::domain::{Code, Refusal};
+use crate::engine::Authority;
+use crate::policy::Request;
 use crate::server::Fairness;
 
 const MAX_DIFFERENCES_LOGGED: usize = 20;
 
 pub struct Server {
-    pub(super) settings: Arc<Settings>,
-    pub(super) transport: Box<dyn Transport>,
+    pub settings: Arc<Settings>,
     pub(super) pinned: Option<Pinned>,
+    pub(super) services: Arc<Services>,
     pub(super) lifetime: Lifetime,
-    /// Why it is refused until we restart, and a token that is cancelled when that is set.
+    /// Why it is refused until we restart. `given_up` is cancelled when this is set.
     verdict: OnceLock<Refusal>,
     pub(super) given_up: CancellationToken,
-    /// For the reads that its profile calls large.
-    pub(super) turns: Arc<Semaphore>,
+    /// The reads that its profile calls large take turns.
+    pub(super) large_reads: Arc<Semaphore>,
     pub(super) fairness: Fairness,
-    /// By their owner. A shared one has none.
-    instances: Mutex<HashMap<Option<SessionId>, Arc<Instance>>>,
-    calls: Mutex<Cancellable>,
 }
 
-/// For each client, its calls under way: a serial number, the client's id, and the means.
+/// How a server's work comes to an end.
 #[derive(Default)]
-struct Cancellable {
-    serial: u64,
-    by_client: BTreeMap<(ClientKey, u64), (Value, CancellationToken)>,
+pub(super) struct Lifetime {
+    /// Ends the streams, which would otherwise never end.
+    pub draining: CancellationToken,
+    pub calls: TaskTracker,
+    pub stopping: CancellationToken,
+    pub instances: TaskTracker,
+}
+
+impl Lifetime {
+    pub async fn drain(&self) {
+        self.draining.cancel();
+        self.calls.close();
+        self.calls.wait().await;
+        self.stop().await;
+    }
+
+    /// Fails the calls that are left, and waits until every child is gone.
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        self.instances.close();
+        self.instances.wait().await;
+    }
 }
 
 impl Server {
-    pub fn new(
-        settings: Arc<Settings>,
-        transport: Box<dyn Transport>,
+    pub(super) fn new(
+        settings: Settings,
         pinned: Option<Pinned>,
-        lifetime: Lifetime,
-    ) -> Self {
-        let (verdict, given_up, fairness, instances, calls) = Default::default();
-        let turns = Arc::new(Semaphore::new(1));
-        Self {
-            settings,
-            transport,
-            pinned,
-            lifetime,
-            verdict,
-            given_up,
-            turns,
-            fairness,
-            instances,
-            calls,
+        services: Arc<Services>,
+    ) -> Arc<Self> {
+        let (lifetime, verdict, given_up, fairness) = Default::default();
+        let (settings, large_reads) = (settings.into(), Semaphore::new(1).into());
+        Self { settings, pinned, services, lifetime, verdict, given_up, large_reads, fairness }
+            .into()
+    }
+
+    /// Starts or dials the server, and carries its messages.
+    pub(super) fn carry(&self, ends: Ends) -> BoxFuture<'static, ()> {
+        let (settings, services) = (Arc::clone(&self.settings), Arc::clone(&self.services));
+        match &self.settings.endpoint {
+            Endpoint::Child(launch) => {
+                ChildServer { settings, services, launch: Arc::clone(launch) }.carry(ends)
+            }
+            Endpoint::Remote(remote) => {
+                RemoteServer { settings, remote: Arc::clone(remote) }.carry(ends)
+            }
+            Endpoint::Linked(transport) => transport.carry(ends),
         }
     }
 
-    pub fn settings(&self) -> &Settings {
-        &self.settings
-    }
-
-    pub fn pinned(&self) -> Option<&Pinned> {
-        self.pinned.as_ref()
+    /// Whether lists show it. A profile may have them show tools that cannot be called.
+    pub(super) fn lists(&self, authority: &Authority<'_>, request: &Request<'_>) -> bool {
+        let tool = self.settings.profile.as_ref().zip(request.text(TOOL));
+        let is_always_listed =
+            tool.is_some_and(|(profile, tool)| profile.listed_tools().contains(&tool));
+        is_always_listed && authority.role.has_allow_for(&request.target)
+            || authority.lists(request)
     }
 
     pub(super) fn check_not_given_up(&self) -> Result<(), Refusal> {
@@ -96,47 +117,10 @@ impl Server {
         verdict.clone()
     }
 
-    fn owner(&self, session: &Session) -> Option<SessionId> {
-        (!self.settings.is_shared).then(|| session.id.clone())
-    }
-
-    pub(super) fn running_instance(&self, session: &Session) -> Option<Arc<Instance>> {
-        lock(&self.instances).get(&self.owner(session)).cloned()
-    }
-
-    pub(super) fn instance(
-        self: &Arc<Self>,
-        session: &Arc<Session>,
-        services: &Services,
-    ) -> Result<Arc<Instance>, Refusal> {
-        self.check_not_given_up()?;
-        let (mut instances, owner) = (lock(&self.instances), self.owner(session));
-        if let Some(instance) = instances.get(&owner) {
-            return Ok(Arc::clone(instance));
-        }
-        let (limit, now) = (self.settings.max_instances, os::now());
-        instances.retain(|_, instance| !instance.is_orphaned(now));
-        if instances.len() >= limit {
-            let message = format!(
-                "All {limit} instances of this server are in use (max_instances). Try again later."
-            );
-            return Err(Refusal::new(Code::Overloaded, message));
-        }
-        let session = owner.is_some().then(|| Arc::clone(session));
-        let instance = Arc::new(Instance::new(session, services.clone()));
-        instances.insert(owner.clone(), Arc::clone(&instance));
-        let (server, supervised) = (Arc::clone(self), Arc::clone(&instance));
-        self.lifetime.instances.spawn(async move {
-            supervised.supervise(&server).await;
-            lock(&server.instances).remove(&owner);
-        });
-        Ok(instance)
-    }
-
     /// Tells the operator how the server differs from its pin.
-    pub(super) fn report(&self, differences: &[String], services: &Services) -> Refusal {
+    pub(super) fn report(&self, differences: &[String]) -> Refusal {
         let server = self.settings.name.as_str();
-        services.metrics.server_pin_mismatches.with_label_values(&[server]).inc();
+        self.services.pin_mismatches.with_label_values(&[server]).inc();
         error!(
             server,
             "it differs from keystile.lock, and is refused; to accept this, run `{}` and restart",
@@ -144,7 +128,11 @@ impl Server {
         );
         let shown = if self.settings.profile.is_some() { 0 } else { MAX_DIFFERENCES_LOGGED };
         for difference in differences.iter().take(shown) {
-            error!(server, "{difference}");
+            error!(
+                server,
+                "{}",
+                self.services.secrets.redact(difference).as_ref().unwrap_or(difference)
+            );
         }
         if let more @ 1.. = differences.len().saturating_sub(shown) {
             error!(
@@ -156,38 +144,8 @@ impl Server {
     }
 
     /// A server that changed while it ran could look right again after a restart.
-    pub(super) fn distrust(&self, differences: &[String], services: &Services) -> Refusal {
-        self.give_up(&self.report(differences, services))
-    }
-
-    pub(super) fn register(&self, client: ClientKey, id: Value) -> Registered<'_> {
-        let (mut calls, cancelled) = (lock(&self.calls), CancellationToken::new());
-        calls.serial += 1;
-        let key = (client, calls.serial);
-        calls.by_client.insert(key.clone(), (id, cancelled.clone()));
-        Registered { server: self, key, cancelled }
-    }
-
-    /// If two of a client's calls have the id, nothing says which is meant, and both go on.
-    pub(super) fn cancel(&self, client: &ClientKey, id: &Value) {
-        let calls = lock(&self.calls);
-        let theirs = calls.by_client.range((client.clone(), 0)..=(client.clone(), u64::MAX));
-        let meant: Vec<_> = theirs.map(|(_, call)| call).filter(|(known, _)| known == id).collect();
-        if let [(_, cancelled)] = meant.as_slice() {
-            cancelled.cancel();
-        }
-    }
-}
-
-pub(super) struct Registered<'a> {
-    server: &'a Server,
-    key: (ClientKey, u64),
-    pub cancelled: CancellationToken,
-}
-
-impl Drop for Registered<'_> {
-    fn drop(&mut self) {
-        lock(&self.server.calls).by_client.remove(&self.key);
+    pub(super) fn distrust(&self, differences: &[String]) -> Refusal {
+        self.give_up(&self.report(differences))
     }
 }
 

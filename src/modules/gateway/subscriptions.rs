@@ -38,7 +38,7 @@ impl Subscriptions {
     pub async fn watch_lists(&self, connection: &Arc<Connection>, description: &Description) {
         let may_change =
             Listing::ANNOUNCED.iter().any(|list| description.has(list.capability(), "listChanged"));
-        if connection.era() == ProtocolVersion::Stateless && may_change {
+        if connection.protocol() == ProtocolVersion::Stateless && may_change {
             let stream = request(connection, Upkeep::WatchLists).await;
             *lock(&self.lists) = stream;
         }
@@ -58,13 +58,13 @@ impl Subscriptions {
                 missed();
             }
             let mut unwanted = Vec::new();
-            let wanted = audience.uris();
+            let wanted = audience.uris(&connection.settings.name);
             lock(&self.resources).retain(|uri, stream| {
                 unwanted.extend((!wanted.contains(uri)).then(|| uri.clone()));
                 wanted.contains(uri) && stream.as_ref().is_none_or(Sent::is_open)
             });
             for uri in
-                unwanted.into_iter().filter(|_| connection.era() == ProtocolVersion::Handshake)
+                unwanted.into_iter().filter(|_| connection.protocol() == ProtocolVersion::Handshake)
             {
                 // It may be wanted again by now.
                 if !lock(&self.resources).contains_key(&uri) {

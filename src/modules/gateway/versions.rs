@@ -73,7 +73,7 @@ pub(super) fn wants_input() -> Refusal {
 }
 
 /// A server's error as the client gets it, and its number.
-pub(super) fn error(text: &str, era: ProtocolVersion) -> Result<(String, i64), Refusal> {
+pub(super) fn error(text: &str, protocol: ProtocolVersion) -> Result<(String, i64), Refusal> {
     let mut error = Members::parse(text).ok_or_else(unreadable)?;
     let number =
         match error.get("code").and_then(|code| code.parse().ok()).ok_or_else(unreadable)? {
@@ -83,7 +83,7 @@ pub(super) fn error(text: &str, era: ProtocolVersion) -> Result<(String, i64), R
                     "The server refused the sidecar's headers or version. Tell your operator.";
                 return Err(Refusal::new(Code::UpstreamFailed, message).retryable(false));
             }
-            RESOURCE_NOT_FOUND if era == ProtocolVersion::Stateless => INVALID_PARAMS,
+            RESOURCE_NOT_FOUND if protocol == ProtocolVersion::Stateless => INVALID_PARAMS,
             number => number,
         };
     error.set("code", number.to_string());

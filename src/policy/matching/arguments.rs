@@ -4,12 +4,13 @@ use std::fmt;
 
 use toml::Spanned;
 
-use super::matcher::Matcher;
-use super::{Context, Fit};
+use super::matcher::{Fit, Matcher};
+use super::pattern::Context;
 use crate::domain::text::fold_case;
 use crate::policy::{Diagnostic, Effect, Table, Vars};
 use crate::protocol::{Json, Object};
 
+pub const ARGUMENT_KEYS: [&str; 3] = ["args", "optional_args", "other_args"];
 /// In a `deny`: any string among the arguments.
 const ANY_STRING: &str = "*";
 
@@ -34,28 +35,21 @@ pub enum Mismatch<'a> {
     Unlisted(&'a Arguments),
 }
 
-/// The three keys as a rule has them.
-pub struct ArgumentsSpec<'s> {
-    pub required: Option<Table<'s>>,
-    pub optional: Option<Table<'s>>,
-    pub others: Option<Table<'s>>,
-}
-
-impl ArgumentsSpec<'_> {
-    pub fn span(&self) -> Option<std::ops::Range<usize>> {
-        [&self.required, &self.optional, &self.others].into_iter().flatten().next().map(Table::span)
-    }
-
-    /// Nothing if the rule says nothing of arguments.
-    pub fn read(self, context: Context<'_>) -> Result<Option<Arguments>, Diagnostic> {
-        let Some(span) = self.span() else { return Ok(None) };
+impl Arguments {
+    /// Reads the three keys of a rule that has at least one of them.
+    pub(in crate::policy) fn read(
+        rule: &Table<'_>,
+        context: Context<'_>,
+    ) -> Result<Self, Diagnostic> {
+        let [required, optional, others] = ARGUMENT_KEYS.map(|key| rule.get(key));
+        let span = required.as_ref().unwrap_or(rule).span();
         let is_deny = context.effect == Effect::Deny;
-        if let Some(extra) = self.optional.as_ref().or(self.others.as_ref()).filter(|_| is_deny) {
+        if let Some(extra) = optional.as_ref().or(others.as_ref()).filter(|_| is_deny) {
             return Err(Diagnostic::new(Some(extra.span()), "a `deny` has only `args`"));
         }
-        let takes_others = self.others.map(Table::decode::<Others>).transpose()?.is_some();
+        let takes_others = others.map(Table::decode::<Others>).transpose()?.is_some();
         let mut named: Vec<Argument> = Vec::new();
-        for (table, is_required) in [(self.required, true), (self.optional, false)] {
+        for (table, is_required) in [(required, true), (optional, false)] {
             for (name, table) in table.map(Table::into_named).transpose()?.unwrap_or_default() {
                 let matcher = Matcher::read(table, context)?;
                 if named.iter().any(|earlier| earlier.name == name) {
@@ -74,11 +68,9 @@ impl ArgumentsSpec<'_> {
             return Err(Diagnostic::new(Some(span), "this `deny` lists no argument")
                 .help("leave `args` out to deny every call"));
         }
-        Ok(Some(Arguments { named, takes_others }))
+        Ok(Self { named, takes_others })
     }
-}
 
-impl Arguments {
     pub fn names(&self) -> impl Iterator<Item = &Spanned<String>> {
         self.named.iter().map(|one| &one.name).filter(|name| name.get_ref() != ANY_STRING)
     }

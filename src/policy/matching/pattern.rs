@@ -1,215 +1,53 @@
-//! Text with variables, typed places and wildcards. It matches whole, and never backtracks.
+//! The traits by which a module gives a rule key a syntax of its own.
 
-use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt::Debug;
 
 use toml::Spanned;
 
-use super::Context;
-use crate::domain::text::fold_case;
 use crate::policy::{Diagnostic, Effect, VarType, Vars};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Syntax {
-    /// No wildcards.
-    Literal,
-    /// `*` and `?` stay within a segment, and `**` does not.
-    Glob,
-    /// `*` stays within a segment or a query value, and `**` within the path.
-    Uri,
+/// The rule and the role in which a pattern stands.
+#[derive(Clone, Copy, Debug)]
+pub struct Context<'a> {
+    pub effect: Effect,
+    pub vars: &'a BTreeMap<String, VarType>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Piece {
-    Text(String),
-    Variable(String, VarType),
-    Typed(VarType),
-    /// `?`
-    One,
-    /// Any characters but these.
-    Run(&'static str),
-    /// `**/`: nothing, or a run and a slash.
-    Folders(&'static str),
-    /// `/**` at the end: nothing, or a slash and a run.
-    Below(&'static str),
-}
+/// The syntax of the entries in one list of a rule.
+pub trait PatternSyntax: Debug + Sync {
+    fn parse(
+        &self,
+        entry: &Spanned<String>,
+        _: Context<'_>,
+    ) -> Result<Box<dyn Pattern>, Diagnostic>;
 
-#[derive(Clone, Debug)]
-pub struct Pattern {
-    pub(super) pieces: Vec<Piece>,
-    effect: Effect,
-    ignores_case: bool,
-}
-
-impl Pattern {
-    pub fn parse(
-        written: &Spanned<impl AsRef<str>>,
-        syntax: Syntax,
-        context: Context<'_>,
-    ) -> Result<Self, Diagnostic> {
-        let (segment, path) = if syntax == Syntax::Uri { ("/?#&", "?#") } else { ("/", "") };
-        let (mut pieces, mut rest) = (Vec::new(), written.get_ref().as_ref());
-        let starts_segment = |pieces: &[Piece]| match pieces.last() {
-            Some(Piece::Text(text)) => text.ends_with('/'),
-            last => matches!(last, None | Some(Piece::Folders(_))),
-        };
-        while let Some(first) = rest.chars().next() {
-            let (piece, length) = match first {
-                '{' | '}' if rest.starts_with("{{") || rest.starts_with("}}") => {
-                    (Piece::Text(first.into()), 2)
-                }
-                '{' | '}' => {
-                    let inside = rest.strip_prefix('{').and_then(|rest| rest.split_once('}'));
-                    let inside = inside.map_or("", |(inside, _)| inside);
-                    (read_place(&Spanned::new(written.span(), inside), context)?, inside.len() + 2)
-                }
-                _ if syntax == Syntax::Literal => (Piece::Text(first.into()), first.len_utf8()),
-                '/' if rest == "/**" => (Piece::Below(path), 3),
-                '*' if rest.starts_with("**/") && rest != "**/**" && starts_segment(&pieces) => {
-                    (Piece::Folders(path), 3)
-                }
-                '*' if rest.starts_with("**") => (Piece::Run(path), 2),
-                '*' => (Piece::Run(segment), 1),
-                '?' if syntax == Syntax::Glob => (Piece::One, 1),
-                _ => (Piece::Text(first.into()), first.len_utf8()),
-            };
-            match (pieces.last_mut(), piece) {
-                (Some(Piece::Text(text)), Piece::Text(more)) => text.push_str(&more),
-                (_, piece) => pieces.push(piece),
-            }
-            rest = rest.get(length..).unwrap_or_default();
-        }
-        let pattern = Self { pieces, effect: context.effect, ignores_case: false };
-        Ok(if syntax == Syntax::Literal { pattern } else { pattern.ignoring_case_in_a_deny() })
+    /// Brings a value from `explain` or `[[tests]]` to the form that a real request would have.
+    fn normalize(&self, value: &str) -> Result<String, &'static str> {
+        Ok(value.to_owned())
     }
 
-    pub(super) fn ignoring_case_in_a_deny(mut self) -> Self {
-        self.ignores_case = self.effect == Effect::Deny;
-        if self.ignores_case { self.respelt(fold_case) } else { self }
-    }
-
-    pub(super) fn respelt(mut self, respell: impl Fn(&str) -> String) -> Self {
-        for piece in &mut self.pieces {
-            if let Piece::Text(text) = piece {
-                *text = respell(text);
-            }
-        }
-        self
-    }
-
-    pub(super) fn variables(&self) -> impl Iterator<Item = &str> {
-        self.pieces.iter().filter_map(|piece| match piece {
-            Piece::Variable(name, _) => Some(name.as_str()),
-            _ => None,
-        })
-    }
-
-    /// An unset variable stands for any text in a `deny`, and for any value of its type otherwise.
-    pub fn matches(&self, text: &str, vars: &Vars) -> bool {
-        let text = self.spell(text);
-        let (mut text, mut pieces) = (&*text, self.pieces.as_slice());
-        // Most patterns begin with plain text, and most values fail there.
-        if let [Piece::Text(start), later @ ..] = pieces {
-            let Some(rest) = text.strip_prefix(start.as_str()) else { return false };
-            (text, pieces) = (rest, later);
-        }
-        if let [Piece::Below("")] = pieces {
-            return text.is_empty() || text.starts_with('/');
-        }
-        let mut reached = vec![0];
-        for piece in pieces {
-            let at = Reached { text, places: &reached };
-            reached = match piece {
-                Piece::Text(wanted) => at.after_text(wanted),
-                Piece::Variable(name, kind) => match vars.get(name) {
-                    Some(value) => at.after_text(&self.spell(value)),
-                    None if self.effect == Effect::Deny => at.after_run(""),
-                    None => at.after_value(kind),
-                },
-                Piece::Typed(kind) => at.after_value(kind),
-                Piece::One => at.after_one(),
-                Piece::Run(stops) => at.after_run(stops),
-                Piece::Folders(stops) => at.or(at.then(&at.after_run(stops)).after_text("/")),
-                Piece::Below(stops) => at.or(at.then(&at.after_text("/")).after_run(stops)),
-            };
-        }
-        reached.last() == Some(&text.len())
-    }
-
-    fn spell<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        if self.ignores_case { fold_case(text).into() } else { text.into() }
+    /// Says why no `allow` could match the value, if that is so.
+    fn objection(&self, _value: &str) -> Option<String> {
+        None
     }
 }
 
-fn read_place(inside: &Spanned<&str>, context: Context<'_>) -> Result<Piece, Diagnostic> {
-    const BRACES: &str = "write {variable} or {name:type}; {{ and }} are plain braces";
-    let text = *inside.get_ref();
-    match (text.split_once(':'), context.vars.get(text)) {
-        (Some((_, kind)), _) => VarType::named(kind).map(Piece::Typed).ok_or_else(|| {
-            Diagnostic::unknown("type", &Spanned::new(inside.span(), kind), VarType::NAMES)
-        }),
-        (None, Some(kind)) => Ok(Piece::Variable(text.to_owned(), kind.clone())),
-        (None, None) if crate::domain::text::is_plain_name(text) => {
-            let help =
-                format!("add it to the role's `vars`, or write {{{text}:segment}} for any value");
-            Err(Diagnostic::at(inside, format!("unknown variable `{text}`")).help(help))
-        }
-        (None, None) => Err(Diagnostic::at(inside, "these braces hold no variable").help(BRACES)),
-    }
-}
+/// One entry of such a list.
+pub trait Pattern: Debug + Send + Sync {
+    fn matches(&self, value: &str, vars: &Vars) -> bool;
 
-/// Each offset that the pieces so far can end at, in rising order.
-#[derive(Clone, Copy)]
-struct Reached<'a> {
-    text: &'a str,
-    places: &'a [usize],
-}
-
-impl<'a> Reached<'a> {
-    fn then(self, places: &'a [usize]) -> Self {
-        Self { places, ..self }
+    /// In an `allow`: whether some URI of the template could match. In a `deny`: all of them.
+    fn matches_template(&self, template: &str, vars: &Vars) -> bool {
+        self.matches(template, vars)
     }
 
-    fn or(self, mut places: Vec<usize>) -> Vec<usize> {
-        places.extend(self.places);
-        places.sort();
-        places.dedup();
-        places
+    fn variables(&self) -> Vec<&str> {
+        Vec::new()
     }
 
-    fn rests(self) -> impl Iterator<Item = (usize, &'a str)> {
-        self.places.iter().filter_map(move |place| Some((*place, self.text.get(*place..)?)))
-    }
-
-    fn after_text(self, wanted: &str) -> Vec<usize> {
-        let found = self.rests().filter(|(_, rest)| rest.starts_with(wanted));
-        found.map(|(place, _)| place + wanted.len()).collect()
-    }
-
-    fn after_one(self) -> Vec<usize> {
-        let next = |(place, rest): (usize, &str)| {
-            rest.chars().next().filter(|c| *c != '/').map(|c| place + c.len_utf8())
-        };
-        self.rests().filter_map(next).collect()
-    }
-
-    fn after_run(self, stops: &str) -> Vec<usize> {
-        let mut ends: Vec<usize> = Vec::new();
-        for (place, rest) in self.rests() {
-            // A run that has passed this place covers all that one from here could.
-            if ends.last().is_none_or(|last| *last < place) {
-                let run = rest.char_indices().take_while(|(_, c)| !stops.contains(*c));
-                ends.push(place);
-                ends.extend(run.map(|(offset, c)| place + offset + c.len_utf8()));
-            }
-        }
-        ends
-    }
-
-    fn after_value(self, kind: &VarType) -> Vec<usize> {
-        let mut ends = std::collections::BTreeSet::new();
-        for (place, rest) in self.rests() {
-            ends.extend(kind.lengths_at_start_of(rest).into_iter().map(|length| place + length));
-        }
-        ends.into_iter().collect()
+    /// Whether it matches only its own text, in some case or other, so that it can be indexed.
+    fn is_exact(&self) -> bool {
+        false
     }
 }

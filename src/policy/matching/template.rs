@@ -2,8 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::Pattern;
-use super::pattern::Piece;
+use super::glob::{Glob, Piece};
 use crate::policy::{VarType, Vars};
 
 #[derive(Clone, Copy)]
@@ -49,7 +48,7 @@ fn template_steps(template: &str) -> Vec<Step> {
     steps
 }
 
-fn pattern_steps(pattern: &Pattern, vars: &Vars) -> Vec<Step> {
+fn pattern_steps(pattern: &Glob, vars: &Vars) -> Vec<Step> {
     let exactly = |text: &str| text.chars().map(Step::Exactly).collect();
     let steps = |piece: &Piece| match piece {
         Piece::Text(text) => exactly(text),
@@ -58,7 +57,7 @@ fn pattern_steps(pattern: &Pattern, vars: &Vars) -> Vec<Step> {
             (None, VarType::OneOf(_)) => vec![Step::AnyBut("")],
             (None, _) => vec![WITHIN_SEGMENT],
         },
-        Piece::Typed(_) | Piece::One => vec![WITHIN_SEGMENT],
+        Piece::Typed(_) | Piece::One(_) => vec![WITHIN_SEGMENT],
         Piece::Run(stops) | Piece::Folders(stops) => vec![Step::AnyBut(stops)],
         Piece::Below(stops) => vec![Step::Exactly('/'), Step::AnyBut(stops)],
     };
@@ -66,7 +65,7 @@ fn pattern_steps(pattern: &Pattern, vars: &Vars) -> Vec<Step> {
 }
 
 /// Whether some text fits both.
-pub(super) fn overlaps(template: &str, pattern: &Pattern, vars: &Vars) -> bool {
+pub(super) fn overlaps(template: &str, pattern: &Glob, vars: &Vars) -> bool {
     let (theirs, ours) = (template_steps(template), pattern_steps(pattern, vars));
     let (mut open, mut seen) = (vec![(0, 0)], HashSet::new());
     while let Some((i, j)) = open.pop() {

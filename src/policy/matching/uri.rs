@@ -4,27 +4,34 @@ use percent_encoding::percent_decode_str;
 use toml::Spanned;
 use url::Url;
 
-use super::pattern::Piece;
-use super::{Context, Pattern, Syntax, template};
+use super::glob::{Glob, GlobSyntax, Piece};
+use super::pattern::{Context, Pattern, PatternSyntax};
+use super::template;
 use crate::domain::text::fold_case;
 use crate::policy::{Diagnostic, Effect, VarType, Vars};
 
-#[derive(Clone, Debug)]
-pub struct UriPattern {
-    pub written: String,
+#[derive(Debug)]
+pub struct Uris;
+
+#[derive(Debug)]
+struct UriPattern {
     effect: Effect,
-    /// Nothing for `"*"`, which is every URI.
-    pattern: Option<Pattern>,
+    /// `None` stands for `"*"`, which is every URI.
+    pattern: Option<Glob>,
 }
 
-impl UriPattern {
-    pub fn parse(written: &Spanned<String>, context: Context<'_>) -> Result<Self, Diagnostic> {
-        let (text, effect) = (written.get_ref().clone(), context.effect);
+impl PatternSyntax for Uris {
+    fn parse(
+        &self,
+        written: &Spanned<String>,
+        context: Context<'_>,
+    ) -> Result<Box<dyn Pattern>, Diagnostic> {
+        let (text, effect) = (written.get_ref(), context.effect);
         if matches!(text.as_str(), "*" | "**") {
-            return Ok(Self { written: text, effect, pattern: None });
+            return Ok(Box::new(UriPattern { effect, pattern: None }));
         }
         let as_written =
-            Pattern::parse(written, Syntax::Uri, Context { effect: Effect::Allow, ..context })?;
+            Glob::parse(written, GlobSyntax::Uri, Context { effect: Effect::Allow, ..context })?;
         let pattern = match effect {
             Effect::Allow if !could_be_canonical(&as_written) => {
                 let message = "this rule can never match: it is not a URI in canonical form";
@@ -35,17 +42,23 @@ impl UriPattern {
                 let message = "this rule can never match: a URI is matched whole, with its scheme";
                 return Err(Diagnostic::at(written, message).help("begin it with SCHEME:// or **/"));
             }
-            Effect::Deny => Pattern::parse(written, Syntax::Uri, context)?
+            Effect::Deny => Glob::parse(written, GlobSyntax::Uri, context)?
                 .respelt(|text| fold_case(&decode(text))),
         };
-        Ok(Self { written: text, effect, pattern: Some(pattern) })
+        Ok(Box::new(UriPattern { effect, pattern: Some(pattern) }))
     }
 
-    pub fn variables(&self) -> impl Iterator<Item = &str> {
-        self.pattern.iter().flat_map(Pattern::variables)
+    fn objection(&self, uri: &str) -> Option<String> {
+        (!is_canonical(uri)).then(|| format!("The URI is not in canonical form: {CANONICAL_FORM}."))
+    }
+}
+
+impl Pattern for UriPattern {
+    fn variables(&self) -> Vec<&str> {
+        self.pattern.iter().flat_map(Glob::variables).collect()
     }
 
-    pub fn matches(&self, uri: &str, vars: &Vars) -> bool {
+    fn matches(&self, uri: &str, vars: &Vars) -> bool {
         let matches = |text: &str| self.pattern.as_ref().is_none_or(|p| p.matches(text, vars));
         if self.effect == Effect::Allow {
             return matches(uri) && is_canonical(uri);
@@ -58,8 +71,7 @@ impl UriPattern {
             .any(|text| matches(&decode(text)))
     }
 
-    /// In an `allow`: whether some URI of a server's template could match. In a `deny`: all of them.
-    pub fn matches_template(&self, template: &str, vars: &Vars) -> bool {
+    fn matches_template(&self, template: &str, vars: &Vars) -> bool {
         match (&self.pattern, self.effect) {
             _ if !template.contains('{') => self.matches(template, vars),
             (_, Effect::Deny) => self.matches(&template::sample(template), vars),
@@ -71,7 +83,7 @@ impl UriPattern {
     }
 }
 
-pub const CANONICAL_FORM: &str = "it needs a lower-case scheme and upper-case escapes, and has no \
+const CANONICAL_FORM: &str = "it needs a lower-case scheme and upper-case escapes, and has no \
     space, `.`, `..` or repeated slash, and no escaped letter, digit, `.`, `/`, `\\` or `%`";
 
 /// All but the two escapes that would then end the path for a `**`.
@@ -83,7 +95,7 @@ fn decode(text: &str) -> String {
 }
 
 /// Tries two kinds of value in each place, since a scheme takes no number and a port no letter.
-fn could_be_canonical(pattern: &Pattern) -> bool {
+fn could_be_canonical(pattern: &Glob) -> bool {
     ["a", "1"].into_iter().any(|filler| {
         let fill = |piece: &Piece| match piece {
             Piece::Text(text) => text.clone(),
@@ -101,7 +113,7 @@ fn could_be_canonical(pattern: &Pattern) -> bool {
     })
 }
 
-pub fn is_canonical(uri: &str) -> bool {
+fn is_canonical(uri: &str) -> bool {
     let is_allowed = |byte: u8| byte.is_ascii_graphic() && !br#""<>\^`{|}"#.contains(&byte);
     let is_plain = |url: Url| {
         let respells_host =

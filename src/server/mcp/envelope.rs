@@ -1,4 +1,4 @@
-//! Which protocol era a request is of, and whether its headers agree with its body.
+//! Which protocol version a request is of, and whether its headers agree with its body.
 
 use http::{HeaderMap, HeaderName};
 use serde_json::{Value, json};
@@ -15,16 +15,12 @@ use crate::protocol::{Fault, Json, Message};
 /// A fault, and the `data` that the protocol prescribes for it in place of our error shape.
 pub(super) type Mismatch = Box<(Fault, Option<Value>)>;
 
-pub(super) fn header_mismatch() -> Refusal {
+fn header_mismatch() -> Refusal {
     Refusal::invalid("MCP-Protocol-Version, Mcp-Method and Mcp-Name must agree with the body.")
 }
 
-pub(super) fn unsupported_version() -> Refusal {
-    Refusal::new(Code::Unsupported, "Use a protocol version from `supported`.")
-}
-
 /// Headers are only compared. Everything is decided from the body.
-pub(super) fn era_of(
+pub(super) fn version_of(
     headers: &HeaderMap,
     id: &Value,
     message: &Message,
@@ -44,7 +40,9 @@ pub(super) fn era_of(
         Some(version) if !HANDSHAKE_VERSIONS.contains(&version) => {
             let data =
                 json!({ "supported": mcp::all_versions(), "requested": mask_secrets(version) });
-            return Err(fault(UNSUPPORTED_VERSION, unsupported_version(), Some(data)));
+            let refusal =
+                Refusal::new(Code::Unsupported, "Use a protocol version from `supported`.");
+            return Err(fault(UNSUPPORTED_VERSION, refusal, Some(data)));
         }
         _ => return Ok(ProtocolVersion::Handshake),
     }

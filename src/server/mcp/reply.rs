@@ -18,12 +18,12 @@ use crate::server::http::json;
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 /// `data` replaces our error shape where the protocol prescribes another.
-pub(super) fn fault(status: StatusCode, fault: &Fault, data: Option<Value>) -> Response {
+pub(super) fn fault(fault: &Fault, data: Option<Value>) -> Response {
     let mut body = fault.to_response();
     if let Some((ours, prescribed)) = body.pointer_mut("/error/data").zip(data) {
         *ours = prescribed;
     }
-    let mut response = json(status, &body);
+    let mut response = json(StatusCode::BAD_REQUEST, &body);
     response.extensions_mut().insert(fault.refusal.clone());
     response
 }

@@ -7,7 +7,7 @@ mod launch;
 mod opencode;
 mod prompts;
 mod replay;
-mod samples;
+pub mod samples;
 mod turns;
 
 use keystile::domain::Address;

@@ -37,13 +37,13 @@ async fn world() -> World {
 }
 
 /// A program that holds the stand-in key.
-struct Guest {
-    keys: Keys,
+pub struct Guest {
+    pub keys: Keys,
     address: Address,
 }
 
 impl Guest {
-    async fn enter(world: &World) -> (Sidecar, Self) {
+    pub async fn enter(world: &World) -> (Sidecar, Self) {
         let sidecar = world.serve().await;
         sidecar.until_connected(true).await;
         let file: Value = serde_json::from_str(&world.read("stand-in.json")).unwrap();
@@ -83,7 +83,7 @@ impl Guest {
             .await
     }
 
-    async fn post(&self, route: &str, body: &Value) -> Reply {
+    pub async fn post(&self, route: &str, body: &Value) -> Reply {
         let body = body.to_string();
         let proof = sign_tags(&self.keys, 27235, "", &self.proof_tags(route, &body));
         self.post_with(&proof, route, &body).await
@@ -112,7 +112,7 @@ impl Guest {
         (socket, first[1].as_str().unwrap().into())
     }
 
-    async fn socket(&self) -> Socket {
+    pub async fn socket(&self) -> Socket {
         let (mut socket, challenge) = self.knock().await;
         let answer = sign(
             &self.keys,
@@ -131,7 +131,7 @@ fn sign_tags(keys: &Keys, kind: u16, content: &str, tags: &[impl AsRef<[String]>
     sign(keys, kind, content, &words.iter().map(Vec::as_slice).collect::<Vec<_>>())
 }
 
-struct Socket(WebSocketStream<Stream>);
+pub struct Socket(WebSocketStream<Stream>);
 
 impl Socket {
     async fn send(&mut self, frame: Value) {
@@ -146,7 +146,7 @@ impl Socket {
         }
     }
 
-    async fn ask(&mut self, frame: Value) -> Value {
+    pub async fn ask(&mut self, frame: Value) -> Value {
         self.send(frame).await;
         self.next().await
     }
@@ -174,7 +174,7 @@ fn refusal(reply: &Reply) -> (u16, &str) {
 }
 
 #[track_caller]
-fn code_in(reason: &Value) -> &str {
+pub fn code_in(reason: &Value) -> &str {
     let text = reason.as_str().unwrap_or_else(|| panic!("{reason} is no reason"));
     text.rsplit_once('[')
         .and_then(|(_, rest)| rest.split_once(']'))

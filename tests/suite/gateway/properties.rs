@@ -1,13 +1,12 @@
 //! Seeded property tests.
 
+use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
 
-use keystile::engine::Engine;
-use keystile::policy::{
-    About, Callable, Catalog, Diagnostics, Document, Effect, Offer, Policy, Question, Source,
-    Target, Vars,
-};
+use keystile::engine::Authority;
+use keystile::modules::gateway::{ARGUMENTS, RESOURCE, SELECTORS, TOOL, target_schema};
+use keystile::policy::{Attribute, Catalog, Diagnostics, Document, Policy, Request, Source, Vars};
 use keystile::protocol::{Json, Object};
 use percent_encoding::percent_decode_str;
 use proptest::prelude::*;
@@ -32,8 +31,10 @@ impl Judge {
             (Source::new(Path::new("/policy.toml"), text), Diagnostics::default());
         let mut document = Document::parse(&source).unwrap();
         document.take("servers");
-        let targets = vec![Target { name: "s".into(), offer: Offer::Server(None) }];
-        let policy = Policy::read(document, &Catalog { targets, ..Catalog::default() }, &mut found);
+        let targets = vec![target_schema("s").into()];
+        let catalog =
+            Catalog { targets, tables: Vec::new(), selectors: SELECTORS.iter().collect() };
+        let policy = Policy::read(document, &catalog, &mut found);
         assert!(!found.has_errors(), "{}", source.render(&found));
         Self(policy)
     }
@@ -53,14 +54,28 @@ impl Judge {
             Arc::clone(self.0.roles.select(None).unwrap()),
             Vars::from([("book".into(), "mine".into())]),
         );
-        let question = Question { role, vars, target: "s".into(), about };
-        Engine::dry_run(&question, keystile::os::now()).unwrap().decision() == Effect::Allow
+        let request = match about {
+            About::Call(kind, name, arguments) => {
+                let request = Request::new("s", kind).with(kind, Attribute::Text(name.into()));
+                request.with(ARGUMENTS, Attribute::Arguments(Cow::Owned(arguments)))
+            }
+            About::Resource(uri) => {
+                Request::new("s", RESOURCE).with(RESOURCE, Attribute::Text(uri.into()))
+            }
+        };
+        Authority { role, vars: &vars }.allows(&request)
     }
+}
+
+#[derive(Clone, Debug)]
+enum About {
+    Call(&'static str, String, Object),
+    Resource(String),
 }
 
 fn tool_call(tool: &str, arguments: &Value) -> About {
     let arguments: Object = Json::from(arguments.clone()).as_object().unwrap().clone();
-    About::Call(Callable::Tool, tool.into(), arguments)
+    About::Call(TOOL, tool.into(), arguments)
 }
 
 /// Mostly starts inside the root, then tries every way that we know of to leave it.
@@ -205,9 +220,7 @@ fn adding_a_deny_never_allows_more() {
         let after = Judge::of_rules(&rules);
         for (kind, arguments, uri) in requests {
             let about = || match (kind, tool_call(["a", "b"][kind as usize % 2], &arguments)) {
-                (2, About::Call(_, name, arguments)) => {
-                    About::Call(Callable::Prompt, name, arguments)
-                }
+                (2, About::Call(_, name, arguments)) => About::Call("prompt", name, arguments),
                 (3, _) => About::Resource(uri.clone()),
                 (_, call) => call,
             };

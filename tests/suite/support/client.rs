@@ -61,6 +61,15 @@ pub fn code(answer: &Value) -> &str {
     error["code"].as_str().unwrap()
 }
 
+/// The code of an error of ours, whether it came as a body, a JSON-RPC error or a tool's result.
+pub fn error_code(answer: &Value) -> Option<String> {
+    let text = answer["result"]["content"][0]["text"].as_str();
+    let in_result = text.filter(|_| answer["result"]["isError"] == true);
+    let in_result: Value = in_result.and_then(|text| text.parse().ok()).unwrap_or_default();
+    let shapes = [answer, &answer["error"]["data"], &in_result];
+    shapes.into_iter().find_map(|shape| Some(shape["error"]["code"].as_str()?.to_owned()))
+}
+
 pub async fn request(
     address: &Address,
     method: &str,

@@ -1,6 +1,6 @@
 //! Putting our tools in place of the `buzz` commands that the harness's own sentences name.
 
-use crate::modules::custody::tools::{
+use crate::modules::custody::{
     ADD_REACTION, DELETE_MESSAGE, EDIT_MESSAGE, GET_FEED, GET_MEMORY, GET_MESSAGES, GET_THREAD,
     GET_USERS, LIST_CHANNEL_MEMBERS, LIST_CHANNELS, LIST_MEMORY, REMOVE_REACTION, SEARCH_MESSAGES,
     SEND_MESSAGE, SET_MEMORY,

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::commands::Tools;
-use crate::modules::custody::tools::{GET_FEED, SEND_MESSAGE};
+use crate::modules::custody::{GET_FEED, SEND_MESSAGE};
 use crate::vault::BUZZ;
 
 const CLI_SECTION: &str = "## Buzz CLI";

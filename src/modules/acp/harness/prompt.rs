@@ -4,7 +4,7 @@ use super::commands::Tools;
 use super::launch::Launch;
 use super::preamble::{PreambleRewriter, replace};
 use super::route::{Context, Route};
-use crate::modules::custody::tools::SEND_MESSAGE;
+use crate::modules::custody::SEND_MESSAGE;
 
 /// Lines of the context section that hold what people wrote.
 const USER_LINES: [&str; 4] = ["Description:", "  ", "Project", "Default repository:"];

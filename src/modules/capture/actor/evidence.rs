@@ -7,10 +7,10 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use sha2::{Digest, Sha256};
 
+use super::png;
 use super::shape::Shape::{self, Count, Flag, List, Number, OneOf, OrNull, Record, Word};
 use super::shape::count;
 use super::uri::{CaptureUri, LARGEST_BATCH, Part};
-use super::{breach, png};
 use crate::domain::{Code, Refusal};
 use crate::protocol::raw::{self, Members};
 use crate::protocol::{Json, parse_strict};
@@ -18,7 +18,7 @@ use crate::protocol::{Json, parse_strict};
 pub(super) const STATES: [&str; 4] = ["capturing", "finalizing", "stopped", "failed"];
 const FRAME_SIZES: RangeInclusive<u64> = 45..=8 << 20;
 const LONGEST_TEXT: usize = 128 << 10;
-const MOST: usize = LARGEST_BATCH as usize;
+const MAX_ITEMS: usize = LARGEST_BATCH as usize;
 
 const NAME: Shape = Word(80, "._-");
 const TIME: Shape = Word(35, ":.+-");
@@ -34,7 +34,7 @@ const SESSION: Shape = Record(&[
     ("source", NAME),
     ("startedAt", TIME),
     ("stoppedAt", OrNull(&TIME)),
-    ("availableEvidence", List(MOST, &NAME)),
+    ("availableEvidence", List(MAX_ITEMS, &NAME)),
     ("updatedAt", TIME),
     ("watermarks", Record(&[("frameSequence", Count), ("sampleSequence", Count)])),
     ("incomplete", Flag),
@@ -67,15 +67,21 @@ const BATCH: Shape = Record(&[
     ("after", CURSOR),
     ("next", CURSOR),
     ("watermarks", CURSOR),
-    ("frames", List(MOST, &FRAME)),
-    ("samples", List(MOST, &SAMPLE)),
-    ("frameGaps", List(MOST, &Record(&[("from", Count), ("to", Count)]))),
-    ("incompleteFrames", List(MOST, &Count)),
-    ("incompleteSamples", List(MOST, &Count)),
+    ("frames", List(MAX_ITEMS, &FRAME)),
+    ("samples", List(MAX_ITEMS, &SAMPLE)),
+    ("frameGaps", List(MAX_ITEMS, &Record(&[("from", Count), ("to", Count)]))),
+    ("incompleteFrames", List(MAX_ITEMS, &Count)),
+    ("incompleteSamples", List(MAX_ITEMS, &Count)),
     ("sampleTailIncomplete", Flag),
     ("sampleLogUnavailable", Flag),
     ("incomplete", Flag),
 ]);
+
+/// The reason is ours, and quotes nothing.
+pub(super) fn breach(why: &str) -> Refusal {
+    let message = format!("The Actor's answer is withheld: {why}.");
+    Refusal::new(Code::UpstreamFailed, message).retryable(false)
+}
 
 fn require(holds: bool, otherwise: &str) -> Result<(), Refusal> {
     if holds { Ok(()) } else { Err(breach(otherwise)) }

@@ -13,11 +13,11 @@ use serde_json::json;
 
 use super::Binding;
 use crate::domain::{Code, Refusal};
-use crate::modules::gateway::Profile;
-use crate::modules::gateway::upstream::{Description, Listing};
-use crate::policy::{Ask, Callable, Ceiling, Vars};
+use crate::modules::gateway::{ARGUMENTS, Description, Listing, Profile, RESOURCE, TOOL};
+use crate::policy::{Attribute, Ceiling, OVERVIEW, Request, Vars};
 use crate::protocol::raw::{self, Members};
 use crate::protocol::{Json, Object, object, parse_strict};
+use evidence::breach;
 use uri::{CaptureUri, Part};
 
 pub const PROFILE: &str = "lba-actor";
@@ -66,42 +66,38 @@ fn takes(tool: &str, arguments: &Object) -> bool {
 }
 
 impl Ceiling for Actor {
-    fn permits(&self, ask: Ask<'_>, vars: &Vars) -> bool {
+    fn permits(&self, request: &Request<'_>, vars: &Vars) -> bool {
         let bound = self
             .binding
             .as_ref()
             .map(|binding| &binding.capture_run_id)
             .or(vars.get(CAPTURE_VARIABLE));
-        match ask {
-            Ask::Overview => true,
-            Ask::Named(Callable::Tool, name) => READING_TOOLS.contains(&name),
-            Ask::Call(Callable::Tool, name, arguments) => {
-                READING_TOOLS.contains(&name) && takes(name, arguments)
+        match (request.operation, request.get(request.operation), request.get(ARGUMENTS)) {
+            (OVERVIEW, ..) => true,
+            (TOOL, Some(Attribute::Text(name)), Some(Attribute::Any)) => {
+                READING_TOOLS.contains(&&**name)
             }
-            Ask::Resource(text) => {
+            (TOOL, Some(Attribute::Text(name)), Some(Attribute::Arguments(arguments))) => {
+                READING_TOOLS.contains(&&**name) && takes(name, arguments)
+            }
+            (RESOURCE, Some(Attribute::Text(text)), _) => {
                 CaptureUri::parse(text).is_some_and(|uri| bound.is_some_and(|id| id == uri.capture))
             }
-            Ask::Template(template) => uri::TEMPLATES.contains(&template),
-            Ask::Named(Callable::Prompt, _) | Ask::Call(Callable::Prompt, ..) | Ask::Draft(..) => {
-                false
+            (RESOURCE, Some(Attribute::Template(template)), _) => {
+                uri::TEMPLATES.contains(&&**template)
             }
+            _ => false,
         }
     }
+}
 
+impl Profile for Actor {
     fn listed_tools(&self) -> &[&str] {
         const CORE: [&str; 4] =
             [READING_TOOLS[0], READING_TOOLS[1], READING_TOOLS[2], WRITING_TOOL];
         &CORE
     }
-}
 
-/// The reason is ours, and quotes nothing.
-fn breach(why: &str) -> Refusal {
-    let message = format!("The Actor's answer is withheld: {why}.");
-    Refusal::new(Code::UpstreamFailed, message).retryable(false)
-}
-
-impl Profile for Actor {
     fn carries(&self, method: &str) -> bool {
         METHODS.contains(&method)
     }

@@ -12,10 +12,11 @@ use toml::Spanned;
 pub use records::{Plaintext, Sealer};
 
 use super::Binding;
-use crate::os::files;
+
 use crate::os::net::Stream;
-use crate::policy::{Diagnostic, Diagnostics, SecretSource, Source};
+use crate::policy::{Diagnostic, SecretSource};
 use crate::protocol::Lines;
+use crate::server::Host;
 use records::{read_record, write_record};
 
 /// No static keys: the secret authenticates both ends, and fresh keys keep past runs secret.
@@ -34,21 +35,9 @@ impl Secret {
 
     pub(super) fn read(
         place: &Spanned<SecretSource>,
-        policy: &Source,
-        diagnostics: &mut Diagnostics,
+        host: &mut Host<'_>,
     ) -> Result<Self, Diagnostic> {
-        let source = place.get_ref().clone().resolved(policy);
-        if source.file().is_some_and(files::anyone_can_read) {
-            diagnostics.push(
-                Diagnostic::at(
-                    place,
-                    "every user can read the link's secret; run `chmod 600` on it",
-                )
-                .exposure(),
-            );
-        }
-        let text = source.read().map_err(|why| Diagnostic::at(place, why))?;
-        text.and_then(|text| Self::parse(&text)).ok_or_else(|| {
+        host.secret(place)?.and_then(|text| Self::parse(&text)).ok_or_else(|| {
             Diagnostic::at(place, "the link's secret must be 64 hex digits")
                 .help("`keystile capture prepare` writes one")
         })

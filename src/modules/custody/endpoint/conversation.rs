@@ -12,21 +12,24 @@ use tokio_tungstenite::tungstenite::Utf8Bytes;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::proof;
-use super::routes::{event_in, parse, reason};
+use super::reasons::reason;
+use super::request::{NostrEndpoint, NostrRequest, event_in};
+use super::tail::Tail;
 use crate::domain::{Code, PublicKey, Refusal, RelayUrl, lock, parse_event_id};
 use crate::engine::Session;
-use crate::modules::custody::endpoint::{Tail, Visit};
 use crate::os;
+use crate::protocol::Json;
 use crate::server::AppState;
 
 pub(super) const MAX_SUBSCRIPTIONS: usize = 256;
 const LONGEST_NAME: usize = 256;
 
 pub(super) struct Conversation<'a> {
-    pub inside: &'a AppState,
+    endpoint: &'a NostrEndpoint,
+    pub state: &'a AppState,
     url: Option<RelayUrl>,
     challenge: String,
-    said: mpsc::Sender<Value>,
+    outgoing: mpsc::Sender<Value>,
     signed_in: OnceLock<(PublicKey, Arc<Session>)>,
     /// By the client's name for each.
     subscriptions: Mutex<HashMap<String, Subscription>>,
@@ -56,15 +59,26 @@ enum Next<'a> {
 
 impl<'a> Conversation<'a> {
     pub fn new(
-        inside: &'a AppState,
+        endpoint: &'a NostrEndpoint,
+        state: &'a AppState,
         url: Option<RelayUrl>,
         challenge: String,
-        said: mpsc::Sender<Value>,
+        outgoing: mpsc::Sender<Value>,
     ) -> Self {
         let (signed_in, subscriptions, abandoned) =
             (OnceLock::new(), Mutex::default(), CancellationToken::new());
         let _on_drop = abandoned.clone().drop_guard();
-        Self { inside, url, challenge, said, signed_in, subscriptions, abandoned, _on_drop }
+        Self {
+            endpoint,
+            state,
+            url,
+            challenge,
+            outgoing,
+            signed_in,
+            subscriptions,
+            abandoned,
+            _on_drop,
+        }
     }
 
     pub fn is_signed_in(&self) -> bool {
@@ -86,12 +100,12 @@ impl<'a> Conversation<'a> {
     }
 
     pub async fn handle_all(&self, mut messages: mpsc::Receiver<Utf8Bytes>) {
-        self.say(json!(["AUTH", self.challenge])).await;
+        self.send(json!(["AUTH", self.challenge])).await;
         let mut following = FuturesUnordered::new();
         loop {
             // A drain lets the message in hand be answered.
             let mut next = async {
-                match self.inside.draining.run_until_cancelled(messages.recv()).await.flatten() {
+                match self.state.draining.run_until_cancelled(messages.recv()).await.flatten() {
                     Some(text) => self.handle(&text).await,
                     None => Next::HangUp,
                 }
@@ -111,32 +125,38 @@ impl<'a> Conversation<'a> {
         }
     }
 
-    async fn say(&self, frame: Value) {
-        let _ = self.said.send(frame).await;
+    async fn send(&self, frame: Value) {
+        let _ = self.outgoing.send(frame).await;
     }
 
     fn why(&self, refusal: &Refusal) -> String {
-        self.inside.metrics.count_refusal(refusal.code);
+        self.state.metrics.count_refusal(refusal.code);
         reason(refusal).1
     }
 
-    fn visit(&self) -> Result<Visit<'a>, Refusal> {
+    /// Takes one message through the pipeline.
+    async fn run<F: Future<Output = Result<Value, Refusal>>>(
+        &self,
+        input: Json,
+        handle: impl FnOnce(NostrRequest, Value) -> F,
+    ) -> Result<Value, Refusal> {
         let unknown = || Refusal::new(Code::Unauthenticated, "Answer the AUTH challenge first.");
-        let (key, _) = self.signed_in.get().ok_or_else(unknown)?;
-        let caller = self.inside.engine.authenticate_stand_in(key, os::now())?;
-        Visit::new(&self.inside.dispatcher, caller, *key, self.abandoned.clone())
+        let ((key, _), pipeline) =
+            (self.signed_in.get().ok_or_else(unknown)?, &self.state.pipeline);
+        let caller = (pipeline.authenticate_stand_in(key)?, *key);
+        self.endpoint.run(pipeline, caller, self.abandoned.clone(), input, handle).await
     }
 
     async fn handle(&self, text: &str) -> Next<'_> {
-        let frame = parse(text.as_bytes(), &self.inside.limits);
-        let members = frame.as_ref().ok().and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
-        let verb = members.first().and_then(Value::as_str).unwrap_or_default();
+        let frame = self.state.parse(text.as_bytes());
+        let members = frame.as_ref().ok().and_then(Json::as_array).unwrap_or_default();
+        let verb = members.first().and_then(Json::as_str).unwrap_or_default();
         let rest = members.get(1..).unwrap_or_default();
         let id = rest.first().and_then(|event| parse_event_id(event.get("id")?.as_str()?));
         let answer = match (verb, rest) {
             ("AUTH", [event]) if id.is_some() => {
                 let refusal = self.sign_in(event).err();
-                self.say(json!([
+                self.send(json!([
                     "OK",
                     id,
                     refusal.is_none(),
@@ -145,11 +165,13 @@ impl<'a> Conversation<'a> {
                 .await;
                 return if self.is_signed_in() { Next::GoOn } else { Next::HangUp };
             }
-            ("EVENT", [event]) if id.is_some() => match self.publish(event).await {
-                Ok(is_repeat) => json!(["OK", id, true, if is_repeat { "duplicate:" } else { "" }]),
-                Err(refusal) => json!(["OK", id, false, self.why(&refusal)]),
-            },
-            ("REQ" | "COUNT" | "CLOSE", [Value::String(name), filters @ ..])
+            ("EVENT", [event]) if id.is_some() => {
+                match self.run(event.clone(), NostrRequest::publish).await {
+                    Ok(accepted) => json!(["OK", id, true, accepted.get("message")]),
+                    Err(refusal) => json!(["OK", id, false, self.why(&refusal)]),
+                }
+            }
+            ("REQ" | "COUNT" | "CLOSE", [Json::String(name), filters @ ..])
                 if name.len() <= LONGEST_NAME =>
             {
                 match self.handle_subscription(verb, name, filters).await {
@@ -163,60 +185,60 @@ impl<'a> Conversation<'a> {
                 json!(["NOTICE", self.why(frame.as_ref().err().unwrap_or(&unknown))])
             }
         };
-        self.say(answer).await;
+        self.send(answer).await;
         Next::GoOn
     }
 
-    fn sign_in(&self, event: &Value) -> Result<(), Refusal> {
-        let key = proof::of_socket(&event_in(event.clone())?, self.url.as_ref(), &self.challenge)?;
-        let session =
-            Arc::clone(self.inside.engine.authenticate_stand_in(&key, os::now())?.session());
+    fn sign_in(&self, event: &Json) -> Result<(), Refusal> {
+        let key =
+            proof::of_socket(&event_in(event.to_value())?, self.url.as_ref(), &self.challenge)?;
+        let session = Arc::clone(self.state.pipeline.authenticate_stand_in(&key)?.session());
         let is_same = self.signed_in.get_or_init(|| (key, session)).0 == key;
         is_same
             .then_some(())
             .ok_or_else(|| Refusal::invalid("This socket has signed in with another key."))
     }
 
-    /// Gives whether it had been posted before.
-    async fn publish(&self, event: &Value) -> Result<bool, Refusal> {
-        let visit = self.visit()?;
-        let published = async { visit.publish(&event_in(event.clone())?).await };
-        published
-            .await
-            .map(|published| published.is_repeat)
-            .map_err(|refusal| visit.refuse(refusal))
-    }
-
     async fn handle_subscription(
         &self,
         verb: &str,
         name: &str,
-        filters: &[Value],
+        filters: &[Json],
     ) -> Result<Next<'_>, Refusal> {
         let replaced = (verb != "COUNT").then(|| lock(&self.subscriptions).remove(name)).flatten();
         if let Some(replaced) = replaced {
             replaced.close().await;
         }
-        if verb == "CLOSE" || self.said.is_closed() {
+        if verb == "CLOSE" || self.outgoing.is_closed() {
             return Ok(Next::GoOn);
         }
-        let visit = self.visit()?;
-        if verb == "COUNT" {
-            let count = visit.count(filters).await.map_err(|refusal| visit.refuse(refusal))?;
-            self.say(json!(["COUNT", name, count])).await;
-            return Ok(Next::GoOn);
-        }
-        if lock(&self.subscriptions).len() >= MAX_SUBSCRIPTIONS {
-            let message =
-                format!("A socket may have {MAX_SUBSCRIPTIONS} subscriptions. Close one.");
-            return Err(visit.refuse(Refusal::new(Code::Overloaded, message)));
-        }
-        let (stored, tails) =
-            visit.subscribe(filters).await.map_err(|refusal| visit.refuse(refusal))?;
+        let mut tails = Vec::new();
+        let opened = &mut tails;
+        let handle = |request: NostrRequest, filters: Value| async move {
+            let filters = filters.as_array().map_or(&[][..], Vec::as_slice);
+            if verb == "COUNT" {
+                return request.count(filters).await;
+            }
+            if lock(&self.subscriptions).len() >= MAX_SUBSCRIPTIONS {
+                let message =
+                    format!("A socket may have {MAX_SUBSCRIPTIONS} subscriptions. Close one.");
+                return Err(Refusal::new(Code::Overloaded, message));
+            }
+            let stored;
+            (stored, *opened) = request.subscribe(filters).await?;
+            Ok(json!(stored))
+        };
+        let stored = match self.run(Json::Array(filters.into()), handle).await? {
+            Value::Array(stored) => stored,
+            count => {
+                self.send(json!(["COUNT", name, count])).await;
+                return Ok(Next::GoOn);
+            }
+        };
         for event in stored {
-            self.say(json!(["EVENT", name, event])).await;
+            self.send(json!(["EVENT", name, event])).await;
         }
-        self.say(json!(["EOSE", name])).await;
+        self.send(json!(["EOSE", name])).await;
         let (follow, following) = abortable(self.follow(name.to_owned(), tails));
         let (end, ended) = oneshot::channel();
         lock(&self.subscriptions).insert(name.to_owned(), Subscription { following, ended });
@@ -226,15 +248,17 @@ impl<'a> Conversation<'a> {
         })))
     }
 
-    async fn follow(&self, name: String, tails: Vec<Tail<'a>>) {
+    async fn follow(&self, name: String, tails: Vec<Tail>) {
         let wrap = |event| json!(["EVENT", name, event]);
-        let each: Vec<_> =
-            tails.into_iter().map(|tail| tail.follow(self.said.clone(), wrap).boxed()).collect();
+        let each: Vec<_> = tails
+            .into_iter()
+            .map(|tail| tail.follow(self.outgoing.clone(), wrap).boxed())
+            .collect();
         if each.is_empty() {
             return;
         }
         let refusal = select_all(each).await.0;
-        self.say(json!(["CLOSED", name, self.why(&refusal)])).await;
+        self.send(json!(["CLOSED", name, self.why(&refusal)])).await;
         lock(&self.subscriptions).remove(&name);
     }
 }

@@ -6,8 +6,8 @@ use nostr::event::{Event, Kind};
 use nostr::filter::{Filter, MatchEventOptions, SingleLetterTag};
 use serde_json::Value;
 
-use super::Visit;
-use crate::domain::{ChannelId, Code, EventId, PublicKey, Refusal, kind, parse_event_id};
+use super::request::NostrRequest;
+use crate::domain::{ChannelId, Code, EventId, PublicKey, Refusal, Token, kind, parse_event_id};
 use crate::modules::custody::pages::Position;
 use crate::modules::custody::tools::*;
 use crate::relay::MAX_ROWS;
@@ -68,15 +68,18 @@ impl Part {
     }
 }
 
-pub(super) struct Request {
+pub(super) struct CheckedFilter {
     pub parts: Vec<Part>,
     pub limit: usize,
     /// Buzz's `before_id`: only what comes after this event.
     pub after: Option<Position>,
 }
 
-impl Visit<'_> {
-    pub(super) async fn read_filters(&self, filters: &[Value]) -> Result<Vec<Request>, Refusal> {
+impl NostrRequest {
+    pub(super) async fn read_filters(
+        &self,
+        filters: &[Value],
+    ) -> Result<Vec<CheckedFilter>, Refusal> {
         if !(1..=MAX_FILTERS).contains(&filters.len()) {
             return Err(Refusal::invalid(format!("Send 1 to {MAX_FILTERS} filters.")));
         }
@@ -87,9 +90,11 @@ impl Visit<'_> {
         Ok(requests)
     }
 
-    async fn read_filter(&self, written: &Value) -> Result<Request, Refusal> {
+    async fn read_filter(&self, written: &Value) -> Result<CheckedFilter, Refusal> {
         let malformed = || Refusal::invalid("A filter has a member of the wrong form.");
-        self.custody.vault.screen(&written.to_string())?;
+        (!Token::appears_in(&written.to_string()))
+            .then_some(())
+            .ok_or_else(Refusal::secret_in_content)?;
         let mut members = written.as_object().cloned().ok_or_else(malformed)?;
         let before_id = members
             .remove("before_id")
@@ -115,7 +120,7 @@ impl Visit<'_> {
             .zip(filter.until)
             .map(|(id, until)| Position::at(until.as_secs(), id));
         let parts = if matches_nothing { Vec::new() } else { self.split(&filter)? };
-        Ok(Request { parts, limit, after })
+        Ok(CheckedFilter { parts, limit, after })
     }
 
     async fn use_real_names(&self, filter: &mut Filter) {
@@ -133,13 +138,13 @@ impl Visit<'_> {
         }
         if let Some(ids) = &mut filter.ids {
             for id in std::mem::take(ids) {
-                ids.insert(self.guest.aliases.real(id).await);
+                ids.insert(self.client.aliases.real(id).await);
             }
         }
         if let Some(values) = filter.generic_tags.get_mut(&E) {
             for value in std::mem::take(values) {
                 match parse_event_id(&value) {
-                    Some(id) => values.insert(self.guest.aliases.real(id).await.to_hex()),
+                    Some(id) => values.insert(self.client.aliases.real(id).await.to_hex()),
                     None => values.insert(value),
                 };
             }

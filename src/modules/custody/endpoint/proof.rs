@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 
 use crate::domain::{Code, EventId, PublicKey, Refusal, RelayUrl, kind, lock};
 use crate::os;
-use crate::server::agent::only;
+use crate::server::http::only_header;
 
 const FRESH_FOR_SECONDS: u64 = 60;
 /// For each key, so that no session can use up another's.
@@ -25,7 +25,7 @@ fn refuse(why: &str) -> Refusal {
 
 /// The URL by which the client reached us. The guard has checked that `Host` is loopback.
 pub(super) fn own_url(headers: &HeaderMap, path: &str) -> Option<RelayUrl> {
-    format!("http://{}{path}", only(headers, HOST)?).parse().ok()
+    format!("http://{}{path}", only_header(headers, HOST)?).parse().ok()
 }
 
 fn only_value<'e>(event: &'e Event, name: &str) -> Option<&'e str> {
@@ -58,7 +58,7 @@ pub(super) fn of_socket(
 }
 
 pub(super) fn of_request(head: &Parts) -> Result<Event, Refusal> {
-    let header = only(&head.headers, AUTHORIZATION).and_then(|value| value.split_once(' '));
+    let header = only_header(&head.headers, AUTHORIZATION).and_then(|value| value.split_once(' '));
     let encoded = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("nostr"));
     let event = encoded
         .and_then(|(_, encoded)| Event::from_json(STANDARD.decode(encoded.trim()).ok()?).ok());

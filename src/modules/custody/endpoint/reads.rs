@@ -6,30 +6,17 @@ use nostr::event::{Event, Kind};
 use nostr::filter::Filter;
 use serde_json::{Value, json};
 
-use super::Visit;
-use super::filters::{Class, Part, Request, events_named};
-use super::writes::lacks;
+use super::filters::{CheckedFilter, Class, Part, events_named};
+use super::reasons::{lacks, outside};
+use super::request::{NostrRequest, holds_no_secret};
 use crate::domain::{ChannelId, Code, EventId, Refusal, kind, parse_event_id};
 use crate::modules::custody::message::{Message, channel_of};
 use crate::modules::custody::pages::{LATER_MOST_ROWS, Position};
 use crate::modules::custody::profiles::{Profile, Profiles};
 use crate::modules::custody::relay_client::RelayClient;
 use crate::modules::custody::roster::MAX_MEMBERS;
-use crate::modules::custody::{first_value, tags};
+use crate::modules::custody::tags::{first_value, tags};
 use crate::relay::{Lookup, MAX_ROWS, Rejection, Wanted};
-use crate::vault::BUZZ;
-
-/// A filter names only channels that the session cannot read. Over HTTP, Buzz answers with none.
-pub fn is_outside(refusal: &Refusal) -> bool {
-    *refusal == outside()
-}
-
-fn outside() -> Refusal {
-    Refusal::new(
-        Code::Denied,
-        "not a channel member, or the policy does not allow this session there.",
-    )
-}
 
 /// The channels that a part is to read under one tool's name.
 pub(super) struct Share {
@@ -38,7 +25,7 @@ pub(super) struct Share {
     pub channels: Option<Vec<ChannelId>>,
 }
 
-impl Visit<'_> {
+impl NostrRequest {
     pub async fn query(&self, filters: &[Value]) -> Result<Vec<Event>, Refusal> {
         self.stored(&self.read_filters(filters).await?).await
     }
@@ -54,7 +41,7 @@ impl Visit<'_> {
     }
 
     /// Filter by filter, newest first.
-    pub(super) async fn stored(&self, requests: &[Request]) -> Result<Vec<Event>, Refusal> {
+    pub(super) async fn stored(&self, requests: &[CheckedFilter]) -> Result<Vec<Event>, Refusal> {
         let (mut events, mut given, mut outcomes) = (Vec::new(), BTreeSet::new(), Vec::new());
         for request in requests {
             let mut found = BTreeMap::new();
@@ -68,7 +55,7 @@ impl Visit<'_> {
                 });
             }
             let wanted = found.into_iter().filter(|(place, event)| {
-                request.after < Some(*place) && self.custody.may_hand_on(event)
+                request.after < Some(*place) && holds_no_secret(event, self.context.pipeline())
             });
             events.extend(
                 wanted
@@ -82,18 +69,16 @@ impl Visit<'_> {
     }
 
     pub(super) async fn shares(&self, part: &Part) -> Result<Vec<Share>, Refusal> {
-        let usable =
-            part.tools.iter().copied().filter(|tool| !self.caller.channels(BUZZ, tool).is_empty());
         let (mut shares, mut covered) = (Vec::new(), BTreeSet::new());
-        for tool in usable.collect::<Vec<_>>() {
-            let (call, allowed) = (self.call(tool), self.caller.channels(BUZZ, tool));
+        for relay in part.tools.iter().map(|tool| self.relay_for(tool)).collect::<Vec<_>>() {
+            let (tool, Ok(allowed)) = (relay.tool, relay.allowed.clone()) else { continue };
             let channels = match (&part.channels, part.class) {
                 (_, Class::Reactions | Class::Profiles) => None,
                 (Some(named), _) => {
                     Some(named.iter().copied().filter(|one| allowed.contains(one)).collect())
                 }
                 (None, Class::Chat) if part.filter.ids.is_none() => {
-                    let reach = self.custody.reach(&RelayClient::new(self.custody, &call)).await?;
+                    let reach = self.custody.reach(&relay).await?;
                     if reach.is_incomplete {
                         return Err(Refusal::new(
                             Code::TooLarge,
@@ -122,11 +107,10 @@ impl Visit<'_> {
         }
     }
 
-    async fn read_part(&self, request: &Request, part: &Part) -> Result<Vec<Event>, Refusal> {
+    async fn read_part(&self, request: &CheckedFilter, part: &Part) -> Result<Vec<Event>, Refusal> {
         let mut events = Vec::new();
         for Share { tool, channels } in self.shares(part).await? {
-            let call = self.call(tool);
-            let relay = &RelayClient::new(self.custody, &call);
+            let relay = &self.relay_for(tool);
             events.extend(match part.class {
                 _ if request.limit == 0 => Vec::new(),
                 Class::Reactions => reactions(relay, part, request.limit).await?,
@@ -157,7 +141,7 @@ impl Visit<'_> {
 
 async fn in_channels(
     relay: &RelayClient<'_>,
-    request: &Request,
+    request: &CheckedFilter,
     part: &Part,
     channels: Option<&[ChannelId]>,
 ) -> Result<Vec<Event>, Refusal> {
@@ -203,9 +187,8 @@ fn pay_for(
     found: impl Iterator<Item = (ChannelId, EventId)>,
 ) -> Result<(), Refusal> {
     found.collect::<BTreeMap<_, _>>().into_iter().try_for_each(|(channel, id)| {
-        let lookup =
-            Lookup { tool: relay.call.tool, channel: Some(channel), wanted: Wanted::Event(id) };
-        relay.call.authorize(lookup).map(drop)
+        let lookup = Lookup { tool: relay.tool, channel: Some(channel), wanted: Wanted::Event(id) };
+        relay.context.authorize(lookup).map(drop)
     })
 }
 

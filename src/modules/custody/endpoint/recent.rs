@@ -23,14 +23,14 @@ pub(super) enum Walk {
 
 /// Shows `take` each event from `since` on, perhaps twice, until it has had enough.
 pub(super) async fn walk(
-    connection: &dyn Connection,
+    connection: &Connection,
     permit: &Permit<Lookup>,
     since: u64,
-    patience: Duration,
+    page_timeout: Duration,
     mut take: impl FnMut(Event) -> bool,
 ) -> Result<Walk, Failure> {
     let ask = async |seconds, limit| {
-        timeout(patience, connection.page(permit, seconds, limit))
+        timeout(page_timeout, connection.page(permit, seconds, limit))
             .await
             .unwrap_or(Err(Failure::Lost))
     };

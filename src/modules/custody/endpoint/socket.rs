@@ -20,18 +20,23 @@ use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
 use super::conversation::Conversation;
 use super::proof::own_url;
+use super::request::NostrEndpoint;
 use crate::domain::{Code, Refusal, random};
 use crate::os;
 use crate::server::AppState;
 
 const FRAMES_WAITING: usize = 16;
-const TO_SIGN_IN: Duration = Duration::from_secs(10);
+const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(10);
 const SESSION_CHECK_INTERVAL: Duration = Duration::from_millis(250);
-const TO_SAY_GOODBYE: Duration = Duration::from_millis(500);
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 
 type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
-pub(super) fn accept(inside: Arc<AppState>, request: Request) -> Result<Response, Refusal> {
+pub(super) fn accept(
+    endpoint: Arc<NostrEndpoint>,
+    state: Arc<AppState>,
+    request: Request,
+) -> Result<Response, Refusal> {
     let key = request
         .headers()
         .get(SEC_WEBSOCKET_KEY)
@@ -39,11 +44,11 @@ pub(super) fn accept(inside: Arc<AppState>, request: Request) -> Result<Response
     let (accept, url) = (derive_accept_key(key.as_bytes()), own_url(request.headers(), "/"));
     let full =
         |_| Refusal::new(Code::Overloaded, "All sockets are in use (max_connections). Try again.");
-    let place = Arc::clone(&inside.door.sockets).try_acquire_owned().map_err(full)?;
+    let place = Arc::clone(&endpoint.sockets).try_acquire_owned().map_err(full)?;
     let challenge = hex::encode(random::<32>()?);
-    inside.tasks.clone().spawn(async move {
+    state.tasks.clone().spawn(async move {
         let Ok(upgraded) = hyper::upgrade::on(request).await else { return };
-        let limit = Some(inside.limits.max_request.0);
+        let limit = Some(state.limits.max_request.0);
         let config = WebSocketConfig::default()
             .read_buffer_size(16 << 10)
             .max_message_size(limit)
@@ -51,7 +56,7 @@ pub(super) fn accept(inside: Arc<AppState>, request: Request) -> Result<Response
         let socket =
             Socket::from_raw_socket(TokioIo::new(upgraded), Role::Server, Some(config)).await;
         let (said, to_write) = mpsc::channel(FRAMES_WAITING);
-        carry(socket, &Conversation::new(&inside, url, challenge, said), to_write).await;
+        carry(socket, &Conversation::new(&endpoint, &state, url, challenge, said), to_write).await;
         drop(place);
     });
     let upgrade = [(CONNECTION, "upgrade"), (UPGRADE, "websocket")];
@@ -65,7 +70,7 @@ async fn carry(
 ) {
     let ((mut sink, mut source), (heard, to_handle)) =
         (socket.split(), mpsc::channel(FRAMES_WAITING));
-    let (patience, opened) = (conversation.inside.limits.read_timeout.0, Instant::now());
+    let (write_timeout, opened) = (conversation.state.limits.read_timeout.0, Instant::now());
     let connected = async {
         // It goes on while a message is being handled, so that pings are answered.
         let reading = async move {
@@ -78,7 +83,7 @@ async fn carry(
         let writing = async {
             while let Some(frame) = to_write.recv().await.filter(|_| conversation.is_live()) {
                 if !matches!(
-                    timeout(patience, sink.send(Message::text(frame.to_string()))).await,
+                    timeout(write_timeout, sink.send(Message::text(frame.to_string()))).await,
                     Ok(Ok(()))
                 ) {
                     return;
@@ -97,7 +102,7 @@ async fn carry(
     let watching = async {
         let mut ticks = interval(SESSION_CHECK_INTERVAL);
         while conversation.is_live()
-            && (conversation.is_signed_in() || os::now().steady < opened + TO_SIGN_IN)
+            && (conversation.is_signed_in() || os::now().steady < opened + SIGN_IN_TIMEOUT)
         {
             ticks.tick().await;
         }
@@ -110,12 +115,12 @@ async fn carry(
     }
     let answers =
         std::iter::from_fn(|| to_write.try_recv().ok()).filter(|_| conversation.is_live());
-    let last_words: Vec<Value> = answers.chain(conversation.end()).collect();
-    let goodbye = async {
-        for frame in last_words {
+    let last_frames: Vec<Value> = answers.chain(conversation.end()).collect();
+    let close = async {
+        for frame in last_frames {
             sink.feed(Message::text(frame.to_string())).await?;
         }
         sink.close().await
     };
-    let _ = timeout(TO_SAY_GOODBYE, goodbye).await;
+    let _ = timeout(CLOSE_TIMEOUT, close).await;
 }

@@ -10,17 +10,17 @@ use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::{sleep, timeout};
 
-use super::Visit;
-use super::filters::{Class, Request};
+use super::filters::{CheckedFilter, Class};
 use super::reads::Share;
 use super::recent::{Walk, walk};
+use super::request::{NostrRequest, holds_no_secret};
 use crate::domain::{ChannelId, Code, EventId, Refusal};
-use crate::engine::{Permit, Session};
-use crate::modules::custody::Custody;
+use crate::engine::{LeaseError, Permit};
 use crate::modules::custody::message::channel_of;
+use crate::modules::custody::state::Custody;
 use crate::os;
 use crate::relay::{Connection, Failure, Generation, Lookup, Rejection, Wanted};
-use crate::vault::BUZZ;
+use crate::server::Pipeline;
 
 /// Buzz takes an event that is dated 900 s back, and its clock may be a minute from ours.
 const BACKDATING_SECONDS: u64 = 960;
@@ -32,9 +32,9 @@ const MAX_REMEMBERED: usize = 20_000;
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// One subscription at the relay. Buzz passes a message on only to one that names its channel alone.
-pub struct Tail<'a> {
-    custody: &'a Custody,
-    session: Arc<Session>,
+pub struct Tail {
+    custody: Arc<Custody>,
+    pipeline: Arc<Pipeline>,
     channel: ChannelId,
     permits: Vec<Permit<Lookup>>,
     /// Whatever the relay has yet to tell us is dated this second or later.
@@ -45,12 +45,9 @@ pub struct Tail<'a> {
     _place: OwnedSemaphorePermit,
 }
 
-impl<'a> Visit<'a> {
+impl NostrRequest {
     /// The tails are opened first, so that nothing falls between the stored events and them.
-    pub async fn subscribe(
-        &self,
-        filters: &[Value],
-    ) -> Result<(Vec<Event>, Vec<Tail<'a>>), Refusal> {
+    pub async fn subscribe(&self, filters: &[Value]) -> Result<(Vec<Event>, Vec<Tail>), Refusal> {
         let requests = self.read_filters(filters).await?;
         let opening = try_join_all(self.tails_for(&requests).await?.into_iter().map(Tail::start));
         let silent = || {
@@ -60,7 +57,7 @@ impl<'a> Visit<'a> {
             )
         };
         let tails = timeout(self.custody.timeout, opening).await.map_err(|_| silent())??;
-        let mut tails: Vec<Tail<'a>> = tails.into_iter().flatten().collect();
+        let mut tails: Vec<Tail> = tails.into_iter().flatten().collect();
         let stored = self.stored(&requests).await?;
         for tail in &mut tails {
             stored.iter().for_each(|event| _ = tail.is_news(event));
@@ -68,7 +65,7 @@ impl<'a> Visit<'a> {
         Ok((stored, tails))
     }
 
-    async fn tails_for(&self, requests: &[Request]) -> Result<Vec<Tail<'a>>, Refusal> {
+    async fn tails_for(&self, requests: &[CheckedFilter]) -> Result<Vec<Tail>, Refusal> {
         let since = os::now().unix_seconds().saturating_sub(BACKDATING_SECONDS);
         let mut permits = BTreeMap::<ChannelId, Vec<Permit<Lookup>>>::new();
         for part in requests.iter().flat_map(|request| &request.parts) {
@@ -83,11 +80,8 @@ impl<'a> Visit<'a> {
             for Share { tool, channels } in shares {
                 for channel in channels.into_iter().flatten() {
                     let wanted = Wanted::Filtered(part.filter.clone().into());
-                    let permit = self.call(tool).authorize(Lookup {
-                        tool,
-                        channel: Some(channel),
-                        wanted,
-                    })?;
+                    let permit =
+                        self.context.authorize(Lookup { tool, channel: Some(channel), wanted })?;
                     permits.entry(channel).or_default().push(permit);
                 }
             }
@@ -99,11 +93,12 @@ impl<'a> Visit<'a> {
                     "This session follows too many channels. Close a subscription.",
                 )
             };
-            let _place = Arc::clone(&self.guest.tails).try_acquire_owned().map_err(full)?;
-            let (custody, session) = (self.custody, Arc::clone(self.caller.session()));
+            let _place = Arc::clone(&self.client.tails).try_acquire_owned().map_err(full)?;
+            let (custody, pipeline) =
+                (Arc::clone(&self.custody), Arc::clone(self.context.pipeline()));
             Ok(Tail {
                 custody,
-                session,
+                pipeline,
                 channel,
                 permits,
                 since,
@@ -126,7 +121,7 @@ struct Unseen {
     cut_at: Option<u64>,
 }
 
-impl Tail<'_> {
+impl Tail {
     /// Nothing if the relay keeps the channel from us.
     async fn start(mut self) -> Result<Option<Self>, Refusal> {
         let Unseen { times, cut_at, .. } = match self.open(false).await {
@@ -143,9 +138,6 @@ impl Tail<'_> {
     async fn open(&mut self, owes_them: bool) -> Result<Unseen, Refusal> {
         loop {
             let connection = self.custody.relay.await_connection(Generation::default()).await;
-            if !self.session.is_live(os::now()) {
-                return Err(Refusal::new(Code::SessionExpired, "The session has ended."));
-            }
             let wait = match self.open_on(&*connection, owes_them).await {
                 Ok(unseen) => return Ok(unseen),
                 Err(Failure::Rejected(rejection @ Rejection::Final(_))) => {
@@ -157,6 +149,7 @@ impl Tail<'_> {
                         "The filters do not fit the relay's frame.",
                     ));
                 }
+                Err(Failure::Unauthorized(error)) => return Err(ended(error)),
                 Err(Failure::Rejected(Rejection::RateLimited(wait))) => wait,
                 Err(_) => RETRY_DELAY,
             };
@@ -166,11 +159,11 @@ impl Tail<'_> {
 
     async fn open_on(
         &mut self,
-        connection: &dyn Connection,
+        connection: &Connection,
         owes_them: bool,
     ) -> Result<Unseen, Failure> {
-        let ((sender, live), patience) = (mpsc::channel(BACKLOG), self.custody.timeout);
-        timeout(patience, connection.follow(&self.permits, sender))
+        let ((sender, live), limit) = (mpsc::channel(BACKLOG), self.custody.timeout);
+        timeout(limit, connection.follow(&self.permits, sender))
             .await
             .unwrap_or(Err(Failure::Lost))?;
         let mut unseen = Unseen::default();
@@ -184,9 +177,7 @@ impl Tail<'_> {
                 }
                 unseen.times.len() <= MAX_MISSED && unseen.bytes <= MAX_MISSED_BYTES
             };
-            if let Walk::CutAt(second) =
-                walk(connection, permit, self.since, patience, take).await?
-            {
+            if let Walk::CutAt(second) = walk(connection, permit, self.since, limit, take).await? {
                 unseen.cut_at = unseen.cut_at.max(Some(second));
             }
         }
@@ -213,8 +204,10 @@ impl Tail<'_> {
                 sleep(RETRY_DELAY / 10).await;
                 continue;
             };
-            if !self.is_still_allowed() {
-                return Refusal::new(Code::Denied, "The policy has changed. Subscribe again.");
+            if let Err(error) =
+                self.permits.iter().try_for_each(|permit| permit.check_lease(os::now()))
+            {
+                return ended(error);
             }
             for event in events {
                 if self.is_news(&event)
@@ -226,16 +219,10 @@ impl Tail<'_> {
         }
     }
 
-    fn is_still_allowed(&self) -> bool {
-        let holder = self.session.authority();
-        self.permits
-            .iter()
-            .all(|permit| holder.channels(BUZZ, permit.action().tool).contains(&self.channel))
-    }
-
     fn is_news(&mut self, event: &Event) -> bool {
         let time = event.created_at.as_secs();
-        let is_ours = channel_of(event) == Some(self.channel) && self.custody.may_hand_on(event);
+        let is_ours =
+            channel_of(event) == Some(self.channel) && holds_no_secret(event, &self.pipeline);
         if !is_ours || time < self.since || self.seen.insert(event.id, time).is_some() {
             return false;
         }
@@ -246,5 +233,14 @@ impl Tail<'_> {
             self.seen.retain(|_, time| *time >= self.since);
         }
         true
+    }
+}
+
+fn ended(error: LeaseError) -> Refusal {
+    match error {
+        LeaseError::PolicyChanged => {
+            Refusal::new(Code::Denied, "The policy has changed. Subscribe again.")
+        }
+        other => other.into(),
     }
 }

@@ -1,66 +1,25 @@
 //! An event from a client, read as the tool call that it amounts to.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use nostr::event::Event;
 use serde_json::{Map, Value, json};
 
-use super::Visit;
-use crate::domain::{Code, EventId, Refusal, kind, lock, parse_event_id, parse_public_key};
-use crate::modules::CallError;
-use crate::modules::custody::message::target_of;
-use crate::modules::custody::relay_client::RelayClient;
+use super::reasons::lacks;
+use super::request::{NostrRequest, event_in};
+use crate::domain::{Code, EventId, Refusal, kind, parse_event_id, parse_public_key};
+use crate::modules::custody::message::{not_found, target_of};
 use crate::modules::custody::tools::*;
 use crate::os;
 use crate::relay::Wanted;
-use crate::vault::BUZZ;
+use crate::server::mcp::{CallError, call_tool};
 
 /// As at Buzz. It also keeps an old event from being posted again once its id is forgotten.
 const FRESH_FOR_SECONDS: u64 = 900;
-const REMEMBERED_IDS: usize = 4_096;
 
-pub struct Published {
-    pub id: EventId,
-    pub is_repeat: bool,
-}
-
-/// Locked while its event is being posted.
-type Slot = Arc<tokio::sync::Mutex<Option<EventId>>>;
-
-/// The real id for each id of the client's, oldest first.
-#[derive(Default)]
-pub(super) struct Aliases(Mutex<VecDeque<(EventId, Slot)>>);
-
-impl Aliases {
-    fn known(&self, id: EventId) -> Option<Slot> {
-        lock(&self.0).iter().rfind(|(known, _)| *known == id).map(|(_, slot)| Arc::clone(slot))
-    }
-
-    fn slot(&self, id: EventId) -> Slot {
-        let mut all = lock(&self.0);
-        if let Some((_, slot)) = all.iter().rfind(|(known, _)| *known == id) {
-            return Arc::clone(slot);
-        }
-        if all.len() >= REMEMBERED_IDS {
-            // Those of refused events go first.
-            all.retain(|(_, slot)| {
-                Arc::strong_count(slot) > 1 || slot.try_lock().is_ok_and(|real| real.is_some())
-            });
-            let excess = (all.len() + 1).saturating_sub(REMEMBERED_IDS);
-            all.drain(..excess);
-        }
-        let slot = Slot::default();
-        all.push_back((id, Arc::clone(&slot)));
-        slot
-    }
-
-    pub async fn real(&self, id: EventId) -> EventId {
-        match self.known(id) {
-            Some(slot) => slot.lock().await.unwrap_or(id),
-            None => id,
-        }
-    }
+/// Returns the answer to a post, in the shape of Buzz's HTTP route.
+fn accepted(id: EventId, message: &str) -> Value {
+    json!({ "event_id": id, "accepted": true, "message": message })
 }
 
 /// The tags that some tool has a place for.
@@ -113,33 +72,32 @@ impl<'e> Tags<'e> {
     }
 }
 
-impl Visit<'_> {
-    pub async fn publish(&self, event: &Event) -> Result<Published, Refusal> {
+impl NostrRequest {
+    pub async fn publish(self, event: Value) -> Result<Value, Refusal> {
+        let event = &event_in(event)?;
         if event.pubkey != self.stand_in || event.verify().is_err() {
             return Err(Refusal::invalid("The event must be signed by the key that signed in."));
         }
         if event.created_at.as_secs().abs_diff(os::now().unix_seconds()) > FRESH_FOR_SECONDS {
             return Err(Refusal::invalid("The event's timestamp is too far from our time."));
         }
-        let slot = self.guest.aliases.slot(event.id);
+        let slot = self.client.aliases.slot(event.id);
         let mut posted = slot.lock().await;
         if let Some(id) = *posted {
-            return Ok(Published { id, is_repeat: true });
+            return Ok(accepted(id, "duplicate:"));
         }
         let (tool, arguments) = self.as_call(event).await?;
-        let (caller, abandoned) = (Arc::clone(&self.caller), self.abandoned.clone());
-        let result = self.dispatcher.call(caller, BUZZ, tool, arguments, abandoned).await.map_err(
-            |error| match error {
+        let (tools, context) = (Arc::clone(&self.custody), self.context.clone());
+        let result = call_tool(tools, context, tool, arguments, self.abandoned.clone())
+            .await
+            .map_err(|error| match error {
                 CallError::Refused(refusal) => refusal,
                 CallError::UnknownTool(_) => lacks(tool),
-            },
-        )?;
+            })?;
         let id = result.get("event_id").and_then(Value::as_str).and_then(parse_event_id);
         *posted = id;
-        Ok(Published {
-            id: id.ok_or_else(|| Refusal::new(Code::Internal, "The call gave no id."))?,
-            is_repeat: false,
-        })
+        id.map(|id| accepted(id, ""))
+            .ok_or_else(|| Refusal::new(Code::Internal, "The call gave no id."))
     }
 
     async fn as_call(&self, event: &Event) -> Result<(&'static str, Map<String, Value>), Refusal> {
@@ -157,7 +115,7 @@ impl Visit<'_> {
         };
         let tags = Tags::read(event, tool == SEND_MESSAGE)?;
         let target = match tags.target.or(tags.root) {
-            Some(id) => Some(self.guest.aliases.real(id).await),
+            Some(id) => Some(self.client.aliases.real(id).await),
             None if event.kind.as_u16() == kind::CHAT_MESSAGE => None,
             None => return Err(Refusal::invalid("This kind needs an `e` tag.")),
         };
@@ -200,21 +158,10 @@ impl Visit<'_> {
 
     /// Its message and its emoji.
     async fn own_reaction(&self, id: EventId) -> Result<(EventId, String), Refusal> {
-        self.custody.vault.screen(&id.to_hex())?;
-        let call = self.call(REMOVE_REACTION);
-        let event =
-            RelayClient::new(self.custody, &call).look_up(None, Wanted::Event(id)).await?.pop();
+        let event = self.relay_for(REMOVE_REACTION).look_up(None, Wanted::Event(id)).await?.pop();
         let ours = event.filter(|it| {
             it.kind.as_u16() == kind::REACTION && self.custody.own(&it.pubkey).is_some()
         });
-        ours.and_then(|it| Some((target_of(&it)?, it.content)))
-            .ok_or_else(crate::modules::custody::message::not_found)
+        ours.and_then(|it| Some((target_of(&it)?, it.content))).ok_or_else(not_found)
     }
-}
-
-pub(super) fn lacks(tool: &str) -> Refusal {
-    Refusal::new(
-        Code::Denied,
-        format!("This needs the tool {tool}, which the policy does not give this session."),
-    )
 }

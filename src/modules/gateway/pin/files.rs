@@ -5,13 +5,17 @@ use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
-use wildmatch::WildMatch;
 
+use crate::policy::{Glob, Vars};
 use crate::protocol::{Json, Object};
 
 const MAX_ENTRIES: usize = 200_000;
 
-/// By path, as the policy spells it, so that a lock can move with its folder.
+pub fn lock_path(folder: &Path) -> PathBuf {
+    folder.join("keystile.lock")
+}
+
+/// Returns the digests by path, as the policy spells it, so that a lock can be moved.
 pub(super) fn digest(
     folder: &Path,
     patterns: &[String],
@@ -63,7 +67,7 @@ impl Walk<'_> {
         };
         match segments {
             // It cannot hold its own digest.
-            _ if on_disk == super::Lock::path_in(self.folder) => Ok(()),
+            _ if on_disk == lock_path(self.folder) => Ok(()),
             [] | ["**"] if kind.is_file() => {
                 self.matched += 1;
                 self.digests.insert(path.to_owned(), Json::String(digest_file(&on_disk)?));
@@ -82,10 +86,10 @@ impl Walk<'_> {
                 Ok(())
             }
             [glob, rest @ ..] if kind.is_dir() && glob.contains(['*', '?']) => {
-                let (glob, names) = (WildMatch::new(glob), names_in(&on_disk)?);
+                let (glob, names) = (Glob::wildcards(glob), names_in(&on_disk)?);
                 names
                     .iter()
-                    .filter(|name| glob.matches(name))
+                    .filter(|name| glob.matches(name, &Vars::new()))
                     .try_for_each(|name| self.visit(&below(name), rest))
             }
             [name, rest @ ..] if kind.is_dir() => self.visit(&below(name), rest),

@@ -3,7 +3,8 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::{FILES, Pinned};
+use super::files::lock_path;
+use super::pinned::{FILES, Pinned};
 use crate::domain::text::escape_unseen;
 use crate::modules::gateway::upstream::Listing;
 use crate::os::files;
@@ -19,13 +20,9 @@ pub struct Lock {
 }
 
 impl Lock {
-    pub fn path_in(folder: &Path) -> PathBuf {
-        folder.join("keystile.lock")
-    }
-
     /// A missing file is an empty lock.
     pub fn read(folder: &Path) -> Result<Self, String> {
-        let path = Self::path_in(folder);
+        let path = lock_path(folder);
         let cannot = |why: &dyn std::fmt::Display| format!("cannot read {}: {why}", path.display());
         let text = match files::read_text(&path, LARGEST) {
             Err(error) if error.kind() == ErrorKind::NotFound => {

@@ -1,5 +1,6 @@
 //! `[servers.NAME]`.
 
+mod endpoint;
 mod values;
 
 use std::collections::BTreeMap;
@@ -7,20 +8,20 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use http::HeaderMap;
 use schemars::JsonSchema;
-use secrecy::zeroize::Zeroizing;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::Spanned;
 
-use super::{Preset, Profile, Redactor};
-use crate::domain::{ByteSize, Count, Period, ServerUrl};
+pub use endpoint::{Endpoint, Launch, Remote};
+
+use super::profile::{Preset, Profile};
+use crate::domain::{ByteSize, Count, Period};
 use crate::engine::SESSION_TARGET;
-use crate::modules::capture::HostTable;
 use crate::policy::schema::{self, Given};
-use crate::policy::{Diagnostic, Diagnostics, Limits, SecretSource, Table, check_name};
-use crate::vault::{ACTIVITY, BUZZ, Vault};
+use crate::policy::{Diagnostic, SecretSource, Table, check_name};
+use crate::server::{Host, Redactor};
+use crate::vault::{ACTIVITY, BUZZ};
 use values::Values;
 
 pub const SERVERS: &str = "servers";
@@ -44,28 +45,10 @@ pub struct Settings {
     /// The files to pin, if it is pinned.
     pub pin: Option<Spanned<Vec<String>>>,
     pub profile: Option<Arc<dyn Profile>>,
+    /// Knows only its own secrets. A lock is written, and compared, without them.
     pub redactor: Redactor,
     /// Where the secrets that it is given are kept.
     pub secrets: Vec<SecretSource>,
-}
-
-pub enum Endpoint {
-    Child(Arc<Launch>),
-    Remote(Arc<Remote>),
-    /// Behind another Keystile. Its preset knows where.
-    Linked,
-}
-
-pub struct Launch {
-    pub program: PathBuf,
-    pub arguments: Vec<String>,
-    pub environment: Vec<(String, Zeroizing<String>)>,
-    pub logs_stderr: bool,
-}
-
-pub struct Remote {
-    pub url: ServerUrl,
-    pub headers: HeaderMap,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -109,18 +92,10 @@ pub(super) struct Spec {
     #[serde(rename = "pin")]
     #[schemars(with = "Option<Pin>")]
     _pin: Option<IgnoredAny>,
-    /// "lba-actor", for the capture relay.
+    /// What kind of server it is, such as "lba-actor".
     #[serde(rename = "profile")]
     #[schemars(with = "Option<String>")]
     _profile: Option<IgnoredAny>,
-    /// On a capture relay's host: where its guest is.
-    #[serde(rename = "guest")]
-    #[schemars(with = "Option<HostTable>")]
-    _guest: Option<IgnoredAny>,
-    /// With the profile: VS Code's data folder.
-    #[serde(rename = "user_data_dir")]
-    #[schemars(with = "Option<PathBuf>")]
-    _user_data_dir: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize, PartialEq, JsonSchema)]
@@ -138,7 +113,7 @@ enum Stderr {
 }
 
 impl Settings {
-    /// Whether it is the Actor itself, whose pin has a revision.
+    /// Whether it is a profiled server itself, whose pin has a revision.
     pub fn is_profiled_child(&self) -> bool {
         self.profile.is_some() && matches!(self.endpoint, Endpoint::Child(_))
     }
@@ -160,9 +135,7 @@ impl Settings {
         name: Spanned<String>,
         mut table: Table<'_>,
         preset: Option<Preset>,
-        limits: &Limits,
-        vault: Option<&Vault>,
-        diagnostics: &mut Diagnostics,
+        host: &mut Host<'_>,
     ) -> Result<Self, Diagnostic> {
         check_name(&name)?;
         if RESERVED_NAMES.contains(&name.get_ref().as_str()) {
@@ -171,16 +144,17 @@ impl Settings {
         let folder = table.source().folder().to_owned();
         let [command, env, url, bearer, headers, pin] =
             ["command", "env", "url", "bearer", "headers", "pin"].map(|key| table.take(key));
-        let _read_for_the_preset = Preset::KEYS.map(|key| table.take(key));
+        preset.iter().flat_map(|preset| preset.keys).for_each(|key| _ = table.take(key));
         let spec: Spec = table.with_references()?.decode()?;
         let pin = pin.map(read_pin).transpose()?.flatten();
-        let mut values =
-            Values { vault, diagnostics, redactor: Redactor::default(), secrets: Vec::new() };
+        let limits = host.limits;
+        let mut values = Values { host, redactor: Redactor::default(), secrets: Vec::new() };
         let stderr = spec.stderr.filter(|to| *to.get_ref() == Stderr::Log).map(|to| to.span());
         let files = pin.as_ref().filter(|files| !files.get_ref().is_empty()).map(Spanned::span);
         let for_a_child = env.as_ref().map(Table::span).or(stderr.clone()).or(files);
         let for_a_url = bearer.as_ref().or(headers.as_ref()).map(Table::span);
-        let is_linked = preset.as_ref().is_some_and(|preset| preset.is_linked);
+        let link = preset.as_ref().and_then(|preset| preset.link.clone());
+        let is_linked = link.is_some();
         let endpoint = match (command, url, &preset) {
             (Some(_), None, Some(_)) if stderr.is_some() => {
                 return Err(Diagnostic::new(
@@ -199,9 +173,9 @@ impl Settings {
                 only_with("command", for_a_child)?;
                 Endpoint::Remote(values.remote(url, bearer, headers)?.into())
             }
-            (None, None, _) if is_linked => {
+            (None, None, _) if let Some(link) = link => {
                 only_with("command", for_a_child).and(only_with("url", for_a_url))?;
-                Endpoint::Linked
+                Endpoint::Linked(link)
             }
             (.., Some(_)) => {
                 return Err(Diagnostic::at(

@@ -4,50 +4,36 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use secrecy::zeroize::Zeroizing;
 
-use super::{Launch, Remote};
-use crate::modules::gateway::Redactor;
-use crate::os::files;
-use crate::policy::{Diagnostic, Diagnostics, SecretSource, Table};
-use crate::vault::Vault;
+use super::endpoint::{Launch, Remote};
+use crate::policy::{Diagnostic, SecretSource, Table};
+use crate::server::{Host, Redactor};
+use crate::vault::HOLDS_THE_KEY;
 
 /// Besides all that begin with `mcp-`.
 const OUR_HEADERS: [&str; 6] =
     ["host", "accept", "content-type", "content-length", "transfer-encoding", "connection"];
 
 /// Reads the values that a server is given, and remembers which are secret.
-pub(super) struct Values<'a> {
-    pub vault: Option<&'a Vault>,
-    pub diagnostics: &'a mut Diagnostics,
+pub(super) struct Values<'a, 'h> {
+    pub host: &'a mut Host<'h>,
     pub redactor: Redactor,
     pub secrets: Vec<SecretSource>,
 }
 
-impl Values<'_> {
+impl Values<'_, '_> {
     /// A string, or a reference. A reference is a secret unless it says `public = true`.
     fn read(&mut self, mut table: Table<'_>) -> Result<Option<Zeroizing<String>>, Diagnostic> {
         let (span, policy) = (table.span(), table.source());
         let at = |message: String| Diagnostic::new(Some(span.clone()), message);
         let text = if table.is_table() {
             let is_public = table.take("public").map(Table::decode).transpose()? == Some(true);
-            let source = table.decode::<SecretSource>()?.resolved(policy);
-            let Some(text) = source.read().map_err(at)? else { return Ok(None) };
-            let text = Zeroizing::new(text.trim().to_owned());
+            let source = table.decode()?;
+            let text =
+                if is_public { self.host.setting(&source) } else { self.host.secret(&source) };
+            let Some(text) = text? else { return Ok(None) };
             if !is_public {
-                if !self.redactor.add(&text) {
-                    self.diagnostics.push(
-                        at("this is too short to be removed from what the server sends back; \
-                        if it is no secret, add `public = true`"
-                            .into())
-                        .warning(),
-                    );
-                }
-                if source.file().is_some_and(files::anyone_can_read) {
-                    self.diagnostics.push(
-                        at(format!("every user can read {source}; run `chmod 600` on it"))
-                            .exposure(),
-                    );
-                }
-                self.secrets.push(source);
+                self.redactor.add(&text);
+                self.secrets.push(source.into_inner().resolved(policy));
             }
             text
         } else {
@@ -55,8 +41,8 @@ impl Values<'_> {
                 table.decode::<String>().map_err(|error| error.help("put it in quotes"))?,
             )
         };
-        match self.vault.is_some_and(|vault| vault.key_appears_in(text.as_bytes())) {
-            true => Err(at("this holds the Nostr key, which no server is given".into())),
+        match self.host.secrets.key_appears_in(text.as_bytes()) {
+            true => Err(at(HOLDS_THE_KEY.into())),
             false if text.contains('\0') => Err(at("this holds a NUL".into())),
             false => Ok(Some(text)),
         }

@@ -5,23 +5,24 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt};
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdin, Command};
-use tokio::sync::mpsc;
+
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
 use super::lines::pass_on;
 use crate::domain::Code;
 use crate::domain::text::printable;
-use crate::modules::gateway::upstream::{Ends, Incoming, Outgoing, Transport, undisturbed};
-use crate::modules::gateway::{Endpoint, Launch, Settings};
+use crate::modules::gateway::services::Services;
+use crate::modules::gateway::settings::{Launch, Settings};
+use crate::modules::gateway::upstream::{
+    Ends, Incoming, Outbound, Transport, WireMessage, undisturbed,
+};
 use crate::os::process_group::ProcessGroup;
 use crate::protocol::{Line, Lines};
-use crate::sandbox::Sandbox;
-use crate::sandbox::plan::ProgramPaths;
 
 /// All that a child gets of our own environment.
 const INHERITED: [&str; 3] = ["PATH", "HOME", "SystemRoot"];
@@ -36,7 +37,7 @@ const STUCK: Duration = Duration::from_secs(30);
 pub struct ChildServer {
     pub settings: Arc<Settings>,
     pub launch: Arc<Launch>,
-    pub sandbox: Option<Arc<Sandbox>>,
+    pub services: Arc<Services>,
 }
 
 impl Transport for ChildServer {
@@ -45,7 +46,7 @@ impl Transport for ChildServer {
     }
 }
 
-fn command_of(settings: &Settings, launch: &Launch) -> Command {
+pub fn command_of(settings: &Settings, launch: &Launch) -> Command {
     let inherited = INHERITED.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
     let mut command = Command::new(&launch.program);
     command.args(&launch.arguments).current_dir(&settings.folder).env_clear().envs(inherited);
@@ -53,36 +54,27 @@ fn command_of(settings: &Settings, launch: &Launch) -> Command {
     command
 }
 
-/// Nothing for a server that is no child.
-pub fn site_of(settings: &Settings) -> Option<ProgramPaths> {
-    let Endpoint::Child(launch) = &settings.endpoint else { return None };
-    ProgramPaths::of(command_of(settings, launch).as_std()).ok()
-}
-
 impl ChildServer {
     fn spawn(&self) -> io::Result<ProcessGroup> {
-        let mut command = command_of(&self.settings, &self.launch);
-        if let Some(sandbox) = &self.sandbox {
-            command = sandbox.wrap(command)?;
-        }
+        let mut command = self.services.launcher.wrap(command_of(&self.settings, &self.launch))?;
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         command.stderr(if self.launch.logs_stderr { Stdio::piped() } else { Stdio::null() });
         ProcessGroup::spawn(command)
     }
 
-    async fn run(self, Ends { outgoing, incoming }: Ends) {
+    async fn run(self, Ends { outgoing, incoming, .. }: Ends) {
         let tell_lost =
             async |why| drop(incoming.send(Incoming::Lost(Code::UpstreamFailed, why)).await);
         let is_quiet = self.settings.profile.is_some();
-        let mut family = match self.spawn() {
-            Ok(family) => family,
+        let mut group = match self.spawn() {
+            Ok(group) => group,
             Err(error) => {
                 let program = printable(&self.launch.program.to_string_lossy());
                 let program = if is_quiet { "the first word of its `command`" } else { &program };
                 return tell_lost(format!("cannot start {program}: {error}")).await;
             }
         };
-        let (stdin, stdout, stderr) = family.take_pipes();
+        let (stdin, stdout, stderr) = group.take_pipes();
         let log = stderr.map(|stderr| tokio::spawn(self.clone().log(stderr)));
         if let Some((stdin, stdout)) = stdin.zip(stdout) {
             let lines = Lines::new(
@@ -93,10 +85,10 @@ impl ChildServer {
                 () = undisturbed(incoming.closed()) => None,
                 why = pass_on(lines, &incoming, self.patience()) => Some(why),
                 why = self.write(stdin, outgoing) => Some(why),
-                _ = undisturbed(family.wait().then(|_| sleep(LAST_WORDS))) => Some("it exited"),
+                _ = undisturbed(group.wait().then(|_| sleep(LAST_WORDS))) => Some("it exited"),
             };
             if let Some(why) = why {
-                let status = timeout(LAST_WORDS, family.wait()).await.ok().and_then(Result::ok);
+                let status = timeout(LAST_WORDS, group.wait()).await.ok().and_then(Result::ok);
                 let mut why =
                     status.map_or(why.to_owned(), |status| format!("it ended with {status}"));
                 if log.is_none() && !is_quiet {
@@ -105,7 +97,7 @@ impl ChildServer {
                 tell_lost(why).await;
             }
         }
-        family.end().await;
+        group.end().await;
         if let Some(mut log) = log {
             let _ = timeout(LAST_WORDS, &mut log).await;
             log.abort();
@@ -116,12 +108,8 @@ impl ChildServer {
         STUCK.max(self.settings.timeout.0)
     }
 
-    async fn write(
-        &self,
-        mut stdin: ChildStdin,
-        mut outgoing: mpsc::Receiver<Outgoing>,
-    ) -> &'static str {
-        while let Some(Outgoing { text, awaited, .. }) = outgoing.recv().await {
+    async fn write(&self, mut stdin: ChildStdin, mut outgoing: Outbound) -> &'static str {
+        while let Some(WireMessage { text, awaited, .. }) = outgoing.next().await {
             if awaited.is_some_and(|(_, over)| over.is_cancelled()) {
                 continue;
             }
@@ -143,7 +131,11 @@ impl ChildServer {
             match line {
                 Line::Whole(bytes) => {
                     let text = String::from_utf8_lossy(bytes.trim_ascii_end());
-                    info!(server, "stderr: {}", printable(&self.settings.redactor.text(&text)));
+                    info!(
+                        server,
+                        "stderr: {}",
+                        printable(self.services.secrets.redact(&text).as_deref().unwrap_or(&text))
+                    );
                 }
                 // Cut anywhere, it could end in part of a secret.
                 Line::TooLong(_) => info!(server, "stderr: (a line too long to show)"),

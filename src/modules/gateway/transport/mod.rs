@@ -1,5 +1,9 @@
 //! The ways of reaching a server: a child process, or HTTP.
 
-pub mod child;
-pub mod lines;
-pub mod remote;
+mod child;
+mod lines;
+mod remote;
+
+pub use child::{ChildServer, command_of};
+pub use lines::pass_on;
+pub use remote::RemoteServer;

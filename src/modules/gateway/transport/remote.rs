@@ -13,8 +13,8 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::domain::{Code, Refusal, lock};
-use crate::modules::gateway::upstream::{Ends, Incoming, Outgoing, Transport};
-use crate::modules::gateway::{Remote, Settings};
+use crate::modules::gateway::settings::{Remote, Settings};
+use crate::modules::gateway::upstream::{Ends, Incoming, Outbound, Transport, WireMessage};
 use crate::protocol::http::{Client, Connector, Messages, SendError};
 use crate::protocol::mcp::{CANCELLED, EVENT_STREAM, INITIALIZED, ProtocolVersion, SESSION_HEADER};
 use crate::protocol::salvage_id;
@@ -34,16 +34,17 @@ pub struct RemoteServer {
 }
 
 impl Transport for RemoteServer {
-    fn carry(&self, Ends { outgoing, incoming }: Ends) -> BoxFuture<'static, ()> {
+    fn carry(&self, Ends { outgoing, incoming, .. }: Ends) -> BoxFuture<'static, ()> {
         let (server, tls) = (self.remote.url.host_port(), self.remote.url.is_secure());
         let client = Client::pooled(Connector::Remote { server, tls, connect_to: None });
-        let link = Link { server: self.clone(), incoming, client, standing: Mutex::default() };
+        let link =
+            Link { server: self.clone(), incoming, client, session_headers: Mutex::default() };
         async move {
             tokio::select! {
                 () = link.incoming.closed() => {}
                 () = link.dispatch(outgoing) => {}
             }
-            if lock(&link.standing).contains_key(SESSION_HEADER) {
+            if lock(&link.session_headers).contains_key(SESSION_HEADER) {
                 let _ = timeout(
                     FOR_A_FAREWELL,
                     link.send(Method::DELETE, HeaderMap::new(), String::new()),
@@ -60,17 +61,17 @@ struct Link {
     incoming: mpsc::Sender<Incoming>,
     client: Client,
     /// The session id and the version, once the handshake has settled them.
-    standing: Mutex<HeaderMap>,
+    session_headers: Mutex<HeaderMap>,
 }
 
 impl Link {
-    async fn dispatch(&self, mut outgoing: mpsc::Receiver<Outgoing>) {
+    async fn dispatch(&self, mut outgoing: Outbound) {
         let (mut requests, mut unawaited) = (FuturesUnordered::new(), FuturesUnordered::new());
         loop {
             let mut message = tokio::select! {
                 Some(()) = requests.next() => continue,
                 Some(()) = unawaited.next() => continue,
-                Some(message) = outgoing.recv() => message,
+                Some(message) = outgoing.next() => message,
                 else => return,
             };
             if let Some((id, over)) = message.awaited.take() {
@@ -85,11 +86,12 @@ impl Link {
                     }
                 });
             } else if message.method == INITIALIZED {
-                lock(&self.standing).extend(message.headers.clone());
+                lock(&self.session_headers).extend(message.headers.clone());
                 // No request may overtake it.
                 self.notify(message).await;
                 unawaited.push(self.listen().boxed());
-            } else if message.method == CANCELLED && message.era == ProtocolVersion::Stateless {
+            } else if message.method == CANCELLED && message.protocol == ProtocolVersion::Stateless
+            {
                 // Closing the request's stream has said so.
             } else if unawaited.len() < MAX_UNAWAITED {
                 unawaited.push(self.notify(message).boxed());
@@ -117,7 +119,7 @@ impl Link {
             request.header(CONTENT_TYPE, "application/json")
         };
         let mut request = request.body(body).map_err(|_| failed("Its URL cannot be used."))?;
-        for more in [configured.clone(), lock(&self.standing).clone(), headers] {
+        for more in [configured.clone(), lock(&self.session_headers).clone(), headers] {
             request.headers_mut().extend(more);
         }
         self.client.send(request).await.map_err(|error| match error {
@@ -129,20 +131,20 @@ impl Link {
         })
     }
 
-    async fn notify(&self, message: Outgoing) {
+    async fn notify(&self, message: WireMessage) {
         let sent = self.send(Method::POST, message.headers, message.text);
         let _ = timeout(FOR_A_NOTIFICATION, sent).await;
     }
 
-    async fn request(&self, id: u64, message: Outgoing) {
+    async fn request(&self, id: u64, message: WireMessage) {
         let last =
             self.try_request(id, message).await.unwrap_or_else(|why| Incoming::Over(id, why));
         let _ = self.incoming.send(last).await;
     }
 
     /// Passes on the response's messages, and gives what is to follow them.
-    async fn try_request(&self, id: u64, message: Outgoing) -> Result<Incoming, Refusal> {
-        let had_session = lock(&self.standing).contains_key(SESSION_HEADER);
+    async fn try_request(&self, id: u64, message: WireMessage) -> Result<Incoming, Refusal> {
+        let had_session = lock(&self.session_headers).contains_key(SESSION_HEADER);
         let response = self.send(Method::POST, message.headers, message.text).await?;
         let status = response.status();
         if status.is_redirection() || matches!(status.as_u16(), 401 | 403 | 407) {
@@ -153,7 +155,7 @@ impl Link {
         {
             let mut session: HeaderValue = session.clone();
             session.set_sensitive(true);
-            lock(&self.standing).insert(SESSION_HEADER, session);
+            lock(&self.session_headers).insert(SESSION_HEADER, session);
         }
         let mut messages = Messages::of(response, self.server.settings.max_response);
         let mut is_forgotten = status == StatusCode::NOT_FOUND;

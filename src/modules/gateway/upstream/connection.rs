@@ -3,51 +3,28 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use futures_util::{StreamExt, future, stream};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::port::Revision;
-use super::{Ends, Incoming, LogLevel, Outgoing, Sendable, Upkeep};
+use super::outgoing::{Asker, Extras, Outgoing, Revision, Sendable};
+use super::transport::{Ends, Incoming};
+use super::upkeep::Upkeep;
 use crate::domain::{Code, Refusal, lock};
-use crate::engine::{Permit, Session};
-use crate::modules::gateway::{Endpoint, Services, Settings};
-use crate::protocol::Json;
+use crate::engine::{LeaseError, Permit};
+use crate::modules::gateway::request::Forward;
+use crate::modules::gateway::services::Services;
+use crate::modules::gateway::settings::Settings;
 use crate::protocol::mcp::ProtocolVersion;
 
 /// Requests that wait to be written. More wait in their own tasks, which `max_calls` bounds.
 const QUEUED: usize = 256;
 
-/// The `result` or the `error` of an answer, as the server wrote it but for secrets.
+/// The `result` or the `error` of an answer, as the server wrote it.
 #[derive(Debug)]
 pub enum Reply {
     Result(String),
     Error(String),
-}
-
-/// Whom a request's notifications go to.
-#[derive(Clone, Debug)]
-pub struct Asker {
-    pub session: Arc<Session>,
-    pub era: ProtocolVersion,
-    pub notices: mpsc::Sender<String>,
-    pub progress_token: Option<Json>,
-    pub log_level: Option<LogLevel>,
-}
-
-impl Asker {
-    pub(super) fn wants_log(&self, level: LogLevel) -> bool {
-        self.log_level.map_or(self.era == ProtocolVersion::Handshake, |least| level >= least)
-    }
-}
-
-/// What goes with a request besides its checked content. None of it is a caller's text.
-#[derive(Default)]
-pub struct Extras<'a> {
-    pub asker: Option<&'a Asker>,
-    /// The definition of the tool that it calls.
-    pub tool: Option<&'a Json>,
-    /// The server's own `requestState`, when it has asked for the request again.
-    pub state: Option<&'a str>,
 }
 
 pub(super) struct Pending {
@@ -68,8 +45,8 @@ pub(super) struct Calls {
 }
 
 pub struct Connection {
-    pub(super) settings: Arc<Settings>,
-    pub(super) services: Services,
+    pub settings: Arc<Settings>,
+    pub(super) services: Arc<Services>,
     pub(super) outgoing: mpsc::Sender<Outgoing>,
     pub(super) calls: Mutex<Calls>,
 }
@@ -78,26 +55,43 @@ impl Connection {
     /// The receiver is for [`Self::receive`], and the ends for a transport.
     pub fn new(
         settings: Arc<Settings>,
-        services: Services,
+        services: Arc<Services>,
     ) -> (Arc<Self>, mpsc::Receiver<Incoming>, Ends) {
         // One at a time, since each may be as large as `max_response`.
         let (incoming, received) = mpsc::channel(1);
-        let (outgoing, to_send) = mpsc::channel(QUEUED);
-        let connection = Self { settings, services, outgoing, calls: Mutex::default() };
-        (Arc::new(connection), received, Ends { outgoing: to_send, incoming })
+        let (outgoing, mut queued) = mpsc::channel(QUEUED);
+        let (max_response, timeout) = (settings.max_response, settings.timeout.0);
+        let connection = Arc::new(Self { settings, services, outgoing, calls: Mutex::default() });
+        let weak = Arc::downgrade(&connection);
+        let release = move |message: Outgoing| {
+            let refuse = |(id, error): (Option<u64>, LeaseError)| {
+                Some(weak.upgrade()?.settle(id?, Err(error.into())))
+            };
+            future::ready(message.release().map_err(refuse).ok())
+        };
+        let outgoing = stream::poll_fn(move |cx| queued.poll_recv(cx)).filter_map(release).boxed();
+        (connection, received, Ends { outgoing, incoming, max_response, timeout, _private: () })
     }
 
-    pub fn era(&self) -> ProtocolVersion {
-        lock(&self.calls).revision.era()
-    }
-
-    fn is_remote(&self) -> bool {
-        matches!(self.settings.endpoint, Endpoint::Remote(_))
+    pub fn protocol(&self) -> ProtocolVersion {
+        lock(&self.calls).revision.protocol()
     }
 
     pub async fn send(
         self: &Arc<Self>,
-        permit: &Permit<impl Sendable>,
+        permit: &Arc<Permit<Forward>>,
+        extras: Extras<'_>,
+    ) -> Result<Sent, Refusal> {
+        self.request(Sendable::Forward(permit), extras).await
+    }
+
+    pub async fn start(self: &Arc<Self>, work: Upkeep) -> Result<Sent, Refusal> {
+        self.request(Sendable::Upkeep(self.services.upkeep.grant(work)), Extras::default()).await
+    }
+
+    async fn request(
+        self: &Arc<Self>,
+        sendable: Sendable<'_>,
         extras: Extras<'_>,
     ) -> Result<Sent, Refusal> {
         let place = self.outgoing.reserve().await;
@@ -110,31 +104,22 @@ impl Connection {
         calls.last_id += 1;
         let (id, (sender, answer), over) =
             (calls.last_id, oneshot::channel(), CancellationToken::new());
+        let (ours, awaited) = ((&self.settings, self.services.verifier), Some((id, over.clone())));
+        place.send(Outgoing::new(sendable, ours, &calls.revision, awaited, &extras)?);
         calls.pending.insert(id, Pending { answer: Some(sender), asker: extras.asker.cloned() });
-        place.send(Outgoing::new(
-            permit,
-            &calls.revision,
-            Some((id, over.clone())),
-            &extras,
-            self.is_remote(),
-        ));
         Ok(Sent { connection: Arc::clone(self), id, answer, _over: over.drop_guard() })
     }
 
-    pub async fn start(self: &Arc<Self>, work: Upkeep) -> Result<Sent, Refusal> {
-        self.send(&self.services.engine.grant(work), Extras::default()).await
-    }
-
-    /// Dropped if the server is so far behind that the queue is full.
+    /// The notification is dropped if the server is so far behind that the queue is full.
     pub(super) fn notify(&self, work: Upkeep) {
-        let (permit, calls) = (self.services.engine.grant(work), lock(&self.calls));
-        let _ = self.outgoing.try_send(Outgoing::new(
-            &permit,
-            &calls.revision,
-            None,
-            &Extras::default(),
-            self.is_remote(),
-        ));
+        let (sendable, calls) =
+            (Sendable::Upkeep(self.services.upkeep.grant(work)), lock(&self.calls));
+        let ours = (&self.settings, self.services.verifier);
+        if let Ok(message) =
+            Outgoing::new(sendable, ours, &calls.revision, None, &Extras::default())
+        {
+            let _ = self.outgoing.try_send(message);
+        }
     }
 
     pub(super) fn settle(&self, id: u64, outcome: Result<Reply, Refusal>) -> bool {

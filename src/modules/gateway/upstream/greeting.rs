@@ -1,63 +1,17 @@
-//! Finding out what a server is: its era, its identity and its definitions.
+//! Finding out what a server is: its protocol, its identity and its definitions.
 
 use std::sync::Arc;
 
-use super::port::Revision;
-use super::{Connection, Listing, Reply, Upkeep};
+use super::outgoing::Revision;
+use super::{Connection, Description, Listing, Reply, Trouble, Upkeep};
 use crate::domain::{Code, lock};
 use crate::modules::gateway::profile::restate;
 use crate::protocol::mcp::{HANDSHAKE_VERSIONS, STATELESS_VERSION, meta};
 use crate::protocol::number::METHOD_NOT_FOUND;
 use crate::protocol::raw::Members;
-use crate::protocol::{Json, Object, object, parse_strict};
+use crate::protocol::{Json, Object, parse_strict};
 
 const MAX_PAGES: usize = 100;
-
-#[derive(Clone, Debug)]
-pub struct Description {
-    pub version: String,
-    pub identity: Option<Json>,
-    pub instructions: Option<Json>,
-    pub capabilities: Object,
-    /// For each kind that was fetched, its definitions by name.
-    pub definitions: Object,
-}
-
-impl Description {
-    pub fn tool(&self, name: &str) -> Option<&Json> {
-        self.definitions.get(Listing::Tools.member())?.get(name)
-    }
-
-    pub fn has(&self, capability: &str, feature: &str) -> bool {
-        self.capabilities.get(capability).and_then(|c| c.get(feature)) == Some(&Json::Bool(true))
-    }
-
-    /// All of it that reaches a model.
-    pub fn to_pinned(&self) -> Object {
-        let mut pinned = object([
-            ("serverInfo", self.identity.clone().unwrap_or_default()),
-            ("protocolVersion", self.version.as_str().into()),
-            ("instructions", self.instructions.clone().unwrap_or_default()),
-        ]);
-        pinned.extend(self.definitions.clone());
-        pinned
-    }
-}
-
-/// Why a server cannot be used, in our own words.
-pub struct Trouble {
-    pub code: Code,
-    pub why: String,
-    /// The server did answer, with something that no list may be.
-    pub is_malformed: bool,
-    number: Option<i64>,
-}
-
-impl Trouble {
-    pub fn new(code: Code, why: impl Into<String>) -> Self {
-        Self { code, why: why.into(), is_malformed: false, number: None }
-    }
-}
 
 fn malformed(why: &str) -> Trouble {
     Trouble { is_malformed: true, ..Trouble::new(Code::UpstreamFailed, why) }
@@ -71,6 +25,7 @@ impl Connection {
                 *budget = budget
                     .checked_sub(text.len())
                     .ok_or_else(|| malformed("its answer is too large"))?;
+                let text = self.settings.redactor.json(text);
                 parse_strict(text.as_bytes(), self.settings.max_depth)
                     .map_err(|_| malformed("its answer repeats a key, or is not plain JSON"))
             }

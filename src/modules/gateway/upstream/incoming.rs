@@ -4,8 +4,9 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tracing::warn;
 
+use super::outgoing::Outgoing;
 use super::{
-    Asker, Connection, Incoming, Listing, LogLevel, Outgoing, Reply, Trouble, notification,
+    Asker, Connection, Incoming, Listing, LogLevel, Reply, Trouble, notification, unreadable,
 };
 use crate::domain::{Code, Refusal, lock};
 use crate::os;
@@ -79,7 +80,7 @@ impl Connection {
     }
 
     fn count_dropped(&self, reason: &'static str) {
-        let dropped = &self.services.metrics.server_messages_dropped;
+        let dropped = &self.services.messages_dropped;
         dropped.with_label_values(&[self.settings.name.as_str(), reason]).inc();
     }
 
@@ -93,14 +94,14 @@ impl Connection {
             );
         }
         if memchr::memmem::find(bytes, br#""jsonrpc""#).is_some() {
-            self.fail(self.answered_by(bytes, false), super::unreadable());
+            self.fail(self.answered_by(bytes, false), unreadable());
         }
         None
     }
 
     fn read(&self, bytes: Vec<u8>, during: Option<u64>) -> Option<Notice> {
         let text = match String::from_utf8(bytes) {
-            Ok(text) => self.settings.redactor.json(text),
+            Ok(text) => text,
             Err(error) => return self.skip(error.as_bytes()),
         };
         let message = Members::parse(text.trim_start_matches('\u{feff}'));
@@ -178,7 +179,7 @@ impl Connection {
     }
 
     fn tell(&self, asker: &Asker, text: String) {
-        if asker.session.is_live(os::now()) && asker.notices.try_send(text).is_err() {
+        if asker.session.is_live(os::now()) && asker.notifications.try_send(text).is_err() {
             self.count_dropped("unread");
         }
     }

@@ -1,6 +1,5 @@
 //! The kinds of list and of log message that MCP has, in each era's words.
 
-use crate::policy::Callable;
 use crate::protocol::mcp::ProtocolVersion;
 use crate::protocol::raw::{Members, quote};
 use crate::protocol::{Json, Object, object};
@@ -64,15 +63,6 @@ impl Listing {
     }
 }
 
-impl From<Callable> for Listing {
-    fn from(kind: Callable) -> Self {
-        match kind {
-            Callable::Tool => Self::Tools,
-            Callable::Prompt => Self::Prompts,
-        }
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LogLevel(usize);
 
@@ -90,8 +80,8 @@ impl LogLevel {
 }
 
 /// The method and params that ask for news of one resource.
-pub fn subscription(uri: &str, era: ProtocolVersion) -> (&'static str, Object) {
-    match era {
+pub fn subscription(uri: &str, protocol: ProtocolVersion) -> (&'static str, Object) {
+    match protocol {
         ProtocolVersion::Handshake => ("resources/subscribe", object([("uri", uri.into())])),
         ProtocolVersion::Stateless => {
             listen(object([("resourceSubscriptions", Json::Array(vec![uri.into()]))]))

@@ -1,9 +1,6 @@
 //! All that we send a server on our own account. None of it runs a tool or reads a resource.
 
-use super::port::client_info;
-use super::terms::{listen, subscription};
-use super::{Listing, Sendable};
-use crate::engine::OwnWork;
+use super::terms::{Listing, listen, subscription};
 use crate::protocol::mcp::{CANCELLED, INITIALIZED, NEWEST_HANDSHAKE, ProtocolVersion};
 use crate::protocol::{Json, Object, object};
 
@@ -21,10 +18,12 @@ pub enum Upkeep {
     Cancel(u64),
 }
 
-impl OwnWork for Upkeep {}
+pub(super) fn client_info() -> Json {
+    object([("name", "keystile".into()), ("version", env!("CARGO_PKG_VERSION").into())]).into()
+}
 
-impl Sendable for Upkeep {
-    fn method_and_params(&self, era: ProtocolVersion) -> (&'static str, Object) {
+impl Upkeep {
+    pub(super) fn method_and_params(&self, protocol: ProtocolVersion) -> (&'static str, Object) {
         match self {
             Self::Initialize => {
                 // With no capabilities, a server should not ask for sampling, elicitation or roots.
@@ -44,7 +43,7 @@ impl Sendable for Upkeep {
             Self::WatchLists => listen(
                 Listing::ANNOUNCED.map(|listing| (listing.filter_key(), Json::Bool(true))).into(),
             ),
-            Self::Resubscribe(uri) => subscription(uri, era),
+            Self::Resubscribe(uri) => subscription(uri, protocol),
             Self::Unsubscribe(uri) => {
                 ("resources/unsubscribe", object([("uri", uri.as_str().into())]))
             }

@@ -4,21 +4,36 @@ use std::cell::OnceCell;
 
 use regex_lite::Regex;
 
-use super::decimal::Decimal;
-use super::path::Readings;
-use super::pattern::Piece;
-use super::{Fit, Pattern};
+use crate::policy::matching::decimal::Decimal;
+use crate::policy::matching::glob::{Glob, Piece};
+use crate::policy::matching::path::Readings;
 use crate::policy::{Effect, VarType, Vars};
 use crate::protocol::Json;
 
 mod read;
+
+/// An `allow` takes only `Yes`. A `deny` on a named argument fires on all but `No`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fit {
+    No,
+    WrongType,
+    /// Programs read the value in different ways.
+    Unclear,
+    Yes,
+}
+
+impl From<bool> for Fit {
+    fn from(fits: bool) -> Self {
+        if fits { Self::Yes } else { Self::No }
+    }
+}
 
 #[derive(Clone, Debug)]
 pub(super) enum Matcher {
     /// With nothing in it, `any`.
     All(Vec<Matcher>),
     OneOf(Vec<Matcher>),
-    Text(Pattern),
+    Text(Glob),
     Bool(bool),
     Equal(Decimal),
     /// A literal list, item by item.
@@ -28,10 +43,10 @@ pub(super) enum Matcher {
     MaxLen(usize),
     Regex(Regex),
     Glob {
-        pattern: Pattern,
+        pattern: Glob,
         is_absolute: bool,
     },
-    Under(Pattern),
+    Under(Glob),
     Each(Box<Matcher>),
 }
 
@@ -136,7 +151,7 @@ fn best(fits: impl Iterator<Item = Fit>) -> Fit {
     fits.max_by_key(rank).unwrap_or(Fit::No)
 }
 
-fn may_be_number(pattern: &Pattern) -> bool {
+fn may_be_number(pattern: &Glob) -> bool {
     matches!(
         pattern.pieces.as_slice(),
         [Piece::Variable(_, VarType::Int | VarType::OneOf(_)) | Piece::Typed(VarType::Int)]
@@ -144,7 +159,7 @@ fn may_be_number(pattern: &Pattern) -> bool {
 }
 
 fn fit_path(
-    pattern: &Pattern,
+    pattern: &Glob,
     path: &Readings<'_>,
     must_be_absolute: bool,
     vars: &Vars,

@@ -8,9 +8,9 @@ use toml::de::DeValue;
 
 use super::Matcher;
 use crate::policy::matching::decimal::Decimal;
+use crate::policy::matching::glob::{Glob, GlobSyntax, Piece};
 use crate::policy::matching::path::Readings;
-use crate::policy::matching::pattern::Piece;
-use crate::policy::matching::{Context, Pattern, Syntax};
+use crate::policy::matching::pattern::Context;
 use crate::policy::{Diagnostic, Effect, Table, VarType};
 
 const KEYS: [&str; 9] =
@@ -43,7 +43,7 @@ impl Matcher {
             Self::Glob { pattern, is_absolute: false } => {
                 matches!(
                     pattern.pieces.first(),
-                    Some(Piece::Text(_) | Piece::One | Piece::Run("/"))
+                    Some(Piece::Text(_) | Piece::One(_) | Piece::Run("/"))
                 ) && !pattern.pieces.contains(&Piece::Below(""))
                     && !pattern.pieces.contains(&Piece::Folders(""))
             }
@@ -96,7 +96,7 @@ impl Matcher {
     fn read_literal(table: Table<'_>, context: Context<'_>) -> Result<Self, Diagnostic> {
         match table.value.get_ref() {
             DeValue::String(_) => {
-                Pattern::parse(&table.decode::<Spanned<String>>()?, Syntax::Literal, context)
+                Glob::parse(&table.decode::<Spanned<String>>()?, GlobSyntax::Literal, context)
                     .map(Self::Text)
             }
             DeValue::Boolean(value) => Ok(Self::Bool(*value)),
@@ -183,7 +183,7 @@ fn read_glob(written: &Spanned<String>, context: Context<'_>) -> Result<Matcher,
     } else if context.effect == Effect::Deny && !is_absolute && !text.starts_with("**") {
         text = format!("**/{text}");
     }
-    let pattern = Pattern::parse(&Spanned::new(written.span(), &text), Syntax::Glob, context)?;
+    let pattern = Glob::parse(&Spanned::new(written.span(), &text), GlobSyntax::Glob, context)?;
     if text.contains('[') || pattern.pieces.iter().any(|piece| matches!(piece, Piece::Typed(_))) {
         let message = "a glob has only `*`, `**`, `?` and variables";
         return Err(Diagnostic::at(written, message).help("use `regex` for more"));
@@ -199,7 +199,7 @@ fn read_under(written: &Spanned<String>, context: Context<'_>) -> Result<Matcher
         );
     }
     let root = Spanned::new(written.span(), text.trim_end_matches('/'));
-    let mut pattern = Pattern::parse(&root, Syntax::Literal, context)?.ignoring_case_in_a_deny();
+    let mut pattern = Glob::parse(&root, GlobSyntax::Literal, context)?.ignoring_case_in_a_deny();
     let starts_with_root = match pattern.pieces.first() {
         Some(Piece::Variable(_, VarType::OneOf(roots))) => roots.iter().all(|root| {
             let path = Readings::of(root);

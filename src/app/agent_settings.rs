@@ -1,0 +1,81 @@
+//! `[agent]`: how the programs that we start are confined and wrapped.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::domain::Level;
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Agent {
+    pub confine: bool,
+    /// Below this protection level nothing starts.
+    pub min_level: Level,
+    /// An account to run the agent as.
+    #[schemars(with = "Option<String>")]
+    pub user: Option<UserName>,
+    /// Files and folders to hide, besides the policy's secrets.
+    #[schemars(with = "Vec<PathBuf>")]
+    pub hide: Vec<HiddenPath>,
+    /// Lets the agent use bubblewrap, and may lower the level.
+    pub nested_sandboxes: bool,
+    /// More variables to keep from the agent.
+    pub drop_env: Vec<String>,
+    /// Under `acp`, posts the last words of a turn that sent nothing.
+    pub reply_fallback: bool,
+    /// Left out, `acp` reports unless the harness does.
+    pub report_activity: Option<bool>,
+}
+
+impl Agent {
+    pub const TABLE: &str = "agent";
+}
+
+impl Default for Agent {
+    fn default() -> Self {
+        Self {
+            confine: true,
+            min_level: Level::Scrubbed,
+            user: None,
+            hide: Vec::new(),
+            nested_sandboxes: false,
+            drop_env: Vec::new(),
+            reply_fallback: false,
+            report_activity: None,
+        }
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct UserName(pub String);
+
+impl TryFrom<String> for UserName {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        (!name.is_empty()).then_some(Self(name)).ok_or("name a user, or leave `user` out")
+    }
+}
+
+/// One that is missing is created, so a pattern would leave a folder of that name and hide nothing.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct HiddenPath(pub PathBuf);
+
+impl TryFrom<String> for HiddenPath {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let path = PathBuf::from(&text);
+        if text.contains(['*', '?', '$']) || (text.starts_with('~') && !path.starts_with("~")) {
+            return Err("write each path out: only a leading `~/` is expanded");
+        }
+        path.parent()
+            .is_some()
+            .then_some(Self(path))
+            .ok_or("name a file or a folder below the root")
+    }
+}

@@ -1,0 +1,58 @@
+//! The list of modules.
+
+use std::sync::OnceLock;
+
+use schemars::Schema;
+
+use super::agent_settings::Agent;
+use crate::modules::activity::ActivityModule;
+use crate::modules::capture::Capture;
+use crate::modules::custody::CustodyModule;
+use crate::modules::gateway::Gateway;
+use crate::policy::{Document, FileUse, NamedFile, file_schema};
+use crate::server::Module;
+use crate::vault::Identity;
+
+pub type MoreModules = fn() -> Vec<Box<dyn Module>>;
+
+static MORE: OnceLock<MoreModules> = OnceLock::new();
+
+/// Adds modules from outside this crate. Only the first call counts.
+pub fn add_modules(more: MoreModules) {
+    MORE.get_or_init(|| more);
+}
+
+/// Returns them in the order in which they are built.
+pub(super) fn all() -> Vec<Box<dyn Module>> {
+    let own: [Box<dyn Module>; 4] = [
+        Box::new(CustodyModule),
+        Box::new(ActivityModule),
+        Box::new(Gateway),
+        Box::<Capture>::default(),
+    ];
+    own.into_iter().chain(MORE.get().into_iter().flat_map(|more| more())).collect()
+}
+
+pub fn policy_schema() -> Schema {
+    let modules = all();
+    let selectors: Vec<_> = modules.iter().flat_map(|module| module.selectors()).collect();
+    file_schema(&selectors, |generator| {
+        let own = [
+            (Identity::TABLE, generator.subschema_for::<Identity>()),
+            (Agent::TABLE, generator.subschema_for::<Agent>()),
+        ];
+        modules.iter().map(|module| (module.table(), module.schema(generator))).chain(own).collect()
+    })
+}
+
+/// Returns the files that the policy names, whether or not this command reads them.
+pub(super) fn named_files(document: &Document<'_>) -> Vec<NamedFile> {
+    let modules = all();
+    document.named_files(|keys| match keys {
+        [Identity::TABLE, keys @ ..] => Identity::file_use(keys),
+        [table, keys @ ..] if let Some(it) = modules.iter().find(|it| it.table() == *table) => {
+            it.file_use(keys)
+        }
+        _ => FileUse::Setting,
+    })
+}

@@ -1,0 +1,108 @@
+//! The one place that makes an engine, opens the vault, and gives out their handles.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use http::Extensions;
+
+use super::recorder::Recorder;
+use crate::engine::{Engine, SESSION_TARGET, Sessions, SystemPermit};
+use crate::modules::gateway::Upkeep;
+use crate::os::Hardened;
+use crate::policy::{Diagnostic, Diagnostics, Document, Limits, Roles, TargetSchema};
+use crate::relay::{Lookup, Relay, RelayMetrics, RelaySettings};
+use crate::server::{Host, Launcher, Pipeline, Secrets};
+use crate::vault::{AnswerCancel, Identity, TestFrame, Vault, WatchFrames};
+
+/// What modules are built on. Nothing in it runs, or has touched a file that it writes.
+pub(super) struct Parts {
+    engine: Engine,
+    limits: Limits,
+    roles: Roles,
+    relay_metrics: RelayMetrics,
+    pub recorder: Arc<Recorder>,
+    pub vault: Option<Arc<Vault>>,
+    pub relay: Option<Arc<Relay>>,
+    pub secrets: Arc<Secrets>,
+    pub launcher: Launcher,
+}
+
+impl Parts {
+    pub fn new(
+        limits: Limits,
+        roles: Roles,
+        audit: Option<PathBuf>,
+        targets: &[Arc<TargetSchema>],
+    ) -> Result<Self, Diagnostic> {
+        let names = targets.iter().map(|target| target.name.as_str());
+        let recorder = Arc::new(Recorder::new(audit, names.chain([SESSION_TARGET]))?);
+        let relay_metrics = RelayMetrics::new(&recorder.metrics.registry)?;
+        let engine = Engine::new(&limits, roles.clone(), Arc::clone(&recorder) as _);
+        let (vault, relay, secrets, launcher) = Default::default();
+        Ok(Self { engine, limits, roles, relay_metrics, recorder, vault, relay, secrets, launcher })
+    }
+
+    /// If it leaves no vault, the diagnostics say why.
+    pub fn open_vault(
+        &mut self,
+        hardened: &Hardened,
+        identity: &Identity,
+        relay: Option<RelaySettings>,
+        diagnostics: &mut Diagnostics,
+    ) {
+        let (url, verifier) = (relay.as_ref().map(|it| it.relay.clone()), self.engine.verifier());
+        self.vault = Vault::open(hardened, identity, url, verifier, diagnostics).map(Arc::new);
+        self.secrets = Secrets::new(self.vault.clone()).into();
+        self.relay = relay.zip(self.vault.clone()).map(|(settings, vault)| {
+            Relay::new(
+                settings,
+                vault,
+                verifier,
+                self.engine.system_permits(),
+                self.relay_metrics.clone(),
+            )
+            .into()
+        });
+    }
+
+    /// Each handle here is taken by the built-in module that needs it, so no later one gets it.
+    pub fn host<'a>(
+        &'a self,
+        tables: &'a Document<'a>,
+        mut handles: Extensions,
+        diagnostics: &'a mut Diagnostics,
+    ) -> Host<'a> {
+        handles.insert(self.engine.system_permits::<Lookup>());
+        handles.insert(self.engine.system_permits::<WatchFrames>());
+        handles.insert(self.engine.system_permits::<AnswerCancel>());
+        handles.insert(self.engine.system_permits::<TestFrame>());
+        handles.insert(self.engine.system_permits::<Upkeep>());
+        handles.insert(self.engine.sessions());
+        Host {
+            tables,
+            roles: &self.roles,
+            limits: self.limits,
+            metrics: &self.recorder.metrics.registry,
+            diagnostics,
+            verifier: self.engine.verifier(),
+            vault: self.vault.clone(),
+            relay: self.relay.clone(),
+            secrets: Arc::clone(&self.secrets),
+            launcher: self.launcher.clone(),
+            programs: Vec::new(),
+            handles,
+        }
+    }
+
+    pub fn pipeline(&self) -> Pipeline {
+        Pipeline::new(self.engine.authorizer(), Arc::clone(&self.secrets))
+    }
+
+    pub fn sessions(&self) -> Sessions {
+        self.engine.sessions()
+    }
+
+    pub fn permit_to_watch(&self) -> SystemPermit<WatchFrames> {
+        self.engine.system_permits().grant(WatchFrames)
+    }
+}

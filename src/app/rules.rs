@@ -1,0 +1,117 @@
+//! The first half of a load: reading the policy against what the modules declare. It opens no key,
+//! secret or lock.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use http::Extensions;
+
+use super::agent_settings::Agent;
+use super::modules;
+use crate::engine::Authority;
+use crate::policy::{
+    Catalog, Diagnostic, Diagnostics, Document, Effect, Policy, PolicyTest, Source, TargetSchema,
+};
+use crate::server::Module;
+use crate::vault::{BUZZ, Identity};
+
+pub(super) struct Rules<'s> {
+    pub policy: Policy,
+    pub catalog: Catalog,
+    pub agent: Agent,
+    pub identity: Option<Identity>,
+    /// The tables that are not the core's.
+    pub tables: Document<'s>,
+    pub modules: Vec<Box<dyn Module>>,
+    /// What modules have left for one another so far.
+    pub handles: Extensions,
+}
+
+impl<'s> Rules<'s> {
+    /// A target in `running` keeps its ceiling, since a reload does not restart it.
+    pub fn read(
+        mut document: Document<'s>,
+        running: &[Arc<TargetSchema>],
+        diagnostics: &mut Diagnostics,
+    ) -> Self {
+        let (mut modules, mut handles, mut schemas) =
+            (modules::all(), Extensions::new(), Vec::new());
+        let names: Vec<_> =
+            modules.iter().map(|it| it.table()).chain([Identity::TABLE, Agent::TABLE]).collect();
+        let tables = document.split_off(&names);
+        for (module, table) in modules.iter().filter_map(|it| Some((it, tables.peek(it.table())?)))
+        {
+            for schema in module.targets(&table) {
+                if schemas.iter().any(|other: &TargetSchema| other.name == schema.name) {
+                    let message =
+                        format!("there are two targets named `{}`; rename one", schema.name);
+                    diagnostics.push(Diagnostic::new(Some(table.span()), message));
+                }
+                schemas.push(schema);
+            }
+        }
+        modules
+            .iter_mut()
+            .for_each(|it| it.amend(&tables, &mut schemas, &mut handles, diagnostics));
+        let in_force = |new: TargetSchema| {
+            running.iter().find(|old| old.name == new.name).cloned().unwrap_or(new.into())
+        };
+        let selectors = modules.iter().flat_map(|module| module.selectors()).collect();
+        let catalog = Catalog {
+            targets: schemas.into_iter().map(in_force).collect(),
+            tables: names,
+            selectors,
+        };
+
+        let policy = Policy::read(document, &catalog, diagnostics);
+        let agent = tables
+            .peek(Agent::TABLE)
+            .and_then(|it| diagnostics.ok(it.decode()))
+            .unwrap_or_default();
+        let identity =
+            tables.peek(Identity::TABLE).and_then(|it| diagnostics.ok(Identity::read(it)));
+        Self { policy, catalog, agent, identity, tables, modules, handles }
+    }
+
+    /// Runs the policy's tests, and checks its sessions.
+    pub fn check(&self, diagnostics: &mut Diagnostics) {
+        // A rule with an error is missing from its role, and the tests would fail for that.
+        if !diagnostics.has_errors() {
+            diagnostics.extend(self.policy.tests.iter().filter_map(failure_of));
+        }
+        let key_files =
+            self.policy.sessions.iter().filter_map(|session| session.stand_in_key_file.as_ref());
+        for path in key_files.filter(|_| !self.tables.has(BUZZ)) {
+            diagnostics.push(
+                Diagnostic::at(path, "a stand-in key needs a relay").help("add a [buzz] table"),
+            );
+        }
+    }
+}
+
+fn failure_of(test: &PolicyTest) -> Option<Diagnostic> {
+    let outcome =
+        Authority { role: Arc::clone(&test.role), vars: &test.vars }.explain(&test.request);
+    (outcome.decision != test.expect).then_some(())?;
+    let name = test.name.as_ref().map_or("this test".into(), |name| format!("the test `{name}`"));
+    let why = match &outcome.rule {
+        Some(rule) => format!("the rule `{rule}` says {}", outcome.decision.as_str()),
+        None if outcome.decision == Effect::Allow => "it is allowed in some channels".into(),
+        None => "no rule allows it".into(),
+    };
+    let message = format!("{name} failed: it expects {}, but {why}", test.expect.as_str());
+    let failure = Diagnostic::new(Some(test.span.clone()), message);
+    Some(if outcome.near_misses.is_empty() {
+        failure
+    } else {
+        failure.help(outcome.near_misses.join(" "))
+    })
+}
+
+/// An error is a finished report, ready to print.
+pub fn load_rules(path: &Path) -> Result<(Policy, Catalog), String> {
+    let (source, mut diagnostics) = (Source::read(path)?, Diagnostics::default());
+    let Rules { policy, catalog, .. } =
+        Rules::read(Document::parse(&source)?, &[], &mut diagnostics);
+    if diagnostics.has_errors() { Err(source.render(&diagnostics)) } else { Ok((policy, catalog)) }
+}

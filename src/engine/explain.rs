@@ -1,0 +1,39 @@
+//! A verdict in words, for `explain` and `[[tests]]`.
+
+use super::evaluator::Authority;
+use crate::policy::{Effect, MatchKind, Request};
+
+#[derive(Debug)]
+pub struct Explanation {
+    pub decision: Effect,
+    /// The rule that decided, if one did.
+    pub rule: Option<String>,
+    /// Why each `allow` that nearly matched did not.
+    pub near_misses: Vec<String>,
+}
+
+impl Authority<'_> {
+    pub fn explain(&self, request: &Request<'_>) -> Explanation {
+        let (decision, rule) = match self.evaluate(request) {
+            Ok(allowed) => (Effect::Allow, allowed.rules.first().copied()),
+            Err(denial) => (Effect::Deny, denial.rule()),
+        };
+        let rules = || self.role.rules_for(&request.target);
+        let mut near_misses = Vec::new();
+        for selector in rules().take(1).flat_map(|rule| rule.target.selectors) {
+            if let MatchKind::Patterns(syntax) = selector.kind {
+                let value = request.text(selector.attribute);
+                near_misses.extend(value.and_then(|value| syntax.objection(value)));
+            }
+        }
+        if self.exceeds_ceiling(request) {
+            near_misses
+                .push("The target's profile does not permit it, whatever the rules say.".into());
+        } else {
+            near_misses.extend(rules().filter_map(|rule| {
+                Some(format!("`{}`: {}", rule.label, rule.check(request, self.vars).err()??))
+            }));
+        }
+        Explanation { decision, rule: rule.map(|rule| rule.label.clone()), near_misses }
+    }
+}

@@ -1,0 +1,77 @@
+//! How long a permit stays good.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::session::{NO_TURN, Session};
+use crate::domain::{Code, Moment, Refusal};
+use crate::policy::Request;
+
+/// It ends with its session or turn, or with a reload that would refuse its request.
+#[derive(Debug)]
+pub(super) struct Lease {
+    session: Arc<Session>,
+    turn: Option<u64>,
+    role_version: u64,
+}
+
+/// Why a permit, or a caller, has no authority now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LeaseError {
+    SessionEnded,
+    OutOfTurn,
+    PolicyChanged,
+    /// The permit is not from this process's engine, which is a fault of ours.
+    WrongEngine,
+}
+
+impl Lease {
+    /// Take it before the request is evaluated, so that a reload in between counts as later.
+    pub fn new(session: &Arc<Session>, turn: Option<u64>) -> Self {
+        let role_version = session.state.role_version.load(Ordering::Acquire);
+        Self { session: Arc::clone(session), turn, role_version }
+    }
+
+    /// `request` is called only if the policy has been reloaded.
+    pub fn check<'r>(
+        &self,
+        request: impl Fn() -> Request<'r>,
+        now: Moment,
+    ) -> Result<(), LeaseError> {
+        let session = &self.session;
+        let is_reloaded = session.state.role_version.load(Ordering::Acquire) != self.role_version;
+        match self.turn {
+            _ if !session.is_live(now) => Err(LeaseError::SessionEnded),
+            Some(turn) if turn == NO_TURN || turn != session.turn() => Err(LeaseError::OutOfTurn),
+            Some(_) if now.has_reached(session.expires()) => Err(LeaseError::SessionEnded),
+            _ if is_reloaded && !session.authority().allows(&request()) => {
+                Err(LeaseError::PolicyChanged)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl From<LeaseError> for Refusal {
+    fn from(error: LeaseError) -> Self {
+        let (code, message) = match error {
+            LeaseError::SessionEnded => (
+                Code::SessionExpired,
+                "This token has expired or was revoked. Read the token file again if you have \
+                 one, or ask your operator for a new session.",
+            ),
+            LeaseError::OutOfTurn => (
+                Code::Denied,
+                "Tools work only while you are answering a prompt, and this call's turn is over \
+                 or has not begun. Nothing was done.",
+            ),
+            LeaseError::PolicyChanged => {
+                (Code::Denied, "The policy has changed, and no longer allows this.")
+            }
+            LeaseError::WrongEngine => {
+                (Code::Internal, "The permit is not valid. Tell your operator.")
+            }
+        };
+        Self::new(code, message)
+    }
+}

@@ -1,0 +1,106 @@
+//! `[activity]` as a module.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use schemars::{Schema, SchemaGenerator};
+use tokio_util::sync::CancellationToken;
+
+use super::doctor::Doctor;
+use super::publisher::ActivityMetrics;
+use super::routes::routes;
+use super::settings::{Settings, Spec};
+use super::state::Activity;
+use crate::policy::{Diagnostic, FileUse, Operation, Selector, Table, TargetSchema};
+use crate::server::{Examination, Finding, Host, Module, Route, Target};
+use crate::vault::{ACTIVITY, BUZZ, CHANNEL, CHANNELS, REPORT};
+
+static SELECTORS: [Selector; 1] = [CHANNELS];
+
+pub struct ActivityModule;
+
+/// It exists without the table too, so that its routes can say what is missing.
+struct ActivityTarget {
+    activity: Option<Arc<Activity>>,
+    metrics: ActivityMetrics,
+    doctor: Doctor,
+}
+
+impl Module for ActivityModule {
+    fn table(&self) -> &'static str {
+        ACTIVITY
+    }
+
+    fn schema(&self, generator: &mut SchemaGenerator) -> Schema {
+        generator.subschema_for::<Spec>()
+    }
+
+    fn selectors(&self) -> &'static [Selector] {
+        &SELECTORS
+    }
+
+    fn file_use(&self, _: &[&str]) -> FileUse {
+        FileUse::Setting
+    }
+
+    fn targets(&self, _: &Table<'_>) -> Vec<TargetSchema> {
+        vec![TargetSchema::new(
+            ACTIVITY,
+            vec![Operation { name: REPORT, attributes: &[CHANNEL] }],
+            &SELECTORS,
+        )]
+    }
+
+    fn build(
+        &mut self,
+        table: Option<Table<'_>>,
+        host: &mut Host<'_>,
+    ) -> Result<Vec<Arc<dyn Target>>, Diagnostic> {
+        let (metrics, permits) =
+            (ActivityMetrics::new(host.metrics)?, (host.take()?, host.take()?));
+        let doctor = Doctor { test_frames: host.take()?, lookups: host.take()? };
+        let activity = table.and_then(|table| {
+            let error = |message| Diagnostic::new(Some(table.span()), message);
+            if !host.tables.has(BUZZ) {
+                host.diagnostics.push(error("[activity] needs a relay").help("add a [buzz] table"));
+            }
+            let settings = Settings::read(table.clone(), host.vault.as_deref(), host.diagnostics)?;
+            let activity =
+                Activity::new(settings, host.vault.clone()?, host.relay.clone()?, permits);
+            host.diagnostics
+                .ok(activity.map(Arc::new).ok_or_else(|| error("cannot set up encryption")))
+        });
+        host.handles.insert(activity.clone());
+        Ok(vec![Arc::new(ActivityTarget { activity, metrics, doctor })])
+    }
+}
+
+impl Target for ActivityTarget {
+    fn routes(self: Arc<Self>) -> Vec<Route> {
+        routes(self.activity.clone())
+    }
+
+    fn run(self: Arc<Self>, stop: CancellationToken) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            if let Some(activity) = &self.activity {
+                stop.run_until_cancelled(activity.publish(&self.metrics)).await;
+            }
+        })
+    }
+
+    fn diagnose<'a>(&'a self, _: &'a Examination<'_>) -> BoxFuture<'a, Vec<Finding>> {
+        Box::pin(async {
+            let Some(activity) = &self.activity else { return Vec::new() };
+            self.doctor.examine(activity).await
+        })
+    }
+
+    fn drain(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            if let Some(activity) = &self.activity {
+                activity.draining.cancel();
+                activity.drained.cancelled().await;
+            }
+        })
+    }
+}

@@ -1,0 +1,46 @@
+//! The real event ids behind those that a client signed with its stand-in key.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use crate::domain::{EventId, lock};
+
+const REMEMBERED_IDS: usize = 4_096;
+
+/// Locked while its event is being posted.
+type Slot = Arc<tokio::sync::Mutex<Option<EventId>>>;
+
+/// The real id for each id of the client's, oldest first.
+#[derive(Default)]
+pub(super) struct Aliases(Mutex<VecDeque<(EventId, Slot)>>);
+
+impl Aliases {
+    fn known(&self, id: EventId) -> Option<Slot> {
+        lock(&self.0).iter().rfind(|(known, _)| *known == id).map(|(_, slot)| Arc::clone(slot))
+    }
+
+    pub fn slot(&self, id: EventId) -> Slot {
+        let mut all = lock(&self.0);
+        if let Some((_, slot)) = all.iter().rfind(|(known, _)| *known == id) {
+            return Arc::clone(slot);
+        }
+        if all.len() >= REMEMBERED_IDS {
+            // Those of refused events go first.
+            all.retain(|(_, slot)| {
+                Arc::strong_count(slot) > 1 || slot.try_lock().is_ok_and(|real| real.is_some())
+            });
+            let excess = (all.len() + 1).saturating_sub(REMEMBERED_IDS);
+            all.drain(..excess);
+        }
+        let slot = Slot::default();
+        all.push_back((id, Arc::clone(&slot)));
+        slot
+    }
+
+    pub async fn real(&self, id: EventId) -> EventId {
+        match self.known(id) {
+            Some(slot) => slot.lock().await.unwrap_or(id),
+            None => id,
+        }
+    }
+}

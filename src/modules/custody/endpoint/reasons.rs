@@ -1,0 +1,59 @@
+//! Refusals in a relay's words.
+
+use axum::response::Response;
+use http::StatusCode;
+use serde_json::json;
+
+use crate::domain::{Code, Refusal};
+use crate::server::http::json;
+
+/// Returns the refusal of a filter that names only channels that the session cannot read.
+pub(super) fn outside() -> Refusal {
+    Refusal::new(
+        Code::Denied,
+        "not a channel member, or the policy does not allow this session there.",
+    )
+}
+
+pub(super) fn lacks(tool: &str) -> Refusal {
+    Refusal::new(
+        Code::Denied,
+        format!("This needs the tool {tool}, which the policy does not give this session."),
+    )
+}
+
+/// A refusal as a relay words it, and the status that Buzz gives its like.
+pub(super) fn reason(refusal: &Refusal) -> (StatusCode, String) {
+    let (status, prefix) = match refusal.code {
+        Code::SessionExpired => {
+            return (
+                StatusCode::UNAUTHORIZED,
+                "auth-required: this key's session has ended [session_expired]".into(),
+            );
+        }
+        Code::Unauthenticated => (StatusCode::UNAUTHORIZED, "auth-required"),
+        Code::Denied | Code::Unsupported => (StatusCode::BAD_REQUEST, "restricted"),
+        Code::RelayRejected if !refusal.retryable => (StatusCode::BAD_REQUEST, "restricted"),
+        Code::SecretInContent => (StatusCode::BAD_REQUEST, "blocked"),
+        Code::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "invalid"),
+        Code::RateLimited => (StatusCode::TOO_MANY_REQUESTS, "rate-limited"),
+        Code::Overloaded | Code::RelayUnavailable | Code::RelayRejected => {
+            (StatusCode::SERVICE_UNAVAILABLE, "error")
+        }
+        Code::OutcomeUnknown => {
+            let message =
+                "error: the relay did not confirm the event; send the same one again to find out";
+            return (StatusCode::GATEWAY_TIMEOUT, format!("{message} [outcome_unknown]"));
+        }
+        Code::Internal => (StatusCode::INTERNAL_SERVER_ERROR, "error"),
+        _ => (StatusCode::BAD_REQUEST, "invalid"),
+    };
+    let wait =
+        refusal.retry_after.map(|wait| format!("; retry in {}s", wait.as_millis().div_ceil(1_000)));
+    (status, format!("{prefix}: {refusal} [{}]{}", refusal.code.as_str(), wait.unwrap_or_default()))
+}
+
+pub fn refuse(refusal: &Refusal) -> Response {
+    let (status, reason) = reason(refusal);
+    json(status, &json!({ "error": reason }))
+}

@@ -1,0 +1,108 @@
+//! `[buzz]` as a module: the tools over MCP, and the same tools in Nostr's syntax.
+
+use std::sync::Arc;
+
+use axum::extract::Request;
+use futures_util::future::BoxFuture;
+use schemars::{Schema, SchemaGenerator};
+
+use super::endpoint::{self, NostrEndpoint};
+use super::rules::SELECTORS;
+use super::state::Custody;
+use super::{doctor, tools};
+use crate::engine::SystemPermits;
+use crate::policy::{Diagnostic, FileUse, Operation, Selector, Table, TargetSchema};
+use crate::relay::{Lookup, RelaySettings};
+use crate::server::mcp::{McpBackend, Tool, ToolServer};
+use crate::server::{AppState, ErrorFormat, Examination, Finding, Host, Module, Route, Target};
+use crate::vault::{BUZZ, CHANNEL, SLUG};
+
+pub struct CustodyModule;
+
+struct Buzz {
+    custody: Arc<Custody>,
+    endpoint: Arc<NostrEndpoint>,
+    lookups: SystemPermits<Lookup>,
+}
+
+fn target_schema() -> TargetSchema {
+    let having = |attributes| move |tool: Tool| Operation { name: tool.name, attributes };
+    let by_channel = tools::by_channel().into_iter().map(having(&[CHANNEL]));
+    let operations = by_channel.chain(tools::by_slug().into_iter().map(having(&[SLUG])));
+    TargetSchema::new(BUZZ, operations.collect(), &SELECTORS)
+}
+
+impl Module for CustodyModule {
+    fn table(&self) -> &'static str {
+        BUZZ
+    }
+
+    fn schema(&self, generator: &mut SchemaGenerator) -> Schema {
+        generator.subschema_for::<RelaySettings>()
+    }
+
+    fn selectors(&self) -> &'static [Selector] {
+        &SELECTORS
+    }
+
+    fn file_use(&self, _: &[&str]) -> FileUse {
+        FileUse::Setting
+    }
+
+    fn targets(&self, _: &Table<'_>) -> Vec<TargetSchema> {
+        vec![target_schema()]
+    }
+
+    /// `app` reads the table, since activity and the vault need the relay too.
+    fn build(
+        &mut self,
+        _: Option<Table<'_>>,
+        host: &mut Host<'_>,
+    ) -> Result<Vec<Arc<dyn Target>>, Diagnostic> {
+        let published =
+            host.metrics.counter("events_published_total", "Events the relay accepted.")?;
+        // Activity takes the handle, since its doctor needs it too.
+        let lookups = host.take::<SystemPermits<Lookup>>()?;
+        host.handles.insert(lookups.clone());
+        let Some((vault, relay)) = host.vault.clone().zip(host.relay.clone()) else {
+            return Ok(Vec::new());
+        };
+        let (schema, tools) = (target_schema(), [tools::by_channel(), tools::by_slug()].concat());
+        let (timeout, (idempotency, draining)) = (relay.settings.timeout.0, Default::default());
+        let custody = Arc::new(Custody {
+            vault,
+            relay,
+            timeout,
+            schema,
+            tools,
+            published,
+            idempotency,
+            draining,
+        });
+        host.handles.insert(Arc::clone(&custody));
+        let endpoint = NostrEndpoint::new(Arc::clone(&custody), &host.limits).into();
+        Ok(vec![Arc::new(Buzz { custody, endpoint, lookups })])
+    }
+}
+
+impl Target for Buzz {
+    fn mcp(self: Arc<Self>) -> Option<Arc<dyn McpBackend>> {
+        Some(Arc::new(ToolServer(Arc::clone(&self.custody) as _)))
+    }
+
+    fn routes(self: Arc<Self>) -> Vec<Route> {
+        endpoint::routes(&self.endpoint)
+    }
+
+    fn error_format(&self, state: &AppState, request: &Request) -> Option<ErrorFormat> {
+        endpoint::error_format(state, request)
+    }
+
+    fn diagnose<'a>(&'a self, examination: &'a Examination<'_>) -> BoxFuture<'a, Vec<Finding>> {
+        Box::pin(doctor::examine(&self.custody, &self.lookups, examination))
+    }
+
+    fn drain(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async { self.custody.draining.cancel() })
+    }
+}

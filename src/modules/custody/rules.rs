@@ -1,0 +1,61 @@
+//! What rules may say about the target `buzz`.
+
+use toml::Spanned;
+
+use crate::domain::{Refusal, Slug};
+use crate::engine::UuidSet;
+use crate::policy::{Context, Diagnostic, Glob, MatchKind, Pattern, PatternSyntax, Selector, Vars};
+use crate::server::RequestContext;
+use crate::vault::{CHANNELS, SLUG, in_channel};
+
+pub static SELECTORS: [Selector; 3] = [
+    Selector {
+        key: "tools",
+        attribute: "tool",
+        kind: MatchKind::Operations,
+        required: true,
+        example: r#"["NAME"]"#,
+        misplaced: "",
+    },
+    CHANNELS,
+    Selector {
+        key: "slugs",
+        attribute: SLUG,
+        kind: MatchKind::Patterns(&Slugs),
+        required: false,
+        example: r#"["mem/notes/*"]"#,
+        misplaced: "`slugs` is for memory tools, and this rule has none",
+    },
+];
+
+#[derive(Debug)]
+struct Slugs;
+
+impl PatternSyntax for Slugs {
+    fn parse(
+        &self,
+        entry: &Spanned<String>,
+        _: Context<'_>,
+    ) -> Result<Box<dyn Pattern>, Diagnostic> {
+        let glob = Glob::wildcards(entry.get_ref());
+        // With each wildcard filled in, it must spell a slug that it matches.
+        let examples =
+            [Slug::CORE, &entry.get_ref().replace(['*', '?'], "x")].map(|it| self.normalize(it));
+        match examples.iter().flatten().any(|slug| glob.matches(slug, &Vars::new())) {
+            true => Ok(Box::new(glob)),
+            false => Err(Diagnostic::at(entry, "this rule can never match: that is no slug")
+                .help("write `core`, or a lower-case path such as `mem/notes/*`")),
+        }
+    }
+
+    fn normalize(&self, value: &str) -> Result<String, &'static str> {
+        value.parse().map(|slug: Slug| slug.as_str().to_owned())
+    }
+}
+
+/// Returns the channels in which the session may use the tool, or why there is none.
+pub fn allowed_channels(context: &RequestContext, tool: &'static str) -> Result<UuidSet, Refusal> {
+    let authority = context.authority();
+    let verdict = authority.evaluate(&in_channel(tool, None));
+    verdict.map(|allowed| allowed.uuids).map_err(|denial| context.session().refusal_for(denial))
+}

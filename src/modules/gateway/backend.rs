@@ -1,0 +1,134 @@
+//! One server as the core sees it: a target that speaks MCP.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::audience::ClientKey;
+use super::cancellation::Cancellable;
+use super::exchange::{self, Client, Flow};
+use super::instances::Instances;
+use super::server::Server;
+use super::{doctor, rule_checks};
+use crate::domain::Refusal;
+use crate::engine::Session;
+use crate::policy::{Diagnostics, Roles};
+use crate::protocol::Message;
+use crate::protocol::mcp::ProtocolVersion;
+use crate::server::mcp::{Exchange, Failure, McpBackend, McpOptions, Outcome, OutcomeKind};
+use crate::server::{Examination, Finding, RequestContext, Target};
+
+pub struct Backend {
+    server: Arc<Server>,
+    instances: Arc<Instances>,
+    cancellable: Cancellable,
+}
+
+impl Backend {
+    pub fn new(server: Arc<Server>) -> Arc<Self> {
+        let (services, name) = (&server.services, [&server.settings.name]);
+        // A series that exists from the start lets `rate()` see its first step.
+        services.instances.with_label_values(&name);
+        services.failures.with_label_values(&name);
+        services.pin_mismatches.with_label_values(&name);
+        Arc::new(Self { server, instances: Arc::default(), cancellable: Cancellable::default() })
+    }
+
+    fn client(&self, context: RequestContext, label: String) -> Client {
+        let key = ClientKey::new(context.session(), label);
+        Client {
+            server: Arc::clone(&self.server),
+            instances: Arc::clone(&self.instances),
+            context,
+            key,
+        }
+    }
+}
+
+impl Target for Backend {
+    fn mcp(self: Arc<Self>) -> Option<Arc<dyn McpBackend>> {
+        Some(self)
+    }
+
+    fn check_rules(&self, roles: &Roles, diagnostics: &mut Diagnostics) {
+        rule_checks::check(&self.server, roles, diagnostics);
+    }
+
+    /// This ends the children when the drain's deadline has passed with calls under way.
+    fn run(self: Arc<Self>, stop: CancellationToken) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            stop.cancelled().await;
+            self.server.lifetime.stop().await;
+        })
+    }
+
+    fn diagnose<'a>(&'a self, _: &'a Examination<'_>) -> BoxFuture<'a, Vec<Finding>> {
+        Box::pin(async { vec![doctor::examine(&self.server).await] })
+    }
+
+    fn drain(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.server.lifetime.drain())
+    }
+}
+
+impl McpBackend for Backend {
+    fn options(&self) -> McpOptions<'_> {
+        let settings = &self.server.settings;
+        let (name, max_request) = (&settings.name, Some(settings.max_request));
+        McpOptions {
+            name,
+            max_request,
+            has_sessions: settings.profile.is_none(),
+            is_builtin: false,
+        }
+    }
+
+    fn audit_name(&self, message: &Message) -> &'static str {
+        const METHODS: [&str; 3] = ["tools/call", "prompts/get", "resources/read"];
+        METHODS.into_iter().find(|method| *method == message.method).unwrap_or("request")
+    }
+
+    fn answer(
+        self: Arc<Self>,
+        context: RequestContext,
+        mut exchange: Exchange,
+    ) -> BoxFuture<'static, Result<Outcome, Failure>> {
+        let client = self.client(context, std::mem::take(&mut exchange.client));
+        let calls = self.server.lifetime.calls.token();
+        Box::pin(async move {
+            let (_in_flight, (flow, message)) = (calls, Flow::new(client, exchange));
+            let call = self.cancellable.register(flow.client.key.clone(), flow.id.clone());
+            let cancelled = || Ok(Outcome::new(OutcomeKind::Cancelled, ""));
+            // In the handshake versions, hanging up does not cancel.
+            let is_stateless = flow.protocol == ProtocolVersion::Stateless;
+            tokio::select! {
+                biased;
+                () = call.cancelled.cancelled() => cancelled(),
+                () = flow.notifications.closed(), if is_stateless => cancelled(),
+                outcome = exchange::carry_out(&flow, message) => outcome,
+            }
+        })
+    }
+
+    fn cancel(&self, session: &Session, client: &str, id: &Value) {
+        self.cancellable.cancel(&ClientKey::new(session, client.to_owned()), id);
+    }
+
+    fn open_stream(
+        self: Arc<Self>,
+        context: RequestContext,
+        client: String,
+        stream: mpsc::Sender<String>,
+    ) -> Result<(), Refusal> {
+        self.client(context, client).open_stream(stream)
+    }
+
+    fn forget(&self, session: &Session, client: &str) {
+        if let Some(instance) = self.instances.running(&self.server, session) {
+            instance.audience.forget(&ClientKey::new(session, client.to_owned()));
+        }
+    }
+}

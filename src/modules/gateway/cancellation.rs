@@ -1,0 +1,50 @@
+//! The calls that a server's clients may cancel.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use super::audience::ClientKey;
+use crate::domain::lock;
+
+#[derive(Default)]
+pub struct Cancellable {
+    serial: AtomicU64,
+    /// For each client and serial number: the client's own id for the call, and the means.
+    calls: Mutex<BTreeMap<(ClientKey, u64), (Value, CancellationToken)>>,
+}
+
+/// A call can be cancelled while this lives.
+pub struct Registered<'a> {
+    all: &'a Cancellable,
+    key: (ClientKey, u64),
+    pub cancelled: CancellationToken,
+}
+
+impl Cancellable {
+    pub fn register(&self, client: ClientKey, id: Value) -> Registered<'_> {
+        let key = (client, self.serial.fetch_add(1, Ordering::Relaxed));
+        let cancelled = CancellationToken::new();
+        lock(&self.calls).insert(key.clone(), (id, cancelled.clone()));
+        Registered { all: self, key, cancelled }
+    }
+
+    /// If two of a client's calls have the id, nothing says which is meant, and both go on.
+    pub fn cancel(&self, client: &ClientKey, id: &Value) {
+        let calls = lock(&self.calls);
+        let theirs = calls.range((client.clone(), 0)..=(client.clone(), u64::MAX));
+        let meant: Vec<_> = theirs.map(|(_, call)| call).filter(|(known, _)| known == id).collect();
+        if let [(_, cancelled)] = meant.as_slice() {
+            cancelled.cancel();
+        }
+    }
+}
+
+impl Drop for Registered<'_> {
+    fn drop(&mut self) {
+        lock(&self.all.calls).remove(&self.key);
+    }
+}

@@ -1,0 +1,40 @@
+//! The doctor's check of a server: it is started once, and held to its pin.
+
+use std::sync::Arc;
+
+use super::server::Server;
+use super::settings::Endpoint;
+use super::survey::Survey;
+use crate::server::Finding;
+
+pub async fn examine(server: &Arc<Server>) -> Finding {
+    let (name, survey) = (&server.settings.name, Survey(Arc::clone(server)));
+    let (check, remedy) = match server.settings.endpoint {
+        Endpoint::Child(_) => (
+            "server",
+            "check its `command` and PATH; with `stderr = \"log\"`, `keystile pin` shows what it says",
+        ),
+        Endpoint::Remote(_) => ("server", "check its `url` and its credential"),
+        Endpoint::Linked(_) => (
+            "link",
+            "check the VM's forward, and run `keystile doctor` in the guest, which checks its firewall rule",
+        ),
+    };
+    let differences = match &server.pinned {
+        Some(pinned) => survey.compare(pinned, false).await.map(|(all, _)| Some(all.len())),
+        None => survey.pin().await.map(|_| None),
+    };
+    match differences {
+        Err(why) => Finding::fail(check, why, remedy),
+        Ok(None) => Finding::ok(check, format_args!("{name} answers; it is not pinned")),
+        Ok(Some(0)) => Finding::ok(check, format_args!("{name} answers, and matches its pin")),
+        Ok(Some(count)) => {
+            let message = format!("{name} differs from keystile.lock in {count} place(s)");
+            let pin = server.settings.pin_command();
+            let remedy = format!(
+                "read `keystile pin --check {name}`; to accept it, run `{pin}` and restart"
+            );
+            Finding::fail("pin", message, remedy)
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! What a server's pin and profile tell about its rules.
+
+use std::collections::BTreeSet;
+
+use super::pin::Pinned;
+use super::profile::Profile;
+use super::rules::{PROMPT, TOOL, named};
+use super::server::Server;
+use super::upstream::Listing;
+use crate::policy::{Diagnostic, Diagnostics, Effect, Roles, Rule, Vars};
+use crate::protocol::Object;
+
+pub fn check(server: &Server, roles: &Roles, diagnostics: &mut Diagnostics) {
+    for rule in roles.iter().flat_map(|role| role.rules_for(&server.settings.name)) {
+        if let Some(pinned) = &server.pinned {
+            check_names(pinned, rule, diagnostics);
+            check_argument_names(pinned, rule, diagnostics);
+        }
+        let profile = server.settings.profile.as_deref().filter(|_| rule.effect == Effect::Allow);
+        diagnostics.extend(profile.and_then(|profile| check_profile(profile, rule)));
+    }
+}
+
+/// A pin says which names exist, so a misspelt one can be caught.
+fn check_names(pinned: &Pinned, rule: &Rule, diagnostics: &mut Diagnostics) {
+    for (kind, listing) in [(TOOL, Listing::Tools), (PROMPT, Listing::Prompts)] {
+        let names = || pinned.definitions(listing).map(|(name, _)| name.as_str());
+        for (written, pattern) in rule.patterns(kind) {
+            if written.get_ref() != "*" && !names().any(|name| pattern.matches(name, &Vars::new()))
+            {
+                let unknown = Diagnostic::unknown(kind, written, names());
+                diagnostics.push(if rule.effect == Effect::Deny {
+                    unknown.warning()
+                } else {
+                    unknown
+                });
+            }
+        }
+    }
+}
+
+fn check_argument_names(pinned: &Pinned, rule: &Rule, diagnostics: &mut Diagnostics) {
+    let Some(arguments) = rule.arguments().filter(|_| rule.patterns(PROMPT).is_empty()) else {
+        return;
+    };
+    let listed = rule.patterns(TOOL);
+    let is_covered =
+        |name| listed.is_empty() || listed.iter().any(|(_, it)| it.matches(name, &Vars::new()));
+    let tools = pinned.definitions(Listing::Tools).filter(|(name, _)| is_covered(name));
+    let schemas =
+        tools.filter_map(|(_, tool)| tool.get("inputSchema")?.get("properties")?.as_object());
+    let known: BTreeSet<&str> = schemas.flat_map(Object::keys).map(String::as_str).collect();
+    for name in arguments.names().filter(|name| !known.contains(name.get_ref().as_str())) {
+        diagnostics.push(Diagnostic::unknown("argument", name, known.iter().copied()).warning());
+    }
+}
+
+/// Returns a warning if an `allow` lists something that the profile never permits.
+fn check_profile(profile: &dyn Profile, rule: &Rule) -> Option<Diagnostic> {
+    let (vars, mut permitted) = (&Vars::new(), profile.listed_tools().to_vec());
+    permitted.retain(|tool| profile.permits(&named(&rule.target.name, TOOL, *tool), vars));
+    let mut tools = rule.patterns(TOOL).iter();
+    let useless =
+        tools.find(|(_, pattern)| !permitted.iter().any(|tool| pattern.matches(tool, vars)));
+    let message = format!("the profile permits only the tools `{}`", permitted.join("`, `"));
+    useless
+        .or(rule.patterns(PROMPT).first())
+        .map(|(name, _)| Diagnostic::at(name, message).warning())
+}

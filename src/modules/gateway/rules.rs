@@ -1,0 +1,49 @@
+//! What rules may say about a server.
+
+use crate::policy::{
+    Attribute, MatchKind, Names, Operation, Request, Selector, TargetSchema, Uris,
+};
+
+/// Each of these three names an operation, and the attribute that says what is asked for.
+pub const TOOL: &str = "tool";
+pub const PROMPT: &str = "prompt";
+pub const RESOURCE: &str = "resource";
+pub const ARGUMENTS: &str = "args";
+
+const fn list(
+    key: &'static str,
+    attribute: &'static str,
+    kind: MatchKind,
+    example: &'static str,
+) -> Selector {
+    Selector { key, attribute, kind, required: true, example, misplaced: "" }
+}
+
+pub static SELECTORS: [Selector; 4] = [
+    list("tools", TOOL, MatchKind::Patterns(&Names), r#"["NAME"]"#),
+    list("resources", RESOURCE, MatchKind::Patterns(&Uris), r#"["file:///srv/**"]"#),
+    list("prompts", PROMPT, MatchKind::Patterns(&Names), r#"["NAME"]"#),
+    Selector {
+        required: false,
+        misplaced: "a resource has no arguments; list the `tools` or `prompts` that these are for",
+        ..list("args", ARGUMENTS, MatchKind::Arguments, "")
+    },
+];
+
+pub fn target_schema(name: &str) -> TargetSchema {
+    let operations = vec![
+        Operation { name: TOOL, attributes: &[TOOL, ARGUMENTS] },
+        Operation { name: PROMPT, attributes: &[PROMPT, ARGUMENTS] },
+        Operation { name: RESOURCE, attributes: &[RESOURCE] },
+    ];
+    TargetSchema::new(name, operations, &SELECTORS)
+}
+
+/// Returns the request for a tool or prompt with some arguments or other, or for a resource.
+pub fn named<'a>(
+    target: &'a str,
+    operation: &'static str,
+    name: impl Into<Attribute<'a>>,
+) -> Request<'a> {
+    Request::new(target, operation).with(operation, name).with(ARGUMENTS, Attribute::Any)
+}

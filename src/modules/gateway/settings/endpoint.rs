@@ -1,0 +1,29 @@
+//! Where a server is.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use http::HeaderMap;
+use secrecy::zeroize::Zeroizing;
+
+use crate::domain::ServerUrl;
+use crate::modules::gateway::upstream::Transport;
+
+pub enum Endpoint {
+    Child(Arc<Launch>),
+    Remote(Arc<Remote>),
+    /// Behind another Keystile.
+    Linked(Arc<dyn Transport>),
+}
+
+pub struct Launch {
+    pub program: PathBuf,
+    pub arguments: Vec<String>,
+    pub environment: Vec<(String, Zeroizing<String>)>,
+    pub logs_stderr: bool,
+}
+
+pub struct Remote {
+    pub url: ServerUrl,
+    pub headers: HeaderMap,
+}

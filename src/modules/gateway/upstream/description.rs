@@ -1,0 +1,57 @@
+//! What a server is, or why it cannot be used.
+
+use super::terms::Listing;
+use crate::domain::{Code, Refusal};
+use crate::protocol::{Json, Object, object};
+
+#[derive(Clone, Debug)]
+pub struct Description {
+    pub version: String,
+    pub identity: Option<Json>,
+    pub instructions: Option<Json>,
+    pub capabilities: Object,
+    /// For each kind that was fetched, its definitions by name.
+    pub definitions: Object,
+}
+
+impl Description {
+    pub fn tool(&self, name: &str) -> Option<&Json> {
+        self.definitions.get(Listing::Tools.member())?.get(name)
+    }
+
+    pub fn has(&self, capability: &str, feature: &str) -> bool {
+        self.capabilities.get(capability).and_then(|c| c.get(feature)) == Some(&Json::Bool(true))
+    }
+
+    /// All of it that reaches a model.
+    pub fn to_pinned(&self) -> Object {
+        let mut pinned = object([
+            ("serverInfo", self.identity.clone().unwrap_or_default()),
+            ("protocolVersion", self.version.as_str().into()),
+            ("instructions", self.instructions.clone().unwrap_or_default()),
+        ]);
+        pinned.extend(self.definitions.clone());
+        pinned
+    }
+}
+
+/// Why a server cannot be used, in our own words.
+pub struct Trouble {
+    pub code: Code,
+    pub why: String,
+    /// The server did answer, with something that no list may be.
+    pub is_malformed: bool,
+    pub(super) number: Option<i64>,
+}
+
+impl Trouble {
+    pub fn new(code: Code, why: impl Into<String>) -> Self {
+        Self { code, why: why.into(), is_malformed: false, number: None }
+    }
+}
+
+pub fn unreadable() -> Refusal {
+    let message = "The server's answer is withheld: it is not strict JSON, repeats a key, or is not \
+        what MCP prescribes. The request may have been carried out. Tell your operator.";
+    Refusal::new(Code::UpstreamFailed, message).retryable(false)
+}

@@ -1,0 +1,157 @@
+//! The messages that go to a server. A request can be made only from a permit.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::terms::LogLevel;
+use super::transport::WireMessage;
+use super::upkeep::{Upkeep, client_info};
+use crate::domain::{Code, Refusal};
+use crate::engine::{LeaseError, Permit, Session, SystemPermit, Verifier};
+use crate::modules::gateway::request::Forward;
+use crate::modules::gateway::settings::{Endpoint, Settings};
+use crate::os;
+use crate::protocol::mcp::{self, ProtocolVersion, STATELESS_VERSION, meta};
+use crate::protocol::{Json, Message, Object, error_response, number, object};
+
+/// Whom a request's notifications go to.
+#[derive(Clone, Debug)]
+pub struct Asker {
+    pub session: Arc<Session>,
+    pub protocol: ProtocolVersion,
+    pub notifications: mpsc::Sender<String>,
+    pub progress_token: Option<Json>,
+    pub log_level: Option<LogLevel>,
+}
+
+impl Asker {
+    pub(super) fn wants_log(&self, level: LogLevel) -> bool {
+        self.log_level.map_or(self.protocol == ProtocolVersion::Handshake, |least| level >= least)
+    }
+}
+
+/// What goes with a request besides its checked content. None of it is a caller's text.
+#[derive(Default)]
+pub struct Extras<'a> {
+    pub asker: Option<&'a Asker>,
+    /// The definition of the tool that it calls.
+    pub tool: Option<&'a Json>,
+    /// The server's own `requestState`, when it has asked for the request again.
+    pub state: Option<&'a str>,
+}
+
+/// The revision that a connection speaks. It has none until `initialize` is answered.
+#[derive(Clone, Debug, Default)]
+pub struct Revision(pub Option<String>);
+
+impl Revision {
+    pub fn protocol(&self) -> ProtocolVersion {
+        if self.0.as_deref() == Some(STATELESS_VERSION) {
+            ProtocolVersion::Stateless
+        } else {
+            ProtocolVersion::Handshake
+        }
+    }
+
+    fn headers(&self) -> HeaderMap {
+        let version = self.0.as_deref().and_then(mcp::encode_header);
+        version.map(|version| (mcp::VERSION_HEADER, version)).into_iter().collect()
+    }
+}
+
+/// The right to send one request or notification.
+pub(super) enum Sendable<'a> {
+    Forward(&'a Arc<Permit<Forward>>),
+    Upkeep(SystemPermit<Upkeep>),
+}
+
+/// A message in the queue. Its fields are private, so its text is always that of its permit.
+pub(super) struct Outgoing {
+    message: WireMessage,
+    permit: Option<Arc<Permit<Forward>>>,
+}
+
+impl Outgoing {
+    /// Fails unless the permit is our engine's, is for this server, and has its lease.
+    pub fn new(
+        sendable: Sendable<'_>,
+        (settings, verifier): (&Arc<Settings>, Verifier),
+        revision: &Revision,
+        awaited: Option<(u64, CancellationToken)>,
+        extras: &Extras<'_>,
+    ) -> Result<Self, LeaseError> {
+        let (protocol, id) = (revision.protocol(), awaited.as_ref().map(|(id, _)| *id));
+        let ((method, mut params), permit) = match sendable {
+            Sendable::Forward(permit) => match verifier.check(permit, os::now())? {
+                other if !Arc::ptr_eq(&other.settings, settings) => {
+                    return Err(LeaseError::WrongEngine);
+                }
+                forward => (forward.method_and_params(protocol), Some(Arc::clone(permit))),
+            },
+            Sendable::Upkeep(permit) => {
+                (verifier.check_system(&permit)?.method_and_params(protocol), None)
+            }
+        };
+        let has_headers = matches!(settings.endpoint, Endpoint::Remote(_));
+        let (mut envelope, mut headers) =
+            (Object::new(), if has_headers { revision.headers() } else { HeaderMap::new() });
+        let wants_progress = extras.asker.is_some_and(|asker| asker.progress_token.is_some());
+        envelope
+            .extend(id.filter(|_| wants_progress).map(|id| ("progressToken".into(), id.into())));
+        if protocol == ProtocolVersion::Stateless && id.is_some() {
+            envelope.extend(object([
+                (meta::VERSION, STATELESS_VERSION.into()),
+                (meta::CAPABILITIES, Object::new().into()),
+                (meta::CLIENT_INFO, client_info()),
+            ]));
+            let level = extras.asker.and_then(|asker| asker.log_level);
+            envelope.extend(level.map(|level| (meta::LOG_LEVEL.into(), level.name().into())));
+        }
+        if protocol == ProtocolVersion::Stateless && id.is_some() && has_headers {
+            let standard = [
+                (mcp::METHOD_HEADER, Some(method)),
+                (mcp::NAME_HEADER, mcp::named(method, &params)),
+            ];
+            headers.extend(
+                standard
+                    .into_iter()
+                    .filter_map(|(name, text)| Some((name, mcp::encode_header(text?)?))),
+            );
+            headers.extend(super::mirrors::headers(
+                extras.tool,
+                params.get("arguments").and_then(Json::as_object),
+            ));
+        }
+        params.extend(extras.state.map(|state| ("requestState".into(), state.into())));
+        params.extend((!envelope.is_empty()).then(|| ("_meta".into(), envelope.into())));
+        let params = (!params.is_empty()).then_some(params);
+        let text = Message { id: id.map(Value::from), method: method.into(), params }.into_text();
+        Ok(Self { message: WireMessage { text, method, protocol, headers, awaited }, permit })
+    }
+
+    /// Gives up the message for writing, unless its lease has ended while it waited.
+    pub fn release(self) -> Result<WireMessage, (Option<u64>, LeaseError)> {
+        match self.permit.map_or(Ok(()), |permit| permit.check_lease(os::now())) {
+            Ok(()) => Ok(self.message),
+            Err(error) => Err((self.message.awaited.map(|(id, _)| id), error)),
+        }
+    }
+
+    /// Makes one of the only two answers that a server's own request ever gets.
+    pub fn answer(id: &Value, is_ping: bool, revision: &Revision) -> Self {
+        let refusal =
+            Refusal::new(Code::Unsupported, "Sampling, elicitation and roots are not carried.");
+        let answer = match is_ping {
+            true => serde_json::json!({ "jsonrpc": "2.0", "id": id, "result": {} }),
+            false => error_response(id, number::METHOD_NOT_FOUND, &refusal.to_json()),
+        };
+        let (protocol, headers) = (revision.protocol(), revision.headers());
+        let message =
+            WireMessage { text: answer.to_string(), method: "", protocol, headers, awaited: None };
+        Self { message, permit: None }
+    }
+}

@@ -1,0 +1,70 @@
+//! What the gateway needs of a child process, an HTTP client or a link.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::{BoxStream, FuturesUnordered};
+use http::HeaderMap;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use crate::domain::{Code, Refusal};
+use crate::protocol::mcp::ProtocolVersion;
+
+pub trait Transport: Send + Sync {
+    /// Starts or dials the server, and carries messages until `incoming` is closed or the server
+    /// is lost. It is done only when nothing of the server is left.
+    fn carry(&self, ends: Ends) -> BoxFuture<'static, ()>;
+}
+
+/// A transport's side of a connection. Only a connection can make it, so nothing else can send.
+pub struct Ends {
+    pub outgoing: Outbound,
+    pub incoming: mpsc::Sender<Incoming>,
+    pub max_response: usize,
+    pub timeout: Duration,
+    pub(super) _private: (),
+}
+
+/// Yields a message only if its lease still holds, so write each at once.
+pub type Outbound = BoxStream<'static, WireMessage>;
+
+pub struct WireMessage {
+    pub text: String,
+    /// It is empty for an answer.
+    pub method: &'static str,
+    pub protocol: ProtocolVersion,
+    /// What HTTP repeats of it. It is empty for any other transport.
+    pub headers: HeaderMap,
+    /// For a request: its id, and a token that is cancelled when nobody waits for it any more.
+    pub awaited: Option<(u64, CancellationToken)>,
+}
+
+#[derive(Debug)]
+pub enum Incoming {
+    /// `during` is the request on whose own stream it came, where there are such streams.
+    Message {
+        bytes: Vec<u8>,
+        during: Option<u64>,
+    },
+    /// The first bytes of a message over `max_response`, and later its last ones.
+    Oversized(Vec<u8>),
+    OversizedEnd(Vec<u8>),
+    /// This request's stream carried more than `max_response`.
+    Overflowed(u64),
+    /// No more will come for this request. The refusal applies if it has had no answer.
+    Over(u64, Refusal),
+    /// The stream of notifications was broken for a while, so some may be lost.
+    Reopened,
+    /// Why the server is lost, in our own words.
+    Lost(Code, String),
+}
+
+/// Polls it only when it was itself woken, and not with each message of the task that it is in.
+pub async fn undisturbed<T>(future: impl Future<Output = T>) -> T {
+    match FuturesUnordered::from_iter([future]).next().await {
+        Some(output) => output,
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,60 @@
+//! Names with `*` and `?` as wildcards. A `deny` ignores their case.
+
+use toml::Spanned;
+
+use super::glob::Glob;
+use super::pattern::{Context, Pattern, PatternSyntax};
+use crate::domain::text::fold_case;
+use crate::policy::{Diagnostic, Effect, Vars};
+
+pub const MAX_NAME_LEN: usize = 256;
+
+#[derive(Debug)]
+pub struct Names;
+
+#[derive(Debug)]
+struct NamePattern(Effect, Glob);
+
+impl PatternSyntax for Names {
+    fn parse(
+        &self,
+        entry: &Spanned<String>,
+        Context { effect, .. }: Context<'_>,
+    ) -> Result<Box<dyn Pattern>, Diagnostic> {
+        let text = entry.get_ref();
+        if !is_usable_name(text) || text.contains(['{', '[', ',', '|']) {
+            return Err(Diagnostic::at(entry, "this rule can never match: that is not a name")
+                .help("give each name on its own; `*` and `?` are the only wildcards"));
+        }
+        let text = if effect == Effect::Deny { &fold_case(text) } else { text };
+        Ok(Box::new(NamePattern(effect, Glob::wildcards(text))))
+    }
+}
+
+impl Pattern for NamePattern {
+    fn matches(&self, name: &str, vars: &Vars) -> bool {
+        match self.0 {
+            Effect::Allow => {
+                (self.is_exact() || is_usable_name(name)) && self.1.matches(name, vars)
+            }
+            Effect::Deny => name.len() <= MAX_NAME_LEN && self.1.matches(&fold_case(name), vars),
+        }
+    }
+
+    fn is_exact(&self) -> bool {
+        self.1.is_plain_text()
+    }
+}
+
+impl Pattern for Glob {
+    fn matches(&self, value: &str, vars: &Vars) -> bool {
+        self.matches(value, vars)
+    }
+}
+
+/// A server that trims names would otherwise take `"delete "` past a `deny` of `delete`.
+fn is_usable_name(name: &str) -> bool {
+    (1..=MAX_NAME_LEN).contains(&name.len())
+        && name.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}') == name
+        && !name.contains(char::is_control)
+}

@@ -1,0 +1,244 @@
+//! One `allow` or `deny`, read against its target's schema. One that could never match is an error.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::condition::{Condition, Test, UuidEntry, read_list};
+use super::diagnostic::Diagnostic;
+use super::document::Table;
+use super::effect::Effect;
+use super::fingerprint::Fingerprint;
+use super::matching::{ARGUMENT_KEYS, Arguments, Context, Mismatch, Pattern};
+use super::request::{OVERVIEW, Request};
+use super::target::{Catalog, MatchKind, Operation, Selector, TargetSchema};
+use super::variables::Vars;
+use crate::domain::Rate;
+use crate::domain::text::{list_with_or, printable};
+
+#[derive(Debug)]
+pub struct Rule {
+    /// Its `name`, or else its place in the role, such as `allow#2`. Unique within the role.
+    pub label: String,
+    /// Covers its role's name and all that it says, so that its rate outlasts a reload.
+    pub fingerprint: Fingerprint,
+    pub effect: Effect,
+    pub target: Arc<TargetSchema>,
+    /// The operations that it covers. Each is tested by the conditions on its own attributes.
+    pub operations: Vec<Operation>,
+    pub conditions: Vec<Condition>,
+    pub rate: Option<Rate>,
+}
+
+// The keys that every rule takes. Modules declare the others.
+#[derive(Deserialize, JsonSchema)]
+#[serde(expecting = "a table")]
+#[schemars(rename = "Rule", deny_unknown_fields)]
+pub(super) struct RuleSpec {
+    /// Shown in explanations, audit lines and metrics.
+    #[schemars(with = "Option<String>")]
+    name: Option<Spanned<String>>,
+    /// The name of a target that the policy switches on.
+    #[schemars(with = "String")]
+    target: Spanned<String>,
+    #[schemars(with = "Option<Rate>")]
+    rate: Option<Spanned<Rate>>,
+}
+
+impl Rule {
+    /// The error says what is wrong with the arguments, if only they do not match.
+    pub fn check(&self, request: &Request<'_>, vars: &Vars) -> Result<(), Option<Mismatch<'_>>> {
+        let operation = self.operations.iter().find(|one| one.name == request.operation);
+        let attributes = operation.ok_or(None)?.attributes;
+        let applies = |one: &&Condition| attributes.contains(&one.selector.attribute);
+        self.conditions.iter().filter(applies).try_for_each(|condition| {
+            condition.check(request.get(condition.selector.attribute), self.effect, vars)
+        })
+    }
+
+    pub fn condition(&self, attribute: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|one| one.selector.attribute == attribute)
+    }
+
+    /// Returns the patterns that it lists for the attribute, each after its text in the policy.
+    pub fn patterns(&self, attribute: &str) -> &[(Spanned<String>, Box<dyn Pattern>)] {
+        match self.condition(attribute).map(|one| &one.test) {
+            Some(Test::Patterns(patterns)) => patterns,
+            _ => &[],
+        }
+    }
+
+    pub fn arguments(&self) -> Option<&Arguments> {
+        self.conditions.iter().find_map(|one| match &one.test {
+            Test::Arguments(arguments) => Some(arguments),
+            _ => None,
+        })
+    }
+
+    /// `labels` holds the names of the role's earlier rules.
+    pub(super) fn read(
+        table: Table<'_>,
+        (role, position): (&str, usize),
+        context: Context<'_>,
+        labels: &mut HashSet<String>,
+        catalog: &Catalog,
+    ) -> Result<Self, Diagnostic> {
+        let (span, effect) = (table.span(), context.effect);
+        let fingerprint = Fingerprint::of(role, table.value.get_ref());
+        let declared = catalog.selectors.iter().flat_map(|selector| keys_of(selector));
+        table.check_keys(["name", "target", "rate"].into_iter().chain(declared.copied()))?;
+        let spec: RuleSpec = table.clone().decode()?;
+        let target = Arc::clone(find_target(&spec.target, catalog)?);
+
+        let (mut named, mut conditions, mut places) = (None, Vec::new(), Vec::new());
+        for selector in target.selectors {
+            let given = keys_of(selector).iter().find_map(|key| table.get(key));
+            let Some(value) = given else { continue };
+            places.push((selector, value.span()));
+            let test = match selector.kind {
+                MatchKind::Operations => {
+                    named = Some(read_list(value, |name| find_operation(&name, &target))?);
+                    continue;
+                }
+                MatchKind::Uuids => Test::Uuids(read_list(value, |entry| {
+                    UuidEntry::parse(&entry, selector.attribute, context)
+                })?),
+                MatchKind::Patterns(syntax) => Test::Patterns(read_list(value, |entry| {
+                    syntax.parse(&entry, context).map(|pattern| (entry, pattern))
+                })?),
+                MatchKind::Arguments => Test::Arguments(Arguments::read(&table, context)?),
+            };
+            conditions.push(Condition::new(selector, test));
+        }
+        check_no_foreign_key(&table, &target, catalog)?;
+        let mut operations = match effect {
+            Effect::Allow => allowed_operations(&target, named, &conditions, span)?,
+            Effect::Deny => named.unwrap_or_else(|| denied_operations(&target, &conditions)),
+        };
+        for (selector, place) in &places {
+            let has_it = |one: &Operation| one.attributes.contains(&selector.attribute);
+            if !matches!(selector.kind, MatchKind::Operations) && !operations.iter().any(has_it) {
+                return Err(Diagnostic::new(Some(place.clone()), selector.misplaced));
+            }
+        }
+        if let (Some(rate), Effect::Deny) = (&spec.rate, effect) {
+            return Err(Diagnostic::at(rate, "a `deny` has no rate").help("put it on an `allow`"));
+        }
+        let label = match spec.name {
+            Some(name) => read_label(name, labels)?,
+            None => format!("{}#{position}", effect.as_str()),
+        };
+        if effect == Effect::Allow || places.is_empty() {
+            operations.push(Operation { name: OVERVIEW, attributes: &[] });
+        }
+        let rate = spec.rate.map(Spanned::into_inner);
+        Ok(Self { label, fingerprint, effect, target, operations, conditions, rate })
+    }
+}
+
+fn keys_of(selector: &Selector) -> &[&'static str] {
+    match selector.kind {
+        MatchKind::Arguments => &ARGUMENT_KEYS,
+        _ => std::slice::from_ref(&selector.key),
+    }
+}
+
+/// An `allow` covers the operations that it names, or else those whose required keys it has.
+fn allowed_operations(
+    target: &TargetSchema,
+    named: Option<Vec<Operation>>,
+    conditions: &[Condition],
+    span: Range<usize>,
+) -> Result<Vec<Operation>, Diagnostic> {
+    let lacks = |missing: Vec<&Selector>| {
+        let keys = list_with_or(missing.iter().map(|selector| format!("`{}`", selector.key)));
+        let example = missing.first().map(|one| format!("add {} = {}", one.key, one.example));
+        let message = format!("this rule can never match: an `allow` needs {keys}");
+        Diagnostic::new(Some(span.clone()), message).help(example.unwrap_or_default())
+    };
+    let is_missing = |selector: &&Selector| {
+        selector.required && conditions.iter().all(|one| one.selector.key != selector.key)
+    };
+    let missing = |operation: &Operation| target.selectors_of(operation).find(is_missing);
+    match (named, target.operations_selector()) {
+        (None, Some(selector)) => Err(lacks(vec![selector])),
+        (Some(named), _) => {
+            named.iter().find_map(missing).map_or(Ok(named), |s| Err(lacks(vec![s])))
+        }
+        (None, None) => {
+            let covered = target.operations.iter().filter(|one| missing(one).is_none());
+            Some(covered.copied().collect::<Vec<_>>())
+                .filter(|covered| !covered.is_empty())
+                .ok_or_else(|| lacks(target.selectors.iter().filter(is_missing).collect()))
+        }
+    }
+}
+
+/// A `deny` that names no operation covers those that its lists are about, or else those that its
+/// arguments are about, or else all.
+fn denied_operations(target: &TargetSchema, conditions: &[Condition]) -> Vec<Operation> {
+    let is_list = |one: &&Condition| !matches!(one.test, Test::Arguments(_));
+    let has_lists = conditions.iter().any(|one| is_list(&one));
+    let is_covered = |operation: &&Operation| {
+        let mut deciding = conditions.iter().filter(|one| is_list(one) || !has_lists);
+        conditions.is_empty()
+            || deciding.any(|one| operation.attributes.contains(&one.selector.attribute))
+    };
+    target.operations.iter().filter(is_covered).copied().collect()
+}
+
+fn check_no_foreign_key(
+    table: &Table<'_>,
+    target: &TargetSchema,
+    catalog: &Catalog,
+) -> Result<(), Diagnostic> {
+    let own = || target.selectors.iter().flat_map(keys_of);
+    let declared = catalog.selectors.iter().flat_map(|selector| keys_of(selector));
+    let mut foreign = declared.filter(|key| own().all(|own| own != *key));
+    foreign.find_map(|key| Some((key, table.get(key)?))).map_or(Ok(()), |(key, value)| {
+        let message = format!("the target `{}` has no {key}", target.name);
+        let keys = list_with_or(own().map(|key| format!("`{key}`")));
+        Err(Diagnostic::new(Some(value.span()), message).help(format!("its rules take {keys}")))
+    })
+}
+
+fn find_target<'c>(
+    name: &Spanned<String>,
+    catalog: &'c Catalog,
+) -> Result<&'c Arc<TargetSchema>, Diagnostic> {
+    let given = name.get_ref().as_str();
+    catalog.target(given).ok_or_else(|| {
+        let unknown = Diagnostic::unknown("target", name, catalog.target_names());
+        match catalog.tables.contains(&given) {
+            true => unknown.help(format!("add a [{given}] table to switch it on")),
+            false => unknown,
+        }
+    })
+}
+
+fn find_operation(name: &Spanned<String>, target: &TargetSchema) -> Result<Operation, Diagnostic> {
+    target.operations.iter().find(|one| one.name == name.get_ref()).copied().ok_or_else(|| {
+        let what = target.operations_selector().map_or("", |selector| selector.attribute);
+        let unknown = Diagnostic::unknown(what, name, target.operations.iter().map(|one| one.name));
+        match name.get_ref().contains('*') {
+            true => unknown
+                .help(format!("name built-in {what}s exactly, so that no upgrade widens the rule")),
+            false => unknown,
+        }
+    })
+}
+
+fn read_label(name: Spanned<String>, taken: &mut HashSet<String>) -> Result<String, Diagnostic> {
+    let text = name.get_ref();
+    if !(1..=64).contains(&text.len()) || text.contains('#') || printable(text) != *text {
+        return Err(Diagnostic::at(&name, "a rule's name is 1 to 64 bytes of plain text, no `#`"));
+    }
+    if !taken.insert(text.clone()) {
+        return Err(Diagnostic::at(&name, "another rule of this role has the same name"));
+    }
+    Ok(name.into_inner())
+}

@@ -1,0 +1,101 @@
+//! What modules declare: their targets, and the keys that rules for those targets take.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use super::matching::PatternSyntax;
+use super::request::{Attribute, Request};
+use super::variables::Vars;
+
+/// A key of a rule, and the attribute of a request that it tests.
+#[derive(Debug)]
+pub struct Selector {
+    pub key: &'static str,
+    /// Also its name in `[[tests]]` and in `/v1/session`.
+    pub attribute: &'static str,
+    pub kind: MatchKind,
+    /// An `allow` grants an operation that has the attribute only if it has the key.
+    pub required: bool,
+    /// A value for the key in TOML, for hints.
+    pub example: &'static str,
+    /// The error for a rule that has the key, and no operation with the attribute.
+    pub misplaced: &'static str,
+}
+
+#[derive(Debug)]
+pub enum MatchKind {
+    /// A list of the target's operations, named exactly, so that no upgrade widens a rule.
+    Operations,
+    /// A list of UUIDs, `"{variable}"`s and `"*"`.
+    Uuids,
+    Patterns(&'static dyn PatternSyntax),
+    /// A table of matchers. It brings the keys `optional_args` and `other_args` with it.
+    Arguments,
+}
+
+/// One thing that can be asked of a target.
+#[derive(Clone, Copy, Debug)]
+pub struct Operation {
+    pub name: &'static str,
+    /// Rules are indexed by the first, so that should be the one that names what is asked for.
+    pub attributes: &'static [&'static str],
+}
+
+/// The most that any rule can allow of a target.
+pub trait Ceiling: Debug + Send + Sync {
+    fn permits(&self, request: &Request<'_>, vars: &Vars) -> bool;
+}
+
+/// What rules may say about one target.
+#[derive(Clone, Debug)]
+pub struct TargetSchema {
+    pub name: String,
+    pub operations: Vec<Operation>,
+    pub selectors: &'static [Selector],
+    pub ceiling: Option<Arc<dyn Ceiling>>,
+}
+
+impl TargetSchema {
+    pub fn new(name: &str, operations: Vec<Operation>, selectors: &'static [Selector]) -> Self {
+        Self { name: name.to_owned(), operations, selectors, ceiling: None }
+    }
+
+    /// Returns the selector by which rules name operations, if they do.
+    pub fn operations_selector(&self) -> Option<&'static Selector> {
+        self.selectors.iter().find(|selector| matches!(selector.kind, MatchKind::Operations))
+    }
+
+    pub fn selectors_of(&self, operation: &Operation) -> impl Iterator<Item = &'static Selector> {
+        self.selectors.iter().filter(|selector| operation.attributes.contains(&selector.attribute))
+    }
+
+    /// Returns a request for the operation that leaves every attribute open.
+    pub fn open_request(&self, operation: &Operation) -> Request<'_> {
+        let empty = Request::new(&self.name, operation.name);
+        self.selectors_of(operation).fold(empty, |request, selector| match selector.kind {
+            MatchKind::Uuids => request.with(selector.attribute, Attribute::Uuid(None)),
+            _ => request.with(selector.attribute, Attribute::Any),
+        })
+    }
+}
+
+/// All that the modules declare. A policy is read against it.
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    /// The targets that this policy switches on.
+    pub targets: Vec<Arc<TargetSchema>>,
+    /// Every top-level table that is read elsewhere, whether or not the policy has it.
+    pub tables: Vec<&'static str>,
+    /// Every module's selectors, likewise.
+    pub selectors: Vec<&'static Selector>,
+}
+
+impl Catalog {
+    pub fn target(&self, name: &str) -> Option<&Arc<TargetSchema>> {
+        self.targets.iter().find(|target| target.name == name)
+    }
+
+    pub fn target_names(&self) -> impl Iterator<Item = &str> {
+        self.targets.iter().map(|target| target.name.as_str())
+    }
+}

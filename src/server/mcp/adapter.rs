@@ -1,0 +1,164 @@
+//! The backend for our own tools. `rmcp` speaks the protocol for them.
+
+use std::borrow::Cow;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+
+use axum::body::Body;
+use axum::extract::Request;
+use futures_util::future::BoxFuture;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH};
+use http::{HeaderValue, Method, StatusCode};
+use http_body_util::BodyExt;
+use rmcp::model::{
+    CacheScope, CallToolRequestParams, CallToolResponse, CallToolResult, ErrorData, Implementation,
+    ListToolsResult, PaginatedRequestParams, ProtocolVersion, ServerCapabilities, ServerConfig,
+    ToolAnnotations,
+};
+use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
+use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
+use rmcp::{RoleServer, ServerHandler, service};
+use tokio_util::sync::CancellationToken;
+
+use super::backend::{Exchange, Failure, McpBackend, McpOptions, Outcome};
+use super::tools::{CallError, Impact, Tools, call_tool};
+use crate::domain::{Code, Refusal, lock};
+use crate::protocol::number::{INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND};
+use crate::protocol::raw::Members;
+use crate::protocol::{Json, Message};
+use crate::server::RequestContext;
+
+pub struct ToolServer(pub Arc<dyn Tools>);
+
+/// Serves one request.
+struct Handler {
+    tools: Arc<dyn Tools>,
+    context: RequestContext,
+    abandoned: CancellationToken,
+    /// Our own errors go past `rmcp`, since the front end gives them their shape.
+    error: Mutex<Option<CallError>>,
+}
+
+impl McpBackend for ToolServer {
+    fn options(&self) -> McpOptions<'_> {
+        let name = &self.0.schema().name;
+        McpOptions { name, max_request: None, has_sessions: false, is_builtin: true }
+    }
+
+    fn audit_name(&self, message: &Message) -> &'static str {
+        let name = message.param("name").and_then(Json::as_str);
+        self.0.all().iter().find(|tool| Some(tool.name) == name).map_or("request", |tool| tool.name)
+    }
+
+    fn answer(
+        self: Arc<Self>,
+        context: RequestContext,
+        Exchange { message, mut headers, notifications, .. }: Exchange,
+    ) -> BoxFuture<'static, Result<Outcome, Failure>> {
+        // Every answer is plain JSON, so a client need not also offer to take a stream.
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+        headers.remove(CONTENT_LENGTH);
+        headers.remove(AUTHORIZATION);
+        let mut request = Request::new(Body::from(message.into_text()));
+        (*request.method_mut(), *request.headers_mut()) = (Method::POST, headers);
+        let (tools, (abandoned, error)) = (Arc::clone(&self.0), Default::default());
+        let handler = Arc::new(Handler { tools, context, abandoned, error });
+        Box::pin(async move {
+            let mut answer = pin!(handler.ask_rmcp(request));
+            tokio::select! {
+                biased;
+                answer = &mut answer => return answer,
+                () = notifications.closed() => handler.abandoned.cancel(),
+            }
+            answer.await
+        })
+    }
+}
+
+impl Handler {
+    async fn ask_rmcp(self: &Arc<Self>, request: Request) -> Result<Outcome, Failure> {
+        // The guard has checked Host and the body's size already.
+        let config = StreamableHttpServerConfig::default()
+            .with_legacy_session_mode(false)
+            .with_json_response(true)
+            .disable_allowed_hosts()
+            .with_max_request_body_bytes(usize::MAX);
+        let (handler, sessions) = (Arc::clone(self), Arc::new(NeverSessionManager::default()));
+        let service =
+            StreamableHttpService::new(move || Ok(Arc::clone(&handler)), sessions, config);
+        let (head, body) = service.handle(request).await.into_parts();
+        let Ok(body) = body.collect().await.map(|body| body.to_bytes());
+        let answer = str::from_utf8(&body).ok().and_then(Members::parse).unwrap_or_default();
+        // Errors that `rmcp` makes quote the request, so only their number is kept.
+        let number = || Members::parse(answer.get("error")?)?.get("code")?.parse().ok();
+        let (status, number, refusal) = match (lock(&self.error).take(), answer.get("result")) {
+            (Some(CallError::Refused(refusal)), _) => return Err(Failure::ForTheModel(refusal)),
+            (Some(CallError::UnknownTool(refusal)), _) => (head.status, INVALID_PARAMS, refusal),
+            (None, Some(result)) => return Ok(Outcome::result(result)),
+            (None, None) => match number() {
+                Some(number) => (head.status, number, protocol_refusal(number)),
+                None => (StatusCode::BAD_REQUEST, INVALID_REQUEST, protocol_refusal(0)),
+            },
+        };
+        Err(Failure::WithStatus(status, number, refusal))
+    }
+}
+
+fn protocol_refusal(number: i64) -> Refusal {
+    match number {
+        METHOD_NOT_FOUND => {
+            Refusal::new(Code::Unsupported, "No such method. This target has only tools.")
+        }
+        INVALID_PARAMS => Refusal::invalid(
+            "`params`, or its `_meta`, lacks a member or has one of the wrong type.",
+        ),
+        _ => Refusal::invalid(
+            "This is not an MCP request that we can read. Check its `params` and headers.",
+        ),
+    }
+}
+
+impl ServerHandler for Handler {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("keystile", env!("CARGO_PKG_VERSION")))
+    }
+
+    fn supported_protocol_versions(&self) -> Cow<'static, [ProtocolVersion]> {
+        ProtocolVersion::KNOWN_VERSIONS.iter().rev().cloned().collect()
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: service::RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let authority = self.context.authority();
+        let visible =
+            self.tools.all().iter().filter(|it| self.tools.is_visible(&authority, it.name));
+        let tools = visible.map(|tool| {
+            let hints = ToolAnnotations::new().read_only(tool.impact == Impact::Reads);
+            rmcp::model::Tool::new(tool.name, tool.description, Arc::clone(&tool.input_schema))
+                .with_raw_output_schema(Arc::clone(&tool.output_schema))
+                .with_annotations(hints.destructive(tool.impact == Impact::Changes))
+        });
+        // The list depends on the token, so no cache may share it.
+        Ok(ListToolsResult::with_all_items(tools.collect()).with_cache_scope(CacheScope::Private))
+    }
+
+    async fn call_tool(
+        &self,
+        call: CallToolRequestParams,
+        _: service::RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let (tools, context) = (Arc::clone(&self.tools), self.context.clone());
+        let arguments = call.arguments.unwrap_or_default();
+        match call_tool(tools, context, &call.name, arguments, self.abandoned.clone()).await {
+            Ok(result) => Ok(CallToolResult::structured(result).into()),
+            Err(error) => {
+                *lock(&self.error) = Some(error);
+                Err(ErrorData::invalid_params("", None))
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! One MCP request on its way through the pipeline, whatever carried it here.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+use serde_json::{Map, Value, json};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::task::JoinHandle;
+
+use super::backend::{Exchange, Failure, McpBackend, Outcome, OutcomeKind};
+use crate::domain::{Code, Refusal};
+use crate::engine::Caller;
+use crate::protocol::mcp::{CANCELLED, ProtocolVersion};
+use crate::protocol::number::{
+    HEADER_MISMATCH, INVALID_REQUEST, METHOD_NOT_FOUND, MISSING_CAPABILITY,
+};
+use crate::protocol::{Fault, Json, Message, error_response};
+use crate::server::pipeline::Redact;
+use crate::server::{AppState, Pipeline};
+
+pub struct Answer {
+    /// A whole JSON-RPC response, on one line.
+    pub text: String,
+    pub(super) status: StatusCode,
+    /// These are kept until the text is sent, so that unread answers count as calls in flight.
+    _held: (Arc<Caller>, Option<OwnedSemaphorePermit>),
+}
+
+impl AsRef<[u8]> for Answer {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
+}
+
+impl Redact for Outcome {
+    fn redact(&mut self, pipeline: &Pipeline) {
+        self.json = pipeline.redact_json(std::mem::take(&mut self.json));
+    }
+}
+
+/// The request gets its own task, so that a client who hangs up cannot stop it between sending and
+/// recording. The task gives `None` if the request was cancelled.
+pub fn start_exchange(
+    state: &Arc<AppState>,
+    backend: &Arc<dyn McpBackend>,
+    caller: Caller,
+    mut exchange: Exchange,
+) -> JoinHandle<Option<Answer>> {
+    let (own, backend, caller) = (Arc::clone(state), Arc::clone(backend), Arc::new(caller));
+    state.pipeline.calls.spawn(async move {
+        let (options, protocol, id) = (backend.options(), exchange.protocol, exchange.id.clone());
+        let names = (options.name, backend.audit_name(&exchange.message));
+        let is_tool_call = exchange.message.method == "tools/call";
+        let input = exchange.message.params.take().map_or(Json::Null, Json::Object);
+        let handle = |context, input: Json| {
+            exchange.message.params = input.into_object();
+            Arc::clone(&backend).answer(context, exchange)
+        };
+        let outcome = own.pipeline.run_as(Arc::clone(&caller), names, input, handle).await;
+
+        let (mut status, mut held) = (None, None);
+        let (text, number) = match outcome {
+            Ok(Outcome { kind: OutcomeKind::Cancelled, .. }) => return None,
+            Ok(Outcome { kind, json, held: permit }) => {
+                held = permit;
+                match kind {
+                    OutcomeKind::Error(number) => (wrap(&id, "error", json), Some(number)),
+                    _ => (wrap(&id, "result", json), None),
+                }
+            }
+            Err(mut failure) => {
+                let refusal = failure.as_mut();
+                own.metrics.count_refusal(refusal.code);
+                let (is_secret, shape) = (refusal.code == Code::SecretInContent, refusal.to_json());
+                if let Failure::WithStatus(given, ..) = failure {
+                    status = Some(given);
+                }
+                match failure {
+                    Failure::Numbered(number, _) | Failure::WithStatus(_, number, _)
+                        if !(is_secret && is_tool_call) =>
+                    {
+                        (error_response(&id, number, &shape).to_string(), Some(number))
+                    }
+                    _ => {
+                        (wrap(&id, "result", tool_error(shape, protocol, options.is_builtin)), None)
+                    }
+                }
+            }
+        };
+        let status = status.unwrap_or(match (protocol, number) {
+            (ProtocolVersion::Stateless, Some(METHOD_NOT_FOUND)) => StatusCode::NOT_FOUND,
+            (ProtocolVersion::Stateless, Some(HEADER_MISMATCH | MISSING_CAPABILITY)) => {
+                StatusCode::BAD_REQUEST
+            }
+            _ => StatusCode::OK,
+        });
+        Some(Answer { text, status, _held: (caller, held) })
+    })
+}
+
+/// Puts the envelope around it in place, since a result may be megabytes.
+fn wrap(id: &Value, member: &str, mut json: String) -> String {
+    let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"{member}":"#);
+    json.reserve_exact(start.len() + 1);
+    json.insert_str(0, &start);
+    json + "}"
+}
+
+fn tool_error(shape: Value, protocol: ProtocolVersion, is_structured: bool) -> String {
+    let content = json!([{ "type": "text", "text": shape.to_string() }]);
+    let mut result = Map::from_iter([("content".into(), content), ("isError".into(), true.into())]);
+    result.extend(is_structured.then(|| ("structuredContent".into(), shape)));
+    let is_stateless = protocol == ProtocolVersion::Stateless;
+    result.extend(is_stateless.then(|| ("resultType".into(), "complete".into())));
+    Value::Object(result).to_string()
+}
+
+/// Takes a message without an id. None is passed on: a server would run a `tools/call` even so.
+pub fn take_notification(
+    backend: &dyn McpBackend,
+    caller: &Caller,
+    client: &str,
+    message: &Message,
+) -> Result<(), Fault> {
+    if let Some(id) = message.param("requestId").filter(|_| message.method == CANCELLED) {
+        backend.cancel(caller.session(), client, &id.to_value());
+    }
+    let refusal = Refusal::invalid("A request needs an `id`.");
+    let fault = Fault { number: INVALID_REQUEST, id: Value::Null, refusal };
+    (backend.options().is_builtin || message.method.starts_with("notifications/"))
+        .then_some(())
+        .ok_or(fault)
+}

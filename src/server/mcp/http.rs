@@ -1,0 +1,193 @@
+//! `/mcp/TARGET`: MCP over Streamable HTTP.
+
+use std::future::ready;
+use std::sync::Arc;
+
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::header::{ACCEPT, ALLOW, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use prometheus::HistogramTimer;
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use super::backend::{Exchange, McpBackend};
+use super::exchange::{Answer, start_exchange, take_notification};
+use super::{envelope, reply};
+use crate::domain::{Code, Refusal, random};
+use crate::engine::Caller;
+use crate::policy::{self, OVERVIEW};
+use crate::protocol::mcp::{
+    EVENT_STREAM, ProtocolVersion, SESSION_HEADER, STATELESS_VERSION, VERSION_HEADER,
+    names_media_type,
+};
+use crate::protocol::number::INVALID_REQUEST;
+use crate::protocol::{Fault, Json, Message};
+use crate::server::http::{bearer_token, json_text, read_body_within, wrong_method};
+use crate::server::{AppState, Pipeline};
+
+/// Requests beyond `max_calls` that are read far enough to see if they cancel one.
+const SPARE_CALLS: usize = 8;
+/// Notifications that a client has yet to read. Further ones are dropped.
+const MAX_UNREAD: usize = 256;
+const MAX_SESSION_ID_LEN: usize = 128;
+
+pub async fn serve(
+    state: &Arc<AppState>,
+    backend: Option<&Arc<dyn McpBackend>>,
+    request: Request,
+) -> Result<Response, Refusal> {
+    let (pipeline, (head, body)) = (&state.pipeline, request.into_parts());
+    let spare = if backend.is_some_and(|it| !it.options().is_builtin) { SPARE_CALLS } else { 0 };
+    let caller = pipeline.authenticate_with_spare(&bearer_token(&head.headers)?, spare)?;
+    let unknown = || {
+        let message = "No such target. GET /v1/session lists the ones that this session may use.";
+        Refusal::new(Code::NotFound, message)
+    };
+    let backend = backend.ok_or_else(unknown)?;
+    let options = backend.options();
+    let overview = policy::Request::new(options.name, OVERVIEW);
+    if !options.is_builtin && !caller.session().authority().allows(&overview) {
+        pipeline.reject(&caller, options.name, Refusal::new(Code::Denied, "No rule opens it."));
+        return Err(unknown());
+    }
+
+    let client = head.headers.get(SESSION_HEADER).and_then(|id| id.to_str().ok());
+    let client = client.filter(|id| id.len() <= MAX_SESSION_ID_LEN).unwrap_or_default().to_owned();
+    let has_sessions = options.has_sessions
+        && head.headers.get(VERSION_HEADER).is_none_or(|version| version != STATELESS_VERSION);
+    match head.method {
+        Method::POST => {
+            let limit = options.max_request.unwrap_or(state.limits.max_request.0);
+            let body = read_body_within(body, limit, &state.limits).await;
+            let body = body.map_err(|refusal| pipeline.reject(&caller, options.name, refusal))?;
+            state.fairness.wait(&caller.session().id, body.len()).await;
+            post(state, backend, caller, client, head.headers, body).await
+        }
+        Method::GET if has_sessions && names_media_type(head.headers.get(ACCEPT), EVENT_STREAM) => {
+            pipeline.check_room(&caller)?;
+            let (sender, mut receiver) = mpsc::channel(MAX_UNREAD);
+            let open = |context, _| {
+                ready(
+                    Arc::clone(backend).open_stream(context, client, sender).map(|()| Value::Null),
+                )
+            };
+            pipeline.run(caller, options.name, Json::Null, open).await?;
+            let (all, pipeline) =
+                (stream::poll_fn(move |cx| receiver.poll_recv(cx)), Arc::clone(pipeline));
+            Ok(reply::events(all.map(move |text| pipeline.redact_json(text))))
+        }
+        Method::DELETE if has_sessions => {
+            backend.forget(caller.session(), &client);
+            Ok(StatusCode::NO_CONTENT.into_response())
+        }
+        _ => {
+            let methods = if options.is_builtin { "POST" } else { "POST, GET, DELETE" };
+            Ok(([(ALLOW, methods)], wrong_method().await).into_response())
+        }
+    }
+}
+
+async fn post(
+    state: &Arc<AppState>,
+    backend: &Arc<dyn McpBackend>,
+    caller: Caller,
+    client: String,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<Response, Refusal> {
+    let options = backend.options();
+    let fail = |fault: Fault, data| {
+        state.pipeline.reject(&caller, options.name, fault.refusal.clone());
+        Ok(reply::fault(&fault, data))
+    };
+    let (size, parsed) = (body.len(), Message::parse(&body, state.limits.max_depth.get()));
+    drop(body);
+    let message = match parsed {
+        Ok(message) if names_media_type(headers.get(CONTENT_TYPE), "application/json") => message,
+        Ok(Message { id, .. }) => {
+            let refusal = Refusal::invalid("Content-Type must be application/json.");
+            return fail(
+                Fault { number: INVALID_REQUEST, id: id.unwrap_or_default(), refusal },
+                None,
+            );
+        }
+        Err(fault) => return fail(fault, None),
+    };
+    let Some(id) = message.id.clone() else {
+        let taken = take_notification(&**backend, &caller, &client, &message);
+        return taken
+            .map_or_else(|fault| fail(fault, None), |()| Ok(StatusCode::ACCEPTED.into_response()));
+    };
+    state.pipeline.check_room(&caller)?;
+    let protocol = match envelope::version_of(&headers, &id, &message) {
+        Ok(protocol) => protocol,
+        Err(mismatch) => return fail(mismatch.0, mismatch.1),
+    };
+
+    let opens_session = options.has_sessions
+        && protocol == ProtocolVersion::Handshake
+        && message.method == "initialize";
+    let is_listen = message.method == "subscriptions/listen";
+    let takes_stream = is_listen || names_media_type(headers.get(ACCEPT), EVENT_STREAM);
+    let _timer = (!is_listen).then(|| state.time_request(options.name));
+    let (notifications, receiver) = mpsc::channel(MAX_UNREAD);
+    let exchange = Exchange { client, protocol, id, message, size, headers, notifications };
+    let task = start_exchange(state, backend, caller, exchange);
+    let replies = Replies { pipeline: Arc::clone(&state.pipeline), receiver, task, _timer };
+    let mut response = replies.into_response(takes_stream).await;
+    if opens_session {
+        let client = HeaderValue::try_from(hex::encode(random::<16>()?));
+        response.headers_mut().extend(client.map(|client| (SESSION_HEADER, client)));
+    }
+    Ok(response)
+}
+
+/// What comes back for one request.
+struct Replies {
+    pipeline: Arc<Pipeline>,
+    receiver: mpsc::Receiver<String>,
+    task: JoinHandle<Option<Answer>>,
+    _timer: Option<HistogramTimer>,
+}
+
+enum Next {
+    Notification(String),
+    End(Option<Answer>),
+}
+
+impl Replies {
+    async fn next(&mut self) -> Next {
+        tokio::select! {
+            biased;
+            Some(text) = self.receiver.recv() => Next::Notification(self.pipeline.redact_json(text)),
+            answer = &mut self.task => Next::End(answer.ok().flatten()),
+        }
+    }
+
+    /// Answers in plain JSON unless a notification comes first: some clients take only small events.
+    async fn into_response(mut self, takes_stream: bool) -> Response {
+        let first = loop {
+            match self.next().await {
+                Next::Notification(text) if takes_stream => break text,
+                Next::Notification(_) => {}
+                Next::End(Some(answer)) => {
+                    return json_text(answer.status, Bytes::from_owner(answer));
+                }
+                // A cancelled request gets no answer.
+                Next::End(None) => return reply::events(stream::empty()),
+            }
+        };
+        let rest = stream::unfold(Some(self), async |replies| {
+            let mut replies = replies?;
+            match replies.next().await {
+                Next::Notification(text) => Some((text, Some(replies))),
+                Next::End(answer) => Some((answer?.text, None)),
+            }
+        });
+        reply::events(stream::iter([first]).chain(rest))
+    }
+}

@@ -1,0 +1,93 @@
+//! Tools that a module carries out itself.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
+
+use crate::domain::{Code, Refusal};
+use crate::engine::Authority;
+use crate::policy::TargetSchema;
+use crate::server::RequestContext;
+use crate::server::pipeline::Redact;
+
+pub trait Tools: Send + Sync + 'static {
+    /// Each tool is the operation of the same name.
+    fn schema(&self) -> &TargetSchema;
+
+    fn all(&self) -> &[Tool];
+
+    /// Carries out a call to a tool that the session can see.
+    fn call<'a>(&'a self, call: &'a ToolCall) -> BoxFuture<'a, Result<Value, Refusal>>;
+
+    fn is_visible(&self, authority: &Authority<'_>, tool: &str) -> bool {
+        let operation = self.schema().operations.iter().find(|one| one.name == tool);
+        operation.is_some_and(|one| authority.lists(&self.schema().open_request(one)))
+    }
+}
+
+/// What a model is told about a tool.
+#[derive(Clone, Debug)]
+pub struct Tool {
+    pub name: &'static str,
+    pub description: &'static str,
+    pub impact: Impact,
+    pub input_schema: Arc<Map<String, Value>>,
+    /// It admits the error shape too.
+    pub output_schema: Arc<Map<String, Value>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Impact {
+    Reads,
+    Adds,
+    /// It can change or remove something that exists.
+    Changes,
+}
+
+/// One call to a tool, by any route.
+pub struct ToolCall {
+    pub context: RequestContext,
+    pub tool: &'static str,
+    pub arguments: Map<String, Value>,
+    /// It is cancelled when the caller has gone away.
+    pub abandoned: CancellationToken,
+}
+
+#[derive(Debug)]
+pub enum CallError {
+    /// There is no such tool, or the session cannot see it. The two answer alike.
+    UnknownTool(Refusal),
+    Refused(Refusal),
+}
+
+/// Every error is on record as a denial before it is returned.
+pub async fn call_tool(
+    tools: Arc<dyn Tools>,
+    context: RequestContext,
+    name: &str,
+    arguments: Map<String, Value>,
+    abandoned: CancellationToken,
+) -> Result<Value, CallError> {
+    let known = tools.all().iter().find(|tool| tool.name == name).map(|tool| tool.name);
+    let Some(tool) = known.filter(|tool| tools.is_visible(&context.authority(), tool)) else {
+        let message = "Unknown tool. tools/list shows the ones that this session may use.";
+        let denial = Refusal::new(Code::Denied, message);
+        context.refuse(&tools.schema().name, known.unwrap_or("unknown_tool"), denial);
+        return Err(CallError::UnknownTool(Refusal::new(Code::NotFound, message)));
+    };
+    let pipeline = Arc::clone(context.pipeline());
+    let call = ToolCall { context, tool, arguments, abandoned };
+    // It gets its own task, so that nobody can stop it between sending and recording.
+    let task = pipeline.calls.spawn(async move {
+        let result = tools.call(&call).await;
+        result.map_err(|refusal| call.context.refuse(&tools.schema().name, tool, refusal))
+    });
+    let crashed =
+        |_| Err(Refusal::new(Code::OutcomeUnknown, "The call crashed. Tell your operator."));
+    let mut result = task.await.unwrap_or_else(crashed).map_err(CallError::Refused)?;
+    // MCP repeats a result as JSON inside a string, where a secret's spelling would differ.
+    result.redact(&pipeline);
+    Ok(result)
+}

@@ -1,0 +1,194 @@
+//! The steps that every request takes: authenticate, parse, screen, authorise, run, redact, record.
+//!
+//! Types hold a route to them. Only authentication gives a `Caller`. Only [`Pipeline::run`] turns
+//! one into a [`RequestContext`], once it has screened the input. Only a context gives a `Permit`.
+
+use std::sync::Arc;
+
+use memchr::memmem;
+use serde_json::Value;
+use tokio_util::task::TaskTracker;
+
+use super::secrets::Secrets;
+use crate::domain::{Code, EventId, PublicKey, Refusal, Token};
+use crate::engine::{Action, Authority, Authorizer, Caller, Permit, Session};
+use crate::os;
+use crate::protocol::{Json, raw};
+
+pub struct Pipeline {
+    authorizer: Authorizer,
+    secrets: Arc<Secrets>,
+    /// Requests that go on when their client hangs up. The drain waits for them.
+    pub calls: TaskTracker,
+}
+
+/// A request that has been authenticated and screened.
+#[derive(Clone)]
+pub struct RequestContext {
+    pipeline: Arc<Pipeline>,
+    caller: Arc<Caller>,
+}
+
+/// What a handler gives back, whether it succeeds or fails.
+pub trait Redact {
+    fn redact(&mut self, pipeline: &Pipeline);
+}
+
+impl Pipeline {
+    pub fn new(authorizer: Authorizer, secrets: Arc<Secrets>) -> Self {
+        Self { authorizer, secrets, calls: TaskTracker::new() }
+    }
+
+    pub fn authenticate(&self, token: &Token) -> Result<Caller, Refusal> {
+        self.authenticate_with_spare(token, 0)
+    }
+
+    pub(super) fn authenticate_with_spare(
+        &self,
+        token: &Token,
+        spare: usize,
+    ) -> Result<Caller, Refusal> {
+        self.authorizer.authenticate(token, spare, os::now())
+    }
+
+    pub(super) fn check_room(&self, caller: &Caller) -> Result<(), Refusal> {
+        self.authorizer.check_room(caller, 0, os::now())
+    }
+
+    /// The route must have seen a fresh signature by this key.
+    pub fn authenticate_stand_in(&self, key: &PublicKey) -> Result<Caller, Refusal> {
+        self.authorizer.authenticate_stand_in(key, os::now())
+    }
+
+    pub fn has_stand_ins(&self) -> bool {
+        self.authorizer.has_stand_ins()
+    }
+
+    /// Records the refusal of a request that never got to run, such as one that cannot be parsed.
+    pub fn reject(&self, caller: &Caller, target: &str, refusal: Refusal) -> Refusal {
+        self.authorizer.refuse(caller, target, "request", refusal, os::now())
+    }
+
+    /// Screens the input, runs the handler, redacts what it gives back, and records a failure.
+    pub async fn run<F: Future<Output = Result<Value, Refusal>>>(
+        self: &Arc<Self>,
+        caller: impl Into<Arc<Caller>>,
+        target: &str,
+        input: Json,
+        handle: impl FnOnce(RequestContext, Json) -> F,
+    ) -> Result<Value, Refusal> {
+        self.run_as(caller.into(), (target, "request"), input, handle).await
+    }
+
+    /// The same for any kind of reply. `action` names the request if the screen refuses it.
+    pub async fn run_as<T: Redact, E, F: Future<Output = Result<T, E>>>(
+        self: &Arc<Self>,
+        caller: Arc<Caller>,
+        (target, action): (&str, &str),
+        input: Json,
+        handle: impl FnOnce(RequestContext, Json) -> F,
+    ) -> Result<T, E>
+    where
+        E: From<Refusal> + AsMut<Refusal>,
+    {
+        if self.holds_credential(&input) {
+            let refusal = Refusal::secret_in_content();
+            return Err(self.authorizer.refuse(&caller, target, action, refusal, os::now()).into());
+        }
+        let context = RequestContext { pipeline: Arc::clone(self), caller: Arc::clone(&caller) };
+        let mut outcome = handle(context, input).await;
+        match outcome.as_mut().map_err(AsMut::as_mut) {
+            Ok(reply) => reply.redact(self),
+            Err(refusal) => {
+                refusal.message =
+                    self.redact(&refusal.message).map_or(refusal.message.clone(), Into::into);
+                self.authorizer.conclude(&caller, target, refusal.clone(), os::now());
+            }
+        }
+        outcome
+    }
+
+    /// Other secrets are not looked for, since a refusal would confirm a guess at a password.
+    fn holds_credential(&self, input: &Json) -> bool {
+        // The parts are joined, so that a key is also found as a list of bytes.
+        let mut text = String::with_capacity(256);
+        input.for_each_text(&mut |part| text.extend([part, " "]));
+        self.secrets.key_appears_in(text.as_bytes()) || self.without_tokens(&text).is_some()
+    }
+
+    /// Returns the text without any secret or live token, or `None` if it holds none.
+    pub fn redact(&self, text: &str) -> Option<String> {
+        let clean = self.secrets.redact(text);
+        self.without_tokens(clean.as_deref().unwrap_or(text)).or(clean)
+    }
+
+    /// Redacts each string of a JSON text, however it is escaped. All else stays byte for byte.
+    pub fn redact_json(&self, json: String) -> String {
+        // No stock encoder escapes a token's prefix, so most replies need not be decoded.
+        let is_clean = self.secrets.is_empty()
+            && memmem::find(json.as_bytes(), Token::PREFIX.as_bytes()).is_none();
+        if is_clean { json } else { raw::rewrite_strings(json, |text| self.redact(text)) }
+    }
+
+    fn without_tokens(&self, text: &str) -> Option<String> {
+        let mut clean: Option<String> = None;
+        for (digits, token) in Token::find_in(text) {
+            if self.authorizer.is_live_token(&token, os::now()) {
+                let stars = "*".repeat(digits.len());
+                clean.get_or_insert_with(|| text.to_owned()).replace_range(digits, &stars);
+            }
+        }
+        clean
+    }
+}
+
+impl Redact for Value {
+    fn redact(&mut self, pipeline: &Pipeline) {
+        match self {
+            Self::String(text) => pipeline.redact(text).into_iter().for_each(|clean| *text = clean),
+            Self::Array(items) => items.iter_mut().for_each(|item| item.redact(pipeline)),
+            Self::Object(members) => {
+                members.values_mut().for_each(|value| value.redact(pipeline));
+                if members.keys().any(|name| pipeline.redact(name).is_some()) {
+                    let rename = |(name, value): (String, _)| {
+                        (pipeline.redact(&name).unwrap_or(name), value)
+                    };
+                    *members = std::mem::take(members).into_iter().map(rename).collect();
+                }
+            }
+            Self::Null | Self::Bool(_) | Self::Number(_) => {}
+        }
+    }
+}
+
+impl RequestContext {
+    pub fn pipeline(&self) -> &Arc<Pipeline> {
+        &self.pipeline
+    }
+
+    pub fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    pub fn session(&self) -> &Arc<Session> {
+        self.caller.session()
+    }
+
+    pub fn authority(&self) -> Authority<'_> {
+        self.session().authority()
+    }
+
+    pub fn authorize<A: Action>(&self, action: A) -> Result<Permit<A>, Refusal> {
+        self.pipeline.authorizer.authorize(&self.caller, action, os::now())
+    }
+
+    /// Records an error as the denial of this action, unless the request's end is on record already.
+    pub fn refuse(&self, target: &str, action: &str, refusal: Refusal) -> Refusal {
+        self.pipeline.authorizer.refuse(&self.caller, target, action, refusal, os::now())
+    }
+
+    /// Records what came of an allowed event.
+    pub fn published(&self, target: &str, id: EventId, failure: Option<Code>) {
+        self.pipeline.authorizer.published(&self.caller, target, id, failure, os::now());
+    }
+}

@@ -1,0 +1,58 @@
+//! The one register of secrets. Each is hidden from what we start, dropped from the agent's
+//! environment, and redacted from every reply.
+
+use std::borrow::Cow;
+use std::sync::{Arc, Mutex};
+
+use super::redactor::Redactor;
+use crate::domain::lock;
+use crate::policy::SecretSource;
+use crate::vault::Vault;
+
+#[derive(Default)]
+pub struct Secrets {
+    /// It looks for its keys itself, since nothing else may hold them.
+    vault: Option<Arc<Vault>>,
+    redactor: Mutex<Redactor>,
+    sources: Mutex<Vec<SecretSource>>,
+}
+
+impl Secrets {
+    pub fn new(vault: Option<Arc<Vault>>) -> Self {
+        Self { vault, ..Self::default() }
+    }
+
+    pub(super) fn register(&self, source: SecretSource, value: &str) {
+        lock(&self.redactor).add(value);
+        lock(&self.sources).push(source);
+    }
+
+    /// Returns where the modules' secrets are kept.
+    pub fn sources(&self) -> Vec<SecretSource> {
+        lock(&self.sources).clone()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.vault.is_none() && lock(&self.redactor).is_empty()
+    }
+
+    pub fn key_appears_in(&self, bytes: &[u8]) -> bool {
+        self.vault.as_ref().is_some_and(|vault| vault.key_appears_in(bytes))
+    }
+
+    /// Whether the value of a variable is, or holds, any secret.
+    pub fn are_in_value(&self, value: &[u8]) -> bool {
+        self.key_appears_in(value)
+            || lock(&self.redactor).finds_secret_in(value)
+            || self.vault.as_ref().is_some_and(|vault| vault.is_passphrase(value))
+    }
+
+    /// Returns the text without any secret, or `None` if it holds none.
+    pub fn redact(&self, text: &str) -> Option<String> {
+        let without_keys = self.vault.as_ref().and_then(|vault| vault.redact(text));
+        match lock(&self.redactor).text(without_keys.as_deref().unwrap_or(text)) {
+            Cow::Owned(clean) => Some(clean),
+            Cow::Borrowed(_) => without_keys,
+        }
+    }
+}
