@@ -18,8 +18,8 @@ use crate::domain::Address;
 use crate::modules::gateway::lock_path;
 use crate::os::Hardened;
 use crate::policy::{
-    Diagnostic, Diagnostics, Document, Fingerprint, Listen, Policy, Role, SessionEntry, Source,
-    TargetSchema, check_outputs,
+    Diagnostic, Diagnostics, Document, Fingerprint, Listen, NamedFile, Policy, Role, SecretSource,
+    SessionEntry, Source, TargetSchema, check_outputs,
 };
 use crate::relay::RelaySettings;
 use crate::sandbox::Sandbox;
@@ -101,7 +101,7 @@ pub(super) fn try_load(
     let Some(document) = diagnostics.ok(Document::read(&source)) else {
         return Err((source, diagnostics).into());
     };
-    let (named, tables) = (named_files(&document), document.fingerprints());
+    let (mut named, tables) = (named_files(&document), document.fingerprints());
     let mut rules = Rules::read(document, &[], &mut diagnostics);
     rules.check(&mut diagnostics);
     let has_key = !(has_harness && rules.identity.as_ref().is_some_and(Identity::lacks_key));
@@ -110,9 +110,15 @@ pub(super) fn try_load(
         return Err((source, diagnostics).into());
     };
 
+    // A module may have read a secret from a file that it did not declare as one.
+    let secrets = parts.secrets.sources();
+    for path in secrets.iter().filter_map(SecretSource::file) {
+        named.retain(|file| file.path != path);
+        named.push(NamedFile { path: path.to_owned(), is_secret: true });
+    }
     let mut confinement =
         Confinement::plan(&rules.policy, &rules.agent, &source, &named, has_harness);
-    let secrets = parts.secrets.sources();
+
     confinement.add_servers(
         &rules.tables,
         std::mem::take(&mut built.programs),

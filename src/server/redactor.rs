@@ -55,7 +55,7 @@ impl Redactor {
         for text in [secret.to_owned(), in_json.to_owned()] {
             self.spellings.push((text.into(), REDACTED.to_owned()));
         }
-        // AppState a blob it can start at any of three offsets. The blob stays valid base64.
+        // Inside a blob it can start at any of three offsets. The blob stays valid base64.
         for aligned in (0..3).filter_map(|skipped| secret.as_bytes().get(skipped..)) {
             let whole_groups = aligned.as_chunks::<3>().0.as_flattened();
             for alphabet in [STANDARD_NO_PAD, URL_SAFE_NO_PAD] {

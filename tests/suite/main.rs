@@ -6,6 +6,7 @@
 
 mod acp;
 mod activity;
+mod authority;
 mod canary;
 mod capture;
 mod compile_fail;
@@ -24,6 +25,7 @@ mod http_client;
 mod keys;
 mod operating;
 mod peers;
+mod plugin;
 mod policy;
 mod refusals;
 mod run;

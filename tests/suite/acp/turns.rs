@@ -81,6 +81,33 @@ async fn a_session_keeps_its_first_channel_and_two_prompts_at_once_keep_their_ow
 }
 
 #[tokio::test]
+async fn a_cancelled_turns_token_does_not_stand_in_for_a_turn_that_was_running() {
+    let world = World::new().await;
+    let audited = ("[agent]", "[log]\naudit = 'audit.jsonl'\n[agent]");
+    let mut rig = Rig::start(&world, world.acp_with(&[audited])).await;
+    let [a, b] = [rig.open("a").await, rig.open("b").await];
+    rig.prompt("a", &mention(&world, GENERAL).1).await;
+    rig.prompt("b", &mention(&world, OTHER).1).await;
+    let cancel =
+        json!({ "jsonrpc": "2.0", "method": "session/cancel", "params": { "sessionId": "a" } });
+    rig.harness.say(cancel).await;
+    assert_eq!(rig.agent.hear().await["method"], "session/cancel");
+    assert_eq!(code(&a.say("astray").await), "denied");
+    assert_eq!(world.posts(), []);
+
+    // A turn that begins afterwards is one that an agent with a shared server needs it for.
+    let id =
+        async |client: &crate::support::client::Client| client.session().await.json["id"].clone();
+    let (own, acting) = (id(&a).await, id(&b).await);
+    rig.end_turn().await;
+    rig.prompt("b", &mention(&world, OTHER).1).await;
+    assert_eq!(a.say("in its place").await["channel"], OTHER);
+    let line = world.audit().into_iter().rfind(|line| line["action"] == "send_message").unwrap();
+    assert_eq!((&line["session"], &line["token_session"]), (&acting, &own));
+    assert_ne!(acting, own);
+}
+
+#[tokio::test]
 async fn a_request_that_is_held_back_gets_nothing_from_a_later_turn() {
     let world = World::new().await;
     let mut rig = Rig::start(&world, world.acp(&[])).await;

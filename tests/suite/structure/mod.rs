@@ -63,6 +63,44 @@ fn the_core_has_no_word_of_any_module() {
 }
 
 #[test]
+fn one_file_makes_the_engine_opens_the_vault_and_gives_out_handles() {
+    assert_only_in("Engine::new", &["app/parts.rs"]);
+    assert_only_in("Vault::open", &["app/parts.rs"]);
+    assert_only_in("Pipeline::new", &["app/parts.rs"]);
+    assert_only_in("system_permits", &["app/parts.rs", "engine/mod.rs"]);
+}
+
+#[test]
+fn only_the_pipeline_can_ask_for_a_permit() {
+    assert_only_in("Permit::new", &["engine/authorizer.rs", "engine/permit.rs"]);
+    assert_only_in("Authorizer", &["engine/authorizer.rs", "engine/mod.rs", "server/pipeline.rs"]);
+    assert_only_in(".authorizer()", &["app/parts.rs"]);
+}
+
+#[test]
+fn a_secret_is_read_only_into_the_vault_or_the_register() {
+    let readers = ["policy/secret.rs", "policy/environment.rs", "server/host.rs", "vault/open.rs"];
+    assert_only_in("read_unregistered", &readers);
+}
+
+#[test]
+fn the_vault_and_the_relay_open_a_permit_only_through_the_verifier() {
+    // `Signed` reads a permit's request to have it decided again.
+    let files = SOURCE.files_in(&["vault", "relay"]).filter(|file| file.names(".action()"));
+    assert_eq!(files.map(|file| file.path.as_str()).collect::<Vec<_>>(), ["vault/signed.rs"]);
+}
+
+#[test]
+fn one_file_writes_what_a_server_is_sent() {
+    let outgoing = "modules/gateway/upstream/outgoing.rs";
+    assert_only_in("WireMessage { text, method", &[outgoing]);
+    let makers = SOURCE.files.iter().filter(|file| file.names("_private: ()"));
+    let makers: Vec<_> = makers.map(|file| file.path.rsplit('/').next().unwrap()).collect();
+    assert_eq!(makers.len(), 2, "{makers:?}");
+    assert!(makers.contains(&"connection.rs") && makers.contains(&"transport.rs"));
+}
+
+#[test]
 fn only_the_sandbox_filters_system_calls() {
     assert_only_in("seccompiler", &["sandbox/"]);
 }
