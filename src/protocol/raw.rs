@@ -156,7 +156,7 @@ pub fn rewrite_strings(json: String, rewrite: impl Fn(&str) -> Option<String>) -
     for token in Tokens::new(json.as_bytes()) {
         let (Token::String(place) | Token::Number(place)) = token else { continue };
         let written = json.get(place.clone()).unwrap_or_default();
-        let decoded = match written.contains('\\') {
+        let decoded = match memchr::memchr(b'\\', written.as_bytes()).is_some() {
             true => lossy_string(written).unwrap_or_default().into(),
             false => Cow::from(written.trim_matches('"')),
         };

@@ -24,11 +24,13 @@ impl<'a> Tokens<'a> {
 
     fn skip_string(&mut self) -> Option<()> {
         loop {
-            self.next += memchr::memchr2(b'"', b'\\', self.text.get(self.next..)?)? + 1;
-            if self.text.get(self.next - 1) == Some(&b'"') {
+            let rest = self.text.get(self.next..)?;
+            let before = rest.get(..memchr::memchr(b'"', rest)?)?;
+            self.next += before.len() + 1;
+            // A quote is escaped if an odd number of backslashes stands before it.
+            if before.iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 0 {
                 return Some(());
             }
-            self.next += 1;
         }
     }
 }

@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use memchr::memmem;
 use serde_json::Value;
 use tokio_util::task::TaskTracker;
 
@@ -124,9 +123,8 @@ impl Pipeline {
 
     /// Redacts each string of a JSON text, however it is escaped. All else stays byte for byte.
     pub fn redact_json(&self, json: String) -> String {
-        // No stock encoder escapes a token's prefix, so most replies need not be decoded.
-        let is_clean = self.secrets.is_empty()
-            && memmem::find(json.as_bytes(), Token::PREFIX.as_bytes()).is_none();
+        // No stock encoder escapes any part of a token, so most replies need not be decoded.
+        let is_clean = self.secrets.is_empty() && !Token::appears_in(&json);
         if is_clean { json } else { raw::rewrite_strings(json, |text| self.redact(text)) }
     }
 

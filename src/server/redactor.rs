@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
-use memchr::memmem;
+use memchr::memmem::Finder;
 use percent_encoding::percent_decode_str;
 use secrecy::zeroize::Zeroizing;
 use url::Url;
@@ -19,6 +19,8 @@ const SECRET_NAMES: [&str; 5] = ["pass", "pwd", "secret", "token", "key"];
 pub struct Redactor {
     /// Each spelling and what replaces it, the longest first.
     spellings: Vec<(Zeroizing<String>, String)>,
+    /// One for each spelling. Making a finder takes longer than most searches.
+    finders: Vec<Finder<'static>>,
 }
 
 impl Redactor {
@@ -47,6 +49,8 @@ impl Redactor {
         }
         self.spellings.sort_by(|(a, _), (b, _)| b.len().cmp(&a.len()).then(a.cmp(b)));
         self.spellings.dedup();
+        self.finders =
+            self.spellings.iter().map(|(it, _)| Finder::new(&**it).into_owned()).collect();
     }
 
     fn add_spellings_of(&mut self, secret: &str) {
@@ -70,19 +74,17 @@ impl Redactor {
     }
 
     pub fn finds_secret_in(&self, bytes: &[u8]) -> bool {
-        self.spellings.iter().any(|(secret, _)| memmem::find(bytes, secret.as_bytes()).is_some())
+        self.finders.iter().any(|finder| finder.find(bytes).is_some())
     }
 
     pub fn text<'t>(&self, text: &'t str) -> Cow<'t, str> {
         let has_escapes = memchr::memchr(b'%', text.as_bytes()).is_some();
-        self.spellings.iter().fold(text.into(), |text, (secret, replacement)| {
-            if has_escapes {
-                return replace_escaped(&text, secret, replacement).map_or(text, Cow::Owned);
-            }
-            match memmem::find(text.as_bytes(), secret.as_bytes()) {
-                Some(_) => text.replace(secret.as_str(), replacement).into(),
-                None => text,
-            }
+        if !has_escapes && !self.finds_secret_in(text.as_bytes()) {
+            return text.into();
+        }
+        self.spellings.iter().fold(text.into(), |text, (secret, replacement)| match has_escapes {
+            true => replace_escaped(&text, secret, replacement).map_or(text, Cow::Owned),
+            false => text.replace(secret.as_str(), replacement).into(),
         })
     }
 

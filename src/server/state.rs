@@ -1,6 +1,6 @@
 //! What every route has at hand, and the first steps of the pipeline for HTTP.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -33,7 +33,7 @@ pub struct AppState {
     pub tasks: TaskTracker,
     pub(super) sessions: Sessions,
     pub(super) schemas: Vec<Arc<TargetSchema>>,
-    backends: HashMap<String, Arc<dyn McpBackend>>,
+    backends: BTreeMap<String, Arc<dyn McpBackend>>,
     /// For parsing. A backend has its own, for judging.
     pub(super) fairness: Fairness,
 }

@@ -107,6 +107,6 @@ impl Host<'_> {
         let (client, protocol, headers) =
             (label.clone(), ProtocolVersion::Handshake, Default::default());
         let exchange = Exchange { client, protocol, id, message, size, headers, notifications };
-        Ok(Some(start_exchange(state, backend, caller, exchange)))
+        Ok(Some(tokio::spawn(start_exchange(state, backend, caller, exchange))))
     }
 }

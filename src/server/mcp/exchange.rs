@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use http::StatusCode;
 use serde_json::{Map, Value, json};
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::task::JoinHandle;
 
 use super::backend::{Exchange, Failure, McpBackend, Outcome, OutcomeKind};
 use crate::domain::{Code, Refusal};
@@ -38,16 +38,18 @@ impl Redact for Outcome {
     }
 }
 
-/// The request gets its own task, so that a client who hangs up cannot stop it between sending and
-/// recording. The task gives `None` if the request was cancelled.
+/// The future gives `None` if the request was cancelled. Run it to its end even if the client hangs
+/// up, or a request could be sent and its outcome never recorded.
 pub fn start_exchange(
     state: &Arc<AppState>,
     backend: &Arc<dyn McpBackend>,
     caller: Caller,
     mut exchange: Exchange,
-) -> JoinHandle<Option<Answer>> {
+) -> BoxFuture<'static, Option<Answer>> {
     let (own, backend, caller) = (Arc::clone(state), Arc::clone(backend), Arc::new(caller));
-    state.pipeline.calls.spawn(async move {
+    let in_flight = state.pipeline.calls.token();
+    Box::pin(async move {
+        let _in_flight = in_flight;
         let (options, protocol, id) = (backend.options(), exchange.protocol, exchange.id.clone());
         let names = (options.name, backend.audit_name(&exchange.message));
         let is_tool_call = exchange.message.method == "tools/call";

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::future::{BoxFuture, OptionFuture};
+use futures_util::{FutureExt, StreamExt, stream};
 use http::header::{ACCEPT, ALLOW, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use prometheus::HistogramTimer;
 use serde_json::Value;
 use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
 
 use super::backend::{Exchange, McpBackend};
 use super::exchange::{Answer, start_exchange, take_notification};
@@ -136,8 +136,8 @@ async fn post(
     let _timer = (!is_listen).then(|| state.time_request(options.name));
     let (notifications, receiver) = mpsc::channel(MAX_UNREAD);
     let exchange = Exchange { client, protocol, id, message, size, headers, notifications };
-    let task = start_exchange(state, backend, caller, exchange);
-    let replies = Replies { pipeline: Arc::clone(&state.pipeline), receiver, task, _timer };
+    let call = Some(start_exchange(state, backend, caller, exchange));
+    let replies = Replies { pipeline: Arc::clone(&state.pipeline), receiver, call, _timer };
     let mut response = replies.into_response(takes_stream).await;
     if opens_session {
         let client = HeaderValue::try_from(hex::encode(random::<16>()?));
@@ -150,7 +150,8 @@ async fn post(
 struct Replies {
     pipeline: Arc<Pipeline>,
     receiver: mpsc::Receiver<String>,
-    task: JoinHandle<Option<Answer>>,
+    /// It runs in the connection's task for as long as that polls it, which saves a spawn.
+    call: Option<BoxFuture<'static, Option<Answer>>>,
     _timer: Option<HistogramTimer>,
 }
 
@@ -159,13 +160,22 @@ enum Next {
     End(Option<Answer>),
 }
 
+impl Drop for Replies {
+    fn drop(&mut self) {
+        self.call.take().map(tokio::spawn);
+    }
+}
+
 impl Replies {
     async fn next(&mut self) -> Next {
         tokio::select! {
-            biased;
-            Some(text) = self.receiver.recv() => Next::Notification(self.pipeline.redact_json(text)),
-            answer = &mut self.task => Next::End(answer.ok().flatten()),
+                    biased;
+                    Some(text) = self.receiver.recv() => Next::Notification(self.pipeline.redact_json(text)),
+                    answer = OptionFuture::from(self.call.as_mut()) => {
+        self.call = None;
+        Next::End(answer.flatten())
         }
+                }
     }
 
     /// Answers in plain JSON unless a notification comes first: some clients take only small events.
@@ -181,6 +191,8 @@ impl Replies {
                 Next::End(None) => return reply::events(stream::empty()),
             }
         };
+        // A client that reads slowly must not hold up the call or its timeout.
+        self.call = self.call.take().map(|call| tokio::spawn(call).map(|done| done.ok()?).boxed());
         let rest = stream::unfold(Some(self), async |replies| {
             let mut replies = replies?;
             match replies.next().await {

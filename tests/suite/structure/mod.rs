@@ -86,14 +86,14 @@ fn a_secret_is_read_only_into_the_vault_or_the_register() {
 #[test]
 fn the_vault_and_the_relay_open_a_permit_only_through_the_verifier() {
     // `Signed` reads a permit's request to have it decided again.
-    let files = SOURCE.files_in(&["vault", "relay"]).filter(|file| file.names(".action()"));
+    let files =
+        SOURCE.files_in(&["vault", "relay"]).into_iter().filter(|file| file.names(".action()"));
     assert_eq!(files.map(|file| file.path.as_str()).collect::<Vec<_>>(), ["vault/signed.rs"]);
 }
 
 #[test]
-fn one_file_writes_what_a_server_is_sent() {
-    let outgoing = "modules/gateway/upstream/outgoing.rs";
-    assert_only_in("WireMessage { text, method", &[outgoing]);
+fn only_a_connection_can_give_a_transport_a_message() {
+    assert_only_in("Outgoing::new", &["modules/gateway/upstream/connection.rs"]);
     let makers = SOURCE.files.iter().filter(|file| file.names("_private: ()"));
     let makers: Vec<_> = makers.map(|file| file.path.rsplit('/').next().unwrap()).collect();
     assert_eq!(makers.len(), 2, "{makers:?}");
