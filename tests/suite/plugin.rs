@@ -120,7 +120,7 @@ async fn its_table_rule_key_and_check_are_known_to_the_commands() {
     let world = world().await;
     let explain = ["explain", "pager", "--args", r#"{"team":"ops"}"#];
     let said = finish(&mut pager(&world, &explain)).await.success();
-    assert_eq!(said, "allow: by the rule `on call`");
+    assert_eq!(said, "allow: by the rule `on call`\n");
     let schema = finish(&mut pager(&world, &["schema"])).await.success();
     let schema: Value = serde_json::from_str(&schema).unwrap();
     assert!(schema["properties"]["pager"].is_object());
