@@ -20,12 +20,10 @@ pub enum Stored {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
+    /// The relay refused it.
     Rejected(Rejection),
     /// Not written: the frame is over the relay's limit.
-    TooLarge {
-        size: usize,
-        limit: usize,
-    },
+    TooLarge { size: usize, limit: usize },
     /// Not written: its permit is no longer good.
     Unauthorized(LeaseError),
     /// Not written: the queue is full.

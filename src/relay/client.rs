@@ -1,13 +1,14 @@
 //! The relay as modules see it: a way to wait for a connection.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use nostr::event::Event;
 use prometheus::{IntCounter, IntGauge};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
+use super::dial::Information;
 use super::{Answer, Connection, Failure, Generation, Lookup, Rejection, RelaySettings};
 use crate::domain::lock;
 use crate::engine::{SystemPermit, SystemPermits, Verifier};
@@ -30,11 +31,11 @@ pub struct RelayMetrics {
 
 impl RelayMetrics {
     pub fn new(registry: &Registry) -> prometheus::Result<Self> {
-        Ok(Self {
-            connected: registry.gauge("relay_connected", "1 while the relay can take requests.")?,
-            connections: registry
-                .counter("relay_connections_total", "Usable relay connections.")?,
-        })
+        let connected =
+            registry.gauge("relay_connected", "1 while the relay can take requests.")?;
+        let connections =
+            registry.counter("relay_connections_total", "Usable relay connections.")?;
+        Ok(Self { connected, connections })
     }
 }
 
@@ -46,10 +47,9 @@ pub struct Relay {
     pub(super) metrics: RelayMetrics,
     /// It is `None` until the first try has ended.
     pub(super) status: watch::Sender<Option<Status>>,
-    pub(super) clock_ahead: Mutex<Option<i64>>,
-    /// It is zero until the relay has been asked.
-    pub(super) max_frame: AtomicUsize,
-    /// Woken by a call that waits for a connection.
+    /// Its `max_frame` is zero until the relay has been asked.
+    pub(super) information: Mutex<Information>,
+    /// A call that waits for a connection wakes it.
     pub(super) demand: Notify,
 }
 
@@ -62,28 +62,27 @@ impl Relay {
         sign_ins: SystemPermits<Authenticate>,
         metrics: RelayMetrics,
     ) -> Self {
-        let (status, clock_ahead, max_frame, demand) = Default::default();
-        Self {
-            settings,
-            vault,
-            verifier,
-            sign_ins,
-            metrics,
-            status,
-            clock_ahead,
-            max_frame,
-            demand,
-        }
+        let (status, information, demand) = Default::default();
+        Self { settings, vault, verifier, sign_ins, metrics, status, information, demand }
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.settings.timeout.0
+    }
+
+    /// Waits for an answer until the timeout, after which the request counts as lost.
+    pub async fn in_time<T>(&self, answer: Answer<T>) -> Result<T, Failure> {
+        timeout(self.timeout(), answer).await.unwrap_or(Err(Failure::Lost))
     }
 
     /// Returns by how many seconds our clock is ahead, by the `Date` of its NIP-11 document.
     pub fn clock_ahead(&self) -> Option<i64> {
-        *lock(&self.clock_ahead)
+        lock(&self.information).clock_ahead
     }
 
     /// Returns the largest frame that the relay took when last asked.
     pub fn max_frame(&self) -> Option<usize> {
-        Some(self.max_frame.load(Ordering::Relaxed)).filter(|bytes| *bytes > 0)
+        Some(lock(&self.information).max_frame).filter(|bytes| *bytes > 0)
     }
 
     /// Waits until the first try has ended.
@@ -103,7 +102,7 @@ impl Relay {
         .await
     }
 
-    /// The same, for work that can wait: it does not hurry a reconnect, and outlasts refusals.
+    /// Waits likewise, but does not hurry a reconnect, and outlasts refusals.
     pub async fn await_connection(&self, after: Generation) -> Arc<Connection> {
         self.wait_for(|status| later_connection(status, after)).await
     }
@@ -125,7 +124,7 @@ impl Relay {
         ask: impl FnOnce(&Connection) -> Answer<T>,
     ) -> Result<T, Rejection> {
         let answer = async { Ok(ask(&*self.connection_after(Generation::default()).await?).await) };
-        match timeout(self.settings.timeout.0, answer).await {
+        match timeout(self.timeout(), answer).await {
             Ok(Ok(Ok(value))) => Ok(value),
             Ok(Ok(Err(Failure::Rejected(rejection))) | Err(rejection)) => Err(rejection),
             _ => Err(Rejection::Final("it gave no answer")),

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::FutureExt;
-
 use nostr::event::{Event, Kind};
 use nostr::filter::Filter;
 use serde_json::{Value, json};
@@ -23,7 +22,9 @@ use crate::vault::{Signed, WatchFrames};
 
 const CAPACITY: usize = 1_024;
 
-pub(super) struct Request {
+type Events = Answer<Vec<Event>>;
+
+pub struct Request {
     pub frame: Arc<str>,
     pub waiter: Waiter,
 }
@@ -39,7 +40,7 @@ pub struct Connection {
 }
 
 /// The end that the socket holds.
-pub(super) struct Queue(mpsc::Receiver<Request>);
+pub struct Queue(mpsc::Receiver<Request>);
 
 impl Connection {
     pub(super) fn open(
@@ -67,7 +68,7 @@ impl Connection {
     }
 
     /// Asks for the stored events that match one of the look-ups. Ids and signatures are verified.
-    pub fn query(&self, permits: &[Permit<Lookup>]) -> Answer<Vec<Event>> {
+    pub fn query(&self, permits: &[Permit<Lookup>]) -> Events {
         self.request(permits.iter().map(|permit| self.filter(permit)).collect(), None)
     }
 
@@ -77,7 +78,7 @@ impl Connection {
         permit: &Permit<Lookup>,
         seconds: RangeInclusive<u64>,
         limit: usize,
-    ) -> Answer<Vec<Event>> {
+    ) -> Events {
         let narrow = |mut filter: Filter| {
             filter.since = filter.since.max(Some((*seconds.start()).into()));
             filter.until = filter.until.into_iter().chain([(*seconds.end()).into()]).min();
@@ -88,27 +89,19 @@ impl Connection {
 
     /// Once it has answered, new events go to `live`. That is dropped when the subscription ends,
     /// as it does if `live` is full.
-    pub fn follow(
-        &self,
-        permits: &[Permit<Lookup>],
-        live: mpsc::Sender<Event>,
-    ) -> Answer<Vec<Event>> {
+    pub fn follow(&self, permits: &[Permit<Lookup>], live: mpsc::Sender<Event>) -> Events {
         // To some relays a limit of 0 is none.
         let filters = permits.iter().map(|permit| Ok(self.filter(permit)?.limit(1)));
         self.request(filters.collect(), Some(live))
     }
 
     /// Follows the activity frames that are addressed to our key.
-    pub fn watch(
-        &self,
-        permit: &SystemPermit<WatchFrames>,
-        live: mpsc::Sender<Event>,
-    ) -> Answer<Vec<Event>> {
+    pub fn watch(&self, permit: &SystemPermit<WatchFrames>, live: mpsc::Sender<Event>) -> Events {
         let filter = Filter::new().kind(Kind::from_u16(OBSERVER_FRAME)).pubkey(self.own_key);
         self.request(self.verifier.check_system(permit).map(|_| vec![filter]), Some(live))
     }
 
-    pub(super) fn inspect(&self, permit: &SystemPermit<Lookup>) -> Answer<Vec<Event>> {
+    pub(super) fn inspect(&self, permit: &SystemPermit<Lookup>) -> Events {
         self.request(self.verifier.check_system(permit).map(|lookup| vec![lookup.filter()]), None)
     }
 
@@ -120,7 +113,7 @@ impl Connection {
         &self,
         filters: Result<Vec<Filter>, LeaseError>,
         live: Option<mpsc::Sender<Event>>,
-    ) -> Answer<Vec<Event>> {
+    ) -> Events {
         let name =
             format!("{}-{}", self.generation.0, self.queries.fetch_add(1, Ordering::Relaxed));
         let frame = filters.as_ref().map_err(|error| *error).map(|filters| {

@@ -22,8 +22,10 @@ const DEFAULT_MAX_FRAME: usize = 65_536;
 /// Buzz stores 256 KiB of text, which escaping can make six times as long.
 const MAX_INCOMING_FRAME: usize = 2 << 20;
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Information {
+pub type WebSocket = WebSocketStream<Stream>;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Information {
     pub max_frame: usize,
     pub auth_required: bool,
     /// By how many seconds our clock is ahead of the relay's.
@@ -31,34 +33,31 @@ pub(super) struct Information {
 }
 
 /// Returns the relay's limits, or the defaults if it does not say.
-pub(super) async fn ask_information(settings: &RelaySettings) -> Information {
+pub async fn ask_information(settings: &RelaySettings) -> Information {
     let ask = async {
         let request = Request::get(settings.relay.path_and_query())
             .header(HOST, settings.relay.authority())
             .header(ACCEPT, "application/nostr+json")
             .body(())
             .ok()?;
-        Client::new(connector(settings))
-            .fetch(request, MAX_DOCUMENT, INFORMATION_TIMEOUT)
-            .await
-            .ok()
+        let client = Client::new(connector(settings));
+        client.fetch(request, MAX_DOCUMENT, INFORMATION_TIMEOUT).await.ok()
     };
     let response = ask.await.unwrap_or_default();
     let document: Value = serde_json::from_slice(response.body()).unwrap_or_default();
-    let its_time = response.headers().get(DATE).and_then(|date| {
-        httpdate::parse_http_date(date.to_str().ok()?).ok()?.duration_since(UNIX_EPOCH).ok()
+    let clock_ahead = response.headers().get(DATE).and_then(|date| {
+        let time = httpdate::parse_http_date(date.to_str().ok()?).ok()?;
+        os::now()
+            .unix_seconds()
+            .checked_signed_diff(time.duration_since(UNIX_EPOCH).ok()?.as_secs())
     });
     let limit = document.pointer("/limitation/max_message_length").and_then(Value::as_u64);
     let limit = limit.and_then(|bytes| usize::try_from(bytes).ok()).filter(|bytes| *bytes > 0);
-    Information {
-        clock_ahead: its_time
-            .and_then(|time| os::now().unix_seconds().checked_signed_diff(time.as_secs())),
-        max_frame: limit.unwrap_or(DEFAULT_MAX_FRAME),
-        auth_required: document.pointer("/limitation/auth_required").is_some_and(|is| *is == true),
-    }
+    let auth_required = document.pointer("/limitation/auth_required").is_some_and(|is| *is == true);
+    Information { max_frame: limit.unwrap_or(DEFAULT_MAX_FRAME), auth_required, clock_ahead }
 }
 
-pub(super) async fn open(settings: &RelaySettings) -> io::Result<WebSocketStream<Stream>> {
+pub async fn open(settings: &RelaySettings) -> io::Result<WebSocket> {
     let config = WebSocketConfig::default()
         .read_buffer_size(16 << 10)
         .max_message_size(Some(MAX_INCOMING_FRAME))

@@ -11,6 +11,9 @@ use crate::vault::{MemoryAddress, in_channel, in_memory};
 /// The most rows that Buzz gives for one filter.
 pub const MAX_ROWS: usize = 1_000;
 
+const D: SingleLetterTag = SingleLetterTag::LOWERCASE_D;
+const H: SingleLetterTag = SingleLetterTag::LOWERCASE_H;
+
 /// A read that a tool needs.
 #[derive(Debug)]
 pub struct Lookup {
@@ -58,18 +61,13 @@ pub enum Window {
 
 impl Lookup {
     pub(super) fn filter(&self) -> Filter {
-        let of_kinds =
-            |kinds: &[u16]| Filter::new().kinds(kinds.iter().copied().map(Kind::from_u16));
         let channel = self.channel.map(|channel| channel.to_string());
         let describing = |kind| match &channel {
             Some(channel) => of_kinds(&[kind]).identifier(channel).limit(1),
             None => of_kinds(&[kind]).limit(MAX_ROWS),
         };
         // One channel a filter: with several, Buzz applies `limit` before it tests the channel.
-        let inside = |kinds| {
-            of_kinds(kinds)
-                .custom_tag(SingleLetterTag::LOWERCASE_H, channel.clone().unwrap_or_default())
-        };
+        let inside = |kinds| of_kinds(kinds).custom_tag(H, channel.clone().unwrap_or_default());
         match &self.wanted {
             Wanted::Event(id) => Filter::new().id(*id).limit(1),
             Wanted::Members => describing(kind::CHANNEL_MEMBERS),
@@ -88,16 +86,11 @@ impl Lookup {
                 of_kinds(&[kind::REACTION]).author(*by).event(*to).limit(MAX_ROWS)
             }
             Wanted::Filtered(filter) => {
-                let is_about_channel = |kind: &Kind| {
-                    [kind::CHANNEL_DESCRIPTION, kind::CHANNEL_MEMBERS].contains(&kind.as_u16())
-                };
-                let tag = match filter.kinds.iter().flatten().any(is_about_channel) {
-                    true => SingleLetterTag::LOWERCASE_D,
-                    false => SingleLetterTag::LOWERCASE_H,
-                };
-                channel
-                    .iter()
-                    .fold((**filter).clone(), |filter, channel| filter.custom_tag(tag, channel))
+                let by_d_tag = [kind::CHANNEL_DESCRIPTION, kind::CHANNEL_MEMBERS];
+                let uses_d =
+                    filter.kinds.iter().flatten().any(|it| by_d_tag.contains(&it.as_u16()));
+                let tag = if uses_d { D } else { H };
+                channel.iter().fold((**filter).clone(), |filter, id| filter.custom_tag(tag, id))
             }
             Wanted::Memory(address) => {
                 let all = of_kinds(&[kind::MEMORY]).author(address.agent).pubkey(address.owner);
@@ -105,6 +98,10 @@ impl Lookup {
             }
         }
     }
+}
+
+fn of_kinds(kinds: &[u16]) -> Filter {
+    Filter::new().kinds(kinds.iter().copied().map(Kind::from_u16))
 }
 
 impl Selection {
@@ -123,9 +120,7 @@ impl Window {
         match self {
             Self::Newest(count, None) => filter.limit(count),
             Self::Newest(count, Some(until)) => filter.until(until.into()).limit(count),
-            Self::Second(second) => {
-                filter.since(second.into()).until(second.into()).limit(MAX_ROWS)
-            }
+            Self::Second(at) => filter.since(at.into()).until(at.into()).limit(MAX_ROWS),
         }
     }
 }

@@ -15,7 +15,7 @@ const ABANDONED_FOR: Duration = Duration::from_secs(30);
 /// A NOTICE names no request, so a real answer gets this long to contradict it.
 const NOTICE_GRACE: Duration = Duration::from_millis(500);
 
-pub(super) enum Waiter {
+pub enum Waiter {
     Publish(EventId, Sender<Result<Stored, Failure>>),
     Query(Box<Query>, Sender<Result<Vec<Event>, Failure>>),
 }
@@ -52,9 +52,9 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub(super) struct Pending {
+pub struct Pending {
     oldest_first: Vec<Entry>,
-    /// Answered, and still receiving.
+    /// The queries that were answered, and still receive.
     live: Vec<Query>,
     /// Refusals by NOTICE that cannot be pinned on a request yet, and the latest of them.
     notices: Option<(usize, Rejection)>,
@@ -86,21 +86,19 @@ impl Pending {
         Some(entry.generation)
     }
 
-    pub fn handle_event(&mut self, subscription: &str, event: &str) {
+    pub fn handle_event(&mut self, name: &str, event: &str) {
         let unanswered = self.oldest_first.iter_mut().filter_map(|entry| match &mut entry.waiter {
             Waiter::Query(query, _) => Some(&mut **query),
             Waiter::Publish(..) => None,
         });
-        if let Some(query) =
-            unanswered.chain(&mut self.live).find(|query| query.name == subscription)
-        {
-            query.offer(event);
+        if let Some(query) = unanswered.chain(&mut self.live).find(|it| it.name == name) {
+            query.handle_event(event);
         }
     }
 
-    /// An EOSE. True if the subscription is ours, and has served its purpose.
-    pub fn handle_end_of_stored(&mut self, subscription: &str, now: Instant) -> bool {
-        let entry = self.remove(|entry| entry.waiter.subscription() == Some(subscription), now);
+    /// Handles an EOSE. Returns whether the subscription is ours, and can be closed.
+    pub fn handle_end_of_stored(&mut self, name: &str, now: Instant) -> bool {
+        let entry = self.remove(|entry| entry.waiter.subscription() == Some(name), now);
         let Some(Waiter::Query(mut query, answer)) = entry.map(|entry| entry.waiter) else {
             return false;
         };
@@ -113,12 +111,12 @@ impl Pending {
     /// Returns the generation in which the subscription was asked for, if it was still unanswered.
     pub fn handle_closed(
         &mut self,
-        subscription: &str,
+        name: &str,
         rejection: Rejection,
         now: Instant,
     ) -> Option<Generation> {
-        self.live.retain(|query| query.name != subscription);
-        let entry = self.remove(|entry| entry.waiter.subscription() == Some(subscription), now)?;
+        self.live.retain(|query| query.name != name);
+        let entry = self.remove(|entry| entry.waiter.subscription() == Some(name), now)?;
         entry.waiter.fail(Failure::Rejected(rejection));
         Some(entry.generation)
     }

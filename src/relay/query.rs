@@ -10,7 +10,8 @@ use crate::relay::{Failure, Rejection};
 
 const MAX_STORED_BYTES: usize = 8 << 20;
 
-pub(super) struct Query {
+#[derive(Default)]
+pub struct Query {
     pub name: String,
     /// The `limit` of each counts down.
     filters: Vec<Filter>,
@@ -23,36 +24,29 @@ pub(super) struct Query {
 
 impl Query {
     pub fn new(name: String, filters: Vec<Filter>, live: Option<mpsc::Sender<Event>>) -> Self {
-        Self {
-            name,
-            filters,
-            live,
-            stored: BTreeMap::new(),
-            stored_bytes: 0,
-            has_given_stored: false,
-        }
+        Self { name, filters, live, ..Self::default() }
     }
 
     pub fn stays_open(&self) -> bool {
         self.live.as_ref().is_some_and(|reader| !reader.is_closed())
     }
 
-    pub fn offer(&mut self, text: &str) {
+    pub fn handle_event(&mut self, text: &str) {
         if self.has_given_stored {
             // A reader that falls behind must not hold up the socket, nor miss events unawares.
-            let event = self.believe(text);
+            let event = self.verify(text);
             self.live.take_if(|reader| event.is_some_and(|event| reader.try_send(event).is_err()));
             return;
         }
         self.stored_bytes = self.stored_bytes.saturating_add(text.len());
         if self.stored_bytes <= MAX_STORED_BYTES
-            && let Some(event) = self.believe(text)
+            && let Some(event) = self.verify(text)
         {
             self.stored.insert(event.id, event);
         }
     }
 
-    fn believe(&mut self, text: &str) -> Option<Event> {
+    fn verify(&mut self, text: &str) -> Option<Event> {
         let event = Event::from_json(text).ok().filter(|new| !self.stored.contains_key(&new.id))?;
         // What a search matches is the relay's to say.
         let options = MatchEventOptions::new().nip50(false);

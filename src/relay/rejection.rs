@@ -27,6 +27,8 @@ const NOT_AT_RELAY: &str =
 const UNVERIFIED: &str = "verification failed. The operator must check that `relay` is the relay's own URL, and the clock";
 const WRONG_CLOCK: &str =
     "the timestamp is too far from its own. The operator must correct the clock";
+const WRONG_ROOT: &str =
+    "the root does not match the thread's ancestry. Reply to its first message";
 
 /// What a reason contains, and what we say. The first match counts, so prefixes come last.
 const REASONS: [(&str, &str); 18] = [
@@ -38,10 +40,7 @@ const REASONS: [(&str, &str); 18] = [
     ("timestamp too far", WRONG_CLOCK),
     ("parent not found", "the reply's parent was not found. It may have been deleted"),
     ("different channel", "the reply's parent belongs to a different channel"),
-    (
-        "thread ancestry",
-        "the root does not match the thread's ancestry. Reply to its first message",
-    ),
+    ("thread ancestry", WRONG_ROOT),
     ("depth limit", "the thread is too deep. Reply to its first message"),
     ("exceeds maximum size", "the content is too large. Send it in parts"),
     ("unknown event kind", "it does not take this kind of event. The operator must check `relay`"),
@@ -55,7 +54,7 @@ const REASONS: [(&str, &str); 18] = [
 
 impl Rejection {
     pub const NOT_IN_CHANNEL: Self = Self::Final(NOT_IN_CHANNEL);
-    /// Ours, and not the relay's.
+    /// This limit is ours, not the relay's.
     pub const TOO_MUCH: Self =
         Self::Final("its answer is over 8 MiB. Ask for less, such as with a lower `limit`");
     pub const NOT_AT_RELAY: Self = Self::Final(NOT_AT_RELAY);
@@ -74,7 +73,7 @@ impl Rejection {
         }
     }
 
-    /// For metrics.
+    /// Returns its label in metrics.
     pub fn label(self) -> &'static str {
         match self {
             Self::AuthRequired => "auth",
@@ -86,7 +85,7 @@ impl Rejection {
         }
     }
 
-    /// The same for a refused AUTH, after which asking for one more is no remedy.
+    /// Reads the reason for a refused AUTH, after which one more sign-in is no remedy.
     pub fn of_sign_in(reason: &str) -> Self {
         match Self::from_reason(reason) {
             Self::AuthRequired => Self::Final(SIGN_IN_REFUSED),
@@ -95,7 +94,7 @@ impl Rejection {
     }
 }
 
-/// The `N` of `retry in Ns`, from a second to an hour.
+/// Returns the `N` of `retry in Ns`, from a second to an hour.
 fn retry_hint(reason: &str) -> Duration {
     let after = reason.split_once("retry in ").map_or("", |(_, after)| after);
     let digits = after.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default();

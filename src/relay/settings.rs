@@ -29,12 +29,8 @@ fn fifteen_seconds() -> Period {
 
 impl RelaySettings {
     pub fn new(relay: RelayUrl) -> Self {
-        Self {
-            relay,
-            connect_to: None,
-            timeout: fifteen_seconds(),
-            ping_interval: fifteen_seconds(),
-        }
+        let (timeout, ping_interval) = (fifteen_seconds(), fifteen_seconds());
+        Self { relay, connect_to: None, timeout, ping_interval }
     }
 
     pub fn read(mut table: Table<'_>, diagnostics: &mut Diagnostics) -> Option<Self> {

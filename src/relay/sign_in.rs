@@ -4,13 +4,13 @@ use std::time::{Duration, Instant};
 
 use crate::domain::EventId;
 
-/// Waits for a challenge, and for the OK of our answer.
+/// The waits for a challenge, and for the OK of our answer.
 const WAITS_IF_REQUIRED: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(10)];
-/// Shorter, since such a relay may never challenge, and some never acknowledge an answer.
+/// These are shorter, since such a relay may never challenge, and some never acknowledge an answer.
 const WAITS_OTHERWISE: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(3)];
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Step {
+pub enum Step {
     /// Start a generation.
     Open,
     /// The relay wants a sign-in and offers no way to one.
@@ -18,7 +18,7 @@ pub(super) enum Step {
 }
 
 #[derive(Debug)]
-pub(super) struct SignIn {
+pub struct SignIn {
     ok_wait: Duration,
     unacknowledged: Option<EventId>,
     timer: Option<(Instant, Step)>,
@@ -35,7 +35,7 @@ impl SignIn {
         self.timer = Some((now + self.ok_wait, Step::Open));
     }
 
-    /// True if the OK is the one for our answer.
+    /// Returns whether the OK is the one for our answer.
     pub fn handle_ok(&mut self, id: EventId) -> bool {
         let is_ours = self.unacknowledged.take_if(|sent| *sent == id).is_some();
         self.timer.take_if(|_| is_ours);

@@ -7,21 +7,18 @@ use std::{fmt, io};
 use futures_util::{SinkExt, StreamExt};
 use serde_json::json;
 use tokio::time::{sleep_until, timeout};
-use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, trace};
 
 use super::connection::{Connection, Queue, Request};
-use super::dial::Information;
+use super::dial::{Information, WebSocket};
 use super::frame::Frame;
 use super::pending::Pending;
 use super::sign_in::{SignIn, Step};
-use super::{Relay, Status};
+use super::{Failure, Generation, Rejection, Relay, Status, Stored};
 use crate::domain::EventId;
 use crate::domain::text::printable;
-use crate::os::net::Stream;
-use crate::relay::{Failure, Generation, Rejection, Stored};
 use crate::vault::Authenticate;
 
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -30,10 +27,10 @@ const PONG_TIMEOUT: Duration = Duration::from_secs(5);
 const PING_AFTER_REQUEST: Duration = Duration::from_secs(2);
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
 /// The challenge is the only text of the relay's that we sign, so there is little of it.
-const LONGEST_CHALLENGE: usize = 512;
+const MAX_CHALLENGE: usize = 512;
 const MAX_CHALLENGES: u32 = 16;
 
-pub(super) enum Ending {
+pub enum Ending {
     Unreachable(io::Error),
     Broken(&'static str),
     Refused(Rejection),
@@ -56,12 +53,12 @@ enum Heartbeat {
     DeadAt(Instant),
 }
 
-pub(super) struct Socket<'a> {
+pub struct Socket<'a> {
     relay: &'a Relay,
-    stream: WebSocketStream<Stream>,
+    stream: WebSocket,
     max_frame: usize,
     generation: &'a mut Generation,
-    /// Absent while we wait to be signed in.
+    /// It is `None` while we wait to be signed in.
     queue: Option<Queue>,
     pending: Pending,
     sign_in: SignIn,
@@ -72,7 +69,7 @@ pub(super) struct Socket<'a> {
 impl<'a> Socket<'a> {
     pub fn new(
         relay: &'a Relay,
-        stream: WebSocketStream<Stream>,
+        stream: WebSocket,
         information: Information,
         generation: &'a mut Generation,
     ) -> Self {
@@ -157,42 +154,32 @@ impl<'a> Socket<'a> {
             Some(_) => return Ok(()),
         };
         trace!(bytes = text.len(), "frame from the relay");
-        match Frame::parse(&text) {
-            Some(Frame::Auth { challenge }) => self.answer_challenge(challenge, now).await?,
-            Some(Frame::Ok { id, accepted, reason }) => {
-                self.handle_ok(id, accepted, &reason, now)?
-            }
-            Some(Frame::Event { subscription, event }) => {
-                self.pending.handle_event(&subscription, event)
-            }
-            Some(Frame::EndOfStored { subscription }) => {
-                let is_done = self.pending.handle_end_of_stored(&subscription, now);
-                if is_done {
+        let Some(frame) = Frame::parse(&text) else { return Ok(()) };
+        match frame {
+            Frame::Auth { challenge } => self.answer_challenge(challenge, now).await?,
+            Frame::Ok { id, accepted, reason } => self.handle_ok(id, accepted, &reason)?,
+            Frame::Event { subscription, event } => self.pending.handle_event(&subscription, event),
+            Frame::EndOfStored { subscription } => {
+                if self.pending.handle_end_of_stored(&subscription, now) {
                     self.close_subscription(&subscription).await?;
                 }
             }
-            Some(Frame::Closed { subscription, reason }) => {
+            Frame::Closed { subscription, reason } => {
                 let rejection = Rejection::from_reason(&reason);
                 let sent_in = self.pending.handle_closed(&subscription, rejection, now);
                 self.note_rejection(rejection, sent_in, now);
             }
-            Some(Frame::Notice { text }) => {
+            Frame::Notice { text } => {
                 if let quota @ Rejection::RateLimited(_) = Rejection::from_reason(&text) {
                     self.pending.handle_notice(quota, now);
                 }
             }
-            None => {}
         }
         Ok(())
     }
 
-    fn handle_ok(
-        &mut self,
-        id: EventId,
-        accepted: bool,
-        reason: &str,
-        now: Instant,
-    ) -> Result<(), Ending> {
+    fn handle_ok(&mut self, id: EventId, accepted: bool, reason: &str) -> Result<(), Ending> {
+        let now = Instant::now();
         if self.sign_in.handle_ok(id) {
             accepted.then_some(()).ok_or_else(|| Ending::Refused(Rejection::of_sign_in(reason)))?;
             self.open_generation(true);
@@ -216,15 +203,15 @@ impl<'a> Socket<'a> {
 
     async fn answer_challenge(&mut self, challenge: String, now: Instant) -> Result<(), Ending> {
         self.challenges += 1;
-        if challenge.len() > LONGEST_CHALLENGE || self.challenges > MAX_CHALLENGES {
+        if challenge.len() > MAX_CHALLENGE || self.challenges > MAX_CHALLENGES {
             return Err(Ending::Broken("it sent too long a challenge, or too many"));
         }
         self.queue = None;
         let permit = self.relay.sign_ins.grant(Authenticate { challenge });
-        let answer =
-            self.relay.vault.sign_auth(permit).map_err(|_| Ending::Broken("signing failed"))?;
-        self.sign_in.handle_answer_sent(answer.id(), now);
-        self.write(Message::text(answer.into_frame())).await
+        let signed = self.relay.vault.sign_auth(permit);
+        let (id, frame) = signed.map_err(|_| Ending::Broken("signing failed"))?;
+        self.sign_in.handle_answer_sent(id, now);
+        self.write(Message::text(frame)).await
     }
 
     fn open_generation(&mut self, signed_in: bool) {
@@ -233,10 +220,8 @@ impl<'a> Socket<'a> {
         let (connection, queue) =
             Connection::open(*self.generation, self.max_frame, verifier, own_key);
         self.queue = Some(queue);
-        self.relay.status.send_replace(Some(Status::Up {
-            connection: Arc::new(connection),
-            is_signed_in: signed_in,
-        }));
+        let status = Status::Up { connection: Arc::new(connection), is_signed_in: signed_in };
+        self.relay.status.send_replace(Some(status));
         self.relay.metrics.connected.set(1);
         self.relay.metrics.connections.inc();
         let (relay, generation) = (self.relay.settings.relay.authority(), self.generation.0);

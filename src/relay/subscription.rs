@@ -25,21 +25,19 @@ impl Subscription<'_> {
         connection: &Connection,
     ) -> Result<Option<mpsc::Receiver<Event>>, Rejection> {
         let (sender, events) = mpsc::channel(BACKLOG);
-        match timeout(self.relay.settings.timeout.0, connection.watch(self.permit, sender.clone()))
-            .await
-        {
-            Ok(Ok(early)) => {
+        match self.relay.in_time(connection.watch(self.permit, sender.clone())).await {
+            Ok(early) => {
                 early.into_iter().for_each(|event| _ = sender.try_send(event));
                 return Ok(Some(events));
             }
-            Ok(Err(Failure::Rejected(rejection @ Rejection::Final(_)))) => return Err(rejection),
-            Ok(Err(Failure::Rejected(Rejection::RateLimited(wait)))) => sleep(wait).await,
-            _ => {}
+            Err(Failure::Rejected(rejection @ Rejection::Final(_))) => return Err(rejection),
+            Err(Failure::Rejected(Rejection::RateLimited(wait))) => sleep(wait).await,
+            Err(_) => {}
         }
         Ok(None)
     }
 
-    /// Cut short when the socket has died, since its successor brings its own delay.
+    /// The pause ends early if the socket has died, since its successor brings its own delay.
     pub async fn pause(&self, connection: &Connection) {
         let _ =
             timeout(RESUBSCRIBE_DELAY, self.relay.await_connection(connection.generation())).await;

@@ -1,19 +1,20 @@
 //! Keeps one WebSocket open and signed in, and replaces it when it dies.
 
+use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
+use super::dial::{self, Information, WebSocket};
 use super::socket::{Ending, Socket};
-use super::{Generation, Rejection, Relay, Status, dial};
+use super::{Generation, Rejection, Relay, Status};
 use crate::domain::{lock, random};
 
 const FIRST_DELAY: Duration = Duration::from_millis(500);
-const LONGEST_DELAY: Duration = Duration::from_secs(30);
+const MAX_DELAY: Duration = Duration::from_secs(30);
 /// A socket that dies sooner counts as one more failure.
 const STEADY_AFTER: Duration = Duration::from_secs(5);
 /// A waiting call cuts a delay short, but not below this.
@@ -24,7 +25,13 @@ pub async fn keep_connected(relay: Arc<Relay>, stop: CancellationToken) {
     let (mut generation, mut failures, mut last_logged) = (Generation::default(), 0, String::new());
     loop {
         let (before, started) = (generation, Instant::now());
-        let ending = connect_once(&relay, &stop, &mut generation).await;
+        let ending = match stop.run_until_cancelled(connect(&relay)).await {
+            Some(Ok((stream, information))) => {
+                Socket::new(&relay, stream, information, &mut generation).run(&stop).await
+            }
+            Some(Err(error)) => Ending::Unreachable(error),
+            None => Ending::Stopped,
+        };
         relay.metrics.connected.set(0);
         relay.status.send_replace(Some(match ending {
             Ending::Refused(rejection @ Rejection::Final(_)) => Status::Refused(rejection),
@@ -48,28 +55,15 @@ pub async fn keep_connected(relay: Arc<Relay>, stop: CancellationToken) {
     }
 }
 
-async fn connect_once(
-    relay: &Relay,
-    stop: &CancellationToken,
-    generation: &mut Generation,
-) -> Ending {
-    let dial = async {
-        let information = dial::ask_information(&relay.settings).await;
-        *lock(&relay.clock_ahead) = information.clock_ahead;
-        let opened = dial::open(&relay.settings).await;
-        // An outage must not replace a limit that we know by the default.
-        if opened.is_ok() || relay.max_frame().is_none() {
-            relay.max_frame.store(information.max_frame, Ordering::Relaxed);
-        }
-        opened.map(|stream| (stream, information))
-    };
-    match stop.run_until_cancelled(dial).await {
-        Some(Ok((stream, information))) => {
-            Socket::new(relay, stream, information, generation).run(stop).await
-        }
-        Some(Err(error)) => Ending::Unreachable(error),
-        None => Ending::Stopped,
+async fn connect(relay: &Relay) -> io::Result<(WebSocket, Information)> {
+    let information = dial::ask_information(&relay.settings).await;
+    lock(&relay.information).clock_ahead = information.clock_ahead;
+    let opened = dial::open(&relay.settings).await;
+    // An outage must not replace a limit that we know by the default.
+    if opened.is_ok() || relay.max_frame().is_none() {
+        lock(&relay.information).max_frame = information.max_frame;
     }
+    opened.map(|stream| (stream, information))
 }
 
 async fn back_off(relay: &Relay, failures: u32) {
@@ -81,7 +75,7 @@ async fn back_off(relay: &Relay, failures: u32) {
 
 /// Doubles with each failure. The jitter takes off up to half, so that a fleet does not dial at once.
 fn reconnect_delay(failures: u32, jitter: u8) -> Duration {
-    let ceiling = FIRST_DELAY.saturating_mul(2u32.saturating_pow(failures)).min(LONGEST_DELAY);
+    let ceiling = FIRST_DELAY.saturating_mul(2u32.saturating_pow(failures)).min(MAX_DELAY);
     ceiling - ceiling / 2 * u32::from(jitter) / u32::from(u8::MAX)
 }
 

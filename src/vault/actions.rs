@@ -84,16 +84,13 @@ pub struct Amend {
     pub distinct: bool,
 }
 
+/// An edit's `after` is the time of the text that it replaces. `Unreact` names our reaction.
 #[derive(Clone)]
 pub enum Amendment {
-    /// `after` is the time of the text that it replaces.
-    Edit {
-        content: String,
-        after: u64,
-    },
+    Edit { content: String, after: u64 },
     Delete,
     React(String),
-    /// Takes back this reaction of ours.
+
     Unreact(EventId),
 }
 

@@ -36,9 +36,7 @@ impl Vault {
             }
             Amendment::Delete => (kind::DELETE_MESSAGE, String::new(), vec![h, e(message)], None),
             Amendment::React(emoji) => (kind::REACTION, emoji, vec![e(message)], None),
-            Amendment::Unreact(reaction) => {
-                (kind::DELETION, String::new(), vec![e(reaction)], None)
-            }
+            Amendment::Unreact(id) => (kind::DELETION, String::new(), vec![e(id)], None),
         };
         Ok(Signed::new(self.sign_in_chat(kind, &content, tags, after, distinct)?, Some(permit)))
     }
@@ -57,15 +55,15 @@ impl Vault {
         after: Option<u64>,
         distinct: bool,
     ) -> Result<Event, Refusal> {
-        // Whatever a module checked, and wherever the tags came from.
+        // This applies whatever a module checked, and wherever the tags came from.
         self.screen(content)?;
         tags.iter().filter_map(Tag::content).try_for_each(|value| self.screen(value))?;
 
-        let mut event = self.draft_after(after, kind, content, self.attested(&tags))?;
+        let mut event = self.draft(after, kind, content, self.attested(&tags))?;
         if distinct || !self.is_new(&mut event) {
             // Equal text in one second would be one event. A later time would reorder the chat.
             tags.push(Tag::custom("nonce", [hex::encode(random::<8>()?)]));
-            event = self.draft_after(after, kind, content, self.attested(&tags))?;
+            event = self.draft(after, kind, content, self.attested(&tags))?;
         }
         self.sign(event)
     }

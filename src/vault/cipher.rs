@@ -10,8 +10,8 @@ use secrecy::zeroize::Zeroizing;
 use crate::domain::PublicKey;
 
 /// The library also does NIP-44's later, longer form, which Buzz does not read.
-pub(super) const LONGEST_PLAINTEXT: usize = 65_535;
-const LONGEST_PAYLOAD: usize = 87_472;
+pub(super) const MAX_PLAINTEXT: usize = 65_535;
+const MAX_PAYLOAD: usize = 87_472;
 const VERSION: u8 = 2;
 
 /// Holds the conversation key, which opens everything between the two.
@@ -25,18 +25,18 @@ impl Cipher {
 
     /// The nonce must be fresh and random.
     pub fn encrypt(&self, plaintext: &[u8], nonce: [u8; 32]) -> Option<String> {
-        (plaintext.len() <= LONGEST_PLAINTEXT).then_some(())?;
+        (plaintext.len() <= MAX_PLAINTEXT).then_some(())?;
         let payload = encrypt_to_bytes_with_nonce(&ConversationKey::new(*self.0), plaintext, nonce);
         payload.ok().map(|bytes| STANDARD.encode(bytes))
     }
 
-    /// HMAC-SHA256 under the conversation key.
+    /// Returns the HMAC-SHA256 under the conversation key.
     pub fn digest(&self, message: &[u8]) -> hmac::Tag {
         hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &*self.0), message)
     }
 
     pub fn decrypt(&self, payload: &str) -> Option<Vec<u8>> {
-        (payload.len() <= LONGEST_PAYLOAD).then_some(())?;
+        (payload.len() <= MAX_PAYLOAD).then_some(())?;
         let bytes =
             STANDARD.decode(payload).ok().filter(|bytes| bytes.first() == Some(&VERSION))?;
         decrypt_to_bytes(&ConversationKey::new(*self.0), &bytes).ok()
@@ -94,7 +94,7 @@ mod tests {
         }
         for case in group("/valid/calc_padded_len", 24) {
             let [length, padded] = [0, 1].map(|index| case[index].as_u64().unwrap() as usize);
-            let payload = any.encrypt(&vec![b'x'; length.min(LONGEST_PLAINTEXT)], [1; 32]).unwrap();
+            let payload = any.encrypt(&vec![b'x'; length.min(MAX_PLAINTEXT)], [1; 32]).unwrap();
             // Version, nonce, length and MAC make up the rest.
             assert_eq!(STANDARD.decode(payload).unwrap().len(), padded + 1 + 32 + 2 + 32);
         }

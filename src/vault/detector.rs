@@ -44,17 +44,16 @@ impl Detector {
         let raw = key.as_secret_bytes();
         let (hex, upper_hex) = (key.to_secret_hex(), hex::encode_upper(raw));
         let mut nsec = key.to_bech32().unwrap_or_default();
-        // Without its checksum, it also matches the same bytes dressed as an npub or a note.
+        // Without its checksum, it also matches the same bytes encoded as an npub or a note.
         nsec.truncate(nsec.len().saturating_sub(6));
         let texts = Zeroizing::new([hex, upper_hex, nsec, stored.to_owned(), format!("{raw:?}")]);
         for spelling in texts.iter().map(String::as_bytes).chain([raw]) {
             self.learn_spelling(spelling);
-            // AppState longer base64, the spelling can start at any of three alignments.
+            // Inside longer base64, the spelling can start at any of three alignments.
             for shifted in (0..3).filter_map(|skip| spelling.get(skip..)) {
                 let whole_groups = shifted.as_chunks::<3>().0.as_flattened();
-                self.learn_spelling(
-                    Zeroizing::new(STANDARD_NO_PAD.encode(whole_groups)).as_bytes(),
-                );
+                let encoded = Zeroizing::new(STANDARD_NO_PAD.encode(whole_groups));
+                self.learn_spelling(encoded.as_bytes());
             }
         }
     }

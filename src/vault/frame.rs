@@ -41,10 +41,8 @@ impl Frame {
                     "rawInput": {},
                 });
                 let params = json!({ "sessionId": self.session, "update": update });
-                (
-                    "acp_read",
-                    json!({ "jsonrpc": "2.0", "method": "session/update", "params": params }),
-                )
+                let method = "session/update";
+                ("acp_read", json!({ "jsonrpc": "2.0", "method": method, "params": params }))
             }
             Update::Ended(outcome) => match explanation(*outcome) {
                 None => ("turn_completed", json!({})),

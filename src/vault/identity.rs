@@ -46,7 +46,7 @@ impl Identity {
         if matches!(keys, ["key" | "passphrase"]) { FileUse::Secret } else { FileUse::Setting }
     }
 
-    /// Whether the key is to come from a variable, and that is not set.
+    /// Returns whether the key is to come from a variable, and that is not set.
     pub fn lacks_key(&self) -> bool {
         self.key.get_ref().is_unset_variable()
     }

@@ -3,7 +3,7 @@
 use nostr::event::{Event, Tag};
 use serde_json::{Value, json};
 
-use super::cipher::{Cipher, LONGEST_PLAINTEXT};
+use super::cipher::{Cipher, MAX_PLAINTEXT};
 use super::{Recall, Remember, Signed, Vault, signing_failed};
 use crate::domain::{Code, PublicKey, Refusal, Slug, kind, random};
 use crate::engine::Permit;
@@ -33,16 +33,16 @@ impl Vault {
         let (owner, cipher) = self.shared_with_owner()?;
         value.iter().map(String::as_str).chain([slug.as_str()]).try_for_each(|t| self.screen(t))?;
         let plaintext = json!({ "slug": slug, value_member(&slug): value }).to_string();
-        if plaintext.len() > LONGEST_PLAINTEXT {
+        if plaintext.len() > MAX_PLAINTEXT {
             let message = format!(
-                "As JSON the record is {} bytes, and the limit is {LONGEST_PLAINTEXT}. Split it.",
+                "As JSON the record is {} bytes, and the limit is {MAX_PLAINTEXT}. Split it.",
                 plaintext.len()
             );
             return Err(Refusal::new(Code::ContentTooLarge, message));
         }
         let content = cipher.encrypt(plaintext.as_bytes(), random()?).ok_or_else(signing_failed)?;
         let tags = self.attested(&[Tag::identifier(d_tag(cipher, &slug)), Tag::public_key(owner)]);
-        let event = self.sign(self.draft_after(after, kind::MEMORY, &content, tags)?)?;
+        let event = self.sign(self.draft(after, kind::MEMORY, &content, tags)?)?;
         Ok(Signed::new(event, Some(permit)))
     }
 

@@ -25,16 +25,12 @@ use nostr::key::Keys;
 use nostr::types::Timestamp;
 use secrecy::zeroize::Zeroizing;
 
-pub use actions::{
-    ACTIVITY, Amend, Amendment, AnswerCancel, Authenticate, BUZZ, CHANNEL, CHANNELS, CancelRequest,
-    REPORT, Recall, Remember, Reply, Resend, SLUG, SendMessage, ShowTurn, TestFrame, WatchFrames,
-    in_channel, in_memory, report_in, tool,
-};
+pub use actions::*;
 pub use frame::{Frame, Stamp};
 pub use identity::Identity;
 pub use memory::MemoryAddress;
 pub use observer::Reporter;
-pub use signed::{Signed, SignedAuth};
+pub use signed::Signed;
 
 use crate::domain::text::{MIN_SECRET_LEN, REDACTED};
 use crate::domain::{Code, EventId, OwnerTag, PublicKey, Refusal, RelayUrl, Token, kind, lock};
@@ -76,7 +72,7 @@ impl Vault {
         self.owner_tag.as_ref().map(OwnerTag::owner)
     }
 
-    /// Whether the bytes hold the key, or a stand-in key, in one of the usual spellings.
+    /// Returns whether the bytes hold the key, or a stand-in key, in one of the usual spellings.
     pub fn key_appears_in(&self, bytes: &[u8]) -> bool {
         lock(&self.detector).finds_key_in(bytes)
     }
@@ -100,12 +96,16 @@ impl Vault {
         if holds_secret { Err(Refusal::secret_in_content()) } else { Ok(()) }
     }
 
-    pub fn sign_auth(&self, permit: SystemPermit<Authenticate>) -> Result<SignedAuth, Refusal> {
+    /// Returns the id of the answer to a challenge, and its `AUTH` frame.
+    pub fn sign_auth(
+        &self,
+        permit: SystemPermit<Authenticate>,
+    ) -> Result<(EventId, String), Refusal> {
         let Authenticate { challenge } = self.verifier.check_system(&permit)?;
         let relay = self.relay.as_ref().ok_or_else(signing_failed)?;
         let tags = [Tag::custom("relay", [relay.as_str()]), Tag::custom("challenge", [challenge])];
-        let event = self.draft(kind::CLIENT_AUTH, "", self.attested(&tags));
-        self.sign(event).map(SignedAuth::new)
+        let event = self.sign(self.draft(None, kind::CLIENT_AUTH, "", self.attested(&tags))?)?;
+        Ok((event.id, format!(r#"["AUTH",{}]"#, event.as_json())))
     }
 
     /// Returns the tags, and last the owner's attestation.
@@ -114,34 +114,22 @@ impl Vault {
         tags.iter().cloned().chain(owner_tag).collect()
     }
 
-    fn draft(
-        &self,
-        kind: u16,
-        content: &str,
-        tags: impl IntoIterator<Item = Tag>,
-    ) -> UnsignedEvent {
-        EventBuilder::new(Kind::from_u16(kind), content)
-            .tags(tags)
-            .custom_created_at(os::now().unix_seconds().into())
-            .finalize_unsigned(self.public_key())
-    }
-
     /// Readers take the newest version, so a replacement must be later than the second `after`.
-    fn draft_after(
+    fn draft(
         &self,
         after: Option<u64>,
         kind: u16,
         content: &str,
         tags: Vec<Tag>,
     ) -> Result<UnsignedEvent, Refusal> {
-        let mut event = self.draft(kind, content, tags);
-        let earliest = after.map_or(0, |second| second.saturating_add(1));
-        if earliest > event.created_at.as_secs() + MAX_SECONDS_AHEAD {
+        let (now, earliest) =
+            (os::now().unix_seconds(), after.map_or(0, |it| it.saturating_add(1)));
+        if earliest > now + MAX_SECONDS_AHEAD {
             let message = "The version that this replaces is dated in the future. Try again later.";
             return Err(Refusal::new(Code::RateLimited, message));
         }
-        (event.created_at, event.id) = (event.created_at.max(earliest.into()), None);
-        Ok(event)
+        let event = EventBuilder::new(Kind::from_u16(kind), content).tags(tags);
+        Ok(event.custom_created_at(now.max(earliest).into()).finalize_unsigned(self.public_key()))
     }
 
     fn sign(&self, event: UnsignedEvent) -> Result<Event, Refusal> {

@@ -17,7 +17,7 @@ use crate::engine::{Permit, SystemPermit};
 
 const FROM_AGENT: &str = "telemetry";
 const FROM_OWNER: &str = "control";
-const LONGEST_REQUEST_ID: usize = 256;
+const MAX_REQUEST_ID: usize = 256;
 
 /// Encrypts and signs frames for the one owner that the policy names.
 pub struct Reporter {
@@ -59,9 +59,12 @@ impl Reporter {
         self.vault.screen(&plaintext)?;
         let content =
             self.cipher.encrypt(plaintext.as_bytes(), random()?).ok_or_else(signing_failed)?;
-        let tags = route(&self.owner, &self.vault.public_key(), FROM_AGENT)
-            .map(|(name, value)| Tag::custom(name, [value]));
-        Ok(Signed::new(self.vault.sign(self.vault.draft(OBSERVER_FRAME, &content, tags))?, None))
+        let route = route(&self.owner, &self.vault.public_key(), FROM_AGENT);
+        let tags = route.map(|(name, value)| Tag::custom(name, [value])).into();
+        Ok(Signed::new(
+            self.vault.sign(self.vault.draft(None, OBSERVER_FRAME, &content, tags)?)?,
+            None,
+        ))
     }
 
     /// Both directions share one key, so only the signature shows that the owner wrote it.
@@ -78,7 +81,7 @@ impl Reporter {
         let text = |name| request.get(name).and_then(Value::as_str);
         let channel =
             text("channelId").filter(|_| text("type") == Some("cancel_turn"))?.parse().ok()?;
-        let id = text("requestId").filter(|id| id.len() <= LONGEST_REQUEST_ID);
+        let id = text("requestId").filter(|id| id.len() <= MAX_REQUEST_ID);
         Some(CancelRequest { channel, id: id.map(str::to_owned) })
     }
 }

@@ -40,16 +40,10 @@ impl Vault {
     ) -> Result<Self, Diagnostic> {
         let place = &identity.key;
         let invalid = |why| Diagnostic::at(place, format!("{} {why}", place.get_ref()));
-        let help =
-            |error: Diagnostic| match place.get_ref().file().is_some_and(|file| !file.exists()) {
-                true => error.help(
-                    "put the agent's key there, or make a new one with `keystile keygen FILE`",
-                ),
-                false => error,
-            };
-        let text = read(place)
-            .map_err(help)?
-            .ok_or_else(|| invalid("is absent, and a key is never optional"))?;
+        let remedy = "put the agent's key there, or make a new one with `keystile keygen FILE`";
+        let is_missing = || place.get_ref().file().is_some_and(|file| !file.exists());
+        let text = read(place).map_err(|it| if is_missing() { it.help(remedy) } else { it })?;
+        let text = text.ok_or_else(|| invalid("is absent, and a key is never optional"))?;
         let stored = unwrap_setting(&text).map_err(invalid)?;
         let passphrase = identity.passphrase.as_ref().map(read).transpose()?.flatten();
         let key = match stored.get(..10).is_some_and(|s| s.eq_ignore_ascii_case("ncryptsec1")) {
@@ -76,17 +70,15 @@ fn read_owner(
     agent: &Keys,
     detector: &Detector,
 ) -> Result<PublicKey, Diagnostic> {
-    let invalid = |why| Diagnostic::at(given, why);
-    if detector.finds_key_in(given.get_ref().as_bytes()) {
-        return Err(invalid("this is the agent's secret key; `owner` is the owner's public key"));
-    }
-    match parse_public_key(given.get_ref()) {
-        Some(owner) if owner != agent.public_key() => Ok(owner),
-        Some(_) => Err(invalid("this is the agent's own key, not its owner's")),
-        None => {
-            Err(invalid("expected the owner's public key: an npub, or 64 hex digits on the curve"))
+    let why = match parse_public_key(given.get_ref()) {
+        _ if detector.finds_key_in(given.get_ref().as_bytes()) => {
+            "this is the agent's secret key; `owner` is the owner's public key"
         }
-    }
+        Some(owner) if owner != agent.public_key() => return Ok(owner),
+        Some(_) => "this is the agent's own key, not its owner's",
+        None => "expected the owner's public key: an npub, or 64 hex digits on the curve",
+    };
+    Err(Diagnostic::at(given, why))
 }
 
 fn read(place: &Spanned<SecretSource>) -> Result<Option<Zeroizing<String>>, Diagnostic> {

@@ -23,12 +23,8 @@ pub struct Signed {
 impl Signed {
     pub(super) fn new(event: Event, permit: Option<Permit<Request<'static>>>) -> Self {
         let frame = format!(r#"["EVENT",{}]"#, event.as_json()).into();
-        Self {
-            id: event.id,
-            created_at: event.created_at.as_secs(),
-            frame,
-            permit: permit.map(Arc::new),
-        }
+        let created_at = event.created_at.as_secs();
+        Self { id: event.id, created_at, frame, permit: permit.map(Arc::new) }
     }
 
     pub(super) fn under(self, permit: Permit<Request<'static>>) -> Self {
@@ -52,25 +48,5 @@ impl Signed {
     pub fn frame(&self, verifier: Verifier, now: Moment) -> Result<Arc<str>, LeaseError> {
         self.permit.as_ref().map(|permit| verifier.check(permit, now)).transpose()?;
         Ok(Arc::clone(&self.frame))
-    }
-}
-
-/// An `AUTH` frame.
-pub struct SignedAuth {
-    id: EventId,
-    frame: String,
-}
-
-impl SignedAuth {
-    pub(super) fn new(event: Event) -> Self {
-        Self { id: event.id, frame: format!(r#"["AUTH",{}]"#, event.as_json()) }
-    }
-
-    pub fn id(&self) -> EventId {
-        self.id
-    }
-
-    pub fn into_frame(self) -> String {
-        self.frame
     }
 }

@@ -11,7 +11,7 @@ use crate::domain::activity::Alias;
 const REMEMBERED: usize = 16_384;
 
 /// The salt is random for each process, so no alias repeats after a restart or can be guessed at.
-pub(super) struct Aliases {
+pub struct Aliases {
     salt: [u8; 32],
     issued: u64,
 }
@@ -21,7 +21,7 @@ impl Aliases {
         Self { salt, issued: 0 }
     }
 
-    /// The same for the same id from the same reporter, and for nothing else.
+    /// Two aliases are equal only for the same id from the same reporter.
     pub fn of(&self, reporter: &SessionId, id: &Id) -> Alias {
         self.digest(reporter.as_str().as_bytes(), id.0.as_bytes())
     }
@@ -39,7 +39,7 @@ impl Aliases {
 
 /// A set that forgets its oldest members.
 #[derive(Default)]
-pub(super) struct Recent {
+pub struct Recent {
     members: HashSet<Alias>,
     oldest_first: VecDeque<Alias>,
 }

@@ -9,7 +9,6 @@ use tracing::{info, warn};
 
 use super::state::Activity;
 use crate::domain::{ChannelId, EventId, lock};
-
 use crate::os;
 use crate::relay::{Generation, Subscription};
 use crate::vault::{AnswerCancel, WatchFrames};
@@ -29,7 +28,7 @@ struct Seen {
 }
 
 impl Seen {
-    fn is_news(&mut self, event: &Event, now: u64) -> bool {
+    fn is_new(&mut self, event: &Event, now: u64) -> bool {
         let time = event.created_at.as_secs();
         self.times.retain(|_, time| *time + FRESH_FOR_SECONDS >= now);
         time >= self.since
@@ -48,10 +47,9 @@ impl Activity {
         let mut seen = Seen { since: os::now().unix_seconds(), times: HashMap::new() };
         let mut handle = async |event: Event| {
             let Some(request) = self.reporter.read_cancel(permit, &event) else { return };
-            if !seen.is_news(&event, os::now().unix_seconds()) {
-                return warn!(
-                    "ignored a request to cancel that is repeated, or whose time is not ours"
-                );
+            if !seen.is_new(&event, os::now().unix_seconds()) {
+                warn!("ignored a request to cancel that is repeated, or whose time is not ours");
+                return;
             }
             let had_turn = cancel(request.channel);
             info!(had_turn, "the owner asked to cancel a turn");

@@ -17,12 +17,8 @@ pub struct Doctor {
 
 impl Doctor {
     pub async fn examine(&self, activity: &Activity) -> Vec<Finding> {
-        match activity.relay.status().await {
-            Status::Up { .. } => {
-                vec![self.of_frames(activity).await, self.of_desktop(activity).await]
-            }
-            Status::Failed(_) | Status::Refused(_) => Vec::new(),
-        }
+        let Status::Up { .. } = activity.relay.status().await else { return Vec::new() };
+        vec![self.of_frames(activity).await, self.of_desktop(activity).await]
     }
 
     async fn of_frames(&self, activity: &Activity) -> Finding {
@@ -30,19 +26,15 @@ impl Doctor {
             Ok(frame) => activity.relay.try_once(|connection| connection.publish(&frame)).await,
             Err(_) => Err(Rejection::Fault),
         };
-        match sent {
-            Ok(_) => Finding::ok("activity", "the relay accepts frames for the owner"),
-            Err(Rejection::NOT_THE_OWNER) => Finding::fail(
-                "activity",
-                "the relay refuses frames: it does not know this owner for this agent",
+        let (why, remedy) = match sent {
+            Ok(_) => return Finding::ok("activity", "the relay accepts frames for the owner"),
+            Err(Rejection::NOT_THE_OWNER) => (
+                "it does not know this owner for this agent".to_owned(),
                 "set `identity.auth_tag` to that owner's tag; a members-only relay may ignore it for a key that is enrolled itself",
             ),
-            Err(why) => Finding::fail(
-                "activity",
-                format_args!("the relay refuses frames: {why}"),
-                "see docs/activity.md",
-            ),
-        }
+            Err(why) => (why.to_string(), "see docs/activity.md"),
+        };
+        Finding::fail("activity", format!("the relay refuses frames: {why}"), remedy)
     }
 
     async fn of_desktop(&self, activity: &Activity) -> Finding {
@@ -58,15 +50,12 @@ impl Doctor {
                 OwnerTag::verify(tag.as_slice(), &me).is_ok_and(|tag| tag.owner() == owner)
             })
         };
-        let lacks = match (
-            own(kind::PROFILE).await.is_some_and(names_owner),
-            own(kind::AGENT_LISTING).await.is_some(),
-        ) {
+        let is_attested = own(kind::PROFILE).await.is_some_and(names_owner);
+        let lacks = match (is_attested, own(kind::AGENT_LISTING).await.is_some()) {
             (true, true) => {
-                return Finding::ok(
-                    "desktop",
-                    "it has an attested profile and is in the agent directory, as later Desktops require",
-                );
+                let message = "it has an attested profile and is in the agent directory, \
+                    as later Desktops require";
+                return Finding::ok("desktop", message);
             }
             (true, false) => "no entry in the agent directory",
             (false, true) => "no profile with the owner tag",

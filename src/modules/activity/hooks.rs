@@ -10,10 +10,10 @@ use super::report::{Id, Report, Start, Step, Which};
 use crate::domain::ChannelId;
 use crate::domain::activity::{Outcome, ToolEnd};
 
-/// A payload can hold a whole conversation. It is skimmed as it arrives.
-const LARGEST_PAYLOAD: u64 = 64 << 20;
+/// A payload can hold a whole conversation. It is parsed as it arrives.
+const MAX_PAYLOAD: u64 = 64 << 20;
 /// All the members that we keep, together.
-const LONGEST_KEPT: usize = 64 << 10;
+const MAX_KEPT: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -36,11 +36,8 @@ impl FromStr for Source {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let known = [Self::Hermes, Self::Claude, Self::Codex];
-        known
-            .into_iter()
-            .find(|source| source.as_str() == name)
-            .ok_or("expected hermes, claude or codex")
+        let mut known = [Self::Hermes, Self::Claude, Self::Codex].into_iter();
+        known.find(|source| source.as_str() == name).ok_or("expected hermes, claude or codex")
     }
 }
 
@@ -79,28 +76,16 @@ struct Exit {
     exit_code: i64,
 }
 
-/// From an object, or from a string that holds one.
+/// Reads an object, or a string that holds one.
 fn exit_code_only<'de, D: Deserializer<'de>>(result: D) -> Result<Option<Exit>, D::Error> {
     let raw = Box::<RawValue>::deserialize(result)?;
     let unquoted: Option<String> = serde_json::from_str(raw.get()).ok();
-    let object =
-        Some(unquoted.as_deref().unwrap_or(raw.get())).filter(|text| text.starts_with('{'));
-    Ok(object.and_then(|text| serde_json::from_str(text).ok()))
-}
-
-impl HermesExtra {
-    fn tool_end(&self) -> ToolEnd {
-        let exited_well = self.result.as_ref().is_none_or(|exit| exit.exit_code == 0);
-        if self.status.as_deref() == Some("ok") && exited_well {
-            ToolEnd::Completed
-        } else {
-            ToolEnd::Failed
-        }
-    }
+    let text = unquoted.as_deref().unwrap_or(raw.get());
+    Ok(serde_json::from_str(text).ok().filter(|_| text.starts_with('{')))
 }
 
 /// What a payload says, in no agent's terms.
-enum Said {
+enum Hook {
     SessionOpened,
     SessionEnded,
     Started { is_new: Option<bool> },
@@ -113,18 +98,16 @@ enum Said {
 impl Payload {
     /// Reads to the end whatever it finds, so that the writer never meets a closed pipe.
     pub fn read(mut input: impl Read) -> Option<Self> {
-        let bounded = BufReader::with_capacity(64 << 10, input.by_ref().take(LARGEST_PAYLOAD));
+        let bounded = BufReader::with_capacity(64 << 10, input.by_ref().take(MAX_PAYLOAD));
         let payload = Self::deserialize(&mut serde_json::Deserializer::from_reader(bounded));
         let _ = io::copy(&mut input, &mut io::sink());
-        payload
-            .ok()
-            .filter(|kept| serde_json::to_vec(kept).is_ok_and(|json| json.len() <= LONGEST_KEPT))
+        payload.ok().filter(|it| serde_json::to_vec(it).is_ok_and(|json| json.len() <= MAX_KEPT))
     }
 
-    /// Nothing for an event that says nothing about a turn.
+    /// Returns no reports for an event that says nothing about a turn.
     pub fn into_reports(mut self, source: Source, channel: Option<ChannelId>) -> Vec<Report> {
         let extra = self.extra.take().unwrap_or_default();
-        let (said, is_subagent) = match source {
+        let (hook, is_subagent) = match source {
             Source::Hermes => (self.hermes(&extra), extra.platform.as_deref() == Some("subagent")),
             Source::Claude | Source::Codex => (self.claude_or_codex(), self.agent_id.is_some()),
         };
@@ -136,66 +119,66 @@ impl Payload {
         let id = |text: Option<String>| Id::try_from(text.filter(|text| !text.is_empty())?).ok();
         let (turn, session) = (id(turn), id(self.session_id));
         let call = id(call).or_else(|| id(self.tool_name.clone()));
+        let tool = self.tool_name.unwrap_or_default();
         // A sub-agent has no turn of its own, but its work shows that its parent's is alive.
         let named = turn.clone().filter(|_| !is_subagent).map(Which::Named);
         let which = named.or_else(|| session.clone().map(Which::OpenIn));
-        let on_turn = |step: Option<Step>| Some(Report::Turn(which.clone()?, step?));
-
-        let reports = match said {
-            None => [None, None],
-            Some(_) if is_subagent => [on_turn(Some(Step::Progress)), None],
-            Some(Said::SessionOpened) => [session.map(Report::SessionOpened), None],
-            Some(Said::SessionEnded) => [session.map(Report::SessionEnded), None],
-            Some(Said::Started { is_new }) => {
-                let resolved =
-                    session.clone().map(|session| Step::SessionResolved { session, is_new });
-                let start = Start { turn, channel, session, trigger: None };
-                // With neither id, nothing could ever end it.
-                [which.as_ref().map(|_| Report::Start(start)), on_turn(resolved)]
-            }
-            Some(Said::Faltered) => [on_turn(Some(Step::Faltered)), None],
-            Some(Said::ToolStarted) => {
-                let tool = self.tool_name.unwrap_or_default();
-                [on_turn(call.map(|call| Step::ToolStarted { call, tool })), None]
-            }
-            Some(Said::ToolFinished(end)) => {
-                [on_turn(call.map(|call| Step::ToolFinished { call, end })), None]
-            }
-            Some(Said::Finished(outcome)) => [on_turn(Some(Step::Finished(outcome))), None],
+        let on_turn = |step: Option<Step>| {
+            Vec::from_iter(which.clone().zip(step).map(|(which, step)| Report::Turn(which, step)))
         };
-        reports.into_iter().flatten().collect()
+
+        let Some(hook) = hook else { return Vec::new() };
+        on_turn(match hook {
+            _ if is_subagent => Some(Step::Progress),
+            Hook::SessionOpened => return Vec::from_iter(session.map(Report::SessionOpened)),
+            Hook::SessionEnded => return Vec::from_iter(session.map(Report::SessionEnded)),
+            // With neither id, nothing could ever end it.
+            Hook::Started { .. } if which.is_none() => None,
+            Hook::Started { is_new } => {
+                let start = Start { turn, channel, session: session.clone(), trigger: None };
+                let resolved = session.map(|session| Step::SessionResolved { session, is_new });
+                return [vec![Report::Start(start)], on_turn(resolved)].concat();
+            }
+            Hook::Faltered => Some(Step::Faltered),
+            Hook::ToolStarted => call.map(|call| Step::ToolStarted { call, tool }),
+            Hook::ToolFinished(end) => call.map(|call| Step::ToolFinished { call, end }),
+            Hook::Finished(outcome) => Some(Step::Finished(outcome)),
+        })
     }
 
-    fn hermes(&self, extra: &HermesExtra) -> Option<Said> {
+    fn hermes(&self, extra: &HermesExtra) -> Option<Hook> {
+        let exited_well = extra.result.as_ref().is_none_or(|exit| exit.exit_code == 0);
+        let succeeded = extra.status.as_deref() == Some("ok") && exited_well;
         Some(match self.hook_event_name.as_str() {
-            "pre_llm_call" => Said::Started { is_new: extra.is_first_turn },
-            "api_request_error" => Said::Faltered,
-            "pre_tool_call" => Said::ToolStarted,
-            "post_tool_call" => Said::ToolFinished(extra.tool_end()),
+            "pre_llm_call" => Hook::Started { is_new: extra.is_first_turn },
+            "api_request_error" => Hook::Faltered,
+            "pre_tool_call" => Hook::ToolStarted,
+            "post_tool_call" if succeeded => Hook::ToolFinished(ToolEnd::Completed),
+            "post_tool_call" => Hook::ToolFinished(ToolEnd::Failed),
             // Despite its name, this comes once a turn.
-            "on_session_end" => Said::Finished(match (extra.interrupted, extra.completed) {
+            "on_session_end" => Hook::Finished(match (extra.interrupted, extra.completed) {
                 (Some(true), _) => Outcome::Cancelled,
                 (_, Some(true)) => Outcome::Success,
                 _ => Outcome::Failed,
             }),
-            "on_session_finalize" => Said::SessionEnded,
+            "on_session_finalize" => Hook::SessionEnded,
             _ => return None,
         })
     }
 
-    fn claude_or_codex(&self) -> Option<Said> {
+    fn claude_or_codex(&self) -> Option<Hook> {
         Some(match self.hook_event_name.as_str() {
             "SessionStart" if matches!(self.source.as_deref(), Some("startup" | "clear")) => {
-                Said::SessionOpened
+                Hook::SessionOpened
             }
-            "UserPromptSubmit" => Said::Started { is_new: None },
-            "PreToolUse" => Said::ToolStarted,
-            "PostToolUse" => Said::ToolFinished(ToolEnd::Completed),
-            "PostToolUseFailure" | "PermissionDenied" => Said::ToolFinished(ToolEnd::Failed),
-            "Stop" => Said::Finished(Outcome::Success),
-            "StopFailure" => Said::Finished(Outcome::Failed),
-            "Interrupt" => Said::Finished(Outcome::Cancelled),
-            "SessionEnd" => Said::SessionEnded,
+            "UserPromptSubmit" => Hook::Started { is_new: None },
+            "PreToolUse" => Hook::ToolStarted,
+            "PostToolUse" => Hook::ToolFinished(ToolEnd::Completed),
+            "PostToolUseFailure" | "PermissionDenied" => Hook::ToolFinished(ToolEnd::Failed),
+            "Stop" => Hook::Finished(Outcome::Success),
+            "StopFailure" => Hook::Finished(Outcome::Failed),
+            "Interrupt" => Hook::Finished(Outcome::Cancelled),
+            "SessionEnd" => Hook::SessionEnded,
             _ => return None,
         })
     }

@@ -7,7 +7,7 @@ use schemars::{Schema, SchemaGenerator};
 use tokio_util::sync::CancellationToken;
 
 use super::doctor::Doctor;
-use super::publisher::ActivityMetrics;
+use super::publisher::{ActivityMetrics, Publisher};
 use super::routes::routes;
 use super::settings::{Settings, Spec};
 use super::state::Activity;
@@ -44,11 +44,8 @@ impl Module for ActivityModule {
     }
 
     fn targets(&self, _: &Table<'_>) -> Vec<TargetSchema> {
-        vec![TargetSchema::new(
-            ACTIVITY,
-            vec![Operation { name: REPORT, attributes: &[CHANNEL] }],
-            &SELECTORS,
-        )]
+        let report = Operation { name: REPORT, attributes: &[CHANNEL] };
+        vec![TargetSchema::new(ACTIVITY, vec![report], &SELECTORS)]
     }
 
     fn build(
@@ -56,8 +53,8 @@ impl Module for ActivityModule {
         table: Option<Table<'_>>,
         host: &mut Host<'_>,
     ) -> Result<Vec<Arc<dyn Target>>, Diagnostic> {
-        let (metrics, permits) =
-            (ActivityMetrics::new(host.metrics)?, (host.take()?, host.take()?));
+        let metrics = ActivityMetrics::new(host.metrics)?;
+        let permits = (host.take()?, host.take()?);
         let doctor = Doctor { test_frames: host.take()?, lookups: host.take()? };
         let activity = table.and_then(|table| {
             let error = |message| Diagnostic::new(Some(table.span()), message);
@@ -83,7 +80,7 @@ impl Target for ActivityTarget {
     fn run(self: Arc<Self>, stop: CancellationToken) -> BoxFuture<'static, ()> {
         Box::pin(async move {
             if let Some(activity) = &self.activity {
-                stop.run_until_cancelled(activity.publish(&self.metrics)).await;
+                stop.run_until_cancelled(Publisher::new(activity, &self.metrics).run()).await;
             }
         })
     }

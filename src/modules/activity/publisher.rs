@@ -25,7 +25,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 /// A drain gives up when the relay has accepted nothing for this long.
 const DRAIN_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(super) struct ActivityMetrics {
+pub struct ActivityMetrics {
     frames: IntCounterVec,
     refusals: IntCounterVec,
     retained: IntGauge,
@@ -33,20 +33,12 @@ pub(super) struct ActivityMetrics {
 
 impl ActivityMetrics {
     pub fn new(all: &Registry) -> prometheus::Result<Self> {
-        let metrics = Self {
-            frames: all.counters(
-                "activity_frames_total",
-                "Activity frames, by what came of them.",
-                &["outcome"],
-            )?,
-            refusals: all.counters(
-                "activity_refusals_total",
-                "Activity frames that the relay refused.",
-                &["reason"],
-            )?,
-            retained: all
-                .gauge("activity_retained", "Ended turns that the relay has not confirmed.")?,
-        };
+        let help = "Activity frames, by what came of them.";
+        let frames = all.counters("activity_frames_total", help, &["outcome"])?;
+        let help = "Activity frames that the relay refused.";
+        let refusals = all.counters("activity_refusals_total", help, &["reason"])?;
+        let help = "Ended turns that the relay has not confirmed.";
+        let metrics = Self { frames, refusals, retained: all.gauge("activity_retained", help)? };
         metrics.count_frames("refused", 0);
         Ok(metrics)
     }
@@ -56,7 +48,7 @@ impl ActivityMetrics {
     }
 }
 
-struct Publisher<'a> {
+pub struct Publisher<'a> {
     activity: &'a Activity,
     metrics: &'a ActivityMetrics,
     connection: Option<Arc<Connection>>,
@@ -67,29 +59,17 @@ struct Publisher<'a> {
     give_up_at: Option<Instant>,
 }
 
-impl Activity {
-    /// Runs until the module has drained.
-    pub(super) async fn publish(&self, metrics: &ActivityMetrics) {
+impl<'a> Publisher<'a> {
+    pub fn new(activity: &'a Activity, metrics: &'a ActivityMetrics) -> Self {
         let (connection, generation, answer, last_warning, give_up_at) = Default::default();
-        let _drained = self.drained.clone().drop_guard();
-        metrics.count_frames("accepted", 0);
-        Publisher {
-            activity: self,
-            metrics,
-            connection,
-            generation,
-            answer,
-            last_warning,
-            give_up_at,
-        }
-        .run()
-        .await;
+        Self { activity, metrics, connection, generation, answer, last_warning, give_up_at }
     }
-}
 
-impl Publisher<'_> {
-    async fn run(mut self) {
+    /// Runs until the module has drained.
+    pub async fn run(mut self) {
         let activity = self.activity;
+        let _drained = activity.drained.clone().drop_guard();
+        self.metrics.count_frames("accepted", 0);
         loop {
             let next = self.step(&mut lock(&activity.state), os::now());
             let ControlFlow::Continue(wake) = next else { return };
@@ -110,7 +90,7 @@ impl Publisher<'_> {
         }
     }
 
-    /// Does what is due. Gives the time to wake at, or breaks when the drain is over.
+    /// Does what is due. Returns the time to wake at, or breaks when the drain is over.
     fn step(&mut self, state: &mut State, now: Moment) -> ControlFlow<(), Option<Instant>> {
         state.turns.sweep(now.steady, |turn| self.forced_outcome(turn, now));
         state.pass_changes_on(now);
@@ -131,9 +111,8 @@ impl Publisher<'_> {
             return ControlFlow::Break(());
         }
         let sweep = state.turns.poll_timeout().map(|idle| idle.min(now.steady + SWEEP_INTERVAL));
-        ControlFlow::Continue(
-            [sweep, state.outbox.poll_timeout(), self.give_up_at].into_iter().flatten().min(),
-        )
+        let timers = [sweep, state.outbox.poll_timeout(), self.give_up_at];
+        ControlFlow::Continue(timers.into_iter().flatten().min())
     }
 
     fn next_frame(&self, state: &mut State, now: Moment) -> Option<Result<Signed, Refusal>> {
@@ -147,7 +126,7 @@ impl Publisher<'_> {
         Some(reporter.sign_frame(&turn.permit, &frame))
     }
 
-    /// How a turn ends that its agent can no longer report on.
+    /// Returns the outcome of a turn that its agent can no longer report on.
     fn forced_outcome(&self, turn: &ShownTurn, now: Moment) -> Option<Outcome> {
         if turn.session.agent_died() {
             return Some(Outcome::Failed);
@@ -179,9 +158,8 @@ impl Publisher<'_> {
             }
             Err(Failure::Rejected(rejection)) => self.handle_rejection(rejection),
             Err(Failure::Lost) => Reply::None,
-            Err(
-                Failure::Gone | Failure::Busy | Failure::Unauthorized(_) | Failure::TooLarge { .. },
-            ) => {
+            // The frame was not written.
+            Err(_) => {
                 self.metrics.count_frames("dropped", 1);
                 Reply::Refused
             }
@@ -194,15 +172,14 @@ impl Publisher<'_> {
         let reason = rejection.label();
         self.metrics.count_frames("refused", 1);
         self.metrics.refusals.with_label_values(&[reason]).inc();
-        let (reply, cause) = match rejection {
-            Rejection::RateLimited(wait) => (
-                Reply::OverQuota(wait),
-                "this key's quota is used up. Lower `activity.budget`, or with many open turns raise `liveness`".into(),
-            ),
-            _ => (Reply::Refused, rejection.to_string()),
+        let Rejection::RateLimited(wait) = rejection else {
+            self.warn_once(reason, &rejection.to_string());
+            return Reply::Refused;
         };
-        self.warn_once(reason, &cause);
-        reply
+        let cause = "this key's quota is used up. Lower `activity.budget`, or with many open turns \
+            raise `liveness`";
+        self.warn_once(reason, cause);
+        Reply::OverQuota(wait)
     }
 
     fn count(&mut self, state: &mut State) {
@@ -223,7 +200,7 @@ impl Publisher<'_> {
     }
 }
 
-/// The next connection, or nothing when the current one ends.
+/// Returns the next connection, or `None` when the current one ends.
 async fn next_state(
     activity: &Activity,
     current: Option<&Connection>,

@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::domain::activity::{Outcome, ToolEnd};
 use crate::domain::{ChannelId, Code, EventId, Refusal, parse_event_id};
 
-const LONGEST_ID: usize = 4_096;
+const MAX_ID: usize = 4_096;
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
@@ -16,7 +16,7 @@ impl TryFrom<String> for Id {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        (text.len() <= LONGEST_ID).then_some(Self(text)).ok_or("too long")
+        (text.len() <= MAX_ID).then_some(Self(text)).ok_or("too long")
     }
 }
 
@@ -45,24 +45,16 @@ pub enum Which {
     OpenIn(Id),
 }
 
+/// Without `is_new`, a session is new if [`Report::SessionOpened`] said so. `Faltered` means that
+/// the model could not be reached: the agent may try again, or give up and not say so.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// Without `is_new`, it is new if [`Report::SessionOpened`] said so.
-    SessionResolved {
-        session: Id,
-        is_new: Option<bool>,
-    },
+    SessionResolved { session: Id, is_new: Option<bool> },
     Progress,
-    /// The model could not be reached. The agent may try again, or give up and not say so.
+
     Faltered,
-    ToolStarted {
-        call: Id,
-        tool: String,
-    },
-    ToolFinished {
-        call: Id,
-        end: ToolEnd,
-    },
+    ToolStarted { call: Id, tool: String },
+    ToolFinished { call: Id, end: ToolEnd },
     Finished(Outcome),
 }
 
@@ -95,15 +87,14 @@ impl Report {
         let phase = body.get("phase").and_then(Value::as_str);
         let Some((phase, members)) = SHAPES.iter().find(|(known, _)| Some(*known) == phase) else {
             let phases = SHAPES.map(|(phase, _)| phase).join(", ");
-            return Err(Refusal::invalid(format!(
-                "Send an object whose `phase` is one of {phases}."
-            )));
+            let message = format!("Send an object whose `phase` is one of {phases}.");
+            return Err(Refusal::invalid(message));
         };
         // Serde would also take `{"success": null}` for the word.
         let is_flat = body.as_object().is_some_and(|all| !all.values().any(Value::is_object));
         let event = Lifecycle::deserialize(body).ok().filter(|_| is_flat).ok_or_else(|| {
             Refusal::invalid(format!(
-                "{phase} takes {members}, and nothing else. Ids are strings of at most {LONGEST_ID} bytes."
+                "{phase} takes {members}, and nothing else. Ids are strings of at most {MAX_ID} bytes."
             ))
         })?;
         let on = |turn, step| Self::Turn(Which::Named(turn), step);
@@ -129,7 +120,7 @@ impl Report {
         })
     }
 
-    /// Its name in the audit trail.
+    /// Returns its name in the audit trail.
     pub fn phase(&self) -> &'static str {
         match self {
             Self::Start(_) => "turn_started",

@@ -27,9 +27,9 @@ use crate::server::http::json;
 use crate::server::{AppState, Route};
 use crate::vault::ACTIVITY;
 
-/// A larger hook payload is skimmed on one of a few threads of its own.
+/// A larger hook payload is parsed on one of a few threads of its own.
 const SMALL_PAYLOAD: u64 = 64 << 10;
-static SKIMMERS: Semaphore = Semaphore::const_new(4);
+static PARSER_THREADS: Semaphore = Semaphore::const_new(4);
 
 type Reports = Extension<Option<Arc<Activity>>>;
 
@@ -65,12 +65,11 @@ async fn hook(
         Refusal::new(Code::NotFound, "No such source. The sources are hermes, claude and codex.")
     })?;
     let _timer = state.time_request(ACTIVITY);
+    let query = query.unwrap_or_default();
     let read = async {
-        let payload = skim(body, &state.limits)
-            .await
-            .ok_or_else(|| Refusal::invalid("Not a hook payload."))?;
-        let mut pairs =
-            url::form_urlencoded::parse(query.as_deref().unwrap_or_default().as_bytes());
+        let payload = read_payload(body, &state.limits).await;
+        let payload = payload.ok_or_else(|| Refusal::invalid("Not a hook payload."))?;
+        let mut pairs = url::form_urlencoded::parse(query.as_bytes());
         let channel = pairs.find(|(name, value)| name == "channel" && !value.is_empty());
         Ok(payload.into_reports(source, channel.map(|(_, text)| parse_channel(&text)).transpose()?))
     };
@@ -85,14 +84,14 @@ async fn hook(
     Ok(response)
 }
 
-async fn skim(body: Body, limits: &Limits) -> Option<Payload> {
+async fn read_payload(body: Body, limits: &Limits) -> Option<Payload> {
     let is_small = body.size_hint().upper().is_some_and(|size| size <= SMALL_PAYLOAD);
     let chunks =
         body.into_data_stream().map_err(io::Error::other).take_until(sleep(limits.read_timeout.0));
     if is_small {
         return Payload::read(chunks.try_collect::<Vec<_>>().await.ok()?.concat().as_slice());
     }
-    let _place = SKIMMERS.acquire().await;
+    let _slot = PARSER_THREADS.acquire().await;
     let reader = SyncIoBridge::new(StreamReader::new(Box::pin(chunks)));
     tokio::task::spawn_blocking(|| Payload::read(reader)).await.ok()?
 }

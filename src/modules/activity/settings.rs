@@ -10,12 +10,12 @@ use crate::policy::{Diagnostic, Diagnostics, Glob, Table};
 use crate::vault::Vault;
 
 /// Buzz's clients drop a badge after 25 seconds of silence.
-const LONGEST_USEFUL_LIVENESS: Period = Period::seconds(20);
+const MAX_LIVENESS: Period = Period::seconds(20);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 #[schemars(rename = "Activity")]
-pub(super) struct Spec {
+pub struct Spec {
     /// The default is the owner in `identity.auth_tag`.
     #[schemars(with = "Option<String>")]
     owner: Option<Spanned<String>>,
@@ -32,10 +32,10 @@ pub(super) struct Spec {
 
 pub struct Settings {
     pub owner: PublicKey,
-    pub(super) liveness: Period,
-    pub(super) idle_limit: Period,
-    pub(super) budget: Rate,
-    pub(super) tool_names: Vec<Glob>,
+    pub liveness: Period,
+    pub idle_limit: Period,
+    pub budget: Rate,
+    pub tool_names: Vec<Glob>,
 }
 
 impl Settings {
@@ -46,13 +46,9 @@ impl Settings {
     ) -> Option<Self> {
         let span = table.span();
         let spec: Spec = diagnostics.ok(table.decode())?;
-        if let Some(slow) =
-            spec.liveness.as_ref().filter(|p| *p.get_ref() > LONGEST_USEFUL_LIVENESS)
-        {
-            diagnostics.push(
-                Diagnostic::at(slow, "with `liveness` over 20s, the owner's badge will flicker")
-                    .warning(),
-            );
+        if let Some(slow) = spec.liveness.as_ref().filter(|p| *p.get_ref() > MAX_LIVENESS) {
+            let message = "with `liveness` over 20s, the owner's badge will flicker";
+            diagnostics.push(Diagnostic::at(slow, message).warning());
         }
         let tool_names = match &spec.tool_names {
             Some(patterns) => diagnostics.ok(patterns.iter().map(read_pattern).collect())?,
@@ -89,10 +85,9 @@ fn read_owner(
 }
 
 fn read_pattern(pattern: &Spanned<String>) -> Result<Glob, Diagnostic> {
+    let help = "a name is a letter and up to 63 of A-Z a-z 0-9 _ . : -; `*` and `?` are wildcards";
     match ToolName::parse(&pattern.get_ref().replace(['*', '?'], "x")) {
         Some(_) => Ok(Glob::wildcards(pattern.get_ref())),
-        None => Err(Diagnostic::at(pattern, "this can never match a tool's name").help(
-            "a name is a letter and up to 63 of A-Z a-z 0-9 _ . : -; `*` and `?` are wildcards",
-        )),
+        None => Err(Diagnostic::at(pattern, "this can never match a tool's name").help(help)),
     }
 }

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::outbox::Outbox;
 use super::report::{Report, Start, Step};
 use super::settings::Settings;
-use super::turns::Turns;
+
 use crate::domain::activity::ToolName;
 use crate::domain::{ChannelId, Code, Moment, Refusal, lock, random};
 use crate::engine::{Action, Caller, Permit, Session, SystemPermit, SystemPermits};
@@ -24,6 +24,8 @@ use crate::server::{Pipeline, RequestContext};
 use crate::vault::{
     ACTIVITY, AnswerCancel, CHANNEL, Reporter, ShowTurn, Vault, WatchFrames, report_in,
 };
+
+type Turns = super::turns::Turns<Arc<ShownTurn>>;
 
 /// The handles for following the owner's requests, and answering them.
 type ControlPermits = (SystemPermits<WatchFrames>, SystemPermits<AnswerCancel>);
@@ -41,7 +43,7 @@ pub struct Activity {
 }
 
 pub(super) struct State {
-    pub turns: Turns<Arc<ShownTurn>>,
+    pub turns: Turns,
     pub outbox: Outbox<Arc<ShownTurn>>,
     pub answers: VecDeque<SystemPermit<AnswerCancel>>,
 }
@@ -81,13 +83,11 @@ pub fn submit(
         || Refusal::new(Code::Denied, "The policy has no [activity] table. Tell your operator.");
     // Only a trigger leaves as it came. Ids leave as aliases, and a tool's name only if it is clean.
     let trigger = if let Report::Start(start) = &report { start.trigger } else { None };
-    let (input, phase) =
-        (trigger.map_or(Json::Null, |id| Json::String(id.to_hex())), report.phase());
+    let input = trigger.map_or(Json::Null, |id| Json::String(id.to_hex()));
+    let phase = report.phase();
     let handle = |context: RequestContext, _| {
         let taken = activity.ok_or_else(off).and_then(|activity| activity.take(&context, report));
-        ready(
-            taken.map(|()| Value::Null).map_err(|refusal| context.refuse(ACTIVITY, phase, refusal)),
-        )
+        ready(taken.map(|()| Value::Null).map_err(|why| context.refuse(ACTIVITY, phase, why)))
     };
     pipeline.run_as(caller, (ACTIVITY, phase), input, handle).now_or_never().transpose().map(drop)
 }
@@ -130,7 +130,7 @@ impl Activity {
 
     fn follow_up(
         &self,
-        turns: &mut Turns<Arc<ShownTurn>>,
+        turns: &mut Turns,
         context: &RequestContext,
         report: Report,
     ) -> Result<(), Refusal> {
@@ -167,11 +167,7 @@ impl Activity {
     }
 }
 
-fn start_turn(
-    turns: &mut Turns<Arc<ShownTurn>>,
-    context: &RequestContext,
-    start: &Start,
-) -> Result<(), Refusal> {
+fn start_turn(turns: &mut Turns, context: &RequestContext, start: &Start) -> Result<(), Refusal> {
     let (session, now) = (context.session(), os::now());
     let channel = start.channel.map_or_else(|| default_channel(context), Ok)?;
     if !turns.has_room_for(&session.id) {

@@ -49,7 +49,8 @@ impl<T: Clone> Turn<T> {
 pub struct Turns<T> {
     aliases: Aliases,
     idle_limit: Duration,
-    oldest_first: Vec<Turn<T>>,
+    /// The oldest is first.
+    open: Vec<Turn<T>>,
     ended: Recent,
     new_sessions: Recent,
     changes: Vec<Change<T>>,
@@ -57,8 +58,8 @@ pub struct Turns<T> {
 
 impl<T: Clone> Turns<T> {
     pub fn new(salt: [u8; 32], idle_limit: Duration) -> Self {
-        let (oldest_first, ended, new_sessions, changes) = Default::default();
-        Self { aliases: Aliases::new(salt), idle_limit, oldest_first, ended, new_sessions, changes }
+        let (open, ended, new_sessions, changes) = Default::default();
+        Self { aliases: Aliases::new(salt), idle_limit, open, ended, new_sessions, changes }
     }
 
     pub fn fresh_alias(&mut self) -> Alias {
@@ -66,13 +67,13 @@ impl<T: Clone> Turns<T> {
     }
 
     pub fn has_room_for(&self, reporter: &SessionId) -> bool {
-        self.oldest_first.len() < MAX_TURNS || self.of(reporter).next().is_some()
+        self.open.len() < MAX_TURNS || self.of(reporter).next().is_some()
     }
 
     pub fn has_seen(&self, reporter: &SessionId, start: &Start) -> bool {
         let key = start.turn.as_ref().map(|id| self.aliases.of(reporter, id));
         key.is_some_and(|key| {
-            self.ended.contains(&key) || self.oldest_first.iter().any(|turn| turn.key == key)
+            self.ended.contains(&key) || self.open.iter().any(|turn| turn.key == key)
         })
     }
 
@@ -91,35 +92,33 @@ impl<T: Clone> Turns<T> {
         let key = start.turn.as_ref().map_or(alias, |id| self.aliases.of(reporter, id));
         let session = start.session.as_ref().map(|id| self.aliases.of(reporter, id));
         self.cancel(|turn| session.is_some() && turn.session == session);
-        if self.oldest_first.len() >= MAX_TURNS
-            || self.of(reporter).count() >= MAX_TURNS_PER_REPORTER
-        {
+        if self.open.len() >= MAX_TURNS || self.of(reporter).count() >= MAX_TURNS_PER_REPORTER {
             let oldest = self.of(reporter).next().map(|turn| turn.key);
             self.cancel(|turn| Some(turn.key) == oldest);
         }
-        let (reporter, calls) = (reporter.clone(), Vec::new());
+
         let turn = Turn {
             handle,
             alias,
-            reporter,
+            reporter: reporter.clone(),
             key,
             session,
             is_resolved: false,
             has_faltered: false,
-            calls,
+            calls: Vec::new(),
             last_heard: now,
         };
         self.changes.push(turn.change(Update::Started));
-        self.oldest_first.push(turn);
+        self.open.push(turn);
     }
 
     pub fn find(&self, reporter: &SessionId, which: &Which) -> Option<&T> {
-        self.oldest_first.get(self.position(reporter, which)?).map(|turn| &turn.handle)
+        self.open.get(self.position(reporter, which)?).map(|turn| &turn.handle)
     }
 
     pub fn advance(&mut self, reporter: &SessionId, which: &Which, step: Step, now: Instant) {
         let index = self.position(reporter, which);
-        let Some(turn) = index.and_then(|index| self.oldest_first.get_mut(index)) else {
+        let Some(turn) = index.and_then(|index| self.open.get_mut(index)) else {
             // An end that overtook its start still counts.
             if let (Which::Named(id), Step::Finished(_)) = (which, step) {
                 self.ended.insert(self.aliases.of(reporter, id));
@@ -141,9 +140,7 @@ impl<T: Clone> Turns<T> {
             Step::SessionResolved { .. } | Step::Progress | Step::Faltered => {}
             Step::ToolStarted { call, tool } => {
                 let key = self.aliases.of(reporter, &call);
-                if turn.calls.len() < MAX_OPEN_CALLS
-                    && turn.calls.iter().all(|open| open.key != key)
-                {
+                if turn.calls.len() < MAX_OPEN_CALLS && turn.calls.iter().all(|it| it.key != key) {
                     let name = ToolName::parse(&tool).unwrap_or_else(ToolName::generic);
                     let call = Call { key, alias: self.aliases.fresh(), name };
                     self.changes.push(turn.change(call.update(None)));
@@ -177,7 +174,7 @@ impl<T: Clone> Turns<T> {
     }
 
     pub fn poll_timeout(&self) -> Option<Instant> {
-        self.oldest_first.iter().map(|turn| turn.last_heard + self.idle_limit).min()
+        self.open.iter().map(|turn| turn.last_heard + self.idle_limit).min()
     }
 
     pub fn take_changes(&mut self) -> Vec<Change<T>> {
@@ -185,13 +182,13 @@ impl<T: Clone> Turns<T> {
     }
 
     fn of(&self, reporter: &SessionId) -> impl Iterator<Item = &Turn<T>> {
-        self.oldest_first.iter().filter(move |turn| turn.reporter == *reporter)
+        self.open.iter().filter(move |turn| turn.reporter == *reporter)
     }
 
     fn position(&self, reporter: &SessionId, which: &Which) -> Option<usize> {
         let (Which::Named(id) | Which::OpenIn(id)) = which;
         let wanted = self.aliases.of(reporter, id);
-        self.oldest_first.iter().position(|turn| match which {
+        self.open.iter().position(|turn| match which {
             Which::Named(_) => turn.key == wanted,
             Which::OpenIn(_) => turn.session == Some(wanted),
         })
@@ -202,15 +199,14 @@ impl<T: Clone> Turns<T> {
     }
 
     fn end(&mut self, outcome_of: impl Fn(&Turn<T>) -> Option<Outcome>) {
-        self.oldest_first.retain(|turn| {
+        self.open.retain(|turn| {
             let Some(outcome) = outcome_of(turn) else { return true };
             let gave_up = turn.has_faltered && outcome == Outcome::Cancelled;
             let outcome = if gave_up { Outcome::Failed } else { outcome };
             // Nobody said that these completed.
             let unfinished = turn.calls.iter().map(|call| call.update(Some(ToolEnd::Failed)));
-            self.changes.extend(
-                unfinished.chain([Update::Ended(outcome)]).map(|update| turn.change(update)),
-            );
+            let updates = unfinished.chain([Update::Ended(outcome)]);
+            self.changes.extend(updates.map(|update| turn.change(update)));
             self.ended.insert(turn.key);
             false
         });

@@ -14,8 +14,8 @@ use crate::domain::{Moment, PublicKey};
 
 const MAX_TURNS: usize = 1_024;
 const MAX_CALLS: usize = 256;
-const LONGEST_TEXT: usize = 64;
-/// As in Buzz's own clients.
+const MAX_TEXT: usize = 64;
+/// Buzz's own clients wait as long.
 const SILENT_AFTER: Duration = Duration::from_secs(25);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -30,7 +30,7 @@ pub struct Line {
 }
 
 impl Line {
-    /// Such as `turn working` or `tool terminal failed`.
+    /// Returns text such as `turn working` or `tool terminal failed`.
     pub fn summary(&self) -> String {
         match &self.tool {
             Some(tool) => format!("  tool {} {}", printable(tool), self.state),
@@ -104,48 +104,39 @@ impl View {
     pub fn handle_tick(&mut self, now: Moment) -> Vec<Line> {
         let working = self.oldest_first.iter_mut().filter(|turn| turn.line.state == "working");
         let quiet = working.filter(|turn| now.has_reached(turn.heard + SILENT_AFTER));
-        quiet
-            .map(|turn| {
-                (turn.line.state, turn.line.time) = ("silent", now.rfc3339());
-                turn.line.clone()
-            })
-            .collect()
+        let mark = |turn: &mut Turn| {
+            (turn.line.state, turn.line.time) = ("silent", now.rfc3339());
+            turn.line.clone()
+        };
+        quiet.map(mark).collect()
     }
 }
 
 impl Turn {
     fn handle_tool(&mut self, frame: &Value) -> Option<Line> {
         let update = frame.pointer("/payload/params/update")?;
-        let state =
-            match (text(update, "/sessionUpdate").as_str(), text(update, "/status").as_str()) {
-                ("tool_call" | "tool_call_update", "completed") => "completed",
-                ("tool_call" | "tool_call_update", "failed") => "failed",
-                ("tool_call", _) => "running",
-                _ => return None,
-            };
+        let (kind, status) = (text(update, "/sessionUpdate"), text(update, "/status"));
+        let state = match (kind.as_str(), status.as_str()) {
+            ("tool_call" | "tool_call_update", "completed") => "completed",
+            ("tool_call" | "tool_call_update", "failed") => "failed",
+            ("tool_call", _) => "running",
+            _ => return None,
+        };
         let id = text(update, "/toolCallId");
-        let known = self
-            .calls
-            .iter()
-            .position(|(known, ..)| *known == id)
-            .and_then(|i| self.calls.remove(i));
+        let index = self.calls.iter().position(|(known, ..)| *known == id);
+        let known = index.and_then(|index| self.calls.remove(index));
         // Never `title`, where other publishers put commands and paths.
         let mut names = ["/toolName", "/kind"].into_iter().map(|path| text(update, path));
         let given = names.find(|name| !name.is_empty()).unwrap_or_else(|| "tool".to_owned());
         let (name, before) = known.map_or((given, None), |(_, name, before)| (name, Some(before)));
-        let is_news = before.is_none_or(|before| before == "running" && state != "running");
+        let is_new = before.is_none_or(|before| before == "running" && state != "running");
         self.calls.drain(..usize::from(self.calls.len() >= MAX_CALLS));
-        self.calls.push_back((id, name.clone(), before.filter(|_| !is_news).unwrap_or(state)));
-        is_news.then(|| Line { tool: Some(name), state, ..self.line.clone() })
+        self.calls.push_back((id, name.clone(), before.filter(|_| !is_new).unwrap_or(state)));
+        is_new.then(|| Line { tool: Some(name), state, ..self.line.clone() })
     }
 }
 
 fn text(value: &Value, path: &str) -> String {
-    value
-        .pointer(path)
-        .and_then(Value::as_str)
-        .unwrap_or_default()
-        .chars()
-        .take(LONGEST_TEXT)
-        .collect()
+    let text = value.pointer(path).and_then(Value::as_str).unwrap_or_default();
+    text.chars().take(MAX_TEXT).collect()
 }

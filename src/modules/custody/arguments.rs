@@ -4,33 +4,32 @@ use serde_json::Value;
 
 use super::rules::allowed_channels;
 use crate::domain::text::suggest;
-use crate::domain::{ChannelId, Code, EventId, Refusal, Token, parse_event_id};
+use crate::domain::{ChannelId, Code, EventId, Refusal, Slug, Token, parse_event_id};
 use crate::server::mcp::{Tool, ToolCall};
 
-const LONGEST_OTHER_TEXT: usize = 256;
+const MAX_OTHER_TEXT: usize = 256;
 /// Buzz refuses longer text whatever its frame limit.
-const LONGEST_CONTENT: usize = 262_144;
-pub(super) const LARGEST_PAGE: usize = 200;
+const MAX_CONTENT: usize = 262_144;
+pub const MAX_PAGE: usize = 200;
+pub const DEFAULT_PAGE: usize = 50;
+pub const DEFAULT_PAGE_ACROSS_CHANNELS: usize = 20;
 
-pub(super) struct Arguments<'a> {
+pub struct Arguments<'a> {
     call: &'a ToolCall,
-
-    longest_content: usize,
+    max_content: usize,
 }
 
 impl<'a> Arguments<'a> {
-    /// Refuses any that the tool's schema does not have.
+    /// Refuses any argument that the tool's schema does not have.
     pub fn of(call: &'a ToolCall, tool: &Tool, max_frame: Option<usize>) -> Result<Self, Refusal> {
         let known = tool.input_schema.get("properties").and_then(Value::as_object);
         let names = || known.into_iter().flat_map(|known| known.keys()).map(String::as_str);
         if let Some(unknown) = call.arguments.keys().find(|given| names().all(|n| n != *given)) {
-            return Err(Refusal::invalid(format!(
-                "Unknown argument; {}",
-                suggest(unknown, names())
-            )));
+            let hint = suggest(unknown, names());
+            return Err(Refusal::invalid(format!("Unknown argument; {hint}")));
         }
-        let longest_content = max_frame.map_or(LONGEST_CONTENT, |frame| frame.min(LONGEST_CONTENT));
-        Ok(Self { call, longest_content })
+        let max_content = max_frame.map_or(MAX_CONTENT, |frame| frame.min(MAX_CONTENT));
+        Ok(Self { call, max_content })
     }
 
     /// Models often fill an optional argument with "" when they mean to leave it out.
@@ -51,41 +50,40 @@ impl<'a> Arguments<'a> {
     }
 
     pub fn optional(&self, name: &str) -> Result<Option<&'a str>, Refusal> {
-        self.get(name).map(|value| self.checked(name, value, LONGEST_OTHER_TEXT)).transpose()
+        self.get(name).map(|value| self.checked(name, value, MAX_OTHER_TEXT)).transpose()
     }
 
-    /// Without white space around it.
+    /// Returns the text without white space around it.
     pub fn required(&self, name: &str) -> Result<&'a str, Refusal> {
         let text = self.optional(name)?.map(str::trim).filter(|text| !text.is_empty());
         text.ok_or_else(|| must_be(name, "given"))
     }
 
-    pub fn list(&self, name: &str, most: usize) -> Result<Vec<&'a str>, Refusal> {
+    pub fn list(&self, name: &str, max: usize) -> Result<Vec<&'a str>, Refusal> {
         let Some(value) = self.get(name) else { return Ok(Vec::new()) };
-        let entries = value.as_array().filter(|entries| entries.len() <= most);
-        let entries = entries.ok_or_else(|| must_be(name, &format!("a list of at most {most}")))?;
-        entries.iter().map(|entry| self.checked(name, entry, LONGEST_OTHER_TEXT)).collect()
+        let entries = value.as_array().filter(|entries| entries.len() <= max);
+        let entries = entries.ok_or_else(|| must_be(name, &format!("a list of at most {max}")))?;
+        entries.iter().map(|entry| self.checked(name, entry, MAX_OTHER_TEXT)).collect()
     }
 
     pub fn flag(&self, name: &str) -> Result<bool, Refusal> {
-        self.get(name)
-            .map_or(Some(false), Value::as_bool)
-            .ok_or_else(|| must_be(name, "true or false"))
+        let flag = self.get(name).map_or(Some(false), Value::as_bool);
+        flag.ok_or_else(|| must_be(name, "true or false"))
     }
 
     pub fn limit(&self, default: usize) -> Result<usize, Refusal> {
         let Some(given) = self.get("limit") else { return Ok(default) };
         // Some models write every number with a decimal point.
         let same = |limit: &u32| given.as_f64() == Some(f64::from(*limit));
-        let limit = (1..).take(LARGEST_PAGE).find(same).and_then(|limit| limit.try_into().ok());
-        limit.ok_or_else(|| must_be("limit", &format!("a whole number from 1 to {LARGEST_PAGE}")))
+        let limit = (1..).take(MAX_PAGE).find(same).and_then(|limit| limit.try_into().ok());
+        limit.ok_or_else(|| must_be("limit", &format!("a whole number from 1 to {MAX_PAGE}")))
     }
 
     /// Text of any length that the relay takes. It must be given, and null counts as "".
     pub fn long_text(&self, name: &str) -> Result<&'a str, Refusal> {
         let (value, longest) = match self.call.arguments.get(name) {
             Some(Value::Null) => return Ok(""),
-            Some(value) => (value, self.longest_content),
+            Some(value) => (value, self.max_content),
             None => return Err(must_be(name, "given")),
         };
         if let Some(size) = value.as_str().map(str::len).filter(|size| *size > longest) {
@@ -117,6 +115,10 @@ impl<'a> Arguments<'a> {
         self.optional(name)?.map(parse).transpose()
     }
 
+    pub fn slug(&self) -> Result<Slug, Refusal> {
+        self.required("slug")?.parse().map_err(Refusal::invalid)
+    }
+
     pub fn event_id(&self) -> Result<EventId, Refusal> {
         self.optional_event("event_id")?.ok_or_else(|| must_be("event_id", "given"))
     }
@@ -128,7 +130,7 @@ impl<'a> Arguments<'a> {
         self.optional("channel")?.map(parse).transpose()
     }
 
-    /// The one that is named, or else the only one that the session may use the tool in.
+    /// Returns the named channel, or else the only one that the session may use the tool in.
     pub fn channel(&self) -> Result<ChannelId, Refusal> {
         if let Some(named) = self.named_channel()? {
             return Ok(named);
@@ -139,6 +141,6 @@ impl<'a> Arguments<'a> {
     }
 }
 
-pub(super) fn must_be(name: &str, expected: &str) -> Refusal {
+pub fn must_be(name: &str, expected: &str) -> Refusal {
     Refusal::invalid(format!("`{name}` must be {expected}."))
 }

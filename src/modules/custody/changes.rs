@@ -10,12 +10,12 @@ use super::relay_client::RelayClient;
 use crate::domain::{ChannelId, EventId, Refusal, kind};
 use crate::relay::Wanted;
 
-/// Few, since a message that was streamed has an edit for every few words.
+/// It is low, since a message that was streamed has an edit for every few words.
 const ROWS_PER_ROUND: usize = 100;
 const MAX_ROUNDS: usize = 10;
 
 #[derive(Default)]
-pub(super) struct Changes {
+pub struct Changes {
     /// For each message that has one, its deletion, or else its newest edit.
     latest: HashMap<EventId, Event>,
     pub is_incomplete: bool,
@@ -54,7 +54,7 @@ impl Changes {
         }
     }
 
-    /// The event that holds its text now. Nothing if it was deleted.
+    /// Returns the event that holds its text now, or `None` if it was deleted.
     pub fn current<'a>(&'a self, message: &'a Message) -> Option<&'a Event> {
         let latest = self.latest.get(&message.event.id).unwrap_or(&message.event);
         (!is_deletion(latest)).then_some(latest)

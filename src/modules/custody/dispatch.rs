@@ -4,6 +4,7 @@ use futures_util::future::BoxFuture;
 use serde_json::Value;
 
 use super::arguments::Arguments;
+use super::call::Call;
 use super::relay_client::RelayClient;
 use super::state::Custody;
 use super::tools;
@@ -22,33 +23,35 @@ impl Tools for Custody {
     }
 
     fn call<'a>(&'a self, call: &'a ToolCall) -> BoxFuture<'a, Result<Value, Refusal>> {
-        Box::pin(self.carry_out(call))
+        Box::pin(self.dispatch(call))
     }
 }
 
 impl Custody {
-    async fn carry_out(&self, call: &ToolCall) -> Result<Value, Refusal> {
+    async fn dispatch(&self, call: &ToolCall) -> Result<Value, Refusal> {
         let unknown = || Refusal::new(Code::Unsupported, "No such tool.");
         let tool = self.tools.iter().find(|tool| tool.name == call.tool).ok_or_else(unknown)?;
         call.context.caller().check_may_act(os::now())?;
-        let given = &Arguments::of(call, tool, self.relay.max_frame())?;
+        let given = Arguments::of(call, tool, self.relay.max_frame())?;
         let relay = &RelayClient::new(self, &call.context, call.tool, &call.abandoned);
-        let mut result = match call.tool {
-            tools::SEND_MESSAGE => self.send_message(relay, given).await,
-            tools::EDIT_MESSAGE => self.edit_message(relay, given).await,
-            tools::DELETE_MESSAGE => self.delete_message(relay, given).await,
-            tools::ADD_REACTION => self.add_reaction(relay, given).await,
-            tools::REMOVE_REACTION => self.remove_reaction(relay, given).await,
-            tools::GET_MESSAGES => self.get_messages(relay, given).await,
-            tools::GET_THREAD => self.get_thread(relay, given).await,
-            tools::GET_FEED => self.get_feed(relay, given).await,
-            tools::SEARCH_MESSAGES => self.search_messages(relay, given).await,
-            tools::LIST_CHANNELS => self.list_channels(relay).await,
-            tools::LIST_CHANNEL_MEMBERS => self.list_channel_members(relay, given).await,
-            tools::GET_USERS => self.get_users(relay, given).await,
-            tools::GET_MEMORY => self.get_memory(relay, given).await,
-            tools::SET_MEMORY => self.set_memory(relay, given).await,
-            tools::LIST_MEMORY => self.list_memory(relay).await,
+        let (tool, call) =
+            (call.tool, Call { custody: self, context: &call.context, relay, given });
+        let mut result = match tool {
+            tools::SEND_MESSAGE => call.send_message().await,
+            tools::EDIT_MESSAGE => call.edit_message().await,
+            tools::DELETE_MESSAGE => call.delete_message().await,
+            tools::ADD_REACTION => call.add_reaction().await,
+            tools::REMOVE_REACTION => call.remove_reaction().await,
+            tools::GET_MESSAGES => call.get_messages().await,
+            tools::GET_THREAD => call.get_thread().await,
+            tools::GET_FEED => call.get_feed().await,
+            tools::SEARCH_MESSAGES => call.search_messages().await,
+            tools::LIST_CHANNELS => call.list_channels().await,
+            tools::LIST_CHANNEL_MEMBERS => call.list_channel_members().await,
+            tools::GET_USERS => call.get_users().await,
+            tools::GET_MEMORY => call.get_memory().await,
+            tools::SET_MEMORY => call.set_memory().await,
+            tools::LIST_MEMORY => call.list_memory().await,
             _ => Err(unknown()),
         }?;
         remove_nulls(&mut result);

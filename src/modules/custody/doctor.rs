@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use nostr::event::Event;
 
 use super::state::Custody;
+use super::tags::tags;
 use super::tools::LIST_CHANNELS;
 use crate::domain::ChannelId;
 use crate::engine::SystemPermits;
@@ -32,11 +33,8 @@ pub async fn examine(
     let channels: BTreeSet<ChannelId> =
         given.chain(examination.policy.listed_uuids(CHANNEL)).collect();
     if channels.is_empty() {
-        findings.push(Finding::warn(
-            "channel",
-            "the policy names none, so none was checked",
-            "give one with --channel",
-        ));
+        let message = "the policy names none, so none was checked";
+        findings.push(Finding::warn("channel", message, "give one with --channel"));
     }
     for channel in channels {
         findings.push(of_channel(custody, lookups, channel).await.unwrap_or_else(|why| {
@@ -51,16 +49,16 @@ pub async fn examine(
 async fn connect(relay: &Relay, findings: &mut Vec<Finding>) -> bool {
     let (status, name) = (relay.status().await, relay.settings.relay.authority());
     findings.push(match &status {
-        Status::Failed(why) => Finding::fail(
-            "relay",
-            format_args!("no Nostr relay answers at {name}: {why}"),
-            "check `buzz.relay` (scheme, host, port and path), `connect_to`, and the network",
-        ),
-        _ => Finding::ok("relay", format_args!("{name} answers")),
+        Status::Failed(why) => {
+            let remedy =
+                "check `buzz.relay` (scheme, host, port and path), `connect_to`, and the network";
+            Finding::fail("relay", format!("no Nostr relay answers at {name}: {why}"), remedy)
+        }
+        _ => Finding::ok("relay", format!("{name} answers")),
     });
     findings.extend(relay.clock_ahead().map(of_clock));
     let refused = |why: &dyn std::fmt::Display, remedy| {
-        Finding::fail("sign-in", format_args!("the relay refused it: {why}"), remedy)
+        Finding::fail("sign-in", format!("the relay refused it: {why}"), remedy)
     };
     findings.push(match &status {
         Status::Failed(_) => return false,
@@ -77,16 +75,13 @@ async fn connect(relay: &Relay, findings: &mut Vec<Finding>) -> bool {
 }
 
 fn of_clock(seconds_ahead: i64) -> Finding {
-    let (skew, way) =
-        (seconds_ahead.unsigned_abs(), if seconds_ahead > 0 { "ahead of" } else { "behind" });
-    match skew > MAX_SKEW_SECONDS {
-        true => Finding::fail(
-            "clock",
-            format_args!("this machine's clock is {skew} s {way} the relay's"),
-            "set it by NTP",
-        ),
-        false => Finding::ok("clock", format_args!("within {} s of the relay's", skew + 1)),
+    let skew = seconds_ahead.unsigned_abs();
+    if skew <= MAX_SKEW_SECONDS {
+        return Finding::ok("clock", format!("within {} s of the relay's", skew + 1));
     }
+    let way = if seconds_ahead > 0 { "ahead of" } else { "behind" };
+    let message = format!("this machine's clock is {skew} s {way} the relay's");
+    Finding::fail("clock", message, "set it by NTP")
 }
 
 async fn of_channel(
@@ -95,43 +90,31 @@ async fn of_channel(
     channel: ChannelId,
 ) -> Result<Finding, Rejection> {
     let newest = |wanted| {
-        custody.relay.newest(lookups.grant(Lookup {
-            tool: LIST_CHANNELS,
-            channel: Some(channel),
-            wanted,
-        }))
+        let lookup = Lookup { tool: LIST_CHANNELS, channel: Some(channel), wanted };
+        custody.relay.newest(lookups.grant(lookup))
     };
-    let me = custody.vault.public_key().to_hex();
     let add = format!(
         "have its owner run `buzz channels add-member --channel {channel} --role bot --pubkey AGENT_KEY`"
     );
     let has = |event: &Option<Event>, name: &str, value: &str| {
         event
             .iter()
-            .flat_map(|event| event.tags.iter())
-            .any(|tag| tag.kind() == name && tag.content() == Some(value))
+            .flat_map(|it| tags(it, name))
+            .any(|tag| tag.first().is_some_and(|it| it == value))
     };
     let description = newest(Wanted::Description).await?;
     let members = newest(Wanted::Members).await?;
-    let finding = match has(&members, "p", &me) {
-        _ if has(&description, "archived", "true") => Finding::fail(
-            "channel",
-            format_args!("{channel} is archived"),
-            "use another, or have it unarchived",
-        ),
-        true => Finding::ok("channel", format_args!("a member of {channel}")),
-        false if description.is_some() => Finding::warn(
-            "channel",
-            format_args!(
-                "not a member of {channel}; it is open, so posts work, but nobody can mention the agent by name"
-            ),
-            add,
-        ),
-        false => Finding::fail(
-            "channel",
-            format_args!("not a member of {channel}, or there is no such channel"),
-            format_args!("check the UUID, and {add}"),
-        ),
+    let finding = if has(&description, "archived", "true") {
+        let remedy = "use another, or have it unarchived";
+        Finding::fail("channel", format!("{channel} is archived"), remedy)
+    } else if has(&members, "p", &custody.key.to_hex()) {
+        Finding::ok("channel", format!("a member of {channel}"))
+    } else if description.is_some() {
+        let effect = "it is open, so posts work, but nobody can mention the agent by name";
+        Finding::warn("channel", format!("not a member of {channel}; {effect}"), add)
+    } else {
+        let message = format!("not a member of {channel}, or there is no such channel");
+        Finding::fail("channel", message, format!("check the UUID, and {add}"))
     };
-    Ok(finding.naming(&custody.vault.public_key()))
+    Ok(finding.naming(&custody.key))
 }

@@ -11,24 +11,26 @@ use crate::engine::Session;
 use crate::os;
 use crate::vault::Signed;
 
-/// Per session, so that no session can push out another's.
+/// The limit is per session, so that no session can push out another's.
 const MAX_KEYS: usize = 1_024;
-const FEWEST_KEYS: usize = 32;
+const MIN_KEYS: usize = 32;
 /// Between those two, the sessions that use keys share this many evenly.
 const SHARED_KEYS: usize = 16_384;
 
 /// A post that was signed.
-pub(super) struct Sent {
+pub struct Sent {
     pub fingerprint: u64,
     pub id: EventId,
-    /// As JSON text, which takes a tenth of the room.
+    /// The result as JSON text, which takes a tenth of the room.
     pub result: Box<str>,
     pub state: DeliveryState,
 }
 
 /// The event is kept until the relay confirms it, so that a retry sends the very same one.
-pub(super) enum DeliveryState {
+pub enum DeliveryState {
     Stored,
+    /// The relay held this very event before we first sent it, so someone else signed it too.
+    Collided,
     Unknown(Signed),
     /// Even a refusal can be wrong: a quota NOTICE names no event, and a fault can follow a commit.
     Refused(Signed, Refusal),
@@ -42,7 +44,7 @@ struct Slots {
 }
 
 #[derive(Default)]
-pub(super) struct IdempotencyCache {
+pub struct IdempotencyCache {
     sessions: Mutex<HashMap<SessionId, Slots>>,
     hasher: RandomState,
 }
@@ -63,7 +65,7 @@ impl IdempotencyCache {
             let now = os::now();
             sessions.retain(|_, keys| keys.session.is_live(now));
         }
-        let share = (SHARED_KEYS / sessions.len().max(1)).clamp(FEWEST_KEYS, MAX_KEYS);
+        let share = (SHARED_KEYS / sessions.len().max(1)).clamp(MIN_KEYS, MAX_KEYS);
         let new = || Slots { session: Arc::clone(session), oldest_first: VecDeque::new() };
         let keys = &mut sessions.entry(session.id.clone()).or_insert_with(new).oldest_first;
         if let Some((_, slot)) = keys.iter().find(|(known, _)| known == key) {

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::profiles::LONGEST_NAME;
+use super::profiles::MAX_NAME;
 use super::prose::without_code;
 use super::roster::Roster;
 use crate::domain::{PublicKey, Refusal, parse_public_key};
 
 /// Buzz's own clients stop here.
-pub(super) const MAX_MENTIONS: usize = 50;
+pub const MAX_MENTIONS: usize = 50;
 /// Bounds the work that one message can ask for.
 const MAX_IN_TEXT: usize = 1_000;
 const NPUB_LINK: &str = "nostr:npub1";
@@ -18,7 +18,7 @@ const NPUB_LINK_LENGTH: usize = NPUB_LINK.len() + 58;
 
 /// An entry of the `mentions` argument.
 #[derive(Debug, Hash)]
-pub(super) enum Mention<'a> {
+pub enum Mention<'a> {
     Key(PublicKey),
     Name(&'a str),
 }
@@ -32,7 +32,7 @@ impl<'a> Mention<'a> {
         }
         let meant_as_key = ["npub1", "nsec1", "nostr:"].iter().any(|start| name.starts_with(start))
             || (name.len() >= 32 && name.bytes().all(|byte| byte.is_ascii_hexdigit()));
-        if meant_as_key || !(1..=LONGEST_NAME).contains(&name.len()) {
+        if meant_as_key || !(1..=MAX_NAME).contains(&name.len()) {
             let message = "Each of `mentions` must be a valid public key (64 hex digits or an \
                 npub), or a member's name.";
             return Err(Refusal::invalid(message));
@@ -43,7 +43,7 @@ impl<'a> Mention<'a> {
 
 /// The `mentions` member of the result.
 #[derive(Debug, Default, PartialEq, Eq, Serialize)]
-pub(super) struct Report {
+pub struct Report {
     pub notified: Vec<PublicKey>,
     unresolved: Vec<String>,
     ambiguous: Vec<String>,
@@ -52,7 +52,7 @@ pub(super) struct Report {
     candidates: BTreeMap<String, Vec<PublicKey>>,
 }
 
-pub(super) struct Mentions<'a> {
+pub struct Mentions<'a> {
     listed: &'a [Mention<'a>],
     prose: String,
 }
@@ -108,16 +108,16 @@ impl<'a> Mentions<'a> {
     }
 }
 
-/// The longest member's name that the text starts with, or else its first word.
+/// Returns the longest member's name that the text starts with, or else its first word.
 fn name_at_start<'t>(text: &'t str, roster: &Roster) -> Option<&'t str> {
     let ends_name = |c: char| c.is_whitespace() || ",;.!?:)]}".contains(c);
-    let known = (1..=text.len().min(LONGEST_NAME))
+    let known = (1..=text.len().min(MAX_NAME))
         .rev()
         .filter_map(|end| text.split_at_checked(end))
         .filter(|(_, rest)| rest.chars().next().is_none_or(ends_name))
         .find(|(name, _)| roster.named(name).is_some());
     let word = || {
-        let start = text.get(..text.floor_char_boundary(LONGEST_NAME + 1))?;
+        let start = text.get(..text.floor_char_boundary(MAX_NAME + 1))?;
         let word = start.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c)).next()?;
         Some(word.trim_end_matches('.')).filter(|word| !word.is_empty())
     };

@@ -1,15 +1,14 @@
-//! A verified message, and where it stands: its channel and its thread.
+//! A verified message, with its channel and its thread.
 
 use nostr::event::Event;
 
-use super::arguments::Arguments;
 use super::relay_client::RelayClient;
 use super::tags::{first_value, tags};
 use crate::domain::{ChannelId, Code, EventId, Refusal, kind, parse_event_id};
 use crate::relay::Wanted;
 use crate::vault::Reply;
 
-pub(super) struct Message {
+pub struct Message {
     pub event: Event,
     pub channel: ChannelId,
 }
@@ -38,12 +37,7 @@ impl Message {
         Self::of(event).ok_or_else(not_found)
     }
 
-    /// The one that a call's `event_id` names.
-    pub async fn named(relay: &RelayClient<'_>, given: &Arguments<'_>) -> Result<Self, Refusal> {
-        Self::find(relay, given.event_id()?, given.named_channel()?).await
-    }
-
-    /// Its root and its parent, as the relay sees them: a `root` marker counts only beside a
+    /// Returns its root and parent as the relay sees them: a `root` marker counts only beside a
     /// `reply`, and the last of each wins.
     pub fn ancestry(&self) -> Option<(EventId, EventId)> {
         let marked = |wanted: &str| {
@@ -70,16 +64,21 @@ impl Message {
     }
 }
 
-pub(super) fn not_found() -> Refusal {
+pub fn not_found() -> Refusal {
     let message = "No message with that id was found. It may have been deleted; check the id.";
     Refusal::new(Code::NotFound, message)
 }
 
-pub(super) fn channel_of(event: &Event) -> Option<ChannelId> {
+pub fn channel_of(event: &Event) -> Option<ChannelId> {
     tags(event, "h").find_map(|tag| tag.first()?.parse().ok())
 }
 
-/// The event that an edit or a deletion is about.
-pub(super) fn target_of(event: &Event) -> Option<EventId> {
+/// Returns the channel that a description or a member list is about.
+pub fn channel_described_by(event: &Event) -> Option<ChannelId> {
+    first_value(event, "d")?.parse().ok()
+}
+
+/// Returns the event that an edit or a deletion is about.
+pub fn target_of(event: &Event) -> Option<EventId> {
     first_value(event, "e").and_then(parse_event_id)
 }

@@ -2,6 +2,7 @@
 
 mod amend;
 mod arguments;
+mod call;
 mod changes;
 mod directory;
 mod dispatch;

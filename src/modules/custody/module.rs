@@ -68,17 +68,11 @@ impl Module for CustodyModule {
             return Ok(Vec::new());
         };
         let (schema, tools) = (target_schema(), [tools::by_channel(), tools::by_slug()].concat());
-        let (timeout, (idempotency, draining)) = (relay.settings.timeout.0, Default::default());
-        let custody = Arc::new(Custody {
-            vault,
-            relay,
-            timeout,
-            schema,
-            tools,
-            published,
-            idempotency,
-            draining,
-        });
+        let (key, idempotency, draining) =
+            (vault.public_key(), Default::default(), Default::default());
+        let custody =
+            Custody { vault, key, relay, schema, tools, published, idempotency, draining };
+        let custody = Arc::new(custody);
         host.handles.insert(Arc::clone(&custody));
         let endpoint = NostrEndpoint::new(Arc::clone(&custody), &host.limits).into();
         Ok(vec![Arc::new(Buzz { custody, endpoint, lookups })])

@@ -14,11 +14,11 @@ use crate::relay::{MAX_ROWS, Selection, Wanted, Window};
 /// A search gives the best matches, not the newest, so it is fetched whole and paged here.
 const MAX_MATCHES: usize = 200;
 /// Later relays stop at this many rows, and do not say so.
-pub(super) const LATER_MOST_ROWS: usize = 500;
+pub const SILENT_ROW_LIMIT: usize = 500;
 
 /// An event's place in the relay's order: newest first, then by id. As text, it is a cursor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Position(Reverse<u64>, EventId);
+pub struct Position(Reverse<u64>, EventId);
 
 impl Position {
     pub fn of(event: &Event) -> Self {
@@ -34,9 +34,8 @@ impl Position {
             let (second, id) = cursor.trim().split_once(':')?;
             Some(Self(Reverse(second.parse::<u32>().ok()?.into()), parse_event_id(id)?))
         };
-        read().ok_or_else(|| {
-            Refusal::invalid("`cursor` must be the next_cursor of an earlier result, unchanged.")
-        })
+        let message = "`cursor` must be the next_cursor of an earlier result, unchanged.";
+        read().ok_or_else(|| Refusal::invalid(message))
     }
 
     pub fn second(self) -> u64 {
@@ -50,15 +49,15 @@ impl fmt::Display for Position {
     }
 }
 
-pub(super) struct Page {
-    /// Newest first.
+pub struct Page {
+    /// The newest is first.
     pub messages: Vec<Message>,
     pub next: Option<Position>,
     /// The relay may have held some back.
     pub is_incomplete: bool,
 }
 
-pub(super) struct Pager<'a> {
+pub struct Pager<'a> {
     relay: &'a RelayClient<'a>,
     channels: &'a [ChannelId],
     selection: Selection,
@@ -107,26 +106,26 @@ impl<'a> Pager<'a> {
         if self.found.len() > limit || first_second == Some(0) {
             return Ok(());
         }
-        let most = self.fetch(Window::Newest(limit + 1, first_second.map(|s| s - 1))).await?;
+        let rows = self.fetch(Window::Newest(limit + 1, first_second.map(|s| s - 1))).await?;
         let seconds = self.found.keys().map(|position| position.second());
         match seconds.skip(limit - 1).take(2).collect::<Vec<_>>()[..] {
-            [last, beyond] if last == beyond && most > limit => self.fetch_second(last).await,
+            [last, beyond] if last == beyond && rows > limit => self.fetch_second(last).await,
             _ => Ok(()),
         }
     }
 
     async fn fetch_second(&mut self, second: u64) -> Result<(), Refusal> {
-        let most = self.fetch(Window::Second(second)).await?;
-        self.is_incomplete |= fills_a_filter(most);
+        let rows = self.fetch(Window::Second(second)).await?;
+        self.is_incomplete |= hit_row_limit(rows);
         Ok(())
     }
 
-    /// Gives the most rows that any one channel had.
+    /// Returns the most rows that any one channel had.
     async fn fetch(&mut self, window: Window) -> Result<usize, Refusal> {
         let wanted = Wanted::Messages(self.selection.clone(), window);
-        let each: Vec<_> = self.channels.iter().map(|channel| (*channel, wanted.clone())).collect();
+        let events = self.relay.look_up_in(self.channels, wanted).await?;
         let mut rows = HashMap::<ChannelId, usize>::new();
-        for message in self.relay.look_up_each(each).await?.into_iter().filter_map(Message::of) {
+        for message in events.into_iter().filter_map(Message::of) {
             *rows.entry(message.channel).or_default() += 1;
             self.add(message);
         }
@@ -134,6 +133,6 @@ impl<'a> Pager<'a> {
     }
 }
 
-pub(super) fn fills_a_filter(rows: usize) -> bool {
-    rows == LATER_MOST_ROWS || rows >= MAX_ROWS
+pub fn hit_row_limit(rows: usize) -> bool {
+    rows == SILENT_ROW_LIMIT || rows >= MAX_ROWS
 }

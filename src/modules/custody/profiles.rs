@@ -1,6 +1,6 @@
 //! What people call themselves.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use nostr::event::Event;
 use serde_json::Value;
@@ -9,39 +9,37 @@ use super::relay_client::RelayClient;
 use crate::domain::{ChannelId, PublicKey, Refusal};
 use crate::relay::Wanted;
 
-pub(super) const LONGEST_NAME: usize = 128;
-const LONGEST_ABOUT: usize = 1_024;
-/// Within the row limit of every Buzz version, and a third of its smallest frame.
+pub const MAX_NAME: usize = 128;
+const MAX_ABOUT: usize = 1_024;
+/// This is within the row limit of every Buzz version, and a third of its smallest frame.
 const PROFILES_PER_REQUEST: usize = 300;
 
 #[derive(Default)]
-pub(super) struct Profile {
+pub struct Profile {
     pub name: Option<String>,
-    /// Its `name`, where a `display_name` stands before that.
+    /// Its `name`, if it has a `display_name` too.
     pub handle: Option<String>,
     pub about: Option<String>,
 }
 
 #[derive(Default)]
-pub(super) struct Profiles(pub BTreeMap<PublicKey, Profile>);
+pub struct Profiles(pub BTreeMap<PublicKey, Profile>);
 
 impl Profiles {
     pub async fn fetch(
         relay: &RelayClient<'_>,
         channel: Option<ChannelId>,
-        keys: BTreeSet<PublicKey>,
+        keys: impl IntoIterator<Item = PublicKey>,
     ) -> Result<Self, Refusal> {
         let mut events = Self::events(relay, channel, keys).await?;
         events.sort_by_key(|event| event.created_at);
-        Ok(Self(
-            events.iter().map(|event| (event.pubkey, Profile::parse(&event.content))).collect(),
-        ))
+        Ok(Self(events.iter().map(|it| (it.pubkey, Profile::parse(&it.content))).collect()))
     }
 
     pub async fn events(
         relay: &RelayClient<'_>,
         channel: Option<ChannelId>,
-        keys: BTreeSet<PublicKey>,
+        keys: impl IntoIterator<Item = PublicKey>,
     ) -> Result<Vec<Event>, Refusal> {
         let mut events = Vec::new();
         for some in Vec::from_iter(keys).chunks(PROFILES_PER_REQUEST) {
@@ -67,9 +65,9 @@ impl Profile {
         let within =
             |text: Option<&str>, longest| text.filter(|t| t.len() <= longest).map(Into::into);
         Self {
-            name: within(field("display_name").or(field("name")), LONGEST_NAME),
-            handle: within(field("display_name").and(field("name")), LONGEST_NAME),
-            about: within(field("about"), LONGEST_ABOUT),
+            name: within(field("display_name").or(field("name")), MAX_NAME),
+            handle: within(field("display_name").and(field("name")), MAX_NAME),
+            about: within(field("about"), MAX_ABOUT),
         }
     }
 }

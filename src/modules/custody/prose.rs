@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 /// The text without its fenced blocks and inline code.
-pub(super) fn without_code(text: &str) -> String {
+pub fn without_code(text: &str) -> String {
     let (mut prose, mut paragraph) = (String::new(), String::new());
     let mut open_fence: Option<&str> = None;
     for line in text.split_inclusive('\n') {

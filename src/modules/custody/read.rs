@@ -5,106 +5,75 @@ use std::collections::BTreeSet;
 use nostr::event::Event;
 use serde_json::{Value, json};
 
-use super::arguments::Arguments;
+use super::arguments::{DEFAULT_PAGE, DEFAULT_PAGE_ACROSS_CHANNELS};
+use super::call::Call;
 use super::changes::Changes;
-use super::directory::Reach;
 use super::message::Message;
 use super::pages::{Page, Pager, Position};
 use super::profiles::Profiles;
-use super::relay_client::RelayClient;
-use super::state::Custody;
 use super::tags::tags;
-use crate::domain::{ChannelId, PublicKey, Refusal, kind};
+use crate::domain::{PublicKey, Refusal, kind};
 use crate::relay::{Selection, Wanted};
 
-pub(super) const USUAL_PAGE: usize = 50;
-pub(super) const USUAL_PAGE_ACROSS_CHANNELS: usize = 20;
-
-/// The page that a call asks for.
-struct Paging {
-    limit: usize,
-    after: Option<Position>,
-}
-
-impl Paging {
-    fn parse(given: &Arguments<'_>, usual: usize) -> Result<Self, Refusal> {
-        let after = given.optional("cursor")?.map(Position::parse).transpose()?;
-        Ok(Self { limit: given.limit(usual)?, after })
-    }
-}
-
-impl Custody {
-    pub(super) async fn get_messages(
-        &self,
-        relay: &RelayClient<'_>,
-        given: &Arguments<'_>,
-    ) -> Result<Value, Refusal> {
-        let (Paging { limit, after }, channel) =
-            (Paging::parse(given, USUAL_PAGE)?, [given.channel()?]);
-        let page = Pager::new(relay, &channel, Selection::All, after).page(limit).await?;
-        self.show(relay, page).await
+impl Call<'_> {
+    pub async fn get_messages(&self) -> Result<Value, Refusal> {
+        let ((after, limit), channel) = (self.paging(DEFAULT_PAGE)?, [self.given.channel()?]);
+        let page = Pager::new(self.relay, &channel, Selection::All, after).page(limit).await?;
+        self.show(page).await
     }
 
-    pub(super) async fn get_thread(
-        &self,
-        relay: &RelayClient<'_>,
-        given: &Arguments<'_>,
-    ) -> Result<Value, Refusal> {
-        let Paging { limit, after } = Paging::parse(given, USUAL_PAGE)?;
-        let named = Message::named(relay, given).await?;
+    pub async fn get_thread(&self) -> Result<Value, Refusal> {
+        let (after, limit) = self.paging(DEFAULT_PAGE)?;
+        let named = self.named_message().await?;
         let (root, channel) = (named.root(), named.channel);
-        let first = match root == named.event.id {
-            true => Some(named),
-            false => {
-                relay.look_up(Some(channel), Wanted::Event(root)).await?.pop().and_then(Message::of)
-            }
+        let first = if root == named.event.id {
+            Some(named)
+        } else {
+            self.relay
+                .look_up(Some(channel), Wanted::Event(root))
+                .await?
+                .pop()
+                .and_then(Message::of)
         };
         let channel = [channel];
-        let mut pager = Pager::new(relay, &channel, Selection::Under(root), after);
+        let mut pager = Pager::new(self.relay, &channel, Selection::Under(root), after);
         first.into_iter().for_each(|first| pager.add(first));
         let mut page = pager.page(limit).await?;
         // The filter also matches a message that only refers to the root.
         page.messages.retain(|message| message.root() == root);
-        self.show(relay, page).await
+        self.show(page).await
     }
 
-    pub(super) async fn get_feed(
-        &self,
-        relay: &RelayClient<'_>,
-        given: &Arguments<'_>,
-    ) -> Result<Value, Refusal> {
-        self.read_across(relay, given, Selection::Mentioning(self.vault.public_key())).await
+    pub async fn get_feed(&self) -> Result<Value, Refusal> {
+        self.read_across(Selection::Mentioning(self.custody.key)).await
     }
 
-    pub(super) async fn search_messages(
-        &self,
-        relay: &RelayClient<'_>,
-        given: &Arguments<'_>,
-    ) -> Result<Value, Refusal> {
-        self.read_across(relay, given, Selection::Matching(given.required("query")?.into())).await
+    pub async fn search_messages(&self) -> Result<Value, Refusal> {
+        self.read_across(Selection::Matching(self.given.required("query")?.into())).await
     }
 
-    async fn read_across(
-        &self,
-        relay: &RelayClient<'_>,
-        given: &Arguments<'_>,
-        selection: Selection,
-    ) -> Result<Value, Refusal> {
-        let Paging { limit, after } = Paging::parse(given, USUAL_PAGE_ACROSS_CHANNELS)?;
-        let reach = match given.named_channel()? {
-            Some(channel) => Reach::of([channel]),
-            None => self.reach(relay).await?,
+    async fn read_across(&self, selection: Selection) -> Result<Value, Refusal> {
+        let (after, limit) = self.paging(DEFAULT_PAGE_ACROSS_CHANNELS)?;
+        let (channels, is_incomplete) = match self.given.named_channel()? {
+            Some(channel) => (vec![channel], false),
+            None => self.relay.channels().await?,
         };
-        let mut page = Pager::new(relay, &reach.channels, selection, after).page(limit).await?;
-        page.is_incomplete |= reach.is_incomplete;
-        self.show(relay, page).await
+        let mut page = Pager::new(self.relay, &channels, selection, after).page(limit).await?;
+        page.is_incomplete |= is_incomplete;
+        self.show(page).await
     }
 
-    async fn show(&self, relay: &RelayClient<'_>, mut page: Page) -> Result<Value, Refusal> {
-        let changes = Changes::fetch(relay, &page.messages).await?;
+    /// Returns the call's cursor and limit.
+    fn paging(&self, default: usize) -> Result<(Option<Position>, usize), Refusal> {
+        let after = self.given.optional("cursor")?.map(Position::parse).transpose()?;
+        Ok((after, self.given.limit(default)?))
+    }
+
+    async fn show(&self, mut page: Page) -> Result<Value, Refusal> {
+        let changes = Changes::fetch(self.relay, &page.messages).await?;
         let authors: BTreeSet<PublicKey> = page.messages.iter().map(|m| m.event.pubkey).collect();
-        let channel: Option<ChannelId> = page.messages.first().map(|message| message.channel);
-        let profiles = relay.if_prompt(Profiles::fetch(relay, channel, authors)).await;
+        let channel = page.messages.first().map(|message| message.channel);
+        let profiles = self.relay.unless_slow(Profiles::fetch(self.relay, channel, authors)).await;
         let profiles = profiles.and_then(Result::ok).unwrap_or_default();
         page.messages.sort_by_key(|m| (m.event.created_at, m.ancestry().is_some(), m.event.id));
         let shown = page.messages.iter().filter_map(|message| {

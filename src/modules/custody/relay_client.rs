@@ -1,15 +1,18 @@
-//! One call's dealings with the relay: a single deadline, resends, and honest answers.
+//! One call's requests to the relay, with a single deadline and resends.
 
+use std::iter::repeat;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use nostr::event::Event;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
+use super::idempotency::DeliveryState;
 use super::rules::allowed_channels;
 use super::state::Custody;
 use crate::domain::{ChannelId, Code, EventId, Refusal};
@@ -19,26 +22,18 @@ use crate::server::RequestContext;
 use crate::vault::{BUZZ, Signed};
 
 const FILTERS_PER_REQUEST: usize = 10;
-const LONGEST_WAIT_FOR_ANSWER: Duration = Duration::from_secs(5);
+const MAX_ANSWER_WAIT: Duration = Duration::from_secs(5);
 
-pub(super) struct RelayClient<'a> {
-    custody: &'a Custody,
+pub type Events = Result<Vec<Event>, Refusal>;
+
+pub struct RelayClient<'a> {
+    pub custody: &'a Custody,
     pub context: &'a RequestContext,
     /// The tool under whose name it looks things up.
     pub tool: &'static str,
     abandoned: &'a CancellationToken,
     pub allowed: Result<UuidSet, Refusal>,
     deadline: Instant,
-}
-
-/// What came of an event.
-pub(super) enum Delivery {
-    Accepted,
-    /// The relay held this very event before we first sent it, so someone else signed it too.
-    Collided,
-    /// It is certain that the relay does not hold it.
-    Refused(Refusal),
-    Unknown,
 }
 
 impl<'a> RelayClient<'a> {
@@ -48,8 +43,8 @@ impl<'a> RelayClient<'a> {
         tool: &'static str,
         abandoned: &'a CancellationToken,
     ) -> Self {
-        let (allowed, deadline) =
-            (allowed_channels(context, tool), Instant::now() + custody.timeout);
+        let allowed = allowed_channels(context, tool);
+        let deadline = Instant::now() + custody.relay.timeout();
         Self { custody, context, tool, abandoned, allowed, deadline }
     }
 
@@ -57,34 +52,24 @@ impl<'a> RelayClient<'a> {
         self.allowed.as_ref().is_ok_and(|allowed| allowed.contains(&channel))
     }
 
-    pub async fn look_up(
-        &self,
-        channel: Option<ChannelId>,
-        wanted: Wanted,
-    ) -> Result<Vec<Event>, Refusal> {
+    pub async fn look_up(&self, channel: Option<ChannelId>, wanted: Wanted) -> Events {
         self.query(&[self.context.authorize(Lookup { tool: self.tool, channel, wanted })?]).await
     }
 
-    /// Among several channels, one that the relay keeps from us does not spoil the rest.
-    pub async fn look_up_each(
-        &self,
-        each: impl IntoIterator<Item = (ChannelId, Wanted)>,
-    ) -> Result<Vec<Event>, Refusal> {
-        let (tool, mut permits) = (self.tool, Vec::new());
-        for (channel, wanted) in each {
-            permits.push(self.context.authorize(Lookup {
-                tool,
-                channel: Some(channel),
-                wanted,
-            })?);
-        }
+    pub async fn look_up_in(&self, channels: &[ChannelId], wanted: Wanted) -> Events {
+        self.look_up_each(channels.iter().copied().zip(repeat(wanted))).await
+    }
+
+    /// Among several channels, one that the relay refuses does not fail the rest.
+    pub async fn look_up_each(&self, each: impl Iterator<Item = (ChannelId, Wanted)>) -> Events {
+        let lookup = |(channel, wanted)| Lookup { tool: self.tool, channel: Some(channel), wanted };
+        let permits = each.map(lookup).map(|lookup| self.context.authorize(lookup));
+        let permits = permits.collect::<Result<Vec<_>, _>>()?;
         let mut batches: Vec<_> = permits.chunks(FILTERS_PER_REQUEST).collect();
         let mut events = Vec::new();
         while let Some(batch) = batches.pop() {
             match self.query(batch).await {
-                Err(refusal)
-                    if refusal == Rejection::NOT_IN_CHANNEL.into() && permits.len() > 1 =>
-                {
+                Err(why) if why == Rejection::NOT_IN_CHANNEL.into() && permits.len() > 1 => {
                     batches.extend(batch.chunks(1).filter(|_| batch.len() > 1));
                 }
                 answer => events.extend(answer?),
@@ -93,12 +78,15 @@ impl<'a> RelayClient<'a> {
         Ok(events)
     }
 
-    async fn query(&self, permits: &[Permit<Lookup>]) -> Result<Vec<Event>, Refusal> {
-        self.ask(self.custody.timeout, &mut false, |connection, _| connection.query(permits)).await
+    async fn query(&self, permits: &[Permit<Lookup>]) -> Events {
+        self.ask(self.custody.relay.timeout(), &mut false, |connection, _| {
+            connection.query(permits)
+        })
+        .await
     }
 
-    /// For what the call can do without: nothing, if a connected relay is slow with it.
-    pub async fn if_prompt<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+    /// Runs work that the call can do without. Returns `None` if a connected relay is slow.
+    pub async fn unless_slow<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let mut work = pin!(work);
         tokio::select! {
             biased;
@@ -110,7 +98,7 @@ impl<'a> RelayClient<'a> {
     }
 
     fn answer_timeout(&self) -> Duration {
-        LONGEST_WAIT_FOR_ANSWER.min(self.custody.timeout / 3)
+        MAX_ANSWER_WAIT.min(self.custody.relay.timeout() / 3)
     }
 
     /// `sign` is told whether the event must differ from an equal one. An error means that nothing
@@ -118,77 +106,70 @@ impl<'a> RelayClient<'a> {
     pub async fn publish(
         &self,
         sign: impl Fn(bool) -> Result<Signed, Refusal>,
-    ) -> Result<(Signed, Delivery), Refusal> {
+    ) -> Result<(EventId, DeliveryState), Refusal> {
         let mut event = sign(false)?;
-        let mut delivery = self.deliver(&event, false).await;
+        let mut state = self.deliver(&event, false).await;
         // Another process with this key did the same in the same second.
-        if matches!(delivery, Delivery::Collided) {
+        if matches!(state, DeliveryState::Collided) {
             event = sign(true)?;
-            delivery = self.deliver(&event, false).await;
+            state = self.deliver(&event, false).await;
         }
-        self.record(&event, &delivery);
-        Ok((event, delivery))
+        Ok((event.id(), self.record(&event, state)))
     }
 
-    /// For a change that does no harm if it is made twice.
+    /// Publishes a change that does no harm if it is made twice, and returns the tool's result.
     pub async fn publish_repeatable(
         &self,
         sign: impl Fn(bool) -> Result<Signed, Refusal>,
-    ) -> Result<EventId, Refusal> {
+    ) -> Result<Value, Refusal> {
+        let message = "The relay did not confirm the change; it may have been made. \
+            Repeating the call does no harm, and for a removal, not_found then means done.";
         match self.publish(sign).await? {
-            (event, Delivery::Accepted | Delivery::Collided) => Ok(event.id()),
-            (_, Delivery::Refused(refusal)) => Err(refusal),
-            (_, Delivery::Unknown) => {
-                let message = "The relay did not confirm the change; it may have been made. \
-                    Repeating the call does no harm, and for a removal, not_found then means done.";
+            (_, DeliveryState::Refused(_, refusal)) => Err(refusal),
+            (_, DeliveryState::Unknown(_)) => {
                 Err(Refusal::new(Code::OutcomeUnknown, message).retryable(true))
+            }
+            (id, DeliveryState::Stored | DeliveryState::Collided) => {
+                Ok(json!({ "event_id": id, "accepted": true }))
             }
         }
     }
 
     /// `in_doubt` says that an earlier call may have delivered this event.
-    pub async fn resend(&self, event: &Signed, in_doubt: bool) -> Delivery {
-        let delivery = self.deliver(event, in_doubt).await;
-        self.record(event, &delivery);
-        delivery
+    pub async fn resend(&self, event: &Signed, in_doubt: bool) -> DeliveryState {
+        self.record(event, self.deliver(event, in_doubt).await)
     }
 
-    fn record(&self, event: &Signed, delivery: &Delivery) {
-        let failure = match delivery {
-            Delivery::Accepted | Delivery::Collided => None,
-            Delivery::Unknown => Some(Code::OutcomeUnknown),
-            Delivery::Refused(refusal) => Some(refusal.code),
+    fn record(&self, event: &Signed, state: DeliveryState) -> DeliveryState {
+        let failure = match &state {
+            DeliveryState::Stored | DeliveryState::Collided => None,
+            DeliveryState::Unknown(_) => Some(Code::OutcomeUnknown),
+            DeliveryState::Refused(_, refusal) => Some(refusal.code),
         };
+        let session = self.context.session().id.as_str();
         match failure {
             None => self.custody.published.inc(),
-            Some(code) => warn!(
-                session = self.context.session().id.as_str(),
-                code = code.as_str(),
-                "a post failed"
-            ),
+            Some(code) => warn!(session, code = code.as_str(), "a post failed"),
         }
         self.context.published(BUZZ, event.id(), failure);
+        state
     }
 
-    async fn deliver(&self, event: &Signed, mut in_doubt: bool) -> Delivery {
+    async fn deliver(&self, event: &Signed, mut in_doubt: bool) -> DeliveryState {
         let send = |connection: &Connection, is_resend: bool| {
-            let answer = connection.publish(event);
             // Some relays confirm a resend by refusing it.
-            answer
-                .map(move |answer| match answer {
-                    Err(Failure::Rejected(Rejection::Duplicate)) if is_resend => {
-                        Ok(Stored::Already)
-                    }
-                    other => other,
-                })
-                .boxed()
+            let confirm = move |answer| match answer {
+                Err(Failure::Rejected(Rejection::Duplicate)) if is_resend => Ok(Stored::Already),
+                other => other,
+            };
+            connection.publish(event).map(confirm).boxed()
         };
         match self.ask(self.answer_timeout(), &mut in_doubt, send).await {
-            Ok(Stored::Already) if !in_doubt => Delivery::Collided,
-            Ok(_) => Delivery::Accepted,
+            Ok(Stored::Already) if !in_doubt => DeliveryState::Collided,
+            Ok(_) => DeliveryState::Stored,
             // Refusing a resend says nothing about the copy that went before it.
-            Err(_) if in_doubt => Delivery::Unknown,
-            Err(refusal) => Delivery::Refused(refusal),
+            Err(_) if in_doubt => DeliveryState::Unknown(event.clone()),
+            Err(refusal) => DeliveryState::Refused(event.clone(), refusal),
         }
     }
 
@@ -205,28 +186,23 @@ impl<'a> RelayClient<'a> {
             let connection =
                 self.connection_after(spent).await?.ok_or_else(|| at_deadline.clone())?;
             let give_up = self.deadline.min(Instant::now() + answer_timeout);
-            let failure = match timeout_at(give_up, request(&*connection, *in_doubt)).await {
-                Ok(Ok(answer)) => return Ok(answer),
-                Ok(Err(failure)) => failure,
-                Err(_) => {
-                    *in_doubt = true;
-                    continue;
-                }
+            let Ok(answer) = timeout_at(give_up, request(&connection, *in_doubt)).await else {
+                *in_doubt = true;
+                continue;
+            };
+            let failure = match answer {
+                Ok(answer) => return Ok(answer),
+                Err(failure) => failure,
             };
             match failure {
                 Failure::Gone => {}
                 Failure::Lost => *in_doubt = true,
-                Failure::Rejected(Rejection::AuthRequired) => {
-                    at_deadline = Rejection::AuthRequired.into();
-                }
+                Failure::Rejected(why @ Rejection::AuthRequired) => at_deadline = why.into(),
                 Failure::Rejected(Rejection::RateLimited(wait))
                     if *in_doubt && Instant::now() + wait < self.deadline =>
                 {
-                    self.custody
-                        .draining
-                        .run_until_cancelled(sleep(wait))
-                        .await
-                        .ok_or_else(unavailable)?;
+                    let pause = self.custody.draining.run_until_cancelled(sleep(wait));
+                    pause.await.ok_or_else(unavailable)?;
                     continue;
                 }
                 Failure::Rejected(rejection) => return Err(rejection.into()),
@@ -238,7 +214,7 @@ impl<'a> RelayClient<'a> {
         }
     }
 
-    /// Nothing, once there is no point in waiting.
+    /// Returns `None` once there is no point in waiting.
     async fn connection_after(
         &self,
         spent: Generation,

@@ -10,15 +10,15 @@ use super::tags::tags;
 use crate::domain::{ChannelId, Code, PublicKey, Refusal};
 use crate::relay::Wanted;
 
-pub(super) const MAX_MEMBERS: usize = 5_000;
+pub const MAX_MEMBERS: usize = 5_000;
 
 #[derive(Debug, Default)]
-pub(super) struct Roster(HashMap<String, BTreeSet<PublicKey>>);
+pub struct Roster(HashMap<String, BTreeSet<PublicKey>>);
 
 impl Roster {
     /// A relay that will not tell leaves every name unresolved. That does not stop the send.
     pub async fn fetch(relay: &RelayClient<'_>, channel: ChannelId) -> Result<Self, Refusal> {
-        match relay.if_prompt(Self::look_up(relay, channel)).await {
+        match relay.unless_slow(Self::look_up(relay, channel)).await {
             Some(Err(refusal)) if refusal.code == Code::RelayRejected => Ok(Self::default()),
             Some(result) => result,
             None => Ok(Self::default()),
@@ -37,7 +37,7 @@ impl Roster {
         Ok(roster)
     }
 
-    /// The members with this name, in any case.
+    /// Returns the members with this name, in any case.
     pub fn named(&self, name: &str) -> Option<&BTreeSet<PublicKey>> {
         self.0.get(&name.to_lowercase())
     }
@@ -51,7 +51,7 @@ impl Extend<(String, PublicKey)> for Roster {
     }
 }
 
-/// Each key of a member list, with its role.
-pub(super) fn members_in(list: &Event) -> impl Iterator<Item = (PublicKey, Option<&String>)> {
+/// Returns each key of a member list, with its role.
+pub fn members_in(list: &Event) -> impl Iterator<Item = (PublicKey, Option<&String>)> {
     tags(list, "p").filter_map(|p| Some((PublicKey::from_hex(p.first()?).ok()?, p.get(2))))
 }

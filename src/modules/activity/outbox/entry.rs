@@ -5,20 +5,18 @@ use std::time::Instant;
 use crate::domain::activity::{Alias, Outcome, ToolEnd, ToolName};
 use crate::vault::Stamp;
 
-/// A place in the queue. What it says is worked out when it is sent.
+/// A queued frame, whose content is worked out when it is sent. A `Beat` is the turn's start, or
+/// liveness if the badge is known to be on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Item {
-    /// The start, or liveness if the badge is known to be on.
+pub enum Item {
     Beat,
-    Session {
-        is_new: bool,
-    },
+    Session { is_new: bool },
     OpenRow(Alias),
     CloseRow(Alias),
     Terminal,
 }
 
-pub(super) struct Entry<T> {
+pub struct Entry<T> {
     pub turn: T,
     pub alias: Alias,
     pub session: Option<Alias>,
@@ -32,7 +30,7 @@ pub(super) struct Entry<T> {
     pub due: Option<Instant>,
 }
 
-pub(super) struct Row {
+pub struct Row {
     pub call: Alias,
     pub name: ToolName,
     pub end: Option<ToolEnd>,
@@ -42,29 +40,24 @@ pub(super) struct Row {
     pub close_was_retried: bool,
 }
 
-pub(super) struct Terminal {
+pub struct Terminal {
     pub outcome: Outcome,
     pub stamp: Option<Stamp>,
     /// A copy with that stamp may have been delivered.
     pub in_doubt: bool,
     /// It went with a stamp that later frames had passed, so the badge will ignore it.
     pub was_overtaken: bool,
-    pub tries_on_this_connection: u8,
+    /// How often it was sent on this connection.
+    pub tries: u8,
 }
 
 impl Row {
     pub fn new(call: Alias, name: ToolName) -> Self {
-        Self {
-            call,
-            name,
-            end: None,
-            was_opened: false,
-            is_closing: false,
-            close_was_retried: false,
-        }
+        let (was_opened, is_closing, close_was_retried) = (false, false, false);
+        Self { call, name, end: None, was_opened, is_closing, close_was_retried }
     }
 
-    /// Its closing frame did not get through. True if that is to be sent again now.
+    /// Notes that its closing frame failed. Returns whether to send it again now.
     pub fn retry_close(&mut self) -> bool {
         self.is_closing = !std::mem::replace(&mut self.close_was_retried, true);
         self.is_closing
@@ -73,13 +66,7 @@ impl Row {
 
 impl Terminal {
     pub fn new(outcome: Outcome) -> Self {
-        Self {
-            outcome,
-            stamp: None,
-            in_doubt: false,
-            was_overtaken: false,
-            tries_on_this_connection: 0,
-        }
+        Self { outcome, stamp: None, in_doubt: false, was_overtaken: false, tries: 0 }
     }
 
     /// The old stamp makes a repeat a duplicate, but the badge skips it once `latest_seq` is newer.
@@ -101,8 +88,8 @@ impl<T> Entry<T> {
         self.rows.iter_mut().find(|row| row.call == call)
     }
 
-    /// An open turn's beat, the closing frames that are not under way yet, and an ended turn's
-    /// terminal. The closing frames count as under way from here on.
+    /// Returns an open turn's beat, the closing frames that are not under way yet, and an ended
+    /// turn's terminal. The closing frames count as under way from here on.
     pub fn owed(&mut self) -> impl Iterator<Item = (Alias, Item)> {
         let (alias, has_ended) = (self.alias, self.terminal.is_some());
         let unclosed = self.rows.iter_mut().filter(|row| row.end.is_some() && !row.is_closing);
@@ -119,11 +106,11 @@ impl<T> Entry<T> {
     pub fn disconnect(&mut self) {
         (self.shown_at, self.due) = (None, None);
         self.rows.retain(|row| row.was_opened);
-        self.rows
-            .iter_mut()
-            .for_each(|row| (row.is_closing, row.close_was_retried) = (false, false));
+        for row in &mut self.rows {
+            (row.is_closing, row.close_was_retried) = (false, false);
+        }
         if let Some(terminal) = &mut self.terminal {
-            terminal.tries_on_this_connection = 0;
+            terminal.tries = 0;
         }
     }
 }

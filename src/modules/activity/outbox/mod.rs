@@ -14,7 +14,7 @@ use crate::domain::activity::{Alias, Outcome, ToolName, Update};
 use crate::domain::{Moment, Rate};
 use crate::vault::{Frame, Stamp};
 use entry::{Entry, Item, Row, Terminal};
-use pace::Pace;
+use pace::Pacer;
 
 pub const OK_TIMEOUT: Duration = Duration::from_secs(5);
 pub const RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -45,7 +45,7 @@ pub struct Losses {
     pub unanswered: u64,
 }
 
-struct OnTheWire {
+struct InFlight {
     alias: Alias,
     item: Item,
     sent: Instant,
@@ -53,32 +53,30 @@ struct OnTheWire {
 
 pub struct Outbox<T> {
     liveness: Duration,
-    pace: Pace,
+    pacer: Pacer,
     is_connected: bool,
-    /// In order of their starts, and once ended, of their ends.
+    /// They are in order of their starts, and once ended, of their ends.
     entries: Vec<Entry<T>>,
-    /// For the current connection only.
+    /// It holds frames for the current connection only.
     queue: VecDeque<(Alias, Item)>,
-    liveness_went_ahead: bool,
-    on_the_wire: Option<OnTheWire>,
+    liveness_led: bool,
+    in_flight: Option<InFlight>,
     latest: Option<Stamp>,
     losses: Losses,
 }
 
 impl<T: Clone> Outbox<T> {
     pub fn new(liveness: Duration, budget: Rate) -> Self {
-        let (entries, queue, on_the_wire, latest, losses) = Default::default();
-        let pace = Pace::new(budget);
         Self {
             liveness,
-            pace,
+            pacer: Pacer::new(budget),
             is_connected: false,
-            entries,
-            queue,
-            liveness_went_ahead: false,
-            on_the_wire,
-            latest,
-            losses,
+            entries: Vec::new(),
+            queue: VecDeque::new(),
+            liveness_led: false,
+            in_flight: None,
+            latest: None,
+            losses: Losses::default(),
         }
     }
 
@@ -115,9 +113,9 @@ impl<T: Clone> Outbox<T> {
     fn open_row(&mut self, alias: Alias, call: Alias, name: ToolName, now: Instant) {
         let rows = self.entries.iter().flat_map(|entry| &entry.rows);
         let promised = self.queue.len() + rows.filter(|row| row.end.is_none()).count();
-        let has_room = promised + 2 <= self.pace.room(now) && self.queue.len() < BACKLOG;
+        let has_room = promised + 2 <= self.pacer.room(now) && self.queue.len() < BACKLOG;
         match find(&mut self.entries, alias).filter(|entry| entry.rows.len() < BACKLOG) {
-            Some(entry) if self.is_connected && has_room && !self.pace.is_paused(now) => {
+            Some(entry) if self.is_connected && has_room && !self.pacer.is_paused(now) => {
                 entry.rows.push(Row::new(call, name));
                 self.queue.push_back((alias, Item::OpenRow(call)));
             }
@@ -152,7 +150,7 @@ impl<T: Clone> Outbox<T> {
         self.entries.extract_if(.., |entry| entry.alias == alias).next()
     }
 
-    /// A newly authenticated connection.
+    /// Handles a newly authenticated connection.
     pub fn handle_connected(&mut self, now: Instant) {
         self.handle_disconnected(now);
         self.is_connected = true;
@@ -172,12 +170,12 @@ impl<T: Clone> Outbox<T> {
         self.entries.iter_mut().for_each(Entry::disconnect);
     }
 
-    /// The reply to the frame that is on the wire.
+    /// Handles the reply to the frame that is on the wire.
     pub fn handle_reply(&mut self, reply: Reply, now: Instant) {
-        let Some(OnTheWire { alias, item, sent }) = self.on_the_wire.take() else { return };
+        let Some(InFlight { alias, item, sent }) = self.in_flight.take() else { return };
         match reply {
-            Reply::Accepted => self.pace.note_accepted(),
-            Reply::OverQuota(hint) => self.pace.note_quota(hint, now),
+            Reply::Accepted => self.pacer.note_accepted(),
+            Reply::OverQuota(hint) => self.pacer.note_quota(hint, now),
             Reply::None => self.losses.unanswered += 1,
             Reply::Refused => {}
         }
@@ -200,35 +198,35 @@ impl<T: Clone> Outbox<T> {
             (Item::Terminal, Reply::Accepted, _) => drop(self.forget(alias)),
             (Item::Terminal, _, Some(terminal)) => {
                 terminal.in_doubt |= reply == Reply::None;
-                let may_retry = terminal.tries_on_this_connection < TRIES_PER_CONNECTION;
+                let may_retry = terminal.tries < TRIES_PER_CONNECTION;
                 entry.due = may_retry.then_some(now + RETRY_DELAY);
             }
             _ => {}
         }
     }
 
-    /// The next frame to send, if its time has come.
+    /// Returns the next frame to send, if its time has come.
     pub fn poll_transmit(&mut self, now: Moment) -> Option<(T, Frame)> {
         self.handle_timeout(now.steady);
-        if self.on_the_wire.is_some() || self.pace.not_before().is_some_and(|at| now.steady < at) {
+        if self.in_flight.is_some() || self.pacer.not_before().is_some_and(|at| now.steady < at) {
             return None;
         }
         loop {
-            let (alias, item) = self.next_in_line()?;
+            let (alias, item) = self.dequeue()?;
             if let Some(transmit) = self.compose(alias, item, now) {
-                self.on_the_wire = Some(OnTheWire { alias, item, sent: now.steady });
-                self.pace.note_sent(now.steady);
+                self.in_flight = Some(InFlight { alias, item, sent: now.steady });
+                self.pacer.note_sent(now.steady);
                 return Some(transmit);
             }
         }
     }
 
-    /// For a frame that belongs to no turn. It must not overtake one that does, either.
+    /// Stamps a frame that belongs to no turn. It must not overtake one that does, either.
     pub fn claim_wire(&mut self, now: Moment) -> Option<Stamp> {
         self.handle_timeout(now.steady);
-        (self.is_connected && self.on_the_wire.is_none()).then_some(())?;
-        self.on_the_wire = Some(OnTheWire { alias: NO_TURN, item: Item::Beat, sent: now.steady });
-        self.pace.note_sent(now.steady);
+        (self.is_connected && self.in_flight.is_none()).then_some(())?;
+        self.in_flight = Some(InFlight { alias: NO_TURN, item: Item::Beat, sent: now.steady });
+        self.pacer.note_sent(now.steady);
         Some(*self.latest.insert(self.next_stamp(now)))
     }
 
@@ -239,17 +237,17 @@ impl<T: Clone> Outbox<T> {
     }
 
     /// Liveness may take every other place, so a backlog does not put out a badge, nor it a backlog.
-    fn next_in_line(&mut self) -> Option<(Alias, Item)> {
+    fn dequeue(&mut self) -> Option<(Alias, Item)> {
         let is_shown =
             |alias| self.entries.iter().any(|e| e.alias == alias && e.shown_at.is_some());
         let is_liveness = |&(alias, item): &(Alias, Item)| item == Item::Beat && is_shown(alias);
-        let ahead = self.queue.iter().position(is_liveness).filter(|_| !self.liveness_went_ahead);
-        self.liveness_went_ahead = ahead.is_some();
+        let ahead = self.queue.iter().position(is_liveness).filter(|_| !self.liveness_led);
+        self.liveness_led = ahead.is_some();
         self.queue.remove(ahead.unwrap_or(0))
     }
 
     fn handle_timeout(&mut self, now: Instant) {
-        if self.on_the_wire.as_ref().is_some_and(|frame| frame.sent + OK_TIMEOUT <= now) {
+        if self.in_flight.as_ref().is_some_and(|frame| frame.sent + OK_TIMEOUT <= now) {
             self.handle_reply(Reply::None, now);
         }
         for entry in &mut self.entries {
@@ -287,7 +285,7 @@ impl<T: Clone> Outbox<T> {
                 let terminal = entry.terminal.as_mut()?;
                 stamp = terminal.stamp_to_keep(latest_seq).unwrap_or(stamp);
                 terminal.stamp = Some(stamp);
-                terminal.tries_on_this_connection += 1;
+                terminal.tries += 1;
                 Update::Ended(terminal.outcome)
             }
         };
@@ -297,30 +295,30 @@ impl<T: Clone> Outbox<T> {
         Some((entry.turn.clone(), Frame { stamp, session: entry.session, update }))
     }
 
-    /// When to call [`Self::poll_transmit`] next, after it has returned nothing.
+    /// Returns when to call [`Self::poll_transmit`] next, after it has returned `None`.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        let next_send = match &self.on_the_wire {
+        let next_send = match &self.in_flight {
             Some(frame) => Some(frame.sent + OK_TIMEOUT),
-            None => self.pace.not_before().filter(|_| !self.queue.is_empty()),
+            None => self.pacer.not_before().filter(|_| !self.queue.is_empty()),
         };
         self.entries.iter().filter_map(|entry| entry.due).chain(next_send).min()
     }
 
     pub fn awaits_reply(&self) -> bool {
-        self.on_the_wire.is_some()
+        self.in_flight.is_some()
     }
 
-    /// Terminals that the relay has not confirmed.
+    /// Counts the terminals that the relay has not confirmed.
     pub fn retained(&self) -> usize {
         self.entries.iter().filter(|entry| entry.terminal.is_some()).count()
     }
 
     /// Lifts the spacing above the budget, since nothing but last frames will follow.
     pub fn begin_drain(&mut self) {
-        self.pace.is_draining = true;
+        self.pacer.is_draining = true;
     }
 
-    /// True if waiting would send nothing more, short of a new connection.
+    /// Returns whether waiting would send nothing more, short of a new connection.
     pub fn is_settled(&self) -> bool {
         self.retained() == 0
             || (self.is_connected && self.queue.is_empty() && self.poll_timeout().is_none())

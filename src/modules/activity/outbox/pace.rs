@@ -7,9 +7,9 @@ use crate::domain::Rate;
 
 /// Above the budget, frames that are never shed go this far apart: half of Buzz's 50 in 5 s.
 const GAP_OVER_BUDGET: Duration = Duration::from_millis(200);
-const LONGEST_OWN_PAUSE: Duration = Duration::from_secs(16);
+const MAX_OWN_PAUSE: Duration = Duration::from_secs(16);
 
-pub(super) struct Pace {
+pub struct Pacer {
     budget: Rate,
     /// A sliding window. A bucket would let twice the budget through in one period.
     sent: VecDeque<Instant>,
@@ -19,18 +19,13 @@ pub(super) struct Pace {
     pub is_draining: bool,
 }
 
-impl Pace {
+impl Pacer {
     pub fn new(budget: Rate) -> Self {
-        Self {
-            budget,
-            sent: VecDeque::new(),
-            paused_until: None,
-            own_pause: Duration::ZERO,
-            is_draining: false,
-        }
+        let (sent, own_pause) = (VecDeque::new(), Duration::ZERO);
+        Self { budget, sent, paused_until: None, own_pause, is_draining: false }
     }
 
-    /// How many more frames the budget has room for.
+    /// Returns how many more frames the budget has room for.
     pub fn room(&self, now: Instant) -> usize {
         let expired = self.sent.partition_point(|at| *at + self.budget.per.0 <= now);
         self.budget.calls.get() - (self.sent.len() - expired)
@@ -51,7 +46,7 @@ impl Pace {
 
     /// The quota belongs to the key, so the pause outlasts the connection.
     pub fn note_quota(&mut self, hint: Duration, now: Instant) {
-        self.own_pause = (self.own_pause * 2).clamp(Duration::from_secs(1), LONGEST_OWN_PAUSE);
+        self.own_pause = (self.own_pause * 2).clamp(Duration::from_secs(1), MAX_OWN_PAUSE);
         self.paused_until = Some(now + hint.max(self.own_pause));
     }
 
@@ -59,7 +54,7 @@ impl Pace {
         self.paused_until.is_some_and(|until| now < until)
     }
 
-    /// The earliest time for the next frame, if anything holds it back.
+    /// Returns the earliest time for the next frame, if anything holds it back.
     pub fn not_before(&self) -> Option<Instant> {
         let is_full = self.sent.len() >= self.budget.calls.get() && !self.is_draining;
         let ends = self.sent.front().zip(self.sent.back()).filter(|_| is_full);

@@ -7,18 +7,14 @@ use crate::domain::{EventId, lock};
 
 const REMEMBERED_IDS: usize = 4_096;
 
-/// Locked while its event is being posted.
+/// A slot is locked while its event is being posted.
 type Slot = Arc<tokio::sync::Mutex<Option<EventId>>>;
 
 /// The real id for each id of the client's, oldest first.
 #[derive(Default)]
-pub(super) struct Aliases(Mutex<VecDeque<(EventId, Slot)>>);
+pub struct Aliases(Mutex<VecDeque<(EventId, Slot)>>);
 
 impl Aliases {
-    fn known(&self, id: EventId) -> Option<Slot> {
-        lock(&self.0).iter().rfind(|(known, _)| *known == id).map(|(_, slot)| Arc::clone(slot))
-    }
-
     pub fn slot(&self, id: EventId) -> Slot {
         let mut all = lock(&self.0);
         if let Some((_, slot)) = all.iter().rfind(|(known, _)| *known == id) {
@@ -38,9 +34,9 @@ impl Aliases {
     }
 
     pub async fn real(&self, id: EventId) -> EventId {
-        match self.known(id) {
-            Some(slot) => slot.lock().await.unwrap_or(id),
-            None => id,
-        }
+        let Some((_, slot)) = lock(&self.0).iter().rfind(|(known, _)| *known == id).cloned() else {
+            return id;
+        };
+        slot.lock().await.unwrap_or(id)
     }
 }

@@ -21,20 +21,19 @@ use crate::os;
 use crate::protocol::Json;
 use crate::server::AppState;
 
-pub(super) const MAX_SUBSCRIPTIONS: usize = 256;
-const LONGEST_NAME: usize = 256;
+pub const MAX_SUBSCRIPTIONS: usize = 256;
+const MAX_NAME: usize = 256;
 
-pub(super) struct Conversation<'a> {
+pub struct Conversation<'a> {
     endpoint: &'a NostrEndpoint,
     pub state: &'a AppState,
     url: Option<RelayUrl>,
     challenge: String,
     outgoing: mpsc::Sender<Value>,
     signed_in: OnceLock<(PublicKey, Arc<Session>)>,
-    /// By the client's name for each.
+    /// The key is the client's name for each.
     subscriptions: Mutex<HashMap<String, Subscription>>,
-    abandoned: CancellationToken,
-    _on_drop: DropGuard,
+    abandoned: DropGuard,
 }
 
 struct Subscription {
@@ -43,7 +42,7 @@ struct Subscription {
 }
 
 impl Subscription {
-    /// Returns once its places are free for the next one.
+    /// Returns once its tails are released for the next one.
     async fn close(self) {
         self.following.abort();
         let _ = self.ended.await;
@@ -52,9 +51,9 @@ impl Subscription {
 
 /// What a message leads to.
 enum Next<'a> {
-    GoOn,
+    Continue,
     Follow(BoxFuture<'a, ()>),
-    HangUp,
+    Close,
 }
 
 impl<'a> Conversation<'a> {
@@ -65,20 +64,9 @@ impl<'a> Conversation<'a> {
         challenge: String,
         outgoing: mpsc::Sender<Value>,
     ) -> Self {
-        let (signed_in, subscriptions, abandoned) =
-            (OnceLock::new(), Mutex::default(), CancellationToken::new());
-        let _on_drop = abandoned.clone().drop_guard();
-        Self {
-            endpoint,
-            state,
-            url,
-            challenge,
-            outgoing,
-            signed_in,
-            subscriptions,
-            abandoned,
-            _on_drop,
-        }
+        let (signed_in, subscriptions) = Default::default();
+        let abandoned = CancellationToken::new().drop_guard();
+        Self { endpoint, state, url, challenge, outgoing, signed_in, subscriptions, abandoned }
     }
 
     pub fn is_signed_in(&self) -> bool {
@@ -89,12 +77,11 @@ impl<'a> Conversation<'a> {
         self.signed_in.get().is_none_or(|(_, session)| session.is_live(os::now()))
     }
 
-    /// The frames that close its subscriptions.
+    /// Returns the frames that close its subscriptions.
     pub fn end(&self) -> Vec<Value> {
-        let why = if self.is_live() {
-            "error: the connection is closing"
-        } else {
-            "restricted: the session has ended"
+        let why = match self.is_live() {
+            true => "error: the connection is closing",
+            false => "restricted: the session has ended",
         };
         lock(&self.subscriptions).drain().map(|(name, _)| json!(["CLOSED", name, why])).collect()
     }
@@ -103,11 +90,11 @@ impl<'a> Conversation<'a> {
         self.send(json!(["AUTH", self.challenge])).await;
         let mut following = FuturesUnordered::new();
         loop {
-            // A drain lets the message in hand be answered.
+            // A drain lets the current message be answered.
             let mut next = async {
                 match self.state.draining.run_until_cancelled(messages.recv()).await.flatten() {
                     Some(text) => self.handle(&text).await,
-                    None => Next::HangUp,
+                    None => Next::Close,
                 }
             }
             .boxed();
@@ -118,9 +105,9 @@ impl<'a> Conversation<'a> {
                 }
             };
             match next {
-                Next::GoOn => {}
+                Next::Continue => {}
                 Next::Follow(tails) => following.push(tails),
-                Next::HangUp => return,
+                Next::Close => return,
             }
         }
     }
@@ -141,10 +128,10 @@ impl<'a> Conversation<'a> {
         handle: impl FnOnce(NostrRequest, Value) -> F,
     ) -> Result<Value, Refusal> {
         let unknown = || Refusal::new(Code::Unauthenticated, "Answer the AUTH challenge first.");
-        let ((key, _), pipeline) =
-            (self.signed_in.get().ok_or_else(unknown)?, &self.state.pipeline);
+        let (key, _) = self.signed_in.get().ok_or_else(unknown)?;
+        let pipeline = &self.state.pipeline;
         let caller = (pipeline.authenticate_stand_in(key)?, *key);
-        self.endpoint.run(pipeline, caller, self.abandoned.clone(), input, handle).await
+        self.endpoint.run(pipeline, caller, self.abandoned.token().clone(), input, handle).await
     }
 
     async fn handle(&self, text: &str) -> Next<'_> {
@@ -155,15 +142,9 @@ impl<'a> Conversation<'a> {
         let id = rest.first().and_then(|event| parse_event_id(event.get("id")?.as_str()?));
         let answer = match (verb, rest) {
             ("AUTH", [event]) if id.is_some() => {
-                let refusal = self.sign_in(event).err();
-                self.send(json!([
-                    "OK",
-                    id,
-                    refusal.is_none(),
-                    refusal.map_or(String::new(), |r| self.why(&r))
-                ]))
-                .await;
-                return if self.is_signed_in() { Next::GoOn } else { Next::HangUp };
+                let why = self.sign_in(event).err().map(|refusal| self.why(&refusal));
+                self.send(json!(["OK", id, why.is_none(), why.unwrap_or_default()])).await;
+                return if self.is_signed_in() { Next::Continue } else { Next::Close };
             }
             ("EVENT", [event]) if id.is_some() => {
                 match self.run(event.clone(), NostrRequest::publish).await {
@@ -172,7 +153,7 @@ impl<'a> Conversation<'a> {
                 }
             }
             ("REQ" | "COUNT" | "CLOSE", [Json::String(name), filters @ ..])
-                if name.len() <= LONGEST_NAME =>
+                if name.len() <= MAX_NAME =>
             {
                 match self.handle_subscription(verb, name, filters).await {
                     Ok(next) => return next,
@@ -186,17 +167,17 @@ impl<'a> Conversation<'a> {
             }
         };
         self.send(answer).await;
-        Next::GoOn
+        Next::Continue
     }
 
     fn sign_in(&self, event: &Json) -> Result<(), Refusal> {
-        let key =
-            proof::of_socket(&event_in(event.to_value())?, self.url.as_ref(), &self.challenge)?;
+        let event = event_in(event.to_value())?;
+        let key = proof::of_socket(&event, self.url.as_ref(), &self.challenge)?;
         let session = Arc::clone(self.state.pipeline.authenticate_stand_in(&key)?.session());
-        let is_same = self.signed_in.get_or_init(|| (key, session)).0 == key;
-        is_same
-            .then_some(())
-            .ok_or_else(|| Refusal::invalid("This socket has signed in with another key."))
+        if self.signed_in.get_or_init(|| (key, session)).0 != key {
+            return Err(Refusal::invalid("This socket has signed in with another key."));
+        }
+        Ok(())
     }
 
     async fn handle_subscription(
@@ -210,7 +191,7 @@ impl<'a> Conversation<'a> {
             replaced.close().await;
         }
         if verb == "CLOSE" || self.outgoing.is_closed() {
-            return Ok(Next::GoOn);
+            return Ok(Next::Continue);
         }
         let mut tails = Vec::new();
         let opened = &mut tails;
@@ -232,7 +213,7 @@ impl<'a> Conversation<'a> {
             Value::Array(stored) => stored,
             count => {
                 self.send(json!(["COUNT", name, count])).await;
-                return Ok(Next::GoOn);
+                return Ok(Next::Continue);
             }
         };
         for event in stored {
@@ -249,14 +230,10 @@ impl<'a> Conversation<'a> {
     }
 
     async fn follow(&self, name: String, tails: Vec<Tail>) {
-        let wrap = |event| json!(["EVENT", name, event]);
-        let each: Vec<_> = tails
-            .into_iter()
-            .map(|tail| tail.follow(self.outgoing.clone(), wrap).boxed())
-            .collect();
-        if each.is_empty() {
+        if tails.is_empty() {
             return;
         }
+        let each = tails.into_iter().map(|tail| tail.follow(&self.outgoing, &name).boxed());
         let refusal = select_all(each).await.0;
         self.send(json!(["CLOSED", name, self.why(&refusal)])).await;
         lock(&self.subscriptions).remove(&name);

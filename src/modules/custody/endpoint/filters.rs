@@ -7,23 +7,23 @@ use nostr::filter::{Filter, MatchEventOptions, SingleLetterTag};
 use serde_json::Value;
 
 use super::request::NostrRequest;
-use crate::domain::{ChannelId, Code, EventId, PublicKey, Refusal, Token, kind, parse_event_id};
+use crate::domain::{ChannelId, Code, PublicKey, Refusal, Token, kind, parse_event_id};
 use crate::modules::custody::pages::Position;
 use crate::modules::custody::tools::*;
 use crate::relay::MAX_ROWS;
 
 const MAX_FILTERS: usize = 10;
-/// In one filter. So many ids fill half of Buzz's smallest frame.
+/// The limit for one filter. So many ids fill half of Buzz's smallest frame.
 const MAX_VALUES: usize = 500;
-const LONGEST_SEARCH: usize = 256;
+const MAX_SEARCH: usize = 256;
 /// Hermes subscribes to these notices, and takes a refusal for a broken connection.
 const MEMBERSHIP_NOTICES: [u16; 2] = [44100, 44101];
 
-pub(super) const E: SingleLetterTag = SingleLetterTag::LOWERCASE_E;
+pub const E: SingleLetterTag = SingleLetterTag::LOWERCASE_E;
 const P: SingleLetterTag = SingleLetterTag::LOWERCASE_P;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Class {
+pub enum Class {
     Chat,
     Reactions,
     Profiles,
@@ -52,13 +52,13 @@ impl Class {
     }
 }
 
-pub(super) struct Part {
+pub struct Part {
     pub class: Class,
     /// Any of these will do, each in its own channels.
     pub tools: Vec<&'static str>,
-    /// Nothing if it names none.
+    /// It is `None` if the filter names none.
     pub channels: Option<BTreeSet<ChannelId>>,
-    /// With no channel, and with the kinds of its class alone.
+    /// It has no channel, and only the kinds of its class.
     pub filter: Filter,
 }
 
@@ -68,7 +68,7 @@ impl Part {
     }
 }
 
-pub(super) struct CheckedFilter {
+pub struct CheckedFilter {
     pub parts: Vec<Part>,
     pub limit: usize,
     /// Buzz's `before_id`: only what comes after this event.
@@ -76,10 +76,7 @@ pub(super) struct CheckedFilter {
 }
 
 impl NostrRequest {
-    pub(super) async fn read_filters(
-        &self,
-        filters: &[Value],
-    ) -> Result<Vec<CheckedFilter>, Refusal> {
+    pub async fn read_filters(&self, filters: &[Value]) -> Result<Vec<CheckedFilter>, Refusal> {
         if !(1..=MAX_FILTERS).contains(&filters.len()) {
             return Err(Refusal::invalid(format!("Send 1 to {MAX_FILTERS} filters.")));
         }
@@ -92,20 +89,18 @@ impl NostrRequest {
 
     async fn read_filter(&self, written: &Value) -> Result<CheckedFilter, Refusal> {
         let malformed = || Refusal::invalid("A filter has a member of the wrong form.");
-        (!Token::appears_in(&written.to_string()))
-            .then_some(())
-            .ok_or_else(Refusal::secret_in_content)?;
+        if Token::appears_in(&written.to_string()) {
+            return Err(Refusal::secret_in_content());
+        }
         let mut members = written.as_object().cloned().ok_or_else(malformed)?;
-        let before_id = members
-            .remove("before_id")
-            .map(|id| id.as_str().and_then(parse_event_id).ok_or_else(malformed));
+        let before_id = members.remove("before_id");
         let lists = || members.values().filter_map(Value::as_array);
-        let is_too_long = |words: &str| words.len() > LONGEST_SEARCH;
+        let is_too_long = |words: &str| words.len() > MAX_SEARCH;
         if lists().map(Vec::len).sum::<usize>() > MAX_VALUES
             || members.values().filter_map(Value::as_str).any(is_too_long)
         {
             let message = format!(
-                "A filter may list {MAX_VALUES} values, and search for {LONGEST_SEARCH} bytes."
+                "A filter may list {MAX_VALUES} values, and search for {MAX_SEARCH} bytes."
             );
             return Err(Refusal::new(Code::TooLarge, message));
         }
@@ -115,26 +110,23 @@ impl NostrRequest {
         self.use_real_names(&mut filter).await;
         filter.search.take_if(|words| words.trim().is_empty());
         let limit = filter.limit.take().unwrap_or(MAX_ROWS).min(MAX_ROWS);
-        let after = before_id
-            .transpose()?
-            .zip(filter.until)
-            .map(|(id, until)| Position::at(until.as_secs(), id));
+        let parse = |id: Value| id.as_str().and_then(parse_event_id).ok_or_else(malformed);
+        let after = before_id.map(parse).transpose()?.zip(filter.until);
+        let after = after.map(|(id, until)| Position::at(until.as_secs(), id));
         let parts = if matches_nothing { Vec::new() } else { self.split(&filter)? };
         Ok(CheckedFilter { parts, limit, after })
     }
 
     async fn use_real_names(&self, filter: &mut Filter) {
-        filter.authors = filter
-            .authors
-            .take()
-            .map(|keys| keys.into_iter().map(|key| self.real_key(key)).collect());
-        if let Some(values) = filter
-            .generic_tags
-            .get_mut(&P)
-            .filter(|values| values.contains(&self.stand_in.to_hex()))
+        if let Some(keys) = &mut filter.authors
+            && keys.remove(&self.stand_in)
         {
-            values.remove(&self.stand_in.to_hex());
-            values.insert(self.custody.vault.public_key().to_hex());
+            keys.insert(self.custody.key);
+        }
+        if let Some(keys) = filter.generic_tags.get_mut(&P)
+            && keys.remove(&self.stand_in.to_hex())
+        {
+            keys.insert(self.custody.key.to_hex());
         }
         if let Some(ids) = &mut filter.ids {
             for id in std::mem::take(ids) {
@@ -168,22 +160,11 @@ impl NostrRequest {
         }
         let part = |class: Class| {
             let mut filter = filter.clone();
-            filter.kinds = Some(
-                kinds
-                    .iter()
-                    .filter(|k| Class::of(**k) == Some(class))
-                    .map(|k| Kind::from_u16(*k))
-                    .collect(),
-            );
+            let own_kinds = kinds.iter().copied().filter(|kind| Class::of(*kind) == Some(class));
+            filter.kinds = Some(own_kinds.map(Kind::from_u16).collect());
             let named = filter.generic_tags.remove(&class.channel_tag());
-            let channels =
-                named.map(|values| values.iter().filter_map(|value| value.parse().ok()).collect());
-            Part {
-                class,
-                tools: tools_for(class, &filter, self.custody.vault.public_key()),
-                channels,
-                filter,
-            }
+            let channels = named.map(|all| all.iter().filter_map(|it| it.parse().ok()).collect());
+            Part { class, tools: tools_for(class, &filter, self.custody.key), channels, filter }
         };
         Ok(classes.into_iter().map(part).collect())
     }
@@ -207,8 +188,4 @@ fn tools_for(class: Class, filter: &Filter, me: PublicKey) -> Vec<&'static str> 
         Class::MemberLists => vec![(LIST_CHANNEL_MEMBERS, true)],
     };
     options.into_iter().filter(|(_, fits)| *fits).map(|(tool, _)| tool).collect()
-}
-
-pub(super) fn events_named(filter: &Filter) -> Vec<EventId> {
-    filter.generic_tags.get(&E).into_iter().flatten().filter_map(|id| parse_event_id(id)).collect()
 }

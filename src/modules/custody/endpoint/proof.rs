@@ -16,15 +16,19 @@ use crate::os;
 use crate::server::http::only_header;
 
 const FRESH_FOR_SECONDS: u64 = 60;
-/// For each key, so that no session can use up another's.
+/// The limit is per key, so that no session can use up another's.
 const MAX_REMEMBERED: usize = 16_384;
 
 fn refuse(why: &str) -> Refusal {
     Refusal::new(Code::Unauthenticated, format!("The proof of your key is not valid: {why}."))
 }
 
-/// The URL by which the client reached us. The guard has checked that `Host` is loopback.
-pub(super) fn own_url(headers: &HeaderMap, path: &str) -> Option<RelayUrl> {
+fn require(holds: bool, otherwise: &str) -> Result<(), Refusal> {
+    if holds { Ok(()) } else { Err(refuse(otherwise)) }
+}
+
+/// Returns the URL by which the client reached us. The guard has checked that `Host` is loopback.
+pub fn own_url(headers: &HeaderMap, path: &str) -> Option<RelayUrl> {
     format!("http://{}{path}", only_header(headers, HOST)?).parse().ok()
 }
 
@@ -34,58 +38,51 @@ fn only_value<'e>(event: &'e Event, name: &str) -> Option<&'e str> {
 }
 
 fn check(event: &Event, kind: u16, url_tag: &str, url: Option<&RelayUrl>) -> Result<(), Refusal> {
-    if event.kind.as_u16() != kind || event.verify().is_err() {
-        return Err(refuse("its kind, id or signature is wrong"));
-    }
-    if event.created_at.as_secs().abs_diff(os::now().unix_seconds()) > FRESH_FOR_SECONDS {
-        return Err(refuse("its time is over 60 s from ours"));
-    }
+    let is_genuine = event.kind.as_u16() == kind && event.verify().is_ok();
+    require(is_genuine, "its kind, id or signature is wrong")?;
+    let skew = event.created_at.as_secs().abs_diff(os::now().unix_seconds());
+    require(skew <= FRESH_FOR_SECONDS, "its time is over 60 s from ours")?;
     let named: Option<RelayUrl> = only_value(event, url_tag).and_then(|url| url.parse().ok());
-    (url.is_some() && named.as_ref() == url)
-        .then_some(())
-        .ok_or_else(|| refuse("it is for another URL"))
+    require(url.is_some() && named.as_ref() == url, "it is for another URL")
 }
 
-pub(super) fn of_socket(
+pub fn of_socket(
     event: &Event,
     url: Option<&RelayUrl>,
     challenge: &str,
 ) -> Result<PublicKey, Refusal> {
     check(event, kind::CLIENT_AUTH, "relay", url)?;
-    (only_value(event, "challenge") == Some(challenge))
-        .then_some(event.pubkey)
-        .ok_or_else(|| refuse("it answers another challenge"))
+    require(only_value(event, "challenge") == Some(challenge), "it answers another challenge")?;
+    Ok(event.pubkey)
 }
 
-pub(super) fn of_request(head: &Parts) -> Result<Event, Refusal> {
+pub fn of_request(head: &Parts) -> Result<Event, Refusal> {
     let header = only_header(&head.headers, AUTHORIZATION).and_then(|value| value.split_once(' '));
     let encoded = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("nostr"));
-    let event = encoded
-        .and_then(|(_, encoded)| Event::from_json(STANDARD.decode(encoded.trim()).ok()?).ok());
-    let event =
-        event.ok_or_else(|| refuse("send `Authorization: Nostr` and a NIP-98 event in base64"))?;
+    let decoded = encoded.and_then(|(_, encoded)| STANDARD.decode(encoded.trim()).ok());
+    let malformed = || refuse("send `Authorization: Nostr` and a NIP-98 event in base64");
+    let event = decoded.and_then(|json| Event::from_json(json).ok()).ok_or_else(malformed)?;
     let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
     check(&event, kind::HTTP_AUTH, "u", own_url(&head.headers, path).as_ref())?;
-    match only_value(&event, "method")
-        .is_some_and(|method| method.eq_ignore_ascii_case(head.method.as_str()))
-    {
-        true => Ok(event),
-        false => Err(refuse("it is for another method")),
-    }
+    require(names(&event, "method", head.method.as_str()), "it is for another method")?;
+    Ok(event)
 }
 
-pub(super) fn check_payload(proof: &Event, body: &[u8]) -> Result<(), Refusal> {
+/// Returns whether the event's only tag of this name has this value, in any case.
+fn names(event: &Event, tag: &str, value: &str) -> bool {
+    only_value(event, tag).is_some_and(|named| named.eq_ignore_ascii_case(value))
+}
+
+pub fn check_payload(proof: &Event, body: &[u8]) -> Result<(), Refusal> {
     let digest = hex::encode(Sha256::digest(body));
-    let is_same =
-        only_value(proof, "payload").is_some_and(|named| named.eq_ignore_ascii_case(&digest));
-    is_same.then_some(()).ok_or_else(|| refuse("its `payload` tag is not the body's SHA-256"))
+    require(names(proof, "payload", &digest), "its `payload` tag is not the body's SHA-256")
 }
 
 #[derive(Default)]
-pub(super) struct UsedProofs(Mutex<HashMap<PublicKey, HashMap<EventId, u64>>>);
+pub struct UsedProofs(Mutex<HashMap<PublicKey, HashMap<EventId, u64>>>);
 
 impl UsedProofs {
-    /// Only for a key that has a session.
+    /// Call it only for a key that has a session.
     pub fn spend(&self, proof: &Event) -> Result<(), Refusal> {
         let (mut all, now) = (lock(&self.0), os::now().unix_seconds());
         let used = all.entry(proof.pubkey).or_default();
@@ -93,14 +90,10 @@ impl UsedProofs {
             used.retain(|_, time| *time + FRESH_FOR_SECONDS >= now);
         }
         if used.len() >= MAX_REMEMBERED {
-            return Err(Refusal::new(
-                Code::Overloaded,
-                "This key has made too many requests. Try again in a minute.",
-            ));
+            let message = "This key has made too many requests. Try again in a minute.";
+            return Err(Refusal::new(Code::Overloaded, message));
         }
         let is_new = used.insert(proof.id, proof.created_at.as_secs()).is_none();
-        is_new
-            .then_some(())
-            .ok_or_else(|| refuse("it was used before; sign a new one, with a `nonce` tag"))
+        require(is_new, "it was used before; sign a new one, with a `nonce` tag")
     }
 }

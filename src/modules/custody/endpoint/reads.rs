@@ -6,42 +6,42 @@ use nostr::event::{Event, Kind};
 use nostr::filter::Filter;
 use serde_json::{Value, json};
 
-use super::filters::{CheckedFilter, Class, Part, events_named};
+use super::filters::{CheckedFilter, Class, E, Part};
 use super::reasons::{lacks, outside};
 use super::request::{NostrRequest, holds_no_secret};
 use crate::domain::{ChannelId, Code, EventId, Refusal, kind, parse_event_id};
-use crate::modules::custody::message::{Message, channel_of};
-use crate::modules::custody::pages::{LATER_MOST_ROWS, Position};
+use crate::modules::custody::message::{Message, channel_described_by, channel_of};
+use crate::modules::custody::pages::{Position, SILENT_ROW_LIMIT};
 use crate::modules::custody::profiles::{Profile, Profiles};
-use crate::modules::custody::relay_client::RelayClient;
+use crate::modules::custody::relay_client::{Events, RelayClient};
 use crate::modules::custody::roster::MAX_MEMBERS;
-use crate::modules::custody::tags::{first_value, tags};
+use crate::modules::custody::tags::tags;
 use crate::relay::{Lookup, MAX_ROWS, Rejection, Wanted};
 
 /// The channels that a part is to read under one tool's name.
-pub(super) struct Share {
+pub struct Share {
     pub tool: &'static str,
-    /// Nothing for a look-up that no channel narrows, so that each result must be checked.
+    /// It is `None` if no channel narrows the look-up, so that each result must be checked.
     pub channels: Option<Vec<ChannelId>>,
 }
 
 impl NostrRequest {
-    pub async fn query(&self, filters: &[Value]) -> Result<Vec<Event>, Refusal> {
+    pub async fn query(&self, filters: &[Value]) -> Events {
         self.stored(&self.read_filters(filters).await?).await
     }
 
-    /// As NIP-45 has it. A relay may stop at some number of rows, and not say so.
+    /// Counts as in NIP-45. A relay may stop at some number of rows, and not say so.
     pub async fn count(&self, filters: &[Value]) -> Result<Value, Refusal> {
         let mut requests = self.read_filters(filters).await?;
         requests.iter_mut().for_each(|request| request.limit = MAX_ROWS);
         Ok(match self.stored(&requests).await?.len() {
-            count @ LATER_MOST_ROWS.. => json!({ "count": count, "approximate": true }),
+            count @ SILENT_ROW_LIMIT.. => json!({ "count": count, "approximate": true }),
             count => json!({ "count": count }),
         })
     }
 
-    /// Filter by filter, newest first.
-    pub(super) async fn stored(&self, requests: &[CheckedFilter]) -> Result<Vec<Event>, Refusal> {
+    /// Returns each filter's events in turn, newest first.
+    pub async fn stored(&self, requests: &[CheckedFilter]) -> Events {
         let (mut events, mut given, mut outcomes) = (Vec::new(), BTreeSet::new(), Vec::new());
         for request in requests {
             let mut found = BTreeMap::new();
@@ -54,89 +54,76 @@ impl NostrRequest {
                     }),
                 });
             }
-            let wanted = found.into_iter().filter(|(place, event)| {
-                request.after < Some(*place) && holds_no_secret(event, self.context.pipeline())
+            found.retain(|position, event| {
+                request.after < Some(*position) && holds_no_secret(event, self.context.pipeline())
             });
-            events.extend(
-                wanted
-                    .map(|(_, event)| event)
-                    .take(request.limit)
-                    .filter(|event| given.insert(event.id)),
-            );
+            events.extend(found.into_values().take(request.limit).filter(|it| given.insert(it.id)));
         }
         // What is denied is left out, as long as something is not.
         outcomes.into_iter().reduce(Result::or).unwrap_or(Ok(())).map(|()| events)
     }
 
-    pub(super) async fn shares(&self, part: &Part) -> Result<Vec<Share>, Refusal> {
+    pub async fn shares(&self, part: &Part) -> Result<Vec<Share>, Refusal> {
         let (mut shares, mut covered) = (Vec::new(), BTreeSet::new());
         for relay in part.tools.iter().map(|tool| self.relay_for(tool)).collect::<Vec<_>>() {
             let (tool, Ok(allowed)) = (relay.tool, relay.allowed.clone()) else { continue };
-            let channels = match (&part.channels, part.class) {
+            let mut channels = match (&part.channels, part.class) {
                 (_, Class::Reactions | Class::Profiles) => None,
                 (Some(named), _) => {
                     Some(named.iter().copied().filter(|one| allowed.contains(one)).collect())
                 }
                 (None, Class::Chat) if part.filter.ids.is_none() => {
-                    let reach = self.custody.reach(&relay).await?;
-                    if reach.is_incomplete {
-                        return Err(Refusal::new(
-                            Code::TooLarge,
-                            "This session has over 100 channels. Name some in `#h`.",
-                        ));
+                    let (channels, is_incomplete) = relay.channels().await?;
+                    if is_incomplete {
+                        let message = "This session has over 100 channels. Name some in `#h`.";
+                        return Err(Refusal::new(Code::TooLarge, message));
                     }
-                    Some(reach.channels)
+                    Some(channels)
                 }
                 (None, Class::Chat) => None,
                 (None, _) => allowed.listed(),
             };
-            let new = |mut channels: Vec<ChannelId>| {
+            if let Some(channels) = &mut channels {
                 channels.retain(|channel| covered.insert(*channel));
-                channels
-            };
-            shares.push(Share { tool, channels: channels.map(new) });
-        }
-        match (shares.is_empty(), &part.channels, part.class) {
-            (true, ..) => Err(lacks(part.tools.first().copied().unwrap_or_default())),
-            (_, Some(_), Class::Chat | Class::Descriptions | Class::MemberLists)
-                if covered.is_empty() =>
-            {
-                Err(outside())
             }
-            _ => Ok(shares),
+            shares.push(Share { tool, channels });
         }
+        if shares.is_empty() {
+            return Err(lacks(part.tools.first().copied().unwrap_or_default()));
+        }
+        let is_by_channel =
+            part.channels.is_some() && !matches!(part.class, Class::Reactions | Class::Profiles);
+        if is_by_channel && covered.is_empty() { Err(outside()) } else { Ok(shares) }
     }
 
-    async fn read_part(&self, request: &CheckedFilter, part: &Part) -> Result<Vec<Event>, Refusal> {
+    async fn read_part(&self, request: &CheckedFilter, part: &Part) -> Events {
         let mut events = Vec::new();
         for Share { tool, channels } in self.shares(part).await? {
             let relay = &self.relay_for(tool);
             events.extend(match part.class {
                 _ if request.limit == 0 => Vec::new(),
                 Class::Reactions => reactions(relay, part, request.limit).await?,
-                Class::Profiles => self.profiles(relay, part).await?,
+                Class::Profiles => profiles(relay, part).await?,
                 _ => in_channels(relay, request, part, channels.as_deref()).await?,
             });
         }
         events.retain(|event| part.matches(event));
         Ok(events)
     }
+}
 
-    async fn profiles(&self, relay: &RelayClient<'_>, part: &Part) -> Result<Vec<Event>, Refusal> {
-        let (me, asked) = (self.custody.vault.public_key(), part.filter.authors.as_ref());
-        let mut keys = match asked.is_some_and(|keys| keys.iter().eq([&me])) {
-            true => BTreeSet::from([me]),
-            false => self.custody.known_people(relay).await?.0,
-        };
-        keys.retain(|key| asked.is_none_or(|asked| asked.contains(key)));
-        let mut events =
-            Profiles::events(relay, None, keys.into_iter().take(MAX_MEMBERS).collect()).await?;
-        let words = part.filter.search.as_deref();
-        events.retain(|event| {
-            words.is_none_or(|words| Profile::parse(&event.content).is_named_like(words))
-        });
-        Ok(events)
+async fn profiles(relay: &RelayClient<'_>, part: &Part) -> Events {
+    let (me, asked) = (relay.custody.key, part.filter.authors.as_ref());
+    let mut keys = match asked.is_some_and(|keys| keys.iter().eq([&me])) {
+        true => BTreeSet::from([me]),
+        false => relay.known_people().await?.0,
+    };
+    keys.retain(|key| asked.is_none_or(|asked| asked.contains(key)));
+    let mut events = Profiles::events(relay, None, keys.into_iter().take(MAX_MEMBERS)).await?;
+    if let Some(words) = &part.filter.search {
+        events.retain(|event| Profile::parse(&event.content).is_named_like(words));
     }
+    Ok(events)
 }
 
 async fn in_channels(
@@ -144,7 +131,7 @@ async fn in_channels(
     request: &CheckedFilter,
     part: &Part,
     channels: Option<&[ChannelId]>,
-) -> Result<Vec<Event>, Refusal> {
+) -> Events {
     let (filter, limit) = (part.filter.clone(), request.limit);
     let filters = match request.after.map(Position::second) {
         // A filter cannot start inside a second.
@@ -158,68 +145,53 @@ async fn in_channels(
     let mut events = Vec::new();
     for wanted in filters.into_iter().map(|filter| Wanted::Filtered(filter.into())) {
         events.extend(match channels {
-            Some(channels) => {
-                relay
-                    .look_up_each(
-                        channels.iter().map(|one| (*one, wanted.clone())).collect::<Vec<_>>(),
-                    )
-                    .await?
-            }
+            Some(channels) => relay.look_up_in(channels, wanted).await?,
             None => relay.look_up(None, wanted).await?,
         });
     }
-    let its_channel = |event: &Event| match part.class {
-        Class::Chat => channel_of(event),
-        _ => first_value(event, "d")?.parse().ok(),
-    };
+    let its_channel = if part.class == Class::Chat { channel_of } else { channel_described_by };
     let is_wanted =
         |one: ChannelId| relay.may_use(one) && channels.is_none_or(|all| all.contains(&one));
     events.retain(|event| its_channel(event).is_some_and(is_wanted));
     if channels.is_none() && part.class == Class::Chat {
-        pay_for(relay, events.iter().filter_map(|event| Some((channel_of(event)?, event.id))))?;
+        charge(
+            relay,
+            events.iter().filter_map(|event| Some((channel_of(event)?, event.id))).collect(),
+        )?;
     }
     Ok(events)
 }
 
 /// A look-up with no channel has not been charged to the rules of those that it turned out to be in.
-fn pay_for(
-    relay: &RelayClient<'_>,
-    found: impl Iterator<Item = (ChannelId, EventId)>,
-) -> Result<(), Refusal> {
-    found.collect::<BTreeMap<_, _>>().into_iter().try_for_each(|(channel, id)| {
+fn charge(relay: &RelayClient<'_>, found: BTreeMap<ChannelId, EventId>) -> Result<(), Refusal> {
+    found.into_iter().try_for_each(|(channel, id)| {
         let lookup = Lookup { tool: relay.tool, channel: Some(channel), wanted: Wanted::Event(id) };
         relay.context.authorize(lookup).map(drop)
     })
 }
 
-async fn reactions(
-    relay: &RelayClient<'_>,
-    part: &Part,
-    limit: usize,
-) -> Result<Vec<Event>, Refusal> {
-    let named = events_named(&part.filter);
+async fn reactions(relay: &RelayClient<'_>, part: &Part, limit: usize) -> Events {
+    let named = part.filter.generic_tags.get(&E).into_iter().flatten();
+    let named: Vec<EventId> = named.filter_map(|id| parse_event_id(id)).collect();
     if named.is_empty() {
         return Ok(Vec::new());
     }
     let messages =
         Filter::new().limit(named.len()).ids(named).kinds(kind::MESSAGES.map(Kind::from_u16));
-    let messages = relay
-        .look_up(None, Wanted::Filtered(messages.into()))
-        .await?
-        .into_iter()
-        .filter_map(Message::of);
+    let messages = relay.look_up(None, Wanted::Filtered(messages.into())).await?;
+    let messages = messages.into_iter().filter_map(Message::of);
     let is_wanted = |one: ChannelId| {
         relay.may_use(one) && part.channels.as_ref().is_none_or(|all| all.contains(&one))
     };
     let readable: Vec<_> =
         messages.filter(|m| is_wanted(m.channel)).map(|m| (m.channel, m.event.id)).collect();
-    pay_for(relay, readable.iter().copied())?;
+    charge(relay, readable.iter().copied().collect())?;
     let readable: BTreeSet<EventId> = readable.into_iter().map(|(_, id)| id).collect();
     if readable.is_empty() {
         return Ok(Vec::new());
     }
     let mut filter = part.filter.clone().limit(limit);
-    filter.generic_tags.insert(super::filters::E, readable.iter().map(EventId::to_hex).collect());
+    filter.generic_tags.insert(E, readable.iter().map(EventId::to_hex).collect());
     let mut events = relay.look_up(None, Wanted::Filtered(filter.into())).await?;
     // Of several `e` tags, the last is the one that was reacted to.
     let target = |event: &Event| parse_event_id(tags(event, "e").next_back()?.first()?);

@@ -8,28 +8,23 @@ use crate::domain::{Code, Refusal};
 use crate::server::http::json;
 
 /// Returns the refusal of a filter that names only channels that the session cannot read.
-pub(super) fn outside() -> Refusal {
-    Refusal::new(
-        Code::Denied,
-        "not a channel member, or the policy does not allow this session there.",
-    )
+pub fn outside() -> Refusal {
+    let message = "not a channel member, or the policy does not allow this session there.";
+    Refusal::new(Code::Denied, message)
 }
 
-pub(super) fn lacks(tool: &str) -> Refusal {
-    Refusal::new(
-        Code::Denied,
-        format!("This needs the tool {tool}, which the policy does not give this session."),
-    )
+pub fn lacks(tool: &str) -> Refusal {
+    let message =
+        format!("This needs the tool {tool}, which the policy does not give this session.");
+    Refusal::new(Code::Denied, message)
 }
 
-/// A refusal as a relay words it, and the status that Buzz gives its like.
-pub(super) fn reason(refusal: &Refusal) -> (StatusCode, String) {
+/// Returns the status that Buzz would give a refusal, and a relay's wording of it.
+pub fn reason(refusal: &Refusal) -> (StatusCode, String) {
     let (status, prefix) = match refusal.code {
         Code::SessionExpired => {
-            return (
-                StatusCode::UNAUTHORIZED,
-                "auth-required: this key's session has ended [session_expired]".into(),
-            );
+            let reason = "auth-required: this key's session has ended [session_expired]";
+            return (StatusCode::UNAUTHORIZED, reason.into());
         }
         Code::Unauthenticated => (StatusCode::UNAUTHORIZED, "auth-required"),
         Code::Denied | Code::Unsupported => (StatusCode::BAD_REQUEST, "restricted"),

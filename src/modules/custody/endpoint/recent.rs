@@ -1,39 +1,28 @@
 //! Walking back through a channel's recent events, in pages that any relay returns whole.
 
-use std::time::Duration;
-
 use nostr::event::Event;
-use tokio::time::timeout;
 
 use crate::engine::Permit;
-use crate::modules::custody::pages::LATER_MOST_ROWS;
+use crate::modules::custody::pages::SILENT_ROW_LIMIT;
 use crate::os;
-use crate::relay::{Connection, Failure, Lookup, MAX_ROWS, Rejection};
+use crate::relay::{Connection, Failure, Lookup, MAX_ROWS, Rejection, Relay};
 
 /// The second is for when the first comes to too many bytes.
 const PAGE_SIZES: [usize; 2] = [200, 20];
 /// No relay that we follow takes an event that is dated later than this from now.
 const MAX_SECONDS_AHEAD: u64 = 24 * 60 * 60;
 
-pub(super) enum Walk {
-    Whole,
-    /// Some events of this second or before it were not seen.
-    CutAt(u64),
-}
-
-/// Shows `take` each event from `since` on, perhaps twice, until it has had enough.
-pub(super) async fn walk(
+/// Shows `take` each event from `since` on, perhaps twice, until it returns false.
+/// If some events were not seen, it returns a second that none of those is later than.
+pub async fn walk(
+    relay: &Relay,
     connection: &Connection,
     permit: &Permit<Lookup>,
     since: u64,
-    page_timeout: Duration,
+
     mut take: impl FnMut(Event) -> bool,
-) -> Result<Walk, Failure> {
-    let ask = async |seconds, limit| {
-        timeout(page_timeout, connection.page(permit, seconds, limit))
-            .await
-            .unwrap_or(Err(Failure::Lost))
-    };
+) -> Result<Option<u64>, Failure> {
+    let ask = async |seconds, limit| relay.in_time(connection.page(permit, seconds, limit)).await;
     let (mut until, [mut size, small]) = (os::now().unix_seconds() + MAX_SECONDS_AHEAD, PAGE_SIZES);
     while until >= since {
         let mut page = match ask(since..=until, size).await {
@@ -41,29 +30,29 @@ pub(super) async fn walk(
                 size = small;
                 continue;
             }
-            Err(Failure::Rejected(Rejection::TOO_MUCH)) => return Ok(Walk::CutAt(until)),
+            Err(Failure::Rejected(Rejection::TOO_MUCH)) => return Ok(Some(until)),
             page => page?,
         };
-        // A full page looks shorter when some of it was not believed.
+        // A full page looks shorter when some of it failed verification.
         let (is_last, newest) = (page.len() < size / 2, until);
         until = page.iter().map(|event| event.created_at.as_secs()).min().unwrap_or(until);
         if until == newest && !is_last {
             // A filter cannot start inside a second.
             page = match ask(until..=until, MAX_ROWS).await {
-                Ok(second) if second.len() < LATER_MOST_ROWS * 9 / 10 => second,
+                Ok(second) if second.len() < SILENT_ROW_LIMIT * 9 / 10 => second,
                 Ok(_) | Err(Failure::Rejected(Rejection::TOO_MUCH)) => {
-                    return Ok(Walk::CutAt(newest));
+                    return Ok(Some(newest));
                 }
                 Err(failure) => return Err(failure),
             };
             until = until.saturating_sub(1);
         }
         if !page.into_iter().all(&mut take) {
-            return Ok(Walk::CutAt(newest));
+            return Ok(Some(newest));
         }
         if is_last {
             break;
         }
     }
-    Ok(Walk::Whole)
+    Ok(None)
 }

@@ -24,20 +24,20 @@ const TAILS_PER_SESSION: usize = 256;
 
 pub struct NostrEndpoint {
     custody: Arc<Custody>,
-    pub(super) used_proofs: UsedProofs,
-    pub(super) sockets: Arc<Semaphore>,
-    /// By the name of the session's `[sessions.*]` entry. No other has a stand-in key.
+    pub used_proofs: UsedProofs,
+    pub sockets: Arc<Semaphore>,
+    /// The key is the name of the session's `[sessions.*]` entry. No other has a stand-in key.
     clients: Mutex<HashMap<String, Arc<ClientState>>>,
 }
 
 /// What the endpoint remembers of a session.
-pub(super) struct ClientState {
+pub struct ClientState {
     pub aliases: Aliases,
     pub tails: Arc<Semaphore>,
 }
 
 /// One request that has been authenticated and screened.
-pub(super) struct NostrRequest {
+pub struct NostrRequest {
     pub custody: Arc<Custody>,
     pub context: RequestContext,
     pub stand_in: PublicKey,
@@ -52,7 +52,7 @@ impl NostrEndpoint {
         Self { custody, used_proofs: UsedProofs::default(), sockets, clients: Mutex::default() }
     }
 
-    pub(super) async fn run<F: Future<Output = Result<Value, Refusal>>>(
+    pub async fn run<F: Future<Output = Result<Value, Refusal>>>(
         &self,
         pipeline: &Arc<Pipeline>,
         (caller, stand_in): (Caller, PublicKey),
@@ -60,13 +60,8 @@ impl NostrEndpoint {
         input: Json,
         handle: impl FnOnce(NostrRequest, Value) -> F,
     ) -> Result<Value, Refusal> {
-        let new = || {
-            ClientState {
-                aliases: Aliases::default(),
-                tails: Semaphore::new(TAILS_PER_SESSION).into(),
-            }
-            .into()
-        };
+        let tails = || Semaphore::new(TAILS_PER_SESSION).into();
+        let new = || ClientState { aliases: Aliases::default(), tails: tails() }.into();
         let name = caller.session().name().unwrap_or_default().to_owned();
         let client = Arc::clone(lock(&self.clients).entry(name).or_insert_with(new));
         let custody = Arc::clone(&self.custody);
@@ -84,16 +79,16 @@ impl NostrRequest {
     }
 
     pub fn real_key(&self, key: PublicKey) -> PublicKey {
-        if key == self.stand_in { self.custody.vault.public_key() } else { key }
+        if key == self.stand_in { self.custody.key } else { key }
     }
 }
 
 /// A signed event cannot be redacted, so one that holds a secret is withheld.
-pub(super) fn holds_no_secret(event: &Event, pipeline: &Pipeline) -> bool {
+pub fn holds_no_secret(event: &Event, pipeline: &Pipeline) -> bool {
     let tags = event.tags.iter().flat_map(|tag| tag.as_slice());
     tags.chain([&event.content]).all(|text| pipeline.redact(text).is_none())
 }
 
-pub(super) fn event_in(value: Value) -> Result<Event, Refusal> {
+pub fn event_in(value: Value) -> Result<Event, Refusal> {
     serde_json::from_value(value).map_err(|_| Refusal::invalid("This is not a signed Nostr event."))
 }

@@ -7,9 +7,7 @@ use axum::response::Response;
 use axum::routing::any;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, UPGRADE};
 use http::{HeaderValue, Method, StatusCode};
-
 use serde_json::{Value, json};
-
 use tokio_util::sync::CancellationToken;
 
 use super::conversation::MAX_SUBSCRIPTIONS;
@@ -58,12 +56,8 @@ async fn handle(
             let abandoned = CancellationToken::new();
             let _on_hang_up = abandoned.clone().drop_guard();
             let crashed = |_| Refusal::new(Code::OutcomeUnknown, "The request crashed.");
-            state
-                .tasks
-                .clone()
-                .spawn(post(endpoint, state, request, abandoned))
-                .await
-                .map_err(crashed)?
+            let tasks = state.tasks.clone();
+            tasks.spawn(post(endpoint, state, request, abandoned)).await.map_err(crashed)?
         }
         _ => Err(wrong_method().await),
     }
@@ -107,14 +101,13 @@ async fn post(
     };
     let input = read.await.map_err(|refusal| state.pipeline.reject(&caller, BUZZ, refusal))?;
     let handle = |request, input| answer(request, route, input);
-    let answer =
-        match endpoint.run(&state.pipeline, (caller, proof.pubkey), abandoned, input, handle).await
-        {
-            // Over HTTP, Buzz answers such a filter with no events.
-            Err(refusal) if refusal == outside() && route == "/count" => json!({ "count": 0 }),
-            Err(refusal) if refusal == outside() => json!([]),
-            answer => answer?,
-        };
+    let run = endpoint.run(&state.pipeline, (caller, proof.pubkey), abandoned, input, handle);
+    let answer = match run.await {
+        // Over HTTP, Buzz answers such a filter with no events.
+        Err(refusal) if refusal == outside() && route == "/count" => json!({ "count": 0 }),
+        Err(refusal) if refusal == outside() => json!([]),
+        answer => answer?,
+    };
     Ok(json(StatusCode::OK, &answer))
 }
 

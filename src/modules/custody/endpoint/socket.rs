@@ -1,4 +1,4 @@
-//! Carrying one client's WebSocket, until it leaves, its session ends or we drain.
+//! Serving one client's WebSocket, until it leaves, its session ends or we drain.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -32,19 +32,17 @@ const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 
 type Socket = WebSocketStream<TokioIo<Upgraded>>;
 
-pub(super) fn accept(
+pub fn accept(
     endpoint: Arc<NostrEndpoint>,
     state: Arc<AppState>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    let key = request
-        .headers()
-        .get(SEC_WEBSOCKET_KEY)
-        .ok_or_else(|| Refusal::invalid("Only WebSocket is spoken here."))?;
+    let key = request.headers().get(SEC_WEBSOCKET_KEY);
+    let key = key.ok_or_else(|| Refusal::invalid("Only WebSocket is spoken here."))?;
     let (accept, url) = (derive_accept_key(key.as_bytes()), own_url(request.headers(), "/"));
     let full =
         |_| Refusal::new(Code::Overloaded, "All sockets are in use (max_connections). Try again.");
-    let place = Arc::clone(&endpoint.sockets).try_acquire_owned().map_err(full)?;
+    let slot = Arc::clone(&endpoint.sockets).try_acquire_owned().map_err(full)?;
     let challenge = hex::encode(random::<32>()?);
     state.tasks.clone().spawn(async move {
         let Ok(upgraded) = hyper::upgrade::on(request).await else { return };
@@ -55,39 +53,36 @@ pub(super) fn accept(
             .max_frame_size(limit);
         let socket =
             Socket::from_raw_socket(TokioIo::new(upgraded), Role::Server, Some(config)).await;
-        let (said, to_write) = mpsc::channel(FRAMES_WAITING);
-        carry(socket, &Conversation::new(&endpoint, &state, url, challenge, said), to_write).await;
-        drop(place);
+        let (outgoing, to_write) = mpsc::channel(FRAMES_WAITING);
+        serve(socket, &Conversation::new(&endpoint, &state, url, challenge, outgoing), to_write)
+            .await;
+        drop(slot);
     });
     let upgrade = [(CONNECTION, "upgrade"), (UPGRADE, "websocket")];
     Ok((StatusCode::SWITCHING_PROTOCOLS, upgrade, [(SEC_WEBSOCKET_ACCEPT, accept)]).into_response())
 }
 
-async fn carry(
+async fn serve(
     socket: Socket,
     conversation: &Conversation<'_>,
     mut to_write: mpsc::Receiver<Value>,
 ) {
-    let ((mut sink, mut source), (heard, to_handle)) =
-        (socket.split(), mpsc::channel(FRAMES_WAITING));
+    let (mut sink, mut source) = socket.split();
+    let (incoming, to_handle) = mpsc::channel(FRAMES_WAITING);
     let (write_timeout, opened) = (conversation.state.limits.read_timeout.0, Instant::now());
     let connected = async {
         // It goes on while a message is being handled, so that pings are answered.
         let reading = async move {
             while let Some(Ok(message)) = source.next().await {
                 if let Message::Text(text) = message {
-                    let _ = heard.send(text).await;
+                    let _ = incoming.send(text).await;
                 }
             }
         };
         let writing = async {
             while let Some(frame) = to_write.recv().await.filter(|_| conversation.is_live()) {
-                if !matches!(
-                    timeout(write_timeout, sink.send(Message::text(frame.to_string()))).await,
-                    Ok(Ok(()))
-                ) {
-                    return;
-                }
+                let write = timeout(write_timeout, sink.send(Message::text(frame.to_string())));
+                let Ok(Ok(())) = write.await else { return };
             }
         };
         tokio::select! {

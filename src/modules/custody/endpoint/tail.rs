@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use nostr::event::Event;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::{sleep, timeout};
 
 use super::filters::{CheckedFilter, Class};
 use super::reads::Share;
-use super::recent::{Walk, walk};
+use super::recent::walk;
 use super::request::{NostrRequest, holds_no_secret};
 use crate::domain::{ChannelId, Code, EventId, Refusal};
 use crate::engine::{LeaseError, Permit};
@@ -42,7 +42,7 @@ pub struct Tail {
     /// The events from then on that the client has, or did not ask for.
     seen: HashMap<EventId, u64>,
     live: Option<mpsc::Receiver<Event>>,
-    _place: OwnedSemaphorePermit,
+    _slot: OwnedSemaphorePermit,
 }
 
 impl NostrRequest {
@@ -50,17 +50,13 @@ impl NostrRequest {
     pub async fn subscribe(&self, filters: &[Value]) -> Result<(Vec<Event>, Vec<Tail>), Refusal> {
         let requests = self.read_filters(filters).await?;
         let opening = try_join_all(self.tails_for(&requests).await?.into_iter().map(Tail::start));
-        let silent = || {
-            Refusal::new(
-                Code::RelayUnavailable,
-                "The relay cannot be reached. Subscribe again later.",
-            )
-        };
-        let tails = timeout(self.custody.timeout, opening).await.map_err(|_| silent())??;
+        let message = "The relay cannot be reached. Subscribe again later.";
+        let opened = timeout(self.custody.relay.timeout(), opening).await;
+        let tails = opened.map_err(|_| Refusal::new(Code::RelayUnavailable, message))??;
         let mut tails: Vec<Tail> = tails.into_iter().flatten().collect();
         let stored = self.stored(&requests).await?;
         for tail in &mut tails {
-            stored.iter().for_each(|event| _ = tail.is_news(event));
+            stored.iter().for_each(|event| _ = tail.is_new(event));
         }
         Ok((stored, tails))
     }
@@ -80,32 +76,18 @@ impl NostrRequest {
             for Share { tool, channels } in shares {
                 for channel in channels.into_iter().flatten() {
                     let wanted = Wanted::Filtered(part.filter.clone().into());
-                    let permit =
-                        self.context.authorize(Lookup { tool, channel: Some(channel), wanted })?;
-                    permits.entry(channel).or_default().push(permit);
+                    let lookup = Lookup { tool, channel: Some(channel), wanted };
+                    permits.entry(channel).or_default().push(self.context.authorize(lookup)?);
                 }
             }
         }
+        let message = "This session follows too many channels. Close a subscription.";
         let tail = |(channel, permits)| {
-            let full = |_| {
-                Refusal::new(
-                    Code::Overloaded,
-                    "This session follows too many channels. Close a subscription.",
-                )
-            };
-            let _place = Arc::clone(&self.client.tails).try_acquire_owned().map_err(full)?;
-            let (custody, pipeline) =
-                (Arc::clone(&self.custody), Arc::clone(self.context.pipeline()));
-            Ok(Tail {
-                custody,
-                pipeline,
-                channel,
-                permits,
-                since,
-                seen: HashMap::new(),
-                live: None,
-                _place,
-            })
+            let slot = Arc::clone(&self.client.tails).try_acquire_owned();
+            let _slot = slot.map_err(|_| Refusal::new(Code::Overloaded, message))?;
+            let (custody, pipeline) = (self.custody.clone(), self.context.pipeline().clone());
+            let seen = HashMap::new();
+            Ok(Tail { custody, pipeline, channel, permits, since, seen, live: None, _slot })
         };
         permits.into_iter().map(tail).collect()
     }
@@ -115,14 +97,14 @@ impl NostrRequest {
 #[derive(Default)]
 struct Unseen {
     times: HashMap<EventId, u64>,
-    /// Left empty for a tail that is new, and owes its client none of them.
+    /// It stays empty for a new tail, which does not pass them on.
     events: Vec<Event>,
     bytes: usize,
     cut_at: Option<u64>,
 }
 
 impl Tail {
-    /// Nothing if the relay keeps the channel from us.
+    /// Returns `None` if the relay refuses us the channel.
     async fn start(mut self) -> Result<Option<Self>, Refusal> {
         let Unseen { times, cut_at, .. } = match self.open(false).await {
             Err(refusal) if refusal == Rejection::NOT_IN_CHANNEL.into() => return Ok(None),
@@ -135,19 +117,15 @@ impl Tail {
     }
 
     /// It waits out an outage.
-    async fn open(&mut self, owes_them: bool) -> Result<Unseen, Refusal> {
+    async fn open(&mut self, keep_events: bool) -> Result<Unseen, Refusal> {
         loop {
             let connection = self.custody.relay.await_connection(Generation::default()).await;
-            let wait = match self.open_on(&*connection, owes_them).await {
+            let wait = match self.open_on(&connection, keep_events).await {
                 Ok(unseen) => return Ok(unseen),
-                Err(Failure::Rejected(rejection @ Rejection::Final(_))) => {
-                    return Err(rejection.into());
-                }
+                Err(Failure::Rejected(why @ Rejection::Final(_))) => return Err(why.into()),
                 Err(Failure::TooLarge { .. }) => {
-                    return Err(Refusal::new(
-                        Code::TooLarge,
-                        "The filters do not fit the relay's frame.",
-                    ));
+                    let message = "The filters do not fit the relay's frame.";
+                    return Err(Refusal::new(Code::TooLarge, message));
                 }
                 Err(Failure::Unauthorized(error)) => return Err(ended(error)),
                 Err(Failure::Rejected(Rejection::RateLimited(wait))) => wait,
@@ -160,26 +138,23 @@ impl Tail {
     async fn open_on(
         &mut self,
         connection: &Connection,
-        owes_them: bool,
+        keep_events: bool,
     ) -> Result<Unseen, Failure> {
-        let ((sender, live), limit) = (mpsc::channel(BACKLOG), self.custody.timeout);
-        timeout(limit, connection.follow(&self.permits, sender))
-            .await
-            .unwrap_or(Err(Failure::Lost))?;
+        let ((sender, live), relay) = (mpsc::channel(BACKLOG), &self.custody.relay);
+        relay.in_time(connection.follow(&self.permits, sender)).await?;
         let mut unseen = Unseen::default();
         for permit in &self.permits {
             let take = |event: Event| {
                 let is_new = !self.seen.contains_key(&event.id)
                     && unseen.times.insert(event.id, event.created_at.as_secs()).is_none();
-                if is_new && owes_them {
+                if is_new && keep_events {
                     unseen.bytes += size_of::<Event>() + event.content.len();
                     unseen.events.push(event);
                 }
                 unseen.times.len() <= MAX_MISSED && unseen.bytes <= MAX_MISSED_BYTES
             };
-            if let Walk::CutAt(second) = walk(connection, permit, self.since, limit, take).await? {
-                unseen.cut_at = unseen.cut_at.max(Some(second));
-            }
+            let cut_at = walk(relay, connection, permit, self.since, take).await?;
+            unseen.cut_at = unseen.cut_at.max(cut_at);
         }
         unseen.events.sort_by_key(|event| event.created_at);
         self.live = Some(live);
@@ -187,7 +162,7 @@ impl Tail {
     }
 
     /// Passes each new event on. It ends only if it can no longer do that without a gap.
-    pub async fn follow<T>(mut self, to: mpsc::Sender<T>, wrap: impl Fn(Event) -> T) -> Refusal {
+    pub async fn follow(mut self, to: &mpsc::Sender<Value>, name: &str) -> Refusal {
         let missed =
             || Refusal::new(Code::Overloaded, "Too much has happened to follow. Subscribe again.");
         loop {
@@ -204,14 +179,13 @@ impl Tail {
                 sleep(RETRY_DELAY / 10).await;
                 continue;
             };
-            if let Err(error) =
-                self.permits.iter().try_for_each(|permit| permit.check_lease(os::now()))
-            {
+            if let Err(error) = self.permits.iter().try_for_each(|it| it.check_lease(os::now())) {
                 return ended(error);
             }
             for event in events {
-                if self.is_news(&event)
-                    && (self.seen.len() > MAX_REMEMBERED || to.send(wrap(event)).await.is_err())
+                let send = || to.send(json!(["EVENT", name, event]));
+                if self.is_new(&event)
+                    && (self.seen.len() > MAX_REMEMBERED || send().await.is_err())
                 {
                     return missed();
                 }
@@ -219,7 +193,7 @@ impl Tail {
         }
     }
 
-    fn is_news(&mut self, event: &Event) -> bool {
+    fn is_new(&mut self, event: &Event) -> bool {
         let time = event.created_at.as_secs();
         let is_ours =
             channel_of(event) == Some(self.channel) && holds_no_secret(event, &self.pipeline);

@@ -14,8 +14,12 @@ use crate::os;
 use crate::relay::Wanted;
 use crate::server::mcp::{CallError, call_tool};
 
-/// As at Buzz. It also keeps an old event from being posted again once its id is forgotten.
+/// Buzz has the same limit. It also keeps an old event from being posted again once its id is forgotten.
 const FRESH_FOR_SECONDS: u64 = 900;
+
+const MESSAGE_TAGS: &str = "A message takes one `h` tag, an `e` tag marked `root` and one marked \
+    `reply`, `p` tags and `broadcast`";
+const OTHER_TAGS: &str = "This kind takes one `e` tag, and one `h` tag";
 
 /// Returns the answer to a post, in the shape of Buzz's HTTP route.
 fn accepted(id: EventId, message: &str) -> Value {
@@ -42,9 +46,7 @@ impl<'e> Tags<'e> {
             };
             let fits = match (words.as_slice(), is_message) {
                 (["auth", ..], _) => true,
-                (["h", channel, ..], _) => {
-                    !channel.is_empty() && read.channel.replace(channel).is_none()
-                }
+                (["h", id, ..], _) => !id.is_empty() && read.channel.replace(id).is_none(),
                 (["e", id, _, "root", ..], true) => once(&mut read.root, id),
                 (["e", id, _, "reply", ..], true) | (["e", id, ..], false) => {
                     once(&mut read.target, id)
@@ -56,17 +58,11 @@ impl<'e> Tags<'e> {
                 (["broadcast", "1"], true) => !std::mem::replace(&mut read.broadcast, true),
                 _ => false,
             };
-            let allowed = match is_message {
-                _ if fits => continue,
-                true => {
-                    "A message takes one `h` tag, an `e` tag marked `root` and one marked `reply`, `p` tags and `broadcast`"
-                }
-                false => "This kind takes one `e` tag, and one `h` tag",
-            };
-            return Err(Refusal::new(
-                Code::Unsupported,
-                format!("{allowed}. Keystile signs no others."),
-            ));
+            if !fits {
+                let allowed = if is_message { MESSAGE_TAGS } else { OTHER_TAGS };
+                let message = format!("{allowed}. Keystile signs no others.");
+                return Err(Refusal::new(Code::Unsupported, message));
+            }
         }
         Ok(read)
     }
@@ -88,16 +84,17 @@ impl NostrRequest {
         }
         let (tool, arguments) = self.as_call(event).await?;
         let (tools, context) = (Arc::clone(&self.custody), self.context.clone());
-        let result = call_tool(tools, context, tool, arguments, self.abandoned.clone())
-            .await
-            .map_err(|error| match error {
-                CallError::Refused(refusal) => refusal,
-                CallError::UnknownTool(_) => lacks(tool),
-            })?;
-        let id = result.get("event_id").and_then(Value::as_str).and_then(parse_event_id);
-        *posted = id;
-        id.map(|id| accepted(id, ""))
-            .ok_or_else(|| Refusal::new(Code::Internal, "The call gave no id."))
+        let result = match call_tool(tools, context, tool, arguments, self.abandoned.clone()).await
+        {
+            Ok(result) => result,
+            Err(CallError::Refused(refusal)) => return Err(refusal),
+            Err(CallError::UnknownTool(_)) => return Err(lacks(tool)),
+        };
+        *posted = result.get("event_id").and_then(Value::as_str).and_then(parse_event_id);
+        Ok(accepted(
+            posted.ok_or_else(|| Refusal::new(Code::Internal, "The call gave no id."))?,
+            "",
+        ))
     }
 
     async fn as_call(&self, event: &Event) -> Result<(&'static str, Map<String, Value>), Refusal> {
@@ -119,49 +116,41 @@ impl NostrRequest {
             None if event.kind.as_u16() == kind::CHAT_MESSAGE => None,
             None => return Err(Refusal::invalid("This kind needs an `e` tag.")),
         };
-        let content = event.content.as_str();
-        let arguments =
-            match (tool, target) {
-                (SEND_MESSAGE, _) => {
-                    tags.channel.ok_or_else(|| {
-                        Refusal::new(Code::InvalidChannel, "A message needs an `h` tag.")
-                    })?;
-                    let real = |key: &&str| parse_public_key(key).map(|key| self.real_key(key));
-                    let mentions: Option<Vec<_>> = tags.mentions.iter().map(real).collect();
-                    vec![
-                        ("content", json!(content)),
-                        ("reply_to", json!(target)),
-                        (
-                            "mentions",
-                            json!(mentions.ok_or_else(|| Refusal::invalid(
-                                "A `p` tag holds no public key."
-                            ))?),
-                        ),
-                        ("broadcast", json!(tags.broadcast)),
-                        ("idempotency_key", json!(format!("event {}", event.id))),
-                    ]
-                }
-                (REMOVE_REACTION, Some(reaction)) => {
-                    let (message, emoji) = self.own_reaction(reaction).await?;
-                    vec![("event_id", json!(message)), ("emoji", json!(emoji))]
-                }
-                (ADD_REACTION, _) => vec![
-                    ("event_id", json!(target)),
-                    ("emoji", json!(if content.is_empty() { "+" } else { content })),
-                ],
-                (EDIT_MESSAGE, _) => vec![("event_id", json!(target)), ("content", json!(content))],
-                _ => vec![("event_id", json!(target))],
-            };
-        let all = arguments.into_iter().chain([("channel", json!(tags.channel))]);
-        Ok((tool, all.map(|(name, value)| (name.to_owned(), value)).collect()))
+        let (content, channel) = (event.content.as_str(), tags.channel);
+        let arguments = match (tool, target) {
+            (SEND_MESSAGE, _) if channel.is_none() => {
+                return Err(Refusal::new(Code::InvalidChannel, "A message needs an `h` tag."));
+            }
+            (SEND_MESSAGE, _) => {
+                let real = |key: &&str| parse_public_key(key).map(|key| self.real_key(key));
+                let keys: Option<Vec<_>> = tags.mentions.iter().map(real).collect();
+                json!({
+                    "content": content,
+                    "reply_to": target,
+                    "mentions": keys.ok_or_else(|| Refusal::invalid("A `p` tag holds no public key."))?,
+                    "broadcast": tags.broadcast,
+                    "idempotency_key": format!("event {}", event.id),
+                })
+            }
+            (REMOVE_REACTION, Some(reaction)) => {
+                let (message, emoji) = self.own_reaction(reaction).await?;
+                json!({ "event_id": message, "emoji": emoji })
+            }
+            (ADD_REACTION, _) if content.is_empty() => json!({ "event_id": target, "emoji": "+" }),
+            (ADD_REACTION, _) => json!({ "event_id": target, "emoji": content }),
+            (EDIT_MESSAGE, _) => json!({ "event_id": target, "content": content }),
+            _ => json!({ "event_id": target }),
+        };
+        let mut arguments = members(arguments);
+        arguments.insert("channel".into(), channel.into());
+        Ok((tool, arguments))
     }
 
-    /// Its message and its emoji.
+    /// Returns the reaction's message and emoji.
     async fn own_reaction(&self, id: EventId) -> Result<(EventId, String), Refusal> {
         let event = self.relay_for(REMOVE_REACTION).look_up(None, Wanted::Event(id)).await?.pop();
-        let ours = event.filter(|it| {
-            it.kind.as_u16() == kind::REACTION && self.custody.own(&it.pubkey).is_some()
-        });
+        let ours =
+            event.filter(|it| it.kind.as_u16() == kind::REACTION && it.pubkey == self.custody.key);
         ours.and_then(|it| Some((target_of(&it)?, it.content))).ok_or_else(not_found)
     }
 }
