@@ -30,11 +30,9 @@ pub struct RelayMetrics {
 }
 
 impl RelayMetrics {
-    pub fn new(registry: &Registry) -> prometheus::Result<Self> {
-        let connected =
-            registry.gauge("relay_connected", "1 while the relay can take requests.")?;
-        let connections =
-            registry.counter("relay_connections_total", "Usable relay connections.")?;
+    pub fn new(all: &Registry) -> prometheus::Result<Self> {
+        let connected = all.gauge("relay_connected", "1 while the relay can take requests.")?;
+        let connections = all.counter("relay_connections_total", "Usable relay connections.")?;
         Ok(Self { connected, connections })
     }
 }

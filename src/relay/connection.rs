@@ -1,6 +1,5 @@
 //! One generation of the connection. What is queued on it is never sent on another.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -72,16 +71,11 @@ impl Connection {
         self.request(permits.iter().map(|permit| self.filter(permit)).collect(), None)
     }
 
-    /// Asks for the newest of them that are dated within these seconds.
-    pub fn page(
-        &self,
-        permit: &Permit<Lookup>,
-        seconds: RangeInclusive<u64>,
-        limit: usize,
-    ) -> Events {
+    /// Asks for the newest of them that are dated from `since` to `until`.
+    pub fn page(&self, permit: &Permit<Lookup>, since: u64, until: u64, limit: usize) -> Events {
         let narrow = |mut filter: Filter| {
-            filter.since = filter.since.max(Some((*seconds.start()).into()));
-            filter.until = filter.until.into_iter().chain([(*seconds.end()).into()]).min();
+            filter.since = filter.since.max(Some(since.into()));
+            filter.until = filter.until.into_iter().chain([until.into()]).min();
             vec![filter.limit(limit)]
         };
         self.request(self.filter(permit).map(narrow), None)

@@ -47,9 +47,8 @@ pub async fn ask_information(settings: &RelaySettings) -> Information {
     let document: Value = serde_json::from_slice(response.body()).unwrap_or_default();
     let clock_ahead = response.headers().get(DATE).and_then(|date| {
         let time = httpdate::parse_http_date(date.to_str().ok()?).ok()?;
-        os::now()
-            .unix_seconds()
-            .checked_signed_diff(time.duration_since(UNIX_EPOCH).ok()?.as_secs())
+        let seconds = time.duration_since(UNIX_EPOCH).ok()?.as_secs();
+        os::now().unix_seconds().checked_signed_diff(seconds)
     });
     let limit = document.pointer("/limitation/max_message_length").and_then(Value::as_u64);
     let limit = limit.and_then(|bytes| usize::try_from(bytes).ok()).filter(|bytes| *bytes > 0);

@@ -35,10 +35,8 @@ pub enum Wanted {
     Messages(Selection, Window),
     /// The newest edits and deletions of these messages.
     Changes(Vec<EventId>, usize),
-    Reactions {
-        by: PublicKey,
-        to: EventId,
-    },
+    /// One key's reactions to one message.
+    Reactions(PublicKey, EventId),
     Memory(MemoryAddress),
     /// A client's filter that the Nostr endpoint has checked. It has kinds, and names no channel.
     Filtered(Box<Filter>),
@@ -82,7 +80,7 @@ impl Lookup {
             Wanted::Changes(ids, limit) => {
                 inside(&[kind::EDIT, kind::DELETE_MESSAGE]).events(ids.clone()).limit(*limit)
             }
-            Wanted::Reactions { by, to } => {
+            Wanted::Reactions(by, to) => {
                 of_kinds(&[kind::REACTION]).author(*by).event(*to).limit(MAX_ROWS)
             }
             Wanted::Filtered(filter) => {
@@ -143,7 +141,7 @@ impl Action for Lookup {
             Wanted::Profiles(_) => "look_up_profiles",
             Wanted::Messages(..) => "look_up_messages",
             Wanted::Changes(..) => "look_up_edits",
-            Wanted::Reactions { .. } => "look_up_reactions",
+            Wanted::Reactions(..) => "look_up_reactions",
             Wanted::Filtered(_) => "look_up_filter",
             Wanted::Memory(_) => "look_up_memory",
         })

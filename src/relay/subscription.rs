@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nostr::event::Event;
-use tokio::sync::mpsc;
+use tokio::sync::mpsc::{self, Receiver};
 use tokio::time::{sleep, timeout};
 
 use super::{Connection, Failure, Rejection, Relay};
@@ -23,7 +23,7 @@ impl Subscription<'_> {
     pub async fn open(
         &self,
         connection: &Connection,
-    ) -> Result<Option<mpsc::Receiver<Event>>, Rejection> {
+    ) -> Result<Option<Receiver<Event>>, Rejection> {
         let (sender, events) = mpsc::channel(BACKLOG);
         match self.relay.in_time(connection.watch(self.permit, sender.clone())).await {
             Ok(early) => {

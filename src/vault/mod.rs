@@ -122,8 +122,8 @@ impl Vault {
         content: &str,
         tags: Vec<Tag>,
     ) -> Result<UnsignedEvent, Refusal> {
-        let (now, earliest) =
-            (os::now().unix_seconds(), after.map_or(0, |it| it.saturating_add(1)));
+        let now = os::now().unix_seconds();
+        let earliest = after.map_or(0, |second| second.saturating_add(1));
         if earliest > now + MAX_SECONDS_AHEAD {
             let message = "The version that this replaces is dated in the future. Try again later.";
             return Err(Refusal::new(Code::RateLimited, message));

@@ -61,10 +61,8 @@ impl Reporter {
             self.cipher.encrypt(plaintext.as_bytes(), random()?).ok_or_else(signing_failed)?;
         let route = route(&self.owner, &self.vault.public_key(), FROM_AGENT);
         let tags = route.map(|(name, value)| Tag::custom(name, [value])).into();
-        Ok(Signed::new(
-            self.vault.sign(self.vault.draft(None, OBSERVER_FRAME, &content, tags)?)?,
-            None,
-        ))
+        let event = self.vault.draft(None, OBSERVER_FRAME, &content, tags)?;
+        Ok(Signed::new(self.vault.sign(event)?, None))
     }
 
     /// Both directions share one key, so only the signature shows that the owner wrote it.

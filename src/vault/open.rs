@@ -138,10 +138,8 @@ fn read_owner_tag(
 ) -> Result<Option<OwnerTag>, Diagnostic> {
     let Some(text) = read(place)? else { return Ok(None) };
     // A JSON array may span lines, so the text is first tried as it is.
-    let members: Option<Vec<String>> = serde_json::from_str(&text)
-        .ok()
-        .or_else(|| serde_json::from_str(unwrap_setting(&text).ok()?).ok());
-    OwnerTag::verify(&members.unwrap_or_default(), agent)
-        .map(Some)
-        .map_err(|why| Diagnostic::at(place, format!("the owner tag is not valid: {why}")))
+    let parse = |text: &str| serde_json::from_str::<Vec<String>>(text).ok();
+    let members = parse(&text).or_else(|| parse(unwrap_setting(&text).ok()?));
+    let invalid = |why| Diagnostic::at(place, format!("the owner tag is not valid: {why}"));
+    OwnerTag::verify(&members.unwrap_or_default(), agent).map(Some).map_err(invalid)
 }

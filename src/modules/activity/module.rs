@@ -62,10 +62,9 @@ impl Module for ActivityModule {
                 host.diagnostics.push(error("[activity] needs a relay").help("add a [buzz] table"));
             }
             let settings = Settings::read(table.clone(), host.vault.as_deref(), host.diagnostics)?;
-            let activity =
-                Activity::new(settings, host.vault.clone()?, host.relay.clone()?, permits);
-            host.diagnostics
-                .ok(activity.map(Arc::new).ok_or_else(|| error("cannot set up encryption")))
+            let (vault, relay) = host.vault.clone().zip(host.relay.clone())?;
+            let activity = Activity::new(settings, vault, relay, permits).map(Arc::new);
+            host.diagnostics.ok(activity.ok_or_else(|| error("cannot set up encryption")))
         });
         host.handles.insert(activity.clone());
         Ok(vec![Arc::new(ActivityTarget { activity, metrics, doctor })])

@@ -84,6 +84,8 @@ const SHAPES: [(&str, &str); 7] = [
 
 impl Report {
     pub fn from_lifecycle(body: &Value) -> Result<Self, Refusal> {
+        use Lifecycle::*;
+
         let phase = body.get("phase").and_then(Value::as_str);
         let Some((phase, members)) = SHAPES.iter().find(|(known, _)| Some(*known) == phase) else {
             let phases = SHAPES.map(|(phase, _)| phase).join(", ");
@@ -99,24 +101,20 @@ impl Report {
         })?;
         let on = |turn, step| Self::Turn(Which::Named(turn), step);
         Ok(match event {
-            Lifecycle::TurnStarted { turn, channel, session, trigger } => Self::Start(Start {
+            TurnStarted { turn, channel, session, trigger } => Self::Start(Start {
                 turn: Some(turn),
                 channel: channel.as_deref().map(parse_channel).transpose()?,
                 session,
                 trigger: trigger.as_deref().map(parse_trigger).transpose()?,
             }),
-            Lifecycle::SessionResolved { turn, session, new_session } => {
+            SessionResolved { turn, session, new_session } => {
                 on(turn, Step::SessionResolved { session, is_new: Some(new_session) })
             }
-            Lifecycle::Progress { turn } => on(turn, Step::Progress),
-            Lifecycle::ToolStarted { turn, call, tool } => {
-                on(turn, Step::ToolStarted { call, tool })
-            }
-            Lifecycle::ToolFinished { turn, call, status } => {
-                on(turn, Step::ToolFinished { call, end: status })
-            }
-            Lifecycle::TurnFinished { turn, outcome } => on(turn, Step::Finished(outcome)),
-            Lifecycle::SessionEnded { session } => Self::SessionEnded(session),
+            Progress { turn } => on(turn, Step::Progress),
+            ToolStarted { turn, call, tool } => on(turn, Step::ToolStarted { call, tool }),
+            ToolFinished { turn, call, status: end } => on(turn, Step::ToolFinished { call, end }),
+            TurnFinished { turn, outcome } => on(turn, Step::Finished(outcome)),
+            SessionEnded { session } => Self::SessionEnded(session),
         })
     }
 

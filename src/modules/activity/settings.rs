@@ -54,9 +54,15 @@ impl Settings {
             Some(patterns) => diagnostics.ok(patterns.iter().map(read_pattern).collect())?,
             None => vec![Glob::wildcards("*")],
         };
+        let vault = vault?;
         let owner = match &spec.owner {
-            Some(given) => read_owner(given, vault?, diagnostics),
-            None => vault?.owner().ok_or_else(|| {
+            Some(given) => vault.check_owner(given).inspect(|owner| {
+                if vault.owner().is_some_and(|attested| attested != *owner) {
+                    let message = "[identity] names another owner, so Buzz will refuse the frames";
+                    diagnostics.push(Diagnostic::at(given, message).warning());
+                }
+            }),
+            None => vault.owner().ok_or_else(|| {
                 Diagnostic::new(Some(span), "[activity] needs an owner to send frames to")
                     .help(r#"add owner = "npub1…", or give [identity] an `auth_tag`"#)
             }),
@@ -69,19 +75,6 @@ impl Settings {
             tool_names,
         })
     }
-}
-
-fn read_owner(
-    given: &Spanned<String>,
-    vault: &Vault,
-    diagnostics: &mut Diagnostics,
-) -> Result<PublicKey, Diagnostic> {
-    let owner = vault.check_owner(given)?;
-    if vault.owner().is_some_and(|attested| attested != owner) {
-        let message = "[identity] names another owner, so Buzz will refuse the frames";
-        diagnostics.push(Diagnostic::at(given, message).warning());
-    }
-    Ok(owner)
 }
 
 fn read_pattern(pattern: &Spanned<String>) -> Result<Glob, Diagnostic> {

@@ -1,11 +1,12 @@
 //! `edit_message`, `delete_message`, `add_reaction` and `remove_reaction`.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::arguments::must_be;
 use super::call::Call;
 use super::changes::Changes;
 use super::message::{Message, not_found, target_of};
+use super::relay_client::accepted;
 use crate::domain::{Code, EventId, Refusal};
 use crate::relay::Wanted;
 use crate::vault::{Amend, Amendment};
@@ -30,7 +31,7 @@ impl Call<'_> {
 
     pub async fn add_reaction(&self) -> Result<Value, Refusal> {
         match self.reaction().await? {
-            (_, _, Some(id)) => Ok(json!({ "event_id": id, "accepted": true })),
+            (_, _, Some(id)) => Ok(accepted(id)),
             (message, emoji, None) => self.amend(&message, Amendment::React(emoji)).await,
         }
     }
@@ -57,7 +58,7 @@ impl Call<'_> {
         }
         let message = self.named_message().await?;
         let (by, to) = (self.custody.key, message.event.id);
-        let ours = self.relay.look_up(Some(message.channel), Wanted::Reactions { by, to }).await?;
+        let ours = self.relay.look_up(Some(message.channel), Wanted::Reactions(by, to)).await?;
         let same = ours.iter().find(|one| one.content == emoji && target_of(one) == Some(to));
         Ok((message, emoji.to_owned(), same.map(|reaction| reaction.id)))
     }
@@ -68,6 +69,6 @@ impl Call<'_> {
             let amend = Amend { channel, message, amendment: amendment.clone(), distinct };
             self.custody.vault.sign_amendment(self.context.authorize(amend)?)
         };
-        self.relay.publish_repeatable(sign).await
+        self.relay.publish_repeatable(&sign).await
     }
 }

@@ -17,7 +17,7 @@ pub struct Call<'a> {
 impl Call<'_> {
     /// Returns the message that the call's `event_id` names.
     pub async fn named_message(&self) -> Result<Message, Refusal> {
-        Message::find(self.relay, self.given.event_id()?, self.given.named_channel()?).await
+        self.relay.message(self.given.event_id()?, self.given.named_channel()?).await
     }
 
     /// Returns a result's `is_own`, which is left out unless it is true.

@@ -89,7 +89,8 @@ impl Call<'_> {
         let mut all = members_in(&list);
         let members: BTreeMap<_, _> = all.by_ref().take(MAX_MEMBERS).collect();
         let incomplete = all.next().map(|_| true);
-        let profiles = Profiles::fetch(self.relay, Some(channel), members.keys().copied()).await?;
+        let keys: Vec<_> = members.keys().copied().collect();
+        let profiles = Profiles::of(self.relay.profiles(Some(channel), &keys).await?);
         let describe = |(key, role)| {
             let (name, is_own) = (profiles.name(&key), self.own(&key));
             json!({ "pubkey": key, "name": name, "role": role, "is_own": is_own })
@@ -99,14 +100,9 @@ impl Call<'_> {
     }
 
     pub async fn get_users(&self) -> Result<Value, Refusal> {
-        let parse =
-            |text| parse_public_key(text).ok_or_else(|| must_be("pubkeys", "hex or npub keys"));
-        let asked: BTreeSet<PublicKey> = self
-            .given
-            .list("pubkeys", MAX_USERS)?
-            .into_iter()
-            .map(parse)
-            .collect::<Result<_, _>>()?;
+        let asked = self.given.list("pubkeys", MAX_USERS)?.into_iter().map(parse_public_key);
+        let asked: Option<BTreeSet<_>> = asked.collect();
+        let asked = asked.ok_or_else(|| must_be("pubkeys", "hex or npub keys"))?;
         let part = self.given.optional("name")?;
 
         let (mut keys, misses_channels) = self.relay.known_people().await?;
@@ -115,7 +111,7 @@ impl Call<'_> {
         let mut is_incomplete = misses_channels || keys.len() > max_fetched;
         let keys: Vec<PublicKey> = keys.into_iter().take(max_fetched).collect();
 
-        let mut profiles = Profiles::fetch(self.relay, None, keys.clone()).await?;
+        let mut profiles = Profiles::of(self.relay.profiles(None, &keys).await?);
         let mut matching = keys.into_iter().filter_map(|key| {
             let profile = profiles.0.remove(&key).unwrap_or_default();
             part.is_none_or(|part| profile.is_named_like(part)).then(|| {

@@ -34,9 +34,8 @@ impl Custody {
         call.context.caller().check_may_act(os::now())?;
         let given = Arguments::of(call, tool, self.relay.max_frame())?;
         let relay = &RelayClient::new(self, &call.context, call.tool, &call.abandoned);
-        let (tool, call) =
-            (call.tool, Call { custody: self, context: &call.context, relay, given });
-        let mut result = match tool {
+        let call = Call { custody: self, context: &call.context, relay, given };
+        let mut result = match tool.name {
             tools::SEND_MESSAGE => call.send_message().await,
             tools::EDIT_MESSAGE => call.edit_message().await,
             tools::DELETE_MESSAGE => call.delete_message().await,

@@ -84,6 +84,10 @@ fn of_clock(seconds_ahead: i64) -> Finding {
     Finding::fail("clock", message, "set it by NTP")
 }
 
+fn has_tag(event: Option<&Event>, name: &str, value: &str) -> bool {
+    event.is_some_and(|it| tags(it, name).any(|tag| tag.first().is_some_and(|it| it == value)))
+}
+
 async fn of_channel(
     custody: &Custody,
     lookups: &SystemPermits<Lookup>,
@@ -96,18 +100,12 @@ async fn of_channel(
     let add = format!(
         "have its owner run `buzz channels add-member --channel {channel} --role bot --pubkey AGENT_KEY`"
     );
-    let has = |event: &Option<Event>, name: &str, value: &str| {
-        event
-            .iter()
-            .flat_map(|it| tags(it, name))
-            .any(|tag| tag.first().is_some_and(|it| it == value))
-    };
     let description = newest(Wanted::Description).await?;
     let members = newest(Wanted::Members).await?;
-    let finding = if has(&description, "archived", "true") {
+    let finding = if has_tag(description.as_ref(), "archived", "true") {
         let remedy = "use another, or have it unarchived";
         Finding::fail("channel", format!("{channel} is archived"), remedy)
-    } else if has(&members, "p", &custody.key.to_hex()) {
+    } else if has_tag(members.as_ref(), "p", &custody.key.to_hex()) {
         Finding::ok("channel", format!("a member of {channel}"))
     } else if description.is_some() {
         let effect = "it is open, so posts work, but nobody can mention the agent by name";

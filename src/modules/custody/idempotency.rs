@@ -1,9 +1,10 @@
 //! What became of each session's recent `idempotency_key`s.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::{Arc, Mutex};
 
+use indexmap::IndexMap;
 use tokio::sync::OwnedMutexGuard;
 
 use crate::domain::{EventId, Refusal, SessionId, lock};
@@ -40,7 +41,7 @@ type Slot = Arc<tokio::sync::Mutex<Option<Sent>>>;
 
 struct Slots {
     session: Arc<Session>,
-    oldest_first: VecDeque<(String, Slot)>,
+    oldest_first: IndexMap<String, Slot>,
 }
 
 #[derive(Default)]
@@ -66,9 +67,9 @@ impl IdempotencyCache {
             sessions.retain(|_, keys| keys.session.is_live(now));
         }
         let share = (SHARED_KEYS / sessions.len().max(1)).clamp(MIN_KEYS, MAX_KEYS);
-        let new = || Slots { session: Arc::clone(session), oldest_first: VecDeque::new() };
+        let new = || Slots { session: Arc::clone(session), oldest_first: IndexMap::new() };
         let keys = &mut sessions.entry(session.id.clone()).or_insert_with(new).oldest_first;
-        if let Some((_, slot)) = keys.iter().find(|(known, _)| known == key) {
+        if let Some(slot) = keys.get(key) {
             return Arc::clone(slot);
         }
         for _ in share..=keys.len() {
@@ -77,12 +78,10 @@ impl IdempotencyCache {
             let sent_nothing = |slot: &Slot| {
                 slot.try_lock().is_ok_and(|sent| sent.as_ref().is_none_or(is_refused))
             };
-            let spare = keys.iter().position(|(_, slot)| is_idle(slot) && sent_nothing(slot));
-            let oldest = || keys.iter().position(|(_, slot)| is_idle(slot));
-            spare.or_else(oldest).map(|index| keys.remove(index));
+            let spare = keys.values().position(|slot| is_idle(slot) && sent_nothing(slot));
+            let oldest = || keys.values().position(is_idle);
+            spare.or_else(oldest).map(|index| keys.shift_remove_index(index));
         }
-        let slot = Slot::default();
-        keys.push_back((key.to_owned(), Arc::clone(&slot)));
-        slot
+        Arc::clone(keys.entry(key.to_owned()).or_default())
     }
 }

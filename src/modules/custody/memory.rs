@@ -35,29 +35,25 @@ impl Call<'_> {
             let record = Remember { slug: slug.clone(), value, after };
             self.custody.vault.sign_memory(self.context.authorize(record)?)
         };
-        self.relay.publish_repeatable(sign).await
+        self.relay.publish_repeatable(&sign).await
     }
 
     pub async fn list_memory(&self) -> Result<Value, Refusal> {
         let permit = self.context.authorize(Recall { slug: None })?;
         let records = self.records(None).await?;
-        let oldest_first = records.iter().rev();
-        let newest: BTreeMap<Slug, Option<String>> = oldest_first
-            .filter_map(|event| self.custody.vault.read_memory(&permit, event))
-            .collect();
+        let read = |event| self.custody.vault.read_memory(&permit, event);
+        let newest: BTreeMap<_, _> = records.iter().rev().filter_map(read).collect();
         let authority = self.context.authority();
+        let is_allowed = |slug: &Slug| authority.allows(&in_memory(self.relay.tool, Some(slug)));
         let kept = newest.into_iter().filter_map(|(slug, value)| value.and(Some(slug)));
-        let slugs: Vec<Slug> =
-            kept.filter(|slug| authority.allows(&in_memory(self.relay.tool, Some(slug)))).collect();
+        let slugs: Vec<Slug> = kept.filter(is_allowed).collect();
         Ok(json!({ "slugs": slugs, "incomplete": hit_row_limit(records.len()).then_some(true) }))
     }
 
     /// Returns the records, newest first.
     async fn records(&self, slug: Option<&Slug>) -> Result<Vec<Event>, Refusal> {
-        let mut records = self
-            .relay
-            .look_up(None, Wanted::Memory(self.custody.vault.memory_address(slug)?))
-            .await?;
+        let address = self.custody.vault.memory_address(slug)?;
+        let mut records = self.relay.look_up(None, Wanted::Memory(address)).await?;
         records.sort_by_key(Position::of);
         Ok(records)
     }

@@ -102,8 +102,8 @@ impl<'a> Mentions<'a> {
         self.prose.match_indices('@').filter_map(|(at, _)| {
             let (before, after) = (self.prose.get(..at)?, self.prose.get(at + 1..)?);
             let starts_word = before.chars().next_back().is_none_or(char::is_whitespace);
-            (starts_word && after.starts_with(|c: char| !c.is_whitespace() && c != '@'))
-                .then_some(after)
+            let has_name = after.starts_with(|c: char| !c.is_whitespace() && c != '@');
+            (starts_word && has_name).then_some(after)
         })
     }
 }

@@ -19,24 +19,6 @@ impl Message {
         channel.map(|channel| Self { event, channel })
     }
 
-    /// The id of an edit stands for its message. One outside the rules is not found.
-    pub async fn find(
-        relay: &RelayClient<'_>,
-        id: EventId,
-        expected_in: Option<ChannelId>,
-    ) -> Result<Self, Refusal> {
-        let fetch = async |id| -> Result<Event, Refusal> {
-            let event = relay.look_up(expected_in, Wanted::Event(id)).await?.pop();
-            let is_allowed = |event: &Event| channel_of(event).is_some_and(|c| relay.may_use(c));
-            event.filter(is_allowed).ok_or_else(not_found)
-        };
-        let mut event = fetch(id).await?;
-        if event.kind.as_u16() == kind::EDIT {
-            event = fetch(target_of(&event).ok_or_else(not_found)?).await?;
-        }
-        Self::of(event).ok_or_else(not_found)
-    }
-
     /// Returns its root and parent as the relay sees them: a `root` marker counts only beside a
     /// `reply`, and the last of each wins.
     pub fn ancestry(&self) -> Option<(EventId, EventId)> {
@@ -61,6 +43,23 @@ impl Message {
         }
         let in_forum = [kind::FORUM_POST, kind::FORUM_COMMENT].contains(&self.event.kind.as_u16());
         Ok(Reply { root: self.root(), parent: self.event.id, in_forum, broadcast })
+    }
+}
+
+impl RelayClient<'_> {
+    /// `hint` is the channel that it is expected in. The id of an edit stands for its message.
+    /// One outside the rules is not found.
+    pub async fn message(&self, id: EventId, hint: Option<ChannelId>) -> Result<Message, Refusal> {
+        let fetch = async |id| -> Result<Event, Refusal> {
+            let event = self.look_up(hint, Wanted::Event(id)).await?.pop();
+            let is_allowed = |event: &Event| channel_of(event).is_some_and(|c| self.may_use(c));
+            event.filter(is_allowed).ok_or_else(not_found)
+        };
+        let mut event = fetch(id).await?;
+        if event.kind.as_u16() == kind::EDIT {
+            event = fetch(target_of(&event).ok_or_else(not_found)?).await?;
+        }
+        Message::of(event).ok_or_else(not_found)
     }
 }
 

@@ -68,11 +68,9 @@ impl Module for CustodyModule {
             return Ok(Vec::new());
         };
         let (schema, tools) = (target_schema(), [tools::by_channel(), tools::by_slug()].concat());
-        let (key, idempotency, draining) =
-            (vault.public_key(), Default::default(), Default::default());
-        let custody =
-            Custody { vault, key, relay, schema, tools, published, idempotency, draining };
-        let custody = Arc::new(custody);
+        let (key, (idempotency, draining)) = (vault.public_key(), Default::default());
+        let state = Custody { vault, key, relay, schema, tools, published, idempotency, draining };
+        let custody = Arc::new(state);
         host.handles.insert(Arc::clone(&custody));
         let endpoint = NostrEndpoint::new(Arc::clone(&custody), &host.limits).into();
         Ok(vec![Arc::new(Buzz { custody, endpoint, lookups })])

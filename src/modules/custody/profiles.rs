@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use nostr::event::Event;
 use serde_json::Value;
 
-use super::relay_client::RelayClient;
-use crate::domain::{ChannelId, PublicKey, Refusal};
+use super::relay_client::{Events, RelayClient};
+use crate::domain::{ChannelId, PublicKey};
 use crate::relay::Wanted;
 
 pub const MAX_NAME: usize = 128;
@@ -25,27 +25,20 @@ pub struct Profile {
 #[derive(Default)]
 pub struct Profiles(pub BTreeMap<PublicKey, Profile>);
 
-impl Profiles {
-    pub async fn fetch(
-        relay: &RelayClient<'_>,
-        channel: Option<ChannelId>,
-        keys: impl IntoIterator<Item = PublicKey>,
-    ) -> Result<Self, Refusal> {
-        let mut events = Self::events(relay, channel, keys).await?;
-        events.sort_by_key(|event| event.created_at);
-        Ok(Self(events.iter().map(|it| (it.pubkey, Profile::parse(&it.content))).collect()))
-    }
-
-    pub async fn events(
-        relay: &RelayClient<'_>,
-        channel: Option<ChannelId>,
-        keys: impl IntoIterator<Item = PublicKey>,
-    ) -> Result<Vec<Event>, Refusal> {
+impl RelayClient<'_> {
+    pub async fn profiles(&self, channel: Option<ChannelId>, keys: &[PublicKey]) -> Events {
         let mut events = Vec::new();
-        for some in Vec::from_iter(keys).chunks(PROFILES_PER_REQUEST) {
-            events.extend(relay.look_up(channel, Wanted::Profiles(some.to_vec())).await?);
+        for some in keys.chunks(PROFILES_PER_REQUEST) {
+            events.extend(self.look_up(channel, Wanted::Profiles(some.to_vec())).await?);
         }
         Ok(events)
+    }
+}
+
+impl Profiles {
+    pub fn of(mut events: Vec<Event>) -> Self {
+        events.sort_by_key(|event| event.created_at);
+        Self(events.iter().map(|event| (event.pubkey, Profile::parse(&event.content))).collect())
     }
 
     pub fn name(&self, key: &PublicKey) -> Option<&str> {

@@ -26,15 +26,11 @@ impl Call<'_> {
         let (after, limit) = self.paging(DEFAULT_PAGE)?;
         let named = self.named_message().await?;
         let (root, channel) = (named.root(), named.channel);
-        let first = if root == named.event.id {
-            Some(named)
-        } else {
-            self.relay
-                .look_up(Some(channel), Wanted::Event(root))
-                .await?
-                .pop()
-                .and_then(Message::of)
-        };
+        let mut first = Some(named).filter(|named| named.event.id == root);
+        if first.is_none() {
+            let found = self.relay.look_up(Some(channel), Wanted::Event(root)).await?.pop();
+            first = found.and_then(Message::of);
+        }
         let channel = [channel];
         let mut pager = Pager::new(self.relay, &channel, Selection::Under(root), after);
         first.into_iter().for_each(|first| pager.add(first));
@@ -71,10 +67,11 @@ impl Call<'_> {
 
     async fn show(&self, mut page: Page) -> Result<Value, Refusal> {
         let changes = Changes::fetch(self.relay, &page.messages).await?;
-        let authors: BTreeSet<PublicKey> = page.messages.iter().map(|m| m.event.pubkey).collect();
+        let authors: BTreeSet<_> = page.messages.iter().map(|m| m.event.pubkey).collect();
+        let authors = Vec::from_iter(authors);
         let channel = page.messages.first().map(|message| message.channel);
-        let profiles = self.relay.unless_slow(Profiles::fetch(self.relay, channel, authors)).await;
-        let profiles = profiles.and_then(Result::ok).unwrap_or_default();
+        let events = self.relay.unless_slow(self.relay.profiles(channel, &authors)).await;
+        let profiles = Profiles::of(events.and_then(Result::ok).unwrap_or_default());
         page.messages.sort_by_key(|m| (m.event.created_at, m.ancestry().is_some(), m.event.id));
         let shown = page.messages.iter().filter_map(|message| {
             Some(self.describe(message, changes.current(message)?, &profiles))

@@ -22,9 +22,12 @@ use crate::server::RequestContext;
 use crate::vault::{BUZZ, Signed};
 
 const FILTERS_PER_REQUEST: usize = 10;
+const BUSY: &str = "Too many requests are waiting for the relay. Try again later.";
 const MAX_ANSWER_WAIT: Duration = Duration::from_secs(5);
 
 pub type Events = Result<Vec<Event>, Refusal>;
+/// Signs an event. It is told whether the event must differ from an equal one.
+type Sign<'a> = &'a (dyn Fn(bool) -> Result<Signed, Refusal> + Sync);
 
 pub struct RelayClient<'a> {
     pub custody: &'a Custody,
@@ -79,10 +82,8 @@ impl<'a> RelayClient<'a> {
     }
 
     async fn query(&self, permits: &[Permit<Lookup>]) -> Events {
-        self.ask(self.custody.relay.timeout(), &mut false, |connection, _| {
-            connection.query(permits)
-        })
-        .await
+        let timeout = self.custody.relay.timeout();
+        self.ask(timeout, &mut false, |connection, _| connection.query(permits)).await
     }
 
     /// Runs work that the call can do without. Returns `None` if a connected relay is slow.
@@ -101,12 +102,8 @@ impl<'a> RelayClient<'a> {
         MAX_ANSWER_WAIT.min(self.custody.relay.timeout() / 3)
     }
 
-    /// `sign` is told whether the event must differ from an equal one. An error means that nothing
-    /// was sent.
-    pub async fn publish(
-        &self,
-        sign: impl Fn(bool) -> Result<Signed, Refusal>,
-    ) -> Result<(EventId, DeliveryState), Refusal> {
+    /// An error means that nothing was sent.
+    pub async fn publish(&self, sign: Sign<'_>) -> Result<(EventId, DeliveryState), Refusal> {
         let mut event = sign(false)?;
         let mut state = self.deliver(&event, false).await;
         // Another process with this key did the same in the same second.
@@ -118,20 +115,14 @@ impl<'a> RelayClient<'a> {
     }
 
     /// Publishes a change that does no harm if it is made twice, and returns the tool's result.
-    pub async fn publish_repeatable(
-        &self,
-        sign: impl Fn(bool) -> Result<Signed, Refusal>,
-    ) -> Result<Value, Refusal> {
+    pub async fn publish_repeatable(&self, sign: Sign<'_>) -> Result<Value, Refusal> {
         let message = "The relay did not confirm the change; it may have been made. \
             Repeating the call does no harm, and for a removal, not_found then means done.";
+        let unknown = Refusal::new(Code::OutcomeUnknown, message);
         match self.publish(sign).await? {
             (_, DeliveryState::Refused(_, refusal)) => Err(refusal),
-            (_, DeliveryState::Unknown(_)) => {
-                Err(Refusal::new(Code::OutcomeUnknown, message).retryable(true))
-            }
-            (id, DeliveryState::Stored | DeliveryState::Collided) => {
-                Ok(json!({ "event_id": id, "accepted": true }))
-            }
+            (_, DeliveryState::Unknown(_)) => Err(unknown.retryable(true)),
+            (id, DeliveryState::Stored | DeliveryState::Collided) => Ok(accepted(id)),
         }
     }
 
@@ -183,8 +174,7 @@ impl<'a> RelayClient<'a> {
         let mut spent = Generation::default();
         let mut at_deadline = unavailable();
         loop {
-            let connection =
-                self.connection_after(spent).await?.ok_or_else(|| at_deadline.clone())?;
+            let connection = self.connect(spent).await?.ok_or_else(|| at_deadline.clone())?;
             let give_up = self.deadline.min(Instant::now() + answer_timeout);
             let Ok(answer) = timeout_at(give_up, request(&connection, *in_doubt)).await else {
                 *in_doubt = true;
@@ -207,7 +197,7 @@ impl<'a> RelayClient<'a> {
                 }
                 Failure::Rejected(rejection) => return Err(rejection.into()),
                 Failure::TooLarge { size, limit } => return Err(too_large(size, limit)),
-                Failure::Busy => return Err(busy()),
+                Failure::Busy => return Err(Refusal::new(Code::Overloaded, BUSY)),
                 Failure::Unauthorized(error) => return Err(error.into()),
             }
             spent = connection.generation();
@@ -215,10 +205,7 @@ impl<'a> RelayClient<'a> {
     }
 
     /// Returns `None` once there is no point in waiting.
-    async fn connection_after(
-        &self,
-        spent: Generation,
-    ) -> Result<Option<Arc<Connection>>, Refusal> {
+    async fn connect(&self, spent: Generation) -> Result<Option<Arc<Connection>>, Refusal> {
         if Instant::now() >= self.deadline {
             return Ok(None);
         }
@@ -232,13 +219,13 @@ impl<'a> RelayClient<'a> {
     }
 }
 
+pub fn accepted(event_id: EventId) -> Value {
+    json!({ "event_id": event_id, "accepted": true })
+}
+
 fn unavailable() -> Refusal {
     let message = "The relay cannot be reached, and nothing was posted. Try again later.";
     Refusal::new(Code::RelayUnavailable, message)
-}
-
-fn busy() -> Refusal {
-    Refusal::new(Code::Overloaded, "Too many requests are waiting for the relay. Try again later.")
 }
 
 fn too_large(size: usize, limit: usize) -> Refusal {

@@ -31,8 +31,9 @@ impl Roster {
         let mut roster = Self::default();
         // Part of a roster could make a shared name look unique, and notify the wrong person.
         if members.len() <= MAX_MEMBERS {
-            let Profiles(profiles) = Profiles::fetch(relay, Some(channel), members).await?;
-            roster.extend(profiles.into_iter().filter_map(|(key, one)| Some((one.name?, key))));
+            let events = relay.profiles(Some(channel), &Vec::from_iter(members)).await?;
+            let profiles = Profiles::of(events).0.into_iter();
+            roster.extend(profiles.filter_map(|(key, one)| Some((one.name?, key))));
         }
         Ok(roster)
     }

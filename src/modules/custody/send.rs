@@ -5,11 +5,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::arguments::Arguments;
-use super::idempotency::{DeliveryState, Sent};
-use super::mentions::{MAX_MENTIONS, Mention, Mentions};
-use super::message::Message;
-
 use super::call::Call;
+use super::idempotency::DeliveryState::{Collided, Refused, Stored, Unknown};
+use super::idempotency::Sent;
+use super::mentions::{MAX_MENTIONS, Mention, Mentions};
 use super::roster::Roster;
 use super::tools::SEND_MESSAGE;
 use crate::domain::{ChannelId, Code, EventId, Refusal};
@@ -81,7 +80,7 @@ impl Call<'_> {
         let fingerprint = self.custody.idempotency.fingerprint(&post);
         let is_same = slot.as_ref().is_some_and(|sent| sent.fingerprint == fingerprint);
         slot.take_if(|sent| match &sent.state {
-            DeliveryState::Refused(event, _) => !is_same || event.age(os::now()) > MAX_RESEND_AGE,
+            Refused(event, _) => !is_same || event.age(os::now()) > MAX_RESEND_AGE,
             _ => false,
         });
         match &mut *slot {
@@ -100,7 +99,7 @@ impl Call<'_> {
         let Post { channel, content, broadcast, .. } = *post;
         let mentions = Mentions::find(&post.mentions, content)?;
         let reply = match post.reply_to {
-            Some(parent) => Some(Message::find(self.relay, parent, Some(channel)).await?),
+            Some(parent) => Some(self.relay.message(parent, Some(channel)).await?),
             None => None,
         };
         let reply = reply.map(|parent| parent.place_reply(channel, broadcast)).transpose()?;
@@ -113,7 +112,7 @@ impl Call<'_> {
             let message = SendMessage { channel, content, reply, mentions, distinct };
             self.custody.vault.sign_message(self.context.authorize(message)?)
         };
-        let (id, state) = self.relay.publish(sign).await?;
+        let (id, state) = self.relay.publish(&sign).await?;
         let result = json!({
             "event_id": id,
             "channel": channel,
@@ -127,20 +126,17 @@ impl Call<'_> {
 
     async fn repeat(&self, post: &Post<'_>, sent: &mut Sent) -> Result<Value, Refusal> {
         let (event, in_doubt) = match &sent.state {
-            DeliveryState::Stored | DeliveryState::Collided => {
+            Stored | Collided => {
                 self.context.authorize(Repeat(post.channel)).map(drop)?;
                 return self.answer(sent, post);
             }
-            DeliveryState::Unknown(event) => (event.clone(), true),
-            DeliveryState::Refused(event, _) => (event.clone(), false),
+            Unknown(event) => (event.clone(), true),
+            Refused(event, _) => (event.clone(), false),
         };
         let event = match self.context.authorize(Resend(event)) {
             // Refusing to ask again does not make the first copy less likely to be there.
-            Err(refusal) if in_doubt => {
-                return Err(Refusal {
-                    retry_after: refusal.retry_after,
-                    ..self.outcome_unknown(sent, post)
-                });
+            Err(Refusal { retry_after, .. }) if in_doubt => {
+                return Err(Refusal { retry_after, ..self.outcome_unknown(sent, post) });
             }
             permit => self.custody.vault.renew(permit?)?,
         };
@@ -150,11 +146,9 @@ impl Call<'_> {
 
     fn answer(&self, sent: &Sent, post: &Post<'_>) -> Result<Value, Refusal> {
         match &sent.state {
-            DeliveryState::Stored | DeliveryState::Collided => {
-                Ok(serde_json::from_str(&sent.result).unwrap_or_default())
-            }
-            DeliveryState::Unknown(_) => Err(self.outcome_unknown(sent, post)),
-            DeliveryState::Refused(_, refusal) => Err(refusal.clone()),
+            Stored | Collided => Ok(serde_json::from_str(&sent.result).unwrap_or_default()),
+            Unknown(_) => Err(self.outcome_unknown(sent, post)),
+            Refused(_, refusal) => Err(refusal.clone()),
         }
     }
 

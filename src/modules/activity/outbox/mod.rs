@@ -138,8 +138,7 @@ impl<T: Clone> Outbox<T> {
         }
         self.entries.push(entry);
         if self.retained() > MAX_RETAINED {
-            let oldest =
-                self.entries.iter().find(|entry| entry.terminal.is_some()).map(|e| e.alias);
+            let oldest = self.entries.iter().find(|e| e.terminal.is_some()).map(|e| e.alias);
             self.entries.retain(|entry| Some(entry.alias) != oldest);
             self.queue.retain(|(alias, _)| Some(*alias) != oldest);
             self.losses.dropped += 1;

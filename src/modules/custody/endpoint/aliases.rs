@@ -1,7 +1,8 @@
 //! The real event ids behind those that a client signed with its stand-in key.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
+
+use indexmap::IndexMap;
 
 use crate::domain::{EventId, lock};
 
@@ -12,29 +13,24 @@ type Slot = Arc<tokio::sync::Mutex<Option<EventId>>>;
 
 /// The real id for each id of the client's, oldest first.
 #[derive(Default)]
-pub struct Aliases(Mutex<VecDeque<(EventId, Slot)>>);
+pub struct Aliases(Mutex<IndexMap<EventId, Slot>>);
 
 impl Aliases {
     pub fn slot(&self, id: EventId) -> Slot {
         let mut all = lock(&self.0);
-        if let Some((_, slot)) = all.iter().rfind(|(known, _)| *known == id) {
-            return Arc::clone(slot);
-        }
-        if all.len() >= REMEMBERED_IDS {
+        if all.len() >= REMEMBERED_IDS && !all.contains_key(&id) {
             // Those of refused events go first.
-            all.retain(|(_, slot)| {
+            all.retain(|_, slot| {
                 Arc::strong_count(slot) > 1 || slot.try_lock().is_ok_and(|real| real.is_some())
             });
             let excess = (all.len() + 1).saturating_sub(REMEMBERED_IDS);
             all.drain(..excess);
         }
-        let slot = Slot::default();
-        all.push_back((id, Arc::clone(&slot)));
-        slot
+        Arc::clone(all.entry(id).or_default())
     }
 
     pub async fn real(&self, id: EventId) -> EventId {
-        let Some((_, slot)) = lock(&self.0).iter().rfind(|(known, _)| *known == id).cloned() else {
+        let Some(slot) = lock(&self.0).get(&id).cloned() else {
             return id;
         };
         slot.lock().await.unwrap_or(id)

@@ -155,7 +155,7 @@ impl<'a> Conversation<'a> {
             ("REQ" | "COUNT" | "CLOSE", [Json::String(name), filters @ ..])
                 if name.len() <= MAX_NAME =>
             {
-                match self.handle_subscription(verb, name, filters).await {
+                match self.query(verb, name, filters).await {
                     Ok(next) => return next,
                     Err(refusal) => json!(["CLOSED", name, self.why(&refusal)]),
                 }
@@ -180,12 +180,8 @@ impl<'a> Conversation<'a> {
         Ok(())
     }
 
-    async fn handle_subscription(
-        &self,
-        verb: &str,
-        name: &str,
-        filters: &[Json],
-    ) -> Result<Next<'_>, Refusal> {
+    /// Handles a REQ, COUNT or CLOSE.
+    async fn query(&self, verb: &str, name: &str, filters: &[Json]) -> Result<Next<'_>, Refusal> {
         let replaced = (verb != "COUNT").then(|| lock(&self.subscriptions).remove(name)).flatten();
         if let Some(replaced) = replaced {
             replaced.close().await;

@@ -10,9 +10,9 @@ use super::filters::{CheckedFilter, Class, E, Part};
 use super::reasons::{lacks, outside};
 use super::request::{NostrRequest, holds_no_secret};
 use crate::domain::{ChannelId, Code, EventId, Refusal, kind, parse_event_id};
-use crate::modules::custody::message::{Message, channel_described_by, channel_of};
+use crate::modules::custody::message::{channel_described_by, channel_of};
 use crate::modules::custody::pages::{Position, SILENT_ROW_LIMIT};
-use crate::modules::custody::profiles::{Profile, Profiles};
+use crate::modules::custody::profiles::Profile;
 use crate::modules::custody::relay_client::{Events, RelayClient};
 use crate::modules::custody::roster::MAX_MEMBERS;
 use crate::modules::custody::tags::tags;
@@ -119,7 +119,8 @@ async fn profiles(relay: &RelayClient<'_>, part: &Part) -> Events {
         false => relay.known_people().await?.0,
     };
     keys.retain(|key| asked.is_none_or(|asked| asked.contains(key)));
-    let mut events = Profiles::events(relay, None, keys.into_iter().take(MAX_MEMBERS)).await?;
+    let keys: Vec<_> = keys.into_iter().take(MAX_MEMBERS).collect();
+    let mut events = relay.profiles(None, &keys).await?;
     if let Some(words) = &part.filter.search {
         events.retain(|event| Profile::parse(&event.content).is_named_like(words));
     }
@@ -154,17 +155,15 @@ async fn in_channels(
         |one: ChannelId| relay.may_use(one) && channels.is_none_or(|all| all.contains(&one));
     events.retain(|event| its_channel(event).is_some_and(is_wanted));
     if channels.is_none() && part.class == Class::Chat {
-        charge(
-            relay,
-            events.iter().filter_map(|event| Some((channel_of(event)?, event.id))).collect(),
-        )?;
+        charge(relay, &events)?;
     }
     Ok(events)
 }
 
 /// A look-up with no channel has not been charged to the rules of those that it turned out to be in.
-fn charge(relay: &RelayClient<'_>, found: BTreeMap<ChannelId, EventId>) -> Result<(), Refusal> {
-    found.into_iter().try_for_each(|(channel, id)| {
+fn charge(relay: &RelayClient<'_>, found: &[Event]) -> Result<(), Refusal> {
+    let found = found.iter().filter_map(|event| Some((channel_of(event)?, event.id)));
+    BTreeMap::from_iter(found).into_iter().try_for_each(|(channel, id)| {
         let lookup = Lookup { tool: relay.tool, channel: Some(channel), wanted: Wanted::Event(id) };
         relay.context.authorize(lookup).map(drop)
     })
@@ -178,15 +177,14 @@ async fn reactions(relay: &RelayClient<'_>, part: &Part, limit: usize) -> Events
     }
     let messages =
         Filter::new().limit(named.len()).ids(named).kinds(kind::MESSAGES.map(Kind::from_u16));
-    let messages = relay.look_up(None, Wanted::Filtered(messages.into())).await?;
-    let messages = messages.into_iter().filter_map(Message::of);
+    let mut messages = relay.look_up(None, Wanted::Filtered(messages.into())).await?;
     let is_wanted = |one: ChannelId| {
         relay.may_use(one) && part.channels.as_ref().is_none_or(|all| all.contains(&one))
     };
-    let readable: Vec<_> =
-        messages.filter(|m| is_wanted(m.channel)).map(|m| (m.channel, m.event.id)).collect();
-    charge(relay, readable.iter().copied().collect())?;
-    let readable: BTreeSet<EventId> = readable.into_iter().map(|(_, id)| id).collect();
+    // The connection has dropped any event that does not match the filter's kinds.
+    messages.retain(|message| channel_of(message).is_some_and(is_wanted));
+    charge(relay, &messages)?;
+    let readable: BTreeSet<EventId> = messages.iter().map(|message| message.id).collect();
     if readable.is_empty() {
         return Ok(Vec::new());
     }

@@ -22,10 +22,10 @@ pub async fn walk(
 
     mut take: impl FnMut(Event) -> bool,
 ) -> Result<Option<u64>, Failure> {
-    let ask = async |seconds, limit| relay.in_time(connection.page(permit, seconds, limit)).await;
+    let ask = |since, until, limit| relay.in_time(connection.page(permit, since, until, limit));
     let (mut until, [mut size, small]) = (os::now().unix_seconds() + MAX_SECONDS_AHEAD, PAGE_SIZES);
     while until >= since {
-        let mut page = match ask(since..=until, size).await {
+        let mut page = match ask(since, until, size).await {
             Err(Failure::Rejected(Rejection::TOO_MUCH)) if size > small => {
                 size = small;
                 continue;
@@ -38,7 +38,7 @@ pub async fn walk(
         until = page.iter().map(|event| event.created_at.as_secs()).min().unwrap_or(until);
         if until == newest && !is_last {
             // A filter cannot start inside a second.
-            page = match ask(until..=until, MAX_ROWS).await {
+            page = match ask(until, until, MAX_ROWS).await {
                 Ok(second) if second.len() < SILENT_ROW_LIMIT * 9 / 10 => second,
                 Ok(_) | Err(Failure::Rejected(Rejection::TOO_MUCH)) => {
                     return Ok(Some(newest));

@@ -54,8 +54,8 @@ pub fn accept(
         let socket =
             Socket::from_raw_socket(TokioIo::new(upgraded), Role::Server, Some(config)).await;
         let (outgoing, to_write) = mpsc::channel(FRAMES_WAITING);
-        serve(socket, &Conversation::new(&endpoint, &state, url, challenge, outgoing), to_write)
-            .await;
+        let conversation = Conversation::new(&endpoint, &state, url, challenge, outgoing);
+        serve(socket, &conversation, to_write).await;
         drop(slot);
     });
     let upgrade = [(CONNECTION, "upgrade"), (UPGRADE, "websocket")];

@@ -116,11 +116,11 @@ impl Tail {
         Ok(Some(self))
     }
 
-    /// It waits out an outage.
-    async fn open(&mut self, keep_events: bool) -> Result<Unseen, Refusal> {
+    /// Waits out an outage. `keep` says whether the unseen events are to be passed on.
+    async fn open(&mut self, keep: bool) -> Result<Unseen, Refusal> {
         loop {
             let connection = self.custody.relay.await_connection(Generation::default()).await;
-            let wait = match self.open_on(&connection, keep_events).await {
+            let wait = match self.open_on(&connection, keep).await {
                 Ok(unseen) => return Ok(unseen),
                 Err(Failure::Rejected(why @ Rejection::Final(_))) => return Err(why.into()),
                 Err(Failure::TooLarge { .. }) => {
@@ -135,11 +135,7 @@ impl Tail {
         }
     }
 
-    async fn open_on(
-        &mut self,
-        connection: &Connection,
-        keep_events: bool,
-    ) -> Result<Unseen, Failure> {
+    async fn open_on(&mut self, connection: &Connection, keep: bool) -> Result<Unseen, Failure> {
         let ((sender, live), relay) = (mpsc::channel(BACKLOG), &self.custody.relay);
         relay.in_time(connection.follow(&self.permits, sender)).await?;
         let mut unseen = Unseen::default();
@@ -147,7 +143,7 @@ impl Tail {
             let take = |event: Event| {
                 let is_new = !self.seen.contains_key(&event.id)
                     && unseen.times.insert(event.id, event.created_at.as_secs()).is_none();
-                if is_new && keep_events {
+                if is_new && keep {
                     unseen.bytes += size_of::<Event>() + event.content.len();
                     unseen.events.push(event);
                 }

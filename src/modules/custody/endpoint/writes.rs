@@ -1,7 +1,5 @@
 //! An event from a client, read as the tool call that it amounts to.
 
-use std::sync::Arc;
-
 use nostr::event::Event;
 use serde_json::{Map, Value, json};
 
@@ -83,18 +81,15 @@ impl NostrRequest {
             return Ok(accepted(id, "duplicate:"));
         }
         let (tool, arguments) = self.as_call(event).await?;
-        let (tools, context) = (Arc::clone(&self.custody), self.context.clone());
-        let result = match call_tool(tools, context, tool, arguments, self.abandoned.clone()).await
-        {
+        let Self { custody, context, abandoned, .. } = self;
+        let result = match call_tool(custody, context, tool, arguments, abandoned).await {
             Ok(result) => result,
             Err(CallError::Refused(refusal)) => return Err(refusal),
             Err(CallError::UnknownTool(_)) => return Err(lacks(tool)),
         };
         *posted = result.get("event_id").and_then(Value::as_str).and_then(parse_event_id);
-        Ok(accepted(
-            posted.ok_or_else(|| Refusal::new(Code::Internal, "The call gave no id."))?,
-            "",
-        ))
+        let id = posted.ok_or_else(|| Refusal::new(Code::Internal, "The call gave no id."))?;
+        Ok(accepted(id, ""))
     }
 
     async fn as_call(&self, event: &Event) -> Result<(&'static str, Map<String, Value>), Refusal> {
