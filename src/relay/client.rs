@@ -90,14 +90,14 @@ impl Relay {
 
     /// Waits for a connection of a later generation. Fails while the relay refuses to sign us in.
     pub async fn connection_after(&self, after: Generation) -> Result<Arc<Connection>, Rejection> {
-        self.wait_for(|status| match status {
+        let pick = |status: Option<&Status>| match status {
             Some(Status::Up { .. }) => later_connection(status, after).map(Ok),
             down => {
                 self.demand.notify_one();
                 if let Some(Status::Refused(why)) = down { Some(Err(*why)) } else { None }
             }
-        })
-        .await
+        };
+        self.wait_for(pick).await
     }
 
     /// Waits likewise, but does not hurry a reconnect, and outlasts refusals.

@@ -108,8 +108,8 @@ impl Connection {
         filters: Result<Vec<Filter>, LeaseError>,
         live: Option<mpsc::Sender<Event>>,
     ) -> Events {
-        let name =
-            format!("{}-{}", self.generation.0, self.queries.fetch_add(1, Ordering::Relaxed));
+        let number = self.queries.fetch_add(1, Ordering::Relaxed);
+        let name = format!("{}-{number}", self.generation.0);
         let frame = filters.as_ref().map_err(|error| *error).map(|filters| {
             let members = [json!("REQ"), json!(name)].into_iter();
             Value::from_iter(members.chain(filters.iter().map(|one| json!(one)))).to_string().into()

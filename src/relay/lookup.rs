@@ -74,9 +74,7 @@ impl Lookup {
             Wanted::Profiles(keys) => {
                 of_kinds(&[kind::PROFILE]).authors(keys.clone()).limit(keys.len())
             }
-            Wanted::Messages(selection, window) => {
-                window.narrow(selection.narrow(inside(&kind::MESSAGES)))
-            }
+            Wanted::Messages(which, window) => narrow(inside(&kind::MESSAGES), which, *window),
             Wanted::Changes(ids, limit) => {
                 inside(&[kind::EDIT, kind::DELETE_MESSAGE]).events(ids.clone()).limit(*limit)
             }
@@ -102,24 +100,17 @@ fn of_kinds(kinds: &[u16]) -> Filter {
     Filter::new().kinds(kinds.iter().copied().map(Kind::from_u16))
 }
 
-impl Selection {
-    fn narrow(&self, filter: Filter) -> Filter {
-        match self {
-            Self::All => filter,
-            Self::Under(root) => filter.event(*root),
-            Self::Mentioning(key) => filter.pubkey(*key),
-            Self::Matching(words) => filter.search(words),
-        }
-    }
-}
-
-impl Window {
-    fn narrow(self, filter: Filter) -> Filter {
-        match self {
-            Self::Newest(count, None) => filter.limit(count),
-            Self::Newest(count, Some(until)) => filter.until(until.into()).limit(count),
-            Self::Second(at) => filter.since(at.into()).until(at.into()).limit(MAX_ROWS),
-        }
+fn narrow(filter: Filter, selection: &Selection, window: Window) -> Filter {
+    let filter = match selection {
+        Selection::All => filter,
+        Selection::Under(root) => filter.event(*root),
+        Selection::Mentioning(key) => filter.pubkey(*key),
+        Selection::Matching(words) => filter.search(words),
+    };
+    match window {
+        Window::Newest(count, None) => filter.limit(count),
+        Window::Newest(count, Some(until)) => filter.until(until.into()).limit(count),
+        Window::Second(at) => filter.since(at.into()).until(at.into()).limit(MAX_ROWS),
     }
 }
 

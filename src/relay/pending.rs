@@ -53,7 +53,8 @@ struct Entry {
 
 #[derive(Default)]
 pub struct Pending {
-    oldest_first: Vec<Entry>,
+    /// The oldest is first.
+    entries: Vec<Entry>,
     /// The queries that were answered, and still receive.
     live: Vec<Query>,
     /// Refusals by NOTICE that cannot be pinned on a request yet, and the latest of them.
@@ -62,11 +63,11 @@ pub struct Pending {
 
 impl Pending {
     pub fn is_full(&self) -> bool {
-        self.oldest_first.len() >= MAX_PENDING
+        self.entries.len() >= MAX_PENDING
     }
 
     pub fn add(&mut self, waiter: Waiter, generation: Generation, written: Instant) {
-        self.oldest_first.push(Entry { waiter, generation, written, refused_at: None });
+        self.entries.push(Entry { waiter, generation, written, refused_at: None });
     }
 
     /// Returns the generation in which the event was sent.
@@ -87,7 +88,7 @@ impl Pending {
     }
 
     pub fn handle_event(&mut self, name: &str, event: &str) {
-        let unanswered = self.oldest_first.iter_mut().filter_map(|entry| match &mut entry.waiter {
+        let unanswered = self.entries.iter_mut().filter_map(|entry| match &mut entry.waiter {
             Waiter::Query(query, _) => Some(&mut **query),
             Waiter::Publish(..) => None,
         });
@@ -131,7 +132,7 @@ impl Pending {
     fn attribute_notices(&mut self, now: Instant) {
         let Some((count, rejection)) = self.notices else { return };
         let unanswered: Vec<_> =
-            self.oldest_first.iter_mut().filter(|entry| entry.refused_at.is_none()).collect();
+            self.entries.iter_mut().filter(|entry| entry.refused_at.is_none()).collect();
         if unanswered.len() <= count {
             self.notices = None;
             for entry in unanswered {
@@ -141,13 +142,13 @@ impl Pending {
     }
 
     fn remove(&mut self, wanted: impl Fn(&Entry) -> bool, now: Instant) -> Option<Entry> {
-        let entry = self.oldest_first.remove(self.oldest_first.iter().position(wanted)?);
+        let entry = self.entries.remove(self.entries.iter().position(wanted)?);
         self.attribute_notices(now);
         Some(entry)
     }
 
     pub fn poll_timeout(&self) -> Option<Instant> {
-        self.oldest_first.iter().filter_map(|entry| entry.refused_at).map(|(at, _)| at).min()
+        self.entries.iter().filter_map(|entry| entry.refused_at).map(|(at, _)| at).min()
     }
 
     /// Settles what is overdue. Returns the subscriptions that were given up.
@@ -158,7 +159,7 @@ impl Pending {
         };
         let unread = self.live.extract_if(.., |query| !query.stays_open());
         let mut given_up: Vec<String> = unread.map(|query| query.name).collect();
-        for entry in self.oldest_first.extract_if(.., is_overdue) {
+        for entry in self.entries.extract_if(.., is_overdue) {
             given_up.extend(entry.waiter.subscription().map(str::to_owned));
             match entry.refused_at {
                 Some((_, rejection)) => entry.waiter.fail(Failure::Rejected(rejection)),

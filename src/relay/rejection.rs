@@ -17,7 +17,6 @@ pub enum Rejection {
 }
 
 const SIGN_IN_REFUSED: &str = "it wants a sign-in, and does not accept ours. Tell your operator";
-
 const NOT_THE_OWNER: &str = "it does not know this owner for this agent. Set `auth_tag` to the \
     owner's attestation; a members-only relay may ignore that for an agent enrolled as a member itself";
 const NOT_IN_CHANNEL: &str =

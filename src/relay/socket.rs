@@ -89,10 +89,9 @@ impl<'a> Socket<'a> {
 
     pub async fn run(mut self, stop: &CancellationToken) -> Ending {
         let ending = loop {
-            match stop.run_until_cancelled(self.step()).await {
-                Some(Ok(())) => {}
-                Some(Err(ending)) => break ending,
-                None => break Ending::Stopped,
+            let step = stop.run_until_cancelled(self.step()).await;
+            if let Err(ending) = step.unwrap_or(Err(Ending::Stopped)) {
+                break ending;
             }
         };
         self.queue = None;

@@ -33,10 +33,10 @@ impl Vault {
         let (owner, cipher) = self.shared_with_owner()?;
         value.iter().map(String::as_str).chain([slug.as_str()]).try_for_each(|t| self.screen(t))?;
         let plaintext = json!({ "slug": slug, value_member(&slug): value }).to_string();
-        if plaintext.len() > MAX_PLAINTEXT {
+        let size = plaintext.len();
+        if size > MAX_PLAINTEXT {
             let message = format!(
-                "As JSON the record is {} bytes, and the limit is {MAX_PLAINTEXT}. Split it.",
-                plaintext.len()
+                "As JSON the record is {size} bytes, and the limit is {MAX_PLAINTEXT}. Split it."
             );
             return Err(Refusal::new(Code::ContentTooLarge, message));
         }

@@ -14,6 +14,9 @@ use crate::engine::Verifier;
 use crate::os::Hardened;
 use crate::policy::{Diagnostic, Diagnostics, SecretSource};
 
+/// Where the policy says that a secret is.
+type Place = Spanned<SecretSource>;
+
 impl Vault {
     /// It takes [`Hardened`], so the key cannot be read into a process that others can inspect.
     /// It will sign in to `relay` and no other, and take only permits that `verifier` accepts.
@@ -53,10 +56,8 @@ impl Vault {
         let mut detector = Detector::new();
         detector.learn(&key, stored);
         let keys = Keys::new(key);
-        let owner_tag = match &identity.auth_tag {
-            Some(place) => read_owner_tag(place, &keys.public_key())?,
-            None => None,
-        };
+        let owner_tag = identity.auth_tag.as_ref().map(|place| read_owner_tag(place, &keys));
+        let owner_tag = owner_tag.transpose()?.flatten();
         let named = identity.owner.as_ref().map(|given| read_owner(given, &keys, &detector));
         let owner = owner_tag.as_ref().map(OwnerTag::owner).or(named.transpose()?);
         let owner = owner.and_then(|owner| Some((owner, Cipher::new(keys.secret_key(), &owner)?)));
@@ -81,7 +82,7 @@ fn read_owner(
     Err(Diagnostic::at(given, why))
 }
 
-fn read(place: &Spanned<SecretSource>) -> Result<Option<Zeroizing<String>>, Diagnostic> {
+fn read(place: &Place) -> Result<Option<Zeroizing<String>>, Diagnostic> {
     place.get_ref().read_unregistered().map_err(|why| Diagnostic::at(place, why))
 }
 
@@ -114,32 +115,27 @@ fn decrypt(
     passphrase: Option<&str>,
     identity: &Identity,
 ) -> Result<SecretKey, Diagnostic> {
-    /// A gibibyte of memory. NIP-49 tools default to 16 or 18.
-    const MAX_SCRYPT_LOG_N: u8 = 20;
-    let encrypted = EncryptedSecretKey::from_bech32(stored)
-        .map_err(|_| Diagnostic::at(&identity.key, "the ncryptsec is damaged"))?;
-    if encrypted.log_n() > MAX_SCRYPT_LOG_N {
-        let message = format!("the ncryptsec's scrypt cost is above log_n {MAX_SCRYPT_LOG_N}");
-        return Err(Diagnostic::at(&identity.key, message));
+    /// It takes a gibibyte of memory. NIP-49 tools default to 16 or 18.
+    const MAX_LOG_N: u8 = 20;
+    let invalid = |why: &str| Diagnostic::at(&identity.key, why);
+    let encrypted = EncryptedSecretKey::from_bech32(stored);
+    let encrypted = encrypted.map_err(|_| invalid("the ncryptsec is damaged"))?;
+    if encrypted.log_n() > MAX_LOG_N {
+        return Err(invalid(&format!("the ncryptsec's scrypt cost is above log_n {MAX_LOG_N}")));
     }
-    let needed = || {
-        Diagnostic::at(&identity.key, "this key is encrypted, and no passphrase was given")
-            .help(r#"add passphrase = { file = "PATH" } or { env = "NAME" }"#)
-    };
+    let help = r#"add passphrase = { file = "PATH" } or { env = "NAME" }"#;
+    let needed = || invalid("this key is encrypted, and no passphrase was given").help(help);
     let (place, passphrase) = identity.passphrase.as_ref().zip(passphrase).ok_or_else(needed)?;
-    encrypted
-        .decrypt_with_max_log_n(passphrase.trim_end_matches(['\r', '\n']), MAX_SCRYPT_LOG_N)
-        .map_err(|_| Diagnostic::at(place, "the passphrase does not open the key"))
+    let key =
+        encrypted.decrypt_with_max_log_n(passphrase.trim_end_matches(['\r', '\n']), MAX_LOG_N);
+    key.map_err(|_| Diagnostic::at(place, "the passphrase does not open the key"))
 }
 
-fn read_owner_tag(
-    place: &Spanned<SecretSource>,
-    agent: &PublicKey,
-) -> Result<Option<OwnerTag>, Diagnostic> {
+fn read_owner_tag(place: &Place, agent: &Keys) -> Result<Option<OwnerTag>, Diagnostic> {
     let Some(text) = read(place)? else { return Ok(None) };
     // A JSON array may span lines, so the text is first tried as it is.
     let parse = |text: &str| serde_json::from_str::<Vec<String>>(text).ok();
     let members = parse(&text).or_else(|| parse(unwrap_setting(&text).ok()?));
     let invalid = |why| Diagnostic::at(place, format!("the owner tag is not valid: {why}"));
-    OwnerTag::verify(&members.unwrap_or_default(), agent).map(Some).map_err(invalid)
+    OwnerTag::verify(&members.unwrap_or_default(), &agent.public_key()).map(Some).map_err(invalid)
 }

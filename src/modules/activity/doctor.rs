@@ -41,14 +41,13 @@ impl Doctor {
         let (me, owner) = (activity.vault.public_key(), activity.reporter.owner());
         let own = async |kind| {
             let filter = Filter::new().kind(Kind::from_u16(kind)).author(me).limit(1);
-            let lookup =
-                Lookup { tool: REPORT, channel: None, wanted: Wanted::Filtered(filter.into()) };
+            let wanted = Wanted::Filtered(filter.into());
+            let lookup = Lookup { tool: REPORT, channel: None, wanted };
             activity.relay.newest(self.lookups.grant(lookup)).await.ok().flatten()
         };
         let names_owner = |profile: Event| {
-            profile.tags.iter().any(|tag| {
-                OwnerTag::verify(tag.as_slice(), &me).is_ok_and(|tag| tag.owner() == owner)
-            })
+            let tags = profile.tags.iter().map(|tag| OwnerTag::verify(tag.as_slice(), &me));
+            tags.flatten().any(|tag| tag.owner() == owner)
         };
         let is_attested = own(kind::PROFILE).await.is_some_and(names_owner);
         let lacks = match (is_attested, own(kind::AGENT_LISTING).await.is_some()) {

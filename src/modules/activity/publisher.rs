@@ -1,12 +1,11 @@
 //! Drives the turns and the outbox with the real clock and the relay.
 
-use std::future::pending;
+use std::future::{pending, ready};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use futures_util::future::ready;
 use prometheus::{IntCounterVec, IntGauge};
 use tokio::time::sleep_until;
 use tracing::warn;
@@ -74,12 +73,12 @@ impl<'a> Publisher<'a> {
             let next = self.step(&mut lock(&activity.state), os::now());
             let ControlFlow::Continue(wake) = next else { return };
             let is_draining = self.give_up_at.is_some();
+            let current = self.connection.as_deref();
+            let change = next_state(activity, current, self.generation, is_draining);
             tokio::select! {
                 biased;
                 answer = or_never(self.answer.as_mut()) => self.handle_answer(answer),
-                next = next_state(activity, self.connection.as_deref(), self.generation, is_draining) => {
-                    self.handle_connection(next);
-                }
+                next = change => self.handle_connection(next),
                 () = activity.draining.cancelled(), if !is_draining => {
                     self.give_up_at = Some(Instant::now() + DRAIN_IDLE_TIMEOUT);
                     lock(&activity.state).outbox.begin_drain();

@@ -45,9 +45,9 @@ async fn lifecycle(
     body: Body,
 ) -> Result<Response, Refusal> {
     let _timer = state.time_request(ACTIVITY);
-    let report =
-        Report::from_lifecycle(&state.read_json(&caller, ACTIVITY, body).await?.to_value());
-    let report = report.map_err(|refusal| state.pipeline.reject(&caller, ACTIVITY, refusal))?;
+    let body = state.read_json(&caller, ACTIVITY, body).await?.to_value();
+    let reject = |refusal| state.pipeline.reject(&caller, ACTIVITY, refusal);
+    let report = Report::from_lifecycle(&body).map_err(reject)?;
     submit(activity.as_deref(), &state.pipeline, caller.into(), report)?;
     Ok(json(StatusCode::ACCEPTED, &json!({})))
 }

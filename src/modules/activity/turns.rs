@@ -72,9 +72,7 @@ impl<T: Clone> Turns<T> {
 
     pub fn has_seen(&self, reporter: &SessionId, start: &Start) -> bool {
         let key = start.turn.as_ref().map(|id| self.aliases.of(reporter, id));
-        key.is_some_and(|key| {
-            self.ended.contains(&key) || self.open.iter().any(|turn| turn.key == key)
-        })
+        key.is_some_and(|key| self.ended.contains(&key) || self.open.iter().any(|it| it.key == key))
     }
 
     /// A turn that is open, or has ended, does not start again.
@@ -132,8 +130,8 @@ impl<T: Clone> Turns<T> {
                 let session = self.aliases.of(reporter, &session);
                 (turn.session, turn.is_resolved) = (Some(session), true);
                 let was_opened = self.new_sessions.remove(&session);
-                let resolved =
-                    turn.change(Update::SessionResolved { is_new: is_new.unwrap_or(was_opened) });
+                let is_new = is_new.unwrap_or(was_opened);
+                let resolved = turn.change(Update::SessionResolved { is_new });
                 self.cancel(|other| other.session == Some(session) && other.key != key);
                 self.changes.push(resolved);
             }

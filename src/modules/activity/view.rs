@@ -41,9 +41,8 @@ impl Line {
 
 impl fmt::Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let short = |id: &str| printable(&id.chars().take(8).collect::<String>());
-        let (agent, channel, turn) =
-            (short(&self.agent.to_hex()), short(&self.channel), short(&self.turn));
+        let short = |id: &String| printable(&id.chars().take(8).collect::<String>());
+        let [agent, channel, turn] = [&self.agent.to_hex(), &self.channel, &self.turn].map(short);
         let time = self.time.get(11..19).unwrap_or_default();
         write!(f, "{time}  {agent:8}  {channel:8}  {turn:8}  {}", self.summary())
     }
@@ -59,7 +58,8 @@ struct Turn {
 
 #[derive(Default)]
 pub struct View {
-    oldest_first: VecDeque<Turn>,
+    /// The oldest is first.
+    turns: VecDeque<Turn>,
 }
 
 impl View {
@@ -84,17 +84,15 @@ impl View {
             return vec![line];
         }
         let is_it = |turn: &Turn| (turn.line.agent, &turn.line.turn) == (agent, &line.turn);
-        let index = self.oldest_first.iter().position(is_it).unwrap_or_else(|| {
-            self.oldest_first.drain(..usize::from(self.oldest_first.len() >= MAX_TURNS));
+        let index = self.turns.iter().position(is_it).unwrap_or_else(|| {
+            self.turns.drain(..usize::from(self.turns.len() >= MAX_TURNS));
             let unseen = Line { state: "silent", ..line.clone() };
-            self.oldest_first.push_back(Turn { line: unseen, heard: now, calls: VecDeque::new() });
-            self.oldest_first.len() - 1
+            self.turns.push_back(Turn { line: unseen, heard: now, calls: VecDeque::new() });
+            self.turns.len() - 1
         });
         // The first end is final: a repeat, or a frame that it overtook, changes nothing.
         let is_open = |turn: &&mut Turn| matches!(turn.line.state, "working" | "silent");
-        let Some(turn) = self.oldest_first.get_mut(index).filter(is_open) else {
-            return Vec::new();
-        };
+        let Some(turn) = self.turns.get_mut(index).filter(is_open) else { return Vec::new() };
         let changed = (turn.line.state != state).then(|| line.clone());
         (turn.line, turn.heard) = (line, now);
         changed.into_iter().chain(turn.handle_tool(frame).filter(|_| kind == "acp_read")).collect()
@@ -102,7 +100,7 @@ impl View {
 
     /// Marks the working turns that have gone quiet.
     pub fn handle_tick(&mut self, now: Moment) -> Vec<Line> {
-        let working = self.oldest_first.iter_mut().filter(|turn| turn.line.state == "working");
+        let working = self.turns.iter_mut().filter(|turn| turn.line.state == "working");
         let quiet = working.filter(|turn| now.has_reached(turn.heard + SILENT_AFTER));
         let mark = |turn: &mut Turn| {
             (turn.line.state, turn.line.time) = ("silent", now.rfc3339());

@@ -38,10 +38,10 @@ impl<'a> Arguments<'a> {
     }
 
     /// The pipeline has refused our own tokens. Another sidecar's are not for the relay either.
-    fn checked(&self, name: &str, value: &'a Value, longest: usize) -> Result<&'a str, Refusal> {
+    fn checked(&self, name: &str, value: &'a Value, max: usize) -> Result<&'a str, Refusal> {
         let text = value.as_str().ok_or_else(|| must_be(name, "text"))?;
-        if text.len() > longest {
-            return Err(must_be(name, &format!("at most {longest} bytes")));
+        if text.len() > max {
+            return Err(must_be(name, &format!("at most {max} bytes")));
         }
         if text.contains('\0') {
             return Err(Refusal::invalid(format!("`{name}` holds a NUL character. Take it out.")));
@@ -79,20 +79,20 @@ impl<'a> Arguments<'a> {
         limit.ok_or_else(|| must_be("limit", &format!("a whole number from 1 to {MAX_PAGE}")))
     }
 
-    /// Text of any length that the relay takes. It must be given, and null counts as "".
+    /// Returns text of any length that the relay takes. It must be given, and null counts as "".
     pub fn long_text(&self, name: &str) -> Result<&'a str, Refusal> {
-        let (value, longest) = match self.call.arguments.get(name) {
-            Some(Value::Null) => return Ok(""),
-            Some(value) => (value, self.max_content),
-            None => return Err(must_be(name, "given")),
-        };
-        if let Some(size) = value.as_str().map(str::len).filter(|size| *size > longest) {
+        let value = self.call.arguments.get(name).ok_or_else(|| must_be(name, "given"))?;
+        if value.is_null() {
+            return Ok("");
+        }
+        let max = self.max_content;
+        if let Some(size) = value.as_str().map(str::len).filter(|size| *size > max) {
             let message = format!(
-                "The text is {size} bytes, and the relay's limit is {longest}. Send it in parts."
+                "The text is {size} bytes, and the relay's limit is {max}. Send it in parts."
             );
             return Err(Refusal::new(Code::ContentTooLarge, message));
         }
-        self.checked(name, value, longest)
+        self.checked(name, value, max)
     }
 
     pub fn content(&self) -> Result<&'a str, Refusal> {
@@ -125,9 +125,8 @@ impl<'a> Arguments<'a> {
 
     pub fn named_channel(&self) -> Result<Option<ChannelId>, Refusal> {
         let message = "`channel` must be the channel's UUID, not its name.";
-        let parse =
-            |text: &str| text.parse().map_err(|_| Refusal::new(Code::InvalidChannel, message));
-        self.optional("channel")?.map(parse).transpose()
+        let channel = self.optional("channel")?.map(str::parse).transpose();
+        channel.map_err(|_| Refusal::new(Code::InvalidChannel, message))
     }
 
     /// Returns the named channel, or else the only one that the session may use the tool in.

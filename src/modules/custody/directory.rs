@@ -14,7 +14,6 @@ use super::relay_client::RelayClient;
 use super::roster::{MAX_MEMBERS, members_in};
 use super::tags::{first_value, tags};
 use crate::domain::{ChannelId, Code, PublicKey, Refusal, parse_public_key};
-use crate::engine::UuidSet;
 use crate::relay::Wanted;
 
 const MAX_CHANNELS: usize = 100;
@@ -24,9 +23,9 @@ impl RelayClient<'_> {
     /// Returns the channels that the rules list, or under `*`, those that the agent has joined,
     /// and whether there were too many.
     pub async fn channels(&self) -> Result<(Vec<ChannelId>, bool), Refusal> {
-        let mut channels = match self.allowed.clone()? {
-            UuidSet::Only(listed) => Vec::from_iter(listed),
-            UuidSet::AllBut(_) => {
+        let mut channels = match self.allowed.clone()?.listed() {
+            Some(listed) => listed,
+            None => {
                 let lists = self.look_up(None, Wanted::ListsWith(self.custody.key)).await?;
                 self.by_channel(lists).into_keys().collect()
             }
@@ -54,16 +53,12 @@ impl RelayClient<'_> {
 
 impl Call<'_> {
     pub async fn list_channels(&self) -> Result<Value, Refusal> {
-        let (found, is_incomplete) = match self.relay.allowed.clone()? {
-            UuidSet::Only(listed) => {
-                (self.relay.look_up_in(&Vec::from_iter(listed), Wanted::Description).await?, false)
-            }
-            UuidSet::AllBut(_) => {
-                let all = self.relay.look_up(None, Wanted::Description).await?;
-                let is_full = hit_row_limit(all.len());
-                (all, is_full)
-            }
+        let listed = self.relay.allowed.clone()?.listed();
+        let found = match &listed {
+            Some(channels) => self.relay.look_up_in(channels, Wanted::Description).await?,
+            None => self.relay.look_up(None, Wanted::Description).await?,
         };
+        let is_incomplete = listed.is_none() && hit_row_limit(found.len());
         let describe = |(channel, event): (ChannelId, Event)| {
             let value = |name| first_value(&event, name).filter(|text| !text.is_empty());
             json!({

@@ -84,12 +84,11 @@ impl<'a> Pager<'a> {
     }
 
     pub async fn page(mut self, limit: usize) -> Result<Page, Refusal> {
-        match self.selection {
-            Selection::Matching(_) => {
-                self.is_incomplete =
-                    self.fetch(Window::Newest(MAX_MATCHES, None)).await? >= MAX_MATCHES;
-            }
-            _ => self.fetch_newest(limit).await?,
+        if let Selection::Matching(_) = self.selection {
+            self.is_incomplete =
+                self.fetch(Window::Newest(MAX_MATCHES, None)).await? >= MAX_MATCHES;
+        } else {
+            self.fetch_newest(limit).await?;
         }
         let has_more = self.found.len() > limit;
         let messages: Vec<Message> = self.found.into_values().take(limit).collect();

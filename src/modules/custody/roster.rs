@@ -19,9 +19,8 @@ impl Roster {
     /// A relay that will not tell leaves every name unresolved. That does not stop the send.
     pub async fn fetch(relay: &RelayClient<'_>, channel: ChannelId) -> Result<Self, Refusal> {
         match relay.unless_slow(Self::look_up(relay, channel)).await {
-            Some(Err(refusal)) if refusal.code == Code::RelayRejected => Ok(Self::default()),
-            Some(result) => result,
-            None => Ok(Self::default()),
+            Some(Err(refusal)) if refusal.code != Code::RelayRejected => Err(refusal),
+            answer => Ok(answer.and_then(Result::ok).unwrap_or_default()),
         }
     }
 

@@ -39,8 +39,8 @@ impl PatternSyntax for Slugs {
     ) -> Result<Box<dyn Pattern>, Diagnostic> {
         let glob = Glob::wildcards(entry.get_ref());
         // With each wildcard filled in, it must spell a slug that it matches.
-        let examples =
-            [Slug::CORE, &entry.get_ref().replace(['*', '?'], "x")].map(|it| self.normalize(it));
+        let filled = entry.get_ref().replace(['*', '?'], "x");
+        let examples = [Slug::CORE, &filled].map(|it| self.normalize(it));
         match examples.iter().flatten().any(|slug| glob.matches(slug, &Vars::new())) {
             true => Ok(Box::new(glob)),
             false => Err(Diagnostic::at(entry, "this rule can never match: that is no slug")

@@ -38,7 +38,7 @@ pub enum Reply {
 /// Frames that met no reply, since the counts were last taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Losses {
-    /// Over the budget.
+    /// They were over the budget.
     pub shed: u64,
     /// There was no connection for them, or too many terminals were retained.
     pub dropped: u64,
@@ -156,9 +156,7 @@ impl<T: Clone> Outbox<T> {
         // Ends go first: a client shows only so many turns, and pushes out the oldest.
         let (ended, open): (Vec<_>, Vec<_>) =
             self.entries.iter_mut().partition(|e| e.terminal.is_some());
-        for entry in ended.into_iter().chain(open) {
-            self.queue.extend(entry.owed());
-        }
+        self.queue.extend(ended.into_iter().chain(open).flat_map(Entry::owed));
     }
 
     pub fn handle_disconnected(&mut self, now: Instant) {

@@ -41,14 +41,6 @@ struct Subscription {
     ended: oneshot::Receiver<()>,
 }
 
-impl Subscription {
-    /// Returns once its tails are released for the next one.
-    async fn close(self) {
-        self.following.abort();
-        let _ = self.ended.await;
-    }
-}
-
 /// What a message leads to.
 enum Next<'a> {
     Continue,
@@ -90,14 +82,7 @@ impl<'a> Conversation<'a> {
         self.send(json!(["AUTH", self.challenge])).await;
         let mut following = FuturesUnordered::new();
         loop {
-            // A drain lets the current message be answered.
-            let mut next = async {
-                match self.state.draining.run_until_cancelled(messages.recv()).await.flatten() {
-                    Some(text) => self.handle(&text).await,
-                    None => Next::Close,
-                }
-            }
-            .boxed();
+            let mut next = self.handle_next(&mut messages).boxed();
             let next = loop {
                 tokio::select! {
                     next = &mut next => break next,
@@ -134,7 +119,10 @@ impl<'a> Conversation<'a> {
         self.endpoint.run(pipeline, caller, self.abandoned.token().clone(), input, handle).await
     }
 
-    async fn handle(&self, text: &str) -> Next<'_> {
+    /// A drain lets the current message be answered.
+    async fn handle_next(&self, messages: &mut mpsc::Receiver<Utf8Bytes>) -> Next<'_> {
+        let received = self.state.draining.run_until_cancelled(messages.recv()).await;
+        let Some(text) = received.flatten() else { return Next::Close };
         let frame = self.state.parse(text.as_bytes());
         let members = frame.as_ref().ok().and_then(Json::as_array).unwrap_or_default();
         let verb = members.first().and_then(Json::as_str).unwrap_or_default();
@@ -172,7 +160,8 @@ impl<'a> Conversation<'a> {
 
     fn sign_in(&self, event: &Json) -> Result<(), Refusal> {
         let event = event_in(event.to_value())?;
-        let key = proof::of_socket(&event, self.url.as_ref(), &self.challenge)?;
+        proof::check_auth(&event, self.url.as_ref(), &self.challenge)?;
+        let key = event.pubkey;
         let session = Arc::clone(self.state.pipeline.authenticate_stand_in(&key)?.session());
         if self.signed_in.get_or_init(|| (key, session)).0 != key {
             return Err(Refusal::invalid("This socket has signed in with another key."));
@@ -183,8 +172,10 @@ impl<'a> Conversation<'a> {
     /// Handles a REQ, COUNT or CLOSE.
     async fn query(&self, verb: &str, name: &str, filters: &[Json]) -> Result<Next<'_>, Refusal> {
         let replaced = (verb != "COUNT").then(|| lock(&self.subscriptions).remove(name)).flatten();
-        if let Some(replaced) = replaced {
-            replaced.close().await;
+        if let Some(Subscription { following, ended }) = replaced {
+            following.abort();
+            // Its tails must be released before the next subscription takes any.
+            let _ = ended.await;
         }
         if verb == "CLOSE" || self.outgoing.is_closed() {
             return Ok(Next::Continue);

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use nostr::event::{Event, Kind};
-use nostr::filter::{Filter, MatchEventOptions, SingleLetterTag};
+use nostr::event::Kind;
+use nostr::filter::{Filter, SingleLetterTag};
 use serde_json::Value;
 
 use super::request::NostrRequest;
@@ -62,12 +62,6 @@ pub struct Part {
     pub filter: Filter,
 }
 
-impl Part {
-    pub fn matches(&self, event: &Event) -> bool {
-        self.filter.match_event(event, MatchEventOptions::new().nip50(false))
-    }
-}
-
 pub struct CheckedFilter {
     pub parts: Vec<Part>,
     pub limit: usize,
@@ -107,7 +101,7 @@ impl NostrRequest {
         // To a relay an empty list matches nothing, and to the library, anything.
         let matches_nothing = lists().any(Vec::is_empty);
         let mut filter: Filter = serde_json::from_value(members.into()).map_err(|_| malformed())?;
-        self.use_real_names(&mut filter).await;
+        self.replace_stand_ins(&mut filter).await;
         filter.search.take_if(|words| words.trim().is_empty());
         let limit = filter.limit.take().unwrap_or(MAX_ROWS).min(MAX_ROWS);
         let parse = |id: Value| id.as_str().and_then(parse_event_id).ok_or_else(malformed);
@@ -117,7 +111,7 @@ impl NostrRequest {
         Ok(CheckedFilter { parts, limit, after })
     }
 
-    async fn use_real_names(&self, filter: &mut Filter) {
+    async fn replace_stand_ins(&self, filter: &mut Filter) {
         if let Some(keys) = &mut filter.authors
             && keys.remove(&self.stand_in)
         {
@@ -172,9 +166,8 @@ impl NostrRequest {
 
 fn tools_for(class: Class, filter: &Filter, me: PublicKey) -> Vec<&'static str> {
     let names_events = filter.ids.is_some() || filter.generic_tags.contains_key(&E);
-    let mentions_me =
-        filter.generic_tags.get(&P).is_some_and(|keys| keys.iter().eq([&me.to_hex()]));
-    let is_mine = filter.authors.as_ref().is_some_and(|keys| keys.iter().eq([&me]));
+    let mentions_me = filter.generic_tags.get(&P).into_iter().flatten().eq([&me.to_hex()]);
+    let is_mine = filter.authors.iter().flatten().eq([&me]);
     let options = match class {
         Class::Chat if filter.search.is_some() => vec![(SEARCH_MESSAGES, true)],
         Class::Chat => {

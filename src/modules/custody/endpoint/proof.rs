@@ -46,14 +46,9 @@ fn check(event: &Event, kind: u16, url_tag: &str, url: Option<&RelayUrl>) -> Res
     require(url.is_some() && named.as_ref() == url, "it is for another URL")
 }
 
-pub fn of_socket(
-    event: &Event,
-    url: Option<&RelayUrl>,
-    challenge: &str,
-) -> Result<PublicKey, Refusal> {
+pub fn check_auth(event: &Event, url: Option<&RelayUrl>, challenge: &str) -> Result<(), Refusal> {
     check(event, kind::CLIENT_AUTH, "relay", url)?;
-    require(only_value(event, "challenge") == Some(challenge), "it answers another challenge")?;
-    Ok(event.pubkey)
+    require(only_value(event, "challenge") == Some(challenge), "it answers another challenge")
 }
 
 pub fn of_request(head: &Parts) -> Result<Event, Refusal> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use nostr::event::{Event, Kind};
-use nostr::filter::Filter;
+use nostr::filter::{Filter, MatchEventOptions};
 use serde_json::{Value, json};
 
 use super::filters::{CheckedFilter, Class, E, Part};
@@ -26,10 +26,6 @@ pub struct Share {
 }
 
 impl NostrRequest {
-    pub async fn query(&self, filters: &[Value]) -> Events {
-        self.stored(&self.read_filters(filters).await?).await
-    }
-
     /// Counts as in NIP-45. A relay may stop at some number of rows, and not say so.
     pub async fn count(&self, filters: &[Value]) -> Result<Value, Refusal> {
         let mut requests = self.read_filters(filters).await?;
@@ -42,17 +38,20 @@ impl NostrRequest {
 
     /// Returns each filter's events in turn, newest first.
     pub async fn stored(&self, requests: &[CheckedFilter]) -> Events {
-        let (mut events, mut given, mut outcomes) = (Vec::new(), BTreeSet::new(), Vec::new());
+        let (mut events, mut given) = (Vec::new(), BTreeSet::new());
+        let (mut denial, mut is_any_allowed) = (None, false);
         for request in requests {
             let mut found = BTreeMap::new();
             for part in &request.parts {
-                outcomes.push(match self.read_part(request, part).await {
-                    Err(refusal) if refusal == Rejection::NOT_IN_CHANNEL.into() => Err(outside()),
-                    Err(refusal) if refusal.code != Code::Denied => return Err(refusal),
-                    read => read.map(|events| {
-                        found.extend(events.into_iter().map(|e| (Position::of(&e), e)))
-                    }),
-                });
+                match self.read_part(request, part).await {
+                    Ok(events) => {
+                        found.extend(events.into_iter().map(|e| (Position::of(&e), e)));
+                        is_any_allowed = true;
+                    }
+                    Err(why) if why == Rejection::NOT_IN_CHANNEL.into() => denial = Some(outside()),
+                    Err(why) if why.code == Code::Denied => denial = Some(why),
+                    Err(why) => return Err(why),
+                }
             }
             found.retain(|position, event| {
                 request.after < Some(*position) && holds_no_secret(event, self.context.pipeline())
@@ -60,7 +59,7 @@ impl NostrRequest {
             events.extend(found.into_values().take(request.limit).filter(|it| given.insert(it.id)));
         }
         // What is denied is left out, as long as something is not.
-        outcomes.into_iter().reduce(Result::or).unwrap_or(Ok(())).map(|()| events)
+        denial.filter(|_| !is_any_allowed).map_or(Ok(events), Err)
     }
 
     pub async fn shares(&self, part: &Part) -> Result<Vec<Share>, Refusal> {
@@ -91,9 +90,9 @@ impl NostrRequest {
         if shares.is_empty() {
             return Err(lacks(part.tools.first().copied().unwrap_or_default()));
         }
-        let is_by_channel =
-            part.channels.is_some() && !matches!(part.class, Class::Reactions | Class::Profiles);
-        if is_by_channel && covered.is_empty() { Err(outside()) } else { Ok(shares) }
+        let is_by_channel = !matches!(part.class, Class::Reactions | Class::Profiles);
+        let is_outside = is_by_channel && part.channels.is_some() && covered.is_empty();
+        if is_outside { Err(outside()) } else { Ok(shares) }
     }
 
     async fn read_part(&self, request: &CheckedFilter, part: &Part) -> Events {
@@ -107,14 +106,15 @@ impl NostrRequest {
                 _ => in_channels(relay, request, part, channels.as_deref()).await?,
             });
         }
-        events.retain(|event| part.matches(event));
+        let options = MatchEventOptions::new().nip50(false);
+        events.retain(|event| part.filter.match_event(event, options));
         Ok(events)
     }
 }
 
 async fn profiles(relay: &RelayClient<'_>, part: &Part) -> Events {
     let (me, asked) = (relay.custody.key, part.filter.authors.as_ref());
-    let mut keys = match asked.is_some_and(|keys| keys.iter().eq([&me])) {
+    let mut keys = match asked.into_iter().flatten().eq([&me]) {
         true => BTreeSet::from([me]),
         false => relay.known_people().await?.0,
     };

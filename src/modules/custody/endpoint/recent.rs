@@ -11,6 +11,7 @@ use crate::relay::{Connection, Failure, Lookup, MAX_ROWS, Rejection, Relay};
 const PAGE_SIZES: [usize; 2] = [200, 20];
 /// No relay that we follow takes an event that is dated later than this from now.
 const MAX_SECONDS_AHEAD: u64 = 24 * 60 * 60;
+const TOO_MUCH: Failure = Failure::Rejected(Rejection::TOO_MUCH);
 
 /// Shows `take` each event from `since` on, perhaps twice, until it returns false.
 /// If some events were not seen, it returns a second that none of those is later than.
@@ -19,18 +20,17 @@ pub async fn walk(
     connection: &Connection,
     permit: &Permit<Lookup>,
     since: u64,
-
     mut take: impl FnMut(Event) -> bool,
 ) -> Result<Option<u64>, Failure> {
     let ask = |since, until, limit| relay.in_time(connection.page(permit, since, until, limit));
     let (mut until, [mut size, small]) = (os::now().unix_seconds() + MAX_SECONDS_AHEAD, PAGE_SIZES);
     while until >= since {
         let mut page = match ask(since, until, size).await {
-            Err(Failure::Rejected(Rejection::TOO_MUCH)) if size > small => {
+            Err(TOO_MUCH) if size > small => {
                 size = small;
                 continue;
             }
-            Err(Failure::Rejected(Rejection::TOO_MUCH)) => return Ok(Some(until)),
+            Err(TOO_MUCH) => return Ok(Some(until)),
             page => page?,
         };
         // A full page looks shorter when some of it failed verification.
@@ -40,9 +40,7 @@ pub async fn walk(
             // A filter cannot start inside a second.
             page = match ask(until, until, MAX_ROWS).await {
                 Ok(second) if second.len() < SILENT_ROW_LIMIT * 9 / 10 => second,
-                Ok(_) | Err(Failure::Rejected(Rejection::TOO_MUCH)) => {
-                    return Ok(Some(newest));
-                }
+                Ok(_) | Err(TOO_MUCH) => return Ok(Some(newest)),
                 Err(failure) => return Err(failure),
             };
             until = until.saturating_sub(1);

@@ -20,23 +20,22 @@ use crate::server::http::{json, no_route, read_body, wrong_method};
 use crate::server::{AppState, ErrorFormat, Route};
 use crate::vault::BUZZ;
 
-const POSTS: [&str; 3] = ["/events", "/query", "/count"];
+const PATHS: [&str; 4] = ["/events", "/query", "/count", "/"];
 
 pub fn routes(endpoint: &Arc<NostrEndpoint>) -> Vec<Route> {
     let route = |path| {
         let endpoint = Arc::clone(endpoint);
         (path, any(move |State(state), request| handle(Arc::clone(&endpoint), state, request)))
     };
-    POSTS.into_iter().chain(["/"]).map(route).collect()
+    PATHS.map(route).into()
 }
 
 /// Returns the relay's shape of error for a request that is meant for a relay.
 pub fn error_format(state: &AppState, request: &Request) -> Option<ErrorFormat> {
-    let is_signed =
-        request.headers().get(AUTHORIZATION).is_some_and(|it| it.as_bytes().starts_with(b"Nostr "));
-    let path = request.uri().path();
-    ((is_signed || path == "/" || POSTS.contains(&path)) && state.pipeline.has_stand_ins())
-        .then_some(refuse)
+    let proof = request.headers().get(AUTHORIZATION);
+    let is_signed = proof.is_some_and(|it| it.as_bytes().starts_with(b"Nostr "));
+    let is_ours = is_signed || PATHS.contains(&request.uri().path());
+    (is_ours && state.pipeline.has_stand_ins()).then_some(refuse)
 }
 
 async fn handle(
@@ -115,7 +114,9 @@ async fn answer(request: NostrRequest, route: &str, body: Value) -> Result<Value
     match (route, body) {
         ("/events", event) => request.publish(event).await,
         ("/count", Value::Array(filters)) => request.count(&filters).await,
-        (_, Value::Array(filters)) => Ok(json!(request.query(&filters).await?)),
+        (_, Value::Array(filters)) => {
+            Ok(json!(request.stored(&request.read_filters(&filters).await?).await?))
+        }
         _ => Err(Refusal::invalid("Send an array of filters.")),
     }
 }

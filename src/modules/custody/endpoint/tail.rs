@@ -17,9 +17,8 @@ use super::request::{NostrRequest, holds_no_secret};
 use crate::domain::{ChannelId, Code, EventId, Refusal};
 use crate::engine::{LeaseError, Permit};
 use crate::modules::custody::message::channel_of;
-use crate::modules::custody::state::Custody;
 use crate::os;
-use crate::relay::{Connection, Failure, Generation, Lookup, Rejection, Wanted};
+use crate::relay::{Connection, Failure, Generation, Lookup, Rejection, Relay, Wanted};
 use crate::server::Pipeline;
 
 /// Buzz takes an event that is dated 900 s back, and its clock may be a minute from ours.
@@ -33,7 +32,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// One subscription at the relay. Buzz passes a message on only to one that names its channel alone.
 pub struct Tail {
-    custody: Arc<Custody>,
+    relay: Arc<Relay>,
     pipeline: Arc<Pipeline>,
     channel: ChannelId,
     permits: Vec<Permit<Lookup>>,
@@ -85,9 +84,9 @@ impl NostrRequest {
         let tail = |(channel, permits)| {
             let slot = Arc::clone(&self.client.tails).try_acquire_owned();
             let _slot = slot.map_err(|_| Refusal::new(Code::Overloaded, message))?;
-            let (custody, pipeline) = (self.custody.clone(), self.context.pipeline().clone());
+            let (relay, pipeline) = (self.custody.relay.clone(), self.context.pipeline().clone());
             let seen = HashMap::new();
-            Ok(Tail { custody, pipeline, channel, permits, since, seen, live: None, _slot })
+            Ok(Tail { relay, pipeline, channel, permits, since, seen, live: None, _slot })
         };
         permits.into_iter().map(tail).collect()
     }
@@ -119,7 +118,7 @@ impl Tail {
     /// Waits out an outage. `keep` says whether the unseen events are to be passed on.
     async fn open(&mut self, keep: bool) -> Result<Unseen, Refusal> {
         loop {
-            let connection = self.custody.relay.await_connection(Generation::default()).await;
+            let connection = self.relay.await_connection(Generation::default()).await;
             let wait = match self.open_on(&connection, keep).await {
                 Ok(unseen) => return Ok(unseen),
                 Err(Failure::Rejected(why @ Rejection::Final(_))) => return Err(why.into()),
@@ -136,8 +135,8 @@ impl Tail {
     }
 
     async fn open_on(&mut self, connection: &Connection, keep: bool) -> Result<Unseen, Failure> {
-        let ((sender, live), relay) = (mpsc::channel(BACKLOG), &self.custody.relay);
-        relay.in_time(connection.follow(&self.permits, sender)).await?;
+        let (sender, live) = mpsc::channel(BACKLOG);
+        self.relay.in_time(connection.follow(&self.permits, sender)).await?;
         let mut unseen = Unseen::default();
         for permit in &self.permits {
             let take = |event: Event| {
@@ -149,7 +148,7 @@ impl Tail {
                 }
                 unseen.times.len() <= MAX_MISSED && unseen.bytes <= MAX_MISSED_BYTES
             };
-            let cut_at = walk(relay, connection, permit, self.since, take).await?;
+            let cut_at = walk(&self.relay, connection, permit, self.since, take).await?;
             unseen.cut_at = unseen.cut_at.max(cut_at);
         }
         unseen.events.sort_by_key(|event| event.created_at);

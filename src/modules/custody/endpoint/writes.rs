@@ -46,9 +46,8 @@ impl<'e> Tags<'e> {
                 (["auth", ..], _) => true,
                 (["h", id, ..], _) => !id.is_empty() && read.channel.replace(id).is_none(),
                 (["e", id, _, "root", ..], true) => once(&mut read.root, id),
-                (["e", id, _, "reply", ..], true) | (["e", id, ..], false) => {
-                    once(&mut read.target, id)
-                }
+                (["e", id, _, "reply", ..], true) => once(&mut read.target, id),
+                (["e", id, ..], false) => once(&mut read.target, id),
                 (["p", key, ..], true) => {
                     read.mentions.push(key);
                     true
