@@ -1,5 +1,6 @@
 //! Finding the key in text. It catches accidents: whoever has the key can disguise it.
 
+use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 
 use base64::Engine as _;
@@ -10,6 +11,13 @@ use secrecy::zeroize::Zeroizing;
 
 /// The last 32 letters and digits seen, in lower case.
 type Window = [u128; 2];
+
+/// Unbroken base64 of this length, such as an image, is sampled instead of read whole.
+const MIN_SAMPLED_LEN: usize = 64 << 10;
+/// Even in base64 of hex, a sample holds 72 bits of the key, so it cannot be guessed.
+const SAMPLE_LEN: usize = 24;
+/// Samples are taken from this much of a spelling's end. It is all of the shortest one.
+const SAMPLED_TAIL: usize = 40;
 
 const REPLACEMENT: &str = "[a secret key, removed]";
 
@@ -23,7 +31,9 @@ pub(super) struct Detector {
     steps: [(u32, u64); 256],
     /// Whether some known hash has these top 16 bits.
     filter: Box<[bool; 1 << 16]>,
-    hashes: Vec<u64>,
+    hashes: HashSet<u64>,
+    /// The key of a sample's hash.
+    multipliers: [u64; 3],
     /// Each spelling's window, and how many letters and digits the whole spelling has.
     known: Vec<(Box<Zeroizing<Window>>, usize)>,
 }
@@ -36,7 +46,9 @@ impl Detector {
             byte if byte.is_ascii_alphanumeric() => (2, random.hash_one(byte.to_ascii_lowercase())),
             _ => (0, 0),
         });
-        Self { steps, filter: Box::new([false; 1 << 16]), hashes: Vec::new(), known: Vec::new() }
+        let multipliers = [256, 257, 258].map(|seed: u64| random.hash_one(seed) | 1);
+        let (hashes, known) = Default::default();
+        Self { steps, filter: Box::new([false; 1 << 16]), hashes, multipliers, known }
     }
 
     /// `stored` is the key as it was saved, which differs from the others if it was encrypted.
@@ -48,21 +60,28 @@ impl Detector {
         nsec.truncate(nsec.len().saturating_sub(6));
         let texts = Zeroizing::new([hex, upper_hex, nsec, stored.to_owned(), format!("{raw:?}")]);
         for spelling in texts.iter().map(String::as_bytes).chain([raw]) {
-            self.learn_spelling(spelling);
+            // A sample of a list of bytes would hold so few bits that it could be guessed.
+            let is_sampled = spelling == raw || !spelling.starts_with(b"[");
+            self.learn_spelling(spelling, is_sampled);
             // Inside longer base64, the spelling can start at any of three alignments.
             for shifted in (0..3).filter_map(|skip| spelling.get(skip..)) {
                 let whole_groups = shifted.as_chunks::<3>().0.as_flattened();
                 let encoded = Zeroizing::new(STANDARD_NO_PAD.encode(whole_groups));
-                self.learn_spelling(encoded.as_bytes());
+                self.learn_spelling(encoded.as_bytes(), is_sampled);
             }
         }
     }
 
-    fn learn_spelling(&mut self, spelling: &[u8]) {
+    fn learn_spelling(&mut self, spelling: &[u8], is_sampled: bool) {
         let Some((earlier, last)) = windows(spelling).enumerate().last() else { return };
-        let hash = self.rolling_hashes(spelling).last().unwrap_or_default();
-        self.filter.get_mut((hash >> 48) as usize).into_iter().for_each(|it| *it = true);
-        self.hashes.push(hash);
+        let tail = spelling.last_chunk::<SAMPLED_TAIL>().filter(|_| is_sampled);
+        let samples = tail.into_iter().flat_map(|tail| tail.windows(SAMPLE_LEN));
+        let hashes =
+            samples.map(|it| self.sample_hash(it)).chain(self.rolling_hashes(spelling).last());
+        for hash in hashes.collect::<Vec<_>>() {
+            self.filter.get_mut((hash >> 48) as usize).into_iter().for_each(|it| *it = true);
+            self.hashes.insert(hash);
+        }
         self.known.push((Box::new(last.into()), earlier + size_of::<Window>()));
     }
 
@@ -74,17 +93,44 @@ impl Detector {
         })
     }
 
+    fn sample_hash(&self, sample: &[u8]) -> u64 {
+        const LOWER_CASE: u64 = u64::from_ne_bytes([0x20; 8]);
+        let words = sample.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word) | LOWER_CASE);
+        words
+            .zip(self.multipliers)
+            .fold(0, |sum, (word, by)| sum.wrapping_add(word.wrapping_mul(by)))
+    }
+
+    fn is_known_hash(&self, hash: u64) -> bool {
+        self.filter.get((hash >> 48) as usize) == Some(&true) && self.hashes.contains(&hash)
+    }
+
     pub fn finds_key_in(&self, bytes: &[u8]) -> bool {
         let is_known = |window| self.known.iter().any(|(known, _)| ***known == window);
-        let may_be_known = |hash| {
-            self.filter.get((hash >> 48) as usize) == Some(&true) && self.hashes.contains(&hash)
+        self.rolling_hashes(bytes).any(|hash| self.is_known_hash(hash))
+            && windows(bytes).any(is_known)
+    }
+
+    /// Whether it is long, unbroken base64 in which no sample is a part of a spelling.
+    fn is_clean_blob(&self, bytes: &[u8]) -> bool {
+        // Without a branch for each byte, the compiler tests many at once.
+        let is_base64 = |block: &[u8]| {
+            block.iter().fold(true, |all, it| {
+                all & (it.is_ascii_alphanumeric() | matches!(it, b'+' | b'/' | b'='))
+            })
         };
-        self.rolling_hashes(bytes).any(may_be_known) && windows(bytes).any(is_known)
+        let rests =
+            std::iter::successors(Some(bytes), |rest| rest.get(SAMPLED_TAIL - SAMPLE_LEN + 1..));
+        let mut samples = rests.map_while(|rest| rest.first_chunk::<SAMPLE_LEN>());
+        bytes.len() >= MIN_SAMPLED_LEN
+            && bytes.chunks(4096).all(is_base64)
+            && !samples.any(|sample| self.is_known_hash(self.sample_hash(sample)))
     }
 
     /// Takes out each spelling, and the rest of the words that it starts and ends in.
     pub fn remove_keys_from(&self, text: &str) -> Option<String> {
-        self.finds_key_in(text.as_bytes()).then_some(())?;
+        (!self.is_clean_blob(text.as_bytes()) && self.finds_key_in(text.as_bytes()))
+            .then_some(())?;
         let is_word = |c: char| c.is_ascii_alphanumeric();
         let places: Vec<usize> = text.match_indices(is_word).map(|(place, _)| place).collect();
         let (mut kept, mut copied) = (String::new(), 0);
@@ -152,5 +198,23 @@ mod tests {
             }
         }
         assert!(!detector.finds_key_in(ours.public_key().to_hex().as_bytes()));
+    }
+
+    #[test]
+    fn the_key_is_found_at_any_place_in_a_large_blob() {
+        let key = SecretKey::from_slice(&Sha256::digest("ours")).unwrap();
+        let mut detector = Detector::new();
+        detector.learn(&key, "");
+        let (hex, nsec) = (key.to_secret_hex(), key.to_bech32().unwrap());
+        let blob = |shift, part: &[u8]| {
+            STANDARD.encode([&vec![7; MIN_SAMPLED_LEN + shift], part].concat())
+        };
+        assert!(detector.is_clean_blob(blob(0, b"none").as_bytes()));
+        for shift in 0..51 {
+            for spelling in [key.as_secret_bytes(), hex.as_bytes(), nsec.as_bytes()] {
+                assert!(!detector.is_clean_blob(blob(shift, spelling).as_bytes()), "{shift}");
+            }
+        }
+        assert!(detector.remove_keys_from(&(blob(2, b"") + &hex.to_uppercase())).is_some());
     }
 }
