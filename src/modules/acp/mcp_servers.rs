@@ -40,8 +40,7 @@ impl Bridges {
             json!({ "name": name, "command": self.program, "args": ["connect", name], "env": env })
         });
         let given = params.get("mcpServers").and_then(raw::items).unwrap_or_default();
-        let theirs =
-            given.into_iter().filter_map(|server| self.scrub(server, is_secret, is_confined));
+        let theirs = given.into_iter().filter_map(|it| self.scrub(it, is_secret, is_confined));
         let servers: Vec<String> = theirs.chain(ours.map(|server| server.to_string())).collect();
         params.set("mcpServers", raw::array(&servers));
     }

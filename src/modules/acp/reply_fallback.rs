@@ -1,14 +1,12 @@
 //! `agent.reply_fallback`: posting the agent's final text when its turn has sent no message.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
 use tokio::time::sleep;
 use tracing::warn;
 
-use super::harness::Route;
-use super::services::Services;
+use super::{harness::Route, services::Services};
 use crate::domain::Code;
 use crate::engine::Minted;
 use crate::modules::custody::SEND_MESSAGE;
@@ -26,19 +24,13 @@ pub async fn post(services: &Services, minted: &Minted, route: Route, text: &str
     let mut rest = text.trim();
     while !rest.is_empty() {
         let (fitting, beyond) = rest.split_at(rest.floor_char_boundary(MAX_PART_BYTES));
-        let line_end =
-            fitting.rfind('\n').filter(|end| !beyond.is_empty() && *end > MAX_PART_BYTES / 2);
-        let (part, later) = rest.split_at(line_end.unwrap_or(fitting.len()));
+        let end = fitting.rfind('\n').filter(|end| !beyond.is_empty() && *end > MAX_PART_BYTES / 2);
+        let (part, later) = rest.split_at(end.unwrap_or(fitting.len()));
         let input = json!({ "channel": channel, "reply_to": reply_to, "content": part }).into();
         let send = |context, input: Json| async move {
             let arguments = serde_json::from_value(input.to_value()).unwrap_or_default();
-            let sent = call_tool(
-                Arc::clone(custody) as _,
-                context,
-                SEND_MESSAGE,
-                arguments,
-                Default::default(),
-            );
+            let sent =
+                call_tool(custody.clone(), context, SEND_MESSAGE, arguments, Default::default());
             sent.await.map_err(|(CallError::Refused(it) | CallError::UnknownTool(it))| it)
         };
         let caller = services.sessions.on_behalf_of(&minted.session);

@@ -37,7 +37,6 @@ impl AcpSessions {
         Self { services, template, least_recent_first: VecDeque::new() }
     }
 
-    /// Mints the session for a request that creates one.
     pub fn reserve(&mut self, request: Value) -> Result<Rc<Minted>, Refusal> {
         let (request, minted) = (Some(request), self.mint()?);
         let session = AcpSession { request, acp_id: None, minted: minted.clone(), is_new: true };

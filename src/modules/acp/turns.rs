@@ -4,15 +4,12 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::future::pending;
 use std::rc::Rc;
-
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tracing::warn;
 
-use super::harness::Route;
-use super::reply_fallback;
-use super::services::Services;
+use super::{harness::Route, reply_fallback, services::Services};
 use crate::domain::activity::{Outcome, ToolEnd};
 use crate::domain::{Refusal, random};
 use crate::engine::{Minted, Sessions};
@@ -23,6 +20,7 @@ use crate::vault::BUZZ;
 
 /// The session variable that takes a prompt's channel.
 const CHANNEL_VARIABLE: &str = "channel";
+pub const CANCEL: &str = "session/cancel";
 const TOOL_KINDS: [&str; 9] =
     ["read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode"];
 const MAX_CALLS_SHOWN: usize = 4_096;
@@ -63,9 +61,8 @@ impl ActiveTurns {
         acp_id: String,
         route: Option<Route>,
     ) -> Result<(), Refusal> {
-        let route = route
-            .map(|route| pin_channel(&self.services.sessions, &minted, route))
-            .unwrap_or_default();
+        let route = route.map(|route| pin_channel(&self.services.sessions, &minted, route));
+        let route = route.unwrap_or_default();
         let mut turns = self.turns.borrow_mut();
         // A client that gave up on a prompt may send the next one without its answer.
         for abandoned in turns.extract_if(.., |turn| turn.acp_id == acp_id) {
@@ -91,8 +88,8 @@ impl ActiveTurns {
     /// Returns whether the report was accepted. A refusal is audited, and never disturbs the turn.
     fn report(&self, minted: &Minted, report: Report) -> bool {
         let Services { sessions, pipeline, activity, .. } = &*self.services;
-        submit(activity.as_deref(), pipeline, sessions.on_behalf_of(&minted.session).into(), report)
-            .is_ok()
+        let caller = sessions.on_behalf_of(&minted.session);
+        submit(activity.as_deref(), pipeline, caller.into(), report).is_ok()
     }
 
     fn report_step(&self, turn: &Turn, step: Step) {
@@ -104,15 +101,14 @@ impl ActiveTurns {
     /// Takes a `session/update`, and returns the turn that it ends, if any.
     pub fn handle_update(&self, message: &Members<'_>) -> Option<(Turn, Outcome)> {
         let params = Members::parse(message.get("params")?)?;
-        let (acp_id, update) =
-            (params.string("sessionId")?, Members::parse(params.get("update")?)?);
+        let acp_id = params.string("sessionId")?;
+        let update = Members::parse(params.get("update")?)?;
         let mut turns = self.turns.borrow_mut();
         let (index, turn) = turns.iter_mut().enumerate().find(|(_, turn)| turn.acp_id == acp_id)?;
+        let keeps_answer = self.reply_fallback && turn.answer.len() < MAX_ANSWER_BYTES;
         match update.string("sessionUpdate")?.as_str() {
             "tool_call" | "tool_call_update" => self.handle_tool_call(turn, &update),
-            "agent_message_chunk"
-                if self.reply_fallback && turn.answer.len() < MAX_ANSWER_BYTES =>
-            {
+            "agent_message_chunk" if keeps_answer => {
                 let content = update.get("content").and_then(Members::parse).unwrap_or_default();
                 turn.answer.extend(content.get("text").and_then(raw::lossy_string));
             }
@@ -198,8 +194,7 @@ impl ActiveTurns {
             for turn in turns.iter().filter(in_channel) {
                 self.services.sessions.end_turn(&turn.minted.session);
                 let params = json!({ "sessionId": turn.acp_id });
-                let line =
-                    json!({ "jsonrpc": "2.0", "method": "session/cancel", "params": params });
+                let line = json!({ "jsonrpc": "2.0", "method": CANCEL, "params": params });
                 send_to_agent(line.to_string());
             }
             turns.iter().any(|turn| in_channel(&turn))

@@ -10,16 +10,14 @@ use tracing::warn;
 use super::client_access::{self, Blocked};
 use super::harness::{KeyLogWarning, Launch, Rewriter, Route};
 use super::mcp_servers::{Bridges, IsSecret};
-use super::services::Services;
-use super::sessions::AcpSessions;
-use super::turns::ActiveTurns;
+use super::turns::{ActiveTurns, CANCEL};
+use super::{services::Services, sessions::AcpSessions};
 use crate::domain::{Code, Refusal, Token};
 use crate::engine::NewSession;
 use crate::policy::Effect;
 use crate::protocol::number::REFUSED;
 use crate::protocol::raw::{self, Members};
 use crate::protocol::{error_response, salvage_id};
-
 use crate::vault::BUZZ;
 
 /// Each agent takes its system prompt in a place of its own.
@@ -44,7 +42,6 @@ pub struct Settings {
     pub reply_fallback: bool,
 }
 
-/// The state of one wrapped agent.
 pub struct Wrapper {
     settings: Settings,
     services: Rc<Services>,
@@ -55,35 +52,26 @@ pub struct Wrapper {
     key_log_warning: KeyLogWarning,
 }
 
-/// A line to write, and who gets it.
-pub(super) enum Output {
+pub enum Output {
     ToAgent(String),
     ToClient(String),
 }
 
 impl Wrapper {
     pub fn new(services: Services, settings: Settings) -> Self {
-        let allows =
-            settings.session.role.rules_for(BUZZ).filter(|rule| rule.effect == Effect::Allow);
-        let granted: Vec<&str> =
-            allows.flat_map(|rule| &rule.operations).map(|one| one.name).collect();
+        let Settings { session, launch, reports_activity, reply_fallback, .. } = &settings;
+        let allows = session.role.rules_for(BUZZ).filter(|rule| rule.effect == Effect::Allow);
+        let granted: Vec<_> = allows.flat_map(|rule| &rule.operations).map(|it| it.name).collect();
         let offered = services.chat_tools().iter().map(|tool| tool.name);
         let tools = offered.filter(|tool| granted.contains(tool)).collect();
         let services = Rc::new(services);
         Self {
-            rewriter: Rewriter::new(tools, &settings.launch),
-            sessions: RefCell::new(AcpSessions::new(
-                Rc::clone(&services),
-                settings.session.clone(),
-            )),
-            turns: ActiveTurns::new(
-                Rc::clone(&services),
-                settings.reports_activity,
-                settings.reply_fallback,
-            ),
+            rewriter: Rewriter::new(tools, launch),
+            sessions: AcpSessions::new(services.clone(), session.clone()).into(),
+            turns: ActiveTurns::new(services.clone(), *reports_activity, *reply_fallback),
             services,
             blocked_warning: Once::new(),
-            key_log_warning: KeyLogWarning::new(&settings.launch),
+            key_log_warning: KeyLogWarning::new(launch),
             settings,
         }
     }
@@ -100,11 +88,9 @@ impl Wrapper {
                 return Output::ToClient(error_line(&id, &refusal));
             }
         }
-        let changed = message.is_changed().then(|| message.to_json());
+        let line = if message.is_changed() { message.to_json() } else { line };
         // Tokens stay, since this is how the agent gets its own.
-        Output::ToAgent(redact_line(changed.unwrap_or(line), |text| {
-            self.services.secrets.redact(text)
-        }))
+        Output::ToAgent(redact_line(line, |text| self.services.secrets.redact(text)))
     }
 
     fn rewrite_request(&self, message: &mut Members<'_>) -> Result<(), Refusal> {
@@ -129,7 +115,7 @@ impl Wrapper {
                 let route = self.rewrite_prompt(&mut params);
                 self.turns.begin(id, sessions.get_or_mint(&acp_id)?, acp_id, route)?;
             }
-            ("session/cancel", _, Some(acp_id)) => self.turns.cancel(&acp_id),
+            (CANCEL, _, Some(acp_id)) => self.turns.cancel(&acp_id),
             ("_session/steering" | "_goose/unstable/session/steer", ..) => {
                 self.rewrite_prompt(&mut params);
             }
@@ -180,8 +166,7 @@ impl Wrapper {
             }
         }
         if blocks.iter().any(Members::is_changed) {
-            let prompt = raw::array(&blocks.iter().map(Members::to_json).collect::<Vec<_>>());
-            params.set("prompt", prompt);
+            params.set("prompt", raw::array(&Vec::from_iter(blocks.iter().map(Members::to_json))));
         }
         route
     }

@@ -11,7 +11,7 @@ use crate::policy::{Diagnostic, Source};
 use crate::protocol::{Json, parse_strict};
 
 const SCHEMA: &str = "projectbuddy/active-capture-binding@1";
-const LARGEST: usize = 16 << 10;
+const MAX_BYTES: usize = 16 << 10;
 
 /// It has no `Debug`, since none of it may reach a log.
 #[derive(Clone, Deserialize, Serialize)]
@@ -46,7 +46,11 @@ impl ActorSource {
         }
     }
 
-    pub(super) fn describes(&self, identity: Option<&Json>, protocol: Option<&str>) -> bool {
+    fn names(&self) -> [&String; 4] {
+        [&self.repository, &self.server_name, &self.server_version, &self.protocol_version]
+    }
+
+    pub fn describes(&self, identity: Option<&Json>, protocol: Option<&str>) -> bool {
         let member = |name| identity.and_then(|identity| identity.get(name)?.as_str());
         member("name") == Some(&self.server_name)
             && member("version") == Some(&self.server_version)
@@ -54,11 +58,11 @@ impl ActorSource {
     }
 }
 
-pub(super) fn is_lower_hex(text: &str, length: usize) -> bool {
+pub fn is_lower_hex(text: &str, length: usize) -> bool {
     text.len() == length && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
-pub(super) fn is_uuid(text: &str) -> bool {
+pub fn is_uuid(text: &str) -> bool {
     Uuid::try_parse(text).is_ok_and(|uuid| uuid.to_string() == text)
 }
 
@@ -68,37 +72,30 @@ pub fn is_revision(text: &str) -> bool {
 
 impl Binding {
     pub fn new(
-        run: String,
+        grant_run_id: String,
         vm: Uuid,
         capture: Uuid,
-        actor: ActorSource,
-        contract: String,
+        actor_source: ActorSource,
+        contract_sha256: String,
     ) -> Result<Self, String> {
-        Self {
-            schema: SCHEMA.into(),
-            grant_run_id: run,
-            vm_uuid: vm.to_string(),
-            capture_run_id: capture.to_string(),
-            actor_source: actor,
-            contract_sha256: contract,
-        }
-        .checked()
+        let (schema, vm_uuid, capture_run_id) =
+            (SCHEMA.into(), vm.to_string(), capture.to_string());
+        Self { schema, grant_run_id, vm_uuid, capture_run_id, actor_source, contract_sha256 }
+            .checked()
     }
 
     /// An error quotes no value.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let json = parse_strict(bytes, 4).map_err(|_| "it is not JSON, or repeats a key")?;
-        let binding: Self = serde_json::from_value(json.to_value()).map_err(|error| match error
-            .to_string()
-        {
-            missing if missing.starts_with("missing field") => missing.replace("field", "member"),
-            _ => "it has an unknown member, or one of the wrong type".to_owned(),
-        })?;
-        binding.checked()
+        match Self::deserialize(json.to_value()).map_err(|error| error.to_string()) {
+            Ok(binding) => binding.checked(),
+            Err(why) if why.starts_with("missing field") => Err(why.replace("field", "member")),
+            Err(_) => Err("it has an unknown member, or one of the wrong type".into()),
+        }
     }
 
     pub fn read(path: &Path) -> Result<Self, String> {
-        let text = files::read_text(path, LARGEST).map_err(|error| error.to_string());
+        let text = files::read_text(path, MAX_BYTES).map_err(|error| error.to_string());
         text.and_then(|text| Self::parse(text.as_bytes()))
             .map_err(|why| format!("cannot use the binding: {why}"))
     }
@@ -110,62 +107,36 @@ impl Binding {
 
     fn checked(self) -> Result<Self, String> {
         let actor = &self.actor_source;
-        let texts = [
-            &self.grant_run_id,
-            &actor.repository,
-            &actor.server_name,
-            &actor.server_version,
-            &actor.protocol_version,
-        ];
+        let is_name = |text: &String| (1..=256).contains(&text.len());
+        let are_names = is_name(&self.grant_run_id) && actor.names().into_iter().all(is_name);
+        let is_digest = is_lower_hex(&self.contract_sha256, 64);
         let checks = [
             (self.schema == SCHEMA, &format!("`schema` must be {SCHEMA}") as &str),
             (is_uuid(&self.vm_uuid), "`vmUuid` must be a lower-case UUID"),
             (is_uuid(&self.capture_run_id), "`captureRunId` must be a lower-case UUID"),
             (is_revision(&actor.revision), "`revision` must be 40 lower-case hex digits"),
-            (
-                is_lower_hex(&self.contract_sha256, 64),
-                "`contractSha256` must be 64 lower-case hex digits",
-            ),
-            (
-                texts.iter().all(|text| (1..=256).contains(&text.len())),
-                "each name must have 1 to 256 bytes",
-            ),
+            (is_digest, "`contractSha256` must be 64 lower-case hex digits"),
+            (are_names, "each name must have 1 to 256 bytes"),
         ];
-        let failed = checks.iter().find(|(holds, _)| !holds).map(|(_, why)| (*why).to_owned());
-        failed.map_or(Ok(self), Err)
+        checks.iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, why)| Err(*why))?;
+        Ok(self)
     }
 
-    /// The parts in which the two differ.
     pub fn differences(&self, other: &Self) -> Vec<&'static str> {
-        let parts = |binding: &Self| {
-            let actor = &binding.actor_source;
-            let server = [
-                &actor.repository,
-                &actor.server_name,
-                &actor.server_version,
-                &actor.protocol_version,
-            ];
-            [
-                ("server", format!("{server:?}")),
-                ("revision", actor.revision.clone()),
-                ("run", binding.grant_run_id.clone()),
-                ("VM", binding.vm_uuid.clone()),
-                ("capture", binding.capture_run_id.clone()),
-                ("contract", binding.contract_sha256.clone()),
-            ]
-        };
-        parts(self)
-            .into_iter()
-            .zip(parts(other))
-            .filter(|(ours, theirs)| ours != theirs)
-            .map(|((name, _), _)| name)
-            .collect()
+        let parts = [
+            ("server", self.actor_source.names() == other.actor_source.names()),
+            ("revision", self.actor_source.revision == other.actor_source.revision),
+            ("run", self.grant_run_id == other.grant_run_id),
+            ("VM", self.vm_uuid == other.vm_uuid),
+            ("capture", self.capture_run_id == other.capture_run_id),
+            ("contract", self.contract_sha256 == other.contract_sha256),
+        ];
+        parts.into_iter().filter(|(_, is_same)| !is_same).map(|(name, _)| name).collect()
     }
 
     /// Firmware stores the first three fields in either byte order, by the VM's age.
-    pub(super) fn is_for_vm(&self, found: Uuid) -> bool {
-        [found, Uuid::from_bytes_le(found.into_bytes())]
-            .iter()
-            .any(|uuid| uuid.to_string() == self.vm_uuid)
+    pub(super) fn is_for_vm(&self, actual: Uuid) -> bool {
+        let swapped = Uuid::from_bytes_le(actual.into_bytes());
+        [actual, swapped].iter().any(|uuid| uuid.to_string() == self.vm_uuid)
     }
 }

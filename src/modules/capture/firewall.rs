@@ -1,7 +1,6 @@
 //! The guest's rule in Windows Firewall, as PowerShell reports it.
 
 use std::io;
-use std::net::IpAddr;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -15,6 +14,7 @@ use crate::server::Finding;
 /// It is also the name of the VM's forward.
 pub const FIREWALL_RULE: &str = "keystile-capture";
 
+const CHECK: &str = "firewall";
 const TIMEOUT: Duration = Duration::from_secs(30);
 const REMEDY: &str = "in an elevated PowerShell, remove any such rule, and add the one that `keystile capture prepare` prints";
 
@@ -31,53 +31,37 @@ struct Rule {
     sources: Vec<String>,
 }
 
-pub(super) async fn examine(guest: &GuestEnd) -> Finding {
+pub async fn examine(guest: &GuestEnd) -> Finding {
     let port = guest.listen.port();
-    let is_allowed = |source: &String| {
-        source.parse().is_ok_and(|address: IpAddr| guest.allow_from.contains(&address))
-    };
-    let fault = match ask().await {
-        Err(error) => {
-            let remedy = format_args!("see by hand that only `allow_from` can reach port {port}");
-            return Finding::warn(
-                "firewall",
-                format_args!("cannot ask Windows Firewall: {error}"),
-                remedy,
-            );
-        }
-        Ok(Firewall { is_on: false, .. }) => {
-            return Finding::fail(
-                "firewall",
-                "Windows Firewall is off in a profile",
-                "switch it on",
-            );
-        }
-        Ok(Firewall { rule: None, .. }) => "is missing",
-        Ok(Firewall { rule: Some(rule), .. }) if !rule.allows => "is off, or lets nothing in",
-        Ok(Firewall { rule: Some(rule), .. }) if rule.ports != [port.to_string()] => {
-            "is not for the link's port alone"
-        }
-        Ok(Firewall { rule: Some(rule), .. }) if !rule.sources.iter().all(is_allowed) => {
-            "admits an address that is not in `allow_from`"
-        }
+    let is_allowed = |ip: &String| ip.parse().is_ok_and(|ip| guest.allow_from.contains(&ip));
+    let rule = match ask().await {
+        Ok(Firewall { is_on: true, rule }) => rule,
         Ok(_) => {
-            return Finding::ok(
-                "firewall",
-                format_args!("its rule opens port {port} to the host alone"),
-            );
+            return Finding::fail(CHECK, "Windows Firewall is off in a profile", "switch it on");
+        }
+        Err(error) => {
+            let remedy = format!("see by hand that only `allow_from` can reach port {port}");
+            return Finding::warn(CHECK, format!("cannot ask Windows Firewall: {error}"), remedy);
         }
     };
-    Finding::fail("firewall", format_args!("the firewall rule {FIREWALL_RULE} {fault}"), REMEDY)
+    let fault = match rule {
+        None => "is missing",
+        Some(rule) if !rule.allows => "is off, or lets nothing in",
+        Some(rule) if rule.ports != [port.to_string()] => "is not for the link's port alone",
+        Some(rule) if rule.sources.iter().all(is_allowed) => {
+            return Finding::ok(CHECK, format!("its rule opens port {port} to the host alone"));
+        }
+        Some(_) => "admits an address that is not in `allow_from`",
+    };
+    Finding::fail(CHECK, format!("the firewall rule {FIREWALL_RULE} {fault}"), REMEDY)
 }
 
 async fn ask() -> io::Result<Firewall> {
     let script =
         include_str!("firewall.ps1").replace("RULE", FIREWALL_RULE).replace(['\r', '\n'], " ");
     let mut shell = Command::new("powershell");
-    shell
-        .args(["-NoProfile", "-NonInteractive", "-Command", &script])
-        .stdin(Stdio::null())
-        .kill_on_drop(true);
+    shell.args(["-NoProfile", "-NonInteractive", "-Command", &script]);
+    shell.stdin(Stdio::null()).kill_on_drop(true);
     let output = timeout(TIMEOUT, shell.output()).await.map_err(|_| io::ErrorKind::TimedOut)??;
     serde_json::from_slice(&output.stdout)
         .map_err(|_| io::Error::other("PowerShell gave no report"))

@@ -9,14 +9,15 @@ use serde::Deserialize;
 use toml::Spanned;
 use uuid::Uuid;
 
-use super::actor::CAPTURE_VARIABLE;
-use super::binding::Binding;
-use super::link::{Secret, Terms};
+use super::{actor::CAPTURE_VARIABLE, binding::Binding, link::Terms};
 use crate::modules::gateway::Pinned;
 use crate::os;
 use crate::policy::schema::OrReference;
 use crate::policy::{Diagnostic, SecretSource, Table, Vars};
 use crate::server::Host;
+
+const WRONG_VM: &str = "binding_mismatch: this is not the VM that the binding names, or its \
+    hardware UUID differs from its UUID; then give `vm_uuid` a file";
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
@@ -55,25 +56,21 @@ pub struct GuestEnd {
     pub listen: SocketAddr,
     pub allow_from: Vec<IpAddr>,
     pub terms: Terms,
-
     pub role: String,
     pub vars: Vars,
-
     /// What `vm_uuid` names, if the UUID is not the firmware's, and if that could be read.
     vm_uuid: Option<Option<String>>,
 }
 
 impl GuestSpec {
-    pub(super) fn read(table: Table<'_>) -> Result<Self, Diagnostic> {
+    pub fn read(table: Table<'_>) -> Result<Self, Diagnostic> {
         let (span, policy) = (table.span(), table.source());
         let written: GuestTable = table.decode()?;
         let sources = written.allow_from.get_ref();
         if sources.is_empty() || sources.iter().any(IpAddr::is_unspecified) {
-            return Err(Diagnostic::at(
-                &written.allow_from,
-                "list each address that the host comes from",
-            )
-            .help(r#"behind VirtualBox's default NAT that is "10.0.2.2""#));
+            let message = "list each address that the host comes from";
+            return Err(Diagnostic::at(&written.allow_from, message)
+                .help(r#"behind VirtualBox's default NAT that is "10.0.2.2""#));
         }
         Ok(Self { binding: Binding::named_in(policy, &written.binding)?, written, span })
     }
@@ -90,51 +87,36 @@ impl GuestSpec {
             true => "server name, version or protocol",
             false => "revision",
         };
-        Err(Diagnostic::at(
-            &self.written.binding,
-            format!("binding_mismatch: the binding's {part} is not the pinned Actor's"),
-        )
-        .help(format!(
-            "install the Actor that it names, and run `keystile pin {server} --revision SHA`"
-        )))
+        let message = format!("binding_mismatch: the binding's {part} is not the pinned Actor's");
+        let pin = format!("keystile pin {server} --revision SHA");
+        let help = format!("install the Actor that it names, and run `{pin}`");
+        Err(Diagnostic::at(&self.written.binding, message).help(help))
     }
 
     pub fn open(&self, host: &mut Host<'_>) -> Result<GuestEnd, Diagnostic> {
         let GuestTable { listen, allow_from, secret, vm_uuid, role, .. } = &self.written;
         let place = Some(role.as_ref().map_or(self.span.clone(), Spanned::span));
         let at_role = |why| Diagnostic::new(place.clone(), why);
-        let role = host
-            .roles
-            .select(role.as_ref().map(|name| name.get_ref().as_str()))
-            .map_err(at_role)?;
-        let mut vars = Vars::new();
+        let role = host.roles.select(role.as_ref().map(|it| &**it.get_ref())).map_err(at_role)?;
+        let (mut vars, capture) = (Vars::new(), &self.binding.capture_run_id);
         if role.vars.contains_key(CAPTURE_VARIABLE) {
-            role.bind(&mut vars, CAPTURE_VARIABLE, &self.binding.capture_run_id)
-                .map_err(at_role)?;
+            role.bind(&mut vars, CAPTURE_VARIABLE, capture).map_err(at_role)?;
         }
         let read = |place: &Spanned<toml::Value>| {
             let wrong = |_| Diagnostic::at(place, r#"expected "smbios" or { file = "PATH" }"#);
-            let source =
-                Spanned::new(place.span(), place.get_ref().clone().try_into().map_err(wrong)?);
-            Ok::<_, Diagnostic>(host.setting(&source).ok().flatten().map(|text| text.to_string()))
+            let source = place.get_ref().clone().try_into().map_err(wrong)?;
+            let text = host.setting(&Spanned::new(place.span(), source)).ok().flatten();
+            Ok::<_, Diagnostic>(text.map(|text| text.to_string()))
         };
-        let vm_uuid =
-            vm_uuid.as_ref().filter(|place| place.get_ref().as_str() != Some("smbios")).map(read);
-        let vm_uuid = vm_uuid.transpose()?;
+        let vm_uuid = vm_uuid.as_ref().filter(|it| it.get_ref().as_str() != Some("smbios"));
+        let vm_uuid = vm_uuid.map(read).transpose()?;
         // The secret guards only this server, so it is no exposure if that could read it.
         for program in host.programs.iter_mut().filter(|it| it.name == *self.server().get_ref()) {
             program.secrets.push(secret.get_ref().clone().resolved(host.tables.source()));
         }
-        Ok(GuestEnd {
-            listen: *listen,
-            allow_from: allow_from.get_ref().iter().map(IpAddr::to_canonical).collect(),
-            terms: Terms { secret: Secret::read(secret, host)?, binding: self.binding.clone() },
-
-            role: role.name.clone(),
-            vars,
-
-            vm_uuid,
-        })
+        let allow_from = allow_from.get_ref().iter().map(IpAddr::to_canonical).collect();
+        let terms = Terms::read(secret, &self.binding, host)?;
+        Ok(GuestEnd { listen: *listen, allow_from, terms, role: role.name.clone(), vars, vm_uuid })
     }
 }
 
@@ -147,9 +129,6 @@ impl GuestEnd {
             Some(Some(text)) => Uuid::try_parse(text).map_err(|_| "`vm_uuid` holds no UUID".into()),
         };
         let uuid = uuid.map_err(|why| format!("cannot tell which VM this is: {why}"))?;
-        match self.terms.binding.is_for_vm(uuid) {
-true => Ok(()),
-            false => Err("binding_mismatch: this is not the VM that the binding names, or its hardware UUID differs from its UUID; then give `vm_uuid` a file".into()),
-        }
+        if self.terms.binding.is_for_vm(uuid) { Ok(()) } else { Err(WRONG_VM.into()) }
     }
 }

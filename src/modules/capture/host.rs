@@ -7,8 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::Binding;
-use super::link::{Secret, Terms};
+use super::{Binding, link::Terms};
 use crate::domain::Address;
 use crate::policy::{Diagnostic, SecretSource, Table};
 use crate::server::Host;
@@ -51,7 +50,7 @@ pub struct HostEnd {
 }
 
 impl HostSpec {
-    pub(super) fn read(table: Table<'_>) -> Result<Self, Diagnostic> {
+    pub fn read(table: Table<'_>) -> Result<Self, Diagnostic> {
         let policy = table.source();
         let written: HostTable = table.decode()?;
         Ok(Self { binding: Binding::named_in(policy, &written.binding)?, written })
@@ -60,15 +59,8 @@ impl HostSpec {
     pub fn open(&self, host: &mut Host<'_>) -> Result<HostEnd, Diagnostic> {
         let HostTable { connect, secret, vm_check, source, .. } = &self.written;
         let off = vm_check.as_ref().filter(|check| *check.get_ref() == VmCheck::Off);
-        if let Some(off) = off {
-            host.diagnostics.push(
-                Diagnostic::at(
-                    off,
-                    "`vm_check` is off, so the VM and its forward are not verified",
-                )
-                .warning(),
-            );
-        }
+        let message = "`vm_check` is off, so the VM and its forward are not verified";
+        host.diagnostics.extend(off.map(|off| Diagnostic::at(off, message).warning()));
         let connect = match connect.get_ref() {
             Address::Tcp(address) if address.ip() == Ipv4Addr::LOCALHOST => *address,
             Address::Tcp(address) if address.ip().is_loopback() && off.is_some() => *address,
@@ -77,10 +69,7 @@ impl HostSpec {
                     .help(r#"write "127.0.0.1:PORT""#));
             }
         };
-        Ok(HostEnd {
-            connect,
-            terms: Terms { secret: Secret::read(secret, host)?, binding: self.binding.clone() },
-            source: off.is_none().then(|| source.unwrap_or(super::virtualbox::USUAL_SOURCE)),
-        })
+        let source = off.is_none().then(|| source.unwrap_or(super::virtualbox::USUAL_SOURCE));
+        Ok(HostEnd { connect, terms: Terms::read(secret, &self.binding, host)?, source })
     }
 }

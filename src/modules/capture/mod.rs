@@ -14,7 +14,7 @@ mod requests;
 mod transport;
 pub mod virtualbox;
 
-pub use actor::{CAPTURE_VARIABLE, PROFILE, describe_capture, png};
+pub use actor::{PROFILE, describe_capture, png};
 pub use binding::{ActorSource, Binding, is_revision};
 pub use firewall::FIREWALL_RULE;
 pub use module::{Capture, LINK};

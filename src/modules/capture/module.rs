@@ -6,12 +6,9 @@ use futures_util::future::BoxFuture;
 use schemars::{Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
-use super::actor::PROFILE;
-use super::firewall;
 use super::guest::{GuestSpec, GuestTable};
-use super::host::HostTable;
 use super::listener::{LinkListener, LinkMetrics};
-use super::profiled::ProfiledServer;
+use super::{actor::PROFILE, firewall, host::HostTable, profiled::ProfiledServer};
 use crate::modules::gateway::{Extensions, SERVERS, Settings};
 use crate::policy::{Diagnostic, Diagnostics, Document, FileUse, Table, TargetSchema};
 use crate::server::{AppState, Examination, Finding, Host, Module, Target};
@@ -62,14 +59,12 @@ impl Module for Capture {
         self.guest =
             tables.peek(LINK).and_then(|it| diagnostics.ok(GuestSpec::read(it))).map(Arc::new);
         let (mut extensions, mut is_served) = (Extensions::default(), false);
-        for (name, table) in
-            tables.peek(SERVERS).and_then(|it| it.into_named().ok()).unwrap_or_default()
-        {
+        let servers = tables.peek(SERVERS).and_then(|it| it.into_named().ok());
+        for (name, table) in servers.unwrap_or_default() {
             let guest = self.guest.as_ref().filter(|guest| *guest.server() == name);
             let Some(server) = ProfiledServer::read(table, guest).transpose() else { continue };
             let server = diagnostics.ok(server);
-            is_served |=
-                guest.is_some() && server.as_ref().is_none_or(|server| server.host.is_none());
+            is_served |= guest.is_some() && server.as_ref().is_none_or(|it| it.host.is_none());
             for target in targets.iter_mut().filter(|target| target.name == *name.get_ref()) {
                 target.ceiling = server.as_ref().map(|server| Arc::clone(&server.actor) as _);
             }
@@ -93,10 +88,8 @@ impl Module for Capture {
         let Some(guest) = &self.guest else { return Ok(Vec::new()) };
         let end = guest.open(host)?;
         let server = servers.into_iter().find(|server| server.name == *guest.server().get_ref());
-        Ok(server
-            .map(|server| Arc::new(LinkListener::new(end, server, sessions, metrics)) as _)
-            .into_iter()
-            .collect())
+        let listener = server.map(|server| LinkListener::new(end, server, sessions, metrics));
+        Ok(Vec::from_iter(listener.map(|listener| Arc::new(listener) as _)))
     }
 }
 
@@ -106,13 +99,10 @@ impl Target for LinkListener {
     }
 
     fn diagnose<'a>(&'a self, _: &'a Examination<'_>) -> BoxFuture<'a, Vec<Finding>> {
+        let remedy = "copy this VM's files from `keystile capture prepare` again";
         let vm = match self.end.check_vm() {
             Ok(()) => Finding::ok("link", "this is the VM that the binding names"),
-            Err(why) => Finding::fail(
-                "link",
-                why,
-                "copy this VM's files from `keystile capture prepare` again",
-            ),
+            Err(why) => Finding::fail("link", why, remedy),
         };
         Box::pin(async { vec![vm, firewall::examine(&self.end).await] })
     }

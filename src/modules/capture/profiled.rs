@@ -8,9 +8,7 @@ use std::sync::Arc;
 use toml::Spanned;
 
 use super::actor::{Actor, PROFILE};
-use super::guest::GuestSpec;
-use super::host::HostSpec;
-use super::transport::LinkTransport;
+use super::{guest::GuestSpec, host::HostSpec};
 use crate::domain::Period;
 use crate::modules::gateway::{Endpoint, Extension, Pinned, Preset, Settings};
 use crate::os::{self, files};
@@ -39,10 +37,9 @@ impl ProfiledServer {
         let policy = table.source();
         let [profile, host, data_folder] = KEYS.map(|key| table.take(key));
         let Some(profile) = profile.map(Table::decode::<Spanned<String>>).transpose()? else {
-            let needs = |table: Table<'_>| {
-                Diagnostic::new(Some(table.span()), format!(r#"this needs profile = "{PROFILE}""#))
-            };
-            return host.or(data_folder).map(needs).map_or(Ok(None), Err);
+            let Some(stray) = host.or(data_folder) else { return Ok(None) };
+            let message = format!(r#"this needs profile = "{PROFILE}""#);
+            return Err(Diagnostic::new(Some(stray.span()), message));
         };
         if profile.get_ref() != PROFILE {
             return Err(Diagnostic::unknown("profile", &profile, [PROFILE]));
@@ -52,28 +49,18 @@ impl ProfiledServer {
                 .help("for another edition of VS Code, give its folder as `user_data_dir`"));
         }
         let host = host.map(HostSpec::read).transpose()?;
-        let given = data_folder
-            .map(Table::decode::<PathBuf>)
-            .transpose()?
-            .map(|folder| policy.resolve(&folder));
-        let root = given
-            .or_else(os::editor_data_folder)
-            .map(|data| BELOW_EDITOR_DATA.iter().fold(data, |up, name| up.join(name)));
-        let capture_root = match root.and_then(|root| root.into_os_string().into_string().ok()) {
-            None if host.is_none() => {
-                return Err(Diagnostic::at(&profile, "cannot tell where VS Code keeps its data")
-                    .help("set `user_data_dir`"));
-            }
-            root => root,
-        };
+        let given = data_folder.map(Table::decode::<PathBuf>).transpose()?;
+        let data = given.map(|folder| policy.resolve(&folder)).or_else(os::editor_data_folder);
+        let root = data.map(|data| data.join(PathBuf::from_iter(BELOW_EDITOR_DATA)));
+        let capture_root = root.and_then(|root| root.into_os_string().into_string().ok());
+        if capture_root.is_none() && host.is_none() {
+            return Err(Diagnostic::at(&profile, "cannot tell where VS Code keeps its data")
+                .help("set `user_data_dir`"));
+        }
         let binding = host.as_ref().map(|host| &host.binding).or(guest.map(|guest| &guest.binding));
-        Ok(Some(Self {
-            actor: Arc::new(Actor::new(binding.cloned())),
-            host,
-            guest: guest.cloned(),
-            capture_root,
-            span: table.take("command").map_or(profile.span(), |command| command.span()),
-        }))
+        let actor = Arc::new(Actor { binding: binding.cloned() });
+        let span = table.take("command").map_or(profile.span(), |command| command.span());
+        Ok(Some(Self { actor, host, guest: guest.cloned(), capture_root, span }))
     }
 
     /// The guest runs nothing but the entry that was pinned.
@@ -82,21 +69,19 @@ impl ProfiledServer {
         let real = |path: &Path| {
             files::resolve(&settings.folder, path).canonicalize().ok().filter(|path| path.is_file())
         };
-        let covered: HashSet<_> = pinned
-            .into_iter()
-            .flat_map(Pinned::files)
-            .filter_map(|file| real(file.as_ref()))
-            .collect();
-        let given: Vec<_> =
-            launch.arguments.iter().filter_map(|word| real(word.as_ref())).collect();
-        let entries =
-            if given.is_empty() { real(&launch.program).into_iter().collect() } else { given };
-        let help = match (entries.iter().all(|entry| covered.contains(entry)), entries.is_empty()) {
-            (true, false) => return Ok(()),
-            (_, true) => {
-                "no file is there; after an update of the Actor, change its folder here and in `pin`"
-            }
-            _ => r#"list each file that it names in pin = { files = […] }"#,
+        let files = pinned.into_iter().flat_map(Pinned::files);
+        let covered: HashSet<_> = files.filter_map(|file| real(file.as_ref())).collect();
+        let mut entries: Vec<_> =
+            launch.arguments.iter().filter_map(|it| real(it.as_ref())).collect();
+        if entries.is_empty() {
+            entries.extend(real(&launch.program));
+        }
+        let help = if entries.is_empty() {
+            "no file is there; after an update of the Actor, change its folder here and in `pin`"
+        } else if entries.iter().all(|entry| covered.contains(entry)) {
+            return Ok(());
+        } else {
+            "list each file that it names in pin = { files = […] }"
         };
         let message = "this profile runs only an entry that exists and is pinned";
         Err(Diagnostic::new(Some(self.span.clone()), message)
@@ -107,14 +92,10 @@ impl ProfiledServer {
 impl Extension for ProfiledServer {
     fn preset(&self, host: &mut Host<'_>) -> Result<Preset, Diagnostic> {
         let root = self.capture_root.iter().map(|root| (CAPTURE_ROOT.to_owned(), root.clone()));
+        let end = self.host.as_ref().map(|spec| spec.open(host)).transpose()?;
         Ok(Preset {
             profile: Arc::clone(&self.actor) as _,
-            link: self
-                .host
-                .as_ref()
-                .map(|spec| spec.open(host))
-                .transpose()?
-                .map(|end| Arc::new(LinkTransport(end.into())) as _),
+            link: end.map(|end| Arc::new(end) as _),
             keys: &KEYS,
             environment: root.collect(),
             // It is longer than the Actor's slowest tool, and on the host longer than on the guest.

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
@@ -18,14 +17,14 @@ use crate::protocol::{Fault, Line, Message, salvage_id};
 use crate::server::AppState;
 use crate::server::mcp::{Answer, Exchange, McpBackend, start_exchange, take_notification};
 
-pub(super) async fn serve(link: Link, state: &Arc<AppState>, server: &Settings, token: &Token) {
+type Task = JoinHandle<Option<Answer>>;
+
+pub async fn serve(link: Link, state: &Arc<AppState>, server: &Settings, token: &Token) {
     let Link { mut lines, mut sealer } = link;
     let Some(backend) = state.backend(&server.name) else { return };
     let label = hex::encode(random::<8>().unwrap_or_default());
-    let (host, mut under_way) = (
-        Host { state, backend, server, token, label },
-        FuturesUnordered::<JoinHandle<Option<Answer>>>::new(),
-    );
+    let host = Peer { state, backend, server, token, label };
+    let mut under_way = FuturesUnordered::<Task>::new();
     // A host that has stopped reading must lose its turn before the next one's wait runs out.
     let write_timeout = server.timeout.0 / 2;
     let mut send = async |line: &str| {
@@ -60,7 +59,7 @@ pub(super) async fn serve(link: Link, state: &Arc<AppState>, server: &Settings, 
     }
 }
 
-struct Host<'a> {
+struct Peer<'a> {
     state: &'a Arc<AppState>,
     backend: &'a Arc<dyn McpBackend>,
     server: &'a Settings,
@@ -68,44 +67,36 @@ struct Host<'a> {
     label: String,
 }
 
-impl Host<'_> {
-    fn start(&self, line: Line) -> Result<Option<JoinHandle<Option<Answer>>>, Fault> {
-        let Self { state, backend, server: settings, token, label } = self;
+impl Peer<'_> {
+    fn start(&self, line: Line) -> Result<Option<Task>, Fault> {
+        let Self { state, backend, server, token, label } = self;
         let parsed = match line {
-            Line::Whole(bytes) => Message::parse(&bytes, settings.max_depth),
+            Line::Whole(bytes) => Message::parse(&bytes, server.max_depth),
             Line::TooLong(start) => {
-                let message = format!(
-                    "The request is over the limit of {} bytes (max_request).",
-                    settings.max_request
-                );
-                Err(Fault {
-                    number: REFUSED,
-                    id: salvage_id(&start),
-                    refusal: Refusal::new(Code::TooLarge, message),
-                })
+                let limit = server.max_request;
+                let message =
+                    format!("The request is over the limit of {limit} bytes (max_request).");
+                let refusal = Refusal::new(Code::TooLarge, message);
+                Err(Fault { number: REFUSED, id: salvage_id(&start), refusal })
             }
             Line::Tail(_) => return Ok(None),
         };
-        let id = parsed.as_ref().map_or_else(
-            |fault| fault.id.clone(),
-            |message| message.id.clone().unwrap_or_default(),
-        );
-        let caller = state.pipeline.authenticate(token);
-        let caller =
-            caller.map_err(|refusal| Fault { number: REFUSED, id: id.clone(), refusal })?;
-        let reject = |fault: &Fault| {
-            _ = state.pipeline.reject(&caller, &settings.name, fault.refusal.clone())
+        let id = match &parsed {
+            Ok(message) => message.id.clone().unwrap_or_default(),
+            Err(fault) => fault.id.clone(),
         };
+        let refused = |refusal| Fault { number: REFUSED, id: id.clone(), refusal };
+        let caller = state.pipeline.authenticate(token).map_err(refused)?;
+        let reject =
+            |it: &Fault| _ = state.pipeline.reject(&caller, &server.name, it.refusal.clone());
         let message = parsed.inspect_err(reject)?;
         if message.id.is_none() {
-            return take_notification(&***backend, &caller, label, &message)
-                .inspect_err(reject)
-                .map(|()| None);
+            take_notification(&***backend, &caller, label, &message).inspect_err(reject)?;
+            return Ok(None);
         }
         // A server with a profile has no notifications, and no argument that is costly to judge.
-        let ((notifications, _), size) = (mpsc::channel(1), 0);
-        let (client, protocol, headers) =
-            (label.clone(), ProtocolVersion::Handshake, Default::default());
+        let ((notifications, _), size, headers) = (mpsc::channel(1), 0, Default::default());
+        let (client, protocol) = (label.clone(), ProtocolVersion::Handshake);
         let exchange = Exchange { client, protocol, id, message, size, headers, notifications };
         Ok(Some(tokio::spawn(start_exchange(state, backend, caller, exchange))))
     }

@@ -26,90 +26,62 @@ impl<'a> Report<'a> {
             let (key, value) = (key.trim_matches('"'), value.trim().trim_matches('"'));
             if key.starts_with("Forwarding(") {
                 // From the right, since a rule's name is not escaped. Its adapter is the last one named.
-                let [guest_port, _guest_ip, host_port, host_ip, protocol, _name] = value
-                    .rsplitn(6, ',')
-                    .collect::<Vec<_>>()
-                    .try_into()
-                    .map_err(|_| "one of its forwards cannot be read")?;
+                let fields: Vec<_> = value.rsplitn(6, ',').collect();
+                let [guest_port, _guest_ip, host_port, host_ip, protocol, _name] = fields[..]
+                else {
+                    return Err("one of its forwards cannot be read");
+                };
                 let (host_port, guest_port) = (host_port.parse().ok(), guest_port.parse().ok());
                 report.forwards.push(Forward { adapter, protocol, host_ip, host_port, guest_port });
             } else {
-                adapter = key
-                    .strip_prefix("nic")
-                    .filter(|number| number.parse::<u8>().is_ok())
-                    .unwrap_or(adapter);
+                let number = key.strip_prefix("nic").filter(|it| it.parse::<u8>().is_ok());
+                adapter = number.unwrap_or(adapter);
                 report.settings.push((key, value));
             }
         }
         Ok(report)
     }
 
-    /// Nothing if it comes twice, as it could from a description with line breaks.
+    /// Returns `None` if the key comes twice, as it could from a description with line breaks.
     fn get(&self, key: &str) -> Option<&'a str> {
-        let mut values =
-            self.settings.iter().filter(|(name, _)| *name == key).map(|(_, value)| *value);
-        values.next().filter(|_| values.next().is_none())
+        let mut all = self.settings.iter().filter(|(name, _)| *name == key);
+        all.next().filter(|_| all.next().is_none()).map(|(_, value)| *value)
     }
 
-    /// The network's base address plus two.
+    /// Returns the network's base address plus two.
     fn source(&self, adapter: &str) -> Option<Ipv4Addr> {
-        match self.get(&format!("natnet{adapter}"))? {
-            "nat" => Some(Ipv4Addr::new(10, 0, adapter.parse::<u8>().ok()?.checked_add(1)?, 2)),
-            network => {
-                let (address, bits) = network.split_once('/')?;
-                let mask = u32::MAX.checked_shl(32_u32.checked_sub(bits.parse().ok()?)?)?;
-                (address.parse::<Ipv4Addr>().ok()?.to_bits() & mask)
-                    .checked_add(2)
-                    .map(Ipv4Addr::from_bits)
-            }
+        let network = self.get(&format!("natnet{adapter}"))?;
+        if network == "nat" {
+            return Some(Ipv4Addr::new(10, 0, adapter.parse::<u8>().ok()?.checked_add(1)?, 2));
         }
+        let (address, bits) = network.split_once('/')?;
+        let mask = u32::MAX.checked_shl(32_u32.checked_sub(bits.parse().ok()?)?)?;
+        Some((address.parse::<Ipv4Addr>().ok()?.to_bits() & mask).checked_add(2)?.into())
     }
 }
 
 /// An error quotes nothing of the report, which holds paths.
-pub fn verify(
-    report: &str,
-    vm_uuid: &str,
-    host_port: u16,
-    source: Ipv4Addr,
-) -> Result<(), &'static str> {
+pub fn verify(report: &str, vm: &str, port: u16, source: Ipv4Addr) -> Result<(), &'static str> {
     let report = Report::parse(report)?;
     let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(otherwise) };
-    require(
-        report.get("UUID").is_some_and(|uuid| uuid.eq_ignore_ascii_case(vm_uuid)),
-        "it is not the VM that the binding names",
-    )?;
+    let is_our_vm = report.get("UUID").is_some_and(|uuid| uuid.eq_ignore_ascii_case(vm));
+    require(is_our_vm, "it is not the VM that the binding names")?;
     require(report.get("VMState") == Some("running"), "the VM is not running")?;
-    let is_ours = |one: &&Forward<'_>| {
-        one.protocol.eq_ignore_ascii_case("tcp") && one.host_port == Some(host_port)
+    let tcp = report.forwards.iter().filter(|it| it.protocol.eq_ignore_ascii_case("tcp"));
+    let [ours] = tcp.filter(|it| it.host_port == Some(port)).collect::<Vec<_>>()[..] else {
+        return Err("the VM needs exactly one TCP forward from the port in `connect`");
     };
-    let [ours] = report
-        .forwards
-        .iter()
-        .filter(is_ours)
-        .collect::<Vec<_>>()
-        .try_into()
-        .map_err(|_| "the VM needs exactly one TCP forward from the port in `connect`")?;
-    require(
-        ours.host_ip == "127.0.0.1",
-        "the forward's host address is not 127.0.0.1, so other machines may reach it",
-    )?;
-    require(
-        report.get(&format!("nic{}", ours.adapter)) == Some("nat"),
-        "the forward's adapter is not plain NAT",
-    )?;
-    let to_the_link = report
-        .forwards
-        .iter()
-        .filter(|one| one.guest_port.is_none() || one.guest_port == ours.guest_port);
-    require(
-        ours.guest_port.is_some() && to_the_link.count() == 1,
-        "another forward leads to the same guest port",
-    )?;
-    require(
-        report.source(ours.adapter) == Some(source),
-        "on the adapter's network the guest would not see the host as `source`",
-    )
+    if ours.host_ip != "127.0.0.1" {
+        return Err("the forward's host address is not 127.0.0.1, so other machines may reach it");
+    }
+    let is_nat = report.get(&format!("nic{}", ours.adapter)) == Some("nat");
+    require(is_nat, "the forward's adapter is not plain NAT")?;
+    let may_clash = |it: &&Forward<'_>| it.guest_port.is_none() || it.guest_port == ours.guest_port;
+    let is_alone =
+        ours.guest_port.is_some() && report.forwards.iter().filter(may_clash).count() == 1;
+    require(is_alone, "another forward leads to the same guest port")?;
+    let is_source = report.source(ours.adapter) == Some(source);
+    require(is_source, "on the adapter's network the guest would not see the host as `source`")
 }
 
 #[cfg(test)]

@@ -7,12 +7,10 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::audience::ClientKey;
-use super::cancellation::Cancellable;
-use super::exchange::{self, Client, Flow};
-use super::instances::Instances;
-use super::server::Server;
-use super::{doctor, rule_checks};
+use super::{
+    Cancellable, Client, ClientKey, Flow, Instances, Server, Settings, doctor, exchange,
+    rule_checks,
+};
 use crate::domain::Refusal;
 use crate::engine::Session;
 use crate::policy::{Diagnostics, Roles};
@@ -33,18 +31,13 @@ impl Backend {
         // A series that exists from the start lets `rate()` see its first step.
         services.instances.with_label_values(&name);
         services.failures.with_label_values(&name);
-        services.pin_mismatches.with_label_values(&name);
+        services.mismatches.with_label_values(&name);
         Arc::new(Self { server, instances: Arc::default(), cancellable: Cancellable::default() })
     }
 
     fn client(&self, context: RequestContext, label: String) -> Client {
         let key = ClientKey::new(context.session(), label);
-        Client {
-            server: Arc::clone(&self.server),
-            instances: Arc::clone(&self.instances),
-            context,
-            key,
-        }
+        Client { server: self.server.clone(), instances: self.instances.clone(), context, key }
     }
 }
 
@@ -76,14 +69,9 @@ impl Target for Backend {
 
 impl McpBackend for Backend {
     fn options(&self) -> McpOptions<'_> {
-        let settings = &self.server.settings;
-        let (name, max_request) = (&settings.name, Some(settings.max_request));
-        McpOptions {
-            name,
-            max_request,
-            has_sessions: settings.profile.is_none(),
-            is_builtin: false,
-        }
+        let Settings { name, max_request, profile, .. } = &*self.server.settings;
+        let (max_request, has_sessions) = (Some(*max_request), profile.is_none());
+        McpOptions { name, max_request, has_sessions, is_builtin: false }
     }
 
     fn audit_name(&self, message: &Message) -> &'static str {
@@ -108,13 +96,13 @@ impl McpBackend for Backend {
                 biased;
                 () = call.cancelled.cancelled() => cancelled(),
                 () = flow.notifications.closed(), if is_stateless => cancelled(),
-                outcome = exchange::carry_out(&flow, message) => outcome,
+                outcome = exchange::handle(&flow, message) => outcome,
             }
         })
     }
 
     fn cancel(&self, session: &Session, client: &str, id: &Value) {
-        self.cancellable.cancel(&ClientKey::new(session, client.to_owned()), id);
+        self.cancellable.cancel(&ClientKey::new(session, client), id);
     }
 
     fn open_stream(
@@ -128,7 +116,7 @@ impl McpBackend for Backend {
 
     fn forget(&self, session: &Session, client: &str) {
         if let Some(instance) = self.instances.running(&self.server, session) {
-            instance.audience.forget(&ClientKey::new(session, client.to_owned()));
+            instance.listeners.forget(&ClientKey::new(session, client));
         }
     }
 }

@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use super::audience::ClientKey;
+use super::listeners::ClientKey;
 use crate::domain::lock;
 
 #[derive(Default)]
 pub struct Cancellable {
     serial: AtomicU64,
-    /// For each client and serial number: the client's own id for the call, and the means.
+    /// For each client and serial number: the client's own id for the call, and its token.
     calls: Mutex<BTreeMap<(ClientKey, u64), (Value, CancellationToken)>>,
 }
 

@@ -2,23 +2,20 @@
 
 use std::sync::Arc;
 
-use super::server::Server;
-use super::settings::Endpoint;
-use super::survey::Survey;
+use super::{Endpoint, Server, Survey};
 use crate::server::Finding;
+
+const CHILD_REMEDY: &str =
+    r#"check its `command` and PATH; with `stderr = "log"`, `keystile pin` shows what it says"#;
+const LINK_REMEDY: &str = "check the VM's forward, and run `keystile doctor` in the guest, which \
+    checks its firewall rule";
 
 pub async fn examine(server: &Arc<Server>) -> Finding {
     let (name, survey) = (&server.settings.name, Survey(Arc::clone(server)));
     let (check, remedy) = match server.settings.endpoint {
-        Endpoint::Child(_) => (
-            "server",
-            "check its `command` and PATH; with `stderr = \"log\"`, `keystile pin` shows what it says",
-        ),
+        Endpoint::Child(_) => ("server", CHILD_REMEDY),
         Endpoint::Remote(_) => ("server", "check its `url` and its credential"),
-        Endpoint::Linked(_) => (
-            "link",
-            "check the VM's forward, and run `keystile doctor` in the guest, which checks its firewall rule",
-        ),
+        Endpoint::Linked(_) => ("link", LINK_REMEDY),
     };
     let differences = match &server.pinned {
         Some(pinned) => survey.compare(pinned, false).await.map(|(all, _)| Some(all.len())),
@@ -31,10 +28,8 @@ pub async fn examine(server: &Arc<Server>) -> Finding {
         Ok(Some(count)) => {
             let message = format!("{name} differs from keystile.lock in {count} place(s)");
             let pin = server.settings.pin_command();
-            let remedy = format!(
-                "read `keystile pin --check {name}`; to accept it, run `{pin}` and restart"
-            );
-            Finding::fail("pin", message, remedy)
+            let accept = format!("to accept it, run `{pin}` and restart");
+            Finding::fail("pin", message, format!("read `keystile pin --check {name}`; {accept}"))
         }
     }
 }

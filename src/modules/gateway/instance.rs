@@ -1,66 +1,68 @@
 //! One instance of a server: started on demand, checked against its pin, and restarted.
 
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, info, warn};
 
-use super::audience::Audience;
-use super::server::Server;
-use super::subscriptions::Subscriptions;
-use super::upstream::{Connection, Description, Listing, Notice, Trouble, undisturbed};
+use super::{
+    Connection, Description, Listeners, Listing, Notice, Server, ServerError, Settings,
+    Subscriptions, when_woken,
+};
 use crate::domain::{Code, Moment, Refusal, lock};
 use crate::engine::Session;
 use crate::os;
 
-/// How often it looks whether it is still wanted.
-pub(super) const TICK: Duration = Duration::from_millis(250);
+/// How often an instance checks whether it is still wanted.
+pub const TICK: Duration = Duration::from_millis(250);
 /// Many servers add to their lists just after the handshake, and say so.
-pub const SETTLING: Duration = Duration::from_millis(300);
-pub(super) const MAX_FETCHES: usize = 5;
+pub const SETTLE_TIME: Duration = Duration::from_millis(300);
+pub const MAX_FETCHES: usize = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
-/// Also how long a server must have run for the pause to start short again.
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// So that a stream of `list_changed` cannot keep us busy.
-const BETWEEN_FETCHES: Duration = Duration::from_millis(50);
+/// This is also how long a server must have run for the pause to start short again.
+const MAX_PAUSE: Duration = Duration::from_secs(30);
+/// This stops a stream of `list_changed` from keeping us busy.
+const FETCH_INTERVAL: Duration = Duration::from_millis(50);
+const WILL_RESTART: &str =
+    "The server has failed, and will be tried again. The sidecar's log says why.";
 
 /// A running server that has passed its checks.
-pub(super) struct Live {
+pub struct Live {
     pub connection: Arc<Connection>,
     pub description: Description,
     pub subscriptions: Arc<Subscriptions>,
 }
 
-#[derive(Clone)]
+/// It is pending while the server is not running yet, or is being checked. Requests wait then.
 enum State {
-    /// Not running yet, or being checked. Requests wait.
     Pending,
     Up(Arc<Live>),
-    Down {
-        why: Refusal,
-        until: Option<Instant>,
-    },
+    Down { why: Refusal, until: Option<Instant> },
 }
 
 pub struct Instance {
     owner: Option<Arc<Session>>,
     server: Arc<Server>,
+    settings: Arc<Settings>,
     state: watch::Sender<State>,
     last_used: Mutex<Instant>,
     changed: Mutex<BTreeSet<Listing>>,
-    /// Woken when `changed` grows.
+    /// It is woken when `changed` grows.
     announced: Notify,
-    pub audience: Audience,
+    pub listeners: Listeners,
 }
 
 impl Instance {
     pub fn new(server: Arc<Server>, owner: Option<Arc<Session>>) -> Arc<Self> {
         let (state, last_used) = (watch::Sender::new(State::Pending), Mutex::new(Instant::now()));
-        let (changed, announced, audience) = Default::default();
-        Arc::new(Self { owner, server, state, last_used, changed, announced, audience })
+        let (changed, announced, listeners) = Default::default();
+        let settings = Arc::clone(&server.settings);
+        Arc::new(Self { owner, server, settings, state, last_used, changed, announced, listeners })
     }
 
     pub fn is_orphaned(&self, now: Moment) -> bool {
@@ -93,10 +95,10 @@ impl Instance {
             loop {
                 let began = Instant::now();
                 let (why, gone) = self.run_once().await;
-                if self.server.settings.profile.is_some() {
+                if self.settings.profile.is_some() {
                     break self.server.give_up(&why);
                 }
-                if began.elapsed() > LONGEST_PAUSE {
+                if began.elapsed() > MAX_PAUSE {
                     pause = FIRST_PAUSE;
                 }
                 let until = Instant::now() + pause;
@@ -106,13 +108,13 @@ impl Instance {
                 if let Some(gone) = gone {
                     let _ = gone.await;
                 }
-                pause = LONGEST_PAUSE.min(pause * 2);
+                pause = MAX_PAUSE.min(pause * 2);
                 self.until_wanted().await;
             }
         };
         let why = tokio::select! {
             biased;
-            why = undisturbed(self.until_unwanted()) => why,
+            why = when_woken(self.until_unwanted()) => why,
             why = restarts => why,
         };
         self.state.send_replace(State::Down { why, until: None });
@@ -122,7 +124,7 @@ impl Instance {
         let mut watching = self.state.subscribe();
         // Besides this one, whoever watches the state is a request that waits.
         while self.state.receiver_count() == 1
-            && self.audience.uris(&self.server.settings.name).is_empty()
+            && self.listeners.uris(&self.settings.name).is_empty()
         {
             let _ = watching.changed().await;
         }
@@ -135,61 +137,56 @@ impl Instance {
                 () = self.server.given_up.cancelled() => return why_stopped(&self.server),
                 () = sleep(TICK) => {}
             }
-            self.audience.forget_ended(os::now());
+            self.listeners.forget_ended(os::now());
             // Besides the server and the supervisor, whoever holds it is a request or a stream.
             if Arc::strong_count(self) > 2 {
                 *lock(&self.last_used) = Instant::now();
             }
-            if self.is_orphaned(os::now())
-                || lock(&self.last_used).elapsed() > self.server.settings.idle_limit.0
-            {
-                debug!(server = self.server.settings.name, "an instance is no longer needed");
+            let is_idle = lock(&self.last_used).elapsed() > self.settings.idle_limit.0;
+            if is_idle || self.is_orphaned(os::now()) {
+                debug!(server = self.settings.name, "an instance is no longer needed");
                 return stopped();
             }
         }
     }
 
-    /// Why it ended, and the task that clears it away.
-    async fn run_once(&self) -> (Refusal, Option<tokio::task::JoinHandle<()>>) {
+    /// Returns why the server ended, and the task that cleans up after it.
+    async fn run_once(&self) -> (Refusal, Option<JoinHandle<()>>) {
         if let Some(pinned) = &self.server.pinned {
-            let differences = pinned.compare_files(&self.server.settings).await;
+            let differences = pinned.compare_files(&self.settings).await;
             if !differences.is_empty() {
                 return (self.server.report(&differences), None);
             }
         }
-        let (connection, incoming, ends) =
-            Connection::new(Arc::clone(&self.server.settings), Arc::clone(&self.server.services));
-        let gone = self.server.lifetime.instances.spawn(self.server.carry(ends));
-        let running = Running::count(&self.server, &connection);
+        let (connection, incoming, transport) = self.server.connect();
+        let gone = self.server.lifetime.instances.spawn(transport);
+        let gauge = self.server.services.instances.with_label_values(&[&self.settings.name]);
+        gauge.inc();
+        let running = Running { server: &self.server, gauge, connection: &connection };
         let why = tokio::select! {
             biased;
-            trouble = connection.receive(incoming, |notice| self.hear(notice)) => self.failed(trouble),
-            why = undisturbed(self.serve(&connection)) => why,
+            error = connection.receive(incoming, |notice| self.handle_notice(notice)) => self.failed(error),
+            Err(why) = when_woken(self.serve(&connection)) => why,
         };
         connection.close(&why);
         drop(running);
         (why, Some(gone))
     }
 
-    fn failed(&self, Trouble { code, why, .. }: Trouble) -> Refusal {
-        let name = self.server.settings.name.as_str();
+    fn failed(&self, ServerError { code, why, .. }: ServerError) -> Refusal {
+        let name = self.settings.name.as_str();
         self.server.services.failures.with_label_values(&[name]).inc();
         warn!(server = name, code = code.as_str(), "the server failed: {why}");
-        match (&self.server.settings.profile, code) {
-            (Some(_), _) => {
-                Refusal::new(code, format!("The server cannot be used: {why}.")).retryable(false)
-            }
-            (None, Code::UpstreamTimeout) => {
-                Refusal::new(code, format!("The server is not ready: {why}.")).retryable(true)
-            }
-            (None, _) => Refusal::new(
-                code,
-                "The server has failed, and will be tried again. The sidecar's log says why.",
-            ),
+        if self.settings.profile.is_some() {
+            Refusal::new(code, format!("The server cannot be used: {why}.")).retryable(false)
+        } else if code == Code::UpstreamTimeout {
+            Refusal::new(code, format!("The server is not ready: {why}.")).retryable(true)
+        } else {
+            Refusal::new(code, WILL_RESTART)
         }
     }
 
-    fn hear(&self, notice: Notice) {
+    fn handle_notice(&self, notice: Notice) {
         match notice {
             Notice::ListChanged(listing) => {
                 if self.server.pinned.is_some() {
@@ -198,64 +195,48 @@ impl Instance {
                 lock(&self.changed).insert(listing);
                 self.announced.notify_one();
             }
-            Notice::Updated(uri) => self.audience.tell_updated(&self.server.settings.name, &uri),
-            Notice::Log(level, text) => self.audience.tell_log(level, &text),
+            Notice::Updated(uri) => self.listeners.notify_updated(&self.settings.name, &uri),
+            Notice::Log(level, text) => self.listeners.notify_log(level, &text),
         }
     }
 
-    async fn serve(&self, connection: &Arc<Connection>) -> Refusal {
-        let (settings, subscriptions) = (&self.server.settings, Arc::<Subscriptions>::default());
-        let greet = async {
-            let mut description =
-                connection.greet().await.map_err(|trouble| self.failed(trouble))?;
+    async fn serve(&self, connection: &Arc<Connection>) -> Result<Infallible, Refusal> {
+        let subscriptions = Arc::<Subscriptions>::default();
+        let start = async {
+            let mut description = connection.discover().await.map_err(|why| self.failed(why))?;
             subscriptions.watch_lists(connection, &description).await;
             self.first_check(connection, &mut description).await.map(|()| description)
         };
-        let mut description = match self.in_time(greet).await {
-            Ok(description) => description,
-            Err(why) => return why,
-        };
-        info!(server = settings.name, protocol = description.version, "the server is up");
-        let greeted = description.clone();
+        let mut description = self.in_time(start).await??;
+        info!(server = self.settings.name, protocol = description.version, "the server is up");
+        let initial = description.clone();
         let rechecks = async {
             loop {
                 let changed = self.recheck(connection, &mut description).await?;
-                let (connection, subscriptions) =
-                    (Arc::clone(connection), Arc::clone(&subscriptions));
-                let presented =
-                    settings.profile.as_ref().map(|profile| profile.present(&description));
-                let presented = presented
-                    .transpose()
-                    .map_err(|why| self.failed(Trouble::new(why.code, why.message)))?;
-                let live = Live {
-                    connection,
-                    description: presented.unwrap_or_else(|| description.clone()),
-                    subscriptions,
-                };
+                let description = self.present(&description)?;
+                let (connection, subscriptions) = (connection.clone(), subscriptions.clone());
+                let live = Live { connection, description, subscriptions };
                 self.state.send_replace(State::Up(Arc::new(live)));
-                changed.into_iter().for_each(|listing| self.audience.tell_changed(listing));
-                sleep(BETWEEN_FETCHES).await;
+                changed.into_iter().for_each(|listing| self.listeners.notify_changed(listing));
+                sleep(FETCH_INTERVAL).await;
                 self.announced.notified().await;
             }
         };
-        let missed = || self.hear(Notice::ListChanged(Listing::Tools));
-        let ended: Result<std::convert::Infallible, Refusal> = tokio::select! {
-            ended = rechecks => ended,
-            never = subscriptions.keep(connection, &greeted, &self.audience, missed) => never,
-        };
-        let Err(why) = ended;
-        why
+        let missed = || self.handle_notice(Notice::ListChanged(Listing::Tools));
+        tokio::select! {
+        ended = rechecks => ended,
+        never = subscriptions.sync(connection, &initial, &self.listeners, missed) => never,
+        }
     }
 
-    async fn in_time<T>(
-        &self,
-        work: impl Future<Output = Result<T, Refusal>>,
-    ) -> Result<T, Refusal> {
-        let limit = self.server.settings.start_timeout;
-        timeout(limit.0, work).await.unwrap_or_else(|_| {
-            let why = format!("it did not answer within {limit} (start_timeout)");
-            Err(self.failed(Trouble::new(Code::UpstreamTimeout, why)))
-        })
+    fn present(&self, actual: &Description) -> Result<Description, Refusal> {
+        let Some(profile) = &self.settings.profile else { return Ok(actual.clone()) };
+        profile.present(actual).map_err(|why| self.failed(ServerError::new(why.code, why.message)))
+    }
+
+    async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T, Refusal> {
+        let limit = self.settings.start_timeout;
+        timeout(limit.0, work).await.map_err(|_| self.failed(ServerError::late(limit)))
     }
 
     async fn first_check(
@@ -264,18 +245,18 @@ impl Instance {
         description: &mut Description,
     ) -> Result<(), Refusal> {
         let Some(pinned) = &self.server.pinned else {
-            learn_tools(&self.server, connection, description).await;
+            learn_tools(connection, description).await;
             return Ok(());
         };
         for fetches_left in (0..MAX_FETCHES).rev() {
             lock(&self.changed).clear();
             let defined = connection.define(description, &Listing::DEFINITIONS).await;
-            defined.map_err(|trouble| self.failed(trouble))?;
+            defined.map_err(|error| self.failed(error))?;
             let differences = pinned.compare(&description.to_pinned());
             if differences.is_empty() {
                 break;
             }
-            sleep(SETTLING).await;
+            sleep(SETTLE_TIME).await;
             if fetches_left == 0 || lock(&self.changed).is_empty() {
                 return Err(self.server.report(&differences));
             }
@@ -293,16 +274,16 @@ impl Instance {
         let mut changed = std::mem::take(&mut *lock(&self.changed));
         let Some(pinned) = self.server.pinned.as_ref().filter(|_| !changed.is_empty()) else {
             if changed.contains(&Listing::Tools) {
-                learn_tools(&self.server, connection, description).await;
+                learn_tools(connection, description).await;
             }
             return Ok(changed);
         };
         for _ in 0..MAX_FETCHES {
-            let defined = async { Ok(connection.define(description, &Listing::DEFINITIONS).await) };
+            let defined = connection.define(description, &Listing::DEFINITIONS);
             let differences = match self.in_time(defined).await? {
                 Ok(()) => pinned.compare(&description.to_pinned()),
-                Err(trouble) if trouble.is_malformed => vec![trouble.why],
-                Err(trouble) => return Err(self.failed(trouble)),
+                Err(error) if error.is_malformed => vec![error.why],
+                Err(error) => return Err(self.failed(error)),
             };
             if !differences.is_empty() {
                 return Err(self.server.distrust(&differences));
@@ -314,18 +295,16 @@ impl Instance {
             changed.append(&mut since);
         }
         let why = "it keeps announcing changes, so its pin cannot be checked";
-        Err(self.failed(Trouble::new(Code::UpstreamFailed, why)))
+        Err(self.failed(ServerError::failed(why)))
     }
 }
 
-/// Without a pin they only name audit lines and headers, so the server is usable if this fails.
-async fn learn_tools(server: &Server, connection: &Arc<Connection>, description: &mut Description) {
-    let patience = server.settings.start_timeout.0 / 2;
-    if !matches!(
-        timeout(patience, connection.define(description, &[Listing::Tools])).await,
-        Ok(Ok(()))
-    ) {
-        debug!(server = server.settings.name, "its tools could not be listed");
+/// Without a pin, tools only name audit lines and headers, so the server is usable if this fails.
+async fn learn_tools(connection: &Arc<Connection>, description: &mut Description) {
+    let Settings { name, start_timeout, .. } = &*connection.settings;
+    let defined = connection.define(description, &[Listing::Tools]);
+    if !matches!(timeout(start_timeout.0 / 2, defined).await, Ok(Ok(()))) {
+        debug!(server = name, "its tools could not be listed");
     }
 }
 
@@ -342,14 +321,6 @@ struct Running<'a> {
     server: &'a Server,
     gauge: prometheus::IntGauge,
     connection: &'a Connection,
-}
-
-impl<'a> Running<'a> {
-    fn count(server: &'a Server, connection: &'a Connection) -> Self {
-        let gauge = server.services.instances.with_label_values(&[&server.settings.name]);
-        gauge.inc();
-        Self { server, gauge, connection }
-    }
 }
 
 impl Drop for Running<'_> {

@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use super::instance::Instance;
-use super::server::Server;
+use super::{Instance, Server};
 use crate::domain::{Code, Refusal, SessionId, lock};
 use crate::engine::Session;
 use crate::os;
@@ -18,12 +17,12 @@ fn owner(server: &Server, session: &Session) -> Option<SessionId> {
 }
 
 impl Instances {
-    pub(super) fn running(&self, server: &Server, session: &Session) -> Option<Arc<Instance>> {
+    pub fn running(&self, server: &Server, session: &Session) -> Option<Arc<Instance>> {
         lock(&self.0).get(&owner(server, session)).cloned()
     }
 
     /// Returns the session's instance, and starts one if there is none.
-    pub(super) fn get(
+    pub fn get(
         self: &Arc<Self>,
         server: &Arc<Server>,
         session: &Arc<Session>,
@@ -41,8 +40,7 @@ impl Instances {
             );
             return Err(Refusal::new(Code::Overloaded, message));
         }
-        let instance =
-            Instance::new(Arc::clone(server), owner.is_some().then(|| Arc::clone(session)));
+        let instance = Instance::new(server.clone(), owner.is_some().then(|| session.clone()));
         instances.insert(owner.clone(), Arc::clone(&instance));
         let (all, supervised) = (Arc::clone(self), Arc::clone(&instance));
         server.lifetime.instances.spawn(async move {

@@ -2,13 +2,13 @@
 //!
 //! Other modules use only the names that are exported here.
 
-mod audience;
 mod backend;
 mod cancellation;
 mod doctor;
 mod exchange;
 mod instance;
 mod instances;
+mod listeners;
 mod module;
 mod pin;
 mod profile;
@@ -34,4 +34,26 @@ pub use settings::{Endpoint, SERVERS, Settings};
 pub use survey::Survey;
 pub use template::expand as expand_template;
 pub use transport::pass_on;
-pub use upstream::{Description, Ends, Incoming, Listing, Transport, Upkeep};
+pub use upstream::{Description, Ends, Incoming, Listing, ServerError, Transport, Upkeep, failed};
+
+// The gateway's own files import these from here.
+use backend::Backend;
+use cancellation::Cancellable;
+use exchange::{Client, Flow};
+use instance::{Instance, Live, MAX_FETCHES, SETTLE_TIME, TICK};
+use instances::Instances;
+use listeners::{ClientKey, Listeners};
+use pin::digest_files;
+use profile::restate;
+use request::{Completed, Completion, Forward, Local, Request, Upstream};
+use results::Filter;
+use rules::{PROMPT, named, templated};
+use server::Server;
+use services::Services;
+use settings::{Launch, Remote, Spec};
+use subscriptions::Subscriptions;
+use template::expand;
+use upstream::{
+    Connection, Extras, LogLevel, Notice, Outbound, Reply, Requester, Sent, WireMessage, mirrors,
+    notification, subscription, unreadable, when_woken,
+};

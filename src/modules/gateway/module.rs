@@ -7,14 +7,11 @@ use std::sync::Arc;
 use schemars::{Schema, SchemaGenerator};
 use toml::Spanned;
 
-use super::backend::Backend;
-use super::pin::{Lock, Pinned};
-use super::profile::Preset;
-use super::rules::{SELECTORS, target_schema};
-use super::server::Server;
-use super::services::Services;
-use super::settings::{Endpoint, SERVERS, Settings, Spec};
-use super::transport::command_of;
+use super::transport::child::command_of;
+use super::{
+    Backend, Endpoint, Lock, Pinned, Preset, SELECTORS, SERVERS, Server, Services, Settings, Spec,
+    target_schema,
+};
 use crate::policy::{Diagnostic, FileUse, Selector, Table, TargetSchema};
 use crate::sandbox::plan::ProgramPaths;
 use crate::server::{Host, Module, Program, Target};
@@ -65,20 +62,18 @@ impl Module for Gateway {
         table: Option<Table<'_>>,
         host: &mut Host<'_>,
     ) -> Result<Vec<Arc<dyn Target>>, Diagnostic> {
-        let (services, folder) = (Services::new(host)?, host.tables.source().folder());
+        let (services, folder) = (Arc::new(Services::new(host)?), host.tables.source().folder());
         let (lock, mut servers) = (LazyCell::new(|| Lock::read(folder)), Vec::new());
         for (name, table) in table.map(Table::into_named).transpose()?.unwrap_or_default() {
             let Some((settings, extension)) = read_server(name, table, host) else { continue };
             let pinned = pin_of(&settings, &lock).and_then(|pinned| {
-                extension
-                    .map_or(Ok(()), |it| it.check_pin(&settings, pinned.as_ref()))
-                    .map(|()| pinned)
+                extension.map_or(Ok(()), |it| it.check_pin(&settings, pinned.as_ref()))?;
+                Ok(pinned)
             });
-            let server = |pinned| Server::new(settings, pinned, Arc::clone(&services));
+            let server = |pinned| Arc::new(Server::new(settings, pinned, services.clone()));
             servers.extend(host.diagnostics.ok(pinned).map(server));
         }
-        host.handles
-            .insert(servers.iter().map(|server| Arc::clone(&server.settings)).collect::<Vec<_>>());
+        host.handles.insert(Vec::from_iter(servers.iter().map(|server| server.settings.clone())));
         Ok(servers.into_iter().map(|server| Backend::new(server) as _).collect())
     }
 }
@@ -89,9 +84,9 @@ pub fn prepare_server(
     table: Table<'_>,
     host: &mut Host<'_>,
 ) -> Option<Arc<Server>> {
-    let services = Services::new(host);
+    let services = Services::new(host).map(Arc::new);
     let services = host.diagnostics.ok(services)?;
-    Some(Server::new(read_server(name, table, host)?.0, None, services))
+    Some(Server::new(read_server(name, table, host)?.0, None, services).into())
 }
 
 fn read_server(
@@ -99,22 +94,16 @@ fn read_server(
     table: Table<'_>,
     host: &mut Host<'_>,
 ) -> Option<(Settings, Option<Arc<dyn Extension>>)> {
-    let extension = match host.handles.get().and_then(|all: &Extensions| all.0.get(name.get_ref()))
-    {
-        Some(extension) => Some(extension.clone()?),
-        None => None,
-    };
+    let entry = host.handles.get().and_then(|all: &Extensions| all.0.get(name.get_ref()));
+    let extension = if let Some(entry) = entry { Some(entry.clone()?) } else { None };
     let preset = extension.as_ref().map(|extension| extension.preset(host)).transpose();
     let settings = preset.and_then(|preset| Settings::read(name, table, preset, host));
     let settings = host.diagnostics.ok(settings)?;
     if let Endpoint::Child(launch) = &settings.endpoint
         && let Ok(paths) = ProgramPaths::of(command_of(&settings, launch).as_std())
     {
-        host.programs.push(Program {
-            name: settings.name.clone(),
-            paths,
-            secrets: settings.secrets.clone(),
-        });
+        let (name, secrets) = (settings.name.clone(), settings.secrets.clone());
+        host.programs.push(Program { name, paths, secrets });
     }
     Some((settings, extension))
 }

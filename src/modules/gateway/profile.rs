@@ -16,11 +16,11 @@ pub trait Profile: Ceiling {
 
     fn carries(&self, method: &str) -> bool;
 
-    /// Whether a session with these variables may use the server at all.
+    /// Checks that a session with these variables may use the server at all.
     fn admit(&self, vars: &Vars) -> Result<(), Refusal>;
 
     /// Checks what the server says that it is, and gives what clients are told.
-    fn present(&self, found: &Description) -> Result<Description, Refusal>;
+    fn present(&self, actual: &Description) -> Result<Description, Refusal>;
 
     /// Such reads take turns, so that only one is in memory.
     fn is_large(&self, uri: &str) -> bool;
@@ -33,10 +33,9 @@ pub trait Profile: Ceiling {
     fn vet_list(&self, listing: Listing, shown: &Members<'_>) -> Result<String, Refusal>;
 }
 
-/// What a profile brings to a server's settings.
 pub struct Preset {
     pub profile: Arc<dyn Profile>,
-    /// Set if the server is behind another Keystile.
+    /// It is set if the server is behind another Keystile.
     pub link: Option<Arc<dyn Transport>>,
     /// The keys of the server's table that it was made from.
     pub keys: &'static [&'static str],
@@ -46,34 +45,31 @@ pub struct Preset {
     pub max_uri: usize,
 }
 
-/// If an error has our shape, as the guest's do: the same code, in words that we can vouch for.
-pub(super) fn restate(error: &str) -> Option<Refusal> {
-    const MEANINGS: [(Code, &str); 9] = [
-        (Code::Denied, "The guest's policy does not allow this."),
-        (Code::RateLimited, "The guest's rate is used up. Try again later."),
-        (Code::Overloaded, "The guest is busy. Try again later."),
-        (Code::TooLarge, "The request or its answer is over one of the guest's limits."),
-        (Code::SessionExpired, "The guest's session has expired. Start a new run."),
-        (Code::UpstreamTimeout, "The server in the guest did not answer in time."),
-        (
-            Code::UpstreamFailed,
-            "The server in the guest failed, or its answer was withheld. The guest's log says why.",
-        ),
-        (Code::PinMismatch, "The server in the guest differs from its pin."),
-        (Code::BindingMismatch, "The server in the guest is not the one in the binding."),
-    ];
+/// What we say for each code with which a guest may refuse.
+const RESTATED: [(Code, &str); 9] = [
+    (Code::Denied, "The guest's policy does not allow this."),
+    (Code::RateLimited, "The guest's rate is used up. Try again later."),
+    (Code::Overloaded, "The guest is busy. Try again later."),
+    (Code::TooLarge, "The request or its answer is over one of the guest's limits."),
+    (Code::SessionExpired, "The guest's session has expired. Start a new run."),
+    (Code::UpstreamTimeout, "The server in the guest did not answer in time."),
+    (
+        Code::UpstreamFailed,
+        "The server in the guest failed, or its answer was withheld. The guest's log says why.",
+    ),
+    (Code::PinMismatch, "The server in the guest differs from its pin."),
+    (Code::BindingMismatch, "The server in the guest is not the one in the binding."),
+];
+
+/// Returns the same code in our own words, if the error has our shape, as the guest's do.
+pub fn restate(error: &str) -> Option<Refusal> {
     let error = (error.len() < 4096).then(|| parse_strict(error.as_bytes(), 8).ok())??;
     let shape = error.get("data")?.get("error")?;
-    let (code, message) = MEANINGS
-        .into_iter()
-        .find(|(code, _)| shape.get("code").and_then(Json::as_str) == Some(code.as_str()))?;
+    let given = shape.get("code")?.as_str()?;
+    let (code, message) = RESTATED.into_iter().find(|(code, _)| code.as_str() == given)?;
+    let retryable = matches!(code, Code::RateLimited | Code::Overloaded);
     let wait = shape.get("retry_after_ms").and_then(|wait| wait.to_value().as_u64());
-    let refusal =
-        Refusal::new(code, message).retryable(matches!(code, Code::RateLimited | Code::Overloaded));
+    let retry_after = wait.filter(|_| retryable).map(std::time::Duration::from_millis);
     let is_final = code == Code::SessionExpired || shape.get("final") == Some(&Json::Bool(true));
-    Some(Refusal {
-        is_final,
-        retry_after: wait.filter(|_| refusal.retryable).map(std::time::Duration::from_millis),
-        ..refusal
-    })
+    Some(Refusal { code, message: message.into(), retryable, retry_after, is_final })
 }

@@ -3,33 +3,31 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::rules::{ARGUMENTS, PROMPT, RESOURCE, TOOL, named};
-use super::settings::Settings;
-use super::template::expand;
-use super::upstream::{Listing, LogLevel, subscription};
+use super::{
+    ARGUMENTS, Listing, LogLevel, PROMPT, RESOURCE, Settings, TOOL, expand, named, subscription,
+    templated,
+};
 use crate::domain::text::folds_to;
 use crate::domain::{Code, Refusal};
 use crate::engine::Action;
 use crate::policy::{self, Attribute, OVERVIEW};
-use crate::protocol::mcp::ProtocolVersion;
+use crate::protocol::mcp::ProtocolVersion::{self, Handshake, Stateless};
 use crate::protocol::{Json, Object, object};
 
 const MAX_URIS: usize = 256;
+const NO_INPUT: &str =
+    "Sampling, elicitation and roots are not carried. Send no `inputResponses` or `requestState`.";
 
-pub(super) enum Request {
-    /// `initialize` with the client's version, or `server/discover`.
-    Introduce(Option<String>),
+/// `Describe` is `initialize`, with the client's version, or else `server/discover`.
+pub enum Request {
+    Describe(Option<String>),
     Ping,
-    Listen {
-        lists: Vec<Listing>,
-        uris: Vec<String>,
-    },
+    Listen { lists: Vec<Listing>, uris: Vec<String> },
     Unsubscribe(String),
     Upstream(Upstream),
 }
 
-#[derive(Debug)]
-pub(super) enum Upstream {
+pub enum Upstream {
     List(Listing, Option<String>),
     /// The first member is the operation: a tool, or a prompt.
     Call(&'static str, String, Object),
@@ -39,8 +37,7 @@ pub(super) enum Upstream {
     SetLevel(LogLevel),
 }
 
-#[derive(Debug)]
-pub(super) struct Completion {
+pub struct Completion {
     pub of: Completed,
     pub argument: String,
     pub value: String,
@@ -48,18 +45,14 @@ pub(super) struct Completion {
     pub context: Object,
 }
 
-#[derive(Debug)]
-pub(super) enum Completed {
+/// What is completed. `narrowed` is the template with the other arguments filled in.
+pub enum Completed {
     Prompt(String),
-    /// `narrowed` has the other arguments filled in.
-    Template {
-        template: String,
-        narrowed: String,
-    },
+    Template { template: String, narrowed: String },
 }
 
 impl Request {
-    /// Nothing for a method that we do not police, or that this era does not have.
+    /// Returns `None` for a method that we do not police, or that this version does not have.
     pub fn parse(
         method: &str,
         params: Object,
@@ -68,48 +61,28 @@ impl Request {
     ) -> Result<Option<Self>, Refusal> {
         let mut params = Params { members: params, max_uri };
         if params.take("inputResponses")?.or(params.take("requestState")?).is_some() {
-            return Err(Refusal::invalid(
-                "Sampling, elicitation and roots are not carried. Send no `inputResponses` or `requestState`.",
-            ));
+            return Err(Refusal::invalid(NO_INPUT));
         }
-        let call = |kind, params: &mut Params| {
-            Ok::<_, Refusal>(Upstream::Call(
-                kind,
-                params.text("name")?,
-                params.table("arguments")?.members,
-            ))
-        };
-        let upstream = match (method, protocol) {
-            ("initialize", ProtocolVersion::Handshake) => {
-                return Ok(Some(Self::Introduce(Some(params.text("protocolVersion")?))));
+        let request = match (method, protocol) {
+            ("initialize", Handshake) => Self::Describe(Some(params.text("protocolVersion")?)),
+            ("server/discover", Stateless) => Self::Describe(None),
+            ("ping", Handshake) => Self::Ping,
+            ("subscriptions/listen", Stateless) => params.table("notifications")?.listen()?,
+            ("resources/unsubscribe", Handshake) => Self::Unsubscribe(params.uri()?),
+            ("resources/subscribe", Handshake) => {
+                Self::Upstream(Upstream::Subscribe(params.uri()?))
             }
-            ("server/discover", ProtocolVersion::Stateless) => {
-                return Ok(Some(Self::Introduce(None)));
-            }
-            ("ping", ProtocolVersion::Handshake) => return Ok(Some(Self::Ping)),
-            ("subscriptions/listen", ProtocolVersion::Stateless) => {
-                return params.table("notifications")?.listen().map(Some);
-            }
-            ("resources/unsubscribe", ProtocolVersion::Handshake) => {
-                return Ok(Some(Self::Unsubscribe(params.uri()?)));
-            }
-            ("resources/subscribe", ProtocolVersion::Handshake) => {
-                Upstream::Subscribe(params.uri()?)
-            }
-            ("logging/setLevel", ProtocolVersion::Handshake) => Upstream::SetLevel(
-                LogLevel::named(&params.text("level")?)
-                    .ok_or_else(|| mistyped("level", "a log level"))?,
-            ),
-            ("tools/call", _) => call(TOOL, &mut params)?,
-            ("prompts/get", _) => call(PROMPT, &mut params)?,
-            ("resources/read", _) => Upstream::Read(params.uri()?),
-            ("completion/complete", _) => Upstream::Complete(params.completion()?),
+            ("logging/setLevel", Handshake) => Self::Upstream(Upstream::SetLevel(params.level()?)),
+            ("tools/call", _) => Self::Upstream(params.call(TOOL)?),
+            ("prompts/get", _) => Self::Upstream(params.call(PROMPT)?),
+            ("resources/read", _) => Self::Upstream(Upstream::Read(params.uri()?)),
+            ("completion/complete", _) => Self::Upstream(Upstream::Complete(params.completion()?)),
             _ => match Listing::ALL.into_iter().find(|listing| listing.method() == method) {
-                Some(listing) => Upstream::List(listing, params.optional_text("cursor")?),
+                Some(list) => Self::Upstream(Upstream::List(list, params.optional_text("cursor")?)),
                 None => return Ok(None),
             },
         };
-        Ok(Some(Self::Upstream(upstream)))
+        Ok(Some(request))
     }
 }
 
@@ -153,6 +126,14 @@ impl Params {
         Ok(Self { members, max_uri: self.max_uri })
     }
 
+    fn call(&mut self, kind: &'static str) -> Result<Upstream, Refusal> {
+        Ok(Upstream::Call(kind, self.text("name")?, self.table("arguments")?.members))
+    }
+
+    fn level(&mut self) -> Result<LogLevel, Refusal> {
+        LogLevel::named(&self.text("level")?).ok_or_else(|| mistyped("level", "a log level"))
+    }
+
     fn uri(&mut self) -> Result<String, Refusal> {
         self.text("uri").and_then(|uri| self.bounded(uri))
     }
@@ -171,9 +152,8 @@ impl Params {
         const URIS: &str = "resourceSubscriptions";
         let mut lists = Vec::new();
         for listing in Listing::ANNOUNCED {
-            lists.extend(
-                (self.take(&listing.filter_key())? == Some(Json::Bool(true))).then_some(listing),
-            );
+            let is_wanted = self.take(&listing.filter_key())? == Some(Json::Bool(true));
+            lists.extend(is_wanted.then_some(listing));
         }
         let given = self.take(URIS)?.unwrap_or(Json::Array(Vec::new()));
         let expected = || mistyped(URIS, &format!("a list of at most {MAX_URIS} URIs"));
@@ -216,13 +196,11 @@ impl Upstream {
             Self::Call(kind, name, arguments) => named(target, kind, &**name)
                 .with(ARGUMENTS, Attribute::Arguments(Cow::Borrowed(arguments))),
             Self::Read(uri) | Self::Subscribe(uri) => named(target, RESOURCE, &**uri),
-            Self::Complete(Completion { of: Completed::Prompt(name), context, .. }) => {
-                named(target, PROMPT, &**name)
-                    .with(ARGUMENTS, Attribute::PartialArguments(Cow::Borrowed(context)))
-            }
-            Self::Complete(Completion { of: Completed::Template { narrowed, .. }, .. }) => {
-                named(target, RESOURCE, Attribute::Template(narrowed.into()))
-            }
+            Self::Complete(Completion { of, context, .. }) => match of {
+                Completed::Prompt(name) => named(target, PROMPT, &**name)
+                    .with(ARGUMENTS, Attribute::PartialArguments(Cow::Borrowed(context))),
+                Completed::Template { narrowed, .. } => templated(target, narrowed),
+            },
         }
     }
 
@@ -262,33 +240,26 @@ impl Action for Forward {
 
 impl Forward {
     pub(super) fn method_and_params(&self, protocol: ProtocolVersion) -> (&'static str, Object) {
-        let text = |text: &String| Json::from(text.as_str());
+        let text = |text: &str| Json::from(text);
         let params = match &self.request {
-            Upstream::List(_, cursor) => {
-                object(cursor.iter().map(|cursor| ("cursor", text(cursor))))
-            }
+            Upstream::List(_, cursor) => object(cursor.iter().map(|it| ("cursor", text(it)))),
             Upstream::Call(_, name, arguments) => {
                 object([("name", text(name)), ("arguments", arguments.clone().into())])
             }
             Upstream::Read(uri) => object([("uri", text(uri))]),
             Upstream::Subscribe(uri) => return subscription(uri, protocol),
-            Upstream::SetLevel(level) => object([("level", level.name().into())]),
+            Upstream::SetLevel(level) => object([("level", text(level.name()))]),
             Upstream::Complete(Completion { of, argument, value, context }) => {
-                let reference = object(match of {
-                    Completed::Prompt(name) => {
-                        [("type", "ref/prompt".into()), ("name", text(name))]
-                    }
-                    Completed::Template { template: uri, .. } => {
-                        [("type", "ref/resource".into()), ("uri", text(uri))]
-                    }
-                });
+                let (kind, key, name) = match of {
+                    Completed::Prompt(name) => ("ref/prompt", "name", name),
+                    Completed::Template { template, .. } => ("ref/resource", "uri", template),
+                };
+                let reference = object([("type", text(kind)), (key, text(name))]);
                 let argument = object([("name", text(argument)), ("value", text(value))]);
                 let mut params = object([("ref", reference.into()), ("argument", argument.into())]);
                 if !context.is_empty() {
-                    params.insert(
-                        "context".into(),
-                        object([("arguments", context.clone().into())]).into(),
-                    );
+                    let context = object([("arguments", context.clone().into())]);
+                    params.insert("context".into(), context.into());
                 }
                 params
             }

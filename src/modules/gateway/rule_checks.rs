@@ -2,11 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::pin::Pinned;
-use super::profile::Profile;
-use super::rules::{PROMPT, TOOL, named};
-use super::server::Server;
-use super::upstream::Listing;
+use super::{Listing, PROMPT, Pinned, Profile, Server, TOOL, named};
 use crate::policy::{Diagnostic, Diagnostics, Effect, Roles, Rule, Vars};
 use crate::protocol::Object;
 
@@ -26,23 +22,17 @@ fn check_names(pinned: &Pinned, rule: &Rule, diagnostics: &mut Diagnostics) {
     for (kind, listing) in [(TOOL, Listing::Tools), (PROMPT, Listing::Prompts)] {
         let names = || pinned.definitions(listing).map(|(name, _)| name.as_str());
         for (written, pattern) in rule.patterns(kind) {
-            if written.get_ref() != "*" && !names().any(|name| pattern.matches(name, &Vars::new()))
-            {
-                let unknown = Diagnostic::unknown(kind, written, names());
-                diagnostics.push(if rule.effect == Effect::Deny {
-                    unknown.warning()
-                } else {
-                    unknown
-                });
+            let exists = names().any(|name| pattern.matches(name, &Vars::new()));
+            if !exists && written.get_ref() != "*" {
+                let error = Diagnostic::unknown(kind, written, names());
+                diagnostics.push(if rule.effect == Effect::Deny { error.warning() } else { error });
             }
         }
     }
 }
 
 fn check_argument_names(pinned: &Pinned, rule: &Rule, diagnostics: &mut Diagnostics) {
-    let Some(arguments) = rule.arguments().filter(|_| rule.patterns(PROMPT).is_empty()) else {
-        return;
-    };
+    let (Some(arguments), []) = (rule.arguments(), rule.patterns(PROMPT)) else { return };
     let listed = rule.patterns(TOOL);
     let is_covered =
         |name| listed.is_empty() || listed.iter().any(|(_, it)| it.matches(name, &Vars::new()));
@@ -60,10 +50,8 @@ fn check_profile(profile: &dyn Profile, rule: &Rule) -> Option<Diagnostic> {
     let (vars, mut permitted) = (&Vars::new(), profile.listed_tools().to_vec());
     permitted.retain(|tool| profile.permits(&named(&rule.target.name, TOOL, *tool), vars));
     let mut tools = rule.patterns(TOOL).iter();
-    let useless =
-        tools.find(|(_, pattern)| !permitted.iter().any(|tool| pattern.matches(tool, vars)));
+    let useless = tools.find(|(_, it)| !permitted.iter().any(|tool| it.matches(tool, vars)));
+    let (name, _) = useless.or(rule.patterns(PROMPT).first())?;
     let message = format!("the profile permits only the tools `{}`", permitted.join("`, `"));
-    useless
-        .or(rule.patterns(PROMPT).first())
-        .map(|(name, _)| Diagnostic::at(name, message).warning())
+    Some(Diagnostic::at(name, message).warning())
 }

@@ -10,12 +10,9 @@ pub const PROMPT: &str = "prompt";
 pub const RESOURCE: &str = "resource";
 pub const ARGUMENTS: &str = "args";
 
-const fn list(
-    key: &'static str,
-    attribute: &'static str,
-    kind: MatchKind,
-    example: &'static str,
-) -> Selector {
+type Text = &'static str;
+
+const fn list(key: Text, attribute: Text, kind: MatchKind, example: Text) -> Selector {
     Selector { key, attribute, kind, required: true, example, misplaced: "" }
 }
 
@@ -46,4 +43,9 @@ pub fn named<'a>(
     name: impl Into<Attribute<'a>>,
 ) -> Request<'a> {
     Request::new(target, operation).with(operation, name).with(ARGUMENTS, Attribute::Any)
+}
+
+/// Returns the request for whatever resources a URI template leads to.
+pub fn templated<'a>(target: &'a str, template: &'a str) -> Request<'a> {
+    named(target, RESOURCE, Attribute::Template(template.into()))
 }

@@ -2,24 +2,24 @@
 
 use std::sync::{Arc, OnceLock};
 
-use futures_util::future::BoxFuture;
-use tokio::sync::Semaphore;
+use futures_util::future::{BoxFuture, FutureExt};
+use tokio::sync::{Semaphore, mpsc::Receiver};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::error;
 
-use super::pin::Pinned;
-use super::rules::TOOL;
-use super::services::Services;
-use super::settings::{Endpoint, Settings};
-use super::transport::{ChildServer, RemoteServer};
-use super::upstream::{Ends, Transport};
+use super::{
+    Connection, Endpoint, Incoming, Pinned, Services, Settings, TOOL, transport::child,
+    transport::remote,
+};
 use crate::domain::{Code, Refusal};
 use crate::engine::Authority;
 use crate::policy::Request;
 use crate::server::Fairness;
 
 const MAX_DIFFERENCES_LOGGED: usize = 20;
+const PIN_MISMATCH: &str =
+    "The server differs from what its operator pinned, so it is refused. Tell your operator.";
 
 pub struct Server {
     pub settings: Arc<Settings>,
@@ -27,7 +27,7 @@ pub struct Server {
     pub(super) services: Arc<Services>,
     pub(super) lifetime: Lifetime,
     /// Why it is refused until we restart. `given_up` is cancelled when this is set.
-    verdict: OnceLock<Refusal>,
+    refusal: OnceLock<Refusal>,
     pub(super) given_up: CancellationToken,
     /// The reads that its profile calls large take turns.
     pub(super) large_reads: Arc<Semaphore>,
@@ -36,7 +36,7 @@ pub struct Server {
 
 /// How a server's work comes to an end.
 #[derive(Default)]
-pub(super) struct Lifetime {
+pub struct Lifetime {
     /// Ends the streams, which would otherwise never end.
     pub draining: CancellationToken,
     pub calls: TaskTracker,
@@ -61,32 +61,25 @@ impl Lifetime {
 }
 
 impl Server {
-    pub(super) fn new(
-        settings: Settings,
-        pinned: Option<Pinned>,
-        services: Arc<Services>,
-    ) -> Arc<Self> {
-        let (lifetime, verdict, given_up, fairness) = Default::default();
+    pub(super) fn new(settings: Settings, pinned: Option<Pinned>, services: Arc<Services>) -> Self {
+        let (lifetime, refusal, given_up, fairness) = Default::default();
         let (settings, large_reads) = (settings.into(), Semaphore::new(1).into());
-        Self { settings, pinned, services, lifetime, verdict, given_up, large_reads, fairness }
-            .into()
+        Self { settings, pinned, services, lifetime, refusal, given_up, large_reads, fairness }
     }
 
-    /// Starts or dials the server, and carries its messages.
-    pub(super) fn carry(&self, ends: Ends) -> BoxFuture<'static, ()> {
-        let (settings, services) = (Arc::clone(&self.settings), Arc::clone(&self.services));
-        match &self.settings.endpoint {
-            Endpoint::Child(launch) => {
-                ChildServer { settings, services, launch: Arc::clone(launch) }.carry(ends)
-            }
-            Endpoint::Remote(remote) => {
-                RemoteServer { settings, remote: Arc::clone(remote) }.carry(ends)
-            }
-            Endpoint::Linked(transport) => transport.carry(ends),
-        }
+    /// Returns a connection, its input, and the work of starting or dialling the server.
+    pub fn connect(&self) -> (Arc<Connection>, Receiver<Incoming>, BoxFuture<'static, ()>) {
+        let (settings, services) = (self.settings.clone(), self.services.clone());
+        let (connection, incoming, ends) = Connection::new(settings.clone(), services.clone());
+        let transport = match &self.settings.endpoint {
+            Endpoint::Child(launch) => child::run(settings, launch.clone(), services, ends).boxed(),
+            Endpoint::Remote(server) => remote::run(server.clone(), ends).boxed(),
+            Endpoint::Linked(transport) => transport.clone().carry(ends),
+        };
+        (connection, incoming, transport)
     }
 
-    /// Whether lists show it. A profile may have them show tools that cannot be called.
+    /// Returns whether lists show it. A profile may have them show tools that cannot be called.
     pub(super) fn lists(&self, authority: &Authority<'_>, request: &Request<'_>) -> bool {
         let tool = self.settings.profile.as_ref().zip(request.text(TOOL));
         let is_always_listed =
@@ -96,61 +89,42 @@ impl Server {
     }
 
     pub(super) fn check_not_given_up(&self) -> Result<(), Refusal> {
-        self.verdict.get().cloned().map_or(Ok(()), Err)
+        self.refusal.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Refuses it until we restart. The first reason stands.
+    /// Refuses it until we restart. The first reason is kept.
     pub(super) fn give_up(&self, why: &Refusal) -> Refusal {
-        let verdict = self.verdict.get_or_init(|| {
-            let whose = if why.is_final {
-                "the guest and this sidecar restart"
-            } else {
-                "the sidecar restarts"
+        let refusal = self.refusal.get_or_init(|| {
+            let whose = match why.is_final {
+                true => "the guest and this sidecar restart",
+                false => "the sidecar restarts",
             };
-            Refusal {
-                is_final: true,
-                ..Refusal::new(why.code, format!("{why} This is final until {whose}."))
-                    .retryable(false)
-            }
+            let message = format!("{why} This is final until {whose}.");
+            Refusal { is_final: true, ..Refusal::new(why.code, message).retryable(false) }
         });
         self.given_up.cancel();
-        verdict.clone()
+        refusal.clone()
     }
 
     /// Tells the operator how the server differs from its pin.
     pub(super) fn report(&self, differences: &[String]) -> Refusal {
         let server = self.settings.name.as_str();
-        self.services.pin_mismatches.with_label_values(&[server]).inc();
-        error!(
-            server,
-            "it differs from keystile.lock, and is refused; to accept this, run `{}` and restart",
-            self.settings.pin_command()
-        );
+        self.services.mismatches.with_label_values(&[server]).inc();
+        let remedy = format!("to accept this, run `{}` and restart", self.settings.pin_command());
+        error!(server, "it differs from keystile.lock, and is refused; {remedy}");
         let shown = if self.settings.profile.is_some() { 0 } else { MAX_DIFFERENCES_LOGGED };
-        for difference in differences.iter().take(shown) {
-            error!(
-                server,
-                "{}",
-                self.services.secrets.redact(difference).as_ref().unwrap_or(difference)
-            );
+        for line in differences.iter().take(shown) {
+            error!(server, "{}", self.services.secrets.redact(line).as_ref().unwrap_or(line));
         }
         if let more @ 1.. = differences.len().saturating_sub(shown) {
-            error!(
-                server,
-                "{more} difference(s) not shown; `keystile pin --check {server}` shows all"
-            );
+            let remedy = format!("`keystile pin --check {server}` shows all");
+            error!(server, "{more} difference(s) not shown; {remedy}");
         }
-        pin_mismatch()
+        Refusal::new(Code::PinMismatch, PIN_MISMATCH)
     }
 
     /// A server that changed while it ran could look right again after a restart.
     pub(super) fn distrust(&self, differences: &[String]) -> Refusal {
         self.give_up(&self.report(differences))
     }
-}
-
-fn pin_mismatch() -> Refusal {
-    let message =
-        "The server differs from what its operator pinned, so it is refused. Tell your operator.";
-    Refusal::new(Code::PinMismatch, message)
 }

@@ -16,38 +16,24 @@ pub struct Services {
     pub launcher: Launcher,
     pub instances: IntGaugeVec,
     pub failures: IntCounterVec,
-    pub pin_mismatches: IntCounterVec,
-    pub messages_dropped: IntCounterVec,
+    pub mismatches: IntCounterVec,
+    pub dropped: IntCounterVec,
 }
 
 impl Services {
-    pub fn new(host: &mut Host<'_>) -> Result<Arc<Self>, Diagnostic> {
+    pub fn new(host: &mut Host<'_>) -> Result<Self, Diagnostic> {
         let (metrics, target) = (host.metrics, &["target"]);
-        Ok(Arc::new(Self {
-            verifier: host.verifier,
-            upkeep: host.take()?,
-            secrets: Arc::clone(&host.secrets),
-            launcher: host.launcher.clone(),
-            instances: metrics.gauges(
-                "server_instances",
-                "Running instances of a server.",
-                target,
-            )?,
-            failures: metrics.counters(
-                "server_failures_total",
-                "Times that a server did not start, or was lost.",
-                target,
-            )?,
-            pin_mismatches: metrics.counters(
-                "server_pin_mismatches_total",
-                "Times that a server differed from its pin.",
-                target,
-            )?,
-            messages_dropped: metrics.counters(
-                "server_messages_dropped_total",
-                "Messages from a server that reached no client.",
-                &["target", "reason"],
-            )?,
-        }))
+        let help = "Running instances of a server.";
+        let instances = metrics.gauges("server_instances", help, target)?;
+        let help = "Times that a server did not start, or was lost.";
+        let failures = metrics.counters("server_failures_total", help, target)?;
+        let help = "Times that a server differed from its pin.";
+        let mismatches = metrics.counters("server_pin_mismatches_total", help, target)?;
+        let help = "Messages from a server that reached no client.";
+        let dropped =
+            metrics.counters("server_messages_dropped_total", help, &["target", "reason"])?;
+        let (verifier, upkeep) = (host.verifier, host.take()?);
+        let (secrets, launcher) = (host.secrets.clone(), host.launcher.clone());
+        Ok(Self { verifier, upkeep, secrets, launcher, instances, failures, mismatches, dropped })
     }
 }

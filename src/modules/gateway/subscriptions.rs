@@ -7,21 +7,20 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::audience::Audience;
-use super::upstream::{Connection, Description, Listing, Reply, Sent, Upkeep};
+use super::{Connection, Description, Listeners, Listing, Reply, Sent, Upkeep};
 use crate::domain::lock;
-use crate::protocol::mcp::ProtocolVersion;
+use crate::protocol::mcp::ProtocolVersion::{Handshake, Stateless};
 
-const BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
-/// For our own requests here. None of them is worth holding up the others.
-const PATIENCE: Duration = Duration::from_secs(5);
+const SYNC_INTERVAL: Duration = Duration::from_secs(1);
+/// None of our own requests here is worth holding up the others.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub(super) struct Subscriptions {
+pub struct Subscriptions {
     /// With a stateless server each is a request that stays open, and ends when it is dropped.
     resources: Mutex<BTreeMap<String, Option<Sent>>>,
     lists: Mutex<Option<Sent>>,
-    /// Woken when a client has let go of a resource.
+    /// It is woken when a client has let go of a resource.
     pub released: Notify,
 }
 
@@ -36,20 +35,19 @@ impl Subscriptions {
     }
 
     pub async fn watch_lists(&self, connection: &Arc<Connection>, description: &Description) {
-        let may_change =
-            Listing::ANNOUNCED.iter().any(|list| description.has(list.capability(), "listChanged"));
-        if connection.protocol() == ProtocolVersion::Stateless && may_change {
+        let may_change = Listing::ANNOUNCED.into_iter().any(|list| description.announces(list));
+        if connection.protocol() == Stateless && may_change {
             let stream = request(connection, Upkeep::WatchLists).await;
             *lock(&self.lists) = stream;
         }
     }
 
-    /// `missed` is called when news of the lists may have been lost.
-    pub async fn keep<Never>(
+    /// `missed` is called when a change of the lists may have been missed.
+    pub async fn sync<Never>(
         &self,
         connection: &Arc<Connection>,
         description: &Description,
-        audience: &Audience,
+        listeners: &Listeners,
         missed: impl Fn(),
     ) -> Never {
         loop {
@@ -58,14 +56,12 @@ impl Subscriptions {
                 missed();
             }
             let mut unwanted = Vec::new();
-            let wanted = audience.uris(&connection.settings.name);
+            let wanted = listeners.uris(&connection.settings.name);
             lock(&self.resources).retain(|uri, stream| {
                 unwanted.extend((!wanted.contains(uri)).then(|| uri.clone()));
                 wanted.contains(uri) && stream.as_ref().is_none_or(Sent::is_open)
             });
-            for uri in
-                unwanted.into_iter().filter(|_| connection.protocol() == ProtocolVersion::Handshake)
-            {
+            for uri in unwanted.into_iter().filter(|_| connection.protocol() == Handshake) {
                 // It may be wanted again by now.
                 if !lock(&self.resources).contains_key(&uri) {
                     request(connection, Upkeep::Unsubscribe(uri)).await;
@@ -77,16 +73,16 @@ impl Subscriptions {
                     self.note(&uri, stream);
                 }
             }
-            let _ = timeout(BETWEEN_ROUNDS, self.released.notified()).await;
+            let _ = timeout(SYNC_INTERVAL, self.released.notified()).await;
         }
     }
 }
 
-/// The request, if the server accepted it.
+/// Returns the request, if the server accepted it.
 async fn request(connection: &Arc<Connection>, work: Upkeep) -> Option<Sent> {
     let accepted = async {
         let mut sent = connection.start(work).await.ok()?;
         matches!(sent.reply().await, Ok(Reply::Result(_))).then_some(sent)
     };
-    timeout(PATIENCE, accepted).await.ok().flatten()
+    timeout(REQUEST_TIMEOUT, accepted).await.ok().flatten()
 }

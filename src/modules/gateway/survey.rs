@@ -5,16 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::time::{sleep, timeout};
 
-use super::instance::{MAX_FETCHES, SETTLING};
-use super::pin::{Pinned, digest_files};
-use super::server::Server;
-use super::upstream::{Connection, Listing, Trouble};
+use super::{Listing, MAX_FETCHES, Pinned, SETTLE_TIME, Server, ServerError, digest_files};
 use crate::protocol::{Json, Object};
 
 pub struct Survey(pub Arc<Server>);
 
 impl Survey {
-    /// Returns what the server is now.
     pub async fn pin(&self) -> Result<Pinned, String> {
         self.run(false).await.map(|(pinned, _)| pinned)
     }
@@ -30,22 +26,21 @@ impl Survey {
         if !differences.is_empty() {
             return Ok((differences, Object::new()));
         }
-        let (found, resources) = self.run(with_resources).await?;
-        Ok((pinned.changes_to(&found.with_revision(pinned.revision())), resources))
+        let (actual, resources) = self.run(with_resources).await?;
+        Ok((pinned.changes_to(&actual.with_revision(pinned.revision())), resources))
     }
 
     async fn run(&self, with_resources: bool) -> Result<(Pinned, Object), String> {
         let (settings, changed) = (&self.0.settings, AtomicBool::new(false));
         let cannot = |why| format!("cannot survey {}: {why}", settings.name);
         let files = digest_files(settings, true).await.map_err(cannot)?;
-        let (connection, incoming, ends) =
-            Connection::new(Arc::clone(settings), Arc::clone(&self.0.services));
+        let (connection, incoming, transport) = self.0.connect();
         let describe = async {
-            let mut description = connection.greet().await?;
+            let mut description = connection.discover().await?;
             for _ in 0..MAX_FETCHES {
                 changed.store(false, Ordering::Relaxed);
                 connection.define(&mut description, &Listing::DEFINITIONS).await?;
-                sleep(SETTLING).await;
+                sleep(SETTLE_TIME).await;
                 if !changed.load(Ordering::Relaxed) {
                     break;
                 }
@@ -57,15 +52,13 @@ impl Survey {
             Ok((pinned, resources.and_then(Json::into_object).unwrap_or_default()))
         };
         let limit = settings.start_timeout;
+        let on_notice = |_| changed.store(true, Ordering::Relaxed);
         let talk = async {
             tokio::select! {
-                described = timeout(limit.0, describe) => {
-                    let late = || format!("it did not answer within {limit} (start_timeout)");
-                    described.map_err(|_| late())?.map_err(|trouble: Trouble| trouble.why)
-                }
-                trouble = connection.receive(incoming, |_| changed.store(true, Ordering::Relaxed)) => Err(trouble.why),
+                result = timeout(limit.0, describe) => result.unwrap_or(Err(ServerError::late(limit))),
+                error = connection.receive(incoming, on_notice) => Err(error),
             }
         };
-        tokio::join!(talk, self.0.carry(ends)).0.map_err(cannot)
+        tokio::join!(talk, transport).0.map_err(|error| cannot(error.why))
     }
 }

@@ -8,7 +8,7 @@ const ESCAPED_IN_A_PATH: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
 
 /// Fills in the expressions that have a value, and gives their names. The others stay.
-/// Nothing if it grows past `limit`.
+/// Returns `None` if the URI grows past `limit`.
 pub fn expand<'t>(
     template: &'t str,
     values: &Object,
@@ -17,11 +17,9 @@ pub fn expand<'t>(
     let (mut uri, mut used) = (String::new(), Vec::new());
     for part in template.split_inclusive('}') {
         let (text, expression) = part.split_once('{').unwrap_or((part, ""));
-        let names =
-            expression.trim_start_matches(['+', '/', '?', '&']).trim_end_matches('}').split(',');
-        let given = |name: &'t str| Some((name, values.get(name)?.as_str()?));
-        let given: Vec<_> =
-            names.map(|name| name.trim_end_matches('*')).filter_map(given).collect();
+        let names = expression.trim_start_matches(['+', '/', '?', '&']).trim_end_matches('}');
+        let names = names.split(',').map(|name| name.trim_end_matches('*'));
+        let given: Vec<_> = names.filter_map(|it| Some((it, values.get(it)?.as_str()?))).collect();
         uri += if given.is_empty() { part } else { text };
         for (place, (name, value)) in given.into_iter().enumerate() {
             uri += &match (expression.chars().next(), place) {

@@ -1,6 +1,6 @@
-//! What a client's protocol era requires of an answer, whichever era the server has.
+//! What a client's protocol version requires of an answer, whichever version the server has.
 
-use super::upstream::{Description, unreadable};
+use super::upstream::{Description, failed, unreadable};
 use crate::domain::{Code, Refusal};
 use crate::protocol::mcp::{
     HANDSHAKE_VERSIONS, NEWEST_HANDSHAKE, ProtocolVersion, all_versions, meta,
@@ -14,12 +14,12 @@ use crate::protocol::{Json, Object, object};
 /// Tasks, experiments and extensions are left out, since we cannot police them.
 const CARRIED: [&str; 5] = ["tools", "resources", "prompts", "completions", "logging"];
 
-/// The result of `initialize` for a client of this version, or without one of `server/discover`.
-pub(super) fn introduction(server: &Description, target: &str, asked: Option<&str>) -> String {
+/// Returns the result of `initialize` in the version asked for, or else that of `server/discover`.
+pub fn describe(server: &Description, target: &str, asked: Option<&str>) -> String {
     let mut capabilities = server.capabilities.clone();
     capabilities.retain(|name, _| CARRIED.contains(&name.as_str()));
-    let nameless = || object([("name", target.into()), ("version", "unknown".into())]).into();
-    let identity = server.identity.clone().unwrap_or_else(nameless);
+    let unnamed = || object([("name", target.into()), ("version", "unknown".into())]).into();
+    let identity = server.identity.clone().unwrap_or_else(unnamed);
     let mut result: Object = match asked {
         Some(asked) => {
             let asked = if HANDSHAKE_VERSIONS.contains(&asked) { asked } else { NEWEST_HANDSHAKE };
@@ -30,10 +30,7 @@ pub(super) fn introduction(server: &Description, target: &str, asked: Option<&st
             ])
         }
         None => object([
-            (
-                "supportedVersions",
-                Json::Array(all_versions().into_iter().map(Json::from).collect()),
-            ),
+            ("supportedVersions", serde_json::json!(all_versions()).into()),
             ("capabilities", capabilities.into()),
             ("resultType", "complete".into()),
             ("ttlMs", 0.into()),
@@ -45,11 +42,7 @@ pub(super) fn introduction(server: &Description, target: &str, asked: Option<&st
     Json::Object(result).to_string()
 }
 
-pub(super) fn complete_for_stateless(
-    result: &mut Members<'_>,
-    server: &Description,
-    is_cacheable: bool,
-) {
+pub fn make_stateless(result: &mut Members<'_>, server: &Description, is_cacheable: bool) {
     result.set("resultType", r#""complete""#);
     if is_cacheable {
         // What a session is given depends on its token, so no cache may share it.
@@ -61,31 +54,30 @@ pub(super) fn complete_for_stateless(
     if let Some(identity) = &server.identity {
         let mut envelope = result.get("_meta").and_then(Members::parse).unwrap_or_default();
         envelope.set(meta::SERVER_INFO, identity.to_string());
-        let envelope = envelope.to_json();
-        result.set("_meta", envelope);
+        result.set("_meta", envelope.to_json());
     }
 }
 
-pub(super) fn wants_input() -> Refusal {
+pub fn wants_input() -> Refusal {
     let message = "The server wants sampling, elicitation or roots for this, which are not carried. \
         Do it another way.";
     Refusal::new(Code::Unsupported, message)
 }
 
-/// A server's error as the client gets it, and its number.
-pub(super) fn error(text: &str, protocol: ProtocolVersion) -> Result<(String, i64), Refusal> {
+/// Returns a server's error as the client gets it, and its number.
+pub fn error(text: &str, protocol: ProtocolVersion) -> Result<(String, i64), Refusal> {
     let mut error = Members::parse(text).ok_or_else(unreadable)?;
-    let number =
-        match error.get("code").and_then(|code| code.parse().ok()).ok_or_else(unreadable)? {
-            ELICITATION_REQUIRED => return Err(wants_input()),
-            HEADER_MISMATCH | UNSUPPORTED_VERSION => {
-                let message =
-                    "The server refused the sidecar's headers or version. Tell your operator.";
-                return Err(Refusal::new(Code::UpstreamFailed, message).retryable(false));
-            }
-            RESOURCE_NOT_FOUND if protocol == ProtocolVersion::Stateless => INVALID_PARAMS,
-            number => number,
-        };
+    let number = error.get("code").and_then(|code| code.parse().ok()).ok_or_else(unreadable)?;
+    let number = match number {
+        ELICITATION_REQUIRED => return Err(wants_input()),
+        HEADER_MISMATCH | UNSUPPORTED_VERSION => {
+            let message =
+                "The server refused the sidecar's headers or version. Tell your operator.";
+            return Err(failed(message));
+        }
+        RESOURCE_NOT_FOUND if protocol == ProtocolVersion::Stateless => INVALID_PARAMS,
+        number => number,
+    };
     error.set("code", number.to_string());
     Ok((error.to_json(), number))
 }

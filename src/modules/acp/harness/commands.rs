@@ -1,5 +1,7 @@
 //! Putting our tools in place of the `buzz` commands that the harness's own sentences name.
 
+use std::mem::replace;
+
 use crate::modules::custody::{
     ADD_REACTION, DELETE_MESSAGE, EDIT_MESSAGE, GET_FEED, GET_MEMORY, GET_MESSAGES, GET_THREAD,
     GET_USERS, LIST_CHANNEL_MEMBERS, LIST_CHANNELS, LIST_MEMORY, REMOVE_REACTION, SEARCH_MESSAGES,
@@ -39,10 +41,10 @@ const CLI_ONLY_WORDS: [&str; 8] = [
 /// So is a sentence that has one of these after "buzz ", outside code.
 const COMMAND_GROUPS: [&str; 9] =
     ["messages ", "channels ", "canvas ", "reactions ", "feed ", "mem ", "users ", "upload ", "--"];
-pub(super) const REPLY_FLAG: &str = "--reply-to";
+pub const REPLY_FLAG: &str = "--reply-to";
 
 /// The tools that the role has.
-pub(super) struct Tools(pub Vec<&'static str>);
+pub struct Tools(pub Vec<&'static str>);
 
 impl Tools {
     pub fn has(&self, tool: &str) -> bool {
@@ -58,8 +60,7 @@ impl Tools {
         let is_marker = |c: char| c.is_ascii_digit() || " \t-.".contains(c);
         let (marker, rest) = line.split_at(line.len() - line.trim_start_matches(is_marker).len());
         let (prose, ending) = rest.split_at(rest.trim_end().len());
-        let kept: String =
-            sentences(prose).filter_map(|one| self.translate_sentence(one)).collect();
+        let kept: String = sentences(prose).filter_map(|it| self.translate_sentence(it)).collect();
         (prose.is_empty() || !kept.is_empty())
             .then(|| format!("{marker}{}{ending}", kept.trim_end()))
     }
@@ -111,15 +112,11 @@ impl Tools {
 /// Splits after each full stop and its space, except inside code or an abbreviation.
 fn sentences(prose: &str) -> impl Iterator<Item = &str> {
     let (mut in_code, mut start) = (false, 0);
-    let mut ends: Vec<usize> = Vec::new();
-    for (place, mark) in prose.match_indices(['`', ' ']) {
+    let ends = prose.match_indices(['`', ' ']).filter_map(move |(place, mark)| {
         in_code ^= mark == "`";
         let before = prose.split_at(place).0;
-        if mark == " " && !in_code && before.ends_with('.') && !before.ends_with("e.g.") {
-            ends.push(place + 1);
-        }
-    }
-    ends.into_iter()
-        .chain([prose.len()])
-        .filter_map(move |end| prose.get(std::mem::replace(&mut start, end)..end))
+        let is_end = mark == " " && !in_code && before.ends_with('.') && !before.ends_with("e.g.");
+        is_end.then_some(place + 1)
+    });
+    ends.chain([prose.len()]).filter_map(move |end| prose.get(replace(&mut start, end)..end))
 }

@@ -10,8 +10,7 @@ const SIGNING: [&str; 5] =
 
 /// Takes signing and the key's path out of git's settings in an environment, and keeps the rest.
 pub fn switch_off_signing(environment: &mut Vec<(OsString, OsString)>) {
-    let get =
-        |name: &str| environment.iter().find(|(known, _)| known == name).map(|(_, v)| v.clone());
+    let get = |name: &str| Some(environment.iter().find(|(known, _)| known == name)?.1.clone());
     let count = get(COUNT).and_then(|count| count.to_str()?.parse().ok()).unwrap_or(0);
     let listed = (0..environment.len().min(count))
         .filter_map(|n| get(&format!("{KEY}{n}")).zip(get(&format!("{VALUE}{n}"))));
@@ -29,8 +28,8 @@ pub fn switch_off_signing(environment: &mut Vec<(OsString, OsString)>) {
     });
     environment.push((COUNT.into(), kept.len().to_string().into()));
     for (n, (key, value)) in kept.into_iter().enumerate() {
-        environment
-            .extend([(format!("{KEY}{n}").into(), key), (format!("{VALUE}{n}").into(), value)]);
+        environment.push((format!("{KEY}{n}").into(), key));
+        environment.push((format!("{VALUE}{n}").into(), value));
     }
 }
 

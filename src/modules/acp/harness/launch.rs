@@ -3,7 +3,7 @@
 use std::env;
 use std::path::Path;
 
-use crate::os;
+use crate::os::files::read_text;
 use crate::policy::Source;
 use crate::protocol::raw::quote;
 use crate::sandbox::confine::ancestors_arguments;
@@ -40,17 +40,14 @@ impl Launch {
 
     /// Returns whether the harness sends the owner activity frames of its own.
     pub fn has_observer(&self) -> bool {
-        let is_on = |value: String| {
-            ["true", "1", "yes", "on"].contains(&value.trim().to_lowercase().as_str())
-        };
+        let value = non_empty_var("BUZZ_ACP_RELAY_OBSERVER").unwrap_or_default().to_lowercase();
         self.arguments.iter().any(|word| word == "--relay-observer")
-            || non_empty_var("BUZZ_ACP_RELAY_OBSERVER").is_some_and(is_on)
+            || ["true", "1", "yes", "on"].contains(&value.trim())
     }
 
     pub(super) fn persona(&self) -> Option<String> {
         let file = self.setting("--system-prompt-file", "BUZZ_ACP_SYSTEM_PROMPT_FILE");
-        let in_file =
-            || Some(os::files::read_text(file?.as_ref(), MAX_PERSONA_BYTES).ok()?.to_string());
+        let in_file = || Some(read_text(file?.as_ref(), MAX_PERSONA_BYTES).ok()?.to_string());
         let persona = self.setting("--system-prompt", "BUZZ_ACP_SYSTEM_PROMPT").or_else(in_file);
         persona.filter(|text| !text.trim().is_empty())
     }

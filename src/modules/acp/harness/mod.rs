@@ -11,5 +11,5 @@ mod route;
 
 pub use key_log::KeyLogWarning;
 pub use launch::Launch;
-pub use prompt::Rewriter;
+pub use preamble::Rewriter;
 pub use route::Route;

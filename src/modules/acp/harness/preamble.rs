@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::commands::Tools;
+use super::{commands::Tools, launch::Launch};
 use crate::modules::custody::{GET_FEED, SEND_MESSAGE};
 use crate::vault::BUZZ;
 
@@ -16,43 +16,51 @@ const LAST_SECTIONS: [&str; 3] =
     ["## Workspace Layout", "## Agent Memory", "## Engineering Discipline"];
 const USER_HEADERS: [&str; 4] = ["<agent-instructions>", "<core-memory>", "[System]", "[Agent "];
 const AFTER_BASE: [&str; 4] = ["\n\n[System", "\n\n[Agent ", "\n\n[Team ", "\n\n[Channel Canvas]"];
+/// This section gives the canvas's version and a command to fetch it, and none of its text.
+const CANVAS_SECTIONS: [(&str, &str); 2] =
+    [("[Channel Canvas]\n", "\n\n"), ("<channel-canvas>\n", "</channel-canvas>")];
 const NO_MEMORY: &str = "No core memory found. ";
 const HEARTBEAT: &str = "[System: Heartbeat]\n";
 
-pub(super) struct PreambleRewriter {
-    pub tools: Tools,
+pub struct Rewriter {
+    pub(super) tools: Tools,
     /// The harness appends this and the initial message to other text, with no mark between them.
-    pub persona: Option<String>,
-    pub initial_message: Option<String>,
+    pub(super) persona: Option<String>,
+    pub(super) initial_message: Option<String>,
 }
 
-impl PreambleRewriter {
+impl Rewriter {
+    pub fn new(tools: Vec<&'static str>, launch: &Launch) -> Self {
+        let (persona, initial_message) = (launch.persona(), launch.initial_message());
+        Self { tools: Tools(tools), persona, initial_message }
+    }
+
+    pub fn system_prompt(&self, text: &mut String) {
+        self.rewrite_preamble(text, true);
+    }
+
     /// Rewrites the harness's own sections. In a system prompt, the base has no header.
-    pub fn rewrite(&self, text: &mut String, is_system_prompt: bool) {
+    pub(super) fn rewrite_preamble(&self, text: &mut String, is_system_prompt: bool) {
         if let Some(base) = self.base_in(text, is_system_prompt) {
             replace(text, base, |base| self.rewrite_base(base));
         }
         for header in ["[Agent Memory — core]\n", "<core-memory>\n"] {
-            let start =
-                after_line(text, header).filter(|at| text.split_at(*at).1.starts_with(NO_MEMORY));
-            if let Some(note) = start.map(|start| up_to(text, start, "\n")) {
+            let note = body_of(text, header, "\n");
+            if let Some(note) = note.filter(|it| text.split_at(it.start).1.starts_with(NO_MEMORY)) {
                 replace(text, note, |note| self.tools.translate(note));
             }
         }
-        // This section gives the canvas's version and a command to fetch it, and none of its text.
-        for (header, end) in
-            [("[Channel Canvas]\n", "\n\n"), ("<channel-canvas>\n", "</channel-canvas>")]
-        {
-            if let Some(pointer) = after_line(text, header).map(|start| up_to(text, start, end)) {
+        for (header, end) in CANVAS_SECTIONS {
+            if let Some(pointer) = body_of(text, header, end) {
                 replace(text, pointer, |pointer| self.tools.translate(pointer));
             }
         }
     }
 
     /// Rewrites the default heartbeat prompt. An operator's own lacks its header, and stays.
-    pub fn rewrite_heartbeat(&self, text: &mut String) {
-        let Some(start) = after_line(text, HEARTBEAT) else { return };
-        let body = up_to(text, start, "\n\n").end..text.len();
+    pub(super) fn rewrite_heartbeat(&self, text: &mut String) {
+        let Some(head) = body_of(text, HEARTBEAT, "\n\n") else { return };
+        let body = head.end..text.len();
         if !text.split_at(body.start).1.contains("`buzz ") {
             return;
         }
@@ -62,9 +70,7 @@ impl PreambleRewriter {
                 `{SEND_MESSAGE}`, passing its `channel`, and its id as `reply_to`. If there is \
                 none, or the call is denied, end your turn."
             ),
-            false => {
-                "You have no tool for finding unanswered mentions, so end your turn.".to_owned()
-            }
+            false => "You have no tool for finding unanswered mentions, so end your turn.".into(),
         };
         let check = format!("\n\nThis is a routine check; nobody has written to you. {task}");
         text.replace_range(body, &check);
@@ -72,11 +78,9 @@ impl PreambleRewriter {
 
     fn base_in(&self, text: &str, is_system_prompt: bool) -> Option<Range<usize>> {
         let mut appended = [&self.persona, &self.initial_message].into_iter().flatten();
-        let text = appended
-            .find_map(|theirs| text.trim_end().strip_suffix(theirs.trim_end()))
-            .unwrap_or(text);
-        let theirs =
-            USER_HEADERS.iter().filter_map(|header| line_starts(text, header).next()).min();
+        let own = appended.find_map(|theirs| text.trim_end().strip_suffix(theirs.trim_end()));
+        let text = own.unwrap_or(text);
+        let theirs = first_line_of(text, &USER_HEADERS);
         let ours = text.split_at(theirs.unwrap_or(text.len())).0;
         if let Some(start) = after_line(ours, "<base>\n").filter(|_| text.starts_with('<')) {
             return Some(up_to(text, start, "\n</base>"));
@@ -95,9 +99,7 @@ impl PreambleRewriter {
         let ends = starts.iter().skip(1).copied().chain([base.len()]);
         let rewrite = |section: &str| match section.lines().next().unwrap_or_default().trim_end() {
             title if title.starts_with(CLI_SECTION) => self.tools_section(),
-            title if CLI_ONLY_SECTIONS.contains(&title) && section.contains("`buzz ") => {
-                String::new()
-            }
+            title if CLI_ONLY_SECTIONS.contains(&title) && section.contains("`buzz ") => "".into(),
             _ => self.tools.translate(section),
         };
         let sections = starts.iter().zip(ends).filter_map(|(start, end)| base.get(*start..end));
@@ -125,11 +127,14 @@ impl PreambleRewriter {
 /// Returns where the last section of a stock base prompt starts. A persona may follow it.
 fn last_section(text: &str) -> Option<usize> {
     let title = |start: usize| text.split_at(start).1.lines().next().unwrap_or_default();
-    let closing =
-        line_starts(text, "## ").skip_while(|start| Some(&title(*start)) != LAST_SECTIONS.first());
+    let closing = line_starts(text, "## ").skip_while(|start| title(*start) != LAST_SECTIONS[0]);
     let closing: Vec<usize> = closing.take(LAST_SECTIONS.len()).collect();
     let has_all = closing.iter().copied().map(title).eq(LAST_SECTIONS);
     if has_all { closing.last() } else { closing.first() }.copied()
+}
+
+fn body_of(text: &str, header: &str, end: &str) -> Option<Range<usize>> {
+    after_line(text, header).map(|start| up_to(text, start, end))
 }
 
 /// Returns the offset just after the first line that starts with the header.
@@ -137,16 +142,21 @@ fn after_line(text: &str, header: &str) -> Option<usize> {
     line_starts(text, header).next().map(|start| start + header.len())
 }
 
-pub(super) fn line_starts(text: &str, header: &str) -> impl Iterator<Item = usize> {
+/// Returns where the first line starts that has one of the headers.
+pub fn first_line_of(text: &str, headers: &[&str]) -> Option<usize> {
+    headers.iter().filter_map(|header| line_starts(text, header).next()).min()
+}
+
+pub fn line_starts(text: &str, header: &str) -> impl Iterator<Item = usize> {
     let places = text.match_indices(header).map(|(place, _)| place);
     places.filter(|place| *place == 0 || text.split_at(*place).0.ends_with('\n'))
 }
 
-pub(super) fn up_to(text: &str, start: usize, end: &str) -> Range<usize> {
+pub fn up_to(text: &str, start: usize, end: &str) -> Range<usize> {
     start..text.split_at(start).1.find(end).map_or(text.len(), |length| start + length)
 }
 
-pub(super) fn replace(text: &mut String, part: Range<usize>, rewrite: impl FnOnce(&str) -> String) {
+pub fn replace(text: &mut String, part: Range<usize>, rewrite: impl FnOnce(&str) -> String) {
     if let Some(rewritten) = text.get(part.clone()).map(rewrite) {
         text.replace_range(part, &rewritten);
     }

@@ -1,31 +1,16 @@
 //! Rewriting the harness's prompts, so that they name our tools and not its command.
 
-use super::commands::Tools;
-use super::launch::Launch;
-use super::preamble::{PreambleRewriter, replace};
+use super::preamble::{Rewriter, replace};
 use super::route::{Context, Route};
 use crate::modules::custody::SEND_MESSAGE;
 
 /// Lines of the context section that hold what people wrote.
 const USER_LINES: [&str; 4] = ["Description:", "  ", "Project", "Default repository:"];
 
-pub struct Rewriter {
-    preamble: PreambleRewriter,
-}
-
 impl Rewriter {
-    pub fn new(tools: Vec<&'static str>, launch: &Launch) -> Self {
-        let (persona, initial_message) = (launch.persona(), launch.initial_message());
-        Self { preamble: PreambleRewriter { tools: Tools(tools), persona, initial_message } }
-    }
-
-    pub fn system_prompt(&self, text: &mut String) {
-        self.preamble.rewrite(text, true);
-    }
-
     /// Rewrites a prompt's text blocks. Returns `None` for a heartbeat or an initial message.
     pub fn turn(&self, blocks: &mut [String]) -> Option<Route> {
-        let PreambleRewriter { persona, initial_message, .. } = &self.preamble;
+        let Self { persona, initial_message, .. } = self;
         // Memory may come just before the initial message, and could imitate both ends of a prompt.
         let ending = initial_message.as_ref().map(|text| format!("\n\n{}", text.trim_end()));
         let is_initial =
@@ -33,9 +18,9 @@ impl Rewriter {
         let context = Context::find(blocks, persona.as_deref()).filter(|_| !is_initial);
         let earlier = context.as_ref().map_or(blocks.len(), |context| context.block);
         for text in blocks.iter_mut().take(earlier).filter(|text| text.starts_with(['[', '<'])) {
-            self.preamble.rewrite(text, false);
+            self.rewrite_preamble(text, false);
             if context.is_none() {
-                self.preamble.rewrite_heartbeat(text);
+                self.rewrite_heartbeat(text);
             }
         }
         let context = context?;
@@ -43,14 +28,14 @@ impl Rewriter {
         replace(text, context.hints.clone(), |hints| self.rewrite_hints(hints, &context));
         replace(text, 0..context.header_start, |before| {
             let mut before = before.to_owned();
-            self.preamble.rewrite(&mut before, false);
+            self.rewrite_preamble(&mut before, false);
             before
         });
         Some(context.route)
     }
 
     fn rewrite_hints(&self, hints: &str, context: &Context) -> String {
-        let tools = &self.preamble.tools;
+        let tools = &self.tools;
         let rewrite = |line: &str| match USER_LINES.iter().any(|start| line.starts_with(start)) {
             true => line.to_owned(),
             false => tools.translate(line),

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::commands::REPLY_FLAG;
-use super::preamble::{line_starts, up_to};
+use super::preamble::{first_line_of, line_starts, up_to};
 use crate::domain::{ChannelId, EventId, kind, parse_event_id};
 
 const TAGGED: &str = "<context>\n";
@@ -26,8 +26,7 @@ pub struct Route {
     pub reply_to: Option<EventId>,
 }
 
-/// A prompt's context section.
-pub(super) struct Context {
+pub struct Context {
     pub block: usize,
     pub header_start: usize,
     /// The section's lines after the channel's name.
@@ -77,22 +76,19 @@ fn locate(blocks: &[String], persona: Option<&str>) -> Option<(usize, usize, Ran
     }
     // Any other block is tagged, or is a slash command, which is the sender's own text.
     let bracketed = framed().filter(|(_, text)| text.starts_with('['));
-    bracketed.clone().filter(|(_, text)| text.starts_with(BRACKETED)).chain(bracketed).find_map(
-        |(block, text)| {
-            let first = text.find(BRACKETED)?;
-            let theirs = persona.map(|persona| format!("[System]\n{}", persona.trim_end()));
-            let persona_end = theirs.and_then(|theirs| {
-                Some(text.find(&theirs).filter(|at| *at < first)? + theirs.len())
-            });
-            let start = line_starts(text, BRACKETED)
-                .filter(|start| Some(*start) >= persona_end)
-                .find(|start| {
-                    let mut first_lines = text.split_at(*start).1.lines().take(4);
-                    first_lines.any(|line| line.starts_with("Channel: "))
-                })?;
-            Some((block, start, up_to(text, start + BRACKETED.len(), "\n\n[")))
-        },
-    )
+    let theirs = persona.map(|persona| format!("[System]\n{}", persona.trim_end()));
+    let at_start = bracketed.clone().filter(|(_, text)| text.starts_with(BRACKETED));
+    at_start.chain(bracketed).find_map(|(block, text)| {
+        let first = text.find(BRACKETED)?;
+        let end_of =
+            |theirs: &str| Some(text.find(theirs).filter(|at| *at < first)? + theirs.len());
+        let persona_end = theirs.as_deref().and_then(end_of);
+        let start = line_starts(text, BRACKETED).find(|start| {
+            let mut first_lines = text.split_at(*start).1.lines().take(4);
+            Some(*start) >= persona_end && first_lines.any(|line| line.starts_with("Channel: "))
+        })?;
+        Some((block, start, up_to(text, start + BRACKETED.len(), "\n\n[")))
+    })
 }
 
 /// Reads `Channel: UUID`, or any line that ends in `(#UUID)`, since a name can hold a line break.
@@ -109,8 +105,7 @@ fn reply_target_in(line: &str) -> Option<EventId> {
 /// Returns the `h` tag of the last `Tags:` line, which the harness writes after the sender's text.
 fn last_events_channel(events: &str) -> Option<ChannelId> {
     let lines = events.split('\n').filter_map(|line| line.strip_prefix("Tags: "));
-    let lists: Vec<Tags> =
-        lines.map(|json| serde_json::from_str(json).unwrap_or_default()).collect();
+    let lists: Vec<Tags> = lines.map(|it| serde_json::from_str(it).unwrap_or_default()).collect();
     let channel_in = |tags: &Tags| -> Option<ChannelId> {
         tags.iter().find(|tag| tag.first().is_some_and(|name| name == "h"))?.get(1)?.parse().ok()
     };
@@ -127,11 +122,9 @@ fn last_events_channel(events: &str) -> Option<ChannelId> {
 /// Returns the triggering event, and whether it can be replied to. A sender who imitates a header
 /// here can at worst have the answer put in another thread.
 fn trigger_in(events: &str) -> Option<(EventId, bool)> {
-    let first =
-        |headers: &[&str]| headers.iter().filter_map(|h| line_starts(events, h).next()).min();
     let is_in_batch = events.starts_with('<') && !events.starts_with("<buzz-event ");
-    let one = first(&ONE_EVENT)
-        .filter(|one| !is_in_batch && first(&SEVERAL_EVENTS).is_none_or(|other| *one < other));
+    let is_first = |one: &usize| first_line_of(events, &SEVERAL_EVENTS).is_none_or(|it| *one < it);
+    let one = first_line_of(events, &ONE_EVENT).filter(|one| !is_in_batch && is_first(one));
     let header = one.or_else(|| line_starts(events, "--- Event ").last())?;
     let mut fields = events.split_at(header).1.lines().skip(1);
     let id = parse_event_id(fields.next()?.strip_prefix(EVENT_ID)?)?;

@@ -7,18 +7,18 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use sha2::{Digest, Sha256};
 
-use super::png;
 use super::shape::Shape::{self, Count, Flag, List, Number, OneOf, OrNull, Record, Word};
-use super::shape::count;
-use super::uri::{CaptureUri, LARGEST_BATCH, Part};
+use super::uri::{CaptureUri, MAX_BATCH, Part};
+use super::{png, shape::count};
 use crate::domain::{Code, Refusal};
+use crate::modules::gateway::failed;
 use crate::protocol::raw::{self, Members};
 use crate::protocol::{Json, parse_strict};
 
-pub(super) const STATES: [&str; 4] = ["capturing", "finalizing", "stopped", "failed"];
+pub const STATES: [&str; 4] = ["capturing", "finalizing", "stopped", "failed"];
 const FRAME_SIZES: RangeInclusive<u64> = 45..=8 << 20;
-const LONGEST_TEXT: usize = 128 << 10;
-const MAX_ITEMS: usize = LARGEST_BATCH as usize;
+const MAX_TEXT_BYTES: usize = 128 << 10;
+const MAX_ITEMS: usize = MAX_BATCH as usize;
 
 const NAME: Shape = Word(80, "._-");
 const TIME: Shape = Word(35, ":.+-");
@@ -78,23 +78,21 @@ const BATCH: Shape = Record(&[
 ]);
 
 /// The reason is ours, and quotes nothing.
-pub(super) fn breach(why: &str) -> Refusal {
-    let message = format!("The Actor's answer is withheld: {why}.");
-    Refusal::new(Code::UpstreamFailed, message).retryable(false)
+pub fn breach(why: &str) -> Refusal {
+    failed(format!("The Actor's answer is withheld: {why}."))
 }
 
 fn require(holds: bool, otherwise: &str) -> Result<(), Refusal> {
     if holds { Ok(()) } else { Err(breach(otherwise)) }
 }
 
-pub(super) fn check(asked: &str, result: &Members<'_>) -> Result<(), Refusal> {
+pub fn check(asked: &str, result: &Members<'_>) -> Result<(), Refusal> {
     let misshapen = || breach("it is not one item with a URI, a MIME type and its content");
     let uri = CaptureUri::parse(asked).ok_or_else(misshapen)?;
     let is_frame = matches!(uri.part, Part::Frame { .. });
     let (member, mime_type) =
         if is_frame { ("blob", "image/png") } else { ("text", "application/json") };
-    let item =
-        result.get("contents").and_then(raw::only_item).and_then(|item| Members::open(item, &[]));
+    let item = result.get("contents").and_then(|all| Members::open(raw::only_item(all)?, &[]));
     let item = item.filter(|item| result.len() == 1 && item.len() == 3).ok_or_else(misshapen)?;
     require(item.string("uri").as_deref() == Some(asked), "its URI is not the one asked for")?;
     require(item.string("mimeType").as_deref() == Some(mime_type), "its MIME type is wrong")?;
@@ -109,10 +107,8 @@ pub(super) fn check(asked: &str, result: &Members<'_>) -> Result<(), Refusal> {
             let is_as_asked = after == [Some(after_frame), Some(after_sample)]
                 && frames.len().max(samples.len()) as u64 <= limit;
             require(is_as_asked, "it is not the batch asked for")?;
-            require(
-                frames.iter().all(|frame| is_of_capture(frame, uri.capture) == Some(true)),
-                "a frame in it has the wrong URI or size",
-            )
+            let are_sound = frames.iter().all(|it| is_of_capture(it, uri.capture) == Some(true));
+            require(are_sound, "a frame in it has the wrong URI or size")
         }
         Part::Frame { sha256, .. } => check_frame(&content, sha256),
     }
@@ -127,37 +123,28 @@ fn unquote(json: &str) -> Option<Cow<'_, str>> {
 }
 
 fn read_record(text: &str, shape: &Shape, capture: &str) -> Result<Json, Refusal> {
-    let record =
-        (text.len() <= LONGEST_TEXT).then(|| parse_strict(text.as_bytes(), 8).ok()).flatten();
-    let record = record.filter(|record| shape.fits(record));
-    let record =
-        record.ok_or_else(|| breach("it does not have the members and types of the contract"))?;
+    let record = (text.len() <= MAX_TEXT_BYTES).then(|| parse_strict(text.as_bytes(), 8).ok());
+    let wrong = || breach("it does not have the members and types of the contract");
+    let record = record.flatten().filter(|record| shape.fits(record)).ok_or_else(wrong)?;
     require(record.get("runId").and_then(Json::as_str) == Some(capture), "it is of another run")?;
     Ok(record)
 }
 
 fn is_of_capture(frame: &Json, capture: &str) -> Option<bool> {
-    let part = Part::Frame {
-        sequence: count(frame.get("sequence")?)?,
-        sha256: frame.get("sha256")?.as_str()?,
-    };
-    let is_named_right =
-        CaptureUri::parse(frame.get("uri")?.as_str()?)? == CaptureUri { capture, part };
+    let (sequence, sha256) = (count(frame.get("sequence")?)?, frame.get("sha256")?.as_str()?);
+    let expected = CaptureUri { capture, part: Part::Frame { sequence, sha256 } };
+    let is_named_right = CaptureUri::parse(frame.get("uri")?.as_str()?)? == expected;
     Some(is_named_right && FRAME_SIZES.contains(&count(frame.get("sizeBytes")?)?))
 }
 
 fn check_frame(blob: &str, sha256: &str) -> Result<(), Refusal> {
     let bytes = STANDARD.decode(blob).map_err(|_| breach("the frame is not base64"))?;
-    if bytes.len() as u64 > *FRAME_SIZES.end() {
-        let message = format!(
-            "The frame is over the limit of {} bytes, so it is withheld.",
-            FRAME_SIZES.end()
-        );
+    let limit = *FRAME_SIZES.end();
+    if bytes.len() as u64 > limit {
+        let message = format!("The frame is over the limit of {limit} bytes, so it is withheld.");
         return Err(Refusal::new(Code::TooLarge, message));
     }
-    require(
-        hex::encode(Sha256::digest(&bytes)) == sha256,
-        "the frame does not have the SHA-256 asked for",
-    )?;
+    let digest = hex::encode(Sha256::digest(&bytes));
+    require(digest == sha256, "the frame does not have the SHA-256 asked for")?;
     png::check(&bytes).map_err(breach)
 }

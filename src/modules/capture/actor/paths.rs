@@ -9,7 +9,7 @@ const REMOVED: &str = "[path]";
 const ENDS: [char; 7] = ['\n', '\r', '\t', '"', '<', '>', '|'];
 
 /// Text that is JSON, whole or line by line, stays JSON.
-pub(super) fn remove(text: String) -> String {
+pub fn remove(text: String) -> String {
     let is_json = |text: &str| {
         text.trim_start().starts_with(['{', '['])
             && serde_json::from_str::<IgnoredAny>(text).is_ok()
@@ -18,14 +18,13 @@ pub(super) fn remove(text: String) -> String {
         true => raw::rewrite_strings(line.to_owned(), from_prose),
         false => from_prose(line).unwrap_or_else(|| line.to_owned()),
     };
-    if is_json(&text) {
-        from_line(&text)
-    } else {
-        text.split_inclusive('\n').map(from_line).collect()
+    match is_json(&text) {
+        true => from_line(&text),
+        false => text.split_inclusive('\n').map(from_line).collect(),
     }
 }
 
-/// Nothing if there is none.
+/// Returns `None` if the text has no path.
 fn from_prose(text: &str) -> Option<String> {
     let (mut clean, mut copied, mut word_start, mut before) = (String::new(), 0, 0, ' ');
     for (place, c) in text.char_indices() {
@@ -72,15 +71,12 @@ fn begins_path(text: &str, before: char) -> bool {
 }
 
 fn length_of_path(text: &str, opener: Option<char>) -> usize {
-    let closes = |place: usize, c: char| {
-        let is_word_end =
-            || !text.get(place + 1..).is_some_and(|rest| rest.starts_with(char::is_alphanumeric));
-        ENDS.contains(&c) || Some(c) == opener && "'`".contains(c) && is_word_end()
+    let closes = |&(place, c): &(usize, char)| {
+        let is_in_word =
+            || text.get(place + 1..).is_some_and(|rest| rest.starts_with(char::is_alphanumeric));
+        ENDS.contains(&c) || Some(c) == opener && "'`".contains(c) && !is_in_word()
     };
-    let limit = text
-        .char_indices()
-        .find(|(place, c)| closes(*place, *c))
-        .map_or(text.len(), |(place, _)| place);
+    let limit = text.char_indices().find(closes).map_or(text.len(), |(place, _)| place);
     let line = text.split_at(limit).0;
     if opener.is_some_and(|quote| "\"'`".contains(quote)) {
         return limit;
@@ -88,12 +84,9 @@ fn length_of_path(text: &str, opener: Option<char>) -> usize {
     // Names have spaces, so it reaches the last separator, and then the last word with an extension.
     let (folders, last) = line.split_at(line.rfind(['/', '\\']).unwrap_or(0));
     let words: Vec<&str> = last.split(' ').collect();
-    match words.iter().rposition(|word| word.trim_end_matches('.').contains('.')) {
-        Some(end) => {
-            folders.len() + words.iter().take(end + 1).map(|word| word.len()).sum::<usize>() + end
-        }
-        None => limit,
-    }
+    let end = words.iter().rposition(|word| word.trim_end_matches('.').contains('.'));
+    let length = |end| words.iter().take(end + 1).map(|word| word.len()).sum::<usize>() + end;
+    end.map_or(limit, |end| folders.len() + length(end))
 }
 
 #[cfg(test)]

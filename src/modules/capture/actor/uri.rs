@@ -4,20 +4,20 @@ use std::ops::RangeInclusive;
 
 use crate::modules::capture::binding::{is_lower_hex, is_uuid};
 
-pub(super) const TEMPLATES: [&str; 2] = [
+pub const TEMPLATES: [&str; 2] = [
     "lba-capture://session/{runId}/batch?afterFrame={afterFrame}&afterSample={afterSample}&limit={limit}",
     "lba-capture://session/{runId}/frame/{sequence}?sha256={sha256}",
 ];
-pub(super) const LARGEST_BATCH: u64 = 12;
+pub const MAX_BATCH: u64 = 12;
 
 #[derive(PartialEq, Eq)]
-pub(super) struct CaptureUri<'a> {
+pub struct CaptureUri<'a> {
     pub capture: &'a str,
     pub part: Part<'a>,
 }
 
 #[derive(PartialEq, Eq)]
-pub(super) enum Part<'a> {
+pub enum Part<'a> {
     Session,
     Batch { after_frame: u64, after_sample: u64, limit: u64 },
     Frame { sequence: u64, sha256: &'a str },
@@ -36,15 +36,12 @@ impl<'a> CaptureUri<'a> {
             Some(("/batch", query)) => {
                 batch(query.split('&').map(|pair| pair.split_once('=')).collect::<Option<_>>()?)?
             }
-            split => {
-                let (path, query) = split?;
-                let sha256 =
-                    query.strip_prefix("sha256=").filter(|digest| is_lower_hex(digest, 64))?;
-                Part::Frame {
-                    sequence: number(path.strip_prefix("/frame/")?, 1..=(1 << 53) - 1)?,
-                    sha256,
-                }
+            Some((path, query)) => {
+                let sequence = number(path.strip_prefix("/frame/")?, 1..=(1 << 53) - 1)?;
+                let sha256 = query.strip_prefix("sha256=").filter(|it| is_lower_hex(it, 64))?;
+                Part::Frame { sequence, sha256 }
             }
+            None => return None,
         };
         is_uuid(capture).then_some(Self { capture, part })
     }
@@ -58,7 +55,7 @@ fn batch<'a>(mut pairs: Vec<(&str, &str)>) -> Option<Part<'a>> {
     let part = Part::Batch {
         after_frame: take("afterFrame", 0..=1_000_000_000, 0)?,
         after_sample: take("afterSample", 0..=1_000_000_000, 0)?,
-        limit: take("limit", 1..=LARGEST_BATCH, LARGEST_BATCH)?,
+        limit: take("limit", 1..=MAX_BATCH, MAX_BATCH)?,
     };
     pairs.is_empty().then_some(part)
 }

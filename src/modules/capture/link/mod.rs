@@ -12,7 +12,6 @@ use toml::Spanned;
 pub use records::{Plaintext, Sealer};
 
 use super::Binding;
-
 use crate::os::net::Stream;
 use crate::policy::{Diagnostic, SecretSource};
 use crate::protocol::Lines;
@@ -31,16 +30,6 @@ impl Secret {
     pub fn parse(text: &str) -> Option<Self> {
         let mut bytes = Zeroizing::new([0; 32]);
         hex::decode_to_slice(text.trim(), &mut *bytes).ok().map(|()| Self(bytes))
-    }
-
-    pub(super) fn read(
-        place: &Spanned<SecretSource>,
-        host: &mut Host<'_>,
-    ) -> Result<Self, Diagnostic> {
-        host.secret(place)?.and_then(|text| Self::parse(&text)).ok_or_else(|| {
-            Diagnostic::at(place, "the link's secret must be 64 hex digits")
-                .help("`keystile capture prepare` writes one")
-        })
     }
 }
 
@@ -84,26 +73,29 @@ pub enum Side {
 }
 
 impl Terms {
+    pub(super) fn read(
+        secret: &Spanned<SecretSource>,
+        binding: &Binding,
+        host: &mut Host<'_>,
+    ) -> Result<Self, Diagnostic> {
+        let invalid = Diagnostic::at(secret, "the link's secret must be 64 hex digits")
+            .help("`keystile capture prepare` writes one");
+        let secret = host.secret(secret)?.and_then(|text| Secret::parse(&text)).ok_or(invalid)?;
+        Ok(Self { secret, binding: binding.clone() })
+    }
+
     /// `limit` is the longest line that this end reads.
-    pub async fn agree(
-        &self,
-        side: Side,
-        mut stream: Stream,
-        limit: usize,
-    ) -> Result<Link, LinkError> {
-        // All from ring, which TLS brings already, but X25519.
-        let primitives =
-            Box::new(FallbackResolver::new(Box::new(RingResolver), Box::new(DefaultResolver)));
-        let builder = Builder::with_resolver(PROTOCOL.parse()?, primitives)
-            .prologue(PROLOGUE)?
-            .psk(0, &self.secret.0)?;
+    pub async fn agree(&self, side: Side, mut io: Stream, limit: usize) -> Result<Link, LinkError> {
+        // All but X25519 come from ring, which TLS brings already.
+        let primitives = FallbackResolver::new(Box::new(RingResolver), Box::new(DefaultResolver));
+        let builder = Builder::with_resolver(PROTOCOL.parse()?, Box::new(primitives));
+        let builder = builder.prologue(PROLOGUE)?.psk(0, &self.secret.0)?;
         let mut noise =
             if side == Side::Host { builder.build_initiator() } else { builder.build_responder() }?;
         while !noise.is_handshake_finished() {
-            take_turn(&mut noise, &mut stream).await?;
+            step_handshake(&mut noise, &mut io).await?;
         }
-        let (mut opener, mut sealer) =
-            records::split(stream, noise.into_stateless_transport_mode()?);
+        let (mut opener, mut sealer) = records::split(io, noise.into_stateless_transport_mode()?);
 
         // The host's first message could be a replay, so the guest speaks only after its second.
         let ours = serde_json::to_vec(&self.binding).map_err(|_| LinkError::Closed)?;
@@ -121,7 +113,7 @@ impl Terms {
     }
 }
 
-async fn take_turn(noise: &mut HandshakeState, stream: &mut Stream) -> Result<(), LinkError> {
+async fn step_handshake(noise: &mut HandshakeState, stream: &mut Stream) -> Result<(), LinkError> {
     // The library wants room for one more tag than it writes.
     let mut message = [0; 2 * HANDSHAKE_MESSAGE];
     if noise.is_my_turn() {

@@ -12,15 +12,12 @@ use tokio_util::io::StreamReader;
 
 use crate::os::net::Stream;
 
-const LARGEST: usize = u16::MAX as usize;
+const MAX_RECORD: usize = u16::MAX as usize;
 const TAG: usize = 16;
 
 pub type Plaintext = StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>;
 
-pub(super) async fn read_record(
-    from: &mut (impl AsyncRead + Unpin),
-    limit: usize,
-) -> io::Result<Vec<u8>> {
+pub async fn read_record(from: &mut (impl AsyncRead + Unpin), limit: usize) -> io::Result<Vec<u8>> {
     let length = usize::from(from.read_u16().await?);
     if length > limit {
         return Err(ErrorKind::InvalidData.into());
@@ -29,20 +26,17 @@ pub(super) async fn read_record(
     from.read_exact(&mut record).await.map(|_| record)
 }
 
-pub(super) async fn write_record(
-    to: &mut (impl AsyncWrite + Unpin),
-    record: &[u8],
-) -> io::Result<()> {
+pub async fn write_record(to: &mut (impl AsyncWrite + Unpin), record: &[u8]) -> io::Result<()> {
     let length = u16::try_from(record.len()).map_err(io::Error::other)?;
     to.write_all(&[&length.to_be_bytes(), record].concat()).await
 }
 
-pub(super) fn split(stream: Stream, keys: StatelessTransportState) -> (Opener, Sealer) {
+pub fn split(stream: Stream, keys: StatelessTransportState) -> (Opener, Sealer) {
     let ((reader, writer), keys) = (tokio::io::split(stream), Arc::new(keys));
     (Opener { reader, keys: Arc::clone(&keys), count: 0 }, Sealer { writer, keys, count: 0 })
 }
 
-pub(super) struct Opener {
+pub struct Opener {
     reader: ReadHalf<Stream>,
     keys: Arc<StatelessTransportState>,
     /// The nonce, so a record that is dropped, repeated or moved does not open.
@@ -51,7 +45,7 @@ pub(super) struct Opener {
 
 impl Opener {
     pub async fn next(&mut self) -> io::Result<Bytes> {
-        let record = read_record(&mut self.reader, LARGEST).await?;
+        let record = read_record(&mut self.reader, MAX_RECORD).await?;
         let mut plain = vec![0; record.len()];
         let opened = self.keys.read_message(self.count, &record, &mut plain);
         plain.truncate(opened.map_err(|_| ErrorKind::InvalidData)?);
@@ -74,7 +68,7 @@ pub struct Sealer {
 
 impl Sealer {
     pub(super) async fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
-        for chunk in bytes.chunks(LARGEST - TAG) {
+        for chunk in bytes.chunks(MAX_RECORD - TAG) {
             let mut record = vec![0; chunk.len() + TAG];
             self.keys.write_message(self.count, chunk, &mut record).map_err(io::Error::other)?;
             self.count += 1;
@@ -85,8 +79,8 @@ impl Sealer {
 
     /// If this is cancelled, the link cannot be used again.
     pub async fn send_line(&mut self, line: &str) -> io::Result<()> {
-        let (most, last) = line.as_bytes().split_at(line.len() - line.len() % (LARGEST - TAG));
-        self.send(most).await?;
+        let (whole, last) = line.as_bytes().split_at(line.len() - line.len() % (MAX_RECORD - TAG));
+        self.send(whole).await?;
         self.send(&[last, b"\n"].concat()).await
     }
 }

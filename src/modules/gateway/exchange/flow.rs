@@ -7,12 +7,8 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use crate::domain::Refusal;
-use crate::engine::Permit;
-use crate::modules::gateway::audience::ClientKey;
-use crate::modules::gateway::instance::Instance;
-use crate::modules::gateway::instances::Instances;
-use crate::modules::gateway::request::Local;
-use crate::modules::gateway::server::Server;
+use crate::engine::{Permit, Session};
+use crate::modules::gateway::{ClientKey, Instance, Instances, Local, Server, Settings};
 use crate::protocol::mcp::{BRIDGED_HEADER, ProtocolVersion, meta};
 use crate::protocol::{Json, Message};
 use crate::server::RequestContext;
@@ -27,21 +23,17 @@ pub struct Client {
 }
 
 impl Client {
-    pub(super) fn instance(&self) -> Result<Arc<Instance>, Refusal> {
-        self.instances.get(&self.server, self.context.session())
+    pub fn instance(&self) -> Result<Arc<Instance>, Refusal> {
+        self.instances.get(&self.server, self.session())
+    }
+
+    pub fn session(&self) -> &Arc<Session> {
+        self.context.session()
     }
 
     /// Authorises a request that we answer ourselves.
-    pub(super) fn authorize_local(&self, method: &'static str) -> Result<Permit<Local>, Refusal> {
+    pub fn authorize(&self, method: &'static str) -> Result<Permit<Local>, Refusal> {
         self.context.authorize(Local { settings: Arc::clone(&self.server.settings), method })
-    }
-
-    /// The same, for one that needs the session's instance.
-    pub(super) fn admit(
-        &self,
-        method: &'static str,
-    ) -> Result<(Permit<Local>, Arc<Instance>), Refusal> {
-        Ok((self.authorize_local(method)?, self.instance()?))
     }
 }
 
@@ -50,11 +42,11 @@ pub struct Flow {
     pub protocol: ProtocolVersion,
     pub id: Value,
     pub notifications: mpsc::Sender<String>,
-    pub(super) size: usize,
+    pub size: usize,
     /// The request's headers, if they must repeat its arguments.
-    pub(super) mirrored: Option<HeaderMap>,
-    pub(super) progress_token: Option<Json>,
-    pub(super) log_level: Option<Json>,
+    pub mirrored: Option<HeaderMap>,
+    pub progress_token: Option<Json>,
+    pub log_level: Option<Json>,
 }
 
 impl Flow {
@@ -65,9 +57,12 @@ impl Flow {
         let mirrored = is_mirrored.then_some(headers);
         let [progress_token, log_level] =
             ["progressToken", meta::LOG_LEVEL].map(|key| message.meta(key).cloned());
-        (
-            Self { client, protocol, id, notifications, size, mirrored, progress_token, log_level },
-            message,
-        )
+        let flow =
+            Self { client, protocol, id, notifications, size, mirrored, progress_token, log_level };
+        (flow, message)
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.client.server.settings
     }
 }

@@ -6,47 +6,43 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 use tracing::warn;
 
-use super::flow::Flow;
+use super::flow::{Client, Flow};
 use crate::domain::text::is_plain_name;
 use crate::domain::{Code, Refusal};
 use crate::engine::{Action, LeaseError, Permit};
-use crate::modules::gateway::instance::{Instance, Live};
-use crate::modules::gateway::profile::restate;
-use crate::modules::gateway::request::{Completed, Completion, Forward, Upstream};
-use crate::modules::gateway::results::{self, Filter};
-use crate::modules::gateway::rules::{PROMPT, TOOL, named};
-use crate::modules::gateway::upstream::{
-    Asker, Extras, Listing, LogLevel, Reply, mirrors, unreadable,
+use crate::modules::gateway::request::Completed::Prompt;
+use crate::modules::gateway::{
+    Completion, Extras, Filter, Forward, Instance, Listing, Live, LogLevel, PROMPT, Reply,
+    Requester, TOOL, Upstream, failed, mirrors, named, restate, results, unreadable, versions,
 };
-use crate::modules::gateway::versions;
 use crate::os;
 use crate::policy::Rule;
 use crate::protocol::Json;
-use crate::protocol::mcp::ProtocolVersion;
+use crate::protocol::mcp::ProtocolVersion::{Handshake, Stateless};
 use crate::protocol::number::{HEADER_MISMATCH, INVALID_PARAMS, RESOURCE_NOT_FOUND};
-use crate::protocol::raw::Members;
+use crate::protocol::raw::{self, Members};
 use crate::server::mcp::{Failure, Outcome, OutcomeKind};
 
 /// How often a server may ask for the same request again.
 const MAX_ROUNDS: usize = 16;
-const LONGEST_PROGRESS_TOKEN: usize = 1024;
+const MAX_TOKEN_BYTES: usize = 1024;
+const NO_RESOURCE: &str =
+    "Resource not found, or not available. Check the URI against the lists and templates.";
 
 /// A request that is allowed, and the running server that it is for.
-pub(super) struct Authorized {
+pub struct Authorized {
     pub permit: Arc<Permit<Forward>>,
     pub instance: Arc<Instance>,
     pub live: Arc<Live>,
 }
 
 impl Flow {
-    pub(super) async fn authorize(&self, request: Upstream) -> Result<Authorized, Failure> {
-        let (server, context) = (&self.client.server, &self.client.context);
+    pub async fn authorize(&self, request: Upstream) -> Result<Authorized, Failure> {
+        let Client { server, context, .. } = &self.client;
         let target = server.settings.name.as_str();
         let callable = match &request {
             Upstream::Call(kind, name, _) => Some((*kind, name.as_str())),
-            Upstream::Complete(Completion { of: Completed::Prompt(name), .. }) => {
-                Some((PROMPT, &**name))
-            }
+            Upstream::Complete(Completion { of: Prompt(name), .. }) => Some((PROMPT, &**name)),
             _ => None,
         };
         let kind = callable.map(|(kind, _)| kind);
@@ -55,11 +51,8 @@ impl Flow {
             pinned.definition(listing, name).is_some()
         });
         if is_pinned == Some(false) {
-            context.refuse(
-                target,
-                request.method(),
-                Refusal::new(Code::Denied, "It is not in the lock."),
-            );
+            let unpinned = Refusal::new(Code::Denied, "It is not in the lock.");
+            context.refuse(target, request.method(), unpinned);
             return Err(self.not_found(kind));
         }
         let is_visible = match callable {
@@ -81,9 +74,8 @@ impl Flow {
             let tool = live.and_then(|(live, _)| live.description.tool(name));
             let mirrored = self.mirrored.as_ref().filter(|_| tool.is_some());
             if mirrored.is_some_and(|headers| !mirrors::agree(headers, tool, arguments)) {
-                let refusal =
-                    Refusal::invalid("Each Mcp-Param header must agree with its argument.");
-                return Err(Failure::Numbered(HEADER_MISMATCH, refusal));
+                let message = "Each Mcp-Param header must agree with its argument.";
+                return Err(Failure::Numbered(HEADER_MISMATCH, Refusal::invalid(message)));
             }
             let is_listed = tool.is_some() || is_pinned == Some(true);
             let names_it =
@@ -98,75 +90,63 @@ impl Flow {
         let running = match running.transpose() {
             // Nothing can be sent, so no rate is charged. If the rules refuse it too, they say so.
             Err(down) if context.authority().allows(&action.request()) => {
-                return Err(context
-                    .refuse(target, action.audit_name().unwrap_or_default(), down)
-                    .into());
+                let name = action.audit_name().unwrap_or_default();
+                return Err(context.refuse(target, name, down).into());
             }
             running => running.ok().flatten(),
         };
-        match (context.authorize(action), running) {
-            (Ok(permit), Some((live, instance))) => {
-                Ok(Authorized { permit: permit.into(), instance, live })
-            }
-            (Err(Refusal { code: Code::Denied, .. }), _) if !is_visible => {
-                Err(self.not_found(kind))
-            }
-            (Ok(_), None) => Err(self.not_found(kind)),
-            (Err(refusal @ Refusal { code: Code::Denied | Code::RateLimited, .. }), _)
-                if is_tool_call =>
-            {
-                Err(Failure::ForTheModel(refusal))
-            }
-            (Err(refusal), _) => Err(refusal.into()),
-        }
+        let permit = context.authorize(action).map_err(|refusal| match refusal.code {
+            Code::Denied if !is_visible => self.not_found(kind),
+            Code::Denied | Code::RateLimited if is_tool_call => Failure::ForTheModel(refusal),
+            _ => refusal.into(),
+        })?;
+        let (live, instance) = running.ok_or_else(|| self.not_found(kind))?;
+        Ok(Authorized { permit: permit.into(), instance, live })
     }
 
-    /// For a tool or a prompt, or else a resource.
+    /// `kind` is a tool or a prompt, or `None` for a resource.
     fn not_found(&self, kind: Option<&str>) -> Failure {
-        let (number, message) = match (kind, self.protocol) {
-            (Some(kind), _) => (
-                INVALID_PARAMS,
-                format!("Unknown {kind}. {kind}s/list shows the ones that this session may use."),
-            ),
-            (None, protocol) => (
-                if protocol == ProtocolVersion::Handshake { RESOURCE_NOT_FOUND } else { INVALID_PARAMS },
-                "Resource not found, or not available. Check the URI against the lists and templates.".to_owned(),
-            ),
-        };
+        let message = kind.map_or(NO_RESOURCE.to_owned(), |kind| {
+            format!("Unknown {kind}. {kind}s/list shows the ones that this session may use.")
+        });
+        let has_own_number = kind.is_none() && self.protocol == Handshake;
+        let number = if has_own_number { RESOURCE_NOT_FOUND } else { INVALID_PARAMS };
         Failure::Numbered(number, Refusal::new(Code::NotFound, message))
     }
 
-    pub(super) async fn forward(&self, request: Upstream) -> Result<Outcome, Failure> {
+    pub async fn forward(&self, request: Upstream) -> Result<Outcome, Failure> {
         let (progress_token, asked_level) = (self.progress_token()?, self.asked_log_level()?);
         let held = self.take_turn(&request).await?;
         let authorized = self.authorize(request).await?;
         let Authorized { permit, instance, live } = &authorized;
-        let (key, session) = (&self.client.key, self.client.context.session());
+        let (key, session) = (&self.client.key, self.client.session());
         if let Upstream::SetLevel(level) = permit.action().request {
-            instance.audience.update(key, session, 0, |one| one.log_level = Some(level))?;
+            instance.listeners.update(key, session, 0, |one| one.log_level = Some(level))?;
             // One session does not turn up another's logs, and a stateless server is told each time.
-            if self.client.server.settings.is_shared
-                || live.connection.protocol() == ProtocolVersion::Stateless
-            {
+            if self.settings().is_shared || live.connection.protocol() == Stateless {
                 return Ok(Outcome::result("{}"));
             }
         }
         let log_level = match self.protocol {
-            ProtocolVersion::Handshake => instance.audience.log_level(key),
-            ProtocolVersion::Stateless => asked_level,
+            Handshake => instance.listeners.log_level(key),
+            Stateless => asked_level,
         };
         let (session, notifications) = (Arc::clone(session), self.notifications.clone());
-        let asker =
-            Asker { session, protocol: self.protocol, notifications, progress_token, log_level };
-        Ok(Outcome { held, ..self.in_time(self.converse(&authorized, &asker)).await? })
+        let requester = Requester {
+            session,
+            protocol: self.protocol,
+            notifications,
+            progress_token,
+            log_level,
+        };
+        Ok(Outcome { held, ..self.in_time(self.send_rounds(&authorized, &requester)).await? })
     }
 
     /// A large read waits until the last one has been sent.
     async fn take_turn(&self, request: &Upstream) -> Result<Option<OwnedSemaphorePermit>, Failure> {
-        let (server, settings) = (&self.client.server, &self.client.server.settings);
+        let (Client { server, context, .. }, settings) = (&self.client, self.settings());
         let is_large = |uri| settings.profile.as_ref().is_some_and(|profile| profile.is_large(uri));
-        let is_allowed =
-            || self.client.context.authority().allows(&request.to_request(&settings.name));
+        let is_allowed = || context.authority().allows(&request.to_request(&settings.name));
         if !matches!(request, Upstream::Read(uri) if is_large(uri) && is_allowed()) {
             return Ok(None);
         }
@@ -174,31 +154,25 @@ impl Flow {
         let wait = timeout(limit.0, Arc::clone(&server.large_reads).acquire_owned());
         let turn = server.given_up.run_until_cancelled(wait).await;
         server.check_not_given_up()?;
-        let message =
-            format!("Large reads take turns, and this one's did not come within {limit}.");
-        let late = || self.timed_out(Refusal::new(Code::UpstreamTimeout, message));
-        turn.and_then(|turn| turn.ok()?.ok()).map(Some).ok_or_else(late)
+        let late = format!("Large reads take turns, and this one's did not come within {limit}.");
+        turn.and_then(|turn| turn.ok()?.ok()).map(Some).ok_or_else(|| self.timed_out(late))
     }
 
     /// With a profile, a timeout is final.
-    fn timed_out(&self, refusal: Refusal) -> Failure {
-        if self.client.server.settings.profile.is_none() {
+    fn timed_out(&self, message: String) -> Failure {
+        let refusal = Refusal::new(Code::UpstreamTimeout, message);
+        if self.settings().profile.is_none() {
             return refusal.into();
         }
-        warn!(
-            server = self.client.server.settings.name,
-            "a request timed out, which ends this run"
-        );
+        warn!(server = self.settings().name, "a request timed out, which ends this run");
         self.client.server.give_up(&refusal).into()
     }
 
     fn progress_token(&self) -> Result<Option<Json>, Refusal> {
         match &self.progress_token {
             None | Some(Json::Null) => Ok(None),
-            Some(token @ (Json::String(text) | Json::Number(text)))
-                if text.len() <= LONGEST_PROGRESS_TOKEN =>
-            {
-                Ok(Some(token.clone()))
+            Some(Json::String(text) | Json::Number(text)) if text.len() <= MAX_TOKEN_BYTES => {
+                Ok(self.progress_token.clone())
             }
             Some(_) => Err(Refusal::invalid("`progressToken` must be a short string or a number.")),
         }
@@ -210,22 +184,25 @@ impl Flow {
         self.log_level.as_ref().map(|level| read(level).ok_or_else(unknown)).transpose()
     }
 
-    pub(super) async fn in_time<T>(
+    pub async fn in_time<T>(
         &self,
         work: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
-        let limit = self.client.server.settings.timeout;
+        let limit = self.settings().timeout;
         timeout(limit.0, work).await.unwrap_or_else(|_| {
-            let message = format!(
+            Err(self.timed_out(format!(
                 "The server did not answer within {limit} (timeout), and was told to stop. The \
                 request may have been carried out."
-            );
-            Err(self.timed_out(Refusal::new(Code::UpstreamTimeout, message)))
+            )))
         })
     }
 
     /// A `requestState` could hold anything, so it never passes through the client's hands.
-    async fn converse(&self, authorized: &Authorized, asker: &Asker) -> Result<Outcome, Failure> {
+    async fn send_rounds(
+        &self,
+        authorized: &Authorized,
+        requester: &Requester,
+    ) -> Result<Outcome, Failure> {
         let Authorized { permit, live, .. } = authorized;
         let tool = match &permit.action().request {
             Upstream::Call(TOOL, name, _) => live.description.tool(name),
@@ -233,17 +210,17 @@ impl Flow {
         };
         let mut state: Option<String> = None;
         for _ in 0..MAX_ROUNDS {
-            let extras = Extras { asker: Some(asker), tool, state: state.as_deref() };
+            let extras = Extras { requester: Some(requester), tool, state: state.as_deref() };
             let reply = live.connection.send(permit, extras).await?.reply().await;
             // A call that has been sent finishes, but a session that has ended gets no answer.
-            if !self.client.context.session().is_live(os::now()) {
+            if !self.client.session().is_live(os::now()) {
                 return Err(Refusal::from(LeaseError::SessionEnded).into());
             }
             let text = match reply? {
                 Reply::Result(text) => text,
                 Reply::Error(text) => return self.pass_error(&text),
             };
-            let limit = self.client.server.settings.max_small_answer();
+            let limit = self.settings().max_small_answer();
             if text.len() > limit && !matches!(permit.action().request, Upstream::Read(_)) {
                 let message =
                     format!("The server's answer is over the profile's limit of {limit} bytes.");
@@ -255,53 +232,44 @@ impl Flow {
             if result.get("inputRequests").is_some_and(asks) {
                 return Err(versions::wants_input().into());
             }
-            match result
-                .get("resultType")
-                .map(|_| result.string("resultType").unwrap_or_default())
-                .as_deref()
-            {
+            let kind = result.get("resultType").map(|kind| raw::string(kind).unwrap_or_default());
+            match kind.as_deref() {
                 None | Some("complete") => {
                     return Ok(Outcome::result(self.filter(result, authorized)?.unwrap_or(text)));
                 }
-                Some("input_required") if self.client.server.settings.profile.is_none() => {
+                Some("input_required") if self.settings().profile.is_none() => {
                     state = Some(result.string("requestState").ok_or_else(versions::wants_input)?)
                 }
                 Some(_) => return Err(unreadable().into()),
             }
         }
-        let message = "The server keeps asking for the request again. Try later.";
-        Err(Refusal::new(Code::UpstreamFailed, message).retryable(false).into())
+        Err(failed("The server keeps asking for the request again. Try later.").into())
     }
 
-    pub(super) fn pass_error(&self, text: &str) -> Result<Outcome, Failure> {
+    pub fn pass_error(&self, text: &str) -> Result<Outcome, Failure> {
         let (error, number) = versions::error(text, self.protocol)?;
-        if self.client.server.settings.profile.is_none() {
+        if self.settings().profile.is_none() {
             return Ok(Outcome::new(OutcomeKind::Error(number), error));
         }
-        let unknown = || {
-            Refusal::new(Code::UpstreamFailed, "The server answered with an error.")
-                .retryable(false)
+        let refusal = match (restate(text), versions::error(text, Handshake)?.1) {
+            (Some(refusal), _) if refusal.is_final => self.client.server.give_up(&refusal),
+            (Some(refusal), _) => refusal,
+            (None, RESOURCE_NOT_FOUND) => return Err(self.not_found(None)),
+            (None, INVALID_PARAMS) => Refusal::invalid("The server does not take this request."),
+            (None, _) => failed("The server answered with an error."),
         };
-        Err(match (restate(text), versions::error(text, ProtocolVersion::Handshake)?.1) {
-            (Some(refusal), _) if refusal.is_final => self.client.server.give_up(&refusal).into(),
-            (Some(refusal), _) => refusal.into(),
-            (None, RESOURCE_NOT_FOUND) => self.not_found(None),
-            (None, INVALID_PARAMS) => {
-                Refusal::invalid("The server does not take this request.").into()
-            }
-            (None, _) => unknown().into(),
-        })
+        Err(refusal.into())
     }
 
-    /// Nothing if the result passes as it is.
+    /// Returns `None` if the result passes as it is.
     fn filter(
         &self,
         mut result: Members<'_>,
-        authorized: &Authorized,
+        call: &Authorized,
     ) -> Result<Option<String>, Failure> {
-        let (server, client, request) =
-            (&*self.client.server, &self.client, &authorized.permit.action().request);
-        let mut filter = Filter { server, authority: client.context.authority(), withheld: false };
+        let Client { server, context, .. } = &self.client;
+        let request = &call.permit.action().request;
+        let mut filter = Filter { server, authority: context.authority(), withheld: false };
         let mut is_left = true;
         let vetted = match (request, &server.settings.profile) {
             (Upstream::List(listing, _), Some(profile)) => {
@@ -315,18 +283,14 @@ impl Flow {
         let vetted = vetted.inspect_err(|why| warn!(server = server.settings.name, "{why}"))?;
         let mut result = vetted.as_deref().and_then(Members::parse).unwrap_or(result);
         if filter.withheld {
-            client.context.refuse(&server.settings.name, "withhold", results::withheld());
+            context.refuse(&server.settings.name, "withhold", results::withheld());
         }
         if !is_left {
             return Err(self.not_found(None));
         }
-        if self.protocol == ProtocolVersion::Stateless {
+        if self.protocol == Stateless {
             let is_cacheable = matches!(request, Upstream::List(..) | Upstream::Read(_));
-            versions::complete_for_stateless(
-                &mut result,
-                &authorized.live.description,
-                is_cacheable,
-            );
+            versions::make_stateless(&mut result, &call.live.description, is_cacheable);
         }
         Ok((vetted.is_some() || result.is_changed()).then(|| result.to_json()))
     }

@@ -6,17 +6,17 @@ mod listen;
 
 pub use flow::{Client, Flow};
 
-use super::request::{Request, Upstream};
-use super::versions;
+use super::request::Upstream::{List, Subscribe};
+use super::{Request, versions};
 use crate::domain::{Code, Refusal};
 use crate::protocol::Message;
 use crate::protocol::number::METHOD_NOT_FOUND;
 use crate::server::mcp::{Failure, Outcome};
 
-pub async fn carry_out(flow: &Flow, message: Message) -> Result<Outcome, Failure> {
-    let (client, settings) = (&flow.client, &flow.client.server.settings);
+pub async fn handle(flow: &Flow, message: Message) -> Result<Outcome, Failure> {
+    let (client, settings) = (&flow.client, flow.settings());
     let (params, profile) = (message.params.unwrap_or_default(), settings.profile.as_ref());
-    profile.map_or(Ok(()), |profile| profile.admit(client.context.session().vars()))?;
+    profile.map_or(Ok(()), |profile| profile.admit(client.session().vars()))?;
     let request = match profile.is_none_or(|profile| profile.carries(&message.method)) {
         true => Request::parse(&message.method, params, flow.protocol, settings.max_uri)?,
         false => None,
@@ -26,25 +26,24 @@ pub async fn carry_out(flow: &Flow, message: Message) -> Result<Outcome, Failure
         return Err(Failure::Numbered(METHOD_NOT_FOUND, Refusal::new(Code::Unsupported, message)));
     };
     match request {
-        Request::Introduce(version) => {
+        Request::Describe(version) => {
             let method = if version.is_some() { "initialize" } else { "server/discover" };
-            let live = client.admit(method)?.1.live().await?;
+            let (_permit, instance) = (client.authorize(method)?, client.instance()?);
+            let live = instance.live().await?;
             // A profiled server's client may insist on the server's own version.
             let own = profile.map(|_| live.description.version.as_str());
             let version = version.as_deref().map(|asked| own.unwrap_or(asked));
-            Ok(Outcome::result(versions::introduction(&live.description, &settings.name, version)))
+            Ok(Outcome::result(versions::describe(&live.description, &settings.name, version)))
         }
         Request::Ping => {
-            drop(client.authorize_local("ping")?);
+            drop(client.authorize("ping")?);
             Ok(client.server.check_not_given_up().map(|()| Outcome::result("{}"))?)
         }
         // These are boxed, or every call would carry their size.
         Request::Listen { lists, uris } => Box::pin(flow.listen(lists, uris)).await,
         Request::Unsubscribe(uri) => flow.unsubscribe(&uri).await,
-        Request::Upstream(Upstream::Subscribe(uri)) => {
-            Box::pin(flow.subscribe(uri, &client.key)).await
-        }
-        Request::Upstream(Upstream::List(_, Some(_))) if profile.is_some() => {
+        Request::Upstream(Subscribe(uri)) => Box::pin(flow.subscribe(uri, &client.key)).await,
+        Request::Upstream(List(_, Some(_))) if profile.is_some() => {
             Err(Refusal::invalid("This server's lists have no cursors.").into())
         }
         Request::Upstream(request) => flow.forward(request).await,

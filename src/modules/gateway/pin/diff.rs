@@ -7,17 +7,17 @@ use crate::protocol::{Json, Object};
 const SHOWN: usize = 240;
 const LEAD: usize = 60;
 
-/// One line for each, safe for a terminal: `+ added`, `- removed`, or `~ changed: old -> new`.
-pub fn differences(pinned: &Object, found: &Object) -> Vec<String> {
+/// Returns lines that are safe for a terminal: `+ added`, `- removed`, or `~ changed: old -> new`.
+pub fn differences(pinned: &Object, actual: &Object) -> Vec<String> {
     let mut lines = Vec::new();
-    compare("", pinned, found, &mut lines);
+    compare("", pinned, actual, &mut lines);
     lines.iter().map(|line| printable(&escape_unseen(line))).collect()
 }
 
-fn compare(above: &str, pinned: &Object, found: &Object, lines: &mut Vec<String>) {
-    for name in pinned.keys().chain(found.keys().filter(|name| !pinned.contains_key(*name))) {
+fn compare(above: &str, pinned: &Object, actual: &Object, lines: &mut Vec<String>) {
+    for name in pinned.keys().chain(actual.keys().filter(|name| !pinned.contains_key(*name))) {
         let place = format!("{above}{}", excerpt(name, 0));
-        match (pinned.get(name), found.get(name)) {
+        match (pinned.get(name), actual.get(name)) {
             (Some(Json::Object(old)), Some(Json::Object(new))) => {
                 compare(&(place + " > "), old, new, lines)
             }
@@ -25,11 +25,8 @@ fn compare(above: &str, pinned: &Object, found: &Object, lines: &mut Vec<String>
                 let (old, new) = (spell(old), spell(new));
                 let shared = old.chars().zip(new.chars()).take_while(|(a, b)| a == b).count();
                 let from = shared.saturating_sub(LEAD);
-                lines.push(format!(
-                    "~ {place}: {} -> {}",
-                    excerpt(&old, from),
-                    excerpt(&new, from)
-                ));
+                let (old, new) = (excerpt(&old, from), excerpt(&new, from));
+                lines.push(format!("~ {place}: {old} -> {new}"));
             }
             (Some(_), None) => lines.push(format!("- {place}")),
             (None, Some(new)) => lines.push(format!("+ {place}: {}", excerpt(&spell(new), 0))),
@@ -40,8 +37,7 @@ fn compare(above: &str, pinned: &Object, found: &Object, lines: &mut Vec<String>
 
 /// A digest is cut short, or it would be starred out as a key.
 fn spell(value: &Json) -> String {
-    let is_hex =
-        |digits: &&str| digits.len() == 64 && digits.bytes().all(|b| b.is_ascii_hexdigit());
+    let is_hex = |text: &&str| text.len() == 64 && text.bytes().all(|b| b.is_ascii_hexdigit());
     match value.as_str().and_then(|text| text.strip_prefix("sha256:")).filter(is_hex) {
         Some(digits) => format!("sha256:{digits:.12}…"),
         None => value.to_string(),

@@ -2,10 +2,11 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, is_separator};
 
 use sha2::{Digest, Sha256};
 
+use crate::os::files::resolve;
 use crate::policy::{Glob, Vars};
 use crate::protocol::{Json, Object};
 
@@ -16,23 +17,18 @@ pub fn lock_path(folder: &Path) -> PathBuf {
 }
 
 /// Returns the digests by path, as the policy spells it, so that a lock can be moved.
-pub(super) fn digest(
-    folder: &Path,
-    patterns: &[String],
-    must_exist: bool,
-) -> Result<Object, String> {
+pub fn digest(folder: &Path, patterns: &[String], must_exist: bool) -> Result<Object, String> {
     let mut walk =
         Walk { folder, digests: Object::new(), visited: 0, matched: 0, above: Vec::new() };
     for pattern in patterns {
         walk.matched = 0;
-        let (root, rest) = pattern
-            .split_at(pattern.len() - pattern.trim_start_matches(std::path::is_separator).len());
-        let segments: Vec<&str> =
-            rest.split(std::path::is_separator).filter(|s| !s.is_empty()).collect();
+        let rest = pattern.trim_start_matches(is_separator);
+        let root = pattern.strip_suffix(rest).unwrap_or_default();
+        let segments: Vec<&str> = rest.split(is_separator).filter(|s| !s.is_empty()).collect();
         walk.visit(root, &segments)
             .map_err(|error| format!("cannot read the pinned files {pattern}: {error}"))?;
         if must_exist && walk.matched == 0 {
-            let is_folder = crate::os::files::resolve(folder, pattern.as_ref()).is_dir();
+            let is_folder = resolve(folder, pattern.as_ref()).is_dir();
             let help = if is_folder { "; for a folder, end it with /**" } else { "" };
             return Err(format!("no file matches {pattern}{help}"));
         }
@@ -56,45 +52,41 @@ impl Walk<'_> {
         if self.visited > MAX_ENTRIES {
             return Err(io::Error::other(format!("there are more than {MAX_ENTRIES}")));
         }
-        let on_disk = crate::os::files::resolve(self.folder, path.as_ref());
+        let on_disk = resolve(self.folder, path.as_ref());
         let kind = match fs::metadata(&on_disk) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-            found => found?,
+            metadata => metadata?,
         };
-        let below = |name: &str| match path.chars().all(std::path::is_separator) {
-            true => format!("{path}{name}"),
-            false => format!("{path}/{name}"),
-        };
+        let separator = if path.chars().all(is_separator) { "" } else { "/" };
+        let below = |name: &str| format!("{path}{separator}{name}");
         match segments {
-            // It cannot hold its own digest.
-            _ if on_disk == lock_path(self.folder) => Ok(()),
+            // The lock cannot hold its own digest.
+            _ if on_disk == lock_path(self.folder) => {}
             [] | ["**"] if kind.is_file() => {
                 self.matched += 1;
                 self.digests.insert(path.to_owned(), Json::String(digest_file(&on_disk)?));
-                Ok(())
             }
-            ["**", rest @ ..] if kind.is_dir() => {
+            _ if !kind.is_dir() => {}
+            ["**", rest @ ..] => {
                 let real = on_disk.canonicalize()?;
                 if !self.above.contains(&real) {
                     self.visit(path, rest)?;
                     self.above.push(real);
-                    names_in(&on_disk)?
-                        .iter()
-                        .try_for_each(|name| self.visit(&below(name), segments))?;
+                    for name in names_in(&on_disk)? {
+                        self.visit(&below(&name), segments)?;
+                    }
                     self.above.pop();
                 }
-                Ok(())
             }
-            [glob, rest @ ..] if kind.is_dir() && glob.contains(['*', '?']) => {
+            [glob, rest @ ..] if glob.contains(['*', '?']) => {
                 let (glob, names) = (Glob::wildcards(glob), names_in(&on_disk)?);
-                names
-                    .iter()
-                    .filter(|name| glob.matches(name, &Vars::new()))
-                    .try_for_each(|name| self.visit(&below(name), rest))
+                let mut matching = names.iter().filter(|name| glob.matches(name, &Vars::new()));
+                matching.try_for_each(|name| self.visit(&below(name), rest))?;
             }
-            [name, rest @ ..] if kind.is_dir() => self.visit(&below(name), rest),
-            _ => Ok(()),
+            [name, rest @ ..] => self.visit(&below(name), rest)?,
+            [] => {}
         }
+        Ok(())
     }
 }
 

@@ -8,9 +8,9 @@ use super::pinned::{FILES, Pinned};
 use crate::domain::text::escape_unseen;
 use crate::modules::gateway::upstream::Listing;
 use crate::os::files;
-use crate::protocol::{DEEPEST, Json, Object, object, parse_strict};
+use crate::protocol::{DEEPEST, Json, Object, object, parse_strict, tokens};
 
-const LARGEST: usize = 64 << 20;
+const MAX_BYTES: usize = 64 << 20;
 const VERSION: u64 = 1;
 
 #[derive(Debug)]
@@ -24,7 +24,7 @@ impl Lock {
     pub fn read(folder: &Path) -> Result<Self, String> {
         let path = lock_path(folder);
         let cannot = |why: &dyn std::fmt::Display| format!("cannot read {}: {why}", path.display());
-        let text = match files::read_text(&path, LARGEST) {
+        let text = match files::read_text(&path, MAX_BYTES) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 return Ok(Self { path, servers: Object::new() });
             }
@@ -37,8 +37,7 @@ impl Lock {
             return Err(cannot(&"a later version of Keystile wrote it"));
         }
         let servers = lock.get("servers").and_then(Json::as_object);
-        let servers =
-            servers.filter(|servers| servers.values().all(is_whole)).ok_or_else(damaged)?;
+        let servers = servers.filter(|all| all.values().all(is_whole)).ok_or_else(damaged)?;
         Ok(Self { servers: servers.clone(), path })
     }
 
@@ -49,10 +48,9 @@ impl Lock {
     pub fn write_with(mut self, server: &str, pinned: Pinned) -> Result<(), String> {
         self.servers.insert(server.to_owned(), pinned.0.into());
         self.servers.sort_keys();
-        let lock =
-            Json::Object(object([("version", VERSION.into()), ("servers", self.servers.into())]));
+        let lock = object([("version", VERSION.into()), ("servers", self.servers.into())]);
         let text = serde_json::to_string_pretty(&lock).map_err(|error| error.to_string())?;
-        if text.len() > LARGEST / 2 || crate::protocol::tokens::nests_deeper(&text, DEEPEST) {
+        if text.len() > MAX_BYTES / 2 || tokens::nests_deeper(&text, DEEPEST) {
             return Err("the server's definitions are too large or too deep for a lock".into());
         }
         files::replace(&self.path, &(escape_unseen(&text) + "\n"), 0o644)

@@ -4,18 +4,17 @@ use std::sync::Arc;
 
 use super::diff::differences;
 use super::files;
-use crate::modules::gateway::settings::Settings;
-use crate::modules::gateway::upstream::Listing;
+use crate::modules::gateway::{Listing, Settings};
 use crate::protocol::{Json, Object, object};
 
-pub(super) const FILES: &str = "files";
+pub const FILES: &str = "files";
 const REVISION: &str = "revision";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pinned(pub(in crate::modules::gateway) Object);
 
 impl Pinned {
-    /// How many tools, prompts, templates and files it holds.
+    /// Returns how many tools, prompts, templates and files it holds.
     pub fn counts(&self) -> [usize; 4] {
         let [tools, prompts, templates] = Listing::DEFINITIONS.map(Listing::member);
         [tools, prompts, templates, FILES].map(|member| self.section(member).map_or(0, Object::len))
@@ -33,7 +32,7 @@ impl Pinned {
         self.0.get("protocolVersion")?.as_str()
     }
 
-    /// What the operator says that the files were built from.
+    /// Returns what the operator says that the files were built from.
     pub fn revision(&self) -> Option<&str> {
         self.0.get(REVISION)?.as_str()
     }
@@ -52,10 +51,10 @@ impl Pinned {
         self.section(listing.member())?.get(name)
     }
 
-    /// The differences in those members that `found` has.
-    pub fn compare(&self, found: &Object) -> Vec<String> {
-        let same_members = self.0.iter().filter(|(member, _)| found.contains_key(*member));
-        differences(&same_members.map(|(k, v)| (k.clone(), v.clone())).collect(), found)
+    /// Returns the differences in those members that `actual` has.
+    pub fn compare(&self, actual: &Object) -> Vec<String> {
+        let same_members = self.0.iter().filter(|(member, _)| actual.contains_key(*member));
+        differences(&same_members.map(|(k, v)| (k.clone(), v.clone())).collect(), actual)
     }
 
     pub fn compare_item(&self, listing: Listing, name: &str, item: Json) -> Vec<String> {
@@ -68,11 +67,10 @@ impl Pinned {
         }
     }
 
-    /// Runs nothing.
+    /// This runs no program.
     pub async fn compare_files(&self, settings: &Arc<Settings>) -> Vec<String> {
-        digest_files(settings, false)
-            .await
-            .map_or_else(|why| vec![why], |files| self.compare(&files))
+        let files = digest_files(settings, false).await;
+        files.map_or_else(|why| vec![why], |files| self.compare(&files))
     }
 
     pub fn changes_to(&self, other: &Self) -> Vec<String> {

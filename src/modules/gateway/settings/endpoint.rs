@@ -12,7 +12,7 @@ use crate::modules::gateway::upstream::Transport;
 pub enum Endpoint {
     Child(Arc<Launch>),
     Remote(Arc<Remote>),
-    /// Behind another Keystile.
+    /// The server is behind another Keystile.
     Linked(Arc<dyn Transport>),
 }
 

@@ -45,7 +45,7 @@ pub struct Settings {
     /// The files to pin, if it is pinned.
     pub pin: Option<Spanned<Vec<String>>>,
     pub profile: Option<Arc<dyn Profile>>,
-    /// Knows only its own secrets. A lock is written, and compared, without them.
+    /// It knows only its own secrets. A lock is written, and compared, without them.
     pub redactor: Redactor,
     /// Where the secrets that it is given are kept.
     pub secrets: Vec<SecretSource>,
@@ -54,7 +54,8 @@ pub struct Settings {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 #[schemars(rename = "Server", transform = schema::allow_references)]
-pub(super) struct Spec {
+#[expect(dead_code, reason = "some keys are only named here")]
+pub struct Spec {
     /// One for each session, or one for all.
     instance: Option<Sharing>,
     #[schemars(with = "Option<Stderr>")]
@@ -69,33 +70,26 @@ pub(super) struct Spec {
     max_uri: Option<ByteSize>,
     // The rest are read on their own. Named here for the schema, and for suggestions.
     /// A program and its arguments. There is no shell.
-    #[serde(rename = "command")]
     #[schemars(with = "Option<Vec<Given>>")]
-    _command: Option<IgnoredAny>,
+    command: Option<IgnoredAny>,
     /// The child's variables.
-    #[serde(rename = "env")]
     #[schemars(with = "Option<BTreeMap<String, Given>>")]
-    _env: Option<IgnoredAny>,
+    env: Option<IgnoredAny>,
     /// A remote server: https, or http on loopback.
-    #[serde(rename = "url")]
     #[schemars(with = "Option<Given>")]
-    _url: Option<IgnoredAny>,
+    url: Option<IgnoredAny>,
     /// Its credential, in a file or a variable.
-    #[serde(rename = "bearer")]
     #[schemars(with = "Option<Given>")]
-    _bearer: Option<IgnoredAny>,
+    bearer: Option<IgnoredAny>,
     /// More headers for it.
-    #[serde(rename = "headers")]
     #[schemars(with = "Option<BTreeMap<String, Given>>")]
-    _headers: Option<IgnoredAny>,
+    headers: Option<IgnoredAny>,
     /// Holds it to keystile.lock.
-    #[serde(rename = "pin")]
     #[schemars(with = "Option<Pin>")]
-    _pin: Option<IgnoredAny>,
+    pin: Option<IgnoredAny>,
     /// What kind of server it is, such as "lba-actor".
-    #[serde(rename = "profile")]
     #[schemars(with = "Option<String>")]
-    _profile: Option<IgnoredAny>,
+    profile: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize, PartialEq, JsonSchema)]
@@ -113,20 +107,17 @@ enum Stderr {
 }
 
 impl Settings {
-    /// Whether it is a profiled server itself, whose pin has a revision.
+    /// Returns whether it is a profiled server itself, whose pin has a revision.
     pub fn is_profiled_child(&self) -> bool {
         self.profile.is_some() && matches!(self.endpoint, Endpoint::Child(_))
     }
 
     pub fn pin_command(&self) -> String {
-        format!(
-            "keystile pin {}{}",
-            self.name,
-            if self.is_profiled_child() { " --revision SHA" } else { "" }
-        )
+        let revision = if self.is_profiled_child() { " --revision SHA" } else { "" };
+        format!("keystile pin {}{revision}", self.name)
     }
 
-    /// For all but a read. With a profile, `max_response` is sized for frames.
+    /// Returns the limit for all but a read. With a profile, `max_response` is sized for frames.
     pub(super) fn max_small_answer(&self) -> usize {
         self.max_response.min(if self.profile.is_some() { 1 << 20 } else { usize::MAX })
     }
@@ -138,8 +129,9 @@ impl Settings {
         host: &mut Host<'_>,
     ) -> Result<Self, Diagnostic> {
         check_name(&name)?;
+        let at_name = |message| Diagnostic::at(&name, message);
         if RESERVED_NAMES.contains(&name.get_ref().as_str()) {
-            return Err(Diagnostic::at(&name, "this name is reserved; choose another"));
+            return Err(at_name("this name is reserved; choose another"));
         }
         let folder = table.source().folder().to_owned();
         let [command, env, url, bearer, headers, pin] =
@@ -157,10 +149,8 @@ impl Settings {
         let is_linked = link.is_some();
         let endpoint = match (command, url, &preset) {
             (Some(_), None, Some(_)) if stderr.is_some() => {
-                return Err(Diagnostic::new(
-                    stderr,
-                    "this server's messages hold paths, so they are never logged",
-                ));
+                let message = "this server's messages hold paths, so they are never logged";
+                return Err(Diagnostic::new(stderr, message));
             }
             (Some(command), None, _) if !is_linked => {
                 only_with("url", for_a_url)?;
@@ -177,18 +167,12 @@ impl Settings {
                 only_with("command", for_a_child).and(only_with("url", for_a_url))?;
                 Endpoint::Linked(link)
             }
-            (.., Some(_)) => {
-                return Err(Diagnostic::at(
-                    &name,
-                    "this profile needs either `command` or `guest`",
-                ));
-            }
-            _ => return Err(Diagnostic::at(&name, "a server needs either `command` or `url`")),
+            (.., Some(_)) => return Err(at_name("this profile needs either `command` or `guest`")),
+            _ => return Err(at_name("a server needs either `command` or `url`")),
         };
+        let defaults = preset.as_ref().map(|it| (it.timeout, it.max_response, it.max_uri));
         let (timeout, max_response, max_uri) =
-            preset.as_ref().map_or((Period::seconds(30), 16 << 20, 4096), |preset| {
-                (preset.timeout, preset.max_response, preset.max_uri)
-            });
+            defaults.unwrap_or((Period::seconds(30), 16 << 20, 4096));
         // Dialling again would hide that a link had broken meanwhile.
         let idle_limit = Period::seconds(if is_linked { u32::MAX.into() } else { 30 * 60 });
         Ok(Self {
@@ -227,12 +211,10 @@ type Pin = schema::Either<bool, Listed>;
 
 fn read_pin(table: Table<'_>) -> Result<Option<Spanned<Vec<String>>>, Diagnostic> {
     let span = table.span();
+    let help = |error: Diagnostic| error.help(r#"write true, or { files = ["PATH"] }"#);
     let files = match table.is_table() {
         true => Some(table.decode::<Listed>()?.files),
-        false => {
-            let help = |error: Diagnostic| error.help(r#"write true, or { files = ["PATH"] }"#);
-            table.decode::<bool>().map_err(help)?.then(Vec::new)
-        }
+        false => table.decode::<bool>().map_err(help)?.then(Vec::new),
     };
     Ok(files.map(|files| Spanned::new(span, files)))
 }

@@ -9,22 +9,22 @@ use crate::policy::{Diagnostic, SecretSource, Table};
 use crate::server::{Host, Redactor};
 use crate::vault::HOLDS_THE_KEY;
 
-/// Besides all that begin with `mcp-`.
+/// We set these, and all that begin with `mcp-`.
 const OUR_HEADERS: [&str; 6] =
     ["host", "accept", "content-type", "content-length", "transfer-encoding", "connection"];
 
 /// Reads the values that a server is given, and remembers which are secret.
-pub(super) struct Values<'a, 'h> {
+pub struct Values<'a, 'h> {
     pub host: &'a mut Host<'h>,
     pub redactor: Redactor,
     pub secrets: Vec<SecretSource>,
 }
 
 impl Values<'_, '_> {
-    /// A string, or a reference. A reference is a secret unless it says `public = true`.
+    /// Reads a string or a reference. A reference is a secret unless it says `public = true`.
     fn read(&mut self, mut table: Table<'_>) -> Result<Option<Zeroizing<String>>, Diagnostic> {
         let (span, policy) = (table.span(), table.source());
-        let at = |message: String| Diagnostic::new(Some(span.clone()), message);
+        let at = |message: &str| Diagnostic::new(Some(span.clone()), message);
         let text = if table.is_table() {
             let is_public = table.take("public").map(Table::decode).transpose()? == Some(true);
             let source = table.decode()?;
@@ -37,13 +37,11 @@ impl Values<'_, '_> {
             }
             text
         } else {
-            Zeroizing::new(
-                table.decode::<String>().map_err(|error| error.help("put it in quotes"))?,
-            )
+            table.decode::<String>().map_err(|error| error.help("put it in quotes"))?.into()
         };
         match self.host.secrets.key_appears_in(text.as_bytes()) {
-            true => Err(at(HOLDS_THE_KEY.into())),
-            false if text.contains('\0') => Err(at("this holds a NUL".into())),
+            true => Err(at(HOLDS_THE_KEY)),
+            false if text.contains('\0') => Err(at("this holds a NUL")),
             false => Ok(Some(text)),
         }
     }
@@ -89,41 +87,36 @@ impl Values<'_, '_> {
         let url = text.parse().map_err(|why: &str| Diagnostic::new(Some(span), why))?;
         let mut headers = HeaderMap::new();
         if let Some(bearer) = bearer {
-            self.header(&mut headers, AUTHORIZATION, bearer, "Bearer ")?;
+            headers.extend(self.header(AUTHORIZATION, bearer, "Bearer ")?);
         }
-        for (name, value) in given.map(Table::into_named).transpose()?.unwrap_or_default() {
-            let parsed = name.get_ref().parse::<HeaderName>();
-            let parsed =
-                parsed.map_err(|_| Diagnostic::at(&name, "this is not a header's name"))?;
-            let is_ours =
-                parsed.as_str().starts_with("mcp-") || OUR_HEADERS.contains(&parsed.as_str());
-            if is_ours || headers.contains_key(&parsed) {
-                return Err(Diagnostic::at(&name, "this header is set already"));
+        for (written, value) in given.map(Table::into_named).transpose()?.unwrap_or_default() {
+            let at = |message| Diagnostic::at(&written, message);
+            let name = written.get_ref().parse::<HeaderName>();
+            let name = name.map_err(|_| at("this is not a header's name"))?;
+            let is_ours = name.as_str().starts_with("mcp-") || OUR_HEADERS.contains(&name.as_str());
+            if is_ours || headers.contains_key(&name) {
+                return Err(at("this header is set already"));
             }
-            self.header(&mut headers, parsed, value, "")?;
+            headers.extend(self.header(name, value, "")?);
         }
         Ok(Remote { url, headers })
     }
 
     fn header(
         &mut self,
-        headers: &mut HeaderMap,
         name: HeaderName,
         value: Table<'_>,
         scheme: &str,
-    ) -> Result<(), Diagnostic> {
-        let span = value.span();
+    ) -> Result<Option<(HeaderName, HeaderValue)>, Diagnostic> {
+        let invalid =
+            Diagnostic::new(Some(value.span()), "a header's value is one line of plain text");
         if name == AUTHORIZATION && !value.is_table() {
-            return value.decode::<SecretSource>().map(drop);
+            return value.decode::<SecretSource>().map(|_| None);
         }
-        let Some(text) = self.read(value)? else { return Ok(()) };
-        let text =
-            Zeroizing::new(format!("{scheme}{}", text.strip_prefix(scheme).unwrap_or(&text)));
-        let mut value = HeaderValue::from_str(&text).map_err(|_| {
-            Diagnostic::new(Some(span), "a header's value is one line of plain text")
-        })?;
+        let Some(text) = self.read(value)? else { return Ok(None) };
+        let text = Zeroizing::new([scheme, text.strip_prefix(scheme).unwrap_or(&text)].concat());
+        let mut value = HeaderValue::from_str(&text).map_err(|_| invalid)?;
         value.set_sensitive(true);
-        headers.insert(name, value);
-        Ok(())
+        Ok(Some((name, value)))
     }
 }

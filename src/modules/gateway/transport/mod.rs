@@ -1,9 +1,7 @@
 //! The ways of reaching a server: a child process, or HTTP.
 
-mod child;
+pub mod child;
 mod lines;
-mod remote;
+pub mod remote;
 
-pub use child::{ChildServer, command_of};
 pub use lines::pass_on;
-pub use remote::RemoteServer;

@@ -7,30 +7,28 @@ use futures_util::{StreamExt, future, stream};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::outgoing::{Asker, Extras, Outgoing, Revision, Sendable};
+use super::description::failed;
+use super::outgoing::{Extras, Outgoing, Requester, Revision, Sendable};
 use super::transport::{Ends, Incoming};
 use super::upkeep::Upkeep;
 use crate::domain::{Code, Refusal, lock};
 use crate::engine::{LeaseError, Permit};
-use crate::modules::gateway::request::Forward;
-use crate::modules::gateway::services::Services;
-use crate::modules::gateway::settings::Settings;
+use crate::modules::gateway::{Forward, Services, Settings};
 use crate::protocol::mcp::ProtocolVersion;
 
 /// Requests that wait to be written. More wait in their own tasks, which `max_calls` bounds.
-const QUEUED: usize = 256;
+const MAX_QUEUED: usize = 256;
 
 /// The `result` or the `error` of an answer, as the server wrote it.
-#[derive(Debug)]
 pub enum Reply {
     Result(String),
     Error(String),
 }
 
 pub(super) struct Pending {
-    /// Taken early from a `subscriptions/listen`, which stays open once it is acknowledged.
+    /// It is taken early from a `subscriptions/listen`, which stays open once it is acknowledged.
     pub answer: Option<oneshot::Sender<Result<Reply, Refusal>>>,
-    pub asker: Option<Asker>,
+    pub requester: Option<Requester>,
 }
 
 #[derive(Default)]
@@ -59,7 +57,7 @@ impl Connection {
     ) -> (Arc<Self>, mpsc::Receiver<Incoming>, Ends) {
         // One at a time, since each may be as large as `max_response`.
         let (incoming, received) = mpsc::channel(1);
-        let (outgoing, mut queued) = mpsc::channel(QUEUED);
+        let (outgoing, mut queued) = mpsc::channel(MAX_QUEUED);
         let (max_response, timeout) = (settings.max_response, settings.timeout.0);
         let connection = Arc::new(Self { settings, services, outgoing, calls: Mutex::default() });
         let weak = Arc::downgrade(&connection);
@@ -97,27 +95,25 @@ impl Connection {
         let place = self.outgoing.reserve().await;
         let mut calls = lock(&self.calls);
         let (Ok(place), None) = (place, &calls.closed) else {
-            let gone =
-                || Refusal::new(Code::UpstreamFailed, "The server has stopped. Nothing was sent.");
-            return Err(calls.closed.clone().unwrap_or_else(gone));
+            let gone = "The server has stopped. Nothing was sent.";
+            return Err(calls.closed.clone().unwrap_or(Refusal::new(Code::UpstreamFailed, gone)));
         };
         calls.last_id += 1;
         let (id, (sender, answer), over) =
             (calls.last_id, oneshot::channel(), CancellationToken::new());
         let (ours, awaited) = ((&self.settings, self.services.verifier), Some((id, over.clone())));
         place.send(Outgoing::new(sendable, ours, &calls.revision, awaited, &extras)?);
-        calls.pending.insert(id, Pending { answer: Some(sender), asker: extras.asker.cloned() });
+        let requester = extras.requester.cloned();
+        calls.pending.insert(id, Pending { answer: Some(sender), requester });
         Ok(Sent { connection: Arc::clone(self), id, answer, _over: over.drop_guard() })
     }
 
     /// The notification is dropped if the server is so far behind that the queue is full.
     pub(super) fn notify(&self, work: Upkeep) {
-        let (sendable, calls) =
-            (Sendable::Upkeep(self.services.upkeep.grant(work)), lock(&self.calls));
-        let ours = (&self.settings, self.services.verifier);
-        if let Ok(message) =
-            Outgoing::new(sendable, ours, &calls.revision, None, &Extras::default())
-        {
+        let sendable = Sendable::Upkeep(self.services.upkeep.grant(work));
+        let (ours, calls) = ((&self.settings, self.services.verifier), lock(&self.calls));
+        let message = Outgoing::new(sendable, ours, &calls.revision, None, &Extras::default());
+        if let Ok(message) = message {
             let _ = self.outgoing.try_send(message);
         }
     }
@@ -132,8 +128,7 @@ impl Connection {
         let mut calls = lock(&self.calls);
         calls.closed.get_or_insert_with(|| why.clone());
         let message = format!("{why} This request had been sent, and may have been carried out.");
-        for answer in std::mem::take(&mut calls.pending).into_values().filter_map(|one| one.answer)
-        {
+        for answer in std::mem::take(&mut calls.pending).into_values().filter_map(|it| it.answer) {
             let _ = answer.send(Err(Refusal::new(why.code, message.clone()).retryable(false)));
         }
     }
@@ -148,11 +143,9 @@ pub struct Sent {
 }
 
 impl Sent {
-    /// To be awaited once.
+    /// Await this only once.
     pub async fn reply(&mut self) -> Result<Reply, Refusal> {
-        let lost =
-            |_| Refusal::new(Code::UpstreamFailed, "The server gave no answer.").retryable(false);
-        (&mut self.answer).await.map_err(lost)?
+        (&mut self.answer).await.map_err(|_| failed("The server gave no answer."))?
     }
 
     pub fn is_open(&self) -> bool {
@@ -162,14 +155,12 @@ impl Sent {
 
 impl Drop for Sent {
     fn drop(&mut self) {
-        let is_owed_a_cancel = {
-            let mut calls = lock(&self.connection.calls);
-            let was_open = calls.pending.remove(&self.id).is_some();
-            calls.has_abandoned |= was_open;
-            // Only `initialize` is sent with no revision, and it may not be cancelled.
-            was_open && calls.revision.0.is_some()
-        };
-        if is_owed_a_cancel {
+        let mut calls = lock(&self.connection.calls);
+        let was_open = calls.pending.remove(&self.id).is_some();
+        calls.has_abandoned |= was_open;
+        // Only `initialize` is sent with no revision, and it may not be cancelled.
+        if was_open && calls.revision.0.is_some() {
+            drop(calls);
             self.connection.notify(Upkeep::Cancel(self.id));
         }
     }

@@ -1,7 +1,9 @@
 //! What a server is, or why it cannot be used.
 
+use std::borrow::Cow;
+
 use super::terms::Listing;
-use crate::domain::{Code, Refusal};
+use crate::domain::{Code, Period, Refusal};
 use crate::protocol::{Json, Object, object};
 
 #[derive(Clone, Debug)]
@@ -23,7 +25,11 @@ impl Description {
         self.capabilities.get(capability).and_then(|c| c.get(feature)) == Some(&Json::Bool(true))
     }
 
-    /// All of it that reaches a model.
+    pub fn announces(&self, listing: Listing) -> bool {
+        self.has(listing.capability(), "listChanged")
+    }
+
+    /// Returns all of it that reaches a model.
     pub fn to_pinned(&self) -> Object {
         let mut pinned = object([
             ("serverInfo", self.identity.clone().unwrap_or_default()),
@@ -36,7 +42,7 @@ impl Description {
 }
 
 /// Why a server cannot be used, in our own words.
-pub struct Trouble {
+pub struct ServerError {
     pub code: Code,
     pub why: String,
     /// The server did answer, with something that no list may be.
@@ -44,14 +50,28 @@ pub struct Trouble {
     pub(super) number: Option<i64>,
 }
 
-impl Trouble {
+impl ServerError {
     pub fn new(code: Code, why: impl Into<String>) -> Self {
         Self { code, why: why.into(), is_malformed: false, number: None }
     }
+
+    pub fn failed(why: impl Into<String>) -> Self {
+        Self::new(Code::UpstreamFailed, why)
+    }
+
+    pub fn late(limit: Period) -> Self {
+        let why = format!("it did not answer within {limit} (start_timeout)");
+        Self::new(Code::UpstreamTimeout, why)
+    }
+}
+
+/// Returns the refusal for a failure of the server that trying again would not mend.
+pub fn failed(message: impl Into<Cow<'static, str>>) -> Refusal {
+    Refusal::new(Code::UpstreamFailed, message).retryable(false)
 }
 
 pub fn unreadable() -> Refusal {
     let message = "The server's answer is withheld: it is not strict JSON, repeats a key, or is not \
         what MCP prescribes. The request may have been carried out. Tell your operator.";
-    Refusal::new(Code::UpstreamFailed, message).retryable(false)
+    failed(message)
 }

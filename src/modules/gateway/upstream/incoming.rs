@@ -6,7 +6,8 @@ use tracing::warn;
 
 use super::outgoing::Outgoing;
 use super::{
-    Asker, Connection, Incoming, Listing, LogLevel, Reply, Trouble, notification, unreadable,
+    Connection, Incoming, Listing, LogLevel, Reply, Requester, ServerError, notification,
+    unreadable,
 };
 use crate::domain::{Code, Refusal, lock};
 use crate::os;
@@ -15,13 +16,15 @@ use crate::protocol::raw::{self, Members};
 use crate::protocol::{salvage_id, salvage_last_id, tokens};
 
 /// Queues of notifications are bounded by count, so each must be small.
-const LARGEST_NOTIFICATION: usize = 64 << 10;
+const MAX_NOTIFICATION: usize = 64 << 10;
+const SKIPPED: &str = "it wrote something that is not one JSON-RPC message, such as a banner or \
+    NaN; that is skipped, and from now on only counted";
 
 /// A notification that belongs to no request.
 pub enum Notice {
     ListChanged(Listing),
     Updated(String),
-    /// Only from a server that one session has to itself.
+    /// It comes only from a server that one session has to itself.
     Log(LogLevel, String),
 }
 
@@ -30,32 +33,32 @@ impl Connection {
     pub async fn receive(
         &self,
         mut incoming: mpsc::Receiver<Incoming>,
-        told: impl Fn(Notice),
-    ) -> Trouble {
-        loop {
-            match incoming.recv().await {
-                Some(Incoming::Message { bytes, during }) => self.read(bytes, during).map(&told),
-                Some(Incoming::Oversized(start)) => {
+        on_notice: impl Fn(Notice),
+    ) -> ServerError {
+        while let Some(event) = incoming.recv().await {
+            match event {
+                Incoming::Message(bytes, during) => _ = self.read(bytes, during).map(&on_notice),
+                Incoming::Oversized(start) => {
                     self.count_dropped("too_large");
-                    self.overflowed(self.answered_by(&start, true))
+                    self.overflowed(self.answered_by(&start, true));
                 }
-                Some(Incoming::OversizedEnd(tail)) => {
-                    self.overflowed(salvage_last_id(&tail).as_u64())
-                }
-                Some(Incoming::Overflowed(id)) => self.overflowed(Some(id)),
-                Some(Incoming::Over(id, refusal)) => self.fail(Some(id), refusal),
-                Some(Incoming::Reopened) => Some(Notice::ListChanged(Listing::Tools)).map(&told),
-                Some(Incoming::Lost(code, why)) => return Trouble::new(code, why),
-                None => return Trouble::new(Code::UpstreamFailed, "its connection ended"),
-            };
+                Incoming::OversizedEnd(tail) => self.overflowed(salvage_last_id(&tail).as_u64()),
+                Incoming::Overflowed(id) => self.overflowed(Some(id)),
+                Incoming::Over(id, refusal) => self.fail(Some(id), refusal),
+                Incoming::Reopened => on_notice(Notice::ListChanged(Listing::Tools)),
+                Incoming::Lost(error) => return error,
+            }
+        }
+        ServerError::failed("its connection ended")
+    }
+
+    fn fail(&self, id: Option<u64>, refusal: Refusal) {
+        if let Some(id) = id {
+            self.settle(id, Err(refusal));
         }
     }
 
-    fn fail(&self, id: Option<u64>, refusal: Refusal) -> Option<()> {
-        self.settle(id?, Err(refusal)).then_some(())
-    }
-
-    fn overflowed(&self, id: Option<u64>) -> Option<()> {
+    fn overflowed(&self, id: Option<u64>) {
         let limit = self.settings.max_response;
         let message = format!(
             "The server's answer is over the limit of {limit} bytes (max_response). The request \
@@ -64,7 +67,7 @@ impl Connection {
         self.fail(id, Refusal::new(Code::TooLarge, message))
     }
 
-    /// The request that a message is the answer to, when it cannot be read whole.
+    /// Returns the request that a message answers, when it cannot be read whole.
     fn answered_by(&self, bytes: &[u8], may_guess: bool) -> Option<u64> {
         let has = |key: &str| memchr::memmem::find(bytes, key.as_bytes());
         let answer = has(r#""result""#).into_iter().chain(has(r#""error""#)).min()?;
@@ -73,25 +76,19 @@ impl Connection {
         }
         let calls = lock(&self.calls);
         let mut waiting = calls.pending.iter().filter(|(_, one)| one.answer.is_some());
-        let only = waiting
-            .next()
-            .filter(|_| may_guess && !calls.has_abandoned && waiting.next().is_none());
+        let (first, second) = (waiting.next(), waiting.next());
+        let only = first.filter(|_| may_guess && !calls.has_abandoned && second.is_none());
         salvage_id(bytes).as_u64().or(only.map(|(id, _)| *id))
     }
 
     fn count_dropped(&self, reason: &'static str) {
-        let dropped = &self.services.messages_dropped;
-        dropped.with_label_values(&[self.settings.name.as_str(), reason]).inc();
+        self.services.dropped.with_label_values(&[self.settings.name.as_str(), reason]).inc();
     }
 
     fn skip(&self, bytes: &[u8]) -> Option<Notice> {
         self.count_dropped("unreadable");
         if !std::mem::replace(&mut lock(&self.calls).has_skipped, true) {
-            let server = &self.settings.name;
-            warn!(
-                server,
-                "it wrote something that is not one JSON-RPC message, such as a banner or NaN; that is skipped, and from now on only counted"
-            );
+            warn!(server = self.settings.name, "{SKIPPED}");
         }
         if memchr::memmem::find(bytes, br#""jsonrpc""#).is_some() {
             self.fail(self.answered_by(bytes, false), unreadable());
@@ -105,10 +102,8 @@ impl Connection {
             Err(error) => return self.skip(error.as_bytes()),
         };
         let message = Members::parse(text.trim_start_matches('\u{feff}'));
-        let Some(message) = message.filter(|m| m.string("jsonrpc").is_some_and(|v| v == "2.0"))
-        else {
-            return self.skip(text.as_bytes());
-        };
+        let message = message.filter(|it| it.string("jsonrpc").is_some_and(|v| v == "2.0"));
+        let Some(message) = message else { return self.skip(text.as_bytes()) };
         let (reply, json): (fn(String) -> Reply, _) =
             match (message.string("method"), message.get("result"), message.get("error")) {
                 (Some(method), None, None) => return self.read_call(&method, &message, during),
@@ -116,60 +111,45 @@ impl Connection {
                 (None, None | Some("null"), Some(error)) => (Reply::Error, error),
                 _ => return self.skip(text.as_bytes()),
             };
-        let (id, place) =
-            (message.get("id").and_then(|id| id.parse().ok()), raw::place_in(&text, json));
+        let id = message.get("id").and_then(|id| id.parse().ok());
+        let place = raw::place_in(&text, json);
         drop(message);
         let limit = self.settings.max_depth;
         let outcome = match tokens::nests_deeper(&text, limit) {
-            true => Err(Refusal::new(
-                Code::TooLarge,
-                format!(
-                    "The server's answer nests deeper than the limit of {limit} levels (max_depth)."
-                ),
-            )),
+            true => Err(too_deep(limit)),
             false => Ok(reply(raw::on_one_line(raw::narrow(text, place)))),
         };
-        if !id.is_some_and(|id| during.is_none_or(|asked| asked == id) && self.settle(id, outcome))
-        {
+        let id = id.filter(|id| during.is_none_or(|asked| asked == *id));
+        if !id.is_some_and(|id| self.settle(id, outcome)) {
             self.count_dropped("unowned");
         }
         None
     }
 
-    fn read_call(
-        &self,
-        method: &str,
-        message: &Members<'_>,
-        during: Option<u64>,
-    ) -> Option<Notice> {
-        if let Some(id) = message.get("id") {
+    fn read_call(&self, method: &str, call: &Members<'_>, during: Option<u64>) -> Option<Notice> {
+        if let Some(id) = call.get("id") {
             if method != "ping" {
                 self.count_dropped("refused");
             }
-            let id = serde_json::from_str(id)
-                .ok()
-                .filter(|id: &Value| id.is_string() || id.is_number())?;
+            let id: Option<Value> = serde_json::from_str(id).ok();
+            let id = id.filter(|id| id.is_string() || id.is_number())?;
             let answer = Outgoing::answer(&id, method == "ping", &lock(&self.calls).revision);
             let _ = self.outgoing.try_send(answer);
             return None;
         }
-        let params = message.get("params").filter(|params| *params != "null").unwrap_or("{}");
-        let params =
-            (params.len() <= LARGEST_NOTIFICATION).then(|| raw::on_one_line(params.to_owned()));
-        let params =
-            params.as_deref().and_then(|text| Members::open(text, &["progressToken", "uri"]));
+        let params = call.get("params").filter(|params| *params != "null").unwrap_or("{}");
+        let params = (params.len() <= MAX_NOTIFICATION).then(|| raw::on_one_line(params.into()));
+        let params = params.as_deref().and_then(|it| Members::open(it, &["progressToken", "uri"]));
         let changed = Listing::ANNOUNCED.into_iter().find(|list| list.changed_method() == method);
-        let routed = match (method, params, changed) {
-            (_, _, Some(listing)) => return Some(Notice::ListChanged(listing)),
+        let routed = match (method.strip_prefix("notifications/"), params) {
+            _ if changed.is_some() => return changed.map(Notice::ListChanged),
             _ if self.settings.profile.is_some() => None,
-            ("notifications/resources/updated", Some(params), _) => {
+            (Some("resources/updated"), Some(params)) => {
                 return params.string("uri").map(Notice::Updated);
             }
-            ("notifications/message", Some(params), _) => return self.route_log(&params, during),
-            ("notifications/progress", Some(params), _) => self.route_progress(params),
-            ("notifications/subscriptions/acknowledged", Some(params), _) => {
-                self.acknowledge(&params)
-            }
+            (Some("message"), Some(params)) => return self.route_log(&params, during),
+            (Some("progress"), Some(params)) => self.route_progress(params),
+            (Some("subscriptions/acknowledged"), Some(params)) => self.acknowledge(&params),
             _ => None,
         };
         if routed.is_none() {
@@ -178,17 +158,17 @@ impl Connection {
         None
     }
 
-    fn tell(&self, asker: &Asker, text: String) {
-        if asker.session.is_live(os::now()) && asker.notifications.try_send(text).is_err() {
+    fn forward(&self, requester: &Requester, text: String) {
+        if requester.session.is_live(os::now()) && requester.notifications.try_send(text).is_err() {
             self.count_dropped("unread");
         }
     }
 
     fn route_progress(&self, mut params: Members<'_>) -> Option<()> {
         let id: u64 = params.get("progressToken")?.parse().ok()?;
-        let asker = lock(&self.calls).pending.get(&id)?.asker.clone()?;
-        params.set("progressToken", asker.progress_token.as_ref()?.to_string());
-        self.tell(&asker, notification("notifications/progress", &params));
+        let requester = lock(&self.calls).pending.get(&id)?.requester.clone()?;
+        params.set("progressToken", requester.progress_token.as_ref()?.to_string());
+        self.forward(&requester, notification("notifications/progress", &params));
         Some(())
     }
 
@@ -201,11 +181,9 @@ impl Connection {
         };
         let text = notification("notifications/message", params);
         let calls = lock(&self.calls);
-        let theirs =
-            calls.pending.iter().rev().filter(|(id, _)| during.is_none_or(|asked| asked == **id));
-        match theirs.filter_map(|(_, one)| one.asker.as_ref()).find(|asker| asker.wants_log(level))
-        {
-            Some(asker) => self.tell(asker, text),
+        let theirs = calls.pending.iter().filter(|(id, _)| during.is_none_or(|it| it == **id));
+        match theirs.filter_map(|(_, it)| it.requester.as_ref()).rfind(|it| it.wants_log(level)) {
+            Some(requester) => self.forward(requester, text),
             None if during.is_none() => return Some(Notice::Log(level, text)),
             None => {}
         }
@@ -213,14 +191,16 @@ impl Connection {
     }
 
     fn acknowledge(&self, params: &Members<'_>) -> Option<()> {
-        let id: u64 =
-            Members::parse(params.get("_meta")?)?.get(meta::SUBSCRIPTION)?.parse().ok()?;
-        let answer = lock(&self.calls)
-            .pending
-            .get_mut(&id)
-            .filter(|one| one.asker.is_none())?
-            .answer
-            .take()?;
+        let id = Members::parse(params.get("_meta")?)?.get(meta::SUBSCRIPTION)?.parse().ok()?;
+        let mut calls = lock(&self.calls);
+        let answer =
+            calls.pending.get_mut(&id).filter(|it| it.requester.is_none())?.answer.take()?;
         answer.send(Ok(Reply::Result("{}".into()))).ok()
     }
+}
+
+fn too_deep(limit: usize) -> Refusal {
+    let message =
+        format!("The server's answer nests deeper than the limit of {limit} levels (max_depth).");
+    Refusal::new(Code::TooLarge, message)
 }

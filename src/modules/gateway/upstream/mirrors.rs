@@ -5,29 +5,24 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use crate::protocol::mcp::{decode_header, encode_header};
 use crate::protocol::{Json, Object};
 
-/// Each header that the schema names, and the argument that it repeats, if that was given.
-fn mirrored<'a>(
-    schema: Option<&Json>,
-    arguments: Option<&'a Object>,
-    found: &mut Vec<(HeaderName, Option<&'a Json>)>,
-) {
+/// A header that a schema names, and the argument that it repeats, if that was given.
+type Mirror<'a> = (HeaderName, Option<&'a Json>);
+
+fn collect<'a>(schema: Option<&Json>, arguments: Option<&'a Object>, all: &mut Vec<Mirror<'a>>) {
     let properties = schema.and_then(|schema| schema.get("properties")?.as_object());
     for (name, property) in properties.into_iter().flatten() {
         let value = arguments.and_then(|given| given.get(name)).filter(|v| **v != Json::Null);
         let suffix = property.get("x-mcp-header").and_then(Json::as_str);
         let header = suffix.and_then(|suffix| format!("mcp-param-{suffix}").parse().ok());
-        found.extend(header.map(|header| (header, value)));
-        mirrored(Some(property), value.and_then(Json::as_object), found);
+        all.extend(header.map(|header| (header, value)));
+        collect(Some(property), value.and_then(Json::as_object), all);
     }
 }
 
-fn of_tool<'a>(
-    tool: Option<&Json>,
-    arguments: Option<&'a Object>,
-) -> Vec<(HeaderName, Option<&'a Json>)> {
-    let mut found = Vec::new();
-    mirrored(tool.and_then(|tool| tool.get("inputSchema")), arguments, &mut found);
-    found
+fn of_tool<'a>(tool: Option<&Json>, arguments: Option<&'a Object>) -> Vec<Mirror<'a>> {
+    let mut all = Vec::new();
+    collect(tool.and_then(|tool| tool.get("inputSchema")), arguments, &mut all);
+    all
 }
 
 fn spell(value: &Json) -> String {

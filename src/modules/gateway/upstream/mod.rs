@@ -2,7 +2,7 @@
 
 mod connection;
 mod description;
-mod greeting;
+mod discovery;
 mod incoming;
 pub(super) mod mirrors;
 mod outgoing;
@@ -11,9 +11,9 @@ mod transport;
 mod upkeep;
 
 pub use connection::{Connection, Reply, Sent};
-pub use description::{Description, Trouble, unreadable};
+pub use description::{Description, ServerError, failed, unreadable};
 pub use incoming::Notice;
-pub use outgoing::{Asker, Extras};
+pub use outgoing::{Extras, Requester};
 pub use terms::{Listing, LogLevel, notification, subscription};
-pub use transport::{Ends, Incoming, Outbound, Transport, WireMessage, undisturbed};
+pub use transport::{Ends, Incoming, Outbound, Transport, WireMessage, when_woken};
 pub use upkeep::Upkeep;

@@ -12,15 +12,15 @@ use super::transport::WireMessage;
 use super::upkeep::{Upkeep, client_info};
 use crate::domain::{Code, Refusal};
 use crate::engine::{LeaseError, Permit, Session, SystemPermit, Verifier};
-use crate::modules::gateway::request::Forward;
-use crate::modules::gateway::settings::{Endpoint, Settings};
+use crate::modules::gateway::{Endpoint, Forward, Settings};
 use crate::os;
-use crate::protocol::mcp::{self, ProtocolVersion, STATELESS_VERSION, meta};
+use crate::protocol::mcp::ProtocolVersion::{self, Handshake, Stateless};
+use crate::protocol::mcp::{self, STATELESS_VERSION, meta};
 use crate::protocol::{Json, Message, Object, error_response, number, object};
 
 /// Whom a request's notifications go to.
-#[derive(Clone, Debug)]
-pub struct Asker {
+#[derive(Clone)]
+pub struct Requester {
     pub session: Arc<Session>,
     pub protocol: ProtocolVersion,
     pub notifications: mpsc::Sender<String>,
@@ -28,16 +28,16 @@ pub struct Asker {
     pub log_level: Option<LogLevel>,
 }
 
-impl Asker {
+impl Requester {
     pub(super) fn wants_log(&self, level: LogLevel) -> bool {
-        self.log_level.map_or(self.protocol == ProtocolVersion::Handshake, |least| level >= least)
+        self.log_level.map_or(self.protocol == Handshake, |least| level >= least)
     }
 }
 
 /// What goes with a request besides its checked content. None of it is a caller's text.
 #[derive(Default)]
 pub struct Extras<'a> {
-    pub asker: Option<&'a Asker>,
+    pub requester: Option<&'a Requester>,
     /// The definition of the tool that it calls.
     pub tool: Option<&'a Json>,
     /// The server's own `requestState`, when it has asked for the request again.
@@ -45,16 +45,12 @@ pub struct Extras<'a> {
 }
 
 /// The revision that a connection speaks. It has none until `initialize` is answered.
-#[derive(Clone, Debug, Default)]
+#[derive(Default)]
 pub struct Revision(pub Option<String>);
 
 impl Revision {
     pub fn protocol(&self) -> ProtocolVersion {
-        if self.0.as_deref() == Some(STATELESS_VERSION) {
-            ProtocolVersion::Stateless
-        } else {
-            ProtocolVersion::Handshake
-        }
+        if self.0.as_deref() == Some(STATELESS_VERSION) { Stateless } else { Handshake }
     }
 
     fn headers(&self) -> HeaderMap {
@@ -97,34 +93,26 @@ impl Outgoing {
             }
         };
         let has_headers = matches!(settings.endpoint, Endpoint::Remote(_));
-        let (mut envelope, mut headers) =
-            (Object::new(), if has_headers { revision.headers() } else { HeaderMap::new() });
-        let wants_progress = extras.asker.is_some_and(|asker| asker.progress_token.is_some());
-        envelope
-            .extend(id.filter(|_| wants_progress).map(|id| ("progressToken".into(), id.into())));
-        if protocol == ProtocolVersion::Stateless && id.is_some() {
+        let mut headers = if has_headers { revision.headers() } else { HeaderMap::new() };
+        let wants_progress = extras.requester.is_some_and(|it| it.progress_token.is_some());
+        let progress_token = id.filter(|_| wants_progress);
+        let mut envelope = object(progress_token.map(|id| ("progressToken", id.into())));
+        let is_stateless_request = protocol == Stateless && id.is_some();
+        if is_stateless_request {
             envelope.extend(object([
                 (meta::VERSION, STATELESS_VERSION.into()),
                 (meta::CAPABILITIES, Object::new().into()),
                 (meta::CLIENT_INFO, client_info()),
             ]));
-            let level = extras.asker.and_then(|asker| asker.log_level);
+            let level = extras.requester.and_then(|requester| requester.log_level);
             envelope.extend(level.map(|level| (meta::LOG_LEVEL.into(), level.name().into())));
         }
-        if protocol == ProtocolVersion::Stateless && id.is_some() && has_headers {
-            let standard = [
-                (mcp::METHOD_HEADER, Some(method)),
-                (mcp::NAME_HEADER, mcp::named(method, &params)),
-            ];
-            headers.extend(
-                standard
-                    .into_iter()
-                    .filter_map(|(name, text)| Some((name, mcp::encode_header(text?)?))),
-            );
-            headers.extend(super::mirrors::headers(
-                extras.tool,
-                params.get("arguments").and_then(Json::as_object),
-            ));
+        if is_stateless_request && has_headers {
+            let encode = |name, text| Some((name, mcp::encode_header(text)?));
+            headers.extend(encode(mcp::METHOD_HEADER, method));
+            headers.extend(mcp::named(method, &params).and_then(|it| encode(mcp::NAME_HEADER, it)));
+            let arguments = params.get("arguments").and_then(Json::as_object);
+            headers.extend(super::mirrors::headers(extras.tool, arguments));
         }
         params.extend(extras.state.map(|state| ("requestState".into(), state.into())));
         params.extend((!envelope.is_empty()).then(|| ("_meta".into(), envelope.into())));
@@ -149,9 +137,9 @@ impl Outgoing {
             true => serde_json::json!({ "jsonrpc": "2.0", "id": id, "result": {} }),
             false => error_response(id, number::METHOD_NOT_FOUND, &refusal.to_json()),
         };
-        let (protocol, headers) = (revision.protocol(), revision.headers());
-        let message =
-            WireMessage { text: answer.to_string(), method: "", protocol, headers, awaited: None };
+        let (text, protocol, headers) =
+            (answer.to_string(), revision.protocol(), revision.headers());
+        let message = WireMessage { text, method: "", protocol, headers, awaited: None };
         Self { message, permit: None }
     }
 }

@@ -1,4 +1,4 @@
-//! The kinds of list and of log message that MCP has, in each era's words.
+//! The kinds of list and of log message that MCP has, and their names.
 
 use crate::protocol::mcp::ProtocolVersion;
 use crate::protocol::raw::{Members, quote};
@@ -14,9 +14,9 @@ pub enum Listing {
 
 impl Listing {
     pub const ALL: [Self; 4] = [Self::Tools, Self::Prompts, Self::Resources, Self::Templates];
-    /// Those that have a `list_changed`. Templates share that of resources.
+    /// The lists that have a `list_changed`. Templates share that of resources.
     pub const ANNOUNCED: [Self; 3] = [Self::Tools, Self::Prompts, Self::Resources];
-    /// Those that a pin covers. Resources are data, and come and go.
+    /// The lists that a pin covers. Resources are data, and come and go.
     pub const DEFINITIONS: [Self; 3] = [Self::Tools, Self::Prompts, Self::Templates];
 
     pub const fn method(self) -> &'static str {
@@ -57,7 +57,7 @@ impl Listing {
         format!("notifications/{}/list_changed", self.capability())
     }
 
-    /// How `subscriptions/listen` asks for that.
+    /// The key by which `subscriptions/listen` asks for that.
     pub fn filter_key(self) -> String {
         format!("{}ListChanged", self.capability())
     }
@@ -79,7 +79,7 @@ impl LogLevel {
     }
 }
 
-/// The method and params that ask for news of one resource.
+/// Returns the method and params that subscribe to one resource.
 pub fn subscription(uri: &str, protocol: ProtocolVersion) -> (&'static str, Object) {
     match protocol {
         ProtocolVersion::Handshake => ("resources/subscribe", object([("uri", uri.into())])),

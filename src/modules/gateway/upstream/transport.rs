@@ -1,5 +1,6 @@
-//! What the gateway needs of a child process, an HTTP client or a link.
+//! What passes between a connection and a child process, an HTTP client or a link.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -9,16 +10,18 @@ use http::HeaderMap;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::domain::{Code, Refusal};
+use super::description::ServerError;
+use crate::domain::Refusal;
 use crate::protocol::mcp::ProtocolVersion;
 
 pub trait Transport: Send + Sync {
     /// Starts or dials the server, and carries messages until `incoming` is closed or the server
     /// is lost. It is done only when nothing of the server is left.
-    fn carry(&self, ends: Ends) -> BoxFuture<'static, ()>;
+    fn carry(self: Arc<Self>, ends: Ends) -> BoxFuture<'static, ()>;
 }
 
 /// A transport's side of a connection. Only a connection can make it, so nothing else can send.
+#[expect(clippy::manual_non_exhaustive, reason = "that would not bind this crate")]
 pub struct Ends {
     pub outgoing: Outbound,
     pub incoming: mpsc::Sender<Incoming>,
@@ -41,13 +44,9 @@ pub struct WireMessage {
     pub awaited: Option<(u64, CancellationToken)>,
 }
 
-#[derive(Debug)]
 pub enum Incoming {
-    /// `during` is the request on whose own stream it came, where there are such streams.
-    Message {
-        bytes: Vec<u8>,
-        during: Option<u64>,
-    },
+    /// A message, and the request on whose own stream it came, where there are such streams.
+    Message(Vec<u8>, Option<u64>),
     /// The first bytes of a message over `max_response`, and later its last ones.
     Oversized(Vec<u8>),
     OversizedEnd(Vec<u8>),
@@ -57,12 +56,11 @@ pub enum Incoming {
     Over(u64, Refusal),
     /// The stream of notifications was broken for a while, so some may be lost.
     Reopened,
-    /// Why the server is lost, in our own words.
-    Lost(Code, String),
+    Lost(ServerError),
 }
 
-/// Polls it only when it was itself woken, and not with each message of the task that it is in.
-pub async fn undisturbed<T>(future: impl Future<Output = T>) -> T {
+/// Polls the future only when it was itself woken, and not with each message of its task.
+pub async fn when_woken<T>(future: impl Future<Output = T>) -> T {
     match FuturesUnordered::from_iter([future]).next().await {
         Some(output) => output,
         None => std::future::pending().await,

@@ -12,7 +12,7 @@ pub enum Upkeep {
     List(Listing, Option<String>),
     /// A stateless server tells of changes only when asked to.
     WatchLists,
-    /// For a subscription that was allowed, after the server has lost it.
+    /// Renews a subscription that was allowed, after the server has lost it.
     Resubscribe(String),
     Unsubscribe(String),
     Cancel(u64),
@@ -36,17 +36,14 @@ impl Upkeep {
             }
             Self::Initialized => (INITIALIZED, Object::new()),
             Self::Discover => ("server/discover", Object::new()),
-            Self::List(listing, cursor) => (
-                listing.method(),
-                object(cursor.as_deref().map(|cursor| ("cursor", cursor.into()))),
-            ),
-            Self::WatchLists => listen(
-                Listing::ANNOUNCED.map(|listing| (listing.filter_key(), Json::Bool(true))).into(),
-            ),
-            Self::Resubscribe(uri) => subscription(uri, protocol),
-            Self::Unsubscribe(uri) => {
-                ("resources/unsubscribe", object([("uri", uri.as_str().into())]))
+            Self::List(list, cursor) => {
+                (list.method(), object(cursor.as_deref().map(|it| ("cursor", it.into()))))
             }
+            Self::WatchLists => {
+                listen(Listing::ANNOUNCED.map(|it| (it.filter_key(), Json::Bool(true))).into())
+            }
+            Self::Resubscribe(uri) => subscription(uri, protocol),
+            Self::Unsubscribe(uri) => ("resources/unsubscribe", object([("uri", (**uri).into())])),
             Self::Cancel(id) => (CANCELLED, object([("requestId", (*id).into())])),
         }
     }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::outgoing::Revision;
-use super::{Connection, Description, Listing, Reply, Trouble, Upkeep};
-use crate::domain::{Code, lock};
+use super::{Connection, Description, Listing, Reply, ServerError, Upkeep};
+use crate::domain::lock;
 use crate::modules::gateway::profile::restate;
 use crate::protocol::mcp::{HANDSHAKE_VERSIONS, STATELESS_VERSION, meta};
 use crate::protocol::number::METHOD_NOT_FOUND;
@@ -13,36 +13,38 @@ use crate::protocol::{Json, Object, parse_strict};
 
 const MAX_PAGES: usize = 100;
 
-fn malformed(why: &str) -> Trouble {
-    Trouble { is_malformed: true, ..Trouble::new(Code::UpstreamFailed, why) }
+fn malformed(why: &str) -> ServerError {
+    ServerError { is_malformed: true, ..ServerError::failed(why) }
 }
 
 impl Connection {
-    async fn fetch(self: &Arc<Self>, work: Upkeep, budget: &mut usize) -> Result<Json, Trouble> {
+    async fn fetch(
+        self: &Arc<Self>,
+        work: Upkeep,
+        budget: &mut usize,
+    ) -> Result<Json, ServerError> {
         let reply = async { self.start(work).await?.reply().await }.await;
-        match reply.map_err(|refusal| Trouble::new(Code::UpstreamFailed, refusal.message))? {
+        match reply.map_err(|refusal| ServerError::failed(refusal.message))? {
             Reply::Result(text) => {
-                *budget = budget
-                    .checked_sub(text.len())
-                    .ok_or_else(|| malformed("its answer is too large"))?;
+                let left = budget.checked_sub(text.len());
+                *budget = left.ok_or_else(|| malformed("its answer is too large"))?;
                 let text = self.settings.redactor.json(text);
                 parse_strict(text.as_bytes(), self.settings.max_depth)
                     .map_err(|_| malformed("its answer repeats a key, or is not plain JSON"))
             }
             Reply::Error(text) => {
-                if let Some(refusal) = restate(&text).filter(|_| self.settings.profile.is_some()) {
-                    return Err(Trouble::new(refusal.code, refusal.message.trim_end_matches('.')));
+                if let Some(it) = restate(&text).filter(|_| self.settings.profile.is_some()) {
+                    return Err(ServerError::new(it.code, it.message.trim_end_matches('.')));
                 }
-                let number =
-                    Members::parse(&text).and_then(|error| error.get("code")?.parse().ok());
+                let number = Members::parse(&text).and_then(|it| it.get("code")?.parse().ok());
                 let why = format!("it answered error {}", number.unwrap_or(0));
-                Err(Trouble { number, ..Trouble::new(Code::UpstreamFailed, why) })
+                Err(ServerError { number, ..ServerError::failed(why) })
             }
         }
     }
 
-    /// `initialize` comes first: some servers of that era exit on any other first message.
-    pub async fn greet(self: &Arc<Self>) -> Result<Description, Trouble> {
+    /// `initialize` comes first: some servers of those versions exit on any other first message.
+    pub async fn discover(self: &Arc<Self>) -> Result<Description, ServerError> {
         let budget = &mut self.settings.max_small_answer();
         let speak = |version: &str| lock(&self.calls).revision = Revision(Some(version.to_owned()));
         let (result, version, identity) = match self.fetch(Upkeep::Initialize, budget).await {
@@ -60,34 +62,22 @@ impl Connection {
             Err(first) => {
                 speak(STATELESS_VERSION);
                 let result = self.fetch(Upkeep::Discover, budget).await.map_err(|second| {
-                    match first.why == second.why {
-                        true => first,
-                        false => Trouble {
-                            why: format!(
-                                "initialize: {}; server/discover: {}",
-                                first.why, second.why
-                            ),
-                            ..first
-                        },
-                    }
+                    let why = format!("initialize: {}; server/discover: {}", first.why, second.why);
+                    if first.why == second.why { first } else { ServerError { why, ..first } }
                 })?;
                 let identity = result.get("_meta").and_then(|m| m.get(meta::SERVER_INFO)).cloned();
                 (result, STATELESS_VERSION, identity)
             }
         };
+        let instructions = result.get("instructions").filter(|it| it.as_str().is_some()).cloned();
+        let capabilities = result.get("capabilities").and_then(Json::as_object).cloned();
+        let (capabilities, definitions) = (capabilities.unwrap_or_default(), Object::new());
         Ok(Description {
-            version: version.to_owned(),
+            version: version.into(),
             identity,
-            instructions: result
-                .get("instructions")
-                .filter(|text| text.as_str().is_some())
-                .cloned(),
-            capabilities: result
-                .get("capabilities")
-                .and_then(Json::as_object)
-                .cloned()
-                .unwrap_or_default(),
-            definitions: Object::new(),
+            instructions,
+            capabilities,
+            definitions,
         })
     }
 
@@ -96,18 +86,16 @@ impl Connection {
         self: &Arc<Self>,
         description: &mut Description,
         listings: &[Listing],
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), ServerError> {
         for listing in listings {
             let is_declared = description.capabilities.contains_key(listing.capability());
             let listed = if is_declared { self.list(*listing).await } else { Ok(Object::new()) };
             let items = match listed {
                 Ok(items) => items,
-                Err(trouble) if trouble.number == Some(METHOD_NOT_FOUND) => Object::new(),
-                Err(trouble) => {
-                    return Err(Trouble {
-                        why: format!("{}: {}", listing.method(), trouble.why),
-                        ..trouble
-                    });
+                Err(error) if error.number == Some(METHOD_NOT_FOUND) => Object::new(),
+                Err(error) => {
+                    let why = format!("{}: {}", listing.method(), error.why);
+                    return Err(ServerError { why, ..error });
                 }
             };
             description.definitions.insert(listing.member().into(), items.into());
@@ -115,16 +103,13 @@ impl Connection {
         Ok(())
     }
 
-    async fn list(self: &Arc<Self>, listing: Listing) -> Result<Object, Trouble> {
+    async fn list(self: &Arc<Self>, listing: Listing) -> Result<Object, ServerError> {
         let (mut all, mut cursor, mut budget) =
             (Object::new(), None, self.settings.max_small_answer());
         for _ in 0..MAX_PAGES {
             let page = self.fetch(Upkeep::List(listing, cursor), &mut budget).await?;
-            for item in page
-                .get(listing.member())
-                .and_then(Json::as_array)
-                .ok_or_else(|| malformed("it is not a list"))?
-            {
+            let items = page.get(listing.member()).and_then(Json::as_array);
+            for item in items.ok_or_else(|| malformed("it is not a list"))? {
                 let name = item.get(listing.key()).and_then(Json::as_str);
                 let name = name.ok_or_else(|| malformed("an item has no name"))?;
                 if all.insert(name.to_owned(), item.clone()).is_some_and(|other| other != *item) {

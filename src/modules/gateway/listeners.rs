@@ -6,16 +6,14 @@ use std::sync::{Arc, Mutex};
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use super::rules::{RESOURCE, named};
-use super::upstream::{Listing, LogLevel, notification};
+use super::{Listing, LogLevel, RESOURCE, named, notification};
 use crate::domain::{Code, Moment, Refusal, SessionId, lock};
 use crate::engine::Session;
 use crate::os;
-
 use crate::protocol::mcp::meta;
 use crate::protocol::raw::{Members, quote};
 
-/// For each session.
+/// These limits are for each session.
 const MAX_LISTENERS: usize = 64;
 const MAX_URIS: usize = 1024;
 
@@ -27,15 +25,15 @@ pub struct ClientKey {
 }
 
 impl ClientKey {
-    pub fn new(session: &Session, label: String) -> Self {
-        Self { session: session.id.clone(), label }
+    pub fn new(session: &Session, label: impl Into<String>) -> Self {
+        Self { session: session.id.clone(), label: label.into() }
     }
 }
 
-pub(super) struct Listener {
+pub struct Listener {
     session: Arc<Session>,
     pub stream: Option<mpsc::Sender<String>>,
-    /// The id of its `subscriptions/listen`, in the stateless era.
+    /// The id of its `subscriptions/listen`, in the stateless version.
     pub subscription: Option<serde_json::Value>,
     pub lists: Vec<Listing>,
     pub uris: BTreeSet<String>,
@@ -52,14 +50,14 @@ impl Listener {
         self.stream.as_ref().is_some_and(|stream| !stream.is_closed())
     }
 
-    /// One that does not read its stream misses what does not fit.
+    /// A client that does not read its stream misses what does not fit.
     fn send(&self, text: String) {
         if let Some(stream) = self.stream.as_ref().filter(|_| self.session.is_live(os::now())) {
             let _ = stream.try_send(text);
         }
     }
 
-    pub fn tell(&self, method: &str, mut params: Members<'_>) {
+    pub fn notify(&self, method: &str, mut params: Members<'_>) {
         if let Some(id) = &self.subscription {
             params.set("_meta", json!({ meta::SUBSCRIPTION: id }).to_string());
         }
@@ -68,10 +66,10 @@ impl Listener {
 }
 
 #[derive(Default)]
-pub(super) struct Audience(Mutex<BTreeMap<ClientKey, Listener>>);
+pub struct Listeners(Mutex<BTreeMap<ClientKey, Listener>>);
 
-impl Audience {
-    /// Changes a client's wishes. `more_uris` is how many it may add.
+impl Listeners {
+    /// Changes what a client listens to. `more_uris` is how many it may add.
     pub fn update<T>(
         &self,
         key: &ClientKey,
@@ -83,16 +81,14 @@ impl Audience {
         let first = ClientKey { session: key.session.clone(), label: String::new() };
         let theirs = || all.range(&first..).take_while(|(other, _)| other.session == key.session);
         let full = |limit, what| {
-            Refusal::new(
-                Code::Overloaded,
-                format!("A session may have {limit} {what} on a server. End one."),
-            )
+            let message = format!("A session may have {limit} {what} on a server. End one.");
+            Refusal::new(Code::Overloaded, message)
         };
         if theirs().map(|(_, one)| one.uris.len()).sum::<usize>() + more_uris > MAX_URIS {
             return Err(full(MAX_URIS, "subscriptions"));
         }
         if !all.contains_key(key) && theirs().count() >= MAX_LISTENERS {
-            // Many clients leave without a word.
+            // Many clients leave without saying so.
             let gone = theirs().find(|(_, one)| !one.is_listening()).map(|(key, _)| key.clone());
             all.remove(&gone.ok_or_else(|| full(MAX_LISTENERS, "streams"))?);
         }
@@ -110,12 +106,9 @@ impl Audience {
         lock(&self.0).remove(key);
     }
 
-    /// Whether the client's notifications still go to this stream.
     pub fn is_served_by(&self, key: &ClientKey, stream: &mpsc::Sender<String>) -> bool {
-        lock(&self.0)
-            .get(key)
-            .and_then(|one| one.stream.as_ref())
-            .is_some_and(|s| s.same_channel(stream))
+        let all = lock(&self.0);
+        all.get(key).and_then(|one| one.stream.as_ref()).is_some_and(|it| it.same_channel(stream))
     }
 
     pub fn forget_ended(&self, now: Moment) {
@@ -126,34 +119,33 @@ impl Audience {
     /// Returns the resources that some client has subscribed to, and may still read.
     pub fn uris(&self, target: &str) -> BTreeSet<String> {
         let all = lock(&self.0);
-        let wanted =
+        let uris =
             all.values().flat_map(|one| one.uris.iter().filter(|uri| one.may_read(target, uri)));
-        wanted.cloned().collect()
+        uris.cloned().collect()
     }
 
-    pub fn tell_changed(&self, listing: Listing) {
+    pub fn notify_changed(&self, listing: Listing) {
         for listener in lock(&self.0).values().filter(|one| one.lists.contains(&listing)) {
-            listener.tell(&listing.changed_method(), Members::default());
+            listener.notify(&listing.changed_method(), Members::default());
         }
     }
 
     /// The URI may be that of a part of what was subscribed to, so it is checked on its own.
-    pub fn tell_updated(&self, target: &str, uri: &str) {
+    pub fn notify_updated(&self, target: &str, uri: &str) {
         let covers = |subscribed: &String| {
             let rest = uri.strip_prefix(subscribed.trim_end_matches('/'));
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
-        for listener in lock(&self.0).values().filter(|one| one.uris.iter().any(covers)) {
-            if listener.may_read(target, uri) {
-                let mut params = Members::default();
-                params.set("uri", quote(uri));
-                listener.tell("notifications/resources/updated", params);
-            }
+        let wants = |one: &&Listener| one.uris.iter().any(covers) && one.may_read(target, uri);
+        for listener in lock(&self.0).values().filter(wants) {
+            let mut params = Members::default();
+            params.set("uri", quote(uri));
+            listener.notify("notifications/resources/updated", params);
         }
     }
 
-    /// The stateless era has no log messages outside a request.
-    pub fn tell_log(&self, level: LogLevel, text: &str) {
+    /// The stateless version has no log messages outside a request.
+    pub fn notify_log(&self, level: LogLevel, text: &str) {
         let wants = |one: &&Listener| {
             one.subscription.is_none() && one.log_level.is_none_or(|least| level >= least)
         };
