@@ -47,9 +47,8 @@ impl AcpSessions {
     /// Gives the session that this request reserved, if any, the id from the agent's response.
     pub fn confirm(&mut self, request: &Value, acp_id: Option<String>) {
         let all = &mut self.least_recent_first;
-        let Some(index) = all.iter().position(|s| s.request.as_ref() == Some(request)) else {
-            return;
-        };
+        let index = all.iter().position(|it| it.request.as_ref() == Some(request));
+        let Some(index) = index else { return };
         all.iter_mut().filter(|s| s.acp_id == acp_id).for_each(|older| older.acp_id = None);
         if let Some(session) = all.get_mut(index) {
             (session.request, session.acp_id) = (None, acp_id);

@@ -1,5 +1,6 @@
 //! A server in a VM, behind the guest's Keystile.
 
+use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::process::Stdio;
 use std::sync::Arc;
@@ -28,7 +29,7 @@ impl Transport for HostEnd {
         Box::pin(async move {
             tokio::select! {
                 () = incoming.closed() => {}
-                error = self.run(ends) => drop(incoming.send(Incoming::Lost(error)).await),
+                Err(error) = self.run(ends) => drop(incoming.send(Incoming::Lost(error)).await),
             }
         })
     }
@@ -39,12 +40,9 @@ fn mismatch(why: impl Into<String>) -> ServerError {
 }
 
 impl HostEnd {
-    async fn run(&self, ends: Ends) -> ServerError {
+    async fn run(&self, ends: Ends) -> Result<Infallible, ServerError> {
         let Ends { mut outgoing, incoming, max_response, timeout, .. } = ends;
-        let Link { lines, mut sealer } = match self.dial(max_response).await {
-            Ok(link) => link,
-            Err(error) => return error,
-        };
+        let Link { lines, mut sealer } = self.dial(max_response).await?;
         let write = async {
             while let Some(message) = outgoing.next().await {
                 sealer.send_line(&message.text).await.ok()?;
@@ -55,7 +53,7 @@ impl HostEnd {
             _ = pass_on(lines, &incoming, timeout) => {}
             _ = write => {}
         }
-        ServerError::failed("the link broke")
+        Err(ServerError::failed("the link broke"))
     }
 
     async fn dial(&self, max_response: usize) -> Result<Link, ServerError> {
@@ -80,8 +78,7 @@ impl HostEnd {
         let mut command = Command::new("VBoxManage");
         command.args(["showvminfo", vm, "--machinereadable"]).kill_on_drop(true);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-        let cannot =
-            |error| ServerError::failed(format!("cannot run VBoxManage from PATH: {error}"));
+        let cannot = |why| ServerError::failed(format!("cannot run VBoxManage from PATH: {why}"));
         let (mut child, mut report) = (command.spawn().map_err(cannot)?, Vec::new());
         if let Some(stdout) = child.stdout.take() {
             stdout.take(MAX_REPORT_BYTES as u64).read_to_end(&mut report).await.map_err(cannot)?;

@@ -88,13 +88,14 @@ impl McpBackend for Backend {
         let calls = self.server.lifetime.calls.token();
         Box::pin(async move {
             let (_in_flight, (flow, message)) = (calls, Flow::new(client, exchange));
-            let call = self.cancellable.register(flow.client.key.clone(), flow.id.clone());
+            let (token, _guard) =
+                self.cancellable.register(flow.client.key.clone(), flow.id.clone());
             let cancelled = || Ok(Outcome::new(OutcomeKind::Cancelled, ""));
             // In the handshake versions, hanging up does not cancel.
             let is_stateless = flow.protocol == ProtocolVersion::Stateless;
             tokio::select! {
                 biased;
-                () = call.cancelled.cancelled() => cancelled(),
+                () = token.cancelled() => cancelled(),
                 () = flow.notifications.closed(), if is_stateless => cancelled(),
                 outcome = exchange::handle(&flow, message) => outcome,
             }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use super::listeners::ClientKey;
+use super::{ClientKey, OnDrop};
 use crate::domain::lock;
 
 #[derive(Default)]
@@ -17,19 +17,13 @@ pub struct Cancellable {
     calls: Mutex<BTreeMap<(ClientKey, u64), (Value, CancellationToken)>>,
 }
 
-/// A call can be cancelled while this lives.
-pub struct Registered<'a> {
-    all: &'a Cancellable,
-    key: (ClientKey, u64),
-    pub cancelled: CancellationToken,
-}
-
 impl Cancellable {
-    pub fn register(&self, client: ClientKey, id: Value) -> Registered<'_> {
+    /// Returns the call's token, and a guard. The call can be cancelled while the guard lives.
+    pub fn register(&self, client: ClientKey, id: Value) -> (CancellationToken, impl Drop) {
         let key = (client, self.serial.fetch_add(1, Ordering::Relaxed));
-        let cancelled = CancellationToken::new();
-        lock(&self.calls).insert(key.clone(), (id, cancelled.clone()));
-        Registered { all: self, key, cancelled }
+        let token = CancellationToken::new();
+        lock(&self.calls).insert(key.clone(), (id, token.clone()));
+        (token, OnDrop(move || _ = lock(&self.calls).remove(&key)))
     }
 
     /// If two of a client's calls have the id, nothing says which is meant, and both go on.
@@ -40,11 +34,5 @@ impl Cancellable {
         if let [(_, cancelled)] = meant.as_slice() {
             cancelled.cancel();
         }
-    }
-}
-
-impl Drop for Registered<'_> {
-    fn drop(&mut self) {
-        lock(&self.all.calls).remove(&self.key);
     }
 }

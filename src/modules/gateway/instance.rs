@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, info, warn};
 
 use super::{
-    Connection, Description, Listeners, Listing, Notice, Server, ServerError, Settings,
+    Connection, Description, Listeners, Listing, Notice, OnDrop, Server, ServerError, Settings,
     Subscriptions, when_woken,
 };
 use crate::domain::{Code, Moment, Refusal, lock};
@@ -134,7 +134,7 @@ impl Instance {
         loop {
             tokio::select! {
                 () = self.server.lifetime.stopping.cancelled() => return stopped(),
-                () = self.server.given_up.cancelled() => return why_stopped(&self.server),
+                () = self.server.given_up.cancelled() => return self.why_stopped(),
                 () = sleep(TICK) => {}
             }
             self.listeners.forget_ended(os::now());
@@ -150,6 +150,10 @@ impl Instance {
         }
     }
 
+    fn why_stopped(&self) -> Refusal {
+        self.server.check_not_given_up().err().unwrap_or_else(stopped)
+    }
+
     /// Returns why the server ended, and the task that cleans up after it.
     async fn run_once(&self) -> (Refusal, Option<JoinHandle<()>>) {
         if let Some(pinned) = &self.server.pinned {
@@ -162,14 +166,17 @@ impl Instance {
         let gone = self.server.lifetime.instances.spawn(transport);
         let gauge = self.server.services.instances.with_label_values(&[&self.settings.name]);
         gauge.inc();
-        let running = Running { server: &self.server, gauge, connection: &connection };
+        // This keeps the gauge true, and fails the calls under way, however the supervisor ends.
+        let _running = OnDrop(|| {
+            gauge.dec();
+            connection.close(&self.why_stopped());
+        });
         let why = tokio::select! {
             biased;
-            error = connection.receive(incoming, |notice| self.handle_notice(notice)) => self.failed(error),
+            why = connection.receive(incoming, |it| self.handle_notice(it)) => self.failed(why),
             Err(why) = when_woken(self.serve(&connection)) => why,
         };
         connection.close(&why);
-        drop(running);
         (why, Some(gone))
     }
 
@@ -308,24 +315,6 @@ async fn learn_tools(connection: &Arc<Connection>, description: &mut Description
     }
 }
 
-fn why_stopped(server: &Server) -> Refusal {
-    server.check_not_given_up().err().unwrap_or_else(stopped)
-}
-
 fn stopped() -> Refusal {
     Refusal::new(Code::UpstreamFailed, "The server has been stopped.")
-}
-
-/// Keeps the gauge true, and fails the calls under way, however the supervisor ends.
-struct Running<'a> {
-    server: &'a Server,
-    gauge: prometheus::IntGauge,
-    connection: &'a Connection,
-}
-
-impl Drop for Running<'_> {
-    fn drop(&mut self) {
-        self.gauge.dec();
-        self.connection.close(&why_stopped(self.server));
-    }
 }

@@ -37,12 +37,8 @@ pub fn target_schema(name: &str) -> TargetSchema {
 }
 
 /// Returns the request for a tool or prompt with some arguments or other, or for a resource.
-pub fn named<'a>(
-    target: &'a str,
-    operation: &'static str,
-    name: impl Into<Attribute<'a>>,
-) -> Request<'a> {
-    Request::new(target, operation).with(operation, name).with(ARGUMENTS, Attribute::Any)
+pub fn named<'a>(target: &'a str, kind: Text, name: impl Into<Attribute<'a>>) -> Request<'a> {
+    Request::new(target, kind).with(kind, name).with(ARGUMENTS, Attribute::Any)
 }
 
 /// Returns the request for whatever resources a URI template leads to.

@@ -82,10 +82,8 @@ impl Server {
     /// Returns whether lists show it. A profile may have them show tools that cannot be called.
     pub(super) fn lists(&self, authority: &Authority<'_>, request: &Request<'_>) -> bool {
         let tool = self.settings.profile.as_ref().zip(request.text(TOOL));
-        let is_always_listed =
-            tool.is_some_and(|(profile, tool)| profile.listed_tools().contains(&tool));
-        is_always_listed && authority.role.has_allow_for(&request.target)
-            || authority.lists(request)
+        let is_fixed = tool.is_some_and(|(profile, tool)| profile.listed_tools().contains(&tool));
+        is_fixed && authority.role.has_allow_for(&request.target) || authority.lists(request)
     }
 
     pub(super) fn check_not_given_up(&self) -> Result<(), Refusal> {

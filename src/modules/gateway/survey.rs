@@ -55,7 +55,7 @@ impl Survey {
         let on_notice = |_| changed.store(true, Ordering::Relaxed);
         let talk = async {
             tokio::select! {
-                result = timeout(limit.0, describe) => result.unwrap_or(Err(ServerError::late(limit))),
+                done = timeout(limit.0, describe) => done.unwrap_or(Err(ServerError::late(limit))),
                 error = connection.receive(incoming, on_notice) => Err(error),
             }
         };

@@ -8,18 +8,14 @@ const ESCAPED_IN_A_PATH: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
 
 /// Fills in the expressions that have a value, and gives their names. The others stay.
-/// Returns `None` if the URI grows past `limit`.
-pub fn expand<'t>(
-    template: &'t str,
-    values: &Object,
-    limit: usize,
-) -> Option<(String, Vec<&'t str>)> {
+/// Returns `None` if the URI grows past `max`.
+pub fn expand<'t>(template: &'t str, vars: &Object, max: usize) -> Option<(String, Vec<&'t str>)> {
     let (mut uri, mut used) = (String::new(), Vec::new());
     for part in template.split_inclusive('}') {
         let (text, expression) = part.split_once('{').unwrap_or((part, ""));
         let names = expression.trim_start_matches(['+', '/', '?', '&']).trim_end_matches('}');
         let names = names.split(',').map(|name| name.trim_end_matches('*'));
-        let given: Vec<_> = names.filter_map(|it| Some((it, values.get(it)?.as_str()?))).collect();
+        let given: Vec<_> = names.filter_map(|it| Some((it, vars.get(it)?.as_str()?))).collect();
         uri += if given.is_empty() { part } else { text };
         for (place, (name, value)) in given.into_iter().enumerate() {
             uri += &match (expression.chars().next(), place) {
@@ -31,7 +27,7 @@ pub fn expand<'t>(
             };
             uri.extend(utf8_percent_encode(value, ESCAPED_IN_A_PATH));
             used.push(name);
-            if uri.len() > limit {
+            if uri.len() > max {
                 return None;
             }
         }

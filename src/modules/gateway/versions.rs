@@ -24,7 +24,7 @@ pub fn describe(server: &Description, target: &str, asked: Option<&str>) -> Stri
         Some(asked) => {
             let asked = if HANDSHAKE_VERSIONS.contains(&asked) { asked } else { NEWEST_HANDSHAKE };
             object([
-                ("protocolVersion", asked.min(server.version.as_str()).into()),
+                ("protocolVersion", asked.min(server.version).into()),
                 ("capabilities", capabilities.into()),
                 ("serverInfo", identity),
             ])

@@ -23,9 +23,8 @@ pub fn switch_off_signing(environment: &mut Vec<(OsString, OsString)>) {
     if !dropped.is_empty() {
         kept.extend(["commit.gpgSign", "tag.gpgSign"].map(|key| (key.into(), "false".into())));
     }
-    environment.retain(|(name, _)| {
-        [COUNT, KEY, VALUE].iter().all(|ours| !name.to_string_lossy().starts_with(ours))
-    });
+    let is_ours = |name: &str| [COUNT, KEY, VALUE].iter().any(|ours| name.starts_with(ours));
+    environment.retain(|(name, _)| !is_ours(&name.to_string_lossy()));
     environment.push((COUNT.into(), kept.len().to_string().into()));
     for (n, (key, value)) in kept.into_iter().enumerate() {
         environment.push((format!("{KEY}{n}").into(), key));

@@ -36,10 +36,9 @@ impl Rewriter {
 
     fn rewrite_hints(&self, hints: &str, context: &Context) -> String {
         let tools = &self.tools;
-        let rewrite = |line: &str| match USER_LINES.iter().any(|start| line.starts_with(start)) {
-            true => line.to_owned(),
-            false => tools.translate(line),
-        };
+        let is_theirs = |line: &str| USER_LINES.iter().any(|start| line.starts_with(start));
+        let rewrite =
+            |line: &str| if is_theirs(line) { line.into() } else { tools.translate(line) };
         let rewritten: String = hints.split_inclusive('\n').map(rewrite).collect();
         let how = match context.route {
             _ if context.names_reply_target || !tools.has(SEND_MESSAGE) => return rewritten,

@@ -54,8 +54,8 @@ impl fmt::Debug for Actor {
 
 /// A later Actor reads another run when `get_benchmark_series` is given an argument.
 fn takes(tool: &str, arguments: &Object) -> bool {
+    let is_tail = |digits: &str| digits.parse().is_ok_and(|tail: u8| (1..=100).contains(&tail));
     arguments.iter().all(|(name, value)| {
-        let is_tail = |digits: &str| digits.parse().is_ok_and(|tail: u8| (1..=100).contains(&tail));
         tool == POLL && name == "tail" && matches!(value, Json::Number(digits) if is_tail(digits))
     })
 }
@@ -99,7 +99,7 @@ impl Profile for Actor {
     }
 
     fn present(&self, actual: &Description) -> Result<Description, Refusal> {
-        let (identity, version) = (actual.identity.as_ref(), Some(&*actual.version));
+        let (identity, version) = (actual.identity.as_ref(), Some(actual.version));
         if self.binding.as_ref().is_some_and(|it| !it.actor_source.describes(identity, version)) {
             let message = "its name, version or protocol is not the one in the binding";
             return Err(Refusal::new(Code::BindingMismatch, message));

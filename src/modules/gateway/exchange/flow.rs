@@ -12,7 +12,9 @@ use crate::modules::gateway::{ClientKey, Instance, Instances, Local, Server, Set
 use crate::protocol::mcp::{BRIDGED_HEADER, ProtocolVersion, meta};
 use crate::protocol::{Json, Message};
 use crate::server::RequestContext;
-use crate::server::mcp::Exchange;
+use crate::server::mcp::{Exchange, Failure, Outcome};
+
+pub type CallResult = Result<Outcome, Failure>;
 
 /// One client of one server. Only `context` carries authority.
 pub struct Client {

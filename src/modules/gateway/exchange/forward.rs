@@ -6,7 +6,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 use tracing::warn;
 
-use super::flow::{Client, Flow};
+use super::flow::{CallResult, Client, Flow};
 use crate::domain::text::is_plain_name;
 use crate::domain::{Code, Refusal};
 use crate::engine::{Action, LeaseError, Permit};
@@ -114,7 +114,7 @@ impl Flow {
         Failure::Numbered(number, Refusal::new(Code::NotFound, message))
     }
 
-    pub async fn forward(&self, request: Upstream) -> Result<Outcome, Failure> {
+    pub async fn forward(&self, request: Upstream) -> CallResult {
         let (progress_token, asked_level) = (self.progress_token()?, self.asked_log_level()?);
         let held = self.take_turn(&request).await?;
         let authorized = self.authorize(request).await?;
@@ -184,10 +184,7 @@ impl Flow {
         self.log_level.as_ref().map(|level| read(level).ok_or_else(unknown)).transpose()
     }
 
-    pub async fn in_time<T>(
-        &self,
-        work: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
+    pub async fn in_time(&self, work: impl Future<Output = CallResult>) -> CallResult {
         let limit = self.settings().timeout;
         timeout(limit.0, work).await.unwrap_or_else(|_| {
             Err(self.timed_out(format!(
@@ -198,11 +195,7 @@ impl Flow {
     }
 
     /// A `requestState` could hold anything, so it never passes through the client's hands.
-    async fn send_rounds(
-        &self,
-        authorized: &Authorized,
-        requester: &Requester,
-    ) -> Result<Outcome, Failure> {
+    async fn send_rounds(&self, authorized: &Authorized, requester: &Requester) -> CallResult {
         let Authorized { permit, live, .. } = authorized;
         let tool = match &permit.action().request {
             Upstream::Call(TOOL, name, _) => live.description.tool(name),
@@ -246,7 +239,7 @@ impl Flow {
         Err(failed("The server keeps asking for the request again. Try later.").into())
     }
 
-    pub fn pass_error(&self, text: &str) -> Result<Outcome, Failure> {
+    pub fn pass_error(&self, text: &str) -> CallResult {
         let (error, number) = versions::error(text, self.protocol)?;
         if self.settings().profile.is_none() {
             return Ok(Outcome::new(OutcomeKind::Error(number), error));

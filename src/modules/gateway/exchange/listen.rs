@@ -4,15 +4,17 @@ use serde_json::{Map, json};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use super::flow::{Client, Flow};
+use super::flow::{CallResult, Client, Flow};
 use super::forward::Authorized;
 use crate::domain::{Refusal, random};
 use crate::engine::Permit;
-use crate::modules::gateway::{ClientKey, Extras, Instance, Listing, Local, Reply, TICK, Upstream};
+use crate::modules::gateway::{
+    ClientKey, Extras, Instance, Listing, Local, OnDrop, Reply, TICK, Upstream,
+};
 use crate::os;
 use crate::protocol::mcp::meta;
 use crate::protocol::raw::Members;
-use crate::server::mcp::{Failure, Outcome, OutcomeKind};
+use crate::server::mcp::{Outcome, OutcomeKind};
 
 impl Client {
     /// Opens the handshake versions' stream for what belongs to no request. It replaces the last.
@@ -52,17 +54,8 @@ impl Client {
     }
 }
 
-/// A stateless client's subscriptions last only as long as its request.
-struct Listening<'a>(&'a Instance, &'a ClientKey);
-
-impl Drop for Listening<'_> {
-    fn drop(&mut self) {
-        self.0.listeners.forget(self.1);
-    }
-}
-
 impl Flow {
-    pub async fn subscribe(&self, uri: String, key: &ClientKey) -> Result<Outcome, Failure> {
+    pub async fn subscribe(&self, uri: String, key: &ClientKey) -> CallResult {
         let Authorized { permit, instance, live } =
             self.authorize(Upstream::Subscribe(uri.clone())).await?;
         let (listeners, session) = (&instance.listeners, self.client.session());
@@ -85,7 +78,7 @@ impl Flow {
     }
 
     /// The server is told only when no other client wants the resource.
-    pub async fn unsubscribe(&self, uri: &str) -> Result<Outcome, Failure> {
+    pub async fn unsubscribe(&self, uri: &str) -> CallResult {
         let client = &self.client;
         let (_, instance) = (client.authorize("resources/unsubscribe")?, client.instance()?);
         instance.listeners.update(&client.key, client.session(), 0, |one| one.uris.remove(uri))?;
@@ -96,18 +89,15 @@ impl Flow {
     }
 
     /// Its first message says which part of the request was granted.
-    pub async fn listen(
-        &self,
-        mut lists: Vec<Listing>,
-        uris: Vec<String>,
-    ) -> Result<Outcome, Failure> {
+    pub async fn listen(&self, mut lists: Vec<Listing>, uris: Vec<String>) -> CallResult {
         let client = &self.client;
         let (permit, instance) = (client.authorize("subscriptions/listen")?, client.instance()?);
         let live = instance.live().await?;
         lists.retain(|list| live.description.announces(*list));
         // No header can hold a line break, so no other client has this label.
         let key = ClientKey::new(client.session(), format!("\n{}", hex::encode(random::<16>()?)));
-        let _listening = Listening(&instance, &key);
+        // A stateless client's subscriptions last only as long as its request.
+        let _listening = OnDrop(|| instance.listeners.forget(&key));
         let mut granted = Vec::new();
         for uri in uris.into_iter().filter(|_| live.description.has("resources", "subscribe")) {
             if is_result(&self.subscribe(uri.clone(), &key).await) {
@@ -133,6 +123,6 @@ impl Flow {
     }
 }
 
-fn is_result(outcome: &Result<Outcome, Failure>) -> bool {
+fn is_result(outcome: &CallResult) -> bool {
     matches!(outcome, Ok(Outcome { kind: OutcomeKind::Result, .. }))
 }

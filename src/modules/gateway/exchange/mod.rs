@@ -4,7 +4,7 @@ mod flow;
 mod forward;
 mod listen;
 
-pub use flow::{Client, Flow};
+pub use flow::{CallResult, Client, Flow};
 
 use super::request::Upstream::{List, Subscribe};
 use super::{Request, versions};
@@ -13,15 +13,13 @@ use crate::protocol::Message;
 use crate::protocol::number::METHOD_NOT_FOUND;
 use crate::server::mcp::{Failure, Outcome};
 
-pub async fn handle(flow: &Flow, message: Message) -> Result<Outcome, Failure> {
+pub async fn handle(flow: &Flow, message: Message) -> CallResult {
     let (client, settings) = (&flow.client, flow.settings());
     let (params, profile) = (message.params.unwrap_or_default(), settings.profile.as_ref());
     profile.map_or(Ok(()), |profile| profile.admit(client.session().vars()))?;
-    let request = match profile.is_none_or(|profile| profile.carries(&message.method)) {
-        true => Request::parse(&message.method, params, flow.protocol, settings.max_uri)?,
-        false => None,
-    };
-    let Some(request) = request else {
+    let is_carried = profile.is_none_or(|profile| profile.carries(&message.method));
+    let parse = || Request::parse(&message.method, params, flow.protocol, settings.max_uri);
+    let Some(request) = (if is_carried { parse()? } else { None }) else {
         let message = "This method is not carried. The server's capabilities show which are.";
         return Err(Failure::Numbered(METHOD_NOT_FOUND, Refusal::new(Code::Unsupported, message)));
     };
@@ -31,7 +29,7 @@ pub async fn handle(flow: &Flow, message: Message) -> Result<Outcome, Failure> {
             let (_permit, instance) = (client.authorize(method)?, client.instance()?);
             let live = instance.live().await?;
             // A profiled server's client may insist on the server's own version.
-            let own = profile.map(|_| live.description.version.as_str());
+            let own = profile.map(|_| live.description.version);
             let version = version.as_deref().map(|asked| own.unwrap_or(asked));
             Ok(Outcome::result(versions::describe(&live.description, &settings.name, version)))
         }

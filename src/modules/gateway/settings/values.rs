@@ -62,10 +62,8 @@ impl Values<'_, '_> {
         }
         let (program, arguments) =
             words.split_first().filter(|(program, _)| !program.is_empty()).ok_or(not_a_list)?;
-        let program = match program.contains(std::path::is_separator) {
-            true => policy.resolve(program.as_ref()),
-            false => program.into(),
-        };
+        let is_path = program.contains(std::path::is_separator);
+        let program = if is_path { policy.resolve(program.as_ref()) } else { program.into() };
         let mut environment = Vec::new();
         for (name, value) in env.map(Table::into_named).transpose()?.unwrap_or_default() {
             if name.get_ref().is_empty() || name.get_ref().contains(['=', '\0']) {

@@ -99,8 +99,8 @@ impl Connection {
             return Err(calls.closed.clone().unwrap_or(Refusal::new(Code::UpstreamFailed, gone)));
         };
         calls.last_id += 1;
-        let (id, (sender, answer), over) =
-            (calls.last_id, oneshot::channel(), CancellationToken::new());
+        let (id, over) = (calls.last_id, CancellationToken::new());
+        let (sender, answer) = oneshot::channel();
         let (ours, awaited) = ((&self.settings, self.services.verifier), Some((id, over.clone())));
         place.send(Outgoing::new(sendable, ours, &calls.revision, awaited, &extras)?);
         let requester = extras.requester.cloned();

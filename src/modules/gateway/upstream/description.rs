@@ -8,7 +8,7 @@ use crate::protocol::{Json, Object, object};
 
 #[derive(Clone, Debug)]
 pub struct Description {
-    pub version: String,
+    pub version: &'static str,
     pub identity: Option<Json>,
     pub instructions: Option<Json>,
     pub capabilities: Object,
@@ -33,7 +33,7 @@ impl Description {
     pub fn to_pinned(&self) -> Object {
         let mut pinned = object([
             ("serverInfo", self.identity.clone().unwrap_or_default()),
-            ("protocolVersion", self.version.as_str().into()),
+            ("protocolVersion", self.version.into()),
             ("instructions", self.instructions.clone().unwrap_or_default()),
         ]);
         pinned.extend(self.definitions.clone());

@@ -46,7 +46,7 @@ impl Connection {
     /// `initialize` comes first: some servers of those versions exit on any other first message.
     pub async fn discover(self: &Arc<Self>) -> Result<Description, ServerError> {
         let budget = &mut self.settings.max_small_answer();
-        let speak = |version: &str| lock(&self.calls).revision = Revision(Some(version.to_owned()));
+        let speak = |version| lock(&self.calls).revision = Revision(Some(version));
         let (result, version, identity) = match self.fetch(Upkeep::Initialize, budget).await {
             Ok(result) => {
                 let offered = result.get("protocolVersion").and_then(Json::as_str);
@@ -72,13 +72,7 @@ impl Connection {
         let instructions = result.get("instructions").filter(|it| it.as_str().is_some()).cloned();
         let capabilities = result.get("capabilities").and_then(Json::as_object).cloned();
         let (capabilities, definitions) = (capabilities.unwrap_or_default(), Object::new());
-        Ok(Description {
-            version: version.into(),
-            identity,
-            instructions,
-            capabilities,
-            definitions,
-        })
+        Ok(Description { version, identity, instructions, capabilities, definitions })
     }
 
     /// Fetches every page of these lists. One that the server does not declare is empty.
@@ -90,14 +84,10 @@ impl Connection {
         for listing in listings {
             let is_declared = description.capabilities.contains_key(listing.capability());
             let listed = if is_declared { self.list(*listing).await } else { Ok(Object::new()) };
-            let items = match listed {
-                Ok(items) => items,
-                Err(error) if error.number == Some(METHOD_NOT_FOUND) => Object::new(),
-                Err(error) => {
-                    let why = format!("{}: {}", listing.method(), error.why);
-                    return Err(ServerError { why, ..error });
-                }
-            };
+            let items = listed.or_else(|mut error| {
+                error.why = format!("{}: {}", listing.method(), error.why);
+                if error.number == Some(METHOD_NOT_FOUND) { Ok(Object::new()) } else { Err(error) }
+            })?;
             description.definitions.insert(listing.member().into(), items.into());
         }
         Ok(())

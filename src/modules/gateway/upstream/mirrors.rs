@@ -29,10 +29,7 @@ fn spell(value: &Json) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-pub(super) fn headers(
-    tool: Option<&Json>,
-    arguments: Option<&Object>,
-) -> Vec<(HeaderName, HeaderValue)> {
+pub fn headers(tool: Option<&Json>, arguments: Option<&Object>) -> Vec<(HeaderName, HeaderValue)> {
     let encode = |(name, value): (_, Option<_>)| Some((name, encode_header(&spell(value?))?));
     of_tool(tool, arguments).into_iter().filter_map(encode).collect()
 }

@@ -46,15 +46,15 @@ pub struct Extras<'a> {
 
 /// The revision that a connection speaks. It has none until `initialize` is answered.
 #[derive(Default)]
-pub struct Revision(pub Option<String>);
+pub struct Revision(pub Option<&'static str>);
 
 impl Revision {
     pub fn protocol(&self) -> ProtocolVersion {
-        if self.0.as_deref() == Some(STATELESS_VERSION) { Stateless } else { Handshake }
+        if self.0 == Some(STATELESS_VERSION) { Stateless } else { Handshake }
     }
 
     fn headers(&self) -> HeaderMap {
-        let version = self.0.as_deref().and_then(mcp::encode_header);
+        let version = self.0.and_then(mcp::encode_header);
         version.map(|version| (mcp::VERSION_HEADER, version)).into_iter().collect()
     }
 }
