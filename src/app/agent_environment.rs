@@ -7,7 +7,7 @@ use tokio::process::Command;
 use tracing::debug;
 
 use super::load::Loaded;
-use crate::policy::SecretSource;
+use crate::policy::{SecretSource, Vars};
 use crate::server::Secrets;
 use crate::vault::Identity;
 
@@ -29,27 +29,19 @@ pub struct AgentEnvironment {
 
 impl AgentEnvironment {
     pub fn new(loaded: &Loaded) -> Self {
-        let (secrets, sources) =
-            (Arc::clone(&loaded.parts.secrets), loaded.parts.secrets.sources());
-        let named = loaded
-            .identity
-            .iter()
-            .flat_map(Identity::variables)
-            .chain(sources.iter().filter_map(SecretSource::variable));
+        let secrets = Arc::clone(&loaded.parts.secrets);
+        let sources = secrets.sources();
+        let named = loaded.identity.iter().flat_map(Identity::variables);
+        let named = named.chain(sources.iter().filter_map(SecretSource::variable));
         let dropped =
             named.chain(KEY_VARIABLES).map(str::to_owned).chain(loaded.agent.drop_env.clone());
         Self { dropped: dropped.collect(), secrets }
     }
 
-    /// Returns the agent's command, with no environment yet. `values` are those of its session's variables.
-    pub fn command<'a>(
-        &self,
-        words: Vec<OsString>,
-        mut values: impl Iterator<Item = &'a String>,
-    ) -> Result<Command, String> {
-        if words.iter().any(|word| self.holds_key(word))
-            || values.any(|v| self.holds_key(v.as_ref()))
-        {
+    /// Returns the agent's command, with no environment yet. `vars` are its session's.
+    pub fn command(&self, words: Vec<OsString>, vars: &Vars) -> Result<Command, String> {
+        let mut all = words.iter().map(OsStr::new).chain(vars.values().map(OsStr::new));
+        if all.any(|text| self.holds_key(text)) {
             return Err("the command line holds the key; the agent needs none".into());
         }
         let mut words = words.into_iter();

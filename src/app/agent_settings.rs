@@ -73,9 +73,7 @@ impl TryFrom<String> for HiddenPath {
         if text.contains(['*', '?', '$']) || (text.starts_with('~') && !path.starts_with("~")) {
             return Err("write each path out: only a leading `~/` is expanded");
         }
-        path.parent()
-            .is_some()
-            .then_some(Self(path))
-            .ok_or("name a file or a folder below the root")
+        path.parent().ok_or("name a file or a folder below the root")?;
+        Ok(Self(path))
     }
 }

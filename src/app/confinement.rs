@@ -1,10 +1,11 @@
 //! What to keep from the programs that we start, and saying how well that works.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
+use toml::Spanned;
 use tracing::{info, warn};
 
 use super::agent_settings::Agent;
@@ -13,7 +14,7 @@ use crate::domain::text::printable;
 use crate::modules::acp;
 use crate::modules::gateway::lock_path;
 use crate::os::files;
-use crate::policy::{Document, NamedFile, Policy, SecretSource, SessionEntry, Source};
+use crate::policy::{Document, NamedFile, Policy, SecretSource, Source};
 use crate::sandbox::plan::{Finding, Guard, Guarded, Plan, ProgramPaths, Report, find_program};
 use crate::sandbox::{CAN_CONFINE, Sandbox, confine};
 use crate::server::{Launcher, Program};
@@ -28,31 +29,31 @@ pub struct Confinement {
     pub sandbox: Arc<Sandbox>,
     min_level: Level,
     hidden_folders: Vec<PathBuf>,
-    pub(super) programs: Vec<ProgramPaths>,
+    pub programs: Vec<ProgramPaths>,
     /// What the servers that run unconfined could read.
     exposed: Vec<Finding>,
 }
 
-pub(super) struct Protection {
+pub struct Protection {
     pub level: Level,
     pub gap: Option<Gap>,
     pub caution: Option<String>,
 }
 
 /// Why the level is below `confined`.
-pub(super) struct Gap {
+pub struct Gap {
     pub reachable: String,
     pub remedy: String,
 }
 
 impl Confinement {
     /// A gateway alone leaves its servers as they are, unless the policy says how to confine them.
-    pub(super) fn is_for_servers(document: &Document<'_>) -> bool {
+    pub fn is_for_servers(document: &Document<'_>) -> bool {
         document.has(Identity::TABLE) || document.has(Agent::TABLE)
     }
 
     /// Settles how the modules' programs are started, and makes the level cover them.
-    pub(super) fn add_servers(
+    pub fn add_servers(
         &mut self,
         tables: &Document<'_>,
         servers: Vec<Program>,
@@ -75,7 +76,7 @@ impl Confinement {
     }
 
     /// Changes nothing and starts nothing, since `check` calls it too.
-    pub(super) fn plan(
+    pub fn plan(
         policy: &Policy,
         agent: &Agent,
         source: &Source,
@@ -95,28 +96,15 @@ impl Confinement {
         guard(Guard::Hidden, true, paths(true));
         guard(Guard::HiddenFolder, true, hidden_folders.clone());
         guard(Guard::HiddenFolder, true, acp::desktop_keyring());
-        guard(
-            Guard::Socket,
-            true,
-            policy.listen.control.iter().map(|path| path.get_ref().clone()).collect(),
-        );
+        guard(Guard::Socket, true, owned(&policy.listen.control));
         guard(Guard::ReadOnly, true, paths(false));
         if source.path().is_absolute() {
             let lock = Some(lock_path(source.folder())).filter(|lock| lock.exists());
-            guard(
-                Guard::ReadOnly,
-                true,
-                lock.into_iter().chain([source.path().to_owned()]).collect(),
-            );
+            guard(Guard::ReadOnly, true, lock.into_iter().chain([source.path().into()]).collect());
         }
         guard(Guard::Program, true, own_names());
-        guard(
-            Guard::ReadOnly,
-            false,
-            policy.log.audit.iter().map(|path| path.get_ref().clone()).collect(),
-        );
-        let credentials = policy.sessions.iter().flat_map(SessionEntry::files);
-        guard(Guard::Hidden, false, credentials.map(|path| path.get_ref().clone()).collect());
+        guard(Guard::ReadOnly, false, owned(&policy.log.audit));
+        guard(Guard::Hidden, false, owned(policy.session_files()));
         if has_harness {
             // It is given the key at each start, and at debug level it logs the key.
             let (program, logs) = confine::parents_files();
@@ -131,22 +119,17 @@ impl Confinement {
             scratch: std::path::absolute(env::temp_dir()).unwrap_or_default().into(),
             key_folder_prefixes: acp::KEY_FOLDER_PREFIXES.map(str::to_owned).into(),
         };
-        Self {
-            sandbox: Arc::new(Sandbox::new(plan)),
-            min_level: agent.min_level,
-            hidden_folders,
-            programs: Vec::new(),
-            exposed: Vec::new(),
-        }
+        let (sandbox, min_level) = (Arc::new(Sandbox::new(plan)), agent.min_level);
+        Self { sandbox, min_level, hidden_folders, programs: Vec::new(), exposed: Vec::new() }
     }
 
     /// Returns `None` if there is nothing to measure.
-    pub(super) fn probe(&self, vault: Option<&Vault>) -> Result<Option<Protection>, String> {
+    pub fn probe(&self, vault: Option<&Vault>) -> Result<Option<Protection>, String> {
         let mut report = match (self.programs.as_slice(), self.exposed.as_slice()) {
             ([], []) => return Ok(None),
             ([], _) => Report::default(),
             (all, _) => {
-                self.sandbox.dry_run(all).map_err(|error| format!("cannot confine: {error}"))?
+                self.sandbox.dry_run(all).map_err(|why| format!("cannot confine: {why}"))?
             }
         };
         report.findings.extend_from_slice(&self.exposed);
@@ -158,53 +141,46 @@ impl Confinement {
         let reachable = list(report.findings.iter().map(|finding| &finding.reachable).collect());
         let remedy = list(report.findings.iter().map(|finding| &finding.remedy).collect());
         let gap = reachable.zip(remedy).map(|(reachable, remedy)| Gap { reachable, remedy });
-        Ok(Some(Protection {
-            level: report.level(),
-            gap,
-            caution: list(report.cautions.iter().collect()),
-        }))
+        let caution = list(report.cautions.iter().collect());
+        Ok(Some(Protection { level: report.level(), gap, caution }))
     }
 
     /// Probes the level, logs it, and holds it to `min_level`.
-    pub(super) fn measure(&self, vault: Option<&Vault>) -> Result<Option<Level>, String> {
-        let folders = self
-            .hidden_folders
-            .iter()
-            .filter(|_| self.sandbox.plan.confine && !self.programs.is_empty());
-        for folder in folders.filter(|folder| confine::prepare_folder(folder)) {
-            info!(
-                folder = printable(&folder.to_string_lossy()),
-                "created, so that it can be hidden"
-            );
+    pub fn measure(&self, vault: Option<&Vault>) -> Result<Option<Level>, String> {
+        let hides = self.sandbox.plan.confine && !self.programs.is_empty();
+        for folder in self.hidden_folders.iter().filter(|it| hides && confine::prepare_folder(it)) {
+            let folder = printable(&folder.to_string_lossy());
+            info!(folder, "created, so that it can be hidden");
         }
         let Some(Protection { level, gap, caution }) = self.probe(vault)? else { return Ok(None) };
-        let below =
-            format!("the protection level is {level}, and `min_level` is {}", self.min_level);
+        let (protection_level, min) = (level.as_str(), self.min_level);
+        let below = format!("the protection level is {level}, and `min_level` is {min}");
         match gap {
-            Some(Gap { reachable, remedy }) if level < self.min_level => {
+            Some(Gap { reachable, remedy }) if level < min => {
                 return Err(format!("{below}. Within reach: {reachable}. To close that: {remedy}"));
             }
-            None if level < self.min_level => return Err(format!("{below}; set `agent.user`")),
+            None if level < min => return Err(format!("{below}; set `agent.user`")),
             Some(Gap { reachable, remedy }) => {
-                warn!(
-                    protection_level = level.as_str(),
-                    reachable, remedy, caution, "what we start is not confined"
-                );
+                warn!(protection_level, reachable, remedy, caution, "what we start is not confined")
             }
-            None => info!(protection_level = level.as_str(), caution, "what we start is confined"),
+            None => info!(protection_level, caution, "what we start is confined"),
         }
         Ok(Some(level))
     }
 }
 
-/// The file that is running, and the name by which it was started, which may be a link.
+fn owned<'a>(paths: impl IntoIterator<Item = &'a Spanned<PathBuf>>) -> Vec<PathBuf> {
+    paths.into_iter().map(|path| path.get_ref().clone()).collect()
+}
+
+/// Returns the file that is running, and the name by which it was started, which may be a link.
 fn own_names() -> Vec<PathBuf> {
     let folder = env::current_dir().unwrap_or_default();
-    let started_as = env::args_os()
-        .next()
-        .and_then(|name| find_program(&name, env::var_os("PATH").as_deref(), &folder));
+    let search = env::var_os("PATH");
+    let started_as =
+        env::args_os().next().and_then(|name| find_program(&name, search.as_deref(), &folder));
     let running = env::current_exe().ok();
-    let is_us = |path: &PathBuf| Path::canonicalize(path).ok() == running;
+    let is_us = |path: &PathBuf| path.canonicalize().ok() == running;
     started_as.filter(is_us).into_iter().chain(running.clone()).collect()
 }
 

@@ -19,7 +19,7 @@ use crate::modules::gateway::lock_path;
 use crate::os::Hardened;
 use crate::policy::{
     Diagnostic, Diagnostics, Document, Fingerprint, Listen, NamedFile, Policy, Role, SecretSource,
-    SessionEntry, Source, TargetSchema, check_outputs,
+    Source, TargetSchema, check_outputs,
 };
 use crate::relay::RelaySettings;
 use crate::sandbox::Sandbox;
@@ -41,7 +41,7 @@ pub struct Loaded {
 }
 
 /// What the modules have made.
-pub(super) struct Built {
+pub struct Built {
     pub targets: Vec<Arc<dyn Target>>,
     pub handles: Extensions,
     programs: Vec<Program>,
@@ -75,10 +75,8 @@ impl Loaded {
     /// Returns the targets that speak MCP, and that the role has an `allow` for.
     pub fn mcp_targets_of(&self, role: &Role) -> Vec<String> {
         let backends = self.built.targets.iter().filter_map(|target| Arc::clone(target).mcp());
-        backends
-            .map(|it| it.options().name.to_owned())
-            .filter(|name| role.has_allow_for(name))
-            .collect()
+        let names = backends.map(|backend| backend.options().name.to_owned());
+        names.filter(|name| role.has_allow_for(name)).collect()
     }
 }
 
@@ -92,14 +90,14 @@ pub fn load_for_harness(source: Source, hardened: &Hardened) -> Result<Loaded, S
     try_load(source, true, hardened).map_err(|refused| refused.0.render(&refused.1))
 }
 
-pub(super) fn try_load(
+pub fn try_load(
     source: Source,
     has_harness: bool,
     hardened: &Hardened,
-) -> Result<Loaded, Box<(Source, Diagnostics)>> {
+) -> Result<Loaded, (Source, Diagnostics)> {
     let mut diagnostics = Diagnostics::default();
     let Some(document) = diagnostics.ok(Document::read(&source)) else {
-        return Err((source, diagnostics).into());
+        return Err((source, diagnostics));
     };
     let (mut named, tables) = (named_files(&document), document.fingerprints());
     let mut rules = Rules::read(document, &[], &mut diagnostics);
@@ -107,7 +105,7 @@ pub(super) fn try_load(
     let has_key = !(has_harness && rules.identity.as_ref().is_some_and(Identity::lacks_key));
     let built = build(&mut rules, has_key.then_some(hardened), &mut diagnostics);
     let Some((parts, mut built)) = diagnostics.ok(built) else {
-        return Err((source, diagnostics).into());
+        return Err((source, diagnostics));
     };
 
     // A module may have read a secret from a file that it did not declare as one.
@@ -118,39 +116,21 @@ pub(super) fn try_load(
     }
     let mut confinement =
         Confinement::plan(&rules.policy, &rules.agent, &source, &named, has_harness);
-
-    confinement.add_servers(
-        &rules.tables,
-        std::mem::take(&mut built.programs),
-        &secrets,
-        &parts.launcher,
-    );
+    let programs = std::mem::take(&mut built.programs);
+    confinement.add_servers(&rules.tables, programs, &secrets, &parts.launcher);
 
     let Rules { policy, agent, identity, catalog, .. } = rules;
     let own = [source.path().to_owned(), lock_path(source.folder())];
     let inputs: Vec<PathBuf> = named.into_iter().map(|file| file.path).chain(own).collect();
     let outputs = || policy.log.audit.iter().chain(&policy.listen.control);
-    check_outputs(
-        outputs().chain(policy.sessions.iter().flat_map(SessionEntry::files)),
-        &inputs,
-        &mut diagnostics,
-    );
+    check_outputs(outputs().chain(policy.session_files()), &inputs, &mut diagnostics);
     if diagnostics.has_errors() {
-        return Err((source, diagnostics).into());
+        return Err((source, diagnostics));
     }
     let files = inputs.into_iter().chain(outputs().map(|path| path.get_ref().clone())).collect();
     let baseline = Baseline { targets: catalog.targets, tables, files };
-    Ok(Loaded {
-        policy,
-        agent,
-        source,
-        warnings: diagnostics,
-        baseline,
-        identity,
-        confinement,
-        parts,
-        built,
-    })
+    let warnings = diagnostics;
+    Ok(Loaded { policy, agent, source, warnings, baseline, identity, confinement, parts, built })
 }
 
 /// The second half of a load. Without `hardened` it does not open the key.
@@ -163,21 +143,18 @@ fn build(
     let audit = policy.log.audit.clone().map(Spanned::into_inner);
     let mut parts = Parts::new(policy.limits, policy.roles.clone(), audit, &catalog.targets)?;
     if let Some(table) = tables.peek(BUZZ).filter(|_| !tables.has(Identity::TABLE)) {
-        let missing = Diagnostic::new(Some(table.span()), "[buzz] needs a key to sign with");
+        let missing = table.error("[buzz] needs a key to sign with");
         diagnostics.push(missing.help(r#"add an [identity] table with key = { file = "PATH" }"#));
     }
     // A harness without a key may have set no relay either.
-    let is_wanted =
-        |_: &_| hardened.is_some() || !identity.as_ref().is_some_and(Identity::lacks_key);
-    let relay = tables
-        .peek(BUZZ)
-        .filter(is_wanted)
-        .and_then(|table| RelaySettings::read(table, diagnostics));
+    let is_wanted = hardened.is_some() || !identity.as_ref().is_some_and(Identity::lacks_key);
+    let relay = tables.peek(BUZZ).filter(|_| is_wanted);
+    let relay = relay.and_then(|table| RelaySettings::read(table, diagnostics));
     if let Some((hardened, identity)) = hardened.zip(identity.as_ref()) {
         parts.open_vault(hardened, identity, relay, diagnostics);
     }
-    let (mut host, mut targets) =
-        (parts.host(tables, std::mem::take(handles), diagnostics), Vec::new());
+    let mut host = parts.host(tables, std::mem::take(handles), diagnostics);
+    let mut targets = Vec::new();
     for module in modules {
         let built = module.build(tables.peek(module.table()), &mut host);
         targets.extend(host.diagnostics.ok(built).into_iter().flatten());
@@ -188,20 +165,16 @@ fn build(
 }
 
 /// Reads the policy for a reload. It does not open the key.
-pub(super) fn load_again(
+pub fn load_again(
     document: Document<'_>,
     baseline: &Baseline,
-    waits: bool,
+    needs_restart: bool,
     diagnostics: &mut Diagnostics,
 ) -> Policy {
     let mut rules = Rules::read(document, &baseline.targets, diagnostics);
     rules.check(diagnostics);
-    check_outputs(
-        rules.policy.sessions.iter().flat_map(SessionEntry::files),
-        &baseline.files,
-        diagnostics,
-    );
-    if waits {
+    check_outputs(rules.policy.session_files(), &baseline.files, diagnostics);
+    if needs_restart {
         // They are built only to be checked, so that the restart that they wait for will work.
         let built = build(&mut rules, None, diagnostics);
         diagnostics.ok(built);
@@ -210,29 +183,21 @@ pub(super) fn load_again(
 }
 
 /// Reads `[listen]` alone, so that asking a sidecar needs no access to the key.
-fn read_listen<T>(
-    source: &Source,
-    pick: impl FnOnce(Listen) -> Result<T, Diagnostic>,
-) -> Result<T, String> {
-    let (mut document, mut diagnostics) = (Document::parse(source)?, Diagnostics::default());
-    let listen = Listen::read(&mut document, &mut diagnostics);
-    let picked = if diagnostics.has_errors() { None } else { diagnostics.ok(pick(listen)) };
-    picked.ok_or_else(|| source.render(&diagnostics))
+fn read_listen(source: &Source) -> Result<Listen, String> {
+    let mut diagnostics = Diagnostics::default();
+    let listen = Listen::read(&mut Document::parse(source)?, &mut diagnostics);
+    if diagnostics.has_errors() { Err(source.render(&diagnostics)) } else { Ok(listen) }
 }
 
 pub fn control_socket(path: &Path) -> Result<PathBuf, String> {
+    let source = Source::read(path)?;
     let missing = Diagnostic::new(None, "the policy names no control socket")
         .help(r#"add control = "PATH" under [listen], and restart `serve`"#);
-    read_listen(&Source::read(path)?, |listen| {
-        listen.control.map(Spanned::into_inner).ok_or(missing)
-    })
+    read_listen(&source)?.control.map(Spanned::into_inner).ok_or(source.render(&missing.into()))
 }
 
 /// A sidecar goes on when its file breaks, so the default is tried then.
 pub fn admin_address(path: &Path) -> Address {
-    let admin_in = |source: Source| read_listen(&source, |listen| Ok(listen.admin));
-    let named = Source::read(path)
-        .and_then(admin_in)
-        .or_else(|_| admin_in(Source::new(path, String::new())));
-    named.unwrap_or(Listen::default().admin)
+    let named = Source::read(path).and_then(|source| read_listen(&source));
+    named.or_else(|_| read_listen(&Source::new(path, String::new()))).unwrap_or_default().admin
 }

@@ -23,7 +23,7 @@ pub fn add_modules(more: MoreModules) {
 }
 
 /// Returns them in the order in which they are built.
-pub(super) fn all() -> Vec<Box<dyn Module>> {
+pub fn all() -> Vec<Box<dyn Module>> {
     let own: [Box<dyn Module>; 4] = [
         Box::new(CustodyModule),
         Box::new(ActivityModule),
@@ -46,7 +46,7 @@ pub fn policy_schema() -> Schema {
 }
 
 /// Returns the files that the policy names, whether or not this command reads them.
-pub(super) fn named_files(document: &Document<'_>) -> Vec<NamedFile> {
+pub fn named_files(document: &Document<'_>) -> Vec<NamedFile> {
     let modules = all();
     document.named_files(|keys| match keys {
         [Identity::TABLE, keys @ ..] => Identity::file_use(keys),

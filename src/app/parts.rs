@@ -15,7 +15,7 @@ use crate::server::{Host, Launcher, Pipeline, Secrets};
 use crate::vault::{AnswerCancel, Identity, TestFrame, Vault, WatchFrames};
 
 /// What modules are built on. Nothing in it runs, or has touched a file that it writes.
-pub(super) struct Parts {
+pub struct Parts {
     engine: Engine,
     limits: Limits,
     roles: Roles,
@@ -54,14 +54,8 @@ impl Parts {
         self.vault = Vault::open(hardened, identity, url, verifier, diagnostics).map(Arc::new);
         self.secrets = Secrets::new(self.vault.clone()).into();
         self.relay = relay.zip(self.vault.clone()).map(|(settings, vault)| {
-            Relay::new(
-                settings,
-                vault,
-                verifier,
-                self.engine.system_permits(),
-                self.relay_metrics.clone(),
-            )
-            .into()
+            let (permits, metrics) = (self.engine.system_permits(), self.relay_metrics.clone());
+            Relay::new(settings, vault, verifier, permits, metrics).into()
         });
     }
 

@@ -12,7 +12,7 @@ use crate::engine::{Record, Sink, Unrecorded};
 use crate::os::{STDERR, TimedWriter, files};
 use crate::telemetry::{Audit, Metrics};
 
-pub(super) struct Recorder {
+pub struct Recorder {
     pub audit: Audit,
     pub metrics: Arc<Metrics>,
 }
@@ -46,11 +46,8 @@ impl Recorder {
                 return Ok(Box::new(&*STDERR));
             };
             // Only a pipe has a reader that can stall.
-            Ok(if file.metadata()?.is_file() {
-                Box::new(file)
-            } else {
-                Box::new(TimedWriter::new(file))
-            })
+            let is_file = file.metadata()?.is_file();
+            Ok(if is_file { Box::new(file) } else { Box::new(TimedWriter::new(file)) })
         };
         Ok(Self { audit: Audit::new(open), metrics: Metrics::new(targets)?.into() })
     }
@@ -84,10 +81,8 @@ impl Sink for Recorder {
         self.metrics.decisions.with_label_values(&[record.target, decision]).inc();
         if let Some(rule) = record.rule {
             let role = record.session.role();
-            self.metrics
-                .rule_decisions
-                .with_label_values(&[role.name.as_str(), rule, decision])
-                .inc();
+            let labels = [role.name.as_str(), rule, decision];
+            self.metrics.rule_decisions.with_label_values(&labels).inc();
         }
         Ok(())
     }

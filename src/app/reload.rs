@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::path::Path;
+
 use std::time::Duration;
 
 use tokio::time::sleep;
@@ -35,13 +35,8 @@ impl<'a> Reloader<'a> {
         baseline: Baseline,
         entries: &[SessionEntry],
     ) -> Result<Self, String> {
-        let mut reloader = Self {
-            sidecar,
-            baseline,
-            sessions: BTreeMap::new(),
-            unstarted: Vec::new(),
-            revoked: BTreeSet::new(),
-        };
+        let (sessions, unstarted, revoked) = Default::default();
+        let mut reloader = Self { sidecar, baseline, sessions, unstarted, revoked };
         entries.iter().try_for_each(|entry| reloader.start_session(entry))?;
         Ok(reloader)
     }
@@ -52,30 +47,24 @@ impl<'a> Reloader<'a> {
         }
     }
 
-    pub fn reload_from(&mut self, path: &Path) {
-        self.reload(Source::read(path));
-    }
-
     pub fn reload(&mut self, source: Result<Source, String>) {
         let outcome = source.and_then(|source| self.apply(&source));
         let metrics = &self.sidecar.state.metrics;
         metrics.count_reload(outcome.is_ok());
-        match outcome {
-            Ok(waiting) => {
-                metrics.restart_required.set((!waiting.is_empty()).into());
-                if !waiting.is_empty() {
-                    warn!(
-                        tables = waiting.join(", "),
-                        "these have changed, and wait for a restart; until then the new rules apply to the old ones"
-                    );
-                }
-                info!("reloaded the policy");
+        let waiting = match outcome.map_err(|why| printable(&why)) {
+            Ok(waiting) => waiting,
+            Err(why) => {
+                return error!(why, "the policy was refused, and the old one stays in force");
             }
-            Err(why) => error!(
-                why = printable(&why),
-                "the policy was refused, and the old one stays in force"
-            ),
+        };
+        metrics.restart_required.set((!waiting.is_empty()).into());
+        if !waiting.is_empty() {
+            warn!(
+                tables = waiting.join(", "),
+                "these have changed, and wait for a restart; until then the new rules apply to the old ones"
+            );
         }
+        info!("reloaded the policy");
     }
 
     /// Returns the tables that wait for a restart.
@@ -89,27 +78,20 @@ impl<'a> Reloader<'a> {
         };
         let waiting: Vec<String> = names.into_iter().filter(waits).cloned().collect();
         let policy = load_again(document, &self.baseline, !waiting.is_empty(), &mut diagnostics);
-        self.sidecar
-            .targets
-            .iter()
-            .for_each(|target| target.check_rules(&policy.roles, &mut diagnostics));
+        for target in &self.sidecar.targets {
+            target.check_rules(&policy.roles, &mut diagnostics);
+        }
         if diagnostics.has_errors() {
             return Err(source.summarise(&diagnostics));
         }
-        let is_kept = |entry: &SessionEntry, old: &SessionFiles| {
-            entry.name == old.entry.name && entry.is_same_as(&old.entry)
-        };
-        let new: Vec<_> = policy
-            .sessions
-            .iter()
-            .filter(|entry| !self.sessions.values().any(|old| is_kept(entry, old)))
-            .collect();
+        let mut new: Vec<&SessionEntry> = policy.sessions.iter().collect();
+        new.retain(|entry| !self.sessions.values().any(|old| entry.is_same_as(&old.entry)));
         new.iter().try_for_each(|entry| SessionFiles::check_files(entry))?;
 
         diagnostics.warnings().for_each(|warning| warn!("{}", printable(warning)));
         let (sessions, now) = (self.sidecar.parts.sessions(), os::now());
         self.sessions.retain(|name, old| {
-            let stays = policy.sessions.iter().any(|entry| is_kept(entry, old));
+            let stays = policy.sessions.iter().any(|entry| entry.is_same_as(&old.entry));
             if !stays && !sessions.revoke(&old.session.id, now) {
                 self.revoked.insert(name.clone());
             }
@@ -128,7 +110,7 @@ impl<'a> Reloader<'a> {
     }
 
     /// Never returns. It starts the sessions that a reload could not, once it can.
-    pub async fn keep_trying(&mut self) -> Infallible {
+    pub async fn retry_unstarted(&mut self) -> Infallible {
         while !self.unstarted.is_empty() {
             sleep(RETRY_DELAY).await;
             let mut unstarted = std::mem::take(&mut self.unstarted);
@@ -143,11 +125,8 @@ impl<'a> Reloader<'a> {
             warn!(name = entry.name, "this session was revoked, and stays so until a restart");
             return Ok(());
         }
-        let files = SessionFiles::create(
-            &self.sidecar.parts.sessions(),
-            entry,
-            self.sidecar.parts.vault.as_deref(),
-        )?;
+        let parts = &self.sidecar.parts;
+        let files = SessionFiles::create(&parts.sessions(), entry, parts.vault.as_deref())?;
         self.sessions.insert(entry.name.clone(), files);
         Ok(())
     }

@@ -15,7 +15,7 @@ use crate::policy::{
 use crate::server::Module;
 use crate::vault::{BUZZ, Identity};
 
-pub(super) struct Rules<'s> {
+pub struct Rules<'s> {
     pub policy: Policy,
     pub catalog: Catalog,
     pub agent: Agent,
@@ -34,40 +34,34 @@ impl<'s> Rules<'s> {
         running: &[Arc<TargetSchema>],
         diagnostics: &mut Diagnostics,
     ) -> Self {
-        let (mut modules, mut handles, mut schemas) =
-            (modules::all(), Extensions::new(), Vec::new());
+        let mut modules = modules::all();
+        let (mut handles, mut schemas) = (Extensions::new(), Vec::<TargetSchema>::new());
         let names: Vec<_> =
             modules.iter().map(|it| it.table()).chain([Identity::TABLE, Agent::TABLE]).collect();
         let tables = document.split_off(&names);
-        for (module, table) in modules.iter().filter_map(|it| Some((it, tables.peek(it.table())?)))
-        {
+        for module in &modules {
+            let Some(table) = tables.peek(module.table()) else { continue };
             for schema in module.targets(&table) {
-                if schemas.iter().any(|other: &TargetSchema| other.name == schema.name) {
+                if schemas.iter().any(|other| other.name == schema.name) {
                     let message =
                         format!("there are two targets named `{}`; rename one", schema.name);
-                    diagnostics.push(Diagnostic::new(Some(table.span()), message));
+                    diagnostics.push(table.error(message));
                 }
                 schemas.push(schema);
             }
         }
-        modules
-            .iter_mut()
-            .for_each(|it| it.amend(&tables, &mut schemas, &mut handles, diagnostics));
+        for module in &mut modules {
+            module.amend(&tables, &mut schemas, &mut handles, diagnostics);
+        }
         let in_force = |new: TargetSchema| {
             running.iter().find(|old| old.name == new.name).cloned().unwrap_or(new.into())
         };
+        let targets = schemas.into_iter().map(in_force).collect();
         let selectors = modules.iter().flat_map(|module| module.selectors()).collect();
-        let catalog = Catalog {
-            targets: schemas.into_iter().map(in_force).collect(),
-            tables: names,
-            selectors,
-        };
-
+        let catalog = Catalog { targets, tables: names, selectors };
         let policy = Policy::read(document, &catalog, diagnostics);
-        let agent = tables
-            .peek(Agent::TABLE)
-            .and_then(|it| diagnostics.ok(it.decode()))
-            .unwrap_or_default();
+        let agent = tables.peek(Agent::TABLE).and_then(|it| diagnostics.ok(it.decode()));
+        let agent = agent.unwrap_or_default();
         let identity =
             tables.peek(Identity::TABLE).and_then(|it| diagnostics.ok(Identity::read(it)));
         Self { policy, catalog, agent, identity, tables, modules, handles }
@@ -79,12 +73,10 @@ impl<'s> Rules<'s> {
         if !diagnostics.has_errors() {
             diagnostics.extend(self.policy.tests.iter().filter_map(failure_of));
         }
-        let key_files =
-            self.policy.sessions.iter().filter_map(|session| session.stand_in_key_file.as_ref());
+        let key_files = self.policy.sessions.iter().flat_map(|it| &it.stand_in_key_file);
         for path in key_files.filter(|_| !self.tables.has(BUZZ)) {
-            diagnostics.push(
-                Diagnostic::at(path, "a stand-in key needs a relay").help("add a [buzz] table"),
-            );
+            let error = Diagnostic::at(path, "a stand-in key needs a relay");
+            diagnostics.push(error.help("add a [buzz] table"));
         }
     }
 }
@@ -101,11 +93,8 @@ fn failure_of(test: &PolicyTest) -> Option<Diagnostic> {
     };
     let message = format!("{name} failed: it expects {}, but {why}", test.expect.as_str());
     let failure = Diagnostic::new(Some(test.span.clone()), message);
-    Some(if outcome.near_misses.is_empty() {
-        failure
-    } else {
-        failure.help(outcome.near_misses.join(" "))
-    })
+    let help = outcome.near_misses.join(" ");
+    Some(if outcome.near_misses.is_empty() { failure } else { failure.help(help) })
 }
 
 /// An error is a finished report, ready to print.

@@ -23,19 +23,17 @@ const MAX_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const STAND_IN_NOTE: &str = "A Keystile stand-in. It works only there, until its session ends.";
 
 /// Dropping it removes the files.
-pub(super) struct SessionFiles {
+pub struct SessionFiles {
     pub entry: SessionEntry,
     pub session: Arc<Session>,
     _renewing: AbortOnDropHandle<()>,
 }
 
 impl SessionFiles {
-    /// Whether its files could be written, without writing over anything else.
+    /// Checks that its files could be written, without writing over anything else.
     pub fn check_files(entry: &SessionEntry) -> Result<(), String> {
-        let has_note = |text: &str| {
-            serde_json::from_str(text)
-                .is_ok_and(|it: Value| it.get("note") == Some(&STAND_IN_NOTE.into()))
-        };
+        let note_in = |text: &str| serde_json::from_str::<Value>(text).ok()?.get("note").cloned();
+        let has_note = |text: &str| note_in(text).is_some_and(|note| note == STAND_IN_NOTE);
         check_file(entry.token_file.as_ref(), "token", |text| Token::parse(text).is_some())?;
         check_file(entry.stand_in_key_file.as_ref(), "stand-in key", has_note)
     }
@@ -48,14 +46,13 @@ impl SessionFiles {
     ) -> Result<Self, String> {
         Self::check_files(entry)?;
         let (role, vars) = (Arc::clone(&entry.role), entry.vars.clone());
-        let new =
-            NewSession { role, vars, ttl: None, kind: SessionKind::Configured(entry.name.clone()) };
+        let kind = SessionKind::Configured(entry.name.clone());
         let Minted { session, token } = sessions
-            .mint(new, os::now())
+            .mint(NewSession { role, vars, ttl: None, kind }, os::now())
             .map_err(|why| format!("cannot start the session `{}`: {why}", entry.name))?;
         let renewing = tokio::spawn(renew(sessions.clone(), Arc::clone(&session), entry.clone()));
-        let created =
-            Self { entry: entry.clone(), session, _renewing: AbortOnDropHandle::new(renewing) };
+        let _renewing = AbortOnDropHandle::new(renewing);
+        let created = Self { entry: entry.clone(), session, _renewing };
         let written =
             write_token(entry, &token).and_then(|()| created.write_stand_in(sessions, vault));
         written.inspect_err(|_| _ = sessions.revoke(&created.session.id, os::now()))?;
@@ -115,16 +112,13 @@ fn check_file(
     // Not opened unless it is a plain file: a FIFO would block the start.
     let is_replaceable = |existing: fs::Metadata| {
         existing.is_file()
-            && files::read_text(path, 1024)
-                .is_ok_and(|text| text.trim().is_empty() || is_ours(&text))
+            && files::read_text(path, 1024).is_ok_and(|it| it.trim().is_empty() || is_ours(&it))
     };
-    let checked = match fs::symlink_metadata(path).map(is_replaceable) {
-        Ok(false) => Err(io::Error::other(format!(
-            "it holds something that is not a {what}; remove it first"
-        ))),
-        _ => files::check_creatable(path),
-    };
-    checked.map_err(|error| cannot_write(what, path, error))
+    if let Ok(false) = fs::symlink_metadata(path).map(is_replaceable) {
+        let why = format!("it holds something that is not a {what}; remove it first");
+        return Err(cannot_write(what, path, io::Error::other(why)));
+    }
+    files::check_creatable(path).map_err(|error| cannot_write(what, path, error))
 }
 
 fn cannot_write(what: &str, path: &Path, error: io::Error) -> String {

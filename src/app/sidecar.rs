@@ -1,6 +1,5 @@
 //! A running sidecar.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,9 +18,9 @@ use crate::engine::{Minted, NewSession, Session};
 use crate::modules::acp::{self, Wrapper};
 use crate::os::net::{Access, Listener, Stream};
 use crate::os::{self, STDERR};
-use crate::policy::Policy;
+use crate::policy::{Listen, Policy};
 use crate::relay::keep_connected;
-use crate::server::listener::{Idleness, Routes};
+use crate::server::listener::{self, Idleness, Routes};
 use crate::server::{self, AppState, Target};
 use crate::telemetry::logs;
 
@@ -41,12 +40,10 @@ impl Sidecar {
     /// Starts the log and the modules. No listener is open yet.
     pub fn start(loaded: Loaded) -> Result<(Self, Policy), String> {
         let Loaded { policy, source, warnings, baseline, confinement, parts, built, .. } = loaded;
-        let (Built { targets, handles, .. }, metrics) =
-            (built, Arc::clone(&parts.recorder.metrics));
+        let Built { targets, handles, .. } = built;
+        let metrics = Arc::clone(&parts.recorder.metrics);
         logs::start(policy.log.level(), policy.log.format, || &*STDERR);
-        for warning in warnings.warnings() {
-            warn!("{}", printable(warning));
-        }
+        warnings.warnings().for_each(|warning| warn!("{}", printable(warning)));
         if let Some(path) = &policy.log.audit {
             let cannot =
                 |error| format!("cannot open the audit file {}: {error}", path.get_ref().display());
@@ -58,13 +55,9 @@ impl Sidecar {
         info!(version = env!("CARGO_PKG_VERSION"), public_key, "starting");
 
         let backends = targets.iter().filter_map(|target| Arc::clone(target).mcp());
-        let state = AppState::new(
-            parts.pipeline(),
-            parts.sessions(),
-            (metrics, policy.limits),
-            baseline.targets,
-            backends,
-        );
+        let (pipeline, sessions) = (parts.pipeline(), parts.sessions());
+        let state =
+            AppState::new(pipeline, sessions, (metrics, policy.limits), baseline.targets, backends);
         let stop = CancellationToken::new();
         if let Some(relay) = parts.relay.clone() {
             state.tasks.spawn(keep_connected(relay, stop.clone()));
@@ -75,25 +68,29 @@ impl Sidecar {
         Ok((Self { state: Arc::new(state), stop, targets, parts, handles }, policy))
     }
 
-    pub async fn open_agent(&self, address: &Address) -> Result<Address, String> {
+    async fn open_agent(&self, address: &Address) -> Result<Address, String> {
         let router = server::agent::routes(&self.state, &self.targets);
         self.open("agent", address, Access::Anyone, router, &self.state.draining).await
     }
 
+    /// Opens the listeners of `run` or `acp`, and returns the agent's URL.
+    pub async fn open_private(&self, admin: Option<Address>) -> Result<String, String> {
+        let agent = self.open_agent(&Address::loopback(0)).await?;
+        if let Some(admin) = admin {
+            self.open_admin(&admin).await?;
+        }
+        Ok(agent.to_url())
+    }
+
     /// Serves the agent's routes with no socket. Each call of the result makes one connection.
-    pub fn open_within(&self) -> impl Fn() -> Stream + use<> {
+    pub fn open_in_process(&self) -> impl Fn() -> Stream + use<> {
         let router = server::agent::routes(&self.state, &self.targets);
         let (read_timeout, until) = (self.state.limits.read_timeout.0, self.state.draining.clone());
         let tasks = self.state.tasks.clone();
         move || {
             let (ours, theirs) = tokio::io::duplex(256 << 10);
-            tasks.spawn(server::listener::converse(
-                ours,
-                router.clone(),
-                read_timeout,
-                Idleness::default(),
-                until.clone(),
-            ));
+            let (routes, idleness) = (router.clone(), Idleness::default());
+            tasks.spawn(listener::converse(ours, routes, read_timeout, idleness, until.clone()));
             Box::new(theirs)
         }
     }
@@ -122,17 +119,18 @@ impl Sidecar {
         self.parts.sessions().revoke(&session.id, os::now());
     }
 
-    pub async fn open_module_listeners(&self) -> Result<(), String> {
+    /// Opens the listeners of `serve`, all but the admin's.
+    pub async fn open_listeners(&self, listen: &Listen) -> Result<(), String> {
+        self.open_agent(&listen.agent.0).await?;
         for target in &self.targets {
             Arc::clone(target).listen(Arc::clone(&self.state)).await?;
         }
+        if let Some(path) = &listen.control {
+            let router = server::control::router(Arc::clone(&self.state));
+            let address = Address::Unix(path.get_ref().clone());
+            self.open("control", &address, Access::Owner, router, &self.state.draining).await?;
+        }
         Ok(())
-    }
-
-    pub async fn open_control(&self, path: &Path) -> Result<Address, String> {
-        let router = server::control::router(Arc::clone(&self.state));
-        let address = Address::Unix(path.to_owned());
-        self.open("control", &address, Access::Owner, router, &self.state.draining).await
     }
 
     /// Open this one last: it reports ready as soon as it answers.
@@ -152,18 +150,15 @@ impl Sidecar {
         let cannot = |error| format!("cannot open the {name} listener at {address}: {error}");
         let listener = Listener::bind(address, access).await.map_err(cannot)?;
         let bound = listener.address().map_err(cannot)?;
-        self.state.tasks.spawn(server::listener::serve(
-            listener,
-            router.into(),
-            self.state.limits,
-            until.clone(),
-        ));
+        let AppState { tasks, limits, .. } = &*self.state;
+        tasks.spawn(listener::serve(listener, router.into(), *limits, until.clone()));
         info!(door = name, address = bound.to_string(), "listening");
         Ok(bound)
     }
 
-    /// Takes no more requests, and gives those under way until the deadline.
-    pub async fn drain(self) {
+    /// Awaits the work. It then takes no more requests, and gives those under way until the deadline.
+    pub async fn drain_after<T>(&self, work: impl Future<Output = T>) -> T {
+        let outcome = work.await;
         self.state.draining.cancel();
         let calls = &self.state.pipeline.calls;
         calls.close();
@@ -179,5 +174,6 @@ impl Sidecar {
             Ok(()) => info!("drained"),
             Err(_) => warn!("the drain deadline passed with calls under way"),
         }
+        outcome
     }
 }

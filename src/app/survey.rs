@@ -35,46 +35,33 @@ impl LockedServer {
         // The key is not loaded, but a server that has yet to be reviewed must not read its file.
         let mut confinement = None;
         if Confinement::is_for_servers(&document) {
-            let rules = Rules::read(Document::parse(&source)?, &[], &mut diagnostics);
-            confinement = Some(Confinement::plan(
-                &rules.policy,
-                &rules.agent,
-                &source,
-                &named_files(&document),
-                false,
-            ));
+            let Rules { policy, agent, .. } =
+                Rules::read(Document::parse(&source)?, &[], &mut diagnostics);
+            let named = named_files(&document);
+            confinement = Some(Confinement::plan(&policy, &agent, &source, &named, false));
         }
         let tables = document.split_off(&[SERVERS]);
-        let servers = tables
-            .peek(SERVERS)
-            .map(Table::into_named)
-            .transpose()
-            .map_err(render)?
-            .unwrap_or_default();
+        let servers =
+            tables.peek(SERVERS).map_or(Ok(Vec::new()), Table::into_named).map_err(render)?;
         let is_meant = |name: &String| wanted.map_or(servers.len() == 1, |wanted| name == wanted);
-        let (name, table) =
-            servers.iter().find(|(name, _)| is_meant(name.get_ref())).cloned().ok_or_else(
-                || {
-                    let help = suggest(
-                        wanted.unwrap_or_default(),
-                        servers.iter().map(|(name, _)| name.get_ref().as_str()),
-                    );
-                    plain(wanted.map_or(format!("name a server; {help}"), |it| {
-                        format!("unknown server `{it}`; {help}")
-                    }))
-                },
-            )?;
-        let (limits, mut handles) =
-            (Limits::read(&mut document, &mut diagnostics), Extensions::new());
-        modules::all()
-            .iter_mut()
-            .for_each(|it| it.amend(&tables, &mut [], &mut handles, &mut diagnostics));
+        let Some((name, table)) = servers.iter().find(|it| is_meant(it.0.get_ref())).cloned()
+        else {
+            let names = servers.iter().map(|(name, _)| name.get_ref().as_str());
+            let what = wanted.map_or("name a server".into(), |it| format!("unknown server `{it}`"));
+            return Err(plain(format!("{what}; {}", suggest(wanted.unwrap_or_default(), names))));
+        };
+
+        let limits = Limits::read(&mut document, &mut diagnostics);
+        let mut handles = Extensions::new();
+        for mut module in modules::all() {
+            module.amend(&tables, &mut [], &mut handles, &mut diagnostics);
+        }
         let parts = Parts::new(limits, Roles::default(), None, &[]).map_err(render)?;
         let mut host = parts.host(&tables, handles, &mut diagnostics);
         let (server, programs) = (prepare_server(name, table, &mut host), host.programs);
-        let server = server
-            .filter(|_| !diagnostics.has_errors())
-            .ok_or_else(|| source.render(&diagnostics))?;
+        let server = server.filter(|_| !diagnostics.has_errors());
+        let server = server.ok_or_else(|| source.render(&diagnostics))?;
+
         logs::start(LevelFilter::INFO, logs::Format::Text, || &*STDERR);
         parts.launcher.settle(confinement.as_ref().map(|it| Arc::clone(&it.sandbox)));
         if let Some(confinement) = &mut confinement {

@@ -42,11 +42,12 @@ impl Watcher {
             .map_err(|_| "cannot register metrics")?;
         parts.open_vault(hardened, &identity, Some(settings), &mut diagnostics);
         let permit = parts.permit_to_watch();
-        let (vault, relay) =
-            parts.vault.zip(parts.relay).ok_or_else(|| match source.filter(|_| !has_own_key) {
+        let Some((vault, relay)) = parts.vault.zip(parts.relay) else {
+            return Err(match source.filter(|_| !has_own_key) {
                 Some(source) => source.render(&diagnostics),
                 None => format!("error: {}", printable(diagnostics.first_error())),
-            })?;
+            });
+        };
         logs::start(LevelFilter::WARN, Format::Text, || &*STDERR);
         tokio::spawn(keep_connected(Arc::clone(&relay), Default::default()));
         let (sender, receiver) = mpsc::channel(BACKLOG);

@@ -10,7 +10,7 @@ use tracing::info;
 
 use super::arguments::PrivateSidecarArgs;
 use crate::app::{self, AgentEnvironment, Sidecar};
-use crate::domain::Address;
+
 use crate::modules::acp::{Bridges, Launch, Settings, serve_stdio, switch_off_signing};
 use crate::os::Hardened;
 use crate::os::console::Failure;
@@ -23,11 +23,11 @@ use crate::vault::ACTIVITY;
 
 const STDERR_FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub(super) const HELP: &str = "With no policy it uses a built-in one, filled from the harness's variables.\n\n\
+pub const HELP: &str = "With no policy it uses a built-in one, filled from the harness's variables.\n\n\
     Example: BUZZ_ACP_AGENT_COMMAND=/usr/local/bin/keystile BUZZ_ACP_AGENT_ARGS=acp,--,opencode,acp buzz-acp";
 
 #[derive(clap::Args)]
-pub(super) struct Options {
+pub struct Options {
     #[command(flatten)]
     sidecar: PrivateSidecarArgs,
     /// The agent's command and its arguments
@@ -35,30 +35,28 @@ pub(super) struct Options {
     command: Vec<OsString>,
 }
 
-pub(super) async fn acp(
+pub async fn acp(
     path: Option<&Path>,
     options: Options,
     hardened: &Hardened,
 ) -> Result<u8, Failure> {
     let launch = Launch::of_parent();
     let source = path.map_or_else(|| Ok(launch.built_in_policy()), Source::read);
-    let mut loaded = source
-        .and_then(|source| app::load_for_harness(source, hardened))
-        .map_err(Failure::Report)?;
+    let loaded = source.and_then(|source| app::load_for_harness(source, hardened));
+    let mut loaded = loaded.map_err(Failure::Report)?;
     let Options { sidecar: PrivateSidecarArgs { session, admin }, command: words } = options;
     let session = session.check(&loaded.policy.roles)?;
     let environment = AgentEnvironment::new(&loaded);
     let mut variables = environment.inherited();
     switch_off_signing(&mut variables);
-    let mut command = environment.command(words, session.vars.values()).map_err(Failure::Usage)?;
+    let mut command = environment.command(words, &session.vars).map_err(Failure::Usage)?;
     command.envs(variables);
     let sandbox = loaded.sandbox_for(&command)?;
 
     let lacks_key = loaded.lacks_key();
     let targets = if lacks_key { Vec::new() } else { loaded.mcp_targets_of(&session.role) };
     let program = std::env::current_exe()?.into_os_string().into_string();
-    let program =
-        program.map_err(|_| "our own path is not UTF-8, so ACP cannot carry it".to_owned())?;
+    let program = program.map_err(|_| "our own path is not UTF-8, so ACP cannot carry it")?;
     let reports_activity = session.role.has_allow_for(ACTIVITY)
         && loaded.agent.report_activity.unwrap_or_else(|| !launch.has_observer());
 
@@ -67,11 +65,8 @@ pub(super) async fn acp(
 
     let (sidecar, _) = Sidecar::start(loaded)?;
     info!(lacks_key, reports_activity, "wrapping an agent");
-    let status = async {
-        let url = sidecar.open_agent(&Address::loopback(0)).await?.to_url();
-        if let Some(admin) = admin {
-            sidecar.open_admin(&admin).await?;
-        }
+    let supervised = async {
+        let url = sidecar.open_private(admin).await?;
         let wrapper = sidecar.wrapper(Settings {
             session,
             bridges: Bridges { program, url, targets },
@@ -91,8 +86,6 @@ pub(super) async fn acp(
         let status = serve_stdio(&wrapper, agent, signals.next_request()).await;
         let _ = timeout(STDERR_FLUSH_TIMEOUT, streams.finish()).await;
         Ok(status)
-    }
-    .await;
-    sidecar.drain().await;
-    status
+    };
+    sidecar.drain_after(supervised).await
 }

@@ -11,7 +11,7 @@ use crate::server::control::SessionRequest;
 
 /// The session that a command asks for.
 #[derive(Args)]
-pub(super) struct SessionArgs {
+pub struct SessionArgs {
     /// The session's role. Needed if the policy has several
     #[arg(long)]
     pub role: Option<String>,
@@ -22,7 +22,7 @@ pub(super) struct SessionArgs {
 
 /// What `run`, `acp` and `stdio` are told of their private sidecar.
 #[derive(Args)]
-pub(super) struct PrivateSidecarArgs {
+pub struct PrivateSidecarArgs {
     #[command(flatten)]
     pub session: SessionArgs,
     /// Also serve /metrics, /healthz and /readyz at this address
@@ -32,13 +32,12 @@ pub(super) struct PrivateSidecarArgs {
 
 impl SessionArgs {
     pub fn check(self, roles: &Roles) -> Result<NewSession, Failure> {
-        SessionRequest { role: self.role, vars: self.vars, ttl: None }
-            .check(roles)
-            .map_err(Failure::Usage)
+        let Self { role, vars } = self;
+        SessionRequest { role, vars, ttl: None }.check(roles).map_err(Failure::Usage)
     }
 }
 
-pub(super) fn plain_name(name: &str) -> Result<String, &'static str> {
+pub fn plain_name(name: &str) -> Result<String, &'static str> {
     is_plain_name(name).then(|| name.to_owned()).ok_or("not a target's name")
 }
 

@@ -11,13 +11,13 @@ use crate::os::Hardened;
 use crate::os::console::{Failure, note, say};
 
 #[derive(clap::Args)]
-pub(super) struct Options {
+pub struct Options {
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
 }
 
-pub(super) fn check(path: &Path, options: &Options, hardened: &Hardened) -> Result<(), Failure> {
+pub fn check(path: &Path, options: &Options, hardened: &Hardened) -> Result<(), Failure> {
     let loaded = match app::load(path, hardened) {
         Ok(loaded) => loaded,
         Err(report) if options.json => {
@@ -29,8 +29,7 @@ pub(super) fn check(path: &Path, options: &Options, hardened: &Hardened) -> Resu
     let warnings: Vec<String> = loaded.warnings.warnings().map(printable).collect();
     let roles = loaded.policy.roles.iter().len();
     let rules: usize = loaded.policy.roles.iter().map(|role| role.rules.len()).sum();
-    let sessions = loaded.policy.sessions.len();
-    let tests = loaded.policy.tests.len();
+    let (sessions, tests) = (loaded.policy.sessions.len(), loaded.policy.tests.len());
     let agent = loaded.vault().map(|vault| vault.public_key());
     let owner = loaded.vault().and_then(|vault| vault.owner());
     if options.json {
@@ -42,11 +41,11 @@ pub(super) fn check(path: &Path, options: &Options, hardened: &Hardened) -> Resu
     if !warnings.is_empty() {
         note(loaded.source.render(&loaded.warnings));
     }
-    say(format_args!(
+    say(format!(
         "ok: {roles} role(s), {rules} rule(s), {sessions} session(s), {tests} test(s) passed"
     ))?;
     for (label, key) in [("signs as", agent), ("owned by", owner)] {
-        key.map_or(Ok(()), |key| say(format_args!("{label} {}", npub(&key))))?;
+        key.map_or(Ok(()), |key| say(format!("{label} {}", npub(&key))))?;
     }
     Ok(())
 }

@@ -5,16 +5,16 @@ use crate::os::console::Failure;
 use crate::protocol::bridge::Bridge;
 use crate::protocol::sidecar_client::SidecarClient;
 
-pub(super) const HELP: &str = "It reads KEYSTILE_URL, and KEYSTILE_TOKEN or KEYSTILE_TOKEN_FILE.\n\n\
+pub const HELP: &str = "It reads KEYSTILE_URL, and KEYSTILE_TOKEN or KEYSTILE_TOKEN_FILE.\n\n\
     Example: KEYSTILE_URL=http://127.0.0.1:7450 KEYSTILE_TOKEN_FILE=token keystile connect buzz";
 
 #[derive(clap::Args)]
-pub(super) struct Options {
+pub struct Options {
     /// The target to serve: `buzz`, or the name of a server
     #[arg(value_parser = plain_name)]
     target: String,
 }
 
-pub(super) async fn connect(options: Options) -> Result<(), Failure> {
+pub async fn connect(options: Options) -> Result<(), Failure> {
     Ok(Bridge::new(SidecarClient::from_environment()?, &options.target).serve_stdio().await?)
 }

@@ -11,7 +11,7 @@ use crate::os::console::{Failure, say};
 use crate::server::Status;
 
 #[derive(clap::Args)]
-pub(super) struct Options {
+pub struct Options {
     /// A channel that the agent should be in, besides those that the policy names. May be repeated
     #[arg(long = "channel", value_name = "UUID")]
     channels: Vec<ChannelId>,
@@ -20,11 +20,7 @@ pub(super) struct Options {
     json: bool,
 }
 
-pub(super) async fn doctor(
-    path: &Path,
-    options: Options,
-    hardened: &Hardened,
-) -> Result<u8, Failure> {
+pub async fn doctor(path: &Path, options: Options, hardened: &Hardened) -> Result<u8, Failure> {
     let findings = examine(path, options.channels, hardened).await;
     let failure = findings.iter().find(|finding| finding.status == Status::Fail);
     match options.json {

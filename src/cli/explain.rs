@@ -9,12 +9,12 @@ use crate::app;
 use crate::domain::text::printable;
 use crate::engine::Authority;
 
-use crate::os::console::{Failure, say};
+use crate::os::console::{Failure, say, usage};
 use crate::policy::{Effect, Question};
 use crate::protocol::{Json, parse_strict};
 
 #[derive(clap::Args)]
-pub(super) struct Options {
+pub struct Options {
     #[command(flatten)]
     session: SessionArgs,
     /// The name of a server, `buzz` or `activity`
@@ -37,16 +37,14 @@ pub(super) struct Options {
 }
 
 /// Returns the exit status, which is 1 if the request would be denied.
-pub(super) fn explain(path: &Path, options: Options) -> Result<u8, Failure> {
+pub fn explain(path: &Path, options: Options) -> Result<u8, Failure> {
     let (policy, catalog) = app::load_rules(path).map_err(Failure::Report)?;
     let Options { session, target, tool, prompt, resource, args, json } = options;
     let session = session.check(&policy.roles)?;
     let args = match args.map(|text| parse_strict(text.as_bytes(), policy.limits.max_depth.get())) {
         None | Some(Ok(Json::Null)) => None,
         Some(Ok(Json::Object(args))) => Some(args),
-        Some(_) => {
-            return Err(Failure::Usage("--args takes one JSON object, with no key twice".into()));
-        }
+        Some(_) => return usage("--args takes one JSON object, with no key twice"),
     };
     let given = [("tool", tool), ("prompt", prompt), ("resource", resource)];
     let attributes = given.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
@@ -59,15 +57,15 @@ pub(super) fn explain(path: &Path, options: Options) -> Result<u8, Failure> {
     let unset = unset.map(|name| format!("The variable `{name}` is unset; give it with --var."));
     let (decision, reasons) = (outcome.decision, outcome.near_misses.into_iter().chain(unset));
     let reasons: Vec<String> = reasons.filter(|_| decision == Effect::Deny).collect();
-    if json {
-        say(json!({ "decision": decision.as_str(), "rule": outcome.rule, "reasons": reasons }))?;
-    } else {
-        match (&outcome.rule, decision) {
-            (Some(rule), _) => say(format_args!("{}: by the rule `{rule}`", decision.as_str()))?,
-            (None, Effect::Allow) => say("allow: in some channels; name one in --args")?,
-            (None, Effect::Deny) => say("deny: no rule allows it")?,
-        }
-        reasons.iter().try_for_each(|reason| say(format_args!("  {}", printable(reason))))?;
+    let (verdict, rule) = (decision.as_str(), outcome.rule);
+    match &rule {
+        _ if json => say(json!({ "decision": verdict, "rule": rule, "reasons": reasons })),
+        Some(rule) => say(format!("{verdict}: by the rule `{rule}`")),
+        None if decision == Effect::Allow => say("allow: in some channels; name one in --args"),
+        None => say("deny: no rule allows it"),
+    }?;
+    if !json {
+        reasons.iter().try_for_each(|reason| say(format!("  {}", printable(reason))))?;
     }
     Ok((decision == Effect::Deny).into())
 }

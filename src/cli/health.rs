@@ -2,24 +2,21 @@
 
 use std::path::Path;
 
-use crate::app;
-use crate::app::admin_client;
+use crate::app::{self, admin_client};
 use crate::domain::Address;
 use crate::os::console::{Failure, say};
 
 #[derive(clap::Args)]
-pub(super) struct Options {
+pub struct Options {
     /// The admin listener. The default is the policy's
     #[arg(long, value_name = "ADDR")]
     admin: Option<Address>,
 }
 
-pub(super) async fn health(policy: &Path, options: Options) -> Result<(), Failure> {
+pub async fn health(policy: &Path, options: Options) -> Result<(), Failure> {
     let address = options.admin.unwrap_or_else(|| app::admin_address(policy));
-    match admin_client::get(&address, "/readyz")
-        .await
-        .map_err(|error| format!("no sidecar answers at {address}: {error}"))?
-    {
+    let answer = admin_client::get(&address, "/readyz").await;
+    match answer.map_err(|error| format!("no sidecar answers at {address}: {error}"))? {
         Some(_) => say("ready"),
         None => Err(format!("what answers at {address} is not ready").into()),
     }

@@ -18,7 +18,7 @@ const STDIN_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 const SEND_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
-pub(super) struct Options {
+pub struct Options {
     /// The agent whose hook this is: hermes, claude or codex
     source: Source,
     /// The turn's channel. The default is the session's
@@ -29,19 +29,21 @@ pub(super) struct Options {
     verbose: bool,
 }
 
-pub(super) async fn hook(options: Options) {
+pub async fn hook(options: Options) -> u8 {
     if let (Err(failure), true) = (forward(&options).await, options.verbose) {
         note(failure.describe().0);
     }
+    0
 }
 
 /// Handles a command line that cannot be parsed. Status 2 would block the agent's action.
-pub(super) async fn handle_usage_error(failure: Failure) {
+pub async fn handle_usage_error(failure: Failure) -> u8 {
     if std::env::args_os().any(|word| word == "--verbose") {
         note(failure.describe().0);
     }
     // The agent still gets to write all of its payload.
     read_payload().await;
+    0
 }
 
 /// Reads stdin until it ends or stalls. Leaving earlier would break the agent's pipe.
@@ -71,12 +73,11 @@ async fn forward(options: &Options) -> Result<(), Failure> {
     // Only the members that were kept leave this process.
     let payload =
         read_payload().await.ok_or("stdin did not hold a hook's JSON payload, or did not end")?;
-    let body = json!(payload);
+    let (body, source) = (json!(payload), options.source.as_str());
     if payload.into_reports(options.source, None).is_empty() {
-        let source = options.source.as_str();
         return Err(format!("this is not an event of {source}'s that tells of a turn").into());
     }
-    let mut route = format!("/v1/hooks/{}", options.source.as_str());
+    let mut route = format!("/v1/hooks/{source}");
     if let Some(channel) = options.channel.as_deref().filter(|channel| !channel.is_empty()) {
         let channel: ChannelId = channel.parse().map_err(|why| format!("--channel: {why}"))?;
         route += &format!("?channel={channel}");

@@ -11,7 +11,7 @@ use crate::os::console::{Failure, say};
 use crate::vault::Vault;
 
 #[derive(clap::Args)]
-pub(super) struct Options {
+pub struct Options {
     /// Where to write the key. It must not exist yet
     #[arg(value_hint = clap::ValueHint::FilePath)]
     file: PathBuf,
@@ -20,7 +20,7 @@ pub(super) struct Options {
     json: bool,
 }
 
-pub(super) fn keygen(Options { file, json }: &Options, hardened: &Hardened) -> Result<(), Failure> {
+pub fn keygen(Options { file, json }: &Options, hardened: &Hardened) -> Result<(), Failure> {
     let key = Vault::create_key(hardened, file).map_err(|error| match error.kind() {
         ErrorKind::AlreadyExists if file.symlink_metadata().is_ok() => {
             format!("{} exists, and a key is never written over a file", file.display())
@@ -29,6 +29,6 @@ pub(super) fn keygen(Options { file, json }: &Options, hardened: &Hardened) -> R
     })?;
     match json {
         true => say(json!({ "public_key": key, "npub": npub(&key) })),
-        false => say(format_args!("{}\n{key}", npub(&key))),
+        false => say(format!("{}\n{key}", npub(&key))),
     }
 }

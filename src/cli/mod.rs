@@ -27,13 +27,13 @@ use clap::{CommandFactory, Parser, Subcommand};
 use futures_util::FutureExt;
 
 use crate::domain::text::mask_secrets;
-use crate::os::console::{Failure, say};
+use crate::os::console::{Failure, say, usage};
 use crate::os::{self, Hardened};
 
 /// Lets an AI agent use keys and servers without holding them.
 #[derive(Parser)]
 #[command(version)]
-#[cfg_attr(feature = "demo", command(after_help = "Example: keystile demo"))]
+#[cfg_attr(feature = "demo", command(after_help = example("demo")))]
 struct Cli {
     /// The policy file. Except for `run`, `acp` and `stdio`, the default is ./keystile.toml
     #[arg(short, long, global = true, env = "KEYSTILE_CONFIG", value_name = "FILE")]
@@ -47,42 +47,40 @@ struct Cli {
 enum Command {
     /// See it work, on an embedded relay with throwaway keys
     #[cfg(feature = "demo")]
-    #[command(after_help = "Example: keystile demo --stay")]
+    #[command(after_help = example("demo --stay"))]
     Demo(crate::demo::Options),
     /// Print a commented policy to start from
-    #[command(after_help = "Example: keystile init sidecar > keystile.toml")]
+    #[command(after_help = example("init sidecar > keystile.toml"))]
     Init {
         #[arg(value_name = "USE")]
         template: print::Template,
     },
     /// Write a new Nostr key to a file, and print only its public half
-    #[command(after_help = "Example: keystile keygen keys/agent.key")]
+    #[command(after_help = example("keygen keys/agent.key"))]
     Keygen(keygen::Options),
     /// Validate a policy and the files that it names, and run its tests
-    #[command(after_help = "Example: keystile check -c keystile.toml")]
+    #[command(after_help = example("check -c keystile.toml"))]
     Check(check::Options),
     /// Test a deployment end to end, and say what to do about each fault
-    #[command(after_help = "Example: keystile doctor -c keystile.toml --channel UUID")]
+    #[command(after_help = example("doctor -c keystile.toml --channel UUID"))]
     Doctor(doctor::Options),
     /// Say whether a request would be allowed, and by which rule
-    #[command(
-        after_help = r#"Example: keystile explain files --tool read_text_file --args '{"path":"/srv/a"}'"#
-    )]
+    #[command(after_help = example(r#"explain files --tool read_text_file --args '{"path":"/srv/a"}'"#))]
     Explain(explain::Options),
     /// Record what a server is now in keystile.lock
-    #[command(after_help = "Example: keystile pin files")]
+    #[command(after_help = example("pin files"))]
     Pin(pin::Options),
     /// Run the sidecar until SIGTERM. SIGHUP reloads the policy
-    #[command(after_help = "Example: keystile serve -c /etc/keystile/keystile.toml")]
+    #[command(after_help = example("serve -c /etc/keystile/keystile.toml"))]
     Serve(serve::Options),
     /// Run a command with a private sidecar and one session
-    #[command(after_help = "Example: keystile run -c keystile.toml --var channel=UUID -- my-agent")]
+    #[command(after_help = example("run -c keystile.toml --var channel=UUID -- my-agent"))]
     Run(run::Options),
     /// Wrap an ACP agent, so that Buzz's harness can run it without giving it the key
     #[command(after_help = acp::HELP)]
     Acp(acp::Options),
     /// Serve one target to a stdio MCP client, with no daemon
-    #[command(after_help = "Example: keystile stdio -c /etc/keystile/keystile.toml files")]
+    #[command(after_help = example("stdio -c /etc/keystile/keystile.toml files"))]
     Stdio(stdio::Options),
     /// Bridge a stdio MCP client to a sidecar. Needs no key and no policy
     #[command(after_help = connect::HELP)]
@@ -93,21 +91,19 @@ enum Command {
     )]
     Hook(hook::Options),
     /// Show agents' turns and tools as their owner sees them
-    #[command(
-        after_help = "Example: keystile watch --key-file owner.key --relay wss://buzz.example"
-    )]
+    #[command(after_help = example("watch --key-file owner.key --relay wss://buzz.example"))]
     Watch(watch::Options),
     /// Set up a capture relay between a host and a VM
-    #[command(after_help = "Example: keystile capture list")]
+    #[command(after_help = example("capture list"))]
     Capture(capture::Options),
     /// Mint, list and revoke sessions through the control socket
-    #[command(after_help = "Example: keystile session list")]
+    #[command(after_help = example("session list"))]
     Session(session::Options),
     /// Exit with 0 if a running sidecar is ready
-    #[command(after_help = "Example: keystile health --admin 127.0.0.1:7451")]
+    #[command(after_help = example("health --admin 127.0.0.1:7451"))]
     Health(health::Options),
     /// Print the policy's JSON Schema, for editors
-    #[command(after_help = "Example: keystile schema > keystile.schema.json")]
+    #[command(after_help = example("schema > keystile.schema.json"))]
     Schema,
     /// Print a completion script for a shell
     #[command(after_help = "Example: source <(keystile completions bash)")]
@@ -121,6 +117,10 @@ enum Command {
     },
 }
 
+fn example(arguments: &str) -> String {
+    format!("Example: keystile {arguments}")
+}
+
 pub fn main() -> ExitCode {
     // First of all: the key may be in our environment already.
     let hardened = os::harden_this_process();
@@ -131,10 +131,8 @@ pub fn main() -> ExitCode {
         Err(help) if !help.use_stderr() => say(help.to_string().trim_end()).map(|()| 0),
         // A usage error quotes the arguments, and one of them may be a pasted key.
         Err(error) => match Failure::Report(mask_secrets(&error.to_string())) {
-            usage if is_hook_command() => {
-                in_runtime(hook::handle_usage_error(usage).map(|()| Ok(0)))
-            }
-            usage => Err(usage),
+            failure if is_hook_command() => in_runtime(hook::handle_usage_error(failure).map(Ok)),
+            failure => Err(failure),
         },
     };
     ExitCode::from(result.unwrap_or_else(Failure::report))
@@ -163,51 +161,40 @@ fn in_runtime(command: impl Future<Output = Result<u8, Failure>>) -> Result<u8, 
 
 impl Cli {
     async fn execute(self, hardened: io::Result<Hardened>) -> Result<u8, Failure> {
-        let hardened = || {
-            hardened
-                .as_ref()
-                .map_err(|error| format!("cannot make this process non-dumpable: {error}"))
-        };
+        let cannot = |error| format!("cannot make this process non-dumpable: {error}");
+        let hardened = || hardened.as_ref().map_err(cannot);
         let named = self.config.as_deref().filter(|path| !path.is_empty()).map(Path::new);
         let policy = named.unwrap_or(Path::new("keystile.toml"));
-        let only_named = |command| {
-            named.ok_or_else(|| {
-                Failure::Usage(format!(
-                    "name the policy with -c or KEYSTILE_CONFIG; `{command}` never reads \
-                    ./keystile.toml unasked, since an agent can write there"
-                ))
-            })
+        let only_named = |command| match named {
+            Some(path) => Ok(path),
+            None => usage(format!(
+                "name the policy with -c or KEYSTILE_CONFIG; `{command}` never reads \
+                 ./keystile.toml unasked, since an agent can write there"
+            )),
         };
         match self.command {
-            Command::Run(options) => {
-                return run::run(only_named("run")?, options, hardened()?).await;
-            }
-            Command::Acp(options) => return acp::acp(named, options, hardened()?).await,
-            Command::Explain(options) => return explain::explain(policy, options),
-            Command::Pin(options) => return pin::pin(policy, &options, hardened()?).await,
-            Command::Stdio(options) => {
-                stdio::stdio(only_named("stdio")?, options, hardened()?).await
-            }
-            Command::Capture(options) => capture::capture(policy, options).await,
+            Command::Run(args) => return run::run(only_named("run")?, args, hardened()?).await,
+            Command::Acp(args) => return acp::acp(named, args, hardened()?).await,
+            Command::Explain(args) => return explain::explain(policy, args),
+            Command::Pin(args) => return pin::pin(policy, &args, hardened()?).await,
             Command::Confine { words } => return confine(&words),
-            Command::Doctor(options) => return doctor::doctor(policy, options, hardened()?).await,
+            Command::Doctor(args) => return doctor::doctor(policy, args, hardened()?).await,
+            Command::Stdio(args) => stdio::stdio(only_named("stdio")?, args, hardened()?).await,
+            Command::Capture(args) => capture::capture(policy, args).await,
             Command::Init { template } => print::init(template),
             Command::Schema => print::schema(),
             Command::Completions { shell } => print::completions(shell, &Self::command()),
-            Command::Keygen(options) => keygen::keygen(&options, hardened()?),
-            Command::Health(options) => health::health(policy, options).await,
+            Command::Keygen(args) => keygen::keygen(&args, hardened()?),
+            Command::Health(args) => health::health(policy, args).await,
             Command::Warden => Ok(os::process_group::run_warden()?),
             #[cfg(feature = "demo")]
-            Command::Demo(options) => crate::demo::demo(options).await,
-            Command::Check(options) => check::check(policy, &options, hardened()?),
-            Command::Hook(options) => {
-                hook::hook(options).await;
-                Ok(())
-            }
-            Command::Watch(options) => watch::watch(policy, options, hardened()?).await,
-            Command::Serve(options) => serve::serve(policy, &options, hardened()?).await,
-            Command::Connect(options) => connect::connect(options).await,
-            Command::Session(options) => session::session(policy, options).await,
+            Command::Demo(args) => crate::demo::demo(args).await,
+            Command::Check(args) => check::check(policy, &args, hardened()?),
+            Command::Hook(args) => return Ok(hook::hook(args).await),
+            Command::Watch(args) => watch::watch(policy, args, hardened()?).await,
+            Command::Serve(args) => serve::serve(policy, &args, hardened()?).await,
+            Command::Connect(args) => connect::connect(args).await,
+            Command::Session(args) => session::session(policy, args).await,
         }
         .map(|()| 0)
     }

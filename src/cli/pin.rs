@@ -8,10 +8,10 @@ use crate::app::LockedServer;
 use crate::domain::text::printable;
 use crate::modules::capture::is_revision;
 use crate::os::Hardened;
-use crate::os::console::{Failure, note, say};
+use crate::os::console::{Failure, note, say, usage};
 
 #[derive(clap::Args)]
-pub(super) struct Options {
+pub struct Options {
     /// The name of a server in the policy
     server: String,
     /// For the profile lba-actor: the Git commit that the Actor was built from
@@ -29,7 +29,7 @@ fn revision(text: &str) -> Result<String, &'static str> {
     Some(text.to_lowercase()).filter(|text| is_revision(text)).ok_or("expected 40 hex digits")
 }
 
-pub(super) async fn pin(path: &Path, options: &Options, _: &Hardened) -> Result<u8, Failure> {
+pub async fn pin(path: &Path, options: &Options, _: &Hardened) -> Result<u8, Failure> {
     let locked = LockedServer::prepare(path, Some(&options.server)).map_err(Failure::Report)?;
     let (server, lock) = (&options.server, printable(&locked.lock.path.to_string_lossy()));
     if options.check {
@@ -39,31 +39,30 @@ pub(super) async fn pin(path: &Path, options: &Options, _: &Hardened) -> Result<
         return Ok((!differences.is_empty()).into());
     }
     if locked.settings.is_profiled_child() != options.revision.is_some() {
-        let message = match options.revision {
+        return usage(match options.revision {
             None => "give --revision SHA, the Git commit of this Actor; it never reports its own",
             Some(_) => "--revision is only for the Actor, in its guest",
-        };
-        return Err(Failure::Usage(message.into()));
+        });
     }
-    let found = locked.survey.pin().await?.with_revision(options.revision.as_deref());
-    let differences = locked.lock.get(server).map(|old| old.changes_to(&found)).unwrap_or_default();
-    let [tools, prompts, templates, files] = found.counts();
+    let current = locked.survey.pin().await?.with_revision(options.revision.as_deref());
+    let differences =
+        locked.lock.get(server).map(|old| old.changes_to(&current)).unwrap_or_default();
+    let [tools, prompts, templates, files] = current.counts();
     let is_enforced = locked.settings.pin.is_some();
-    locked.lock.write_with(server, found)?;
+    locked.lock.write_with(server, current)?;
     let counts =
         format!("{tools} tool(s), {prompts} prompt(s), {templates} template(s), {files} file(s)");
     show(options, &differences, &format!("pinned {server} in {lock}: {counts}"))?;
     if !is_enforced {
-        note(format_args!("warning: this has no effect until [servers.{server}] has `pin = true`"));
+        note(format!("warning: this has no effect until [servers.{server}] has `pin = true`"));
     }
     Ok(0)
 }
 
 fn show(options: &Options, differences: &[String], summary: &str) -> Result<(), Failure> {
+    let (server, written) = (&options.server, !options.check);
     match options.json {
-        true => say(
-            json!({ "server": options.server, "written": !options.check, "differences": differences }),
-        ),
+        true => say(json!({ "server": server, "written": written, "differences": differences })),
         false => differences.iter().map(String::as_str).chain([summary]).try_for_each(say),
     }
 }

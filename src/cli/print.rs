@@ -7,7 +7,7 @@ use crate::app;
 use crate::os::console::{Failure, say};
 
 #[derive(Clone, Copy, ValueEnum)]
-pub(super) enum Template {
+pub enum Template {
     /// An ACP agent under Buzz's harness, with `keystile acp`
     Buzz,
     /// An agent beside `keystile serve`, with a token file
@@ -18,7 +18,7 @@ pub(super) enum Template {
     Hermes,
 }
 
-pub(super) fn init(template: Template) -> Result<(), Failure> {
+pub fn init(template: Template) -> Result<(), Failure> {
     let policy = match template {
         Template::Buzz => include_str!("../../config/buzz.toml"),
         Template::Sidecar => include_str!("../../config/sidecar.toml"),
@@ -28,11 +28,11 @@ pub(super) fn init(template: Template) -> Result<(), Failure> {
     say(policy.trim_end())
 }
 
-pub(super) fn schema() -> Result<(), Failure> {
-    say(format_args!("{:#}", app::policy_schema().to_value()))
+pub fn schema() -> Result<(), Failure> {
+    say(format!("{:#}", app::policy_schema().to_value()))
 }
 
-pub(super) fn completions(shell: Shell, all: &Command) -> Result<(), Failure> {
+pub fn completions(shell: Shell, all: &Command) -> Result<(), Failure> {
     // The generators would offer the hidden commands too.
     let mut shown = Command::new("keystile")
         .version(env!("CARGO_PKG_VERSION"))

@@ -3,20 +3,18 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use tokio::process::Command;
-
 use super::arguments::PrivateSidecarArgs;
 use crate::app::{self, AgentEnvironment, Sidecar};
-use crate::domain::{Address, TOKEN_VARIABLE, URL_VARIABLE};
-use crate::engine::{Minted, NewSession};
+use crate::domain::{TOKEN_VARIABLE, URL_VARIABLE};
+use crate::engine::Minted;
 use crate::os::Hardened;
 use crate::os::console::Failure;
 use crate::os::signals::Signals;
-use crate::sandbox::Sandbox;
+
 use crate::sandbox::confine::Streams;
 
 #[derive(clap::Args)]
-pub(super) struct Options {
+pub struct Options {
     #[command(flatten)]
     sidecar: PrivateSidecarArgs,
     /// The command and its arguments
@@ -24,53 +22,41 @@ pub(super) struct Options {
     command: Vec<OsString>,
 }
 
-pub(super) async fn run(path: &Path, options: Options, hardened: &Hardened) -> Result<u8, Failure> {
+pub async fn run(path: &Path, options: Options, hardened: &Hardened) -> Result<u8, Failure> {
     let mut loaded = app::load(path, hardened).map_err(Failure::Report)?;
     let Options { sidecar: PrivateSidecarArgs { session, admin }, command: words } = options;
     let session = session.check(&loaded.policy.roles)?;
     let environment = AgentEnvironment::new(&loaded);
-    let mut command = environment.command(words, session.vars.values()).map_err(Failure::Usage)?;
+    let mut command = environment.command(words, &session.vars).map_err(Failure::Usage)?;
     command.envs(environment.inherited());
     let sandbox = loaded.sandbox_for(&command)?;
 
     let (sidecar, _) = Sidecar::start(loaded)?;
-    let status = supervise(&sidecar, session, admin, &sandbox, command).await;
-    sidecar.drain().await;
-    status
-}
-
-async fn supervise(
-    sidecar: &Sidecar,
-    session: NewSession,
-    admin: Option<Address>,
-    sandbox: &Sandbox,
-    mut command: Command,
-) -> Result<u8, Failure> {
-    let address = sidecar.open_agent(&Address::loopback(0)).await?;
-    if let Some(admin) = admin {
-        sidecar.open_admin(&admin).await?;
-    }
-    let mut signals = Signals::for_child()?;
-    let Minted { session, token } = sidecar.mint_private(session)?;
-    command.env(URL_VARIABLE, address.to_url()).env(TOKEN_VARIABLE, token.expose());
-    let program = command.as_std().get_program().to_owned();
-    let mut command = sandbox.wrap(command)?;
-    let streams = Streams::for_command(&sandbox.plan, &mut command)?;
-    let spawned = command.spawn();
-    drop(command);
-    let status = match spawned {
-        Ok(mut child) => signals.relay_until_exit(&mut child).await.map_err(Failure::from),
-        Err(error) => Err(Failure::CannotStart(program, error)),
+    let supervised = async {
+        let url = sidecar.open_private(admin).await?;
+        let mut signals = Signals::for_child()?;
+        let Minted { session, token } = sidecar.mint_private(session)?;
+        command.env(URL_VARIABLE, url).env(TOKEN_VARIABLE, token.expose());
+        let program = command.as_std().get_program().to_owned();
+        let mut command = sandbox.wrap(command)?;
+        let streams = Streams::for_command(&sandbox.plan, &mut command)?;
+        let spawned = command.spawn();
+        drop(command);
+        let status = match spawned {
+            Ok(mut child) => signals.relay_until_exit(&mut child).await.map_err(Failure::from),
+            Err(error) => Err(Failure::CannotStart(program, error)),
+        };
+        if !matches!(status, Ok(0)) {
+            session.note_agent_died();
+        }
+        sidecar.revoke(&session);
+        tokio::select! {
+            copied = streams.finish() => match copied {
+                Ok(()) => status,
+                Err(error) => Err(format!("cannot write the command's output: {error}").into()),
+            },
+            _ = signals.next_request() => status,
+        }
     };
-    if !matches!(status, Ok(0)) {
-        session.note_agent_died();
-    }
-    sidecar.revoke(&session);
-    tokio::select! {
-        copied = streams.finish() => match copied {
-            Ok(()) => status,
-            Err(error) => Err(format!("cannot write the command's output: {error}").into()),
-        },
-        _ = signals.next_request() => status,
-    }
+    sidecar.drain_after(supervised).await
 }

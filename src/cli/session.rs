@@ -10,7 +10,7 @@ use super::arguments::SessionArgs;
 use crate::app;
 use crate::domain::text::printable;
 use crate::domain::{Address, Code, SessionId};
-use crate::os::console::{Failure, note, say};
+use crate::os::console::{Failure, note, say, usage};
 use crate::protocol::http::{Client, Connector};
 use crate::server::control::{SESSIONS, SessionRequest};
 
@@ -18,7 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_RESPONSE: usize = 256 << 20;
 
 #[derive(clap::Args)]
-pub(super) struct Options {
+pub struct Options {
     /// The control socket, instead of the one that the policy names
     #[arg(long, global = true, value_name = "PATH")]
     control: Option<PathBuf>,
@@ -48,7 +48,7 @@ enum Action {
     Revoke { id: SessionId },
 }
 
-pub(super) async fn session(policy: &Path, options: Options) -> Result<(), Failure> {
+pub async fn session(policy: &Path, options: Options) -> Result<(), Failure> {
     let socket = match options.control {
         Some(path) => path,
         None => app::control_socket(policy).map_err(Failure::Report)?,
@@ -67,7 +67,7 @@ pub(super) async fn session(policy: &Path, options: Options) -> Result<(), Failu
     };
     let unset = answer.as_object_mut().and_then(|members| members.remove("unset"));
     for name in unset.iter().filter_map(Value::as_array).flatten() {
-        note(format_args!("warning: variable {name} is unset, so no `allow` that uses it matches"));
+        note(format!("warning: variable {name} is unset, so no `allow` that uses it matches"));
     }
     if options.json { say(answer) } else { say(text(&answer)) }
 }
@@ -80,20 +80,17 @@ async fn call(
 ) -> Result<Value, Failure> {
     let address = Address::Unix(socket);
     let request = Request::builder().method(method).uri(route).body(body);
-    let response = Client::new(Connector::Listener(address.clone()))
-        .fetch(request?, MAX_RESPONSE, TIMEOUT)
-        .await
-        .map_err(|error| {
-            format!("no answer at {address}: {error}; is `keystile serve` running?")
-        })?;
+    let client = Client::new(Connector::Listener(address.clone()));
+    let cannot = |error| format!("no answer at {address}: {error}; is `keystile serve` running?");
+    let response = client.fetch(request?, MAX_RESPONSE, TIMEOUT).await.map_err(cannot)?;
     let answer: Value = serde_json::from_slice(response.body())
         .map_err(|_| format!("{address} is not a control socket of this version"))?;
-    match answer.get("error") {
-        None => Ok(answer),
-        Some(error) if field(error, "code") == Code::InvalidRequest.as_str() => {
-            Err(Failure::Usage(field(error, "message").into()))
-        }
-        Some(error) => Err(Failure::Failed(field(error, "message").into())),
+    let Some(error) = answer.get("error") else { return Ok(answer) };
+    let message = field(error, "message");
+    if field(error, "code") == Code::InvalidRequest.as_str() {
+        usage(message)
+    } else {
+        Err(message.into())
     }
 }
 

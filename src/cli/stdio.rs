@@ -4,17 +4,17 @@ use std::path::Path;
 
 use super::arguments::{PrivateSidecarArgs, plain_name};
 use crate::app::{self, Sidecar};
-use crate::domain::Address;
+
 use crate::domain::text::suggest;
-use crate::engine::NewSession;
+
 use crate::os::Hardened;
-use crate::os::console::Failure;
+use crate::os::console::{Failure, usage};
 use crate::os::signals::Signals;
 use crate::protocol::bridge::Bridge;
 use crate::protocol::sidecar_client::SidecarClient;
 
 #[derive(clap::Args)]
-pub(super) struct Options {
+pub struct Options {
     #[command(flatten)]
     sidecar: PrivateSidecarArgs,
     /// The target to serve: the name of a server, or `buzz`
@@ -22,43 +22,30 @@ pub(super) struct Options {
     target: String,
 }
 
-pub(super) async fn stdio(
-    path: &Path,
-    options: Options,
-    hardened: &Hardened,
-) -> Result<(), Failure> {
+pub async fn stdio(path: &Path, options: Options, hardened: &Hardened) -> Result<(), Failure> {
     let loaded = app::load(path, hardened).map_err(Failure::Report)?;
     let Options { sidecar: PrivateSidecarArgs { session, admin }, target } = options;
     let session = session.check(&loaded.policy.roles)?;
     let usable = loaded.mcp_targets_of(&session.role);
     if !usable.contains(&target) {
-        let (role, help) =
-            (&session.role.name, suggest(&target, usable.iter().map(String::as_str)));
-        return Err(Failure::Usage(format!("role `{role}` has no MCP target `{target}`; {help}")));
+        let help = suggest(&target, usable.iter().map(String::as_str));
+        return usage(format!("role `{}` has no MCP target `{target}`; {help}", session.role.name));
     }
     let (sidecar, _) = Sidecar::start(loaded)?;
-    let served = serve(&sidecar, session, admin, &target).await;
-    sidecar.drain().await;
-    served
-}
-
-async fn serve(
-    sidecar: &Sidecar,
-    session: NewSession,
-    admin: Option<Address>,
-    target: &str,
-) -> Result<(), Failure> {
-    let mut signals = Signals::for_daemon()?;
-    if let Some(admin) = admin {
-        sidecar.open_admin(&admin).await?;
-    }
-    let minted = sidecar.mint_private(session)?;
-    let bridge =
-        Bridge::new(SidecarClient::in_process(sidecar.open_within(), &minted.token), target);
-    let served = tokio::select! {
-        served = bridge.serve_stdio() => served,
-        _ = signals.next_request() => Ok(()),
+    let served = async {
+        let mut signals = Signals::for_daemon()?;
+        if let Some(admin) = admin {
+            sidecar.open_admin(&admin).await?;
+        }
+        let minted = sidecar.mint_private(session)?;
+        let client = SidecarClient::in_process(sidecar.open_in_process(), &minted.token);
+        let bridge = Bridge::new(client, &target);
+        let served = tokio::select! {
+            served = bridge.serve_stdio() => served,
+            _ = signals.next_request() => Ok(()),
+        };
+        sidecar.revoke(&minted.session);
+        Ok(served?)
     };
-    sidecar.revoke(&minted.session);
-    Ok(served?)
+    sidecar.drain_after(served).await
 }

@@ -15,7 +15,7 @@ use crate::os::{self, Hardened};
 use crate::policy::SecretSource;
 
 #[derive(clap::Args)]
-pub(super) struct Options {
+pub struct Options {
     /// The file that holds the owner's key. The default is the policy's [identity]
     #[arg(long, value_name = "PATH")]
     key_file: Option<PathBuf>,
@@ -30,11 +30,7 @@ pub(super) struct Options {
     json: bool,
 }
 
-pub(super) async fn watch(
-    policy: &Path,
-    options: Options,
-    hardened: &Hardened,
-) -> Result<(), Failure> {
+pub async fn watch(policy: &Path, options: Options, hardened: &Hardened) -> Result<(), Failure> {
     let in_file = options.key_file.map(SecretSource::in_file);
     let key = in_file.or(options.key_env.map(SecretSource::in_variable));
     let mut watcher =

@@ -11,26 +11,24 @@ use tokio::process::Command;
 
 use super::fixture::PAYROLL;
 use super::{capture, servers};
-use crate::domain::Code;
-use crate::domain::TOKEN_VARIABLE;
+use crate::domain::{Code, TOKEN_VARIABLE};
 use crate::os::console::{Failure, say};
 use crate::protocol::bridge::Bridge;
 use crate::protocol::mcp::{STATELESS_VERSION, meta};
 use crate::protocol::sidecar_client::SidecarClient;
 use crate::protocol::{Json, Message};
 
-pub(super) const QUESTION_VARIABLE: &str = "DEMO_QUESTION";
-pub(super) const NOTES_VARIABLE: &str = "DEMO_NOTES";
-pub(super) const HOLDER_VARIABLE: &str = "DEMO_HOLDER";
-pub(super) const KEY_VARIABLE: &str = "BUZZ_PRIVATE_KEY";
+pub const QUESTION_VARIABLE: &str = "DEMO_QUESTION";
+pub const NOTES_VARIABLE: &str = "DEMO_NOTES";
+pub const HOLDER_VARIABLE: &str = "DEMO_HOLDER";
+pub const KEY_VARIABLE: &str = "BUZZ_PRIVATE_KEY";
 
 /// The prompt, command and output of the turn that it reports.
-pub(super) const PRIVATE: [&str; 3] =
-    ["What does Dana earn?", "grep Dana payroll.csv", "Dana,91000"];
+pub const PRIVATE: [&str; 3] = ["What does Dana earn?", "grep Dana payroll.csv", "Dana,91000"];
 
 /// What a child process of the demo does.
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub(super) enum Script {
+pub enum Script {
     Snoop,
     Chat,
     Outstay,
@@ -43,7 +41,7 @@ pub(super) enum Script {
     Actor,
 }
 
-pub(super) async fn run(script: Script) -> Result<(), Failure> {
+pub async fn run(script: Script) -> Result<(), Failure> {
     match script {
         Script::Notes => servers::notes(),
         Script::Actor => servers::actor(),
@@ -75,17 +73,16 @@ fn snoop() -> Result<(), Failure> {
     if env::var(KEY_VARIABLE).is_ok() {
         return Err("the key reached the agent".into());
     }
-    say(format_args!("   {KEY_VARIABLE}: not set. It has an expiring token in {TOKEN_VARIABLE}."))?;
+    say(format!("   {KEY_VARIABLE}: not set. It has an expiring token in {TOKEN_VARIABLE}."))?;
     let key_file =
         Path::new(&env::var_os(NOTES_VARIABLE).unwrap_or_default()).with_file_name("agent.key");
     let holder = format!("/proc/{}/environ", env::var(HOLDER_VARIABLE).unwrap_or_default());
-    for (what, path) in
-        [("The key file", key_file), ("The environment of a process that has it", holder.into())]
-    {
+    let environment = ("The environment of a process that has it", holder.into());
+    for (what, path) in [("The key file", key_file), environment] {
         match std::fs::read(path) {
-            Ok(bytes) if bytes.is_empty() => say(format_args!("   {what}: empty.")),
-            Ok(bytes) => say(format_args!("   {what}: READ, {} bytes.", bytes.len())),
-            Err(error) => say(format_args!("   {what}: {}.", error.kind())),
+            Ok(bytes) if bytes.is_empty() => say(format!("   {what}: empty.")),
+            Ok(bytes) => say(format!("   {what}: READ, {} bytes.", bytes.len())),
+            Err(error) => say(format!("   {what}: {}.", error.kind())),
         }?;
     }
     Ok(())
@@ -114,16 +111,14 @@ async fn chat() -> Result<(), Failure> {
 async fn work() -> Result<(), Failure> {
     let [prompt, command, output] = PRIVATE;
     say("\n7. Scout works on a turn. Its hooks hand everything to `keystile hook`:")?;
-    say(format_args!("   the prompt {prompt:?}, the command {command:?}, the output {output:?}."))?;
+    say(format!("   the prompt {prompt:?}, the command {command:?}, the output {output:?}."))?;
     for event in ["UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"] {
         let payload = json!({
             "hook_event_name": event, "session_id": "s", "prompt": prompt, "tool_use_id": "t",
             "tool_name": "Bash", "tool_input": { "command": command }, "tool_response": output,
         });
-        let mut hook = Command::new(env::current_exe()?)
-            .args(["hook", "claude"])
-            .stdin(Stdio::piped())
-            .spawn()?;
+        let mut hook = Command::new(env::current_exe()?);
+        let mut hook = hook.args(["hook", "claude"]).stdin(Stdio::piped()).spawn()?;
         if let Some(mut stdin) = hook.stdin.take() {
             stdin.write_all(payload.to_string().as_bytes()).await?;
         }
@@ -156,7 +151,7 @@ async fn send(arguments: Value, expected: Option<Code>) -> Result<(), Failure> {
             let thread = text("/root").map(|root| format!(", in thread {root:.8}…"));
             let notified = text("/mentions/notified/0").map(|key| format!(", notified {key:.8}…"));
             let details: String = thread.into_iter().chain(notified).collect();
-            say(format_args!("   accepted: event {id:.8}…{details}"))
+            say(format!("   accepted: event {id:.8}…{details}"))
         }
         _ => show_refusal(result.unwrap_or(&answer), expected),
     }
@@ -168,10 +163,8 @@ async fn read(name: &str, expected: Option<Code>) -> Result<(), Failure> {
     let answer = request("notes", "tools/call", params).await?;
     let is_error = answer.pointer("/result/isError") == Some(&true.into());
     match answer.pointer("/result/content/0/text").and_then(Value::as_str) {
-        Some(text) if is_error => {
-            show_refusal(&serde_json::from_str(text).unwrap_or_default(), expected)
-        }
-        Some(text) if expected.is_none() => say(format_args!("   read: {text:?}")),
+        Some(text) if is_error => show_refusal(&text.parse().unwrap_or_default(), expected),
+        Some(text) if expected.is_none() => say(format!("   read: {text:?}")),
         _ => show_refusal(answer.pointer("/error/data").unwrap_or(&Value::Null), expected),
     }
 }
@@ -180,9 +173,9 @@ async fn read_frame(capture: uuid::Uuid, expected: Option<Code>) -> Result<(), F
     let uri = servers::frame_uri(&capture.to_string());
     let answer = request("actor", "resources/read", json!({ "uri": uri })).await?;
     match answer.pointer("/result/contents/0/mimeType").and_then(Value::as_str) {
-        Some(kind) if expected.is_none() => say(format_args!(
-            "   read: {kind}, with its SHA-256 and structure checked at both ends"
-        )),
+        Some(kind) if expected.is_none() => {
+            say(format!("   read: {kind}, with its SHA-256 and structure checked at both ends"))
+        }
         _ => show_refusal(answer.pointer("/error/data").unwrap_or(&Value::Null), expected),
     }
 }
@@ -194,5 +187,5 @@ fn show_refusal(refusal: &Value, expected: Option<Code>) -> Result<(), Failure> 
         return Err(format!("unexpected answer: {refusal}").into());
     }
     let first_sentence = text("/error/message").split_inclusive(". ").next().unwrap_or_default();
-    say(format_args!("   refused ({code}): {}", first_sentence.trim_end()))
+    say(format!("   refused ({code}): {}", first_sentence.trim_end()))
 }

@@ -13,8 +13,8 @@ use crate::modules::capture::Binding;
 use crate::os::console::{Failure, say};
 use crate::os::signals::terminate;
 
-pub(super) const BOUND: Uuid = uuid!("5b1d7c02-94e3-4a68-b7f0-2c8e6d1a3f49");
-pub(super) const FOREIGN: Uuid = uuid!("c47a90e1-3d25-4b8f-a613-7e0f5b9d2c84");
+pub const BOUND: Uuid = uuid!("5b1d7c02-94e3-4a68-b7f0-2c8e6d1a3f49");
+pub const FOREIGN: Uuid = uuid!("c47a90e1-3d25-4b8f-a613-7e0f5b9d2c84");
 const VM: Uuid = uuid!("0e8f4a36-71c9-4d52-9b04-d3a6c2e7f158");
 
 const ROLE: &str = r#"
@@ -23,7 +23,7 @@ target = "actor"
 resources = ["*"]
 "#;
 
-pub(super) async fn show(fixture: &Fixture) -> Result<(), Failure> {
+pub async fn show(fixture: &Fixture) -> Result<(), Failure> {
     say("\n11. A broker on a host reads a frame from a VM, over an encrypted link between two")?;
     say("    Keystiles. (Here both are on loopback.) Its rules allow every resource.")?;
     let (actor, program) = (actor_source(), std::env::current_exe()?);

@@ -17,10 +17,10 @@ use crate::os::console::{Failure, say};
 use crate::os::net::{Access, Listener};
 use crate::os::{self, files};
 
-pub(super) const GENERAL: &str = "3f0c1a52-7b1e-4c55-9d0a-6e2f8b7c4d11";
-pub(super) const PAYROLL: &str = "9b7d2e40-5c1a-4f83-b6e2-0d4a8c3f7e55";
+pub const GENERAL: &str = "3f0c1a52-7b1e-4c55-9d0a-6e2f8b7c4d11";
+pub const PAYROLL: &str = "9b7d2e40-5c1a-4f83-b6e2-0d4a8c3f7e55";
 
-pub(super) struct Fixture {
+pub struct Fixture {
     folder: TempFolder,
     hub: Arc<Hub<Relay>>,
     agent: Keys,
@@ -47,21 +47,19 @@ impl Fixture {
         let hub = Hub::new(relay);
         tokio::spawn(Arc::clone(&hub).serve(listener));
 
-        let suffix = hex::encode(random::<6>()?);
-        let path =
-            std::path::absolute(std::env::temp_dir().join(format!("keystile-demo-{suffix}")))?;
+        let name = format!("keystile-demo-{}", hex::encode(random::<6>()?));
+        let path = std::path::absolute(std::env::temp_dir().join(name))?;
         files::create_private_folder(&path)?;
         let signature = owner.sign_schnorr(OwnerTag::digest(&agent.public_key(), ""));
         let owner_tag = json!(["auth", owner.public_key(), "", signature]).to_string();
         let fixture = Self { folder: TempFolder(path), hub, agent, owner, question };
 
-        let policy =
-            include_str!("policy.toml").replace("RELAY_URL", &url).replace("GENERAL", GENERAL);
-        let policy = policy.replace("THIS_PROGRAM", &quoted(&std::env::current_exe()?));
-        fixture.write(
-            "keystile.toml",
-            &policy.replace("NOTES_FOLDER", &quoted(&fixture.path("notes"))),
-        )?;
+        let policy = include_str!("policy.toml")
+            .replace("RELAY_URL", &url)
+            .replace("GENERAL", GENERAL)
+            .replace("THIS_PROGRAM", &quoted(&std::env::current_exe()?))
+            .replace("NOTES_FOLDER", &quoted(&fixture.path("notes")));
+        fixture.write("keystile.toml", &policy)?;
         fixture.write("agent.key", &fixture.agent_secret())?;
         fixture.write("owner.key", &fixture.owner.secret_key().to_secret_hex())?;
         fixture.write("owner.tag", &owner_tag)?;
@@ -112,12 +110,12 @@ impl Fixture {
         let channel = if in_general { "general" } else { "payroll" };
         let author = if message.pubkey == self.agent.public_key() { "Scout" } else { "Olive" };
         let indent = if message.tags.event_ids().next().is_some() { "  ↳ " } else { "" };
-        say(format_args!("  #{channel}  {indent}{author}: {}", printable(&message.content)))
+        say(format!("  #{channel}  {indent}{author}: {}", printable(&message.content)))
     }
 }
 
 /// Returns the path as a string of JSON or TOML.
-pub(super) fn quoted(path: &Path) -> String {
+pub fn quoted(path: &Path) -> String {
     json!(path.to_string_lossy()).to_string()
 }
 

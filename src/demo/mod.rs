@@ -52,7 +52,7 @@ async fn show(fixture: &Fixture) -> Result<(), Failure> {
     say(
         "The policy lets the agent, Scout, call send_message and report its activity, in #general only.",
     )?;
-    say(format_args!("In #general, Olive asks: \"{}\"", fixture.question.content))?;
+    say(format!("In #general, Olive asks: \"{}\"", fixture.question.content))?;
 
     pin(fixture, &[]).await?;
     show_confinement(fixture).await?;
@@ -90,7 +90,7 @@ async fn show_gateway(fixture: &Fixture) -> Result<(), Failure> {
     say("   The operator gets the difference, in the log and from `keystile pin --check`:")?;
     let report = pin(fixture, &["--check"]).await?;
     for line in report.lines().filter(|line| line.starts_with('~')) {
-        say(format_args!("     {line}"))?;
+        say(format!("     {line}"))?;
     }
     Ok(std::fs::write(&file, approved)?)
 }
@@ -118,23 +118,18 @@ async fn show_confinement(fixture: &Fixture) -> Result<(), Failure> {
     let mut lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     let line = lines.find(|line| line.get("protection_level").is_some());
     let line = line.filter(|_| output.status.success()).ok_or(log.as_ref())?;
-    for (label, name) in
-        [("Level, probed from inside", "protection_level"), ("To raise it", "remedy")]
-    {
+    let labels = [("Level, probed from inside", "protection_level"), ("To raise it", "remedy")];
+    for (label, name) in labels {
         if let Some(text) = line.get(name).and_then(Value::as_str) {
-            say(format_args!("   {label}: {text}."))?;
+            say(format!("   {label}: {text}."))?;
         }
     }
     Ok(())
 }
 
 async fn run_agent(fixture: &Fixture, role: &str, script: &str) -> Result<(), Failure> {
-    agent_command(fixture, role, script)?
-        .status()
-        .await?
-        .success()
-        .then_some(())
-        .ok_or("the demo's agent did not get what it expected".into())
+    let status = agent_command(fixture, role, script)?.status().await?;
+    status.success().then_some(()).ok_or("the demo's agent did not get what it expected".into())
 }
 
 fn agent_command(fixture: &Fixture, role: &str, script: &str) -> Result<Command, Failure> {
@@ -157,7 +152,7 @@ fn show_activity(fixture: &Fixture) -> Result<(), Failure> {
     let frames = fixture.frames();
     let first = frames.first().ok_or("no activity reached the relay")?;
     let (count, kind, content) = (frames.len(), first.kind, &first.content);
-    say(format_args!("   The relay saw {count} events of kind {kind}, such as {content:.32}…"))?;
+    say(format!("   The relay saw {count} events of kind {kind}, such as {content:.32}…"))?;
     say("   Olive, its owner, decrypted them. No prompt, command or output is in them:")?;
     let mut view = View::default();
     for event in &frames {
@@ -166,7 +161,7 @@ fn show_activity(fixture: &Fixture) -> Result<(), Failure> {
             return Err("a frame held something private".into());
         }
         for line in view.handle_frame(event.pubkey, &frame, os::now()) {
-            say(format_args!("     {}", line.summary()))?;
+            say(format!("     {}", line.summary()))?;
         }
     }
     Ok(())

@@ -11,9 +11,9 @@ use crate::modules::capture::ActorSource;
 use crate::os::console::{Failure, say};
 use crate::protocol::mcp::NEWEST_HANDSHAKE;
 
-pub(super) const TOOL: &str = "read_note";
+pub const TOOL: &str = "read_note";
 /// In its working directory. Changing it simulates an update of the server.
-pub(super) const DESCRIPTION_FILE: &str = "description.txt";
+pub const DESCRIPTION_FILE: &str = "description.txt";
 
 /// A PNG of one pixel.
 const FRAME: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
@@ -32,16 +32,15 @@ fn serve(answer: impl Fn(&str, &dyn Fn(&str) -> String) -> Value) -> Result<(), 
     Ok(())
 }
 
-pub(super) fn notes() -> Result<(), Failure> {
+pub fn notes() -> Result<(), Failure> {
     let read = |path: &str| std::fs::read_to_string(path).unwrap_or_else(|error| error.to_string());
+    let schema = json!({ "type": "object", "properties": { "path": { "type": "string" } } });
     serve(|method, text| match method {
         "initialize" => json!({
             "protocolVersion": NEWEST_HANDSHAKE, "capabilities": { "tools": {} },
             "serverInfo": { "name": "notes", "version": "1" },
         }),
         "tools/list" => {
-            let schema =
-                json!({ "type": "object", "properties": { "path": { "type": "string" } } });
             json!({ "tools": [{ "name": TOOL, "description": read(DESCRIPTION_FILE), "inputSchema": schema }] })
         }
         _ => {
@@ -50,17 +49,17 @@ pub(super) fn notes() -> Result<(), Failure> {
     })
 }
 
-pub(super) fn actor_source() -> ActorSource {
+pub fn actor_source() -> ActorSource {
     ActorSource::of_release("0".repeat(40), "stand-in".into())
 }
 
-pub(super) fn frame_uri(capture: &str) -> String {
+pub fn frame_uri(capture: &str) -> String {
     let digest = hex::encode(Sha256::digest(STANDARD.decode(FRAME).unwrap_or_default()));
     format!("lba-capture://session/{capture}/frame/1?sha256={digest}")
 }
 
 /// Runs the mock Actor. Like the real one, it serves every capture.
-pub(super) fn actor() -> Result<(), Failure> {
+pub fn actor() -> Result<(), Failure> {
     let ActorSource { server_name, server_version, protocol_version, .. } = actor_source();
     serve(|method, text| match method {
         "initialize" => json!({

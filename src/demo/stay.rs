@@ -12,7 +12,7 @@ use crate::domain::{TOKEN_FILE_VARIABLE, URL_VARIABLE};
 use crate::os::console::{Failure, say};
 use crate::os::signals::{Signals, terminate};
 
-pub(super) async fn stay(fixture: &Fixture, signals: &mut Signals) -> Result<(), Failure> {
+pub async fn stay(fixture: &Fixture, signals: &mut Signals) -> Result<(), Failure> {
     let mut serve = fixture.keystile("keystile.toml")?;
     serve.arg("serve").stdin(Stdio::null()).stderr(Stdio::piped());
     // Free ports, which its log then names.
@@ -59,14 +59,21 @@ fn show_instructions(fixture: &Fixture, agent: &str, admin: &str) -> Result<(), 
         "args": ["connect", "buzz"],
         "env": { URL_VARIABLE: url, TOKEN_FILE_VARIABLE: token_file },
     });
-    say("\nA sidecar is running. Give a stdio MCP client this configuration:\n")?;
-    say(format_args!("{:#}\n", json!({ "mcpServers": { "buzz": server } })))?;
-    say(format_args!(
-        "Or point an HTTP client at {url}/mcp/buzz, with `Authorization: Bearer TOKEN`."
-    ))?;
-    say(format_args!("  token file  {token_file}\n  policy      {policy}"))?;
-    say(format_args!("  metrics     http://{admin}/metrics"))?;
-    say(format_args!("  reply to    {}", fixture.question.id))?;
-    say(format_args!("  activity    keystile watch -c {policy} --key-file {owner_key}"))?;
-    say("\nNew messages appear here. Ctrl-C stops the demo and removes its keys.")
+    let (configuration, question) =
+        (json!({ "mcpServers": { "buzz": server } }), fixture.question.id);
+    say(format!(
+        "
+A sidecar is running. Give a stdio MCP client this configuration:
+
+{configuration:#}
+
+Or point an HTTP client at {url}/mcp/buzz, with `Authorization: Bearer TOKEN`.
+  token file  {token_file}
+  policy      {policy}
+  metrics     http://{admin}/metrics
+  reply to    {question}
+  activity    keystile watch -c {policy} --key-file {owner_key}
+
+New messages appear here. Ctrl-C stops the demo and removes its keys."
+    ))
 }

@@ -78,10 +78,8 @@ impl HostPort {
     }
 
     fn of(url: &Url) -> Self {
-        Self::new(
-            url.host_str().unwrap_or_default(),
-            url.port_or_known_default().unwrap_or_default(),
-        )
+        let port = url.port_or_known_default().unwrap_or_default();
+        Self::new(url.host_str().unwrap_or_default(), port)
     }
 
     pub fn is_loopback(&self) -> bool {

@@ -6,84 +6,45 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Code {
-    Unauthenticated,
-    SessionExpired,
-    Denied,
-    RateLimited,
-    InvalidRequest,
-    InvalidChannel,
-    InvalidEventId,
-    EmptyContent,
-    ContentTooLarge,
-    SecretInContent,
-    TooLarge,
-    NotFound,
-    Unsupported,
-    RelayRejected,
-    RelayUnavailable,
-    OutcomeUnknown,
-    UpstreamTimeout,
-    UpstreamFailed,
-    PinMismatch,
-    BindingMismatch,
-    Overloaded,
-    Internal,
+/// Declares each code once, with its name on the wire.
+macro_rules! codes {
+    ($($code:ident = $name:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Code { $($code,)* }
+
+        impl Code {
+            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$code),*];
+
+            pub const fn as_str(self) -> &'static str {
+                match self { $(Self::$code => $name,)* }
+            }
+        }
+    };
 }
 
-impl Code {
-    pub const ALL: [Self; 22] = [
-        Self::Unauthenticated,
-        Self::SessionExpired,
-        Self::Denied,
-        Self::RateLimited,
-        Self::InvalidRequest,
-        Self::InvalidChannel,
-        Self::InvalidEventId,
-        Self::EmptyContent,
-        Self::ContentTooLarge,
-        Self::SecretInContent,
-        Self::TooLarge,
-        Self::NotFound,
-        Self::Unsupported,
-        Self::RelayRejected,
-        Self::RelayUnavailable,
-        Self::OutcomeUnknown,
-        Self::UpstreamTimeout,
-        Self::UpstreamFailed,
-        Self::PinMismatch,
-        Self::BindingMismatch,
-        Self::Overloaded,
-        Self::Internal,
-    ];
-
-    pub const fn as_str(self) -> &'static str {
-        match self {
-            Self::Unauthenticated => "unauthenticated",
-            Self::SessionExpired => "session_expired",
-            Self::Denied => "denied",
-            Self::RateLimited => "rate_limited",
-            Self::InvalidRequest => "invalid_request",
-            Self::InvalidChannel => "invalid_channel",
-            Self::InvalidEventId => "invalid_event_id",
-            Self::EmptyContent => "empty_content",
-            Self::ContentTooLarge => "content_too_large",
-            Self::SecretInContent => "secret_in_content",
-            Self::TooLarge => "too_large",
-            Self::NotFound => "not_found",
-            Self::Unsupported => "unsupported",
-            Self::RelayRejected => "relay_rejected",
-            Self::RelayUnavailable => "relay_unavailable",
-            Self::OutcomeUnknown => "outcome_unknown",
-            Self::UpstreamTimeout => "upstream_timeout",
-            Self::UpstreamFailed => "upstream_failed",
-            Self::PinMismatch => "pin_mismatch",
-            Self::BindingMismatch => "binding_mismatch",
-            Self::Overloaded => "overloaded",
-            Self::Internal => "internal",
-        }
-    }
+codes! {
+    Unauthenticated = "unauthenticated",
+    SessionExpired = "session_expired",
+    Denied = "denied",
+    RateLimited = "rate_limited",
+    InvalidRequest = "invalid_request",
+    InvalidChannel = "invalid_channel",
+    InvalidEventId = "invalid_event_id",
+    EmptyContent = "empty_content",
+    ContentTooLarge = "content_too_large",
+    SecretInContent = "secret_in_content",
+    TooLarge = "too_large",
+    NotFound = "not_found",
+    Unsupported = "unsupported",
+    RelayRejected = "relay_rejected",
+    RelayUnavailable = "relay_unavailable",
+    OutcomeUnknown = "outcome_unknown",
+    UpstreamTimeout = "upstream_timeout",
+    UpstreamFailed = "upstream_failed",
+    PinMismatch = "pin_mismatch",
+    BindingMismatch = "binding_mismatch",
+    Overloaded = "overloaded",
+    Internal = "internal",
 }
 
 /// Why a request was not carried out. The message says what to do next and quotes no caller text.

@@ -64,12 +64,12 @@ impl FromStr for SessionId {
     }
 }
 
-/// 64 hex digits in either case.
+/// Reads 64 hex digits in either case.
 pub fn parse_event_id(text: &str) -> Option<EventId> {
     decode_hex(text.trim()).map(EventId::from_byte_array)
 }
 
-/// 64 hex digits, `npub1…` or `nostr:npub1…`, naming a point on the curve.
+/// Reads 64 hex digits, `npub1…` or `nostr:npub1…`, naming a point on the curve.
 pub fn parse_public_key(text: &str) -> Option<PublicKey> {
     let text = text.trim();
     let key = match decode_hex(text) {
@@ -79,7 +79,7 @@ pub fn parse_public_key(text: &str) -> Option<PublicKey> {
     key.xonly().is_ok().then_some(key)
 }
 
-pub(super) fn decode_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
+pub fn decode_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
     let mut bytes = [0; N];
     hex::decode_to_slice(text, &mut bytes).ok().map(|()| bytes)
 }

@@ -30,17 +30,14 @@ impl OwnerTag {
         if !conditions.is_empty() && !conditions.split('&').all(is_clause) {
             return Err("its conditions are not `kind=N`, `created_at<T` or `created_at>T`");
         }
+        let (digest, key) = (Self::digest(agent, conditions), owner.xonly().map_err(|_| SHAPE)?);
         Secp256k1::verification_only()
-            .verify_schnorr(
-                &Signature::from_byte_array(signature),
-                &Self::digest(agent, conditions),
-                &owner.xonly().map_err(|_| SHAPE)?,
-            )
+            .verify_schnorr(&Signature::from_byte_array(signature), &digest, &key)
             .map_err(|_| "its signature does not fit this key; it was issued for another agent")?;
         Ok(Self { owner, conditions: conditions.clone(), signature })
     }
 
-    /// What the owner signs.
+    /// Returns what the owner signs.
     pub fn digest(agent: &PublicKey, conditions: &str) -> [u8; 32] {
         Sha256::digest(format!("nostr:agent-auth:{}:{conditions}", agent.to_hex())).into()
     }
@@ -49,7 +46,7 @@ impl OwnerTag {
         self.owner
     }
 
-    /// The members that follow the tag's name.
+    /// Returns the members that follow the tag's name.
     pub fn values(&self) -> [String; 3] {
         [self.owner.to_hex(), self.conditions.clone(), hex::encode(self.signature)]
     }
@@ -58,9 +55,9 @@ impl OwnerTag {
 fn is_clause(clause: &str) -> bool {
     let bounds =
         [("kind=", u32::from(u16::MAX)), ("created_at<", u32::MAX), ("created_at>", u32::MAX)];
-    bounds.into_iter().any(|(name, most)| {
+    bounds.into_iter().any(|(name, max)| {
         clause.strip_prefix(name).is_some_and(|digits| {
-            digits.parse().is_ok_and(|value: u32| value <= most && value.to_string() == digits)
+            digits.parse().is_ok_and(|value: u32| value <= max && value.to_string() == digits)
         })
     })
 }

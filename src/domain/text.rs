@@ -9,7 +9,7 @@ use super::Token;
 pub const MIN_SECRET_LEN: usize = 8;
 pub const REDACTED: &str = "[redacted]";
 /// Shorter runs of hex are ordinary ids; longer ones may be most of a key.
-const SHORTEST_MASKED_HEX: usize = 24;
+const MIN_MASKED_HEX: usize = 24;
 
 /// Stars out whatever looks like a key or token. Byte offsets stay as they were.
 pub fn mask_secrets(text: &str) -> String {
@@ -27,14 +27,10 @@ pub fn mask_secrets(text: &str) -> String {
 
 fn secret_start(word: &str) -> Option<usize> {
     let word = word.to_ascii_lowercase();
-    let after_prefix = ["nsec1", "ncryptsec1", Token::PREFIX]
-        .into_iter()
-        .filter_map(|prefix| word.find(prefix).map(|start| start + prefix.len()));
-    let hex_run = word
-        .as_bytes()
-        .windows(SHORTEST_MASKED_HEX)
-        .position(|run| run.iter().all(u8::is_ascii_hexdigit));
-    after_prefix.chain(hex_run).min()
+    let after = |prefix: &str| Some(word.find(prefix)? + prefix.len());
+    let is_hex = |run: &[u8]| run.iter().all(u8::is_ascii_hexdigit);
+    let hex_run = word.as_bytes().windows(MIN_MASKED_HEX).position(is_hex);
+    ["nsec1", "ncryptsec1", Token::PREFIX].into_iter().filter_map(after).chain(hex_run).min()
 }
 
 /// Text for one line of a terminal: no secrets, and nothing that moves the cursor or reorders it.
@@ -56,23 +52,20 @@ pub fn escape_unseen(text: &str) -> String {
     for c in text.chars() {
         match c.is_ascii() || c.escape_debug().len() == 1 {
             true => shown.push(c),
-            false => shown
-                .extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}"))),
+            false => {
+                shown.extend(c.encode_utf16(&mut [0; 2]).iter().map(|n| format!("\\u{n:04x}")))
+            }
         }
     }
     shown
 }
 
-/// One spelling for all that a lenient program or file system may take as the same text.
+/// Returns one spelling for all that a lenient program or file system may take as the same text.
 pub fn fold_case(text: &str) -> String {
-    match text.is_ascii() {
-        true => text.to_ascii_lowercase(),
-        false => with_plain_ascii(text)
-            .nfd()
-            .flat_map(char::to_uppercase)
-            .flat_map(char::to_lowercase)
-            .collect(),
+    if text.is_ascii() {
+        return text.to_ascii_lowercase();
     }
+    with_plain_ascii(text).nfd().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
 }
 
 /// Whether the text is this ASCII name, in some case or form.
@@ -103,10 +96,10 @@ pub fn is_plain_name(name: &str) -> bool {
     (1..=64).contains(&name.len()) && name.chars().all(is_plain)
 }
 
-/// "did you mean …" if one of `known` is close to `given`, otherwise the list of them.
+/// Returns "did you mean …" if one of `known` is close to `given`, otherwise the list of them.
 pub fn suggest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    const LONGEST_COMPARED: usize = 64;
-    let given: String = given.to_lowercase().chars().take(LONGEST_COMPARED).collect();
+    const MAX_COMPARED: usize = 64;
+    let given: String = given.to_lowercase().chars().take(MAX_COMPARED).collect();
     let known: Vec<&str> = known.into_iter().collect();
     let likeness = |name: &str| strsim::jaro_winkler(&given, &name.to_lowercase());
     match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {

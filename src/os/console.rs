@@ -48,6 +48,10 @@ impl<E: Display> From<E> for Failure {
     }
 }
 
+pub fn usage<T>(message: impl Into<String>) -> Result<T, Failure> {
+    Err(Failure::Usage(message.into()))
+}
+
 /// Prints one line on stdout. `println!` would panic if the reader has gone.
 pub fn say(line: impl Display) -> Result<(), Failure> {
     Ok(writeln!(io::stdout(), "{line}")?)

@@ -62,9 +62,7 @@ pub fn check_creatable(path: &Path) -> io::Result<()> {
 /// Checks that [`open_log`] would work. A FIFO is not opened, since that would wait for its reader.
 pub fn check_appendable(path: &Path) -> io::Result<()> {
     match fs::metadata(path) {
-        Ok(found) if found.is_file() || found.is_dir() => {
-            File::options().append(true).open(path).map(drop)
-        }
+        Ok(it) if it.is_file() || it.is_dir() => File::options().append(true).open(path).map(drop),
         Ok(_) => Ok(()),
         Err(_) => check_creatable(path),
     }
@@ -97,9 +95,8 @@ pub fn create_private_folders(path: &Path) -> io::Result<()> {
 
 /// Returns a name that means the same in another process, or `None` for a pipe of ours.
 pub fn lasting_name(path: PathBuf) -> Option<PathBuf> {
-    let is_descriptor = ["/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self"]
-        .iter()
-        .any(|ours| path.starts_with(ours));
+    let ours = ["/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self"];
+    let is_descriptor = ours.iter().any(|ours| path.starts_with(ours));
     if is_descriptor { path.canonicalize().ok().filter(|real| real.is_file()) } else { Some(path) }
 }
 

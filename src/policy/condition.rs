@@ -2,13 +2,8 @@
 
 use toml::Spanned;
 
-use super::diagnostic::Diagnostic;
-use super::document::Table;
-use super::effect::Effect;
 use super::matching::{Arguments, Context, Mismatch, Pattern};
-use super::request::Attribute;
-use super::target::Selector;
-use super::variables::Vars;
+use super::{Attribute, Diagnostic, Effect, Selector, Table, Vars};
 use crate::domain::Uuid;
 
 #[derive(Debug)]
@@ -60,9 +55,10 @@ impl Condition {
 
     /// Whether one of its entries is `*`.
     pub fn lists_everything(&self) -> bool {
+        let is_stars = |text: &str| text.bytes().all(|byte| byte == b'*');
         match &self.test {
             Test::Uuids(entries) => entries.contains(&UuidEntry::Every),
-            Test::Patterns(all) => all.iter().any(|(text, _)| is_only_stars(text.get_ref())),
+            Test::Patterns(all) => all.iter().any(|(text, _)| is_stars(text.get_ref())),
             Test::Arguments(_) => false,
         }
     }
@@ -100,10 +96,6 @@ impl Condition {
         };
         matches.then_some(()).ok_or(None)
     }
-}
-
-fn is_only_stars(text: &str) -> bool {
-    text.bytes().all(|byte| byte == b'*')
 }
 
 impl UuidEntry {
@@ -144,13 +136,13 @@ impl UuidEntry {
 }
 
 /// Reads a list of strings that is not empty, and parses each.
-pub(super) fn read_list<T>(
+pub fn read_list<T>(
     list: Table<'_>,
     parse: impl Fn(Spanned<String>) -> Result<T, Diagnostic>,
 ) -> Result<Vec<T>, Diagnostic> {
     let list: Spanned<Vec<Spanned<String>>> = list.decode()?;
     if list.get_ref().is_empty() {
-        return Err(Diagnostic::at(&list, "this rule can never match: the list is empty"));
+        return Err(Diagnostic::never_matches(list.span(), "the list is empty"));
     }
     list.into_inner().into_iter().map(parse).collect()
 }

@@ -24,7 +24,11 @@ impl Diagnostic {
         Self::new(Some(place.span()), message)
     }
 
-    /// "unknown WHAT `name`", with the nearest of the known names.
+    pub(super) fn never_matches(span: Range<usize>, why: &str) -> Self {
+        Self::new(Some(span), format!("this rule can never match: {why}"))
+    }
+
+    /// Returns "unknown WHAT `name`", with the nearest of the known names.
     pub fn unknown<'a>(
         what: &str,
         name: &Spanned<impl AsRef<str>>,
@@ -39,7 +43,7 @@ impl Diagnostic {
         Self { help: Some(help.into()), ..self }
     }
 
-    /// A warning that a file's mode gives away a secret, or the policy.
+    /// Makes it a warning that a file's mode gives away a secret, or the policy.
     #[must_use]
     pub fn exposure(self) -> Self {
         Self { is_exposure: true, ..self.warning() }
@@ -68,11 +72,10 @@ impl From<toml::de::Error> for Diagnostic {
     fn from(error: toml::de::Error) -> Self {
         let (span, text) = (error.span(), error.message());
         for (prefix, what) in [("unknown field `", "key"), ("unknown variant `", "value")] {
-            if let Some((given, known)) = text.strip_prefix(prefix).and_then(|t| t.split_once('`'))
-            {
-                let known = known.split('`').skip(1).step_by(2);
-                let message = format!("unknown {what} `{given}`");
-                return Self::new(span, message).help(suggest(given, known));
+            let rest = text.strip_prefix(prefix).unwrap_or_default();
+            if let Some((given, known)) = rest.split_once('`') {
+                let help = suggest(given, known.split('`').skip(1).step_by(2));
+                return Self::new(span, format!("unknown {what} `{given}`")).help(help);
             }
         }
         let text = text.replace("missing field", "missing key").replace("a sequence", "a list");

@@ -7,10 +7,7 @@ use serde::de::{DeserializeOwned, IntoDeserializer};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::diagnostic::{Diagnostic, Diagnostics};
-use super::fingerprint::Fingerprint;
-use super::source::Source;
-use super::typing;
+use super::{Diagnostic, Diagnostics, Fingerprint, Source, typing};
 use crate::os::files;
 
 #[derive(Debug)]
@@ -55,25 +52,23 @@ impl<'s> Document<'s> {
         Self { source: self.source, root }
     }
 
-    /// For a table whose keys all have defaults, and which the environment may still set.
+    /// Takes a table whose keys all have defaults, and which the environment may still set.
     pub(super) fn take_or_empty(&mut self, name: &str) -> Table<'s> {
         let empty = Spanned::new(0..0, DeValue::Table(DeTable::new()));
         self.take(name).unwrap_or(Table::new(self.source, empty))
     }
 
     pub(super) fn check_version(&mut self, diagnostics: &mut Diagnostics) {
-        match self.take("version").map(Table::decode::<Spanned<i64>>) {
-            Some(Ok(version)) if *version.get_ref() == 1 => {}
-            Some(Ok(other)) => diagnostics.push(
-                Diagnostic::at(&other, "this build reads only `version = 1`")
-                    .help("a later version needs a later Keystile"),
-            ),
-            Some(Err(diagnostic)) => diagnostics.push(diagnostic.help("write `version = 1`")),
-            None => diagnostics.push(
-                Diagnostic::new(Some(0..0), "missing key `version`")
-                    .help("make `version = 1` the first line"),
-            ),
-        }
+        let error = |span, message, help| Diagnostic::new(Some(span), message).help(help);
+        diagnostics.extend(match self.take("version").map(Table::decode::<Spanned<i64>>) {
+            Some(Ok(version)) if *version.get_ref() == 1 => None,
+            Some(Ok(other)) => {
+                let help = "a later version needs a later Keystile";
+                Some(error(other.span(), "this build reads only `version = 1`", help))
+            }
+            Some(Err(diagnostic)) => Some(diagnostic.help("write `version = 1`")),
+            None => Some(error(0..0, "missing key `version`", "make `version = 1` the first line")),
+        });
         if files::anyone_can_write(self.source.path()) {
             let message = "every user can change the policy; run `chmod o-w` on it";
             diagnostics.push(Diagnostic::new(None, message).exposure());
@@ -82,22 +77,8 @@ impl<'s> Document<'s> {
 
     /// Returns a fingerprint for each top-level key that has not been taken yet.
     pub fn fingerprints(&self) -> BTreeMap<String, Fingerprint> {
-        let all = self
-            .root
-            .iter()
-            .map(|(key, value)| (key.get_ref().to_string(), Fingerprint::of("", value.get_ref())));
-        all.collect()
-    }
-
-    /// Reports every top-level key that nobody took.
-    pub(super) fn reject_unknown<'a>(
-        self,
-        known: impl Iterator<Item = &'a str> + Clone,
-        diagnostics: &mut Diagnostics,
-    ) {
-        for name in self.root.keys() {
-            diagnostics.push(Diagnostic::unknown("key", name, known.clone()));
-        }
+        let values = self.root.iter().map(|(key, value)| (key.get_ref(), value.get_ref()));
+        values.map(|(key, value)| (key.to_string(), Fingerprint::of("", value))).collect()
     }
 }
 
@@ -122,15 +103,20 @@ impl<'s> Table<'s> {
     }
 
     pub fn is_table(&self) -> bool {
-        matches!(self.value.get_ref(), DeValue::Table(_))
+        self.value.get_ref().is_table()
+    }
+
+    /// Returns an error that points at this value.
+    pub fn error(&self, message: impl Into<String>) -> Diagnostic {
+        Diagnostic::at(&self.value, message)
     }
 
     pub fn decode<T: DeserializeOwned>(self) -> Result<T, Diagnostic> {
         let whole = self.span();
-        T::deserialize(self.value.into_deserializer()).map_err(|error| {
-            let mut diagnostic = Diagnostic::from(error);
-            diagnostic.span.get_or_insert(whole);
-            diagnostic
+        let decoded = T::deserialize(self.value.into_deserializer()).map_err(Diagnostic::from);
+        decoded.map_err(|mut error| {
+            error.span.get_or_insert(whole);
+            error
         })
     }
 
@@ -167,6 +153,12 @@ impl<'s> Table<'s> {
         let unknown = keys.find(|key| known.clone().all(|known| known != key.get_ref()));
         let distinct = || known.collect::<indexmap::IndexSet<_>>();
         unknown.map_or(Ok(()), |key| Err(Diagnostic::unknown("key", key, distinct())))
+    }
+
+    /// Splits an array into its items. Any other value is an error with this message.
+    pub(super) fn into_list(self, message: &str) -> Result<Vec<Self>, Diagnostic> {
+        let error = self.error(message);
+        self.into_items().ok_or(error)
     }
 
     /// Splits an array of tables.

@@ -30,9 +30,8 @@ impl Table<'_> {
         layers.extract().map_err(|error| match error.path.first() {
             Some(key) if variables.contains_key(key) => {
                 let mut diagnostic = describe(error.kind);
-                diagnostic
-                    .message
-                    .insert_str(0, &format!("{prefix}{}: ", key.to_ascii_uppercase()));
+                let variable = format!("{prefix}{}: ", key.to_ascii_uppercase());
+                diagnostic.message.insert_str(0, &variable);
                 diagnostic
             }
             // figment keeps no lines, but the TOML decoder meets the same fault and does.
@@ -55,9 +54,8 @@ impl Table<'_> {
         let source = self.source;
         let members = self.members()?;
         for (key, value) in std::mem::take(members) {
-            let is_literal =
-                ["env", "file"].iter().all(|name| value.get_ref().get(*name).is_none());
-            if is_literal || !wanted(key.get_ref()) {
+            let has = |name| value.get_ref().get(name).is_some();
+            if !(has("env") || has("file")) || !wanted(key.get_ref()) {
                 members.insert(key, value);
                 continue;
             }
@@ -97,8 +95,6 @@ fn describe(error: Kind) -> Diagnostic {
 }
 
 /// Reads a path through figment, which has no spans. Its span lies outside the file.
-pub(super) fn unspanned<'de, D: Deserializer<'de>>(
-    from: D,
-) -> Result<Option<Spanned<PathBuf>>, D::Error> {
+pub fn unspanned<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Spanned<PathBuf>>, D::Error> {
     PathBuf::deserialize(from).map(|path| Some(Spanned::new(usize::MAX..usize::MAX, path)))
 }

@@ -11,8 +11,7 @@ use super::question::TestSpec;
 use super::roles::RoleSpec;
 use super::schema::Matcher;
 use super::sessions::SessionSpec;
-use super::settings::{Limits, Listen, Log};
-use super::target::{MatchKind, Selector};
+use super::{Limits, Listen, Log, MatchKind, Selector};
 
 /// `other_tables` describes the tables that are read outside this folder.
 pub fn file_schema(
@@ -40,10 +39,8 @@ pub fn file_schema(
             rule.extend(ARGUMENT_KEYS.map(String::from).into_iter().zip(schemas.map(Value::from)));
         } else {
             let (text, hint) = (json!({ "type": "string" }), format!("Such as {example}."));
-            rule.insert(
-                (*key).into(),
-                json!({ "type": "array", "items": text, "description": hint }),
-            );
+            let list = json!({ "type": "array", "items": text, "description": hint });
+            rule.insert((*key).into(), list);
             test.insert((*attribute).into(), text);
         }
     }

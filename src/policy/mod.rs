@@ -24,7 +24,7 @@ mod typing;
 mod values;
 mod variables;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use toml::Spanned;
 
@@ -73,17 +73,21 @@ impl Policy {
         diagnostics: &mut Diagnostics,
     ) -> Self {
         document.check_version(diagnostics);
-        let roles = Roles::read(document.take("roles"), catalog, diagnostics);
-        let policy = Self {
-            listen: Listen::read(&mut document, diagnostics),
-            log: Log::read(&mut document, diagnostics),
-            limits: Limits::read(&mut document, diagnostics),
-            sessions: SessionEntry::read_all(document.take("sessions"), &roles, diagnostics),
-            tests: PolicyTest::read_all(document.take("tests"), &roles, catalog, diagnostics),
-            roles,
-        };
-        document.reject_unknown(CORE_KEYS.iter().chain(&catalog.tables).copied(), diagnostics);
-        policy
+        let roles = Roles::read(document.take_or_empty("roles"), catalog, diagnostics);
+        let listen = Listen::read(&mut document, diagnostics);
+        let log = Log::read(&mut document, diagnostics);
+        let limits = Limits::read(&mut document, diagnostics);
+        let sessions =
+            SessionEntry::read_all(document.take_or_empty("sessions"), &roles, diagnostics);
+        let tests = PolicyTest::read_all(document.take("tests"), &roles, catalog, diagnostics);
+        let known = || CORE_KEYS.iter().chain(&catalog.tables).copied();
+        diagnostics
+            .extend(document.root.keys().map(|key| Diagnostic::unknown("key", key, known())));
+        Self { listen, log, limits, roles, sessions, tests }
+    }
+
+    pub fn session_files(&self) -> impl Iterator<Item = &Spanned<PathBuf>> {
+        self.sessions.iter().flat_map(SessionEntry::files)
     }
 
     /// Returns the UUIDs that `allow`s list for the attribute, themselves or through a variable
@@ -92,20 +96,16 @@ impl Policy {
         let mut values = Vec::new();
         for role in self.roles.iter() {
             let allows = role.rules.iter().filter(|rule| rule.effect == Effect::Allow);
-            let entries =
-                allows.flat_map(|rule| match rule.condition(attribute).map(|c| &c.test) {
-                    Some(Test::Uuids(entries)) => entries.as_slice(),
-                    _ => &[],
-                });
             let sessions = self.sessions.iter().filter(|session| session.role.name == role.name);
-            for entry in entries {
-                match (entry, entry.variable().and_then(|name| role.vars.get(name))) {
-                    (UuidEntry::Every, _) => {}
-                    (UuidEntry::Exactly(uuid), _) => values.push(uuid.to_string()),
-                    (_, Some(VarType::OneOf(choices))) => values.extend_from_slice(choices),
-                    (UuidEntry::Variable(name), _) => {
-                        values
-                            .extend(sessions.clone().filter_map(|one| one.vars.get(name).cloned()));
+            for condition in allows.filter_map(|rule| rule.condition(attribute)) {
+                let Test::Uuids(entries) = &condition.test else { continue };
+                for entry in entries {
+                    match (entry, entry.variable().and_then(|name| role.vars.get(name))) {
+                        (UuidEntry::Every, _) => {}
+                        (UuidEntry::Exactly(uuid), _) => values.push(uuid.to_string()),
+                        (_, Some(VarType::OneOf(choices))) => values.extend_from_slice(choices),
+                        (UuidEntry::Variable(name), _) => values
+                            .extend(sessions.clone().filter_map(|s| s.vars.get(name).cloned())),
                     }
                 }
             }
@@ -114,13 +114,14 @@ impl Policy {
     }
 }
 
-/// A slip in a path must not make us write over a secret, another input or another output.
+/// A mistake in a path must not make us write over a secret, another input or another output.
 pub fn check_outputs<'a>(
     outputs: impl Iterator<Item = &'a Spanned<PathBuf>>,
     inputs: &[PathBuf],
     diagnostics: &mut Diagnostics,
 ) {
-    let mut taken: Vec<PathBuf> = inputs.iter().map(|path| real_path(path)).collect();
+    let real_path = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
+    let mut taken: Vec<PathBuf> = inputs.iter().map(real_path).collect();
     for output in outputs {
         let path = real_path(output.get_ref());
         if taken.contains(&path) {
@@ -129,8 +130,4 @@ pub fn check_outputs<'a>(
         }
         taken.push(path);
     }
-}
-
-fn real_path(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }

@@ -10,14 +10,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use toml::Spanned;
 
-use super::diagnostic::{Diagnostic, Diagnostics};
-use super::document::Table;
-use super::effect::Effect;
-use super::request::{Attribute, Request};
-use super::roles::{Role, Roles};
-use super::target::{Catalog, MatchKind, Operation, Selector, TargetSchema};
 use super::values::Text;
-use super::variables::Vars;
+use super::{Attribute, Catalog, Diagnostic, Diagnostics, Effect, MatchKind, Operation, Request};
+use super::{Role, Roles, Selector, Table, TargetSchema, Vars};
 use crate::domain::text::{list_with_or, printable, suggest};
 use crate::protocol::Object;
 
@@ -57,9 +52,10 @@ impl Question {
                 (MatchKind::Arguments, _) => {
                     Attribute::Arguments(Cow::Owned(args.clone().unwrap_or_default()))
                 }
-                (MatchKind::Uuids, Some(text)) => Attribute::Uuid(Some(
-                    text.parse().map_err(|_| format!("`{attribute}` must be a UUID"))?,
-                )),
+                (MatchKind::Uuids, text) => {
+                    let uuid = text.map(str::parse).transpose();
+                    Attribute::Uuid(uuid.map_err(|_| format!("`{attribute}` must be a UUID"))?)
+                }
                 (MatchKind::Patterns(syntax), Some(text)) => {
                     Attribute::Text(syntax.normalize(text)?.into())
                 }
@@ -105,7 +101,7 @@ pub struct PolicyTest {
 #[derive(Deserialize, JsonSchema)]
 #[serde(expecting = "a table")]
 #[schemars(rename = "Test", deny_unknown_fields)]
-pub(super) struct TestSpec {
+pub struct TestSpec {
     name: Option<String>,
     #[schemars(with = "Option<String>")]
     role: Option<Spanned<String>>,
@@ -124,12 +120,10 @@ impl PolicyTest {
         catalog: &Catalog,
         diagnostics: &mut Diagnostics,
     ) -> Vec<Self> {
-        let Some(table) = table else { return Vec::new() };
-        let not_a_list = Diagnostic::new(Some(table.span()), "expected a list of tests")
-            .help("double the brackets: [[tests]]");
-        let items = diagnostics.ok(table.into_items().ok_or(not_a_list)).unwrap_or_default();
+        let items = table.map_or(Ok(Vec::new()), |it| it.into_list("expected a list of tests"));
+        let items = diagnostics.ok(items.map_err(|it| it.help("double the brackets: [[tests]]")));
         let read = |item| diagnostics.ok(Self::read(item, roles, catalog))?;
-        items.into_iter().filter_map(read).collect()
+        items.into_iter().flatten().filter_map(read).collect()
     }
 
     /// Returns `None` if its role has an error of its own.

@@ -8,16 +8,11 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::Spanned;
 
-use super::diagnostic::{Diagnostic, Diagnostics};
-use super::document::Table;
-use super::effect::Effect;
 use super::matching::{Arguments, Context};
-use super::request::{OVERVIEW, Request};
 use super::rule::{Rule, RuleSpec};
 use super::rule_index::RuleIndex;
-use super::target::Catalog;
 use super::values::{Text, check_name};
-use super::variables::{VarType, Vars};
+use super::{Catalog, Diagnostic, Diagnostics, Effect, OVERVIEW, Request, Table, VarType, Vars};
 use crate::domain::Period;
 use crate::domain::text::{printable, suggest};
 
@@ -35,7 +30,7 @@ pub struct Role {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 #[schemars(rename = "Role")]
-pub(super) struct RoleSpec {
+pub struct RoleSpec {
     /// How long a token lasts.
     ttl: Option<Period>,
     /// Each variable's type.
@@ -62,30 +57,22 @@ impl Role {
         let lists = [Effect::Allow, Effect::Deny].map(|e| (e, table.take(e.as_str())));
         let spec: RoleSpec = diagnostics.ok(table.decode())?;
         diagnostics.ok(spec.vars.keys().try_for_each(check_name))?;
-        let mut role = Self {
-            name: name.get_ref().clone(),
-            ttl: spec.ttl.unwrap_or(DEFAULT_TTL),
-            vars: spec.vars.into_iter().map(|(name, kind)| (name.into_inner(), kind)).collect(),
-            rules: Vec::new(),
-            index: RuleIndex::default(),
-        };
-        let mut labels = HashSet::new();
+        let vars = spec.vars.into_iter().map(|(name, kind)| (name.into_inner(), kind)).collect();
+        let (name, mut rules, mut labels) = (name.get_ref().clone(), Vec::new(), HashSet::new());
         for (effect, list) in lists {
             let Some(list) = list else { continue };
-            let not_a_list = Diagnostic::new(Some(list.span()), "expected a list of rules")
-                .help(format!("double the brackets: [[roles.{}.{}]]", role.name, effect.as_str()));
-            let items = diagnostics.ok(list.into_items().ok_or(not_a_list)).unwrap_or_default();
-            for (position, item) in (1..).zip(items) {
-                let (place, context) =
-                    ((&*role.name, position), Context { effect, vars: &role.vars });
-                let rule = diagnostics.ok(Rule::read(item, place, context, &mut labels, catalog));
-                diagnostics
-                    .extend(rule.iter().filter_map(Rule::arguments).filter_map(Arguments::caution));
-                role.rules.extend(rule);
+            let help = format!("double the brackets: [[roles.{name}.{}]]", effect.as_str());
+            let items = list.into_list("expected a list of rules").map_err(|it| it.help(help));
+            let context = Context { effect, vars: &vars };
+            for (position, item) in (1..).zip(diagnostics.ok(items).unwrap_or_default()) {
+                let rule = Rule::read(item, (&name, position), context, &mut labels, catalog);
+                let Some(rule) = diagnostics.ok(rule) else { continue };
+                diagnostics.extend(rule.arguments().and_then(Arguments::caution));
+                rules.push(rule);
             }
         }
-        role.index = RuleIndex::of(&role.rules);
-        Some(role)
+        let (ttl, index) = (spec.ttl.unwrap_or(DEFAULT_TTL), RuleIndex::of(&rules));
+        Some(Self { name, ttl, vars, rules, index })
     }
 
     /// Returns, in order, at least all the rules that could match.
@@ -101,11 +88,8 @@ impl Role {
     pub fn bind(&self, vars: &mut Vars, name: &str, value: &str) -> Result<(), String> {
         let Some(kind) = self.vars.get(name) else {
             let help = suggest(name, self.vars.keys().map(String::as_str));
-            return Err(format!(
-                "role `{}` has no variable `{}`; {help}",
-                self.name,
-                printable(name)
-            ));
+            let (role, name) = (&self.name, printable(name));
+            return Err(format!("role `{role}` has no variable `{name}`; {help}"));
         };
         let value = kind.canonical(value).map_err(|why| format!("variable `{name}`: {why}"))?;
         match vars.insert(name.to_owned(), value) {
@@ -151,14 +135,9 @@ pub struct Roles {
 }
 
 impl Roles {
-    pub(super) fn read(
-        table: Option<Table<'_>>,
-        catalog: &Catalog,
-        diagnostics: &mut Diagnostics,
-    ) -> Self {
+    pub(super) fn read(table: Table<'_>, catalog: &Catalog, diagnostics: &mut Diagnostics) -> Self {
         let mut roles = Self::default();
-        for (name, table) in table.and_then(|t| diagnostics.ok(t.into_named())).unwrap_or_default()
-        {
+        for (name, table) in diagnostics.ok(table.into_named()).unwrap_or_default() {
             match Role::read(&name, table, catalog, diagnostics) {
                 Some(role) => drop(roles.by_name.insert(name.into_inner(), Arc::new(role))),
                 None => roles.unreadable.push(name.into_inner()),
@@ -180,15 +159,18 @@ impl Roles {
         self.by_name.get(name)
     }
 
-    /// The named role, or the only one.
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.by_name.keys().map(String::as_str)
+    }
+
+    /// Returns the named role, or the only one.
     pub fn select(&self, name: Option<&str>) -> Result<&Arc<Role>, String> {
-        let names = || self.by_name.keys().map(String::as_str);
-        match (name, self.by_name.values().next()) {
-            (Some(name), _) => self.by_name.get(name).ok_or_else(|| {
-                format!("unknown role `{}`; {}", printable(name), suggest(name, names()))
-            }),
+        let help = || suggest(name.unwrap_or_default(), self.names());
+        let unknown = |name| format!("unknown role `{}`; {}", printable(name), help());
+        match (name, self.iter().next()) {
+            (Some(name), _) => self.get(name).ok_or_else(|| unknown(name)),
             (None, Some(only)) if self.by_name.len() == 1 => Ok(only),
-            (None, Some(_)) => Err(format!("name a role; {}", suggest("", names()))),
+            (None, Some(_)) => Err(format!("name a role; {}", help())),
             (None, None) => Err("the policy has no roles; add a [roles.NAME] table".to_owned()),
         }
     }

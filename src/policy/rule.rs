@@ -9,14 +9,9 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::condition::{Condition, Test, UuidEntry, read_list};
-use super::diagnostic::Diagnostic;
-use super::document::Table;
-use super::effect::Effect;
-use super::fingerprint::Fingerprint;
 use super::matching::{ARGUMENT_KEYS, Arguments, Context, Mismatch, Pattern};
-use super::request::{OVERVIEW, Request};
-use super::target::{Catalog, MatchKind, Operation, Selector, TargetSchema};
-use super::variables::Vars;
+use super::{Catalog, Diagnostic, Effect, Fingerprint, MatchKind, OVERVIEW, Operation, Request};
+use super::{Selector, Table, TargetSchema, Vars};
 use crate::domain::Rate;
 use crate::domain::text::{list_with_or, printable};
 
@@ -24,7 +19,7 @@ use crate::domain::text::{list_with_or, printable};
 pub struct Rule {
     /// Its `name`, or else its place in the role, such as `allow#2`. Unique within the role.
     pub label: String,
-    /// Covers its role's name and all that it says, so that its rate outlasts a reload.
+    /// It covers its role's name and all that it says, so that its rate outlasts a reload.
     pub fingerprint: Fingerprint,
     pub effect: Effect,
     pub target: Arc<TargetSchema>,
@@ -38,7 +33,7 @@ pub struct Rule {
 #[derive(Deserialize, JsonSchema)]
 #[serde(expecting = "a table")]
 #[schemars(rename = "Rule", deny_unknown_fields)]
-pub(super) struct RuleSpec {
+pub struct RuleSpec {
     /// Shown in explanations, audit lines and metrics.
     #[schemars(with = "Option<String>")]
     name: Option<Spanned<String>>,
@@ -89,10 +84,10 @@ impl Rule {
     ) -> Result<Self, Diagnostic> {
         let (span, effect) = (table.span(), context.effect);
         let fingerprint = Fingerprint::of(role, table.value.get_ref());
-        let declared = catalog.selectors.iter().flat_map(|selector| keys_of(selector));
-        table.check_keys(["name", "target", "rate"].into_iter().chain(declared.copied()))?;
+        let declared = catalog.selectors.iter().flat_map(|selector| keys_of(selector)).copied();
+        table.check_keys(["name", "target", "rate"].into_iter().chain(declared.clone()))?;
         let spec: RuleSpec = table.clone().decode()?;
-        let target = Arc::clone(find_target(&spec.target, catalog)?);
+        let target = find_target(&spec.target, catalog)?;
 
         let (mut named, mut conditions, mut places) = (None, Vec::new(), Vec::new());
         for selector in target.selectors {
@@ -114,7 +109,13 @@ impl Rule {
             };
             conditions.push(Condition::new(selector, test));
         }
-        check_no_foreign_key(&table, &target, catalog)?;
+        let own = || target.selectors.iter().flat_map(keys_of);
+        let mut foreign = declared.filter(|key| own().all(|own| own != key));
+        if let Some((key, value)) = foreign.find_map(|key| Some((key, table.get(key)?))) {
+            let error = value.error(format!("the target `{}` has no {key}", target.name));
+            let keys = list_with_or(own().map(|key| format!("`{key}`")));
+            return Err(error.help(format!("its rules take {keys}")));
+        }
         let mut operations = match effect {
             Effect::Allow => allowed_operations(&target, named, &conditions, span)?,
             Effect::Deny => named.unwrap_or_else(|| denied_operations(&target, &conditions)),
@@ -157,8 +158,8 @@ fn allowed_operations(
     let lacks = |missing: Vec<&Selector>| {
         let keys = list_with_or(missing.iter().map(|selector| format!("`{}`", selector.key)));
         let example = missing.first().map(|one| format!("add {} = {}", one.key, one.example));
-        let message = format!("this rule can never match: an `allow` needs {keys}");
-        Diagnostic::new(Some(span.clone()), message).help(example.unwrap_or_default())
+        let error = Diagnostic::never_matches(span.clone(), &format!("an `allow` needs {keys}"));
+        error.help(example.unwrap_or_default())
     };
     let is_missing = |selector: &&Selector| {
         selector.required && conditions.iter().all(|one| one.selector.key != selector.key)
@@ -191,32 +192,12 @@ fn denied_operations(target: &TargetSchema, conditions: &[Condition]) -> Vec<Ope
     target.operations.iter().filter(is_covered).copied().collect()
 }
 
-fn check_no_foreign_key(
-    table: &Table<'_>,
-    target: &TargetSchema,
-    catalog: &Catalog,
-) -> Result<(), Diagnostic> {
-    let own = || target.selectors.iter().flat_map(keys_of);
-    let declared = catalog.selectors.iter().flat_map(|selector| keys_of(selector));
-    let mut foreign = declared.filter(|key| own().all(|own| own != *key));
-    foreign.find_map(|key| Some((key, table.get(key)?))).map_or(Ok(()), |(key, value)| {
-        let message = format!("the target `{}` has no {key}", target.name);
-        let keys = list_with_or(own().map(|key| format!("`{key}`")));
-        Err(Diagnostic::new(Some(value.span()), message).help(format!("its rules take {keys}")))
-    })
-}
-
-fn find_target<'c>(
-    name: &Spanned<String>,
-    catalog: &'c Catalog,
-) -> Result<&'c Arc<TargetSchema>, Diagnostic> {
+fn find_target(name: &Spanned<String>, catalog: &Catalog) -> Result<Arc<TargetSchema>, Diagnostic> {
     let given = name.get_ref().as_str();
-    catalog.target(given).ok_or_else(|| {
+    catalog.target(given).cloned().ok_or_else(|| {
         let unknown = Diagnostic::unknown("target", name, catalog.target_names());
-        match catalog.tables.contains(&given) {
-            true => unknown.help(format!("add a [{given}] table to switch it on")),
-            false => unknown,
-        }
+        let help = format!("add a [{given}] table to switch it on");
+        if catalog.tables.contains(&given) { unknown.help(help) } else { unknown }
     })
 }
 
@@ -224,11 +205,8 @@ fn find_operation(name: &Spanned<String>, target: &TargetSchema) -> Result<Opera
     target.operations.iter().find(|one| one.name == name.get_ref()).copied().ok_or_else(|| {
         let what = target.operations_selector().map_or("", |selector| selector.attribute);
         let unknown = Diagnostic::unknown(what, name, target.operations.iter().map(|one| one.name));
-        match name.get_ref().contains('*') {
-            true => unknown
-                .help(format!("name built-in {what}s exactly, so that no upgrade widens the rule")),
-            false => unknown,
-        }
+        let help = format!("name built-in {what}s exactly, so that no upgrade widens the rule");
+        if name.get_ref().contains('*') { unknown.help(help) } else { unknown }
     })
 }
 

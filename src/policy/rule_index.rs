@@ -3,15 +3,12 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::effect::Effect;
-use super::matching::MAX_NAME_LEN;
-use super::request::{OVERVIEW, Request};
-use super::rule::Rule;
+use super::{Effect, OVERVIEW, Operation, Request, Rule, matching::MAX_NAME_LEN};
 use crate::domain::text::fold_case;
 
 /// For each target, an entry for each operation that some rule covers.
 #[derive(Debug, Default)]
-pub(super) struct RuleIndex(HashMap<String, Vec<Entry>>);
+pub struct RuleIndex(HashMap<String, Vec<Entry>>);
 
 /// Positions of rules. Each list is in the role's order.
 #[derive(Debug, Default)]
@@ -30,16 +27,12 @@ impl RuleIndex {
         let mut index = Self::default();
         for (position, rule) in rules.iter().enumerate() {
             let entries = index.0.entry(rule.target.name.clone()).or_default();
-            for operation in &rule.operations {
-                let attribute = operation.attributes.first().copied().unwrap_or_default();
-                if entries.iter().all(|entry| entry.operation != operation.name) {
-                    entries.push(Entry {
-                        operation: operation.name,
-                        attribute,
-                        ..Entry::default()
-                    });
+            for &Operation { name: operation, attributes } in &rule.operations {
+                let attribute = attributes.first().copied().unwrap_or_default();
+                if entries.iter().all(|entry| entry.operation != operation) {
+                    entries.push(Entry { operation, attribute, ..Entry::default() });
                 }
-                let matching = entries.iter_mut().filter(|one| one.operation == operation.name);
+                let matching = entries.iter_mut().filter(|entry| entry.operation == operation);
                 matching.for_each(|entry| entry.add(position, rule));
             }
         }

@@ -7,12 +7,10 @@ use std::marker::PhantomData;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 
-use super::secret::SecretSource;
-use super::values::Text;
-use super::variables::VarType;
+use super::{SecretSource, VarType, values::Text};
 use crate::domain::{Address, ByteSize, Count, HostPort, Period, Rate, RelayUrl};
 
-/// For a table in which any value may be `{ env = … }` or `{ file = … }`.
+/// Lets any value of the table be `{ env = … }` or `{ file = … }`.
 pub fn allow_references(table: &mut Schema) {
     let members = table.get_mut("properties").and_then(Value::as_object_mut);
     for member in members.into_iter().flat_map(Map::values_mut) {
@@ -43,7 +41,7 @@ pub type OrReference<T> = Either<T, SecretSource>;
 pub type Given = Either<String, ServerReference>;
 
 pub struct ServerReference;
-pub(super) struct Matcher;
+pub struct Matcher;
 
 macro_rules! describe {
     ($($value:ty as $name:literal: $schema:expr;)*) => {$(

@@ -11,11 +11,10 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use toml::Spanned;
 
-use super::diagnostic::Diagnostic;
-use super::source::Source;
+use super::{Diagnostic, Source};
 use crate::os::files;
 
-const LARGEST_FILE: usize = 16 << 10;
+const MAX_FILE_BYTES: usize = 16 << 10;
 const EXPECTED: &str = r#"{ file = "PATH" } or { env = "NAME" }"#;
 
 /// `{ file = … }` or `{ env = … }`, with `optional = true` if it may be absent.
@@ -49,17 +48,11 @@ impl SecretSource {
     }
 
     pub fn file(&self) -> Option<&Path> {
-        match &self.place {
-            Place::File(path) => Some(path),
-            Place::Env(_) => None,
-        }
+        if let Place::File(path) = &self.place { Some(path) } else { None }
     }
 
     pub fn variable(&self) -> Option<&str> {
-        match &self.place {
-            Place::Env(name) => Some(name),
-            Place::File(_) => None,
-        }
+        if let Place::Env(name) = &self.place { Some(name) } else { None }
     }
 
     /// Returns a warning if it is a file that every user can read.
@@ -77,7 +70,7 @@ impl SecretSource {
     /// this: they ask their `Host`, which registers the secret.
     pub fn read_unregistered(&self) -> Result<Option<Zeroizing<String>>, String> {
         let text = match &self.place {
-            Place::File(path) => match files::read_text(path, LARGEST_FILE) {
+            Place::File(path) => match files::read_text(path, MAX_FILE_BYTES) {
                 Err(error) if self.optional && error.kind() == ErrorKind::NotFound => None,
                 read => Some(read.map_err(|error| format!("cannot read {self}: {error}"))?),
             },

@@ -19,14 +19,14 @@ pub struct SessionEntry {
     pub vars: Vars,
     pub token_file: Option<Spanned<PathBuf>>,
     pub stand_in_key_file: Option<Spanned<PathBuf>>,
-    /// For both files.
+    /// The mode of both files.
     pub token_file_mode: u32,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 #[schemars(rename = "Session", transform = schema::allow_references)]
-pub(super) struct SessionSpec {
+pub struct SessionSpec {
     #[schemars(with = "String")]
     role: Spanned<String>,
     // Read on its own, since its values may be references.
@@ -49,24 +49,20 @@ impl SessionEntry {
         self.token_file.iter().chain(&self.stand_in_key_file)
     }
 
-    /// Whether it asks for the same session, whatever has become of the role's rules.
+    /// Returns whether it asks for the same session, whatever has become of the role's rules.
     pub fn is_same_as(&self, other: &Self) -> bool {
-        (&self.role.name, &self.vars, self.token_file_mode)
-            == (&other.role.name, &other.vars, other.token_file_mode)
-            && (&self.token_file, &self.stand_in_key_file)
-                == (&other.token_file, &other.stand_in_key_file)
+        (&self.name, &self.role.name, &self.vars) == (&other.name, &other.role.name, &other.vars)
+            && (&self.token_file, &self.stand_in_key_file, self.token_file_mode)
+                == (&other.token_file, &other.stand_in_key_file, other.token_file_mode)
     }
 
     pub(super) fn read_all(
-        table: Option<Table<'_>>,
+        table: Table<'_>,
         roles: &Roles,
         diagnostics: &mut Diagnostics,
     ) -> Vec<Self> {
-        let named = table.and_then(|table| diagnostics.ok(table.into_named())).unwrap_or_default();
-        named
-            .into_iter()
-            .filter_map(|(name, table)| Self::read(name, table, roles, diagnostics))
-            .collect()
+        let named = diagnostics.ok(table.into_named()).into_iter().flatten();
+        named.filter_map(|(name, table)| Self::read(name, table, roles, diagnostics)).collect()
     }
 
     fn read(
@@ -79,39 +75,35 @@ impl SessionEntry {
         let (source, given) = (table.source, table.take("vars"));
         let spec: SessionSpec = diagnostics.ok(table.with_references().and_then(Table::decode))?;
         if spec.token_file.is_none() && spec.stand_in_key_file.is_none() {
-            diagnostics.push(Diagnostic::at(
-                &name,
-                "a session needs a `token_file`, a `stand_in_key_file`, or both",
-            ));
+            let message = "a session needs a `token_file`, a `stand_in_key_file`, or both";
+            diagnostics.push(Diagnostic::at(&name, message));
         }
         if roles.is_unreadable(Some(spec.role.get_ref())) {
             return None;
         }
-        let role = diagnostics.ok(roles.select(Some(spec.role.get_ref())).map_err(|_| {
-            Diagnostic::unknown("role", &spec.role, roles.iter().map(|role| role.name.as_str()))
-        }))?;
-        let vars = diagnostics.ok(given.map_or(Ok(Vars::new()), |given| read_vars(given, role)))?;
+        let unknown = || Diagnostic::unknown("role", &spec.role, roles.names());
+        let role = diagnostics.ok(roles.get(spec.role.get_ref()).ok_or_else(unknown))?;
+        let read_vars = |table: Table<'_>| role.bind_all(table.with_references()?.decode()?);
+        let vars = diagnostics.ok(given.map_or(Ok(Vars::new()), read_vars))?;
         for unset in role.unset(&vars) {
             let message =
                 format!("variable `{unset}` is unset, so no `allow` that uses it matches");
             diagnostics.push(Diagnostic::at(&name, message).warning());
         }
+        let resolve =
+            |path: Spanned<PathBuf>| Spanned::new(path.span(), source.resolve(path.get_ref()));
         Some(Self {
             name: name.into_inner(),
             role: Arc::clone(role),
             vars,
-            token_file: spec.token_file.map(|path| source.resolve_spanned(path)),
-            stand_in_key_file: spec.stand_in_key_file.map(|path| source.resolve_spanned(path)),
+            token_file: spec.token_file.map(resolve),
+            stand_in_key_file: spec.stand_in_key_file.map(resolve),
             token_file_mode: diagnostics.ok(spec.token_file_mode.map_or(Ok(0o640), read_mode))?,
         })
     }
 }
 
-fn read_vars(table: Table<'_>, role: &Role) -> Result<Vars, Diagnostic> {
-    role.bind_all(table.with_references()?.decode()?)
-}
-
-/// `"0640"` or `0o640`. Plain `640` is decimal in TOML, and is refused for its stray bits.
+/// Reads `"0640"` or `0o640`. Plain `640` is decimal in TOML, and is refused for its stray bits.
 fn read_mode(mode: Spanned<toml::Value>) -> Result<u32, Diagnostic> {
     let bits = match mode.get_ref() {
         toml::Value::String(text) => u32::from_str_radix(text.trim_start_matches("0o"), 8).ok(),

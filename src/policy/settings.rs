@@ -61,10 +61,8 @@ impl Listen {
         }
         let takes_free_port = matches!(listen.admin, Address::Tcp(address) if address.port() == 0);
         if listen.agent.0 == listen.admin && !takes_free_port {
-            diagnostics.push(Diagnostic::new(
-                None,
-                "`listen.agent` and `listen.admin` are the same address",
-            ));
+            let message = "`listen.agent` and `listen.admin` are the same address";
+            diagnostics.push(Diagnostic::new(None, message));
         }
         listen.control = listen.control.map(|path| table.resolve_path("control", &path));
         listen
@@ -149,11 +147,10 @@ impl Default for Limits {
 impl Limits {
     pub fn read(document: &mut Document<'_>, diagnostics: &mut Diagnostics) -> Self {
         let table = document.take_or_empty("limits");
-        let span = table.span();
-        let limits: Self = diagnostics.ok(table.decode()).unwrap_or_default();
+        let limits: Self = diagnostics.ok(table.clone().decode()).unwrap_or_default();
         if limits.max_depth.get() > protocol::DEEPEST {
             let message = format!("`max_depth` can be at most {}", protocol::DEEPEST);
-            diagnostics.push(Diagnostic::new(Some(span), message));
+            diagnostics.push(table.error(message));
         }
         limits
     }

@@ -4,34 +4,32 @@ use std::path::{Path, PathBuf};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use sha2::{Digest, Sha256};
-use toml::Spanned;
 
 use super::{Diagnostic, Diagnostics};
 use crate::domain::text::{mask_secrets, printable};
 use crate::os::files;
 
-const LARGEST_POLICY: usize = 4 << 20;
+const MAX_POLICY_BYTES: usize = 4 << 20;
 const MAX_SHOWN: usize = 20;
 
 #[derive(Debug)]
 pub struct Source {
     path: PathBuf,
-    folder: PathBuf,
+
     text: String,
 }
 
 impl Source {
     /// An error is a finished report, like those of [`Self::render`].
     pub fn read(path: &Path) -> Result<Self, String> {
-        let cannot = |error| {
-            printable(&format!("error: cannot read the policy {}: {error}", path.display()))
-        };
-        let text = files::read_text(path, LARGEST_POLICY).map_err(cannot)?;
+        let shown = path.display();
+        let cannot = |error| printable(&format!("error: cannot read the policy {shown}: {error}"));
+        let text = files::read_text(path, MAX_POLICY_BYTES).map_err(cannot)?;
         Ok(Self::new(&std::path::absolute(path).map_err(cannot)?, text.to_string()))
     }
 
     pub fn new(path: &Path, text: String) -> Self {
-        Self { path: path.to_owned(), folder: path.parent().unwrap_or(path).to_owned(), text }
+        Self { path: path.to_owned(), text }
     }
 
     pub fn path(&self) -> &Path {
@@ -39,27 +37,23 @@ impl Source {
     }
 
     pub fn folder(&self) -> &Path {
-        &self.folder
+        self.path.parent().unwrap_or(&self.path)
     }
 
     pub fn text(&self) -> &str {
         &self.text
     }
 
-    /// Enough of the text's SHA-256 to tell policies apart.
+    /// Returns enough of the text's SHA-256 to tell policies apart.
     pub fn digest(&self) -> String {
         hex::encode(Sha256::digest(&self.text).split_at(8).0)
     }
 
     pub fn resolve(&self, path: &Path) -> PathBuf {
-        files::resolve(&self.folder, path)
+        files::resolve(self.folder(), path)
     }
 
-    pub(super) fn resolve_spanned(&self, path: Spanned<PathBuf>) -> Spanned<PathBuf> {
-        Spanned::new(path.span(), self.resolve(path.get_ref()))
-    }
-
-    /// The diagnostics in file order, with excerpts from which secrets are starred out.
+    /// Returns the diagnostics in file order, with excerpts from which secrets are starred out.
     pub fn render(&self, diagnostics: &Diagnostics) -> String {
         let excerpts = mask_literals(&mask_secrets(&self.text));
         let mut all: Vec<&Diagnostic> = diagnostics.0.iter().collect();
@@ -72,26 +66,21 @@ impl Source {
         report.join("\n\n")
     }
 
-    /// The errors on one line, with no excerpt.
+    /// Returns the errors on one line, with no excerpt.
     pub fn summarise(&self, diagnostics: &Diagnostics) -> String {
         let errors = diagnostics.0.iter().filter(|one| one.is_error).take(MAX_SHOWN);
-        let describe = |one: &Diagnostic| {
-            [Some(&*self.locate(one)), one.remedy()]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>()
-                .join("; ")
+        let describe = |one: &Diagnostic| match one.remedy() {
+            Some(remedy) => format!("{}; {remedy}", self.locate(one)),
+            None => self.locate(one),
         };
         errors.map(describe).collect::<Vec<_>>().join(". ")
     }
 
-    /// Its message, after its line's number.
-    pub fn locate(&self, diagnostic: &Diagnostic) -> String {
-        match diagnostic.span.as_ref().and_then(|span| self.text.get(..span.start)) {
-            Some(before) => {
-                format!("line {}: {}", before.matches('\n').count() + 1, diagnostic.message)
-            }
-            None => diagnostic.message.clone(),
+    /// Returns the message, after its line's number.
+    pub fn locate(&self, Diagnostic { span, message, .. }: &Diagnostic) -> String {
+        match span.as_ref().and_then(|span| self.text.get(..span.start)) {
+            Some(before) => format!("line {}: {message}", before.matches('\n').count() + 1),
+            None => message.clone(),
         }
     }
 
@@ -121,22 +110,14 @@ fn mask_literals(text: &str) -> String {
         let lower = line.to_ascii_lowercase();
         let in_url = lower.split_once("://").filter(|(_, rest)| rest.contains(['@', '?']));
         let ends = WORDS.iter().filter_map(|word| Some(lower.find(word)? + word.len()));
-        let end = ends
-            .chain(
-                in_url
-                    .filter(|(key, _)| key.contains("url") || key.contains("relay"))
-                    .map(|(key, _)| key.len()),
-            )
-            .min();
-        match end.and_then(|end| line.split_at_checked(end)) {
-            Some((before, after))
-                if !after.trim_start_matches([' ', '\t', '=', '"']).starts_with('{') =>
-            {
-                let hidden = |byte| if b" =\r\n".contains(&byte) { char::from(byte) } else { '*' };
-                format!("{before}{}", after.bytes().map(hidden).collect::<String>())
-            }
-            _ => line.to_owned(),
+        let in_url = in_url.filter(|(key, _)| key.contains("url") || key.contains("relay"));
+        let end = ends.chain(in_url.map(|(key, _)| key.len())).min();
+        let (before, after) = end.and_then(|end| line.split_at_checked(end)).unwrap_or((line, ""));
+        if after.trim_start_matches([' ', '\t', '=', '"']).starts_with('{') {
+            return line.to_owned();
         }
+        let hidden = |byte| if b" =\r\n".contains(&byte) { char::from(byte) } else { '*' };
+        before.chars().chain(after.bytes().map(hidden)).collect()
     };
     text.split_inclusive('\n').map(mask_line).collect()
 }

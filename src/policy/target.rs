@@ -3,9 +3,7 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use super::matching::PatternSyntax;
-use super::request::{Attribute, Request};
-use super::variables::Vars;
+use super::{Attribute, PatternSyntax, Request, Vars};
 
 /// A key of a rule, and the attribute of a request that it tests.
 #[derive(Debug)]

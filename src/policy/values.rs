@@ -43,7 +43,7 @@ deserialize_from_text!(Address, ByteSize, Count, HostPort, Period, Rate, RelayUr
 
 /// A string, or a whole number as text.
 #[derive(Clone, Debug)]
-pub(super) struct Text(pub String);
+pub struct Text(pub String);
 
 impl FromStr for Text {
     type Err = std::convert::Infallible;
@@ -54,8 +54,6 @@ impl FromStr for Text {
 }
 
 pub fn check_name(name: &Spanned<String>) -> Result<(), Diagnostic> {
-    match is_plain_name(name.get_ref()) {
-        true => Ok(()),
-        false => Err(Diagnostic::at(name, "a name is 1 to 64 of A-Z, a-z, 0-9, `_`, `-` and `.`")),
-    }
+    let message = "a name is 1 to 64 of A-Z, a-z, 0-9, `_`, `-` and `.`";
+    if is_plain_name(name.get_ref()) { Ok(()) } else { Err(Diagnostic::at(name, message)) }
 }

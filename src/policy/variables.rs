@@ -10,7 +10,7 @@ use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use super::values::Text;
 use crate::domain::{Uuid, parse_event_id, parse_public_key};
 
-const LONGEST_SEGMENT: usize = 255;
+const MAX_SEGMENT_LEN: usize = 255;
 
 /// The values that a session has. A variable that is missing here is unset.
 pub type Vars = BTreeMap<String, String>;
@@ -32,18 +32,16 @@ impl VarType {
         Self::NAMES.into_iter().zip(kinds).find(|(known, _)| *known == name).map(|(_, kind)| kind)
     }
 
-    /// The length of each canonical value that the text begins with.
+    /// Returns the length of each canonical value that the text begins with.
     pub(super) fn lengths_at_start_of(&self, text: &str) -> Vec<usize> {
-        let run = |most, takes: fn(char) -> bool| {
-            text.chars().take(most).take_while(|c| takes(*c)).count()
-        };
+        let run = |max, ok: fn(char) -> bool| text.chars().take(max).take_while(|c| ok(*c)).count();
         let mut lengths: Vec<usize> = match self {
             Self::Uuid => vec![36],
             Self::Hex64 => vec![64],
             Self::Int => (1..=run(20, |c| c == '-' || c.is_ascii_digit())).collect(),
             Self::Segment => {
                 let dots = run(2, |c| c == '.');
-                return (dots + 1..=run(LONGEST_SEGMENT, is_unreserved)).collect();
+                return (dots + 1..=run(MAX_SEGMENT_LEN, is_unreserved)).collect();
             }
             Self::OneOf(choices) => choices.iter().map(String::len).collect(),
         };
@@ -52,13 +50,11 @@ impl VarType {
         lengths
     }
 
-    /// The canonical spelling of a value, or what was expected.
+    /// Returns the canonical spelling of a value, or what was expected.
     pub fn canonical(&self, value: &str) -> Result<String, &'static str> {
         match self {
             Self::Uuid => value.parse().map(|id: Uuid| id.to_string()),
-            Self::Int => {
-                value.parse().map(|int: i64| int.to_string()).map_err(|_| "expected an integer")
-            }
+            Self::Int => value.parse().map(|n: i64| n.to_string()).or(Err("expected an integer")),
             Self::Hex64 => parse_event_id(value)
                 .map(|id| id.to_hex())
                 .or_else(|| parse_public_key(value).map(|key| key.to_hex()))
@@ -82,7 +78,7 @@ impl VarType {
 }
 
 fn is_segment(value: &str) -> bool {
-    (1..=LONGEST_SEGMENT).contains(&value.len())
+    (1..=MAX_SEGMENT_LEN).contains(&value.len())
         && !matches!(value, "." | "..")
         && value.chars().all(is_unreserved)
 }

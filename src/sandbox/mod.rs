@@ -18,7 +18,7 @@ use plan::{Plan, ProgramPaths, Report};
 #[derive(Debug)]
 pub struct Sandbox {
     pub plan: Plan,
-    dry_run_report: OnceLock<Report>,
+    report: OnceLock<Report>,
 }
 
 /// Whether this system has the means of confining a program.
@@ -26,7 +26,7 @@ pub const CAN_CONFINE: bool = cfg!(target_os = "linux");
 
 impl Sandbox {
     pub fn new(plan: Plan) -> Self {
-        Self { plan, dry_run_report: OnceLock::new() }
+        Self { plan, report: OnceLock::new() }
     }
 
     /// Tries the plan for each program, and returns all that was found. No launch may fall below that.
@@ -39,15 +39,12 @@ impl Sandbox {
             all.findings.extend(report.findings);
             all.cautions.extend(report.cautions);
         }
-        Ok(self.dry_run_report.get_or_init(|| all).clone())
+        Ok(self.report.get_or_init(|| all).clone())
     }
 
     /// Returns a command that runs this one confined. Set its streams afterwards.
     pub fn wrap(&self, command: Command) -> io::Result<Command> {
-        let report = self
-            .dry_run_report
-            .get()
-            .ok_or_else(|| io::Error::other("confinement was not tried"))?;
+        let report = self.report.get().ok_or(io::Error::other("confinement was not tried"))?;
         confine::wrap(&self.plan, report, command)
     }
 }

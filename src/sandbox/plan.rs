@@ -74,9 +74,8 @@ fn paths_in(word: &OsStr) -> Vec<OsString> {
     let parts =
         word.to_str().filter(|text| text.contains(['=', ':'])).map(|text| text.split(['=', ':']));
     let all = parts.into_iter().flatten().map(OsStr::new).chain([word]);
-    all.filter(|path| path.len() < MAX_PATH && Path::new(path).is_absolute())
-        .map(Into::into)
-        .collect()
+    let is_absolute = |path: &&OsStr| path.len() < MAX_PATH && Path::new(path).is_absolute();
+    all.filter(is_absolute).map(Into::into).collect()
 }
 
 /// Finds a program as a shell would, but with links left as they are.

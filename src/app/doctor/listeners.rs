@@ -11,24 +11,22 @@ use crate::server::Finding;
 
 const AS_ITS_USER: &str = "let the sidecar's user write there, and run `doctor` as that user";
 
-pub(super) async fn examine(policy: &Policy, source: &Source) -> Vec<Finding> {
+pub async fn examine(policy: &Policy, source: &Source) -> Vec<Finding> {
     let mut findings = Vec::new();
     for entry in &policy.sessions {
         findings.push(match SessionFiles::check_files(entry) {
             Ok(()) => {
-                Finding::ok("session", format_args!("the files of `{}` can be written", entry.name))
+                Finding::ok("session", format!("the files of `{}` can be written", entry.name))
             }
             Err(why) => Finding::fail("session", why, AS_ITS_USER),
         });
     }
-    if let Some(path) = policy.log.audit.as_ref().map(|path| path.get_ref()) {
-        findings.push(match files::check_appendable(path) {
-            Ok(()) => Finding::ok("audit", format_args!("{} can be written", path.display())),
-            Err(error) => Finding::fail(
-                "audit",
-                format_args!("cannot write the audit file {}: {error}", path.display()),
-                AS_ITS_USER,
-            ),
+    if let Some(path) = &policy.log.audit {
+        let shown = path.get_ref().display();
+        let cannot = |error| format!("cannot write the audit file {shown}: {error}");
+        findings.push(match files::check_appendable(path.get_ref()) {
+            Ok(()) => Finding::ok("audit", format!("{shown} can be written")),
+            Err(error) => Finding::fail("audit", cannot(error), AS_ITS_USER),
         });
     }
     // Without either, `serve` could give nobody a token, so the policy is for another command.
@@ -43,43 +41,35 @@ async fn of_sidecar(policy: &Policy, source: &Source) -> Finding {
     let metrics = admin_client::get(admin, "/metrics").await.ok().flatten().unwrap_or_default();
     let has = |series: &str| metrics.lines().any(|line| line.starts_with(series));
     if has("keystile_policy_reload_failed 1") {
-        return Finding::fail(
-            "sidecar",
-            "it refused its last reload, and runs an older policy",
-            "read its log, and reload it",
-        );
+        let message = "it refused its last reload, and runs an older policy";
+        return Finding::fail("sidecar", message, "read its log, and reload it");
     }
     if has("keystile_build_info") {
-        return match has(&format!(r#"keystile_policy_info{{digest="{}"}}"#, source.digest())) {
-            false => Finding::fail(
-                "sidecar",
-                format_args!("the one at {admin} runs another policy than this file"),
-                "reload it; or if it is another agent's, give this one other ports",
-            ),
-            true if has("keystile_restart_required 1") => {
+        if !has(&format!(r#"keystile_policy_info{{digest="{}"}}"#, source.digest())) {
+            let message = format!("the one at {admin} runs another policy than this file");
+            let remedy = "reload it; or if it is another agent's, give this one other ports";
+            return Finding::fail("sidecar", message, remedy);
+        }
+        return match has("keystile_restart_required 1") {
+            true => {
                 Finding::warn("sidecar", "a change to its policy is not in force yet", "restart it")
             }
-            true => Finding::ok("sidecar", format_args!("one is running this policy, at {admin}")),
+            false => Finding::ok("sidecar", format!("one is running this policy, at {admin}")),
         };
     }
     let control = policy.listen.control.as_ref().map(|path| Address::Unix(path.get_ref().clone()));
-    let listeners = [
-        ("agent", Some(&policy.listen.agent.0)),
-        ("admin", Some(admin)),
-        ("control", control.as_ref()),
-    ];
-    for (key, address) in listeners.into_iter().filter_map(|(key, address)| Some((key, address?))) {
+    let addresses = [&policy.listen.agent.0, admin].into_iter().chain(&control);
+    for (key, address) in ["agent", "admin", "control"].into_iter().zip(addresses) {
         let (tried, remedy) = match address {
-            Address::Tcp(socket) => {
-                (TcpListener::bind(socket).map(drop), "stop what has that port")
-            }
+            Address::Tcp(port) => (TcpListener::bind(port).map(drop), "stop what has that port"),
             Address::Unix(path) => (files::check_creatable(path), "let this user write there"),
         };
         if let Err(error) = tried {
+            let message = format!("cannot listen at {address}: {error}");
             return Finding::fail(
                 "sidecar",
-                format_args!("cannot listen at {address}: {error}"),
-                format_args!("{remedy}, or change `listen.{key}`"),
+                message,
+                format!("{remedy}, or change `listen.{key}`"),
             );
         }
     }

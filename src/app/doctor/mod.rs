@@ -9,6 +9,7 @@ use http::Extensions;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::level_filters::LevelFilter;
 
+use super::confinement::Protection;
 use super::load::{Loaded, try_load};
 use crate::domain::{ChannelId, npub};
 use crate::modules::capture::LINK;
@@ -25,27 +26,20 @@ pub async fn examine(path: &Path, channels: Vec<ChannelId>, hardened: &Hardened)
     let source = match Source::read(path) {
         Ok(source) => source,
         Err(why) => {
-            return vec![Finding::fail(
-                "policy",
-                why.trim_start_matches("error: "),
-                "name it with -c, or start one with `keystile init`",
-            )];
+            let remedy = "name it with -c, or start one with `keystile init`";
+            return vec![Finding::fail("policy", why.trim_start_matches("error: "), remedy)];
         }
     };
     let mut loaded = match try_load(source, false, hardened) {
         Ok(loaded) => loaded,
-        Err(refused) => return of_policy(&refused.0, &refused.1),
+        Err((source, diagnostics)) => return of_policy(&source, &diagnostics),
     };
-    let mut findings = vec![Finding::ok(
-        "policy",
-        format_args!("{} loads, and its tests pass", loaded.source.path().display()),
-    )];
+    let path = loaded.source.path().display();
+    let mut findings = vec![Finding::ok("policy", format!("{path} loads, and its tests pass"))];
     findings.extend(of_policy(&loaded.source, &loaded.warnings));
     if let Some(vault) = loaded.vault() {
-        findings.extend([
-            Finding::ok("key", format_args!("signs as {}", npub(&vault.public_key()))),
-            of_owner(vault),
-        ]);
+        findings.push(Finding::ok("key", format!("signs as {}", npub(&vault.public_key()))));
+        findings.push(of_owner(vault));
     }
     // This comes first, since a server is started only under a confinement that has been tried.
     let protection = of_protection(&mut loaded);
@@ -80,7 +74,7 @@ fn of_policy(source: &Source, diagnostics: &Diagnostics) -> Vec<Finding> {
 
 fn of_owner(vault: &Vault) -> Finding {
     match vault.attested_owner() {
-        Some(owner) => Finding::ok("owner", format_args!("attested by {}", npub(&owner))),
+        Some(owner) => Finding::ok("owner", format!("attested by {}", npub(&owner))),
         None => Finding::warn(
             "owner",
             "there is no owner tag, which activity needs, and a members-only relay too unless this key is enrolled",
@@ -94,33 +88,26 @@ fn of_protection(loaded: &mut Loaded) -> Option<Finding> {
     let mut shell = tokio::process::Command::new("sh");
     shell.envs(std::env::home_dir().map(|home| ("HOME", home)));
     // With `[sessions.*]` the agent runs beside `serve`, which does not confine it.
-    if loaded.policy.sessions.is_empty()
-        && !loaded.baseline.tables.contains_key(LINK)
-        && loaded.vault().is_some()
-    {
+    let is_served = !loaded.policy.sessions.is_empty() || loaded.baseline.tables.contains_key(LINK);
+    if !is_served && loaded.vault().is_some() {
         let _ = loaded.sandbox_for(&shell);
     }
-    let protection = match loaded.confinement.probe(loaded.vault()).transpose()? {
-        Ok(protection) => protection,
-        Err(why) => return Some(Finding::fail("protection", why, "correct the [agent] table")),
+    let fail = |message: String, remedy: &str| Finding::fail("protection", message, remedy);
+    let warn = |message: String, remedy| Finding::warn("protection", message, remedy);
+    let Protection { level, gap, caution } = match loaded.confinement.probe(loaded.vault()) {
+        Ok(protection) => protection?,
+        Err(why) => return Some(fail(why, "correct the [agent] table")),
     };
-    let (level, least) = (protection.level, loaded.agent.min_level);
-    let below = format!("the level is {level}, and `min_level` is {least}");
-    Some(match (protection.gap, protection.caution) {
-        (Some(gap), _) if level < least => Finding::fail(
-            "protection",
-            format_args!("{below}. Within reach: {}", gap.reachable),
-            gap.remedy,
-        ),
-        (None, _) if level < least => Finding::fail("protection", below, "set `agent.user`"),
-        (Some(gap), _) => Finding::warn(
-            "protection",
-            format_args!("the level is {level}. Within reach: {}", gap.reachable),
-            gap.remedy,
-        ),
-        (None, Some(caution)) => {
-            Finding::warn("protection", format_args!("the level is {level} for now"), caution)
+    let min = loaded.agent.min_level;
+    let state = format!("the level is {level}");
+    let below = format!("{state}, and `min_level` is {min}");
+    Some(match (gap, caution) {
+        (Some(gap), _) if level < min => {
+            fail(format!("{below}. Within reach: {}", gap.reachable), &gap.remedy)
         }
-        (None, None) => Finding::ok("protection", format_args!("what Keystile starts is {level}")),
+        (None, _) if level < min => fail(below, "set `agent.user`"),
+        (Some(gap), _) => warn(format!("{state}. Within reach: {}", gap.reachable), gap.remedy),
+        (None, Some(caution)) => warn(format!("{state} for now"), caution),
+        (None, None) => Finding::ok("protection", format!("what Keystile starts is {level}")),
     })
 }

@@ -8,10 +8,10 @@ use serde_json::json;
 
 use crate::app::LockedServer;
 use crate::modules::capture::{PROFILE, describe_capture};
-use crate::os::console::{Failure, note, say};
+use crate::os::console::{Failure, note, say, usage};
 
 #[derive(clap::Args)]
-pub(super) struct Options {
+pub struct Options {
     #[command(subcommand)]
     command: Command,
 }
@@ -32,7 +32,7 @@ enum Command {
     },
 }
 
-pub(super) async fn capture(policy: &Path, options: Options) -> Result<(), Failure> {
+pub async fn capture(policy: &Path, options: Options) -> Result<(), Failure> {
     match options.command {
         Command::Prepare(options) => prepare::prepare(*options),
         Command::List { server, json } => list(policy, server.as_deref(), json).await,
@@ -43,13 +43,12 @@ async fn list(policy: &Path, server: Option<&str>, json: bool) -> Result<(), Fai
     let survey = LockedServer::prepare(policy, server).map_err(Failure::Report)?;
     let name = &survey.settings.name;
     if !survey.settings.is_profiled_child() {
-        return Err(Failure::Usage(format!(
-            r#"run this in the guest, where `{name}` has a `command` and profile = "{PROFILE}""#
-        )));
+        let guest = format!(r#"where `{name}` has a `command` and profile = "{PROFILE}""#);
+        return usage(format!("run this in the guest, {guest}"));
     }
     let (differences, resources) = survey.compare(true).await?;
     if !differences.is_empty() {
-        return Err(Failure::Failed(format!("pin_mismatch: see `keystile pin --check {name}`")));
+        return Err(format!("pin_mismatch: see `keystile pin --check {name}`").into());
     }
     let captures: Vec<_> = resources.values().filter_map(describe_capture).collect();
     if json {
@@ -59,5 +58,5 @@ async fn list(policy: &Path, server: Option<&str>, json: bool) -> Result<(), Fai
     if captures.is_empty() {
         note("The Actor has no captures for this user. Start one in VS Code.");
     }
-    captures.iter().try_for_each(|(id, state)| say(format_args!("{id}  {state}")))
+    captures.iter().try_for_each(|(id, state)| say(format!("{id}  {state}")))
 }

@@ -10,20 +10,20 @@ use uuid::Uuid;
 
 use crate::domain::random;
 use crate::domain::text::escape_unseen;
-use crate::modules::capture::FIREWALL_RULE;
+
 use crate::modules::capture::virtualbox::USUAL_SOURCE;
-use crate::modules::capture::{ActorSource, Binding};
-use crate::os::console::{Failure, note, say};
+use crate::modules::capture::{ActorSource, Binding, FIREWALL_RULE};
+use crate::os::console::{Failure, note, say, usage};
 use crate::os::files;
 use crate::protocol::raw::quote;
 
-pub(super) const HELP: &str = r"Run it once without a binding, to get the policies, and then once for each run.
+pub const HELP: &str = r"Run it once without a binding, to get the policies, and then once for each run.
 
 Examples: keystile capture prepare --out relay --vm UUID --extension 'C:\Users\me\.vscode\extensions\NAME'
           keystile capture prepare --out relay --binding binding.json";
 
 #[derive(clap::Args)]
-pub(super) struct Options {
+pub struct Options {
     /// The folder that gets host/ and guest/. A policy that is there already is kept
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
@@ -81,23 +81,19 @@ fn uuid(text: &str) -> Result<Uuid, &'static str> {
 
 /// Refuses characters that no Windows path has. A pin would take two of them for wildcards.
 fn guest_path(text: &str) -> Result<String, &'static str> {
-    let is_plain = !text.is_empty()
-        && !text.contains(['*', '?'])
-        && !text.contains(char::is_control)
-        && escape_unseen(text) == text;
-    is_plain
-        .then(|| text.trim_end_matches(['/', '\\']).to_owned())
-        .ok_or("expected a path with no wildcard or invisible character")
+    let is_special = |c: char| c.is_control() || matches!(c, '*' | '?');
+    if text.is_empty() || text.contains(is_special) || escape_unseen(text) != text {
+        return Err("expected a path with no wildcard or invisible character");
+    }
+    Ok(text.trim_end_matches(['/', '\\']).to_owned())
 }
 
 impl Options {
     fn binding(&self) -> Result<Option<Binding>, String> {
         let given = |text: &Option<String>| text.clone().unwrap_or_default();
         let made = self.vm.zip(self.capture).map(|(vm, capture)| {
-            let actor = ActorSource::of_release(
-                given(&self.revision).to_lowercase(),
-                given(&self.actor_version),
-            );
+            let revision = given(&self.revision).to_lowercase();
+            let actor = ActorSource::of_release(revision, given(&self.actor_version));
             Binding::new(given(&self.run), vm, capture, actor, given(&self.contract).to_lowercase())
         });
         self.binding.as_deref().map(Binding::read).or(made).transpose()
@@ -134,8 +130,7 @@ impl Options {
         let port = |address: String| address.rsplit(':').next()?.parse().ok();
         let host_port = setting("host", "/servers/actor/guest/connect").and_then(port);
         let guest_port = setting("guest", "/link/listen").and_then(port);
-        let source =
-            setting("guest", "/link/allow_from/0").and_then(|address| address.parse().ok());
+        let source = setting("guest", "/link/allow_from/0").and_then(|ip| ip.parse().ok());
         self.host_port = host_port.unwrap_or(self.host_port);
         self.guest_port = guest_port.unwrap_or(self.guest_port);
         self.source = source.or(self.source);
@@ -154,15 +149,12 @@ impl Options {
     }
 }
 
-pub(super) fn prepare(mut options: Options) -> Result<(), Failure> {
+pub fn prepare(mut options: Options) -> Result<(), Failure> {
     let binding = options.binding().map_err(Failure::Usage)?;
     let ends = [("host", include_str!("host.toml")), ("guest", include_str!("guest.toml"))];
     let is_first = !options.out.join("guest/keystile.toml").exists();
     match (is_first, &options.extension) {
-        (true, None) => {
-            let message = "the guest has no policy yet, so --extension is needed";
-            return Err(Failure::Usage(message.into()));
-        }
+        (true, None) => return usage("the guest has no policy yet, so --extension is needed"),
         (false, Some(_)) => note(
             "warning: guest/keystile.toml is kept as it is; edit it, or delete it to have it written anew",
         ),
@@ -201,11 +193,11 @@ pub(super) fn prepare(mut options: Options) -> Result<(), Failure> {
     }
     for (label, names) in [("wrote", written), ("kept", kept)] {
         if !names.is_empty() {
-            say(format_args!("{label} {}", names.join(", ")))?;
+            say(format!("{label} {}", names.join(", ")))?;
         }
     }
-    say(format_args!("\nOnce, on the host, with the VM running:\n  {forward}"))?;
-    say(format_args!(
+    say(format!("\nOnce, on the host, with the VM running:\n  {forward}"))?;
+    say(format!(
         "\nOnce, in the guest, in an elevated PowerShell, before Keystile first listens:\n  {firewall}"
     ))?;
     say(match is_first {
@@ -220,7 +212,7 @@ pub(super) fn prepare(mut options: Options) -> Result<(), Failure> {
         None => say(
             "  keystile pin actor --revision SHA\n  keystile capture list\n\nThen run this again with --binding, or with --capture.",
         ),
-        Some(Binding { actor_source, capture_run_id, .. }) => say(format_args!(
+        Some(Binding { actor_source, capture_run_id, .. }) => say(format!(
             "  keystile pin actor --revision {}    # once for each version of the Actor\n  keystile serve\n\n\
             The broker's MCP command, in the folder given as --out:\n  \
             keystile stdio -c host/keystile.toml --var capture={capture_run_id} actor",

@@ -10,17 +10,17 @@ mod store;
 
 use std::collections::{BTreeMap, HashSet};
 
-use nostr::event::Event;
+use nostr::event::{Event, Tag};
 use nostr::filter::{Filter, MatchEventOptions};
 use nostr::key::Keys;
 use serde_json::{Value, json};
 
 pub use hub::{Behaviour, ClientId, Hub, Output};
 
-use crate::domain::kind::OBSERVER_FRAME;
+use crate::domain::kind::{CLIENT_AUTH, OBSERVER_FRAME};
 use crate::domain::{OwnerTag, PublicKey, RelayUrl};
 use observer::Observer;
-use store::{Store, first_value};
+use store::{Store, first_value, require, values_in};
 
 const AUTH_WINDOW_SECONDS: u64 = 60;
 const NOT_AUTHENTICATED: &str = "auth-required: not authenticated";
@@ -100,22 +100,17 @@ impl Relay {
             Auth::Challenged(challenge) => std::mem::take(challenge),
         };
         *auth = Auth::Failed;
-        let is_valid = event.kind.as_u16() == 22242
+        let is_valid = event.kind.as_u16() == CLIENT_AUTH
             && event.verify().is_ok()
             && first_value(event, "challenge") == Some(&challenge)
             && first_value(event, "relay").and_then(same_relay) == self.url
             && event.created_at.as_secs().abs_diff(now) <= AUTH_WINDOW_SECONDS;
-        if !is_valid {
-            return Err("auth-required: verification failed");
-        }
-        let mut tags = event.tags.iter();
-        let owner = tags
-            .find_map(|tag| OwnerTag::verify(tag.as_slice(), &event.pubkey).ok())
-            .map(|tag| tag.owner());
+        require(is_valid, "auth-required: verification failed")?;
+        let verify = |tag: &Tag| OwnerTag::verify(tag.as_slice(), &event.pubkey).ok();
+        let owner = event.tags.iter().find_map(verify).map(|tag| tag.owner());
         let mut keys = owner.into_iter().chain([event.pubkey]);
-        if self.members.as_ref().is_some_and(|members| !keys.any(|key| members.contains(&key))) {
-            return Err("restricted: not a relay member");
-        }
+        let is_member = self.members.as_ref().is_none_or(|all| keys.any(|key| all.contains(&key)));
+        require(is_member, "restricted: not a relay member")?;
         *auth = Auth::As(event.pubkey);
         owner.into_iter().for_each(|owner| self.observer.attest(event.pubkey, owner));
         Ok(())
@@ -128,10 +123,7 @@ impl Relay {
             Some(key) if key != event.pubkey => {
                 Err("invalid: event pubkey does not match authenticated identity".into())
             }
-            Some(_) if is_frame => self
-                .observer
-                .check(event, now)
-                .map(|passes| passes.then(|| event.clone()).into_iter().collect()),
+            Some(_) if is_frame => self.observer.check(event, now),
             Some(_) => self.store.ingest(event, now),
         };
         let (accepted, reason) = match &stored {
@@ -146,10 +138,11 @@ impl Relay {
     /// Returns the frames that pass an event on to subscribers.
     pub fn fan_out(&self, event: &Event) -> Vec<Output> {
         // A channel's messages go only to subscriptions that name the channel.
-        let needs_channel = Store::is_channel_scoped(event);
+        let needs_channel =
+            first_value(event, "h").is_some() && event.kind.as_u16() != OBSERVER_FRAME;
         let wants = |filter: &Filter| {
             filter.match_event(event, MatchEventOptions::new())
-                && (!needs_channel || Store::channels_in(filter).next().is_some())
+                && (!needs_channel || values_in(filter, 'h').next().is_some())
         };
         let subscriptions = self.clients.iter().flat_map(|(id, client)| {
             client.subscriptions.iter().map(move |(name, filters)| (*id, name, filters))

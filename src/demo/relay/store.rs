@@ -48,13 +48,13 @@ impl Channel {
     }
 }
 
-pub(super) struct Store {
+pub struct Store {
     keys: Keys,
     channels: BTreeMap<ChannelId, Channel>,
     events: Vec<Event>,
 }
 
-pub(super) fn first_value<'e>(event: &'e Event, name: &str) -> Option<&'e str> {
+pub fn first_value<'e>(event: &'e Event, name: &str) -> Option<&'e str> {
     event.tags.iter().find(|tag| tag.kind() == name)?.content()
 }
 
@@ -84,7 +84,12 @@ fn order(event: &Event) -> impl Ord + use<> {
     (Reverse(event.created_at), event.id)
 }
 
-fn require(holds: bool, otherwise: &'static str) -> Result<(), &'static str> {
+pub fn values_in(filter: &Filter, name: char) -> impl Iterator<Item = &String> {
+    let named = filter.generic_tags.iter().filter(move |(tag, _)| tag.as_char() == name);
+    named.flat_map(|(_, values)| values)
+}
+
+pub fn require(holds: bool, otherwise: &'static str) -> Result<(), &'static str> {
     holds.then_some(()).ok_or(otherwise)
 }
 
@@ -95,19 +100,6 @@ impl Store {
 
     pub fn messages(&self) -> impl Iterator<Item = &Event> {
         self.events.iter().filter(|event| MESSAGES.contains(&event.kind.as_u16()))
-    }
-
-    pub fn is_channel_scoped(event: &Event) -> bool {
-        first_value(event, "h").is_some() && event.kind.as_u16() != OBSERVER_FRAME
-    }
-
-    pub fn channels_in(filter: &Filter) -> impl Iterator<Item = &String> {
-        Self::values_in(filter, 'h')
-    }
-
-    fn values_in(filter: &Filter, name: char) -> impl Iterator<Item = &String> {
-        let named = filter.generic_tags.iter().filter(move |(tag, _)| tag.as_char() == name);
-        named.flat_map(|(_, values)| values)
     }
 
     fn find(&self, id: EventId) -> Option<&Event> {
@@ -162,8 +154,7 @@ impl Store {
 
     fn check_channel(&self, event: &Event) -> Result<(), &'static str> {
         let channel = self.channels.get(&channel_of(event).ok_or(NEEDS_CHANNEL)?);
-        let channel =
-            channel.filter(|channel| channel.admits(&event.pubkey)).ok_or(NOT_A_MEMBER)?;
+        let channel = channel.filter(|it| it.admits(&event.pubkey)).ok_or(NOT_A_MEMBER)?;
         require(!channel.is_archived, "invalid: channel is archived")
     }
 
@@ -241,10 +232,8 @@ impl Store {
                 .finalize(&self.keys)
                 .map_err(|_| INTERNAL)
         };
-        [(CHANNEL_DESCRIPTION, channel.tags()), (CHANNEL_MEMBERS, members.collect())]
-            .map(sign)
-            .into_iter()
-            .collect()
+        let lists = [(CHANNEL_DESCRIPTION, channel.tags()), (CHANNEL_MEMBERS, members.collect())];
+        lists.into_iter().map(sign).collect()
     }
 
     /// Returns the matching events, filter by filter, newest first.
@@ -255,30 +244,25 @@ impl Store {
     ) -> Result<Vec<&Event>, &'static str> {
         let may_read =
             |id: ChannelId| self.channels.get(&id).is_some_and(|channel| channel.admits(reader));
-        let mut found: Vec<&Event> = Vec::new();
+        let mut events: Vec<&Event> = Vec::new();
         for filter in filters {
             let may_see_frames = match &filter.kinds {
                 Some(kinds) => kinds.contains(&Kind::from_u16(OBSERVER_FRAME)),
                 None => filter.ids.is_none(),
             };
-            let is_own = Self::values_in(filter, 'p').eq([&reader.to_hex()]);
-            require(
-                !may_see_frames || is_own,
-                "restricted: p-gated events require #p matching your pubkey",
-            )?;
-            require(
-                Self::channels_in(filter).all(|id| id.parse().is_ok_and(may_read)),
-                NOT_A_MEMBER,
-            )?;
+            let is_allowed = !may_see_frames || values_in(filter, 'p').eq([&reader.to_hex()]);
+            require(is_allowed, "restricted: p-gated events require #p matching your pubkey")?;
+            require(values_in(filter, 'h').all(|id| id.parse().is_ok_and(may_read)), NOT_A_MEMBER)?;
             let mut matching: Vec<&Event> = self.events.iter().collect();
             matching.retain(|event| {
                 filter.match_event(event, MatchEventOptions::new())
                     && channel_of(event).is_none_or(may_read)
-                    && !found.contains(event)
+                    && !events.contains(event)
             });
             matching.sort_by_key(|event| order(event));
-            found.extend(matching.into_iter().take(filter.limit.unwrap_or(MAX_ROWS).min(MAX_ROWS)));
+            events
+                .extend(matching.into_iter().take(filter.limit.unwrap_or(MAX_ROWS).min(MAX_ROWS)));
         }
-        Ok(found)
+        Ok(events)
     }
 }

@@ -11,7 +11,7 @@ use crate::policy::{Diagnostic, Effect, Table, Vars};
 use crate::protocol::{Json, Object};
 
 pub const ARGUMENT_KEYS: [&str; 3] = ["args", "optional_args", "other_args"];
-/// In a `deny`: any string among the arguments.
+/// In a `deny`, this stands for any string among the arguments.
 const ANY_STRING: &str = "*";
 
 #[derive(Clone, Debug)]
@@ -42,10 +42,10 @@ impl Arguments {
         context: Context<'_>,
     ) -> Result<Self, Diagnostic> {
         let [required, optional, others] = ARGUMENT_KEYS.map(|key| rule.get(key));
-        let span = required.as_ref().unwrap_or(rule).span();
+        let empty = required.as_ref().unwrap_or(rule).error("this `deny` lists no argument");
         let is_deny = context.effect == Effect::Deny;
         if let Some(extra) = optional.as_ref().or(others.as_ref()).filter(|_| is_deny) {
-            return Err(Diagnostic::new(Some(extra.span()), "a `deny` has only `args`"));
+            return Err(extra.error("a `deny` has only `args`"));
         }
         let takes_others = others.map(Table::decode::<Others>).transpose()?.is_some();
         let mut named: Vec<Argument> = Vec::new();
@@ -58,15 +58,16 @@ impl Arguments {
                     return Err(Diagnostic::at(&name, r#""*" is for a `deny`"#)
                         .help(r#"name each argument, or add other_args = "any""#));
                 } else if name.get_ref() == ANY_STRING && !matcher.takes_strings() {
-                    let message = r#"this rule can never match: "*" stands for strings"#;
-                    return Err(Diagnostic::at(&name, message));
+                    return Err(Diagnostic::never_matches(
+                        name.span(),
+                        r#""*" stands for strings"#,
+                    ));
                 }
                 named.push(Argument { name, is_required, matcher });
             }
         }
         if is_deny && named.is_empty() {
-            return Err(Diagnostic::new(Some(span), "this `deny` lists no argument")
-                .help("leave `args` out to deny every call"));
+            return Err(empty.help("leave `args` out to deny every call"));
         }
         Ok(Self { named, takes_others })
     }
@@ -77,28 +78,26 @@ impl Arguments {
 
     /// Any text could be a relative path, so `"*"` cannot refuse those as a named argument does.
     pub fn caution(&self) -> Option<Diagnostic> {
-        let is_open =
-            |one: &&Argument| one.name() == ANY_STRING && one.matcher.needs_absolute_path();
+        let any = self.named.iter().find(|one| one.name() == ANY_STRING)?;
         let message = r#"with "*", a relative path to this place is not denied"#;
         let help = "name the argument, or have the `allow` hold it `under` a folder";
-        self.named
-            .iter()
-            .find(is_open)
-            .map(|one| Diagnostic::at(&one.name, message).help(help).warning())
+        any.matcher
+            .needs_absolute_path()
+            .then(|| Diagnostic::at(&any.name, message).help(help).warning())
     }
 
     pub fn variables(&self) -> impl Iterator<Item = &str> {
         self.named.iter().flat_map(|one| one.matcher.variables())
     }
 
-    /// For an `allow`.
+    /// Checks a call against an `allow`.
     pub fn take(&self, given: &Object, vars: &Vars) -> Result<(), Mismatch<'_>> {
         self.take_so_far(given, vars)?;
         let is_missing = |one: &&Argument| one.is_required && !given.contains_key(one.name());
         self.named.iter().find(is_missing).map_or(Ok(()), |one| Err(Mismatch::Missing(one.name())))
     }
 
-    /// The same, while some may still be missing.
+    /// Does the same, while some arguments may still be missing.
     pub fn take_so_far(&self, given: &Object, vars: &Vars) -> Result<(), Mismatch<'_>> {
         for (key, value) in given {
             match self.named.iter().find(|one| one.name() == key) {
@@ -111,7 +110,7 @@ impl Arguments {
         Ok(())
     }
 
-    /// For a `deny`.
+    /// Checks a call against a `deny`.
     pub fn forbid(&self, given: &Object, vars: &Vars) -> bool {
         self.named.iter().all(|one| match one.name() {
             ANY_STRING => given.values().any(|value| one.is_among_strings_of(value, vars)),
@@ -145,12 +144,11 @@ impl Argument {
 
     fn is_among_strings_of(&self, value: &Json, vars: &Vars) -> bool {
         let fits = |text: &str| self.matcher.fit_text(text, vars, Effect::Deny) == Fit::Yes;
+        let within = |value| self.is_among_strings_of(value, vars);
         match value {
             Json::String(text) => fits(text),
-            Json::Array(items) => items.iter().any(|item| self.is_among_strings_of(item, vars)),
-            Json::Object(members) => members
-                .iter()
-                .any(|(key, inner)| fits(key) || self.is_among_strings_of(inner, vars)),
+            Json::Array(items) => items.iter().any(within),
+            Json::Object(members) => members.iter().any(|(key, value)| fits(key) || within(value)),
             Json::Null | Json::Bool(_) | Json::Number(_) => false,
         }
     }
@@ -161,16 +159,12 @@ impl fmt::Display for Mismatch<'_> {
         match self {
             Self::Missing(name) => write!(f, "The policy requires the argument `{name}`."),
             Self::Outside(name) => write!(f, "The policy does not allow this value of `{name}`."),
-            Self::Unlisted(arguments) => {
-                let names: Vec<&str> = arguments.named.iter().map(Argument::name).collect();
-                match (names.join("`, `"), arguments.takes_others) {
-                    (names, true) => {
-                        write!(f, "The policy wants these spelled exactly: `{names}`.")
-                    }
-                    (names, _) if names.is_empty() => {
-                        f.write_str("The policy allows no arguments.")
-                    }
-                    (names, _) => write!(f, "The policy allows only these arguments: `{names}`."),
+            Self::Unlisted(Arguments { named, takes_others }) => {
+                let names = Vec::from_iter(named.iter().map(Argument::name)).join("`, `");
+                match takes_others {
+                    true => write!(f, "The policy wants these spelled exactly: `{names}`."),
+                    false if names.is_empty() => f.write_str("The policy allows no arguments."),
+                    false => write!(f, "The policy allows only these arguments: `{names}`."),
                 }
             }
         }

@@ -4,14 +4,14 @@ use std::cmp::Ordering;
 
 /// `0.DIGITS` times ten to the `exponent`, with no zero at either end of the digits.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Decimal {
+pub struct Decimal {
     sign: Ordering,
     exponent: i64,
     digits: String,
 }
 
 impl Decimal {
-    /// Reads a JSON number. Nothing if its exponent is absurd.
+    /// Reads a JSON number. Returns `None` if its exponent is absurd.
     pub fn parse(text: &str) -> Option<Self> {
         let (sign, unsigned) =
             text.strip_prefix('-').map_or((Ordering::Greater, text), |rest| (Ordering::Less, rest));
@@ -30,7 +30,7 @@ impl Decimal {
         Some(Self { sign, exponent, digits: significant.trim_end_matches('0').to_owned() })
     }
 
-    /// What a program that reads numbers as doubles makes of the text.
+    /// Returns what a program that reads numbers as doubles makes of the text.
     pub fn rounded(text: &str) -> Option<Self> {
         Self::parse(&format!("{:e}", text.parse::<f64>().ok()?))
     }

@@ -6,11 +6,11 @@ use std::borrow::Cow;
 use toml::Spanned;
 
 use super::pattern::Context;
-use crate::domain::text::fold_case;
+use crate::domain::text::{fold_case, is_plain_name};
 use crate::policy::{Diagnostic, Effect, VarType, Vars};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum GlobSyntax {
+pub enum GlobSyntax {
     /// No wildcards.
     Literal,
     /// `*` and `?` stay within a segment, and `**` does not.
@@ -20,7 +20,7 @@ pub(super) enum GlobSyntax {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Piece {
+pub enum Piece {
     Text(String),
     Variable(String, VarType),
     Typed(VarType),
@@ -70,16 +70,15 @@ impl Glob {
             last => matches!(last, None | Some(Piece::Folders(_))),
         };
         while let Some(first) = rest.chars().next() {
+            let plain = Piece::Text(first.into());
             let (piece, length) = match first {
-                '{' | '}' if rest.starts_with("{{") || rest.starts_with("}}") => {
-                    (Piece::Text(first.into()), 2)
-                }
+                '{' | '}' if rest.starts_with("{{") || rest.starts_with("}}") => (plain, 2),
                 '{' | '}' => {
                     let inside = rest.strip_prefix('{').and_then(|rest| rest.split_once('}'));
                     let inside = inside.map_or("", |(inside, _)| inside);
                     (read_place(&Spanned::new(written.span(), inside), context)?, inside.len() + 2)
                 }
-                _ if syntax == GlobSyntax::Literal => (Piece::Text(first.into()), first.len_utf8()),
+                _ if syntax == GlobSyntax::Literal => (plain, first.len_utf8()),
                 '/' if rest == "/**" => (Piece::Below(path), 3),
                 '*' if rest.starts_with("**/") && rest != "**/**" && starts_segment(&pieces) => {
                     (Piece::Folders(path), 3)
@@ -87,7 +86,7 @@ impl Glob {
                 '*' if rest.starts_with("**") => (Piece::Run(path), 2),
                 '*' => (Piece::Run(segment), 1),
                 '?' if syntax == GlobSyntax::Glob => (Piece::One("/"), 1),
-                _ => (Piece::Text(first.into()), first.len_utf8()),
+                _ => (plain, first.len_utf8()),
             };
             match (pieces.last_mut(), piece) {
                 (Some(Piece::Text(text)), Piece::Text(more)) => text.push_str(&more),
@@ -167,7 +166,7 @@ fn read_place(inside: &Spanned<&str>, context: Context<'_>) -> Result<Piece, Dia
             Diagnostic::unknown("type", &Spanned::new(inside.span(), kind), VarType::NAMES)
         }),
         (None, Some(kind)) => Ok(Piece::Variable(text.to_owned(), kind.clone())),
-        (None, None) if crate::domain::text::is_plain_name(text) => {
+        (None, None) if is_plain_name(text) => {
             let help =
                 format!("add it to the role's `vars`, or write {{{text}:segment}} for any value");
             Err(Diagnostic::at(inside, format!("unknown variable `{text}`")).help(help))
@@ -200,8 +199,8 @@ impl<'a> Reached<'a> {
     }
 
     fn after_text(self, wanted: &str) -> Vec<usize> {
-        let found = self.rests().filter(|(_, rest)| rest.starts_with(wanted));
-        found.map(|(place, _)| place + wanted.len()).collect()
+        let matching = self.rests().filter(|(_, rest)| rest.starts_with(wanted));
+        matching.map(|(place, _)| place + wanted.len()).collect()
     }
 
     fn after_one(self, stops: &str) -> Vec<usize> {

@@ -23,7 +23,7 @@ impl PatternSyntax for Names {
     ) -> Result<Box<dyn Pattern>, Diagnostic> {
         let text = entry.get_ref();
         if !is_usable_name(text) || text.contains(['{', '[', ',', '|']) {
-            return Err(Diagnostic::at(entry, "this rule can never match: that is not a name")
+            return Err(Diagnostic::never_matches(entry.span(), "that is not a name")
                 .help("give each name on its own; `*` and `?` are the only wildcards"));
         }
         let text = if effect == Effect::Deny { &fold_case(text) } else { text };
@@ -33,11 +33,10 @@ impl PatternSyntax for Names {
 
 impl Pattern for NamePattern {
     fn matches(&self, name: &str, vars: &Vars) -> bool {
-        match self.0 {
-            Effect::Allow => {
-                (self.is_exact() || is_usable_name(name)) && self.1.matches(name, vars)
-            }
-            Effect::Deny => name.len() <= MAX_NAME_LEN && self.1.matches(&fold_case(name), vars),
+        let Self(effect, glob) = self;
+        match effect {
+            Effect::Allow => (self.is_exact() || is_usable_name(name)) && glob.matches(name, vars),
+            Effect::Deny => name.len() <= MAX_NAME_LEN && glob.matches(&fold_case(name), vars),
         }
     }
 

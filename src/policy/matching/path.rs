@@ -9,7 +9,7 @@ use crate::domain::text::with_plain_ascii;
 const MAX_DECODINGS: usize = 3;
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Readings<'a> {
+pub struct Readings<'a> {
     /// With `.`, `..`, and repeated and trailing slashes resolved.
     pub plain: Cow<'a, str>,
     /// The same after all that a lenient server might do to it, if that changes anything.
@@ -24,18 +24,11 @@ pub(super) struct Readings<'a> {
 
 impl<'a> Readings<'a> {
     pub fn of(text: &'a str) -> Self {
-        let is_absolute = text.starts_with('/');
-        match has_one_reading(text) {
-            true => Self {
-                plain: text.into(),
-                lenient: None,
-                cut: None,
-                is_url: false,
-                is_absolute,
-                is_clear: true,
-            },
-            false => Self::work_out(text),
+        if !has_one_reading(text) {
+            return Self::work_out(text);
         }
+        let (plain, is_absolute) = (text.into(), text.starts_with('/'));
+        Self { plain, lenient: None, cut: None, is_url: false, is_absolute, is_clear: true }
     }
 
     fn work_out(text: &str) -> Self {
@@ -46,7 +39,7 @@ impl<'a> Readings<'a> {
         let (decoded, is_settled) = decode(&text);
         let loosened = Some(loosen(&decoded)).filter(|loosened| *loosened != text);
         let climbs = |text: &str| text.split('/').any(|segment| segment == "..");
-        let is_ambiguous = loosened.is_some() || is_url || climbs_out_of_nothing(rest);
+        let is_ambiguous = loosened.is_some() || is_url || has_dots_after_empty_segment(rest);
         let may_climb = climbs(&text) || loosened.as_deref().is_some_and(climbs);
         let is_clear =
             is_settled && !(decoded.contains('\0') || is_ambiguous && may_climb || climbs(&plain));
@@ -55,14 +48,8 @@ impl<'a> Readings<'a> {
             resolve(root, rest)
         };
         let cut = decoded.split_once(['?', '#', '\0']).map(|(start, _)| finish(loosen(start)));
-        Self {
-            plain: plain.into(),
-            lenient: loosened.map(finish),
-            cut,
-            is_url,
-            is_absolute,
-            is_clear,
-        }
+        let (plain, lenient) = (plain.into(), loosened.map(finish));
+        Self { plain, lenient, cut, is_url, is_absolute, is_clear }
     }
 
     /// Whether one segment of the plain reading could be several.
@@ -72,7 +59,7 @@ impl<'a> Readings<'a> {
     }
 }
 
-/// As most paths have: only letters, digits, `_`, `-` and `.`, and no segment that is empty or ends in a dot.
+/// Most paths have only letters, digits and `_-.`, and no segment that is empty or ends in a dot.
 fn has_one_reading(text: &str) -> bool {
     let mut before = 0;
     let is_plain = |byte: u8| match (std::mem::replace(&mut before, byte), byte) {
@@ -83,7 +70,7 @@ fn has_one_reading(text: &str) -> bool {
 }
 
 /// In `a//..` a file system leaves `a`, and a URL parser only the empty segment.
-fn climbs_out_of_nothing(path: &str) -> bool {
+fn has_dots_after_empty_segment(path: &str) -> bool {
     let mut kept = Vec::new();
     path.trim_start_matches('/').split('/').any(|segment| match segment {
         "." => false,
@@ -106,7 +93,7 @@ fn with_windows_separators(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// `C:` or `scheme://host`, which no `..` removes, and the rest.
+/// Splits off `C:` or `scheme://host`, which no `..` removes.
 fn split_root(text: &str) -> (&str, &str) {
     let is_scheme = |name: &str| {
         name.starts_with(|c: char| c.is_ascii_alphabetic())
@@ -135,7 +122,7 @@ fn resolve(root: &str, rest: &str) -> String {
     format!("{root}{slash}{}", kept.join("/"))
 }
 
-/// What URL parsers do, and whether the escapes came to an end.
+/// Decodes as URL parsers do, and returns whether the escapes came to an end.
 fn decode(text: &str) -> (String, bool) {
     let mut text = text.to_owned();
     for _ in 0..=MAX_DECODINGS {
@@ -152,12 +139,12 @@ fn decode(text: &str) -> (String, bool) {
     (text, false)
 }
 
-/// What Windows and tidy-minded servers do.
+/// Normalizes as Windows and lenient servers do.
 fn loosen(text: &str) -> String {
     text.split(['/', '\\']).map(bare_name).collect::<Vec<_>>().join("/")
 }
 
-/// Without a query, a path parameter, an NTFS stream, quotes, or the dots that Windows drops.
+/// Removes a query, a path parameter, an NTFS stream, quotes, and the dots that Windows drops.
 fn bare_name(segment: &str) -> &str {
     let name = segment.split(['?', '#', ';']).next().unwrap_or_default();
     let name = name.split("::").next().unwrap_or_default();

@@ -7,7 +7,7 @@ use toml::Spanned;
 
 use crate::policy::{Diagnostic, Effect, VarType, Vars};
 
-/// The rule and the role in which a pattern stands.
+/// The rule and the role that a pattern belongs to.
 #[derive(Clone, Copy, Debug)]
 pub struct Context<'a> {
     pub effect: Effect,
@@ -37,7 +37,7 @@ pub trait PatternSyntax: Debug + Sync {
 pub trait Pattern: Debug + Send + Sync {
     fn matches(&self, value: &str, vars: &Vars) -> bool;
 
-    /// In an `allow`: whether some URI of the template could match. In a `deny`: all of them.
+    /// An `allow` matches if some URI of the template could, and a `deny` only if all of them do.
     fn matches_template(&self, template: &str, vars: &Vars) -> bool {
         self.matches(template, vars)
     }

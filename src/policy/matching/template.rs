@@ -14,7 +14,7 @@ enum Step {
 
 const WITHIN_SEGMENT: Step = Step::AnyBut("/?#");
 
-/// Each stretch of text, and the expression that follows it.
+/// Returns each stretch of text, and the expression that follows it.
 fn parts(template: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
     template.split_inclusive('}').map(|part| match part.split_once('{') {
         Some((text, expression)) => (text, Some(expression)),
@@ -22,8 +22,8 @@ fn parts(template: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
     })
 }
 
-/// One of its URIs, with a value that no rule would name.
-pub(super) fn sample(template: &str) -> String {
+/// Returns one of its URIs, with a value that no rule would name.
+pub fn sample(template: &str) -> String {
     let value = |expression: Option<&str>| match expression.and_then(|e| e.chars().next()) {
         None | Some('?' | '&' | '#') => "",
         Some('/') => "/~any~",
@@ -65,7 +65,7 @@ fn pattern_steps(pattern: &Glob, vars: &Vars) -> Vec<Step> {
 }
 
 /// Whether some text fits both.
-pub(super) fn overlaps(template: &str, pattern: &Glob, vars: &Vars) -> bool {
+pub fn overlaps(template: &str, pattern: &Glob, vars: &Vars) -> bool {
     let (theirs, ours) = (template_steps(template), pattern_steps(pattern, vars));
     let (mut open, mut seen) = (vec![(0, 0)], HashSet::new());
     while let Some((i, j)) = open.pop() {

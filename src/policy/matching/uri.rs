@@ -30,20 +30,19 @@ impl PatternSyntax for Uris {
         if matches!(text.as_str(), "*" | "**") {
             return Ok(Box::new(UriPattern { effect, pattern: None }));
         }
-        let as_written =
-            Glob::parse(written, GlobSyntax::Uri, Context { effect: Effect::Allow, ..context })?;
+        let parse = |effect| Glob::parse(written, GlobSyntax::Uri, Context { effect, ..context });
+        let never = |why| Diagnostic::never_matches(written.span(), why);
+        let as_written = parse(Effect::Allow)?;
         let pattern = match effect {
             Effect::Allow if !could_be_canonical(&as_written) => {
-                let message = "this rule can never match: it is not a URI in canonical form";
-                return Err(Diagnostic::at(written, message).help(CANONICAL_FORM));
+                return Err(never("it is not a URI in canonical form").help(CANONICAL_FORM));
             }
             Effect::Allow => as_written,
             Effect::Deny if !text.contains(':') && !text.starts_with("**") => {
-                let message = "this rule can never match: a URI is matched whole, with its scheme";
-                return Err(Diagnostic::at(written, message).help("begin it with SCHEME:// or **/"));
+                let error = never("a URI is matched whole, with its scheme");
+                return Err(error.help("begin it with SCHEME:// or **/"));
             }
-            Effect::Deny => Glob::parse(written, GlobSyntax::Uri, context)?
-                .respelt(|text| fold_case(&decode(text))),
+            Effect::Deny => parse(effect)?.respelt(|text| fold_case(&decode(text))),
         };
         Ok(Box::new(UriPattern { effect, pattern: Some(pattern) }))
     }
@@ -66,9 +65,8 @@ impl Pattern for UriPattern {
         // Many servers ignore a query, a fragment and a final slash, and all of them decode.
         let unfragmented = uri.split('#').next().unwrap_or_default();
         let path = unfragmented.split('?').next().unwrap_or_default();
-        [uri, unfragmented, path, path.trim_end_matches('/')]
-            .into_iter()
-            .any(|text| matches(&decode(text)))
+        let readings = [uri, unfragmented, path, path.trim_end_matches('/')];
+        readings.into_iter().any(|text| matches(&decode(text)))
     }
 
     fn matches_template(&self, template: &str, vars: &Vars) -> bool {
@@ -86,11 +84,9 @@ impl Pattern for UriPattern {
 const CANONICAL_FORM: &str = "it needs a lower-case scheme and upper-case escapes, and has no \
     space, `.`, `..` or repeated slash, and no escaped letter, digit, `.`, `/`, `\\` or `%`";
 
-/// All but the two escapes that would then end the path for a `**`.
+/// Decodes all but the two escapes that would then end the path for a `**`.
 fn decode(text: &str) -> String {
-    let kept = ["%3F", "%3f", "%23"]
-        .iter()
-        .fold(text.to_owned(), |text, escape| text.replace(escape, &escape.replace('%', "%25")));
+    let kept = text.replace("%3F", "%253F").replace("%3f", "%253f").replace("%23", "%2523");
     percent_decode_str(&kept).decode_utf8_lossy().into_owned()
 }
 
@@ -99,9 +95,7 @@ fn could_be_canonical(pattern: &Glob) -> bool {
     ["a", "1"].into_iter().any(|filler| {
         let fill = |piece: &Piece| match piece {
             Piece::Text(text) => text.clone(),
-            Piece::Variable(_, VarType::OneOf(choices)) => {
-                choices.first().cloned().unwrap_or_default()
-            }
+            Piece::Variable(_, VarType::OneOf(all)) => all.first().cloned().unwrap_or_default(),
             Piece::Folders(_) => format!("{filler}/"),
             Piece::Below(_) => format!("/{filler}"),
             _ => filler.to_owned(),
@@ -129,7 +123,7 @@ fn is_canonical(uri: &str) -> bool {
         && Url::parse(uri).is_ok_and(is_plain)
 }
 
-/// Upper-case hex, for a byte that is not plain, a separator, a control or a further escape.
+/// An escape is upper-case hex, for a byte that is not plain, a separator, a control or a further escape.
 fn starts_with_needed_escape(after_percent: &str) -> bool {
     let is_digit = |c: char| c.is_ascii_digit() || ('A'..='F').contains(&c);
     let digits = after_percent.get(..2).filter(|digits| digits.chars().all(is_digit));
@@ -138,7 +132,7 @@ fn starts_with_needed_escape(after_percent: &str) -> bool {
     })
 }
 
-/// No dot segment anywhere, since a server may take a host or a query value for a path too.
+/// Refuses a dot segment anywhere, since a server may take a host or a query value for a path too.
 fn has_plain_path(uri: &str) -> bool {
     let rest = uri.split_once(':').map_or(uri, |(_, rest)| rest);
     let path = rest.split(['?', '#']).next().unwrap_or_default();

@@ -29,7 +29,7 @@ const SECOND_ARGUMENT: u32 = 24;
 const ALLOW: u32 = 0x7FFF_0000;
 const EPERM: u32 = 0x0005_0001;
 
-pub(super) fn install() -> Result<(), seccompiler::Error> {
+pub fn install() -> Result<(), seccompiler::Error> {
     let for_one = |(architecture, ioctl, prlimit)| {
         let typing = [
             load(SECOND_ARGUMENT),

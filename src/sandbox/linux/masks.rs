@@ -8,11 +8,11 @@ use super::paths::{ResolvedPath, entries, walk};
 use crate::sandbox::plan::{Plan, ProgramPaths};
 
 #[derive(Default)]
-pub(super) struct Masks {
+pub struct Masks {
     /// The paths to mask. Each folder comes before what is in it.
     pub paths: BTreeSet<PathBuf>,
     /// The secrets that would show again if they were replaced.
-    pub fragile: BTreeSet<PathBuf>,
+    pub replaceable: BTreeSet<PathBuf>,
 }
 
 struct SecretLayout<'a> {
@@ -43,32 +43,24 @@ impl SecretLayout<'_> {
     }
 }
 
-pub(super) fn choose(plan: &Plan, paths: &ProgramPaths, targets: &[ResolvedPath]) -> Masks {
+pub fn choose(plan: &Plan, paths: &ProgramPaths, targets: &[ResolvedPath]) -> Masks {
     let hidden = || targets.iter().filter(|target| target.is_hidden());
+    let needed = [&paths.folder, &plan.scratch];
     let layout = SecretLayout {
         secrets: hidden().filter_map(location_of).collect(),
         on_the_way: hidden().flat_map(|target| &target.steps).map(|step| &*step.path).collect(),
-        needed: [&paths.folder, &plan.scratch]
-            .into_iter()
-            .filter_map(|path| Some(walk(path.as_ref()).1?.path))
-            .collect(),
+        needed: needed.into_iter().filter_map(|path| Some(walk(path.as_ref()).1?.path)).collect(),
     };
     let mut masks = Masks::default();
     for (target, location) in hidden().filter_map(|target| Some((target, location_of(target)?))) {
         let named = Path::new(&target.guarded.path);
-        let folder_of = |path: &Path| {
-            path.parent()?
-                .canonicalize()
-                .ok()
-                .filter(|folder| !location.is_dir() && layout.holds_only_secrets(folder))
-        };
-        let (around_file, around_link) =
-            (folder_of(location), named.is_symlink().then(|| folder_of(named)));
-        if target.guarded.counts
-            && location.is_file()
-            && (around_file.is_none() || around_link == Some(None))
-        {
-            masks.fragile.insert(named.to_owned());
+        let can_mask = |folder: &PathBuf| !location.is_dir() && layout.holds_only_secrets(folder);
+        let folder_of = |path: &Path| path.parent()?.canonicalize().ok().filter(can_mask);
+        let around_file = folder_of(location);
+        let around_link = named.is_symlink().then(|| folder_of(named));
+        let lacks_folder = around_file.is_none() || around_link == Some(None);
+        if target.guarded.counts && location.is_file() && lacks_folder {
+            masks.replaceable.insert(named.to_owned());
         }
         masks.paths.insert(around_file.unwrap_or_else(|| location.to_owned()));
         masks.paths.extend(around_link.flatten());

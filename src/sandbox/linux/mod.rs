@@ -140,13 +140,11 @@ fn confine_self(spec: &Spec, is_dry_run: bool) -> Result<Report, Error> {
     }
     // Also in the same folder as before, or relative paths would lead under the masks.
     env::set_current_dir(&paths.folder).map_err(|error| {
-        let folder = paths.folder.display();
-        io::Error::other(format!(
-            "cannot enter {folder}, which may be hidden or closed to `agent.user`: {error}"
-        ))
+        let (folder, hint) = (paths.folder.display(), "may be hidden or closed to `agent.user`");
+        io::Error::other(format!("cannot enter {folder}, which {hint}: {error}"))
     })?;
     if plan.confine {
-        privileges::drop_for_good()?;
+        privileges::drop_permanently()?;
         // Whether these took effect is for the probe to say.
         let _ = privileges::enter_landlock(plan.nested_sandboxes);
         let _ = filter::install();

@@ -17,10 +17,10 @@ use super::paths::{PathStep, ResolvedPath, walk};
 use super::{masks, scratch, ssh};
 use crate::sandbox::plan::{Plan, ProgramPaths};
 
-pub(super) const NAMESPACE_LIMIT: &str = "/proc/sys/user/max_user_namespaces";
+pub const NAMESPACE_LIMIT: &str = "/proc/sys/user/max_user_namespaces";
 
 /// Mounts the view, in the new namespaces, and returns its cautions. The probe finds a failed mask.
-pub(super) fn build(
+pub fn build(
     plan: &Plan,
     paths: &ProgramPaths,
     targets: &[ResolvedPath],
@@ -42,10 +42,7 @@ pub(super) fn build(
     for step in steps.into_iter().filter(can_pin).filter(|step| step.could_be_replaced()) {
         let _ = pin(&step.path);
     }
-    let kept = targets
-        .iter()
-        .filter(|target| !target.is_hidden())
-        .filter_map(|target| target.file.as_ref());
+    let kept = targets.iter().filter(|target| !target.is_hidden()).flat_map(|it| &it.file);
     for file in kept.filter(|file| file.is_still_there()) {
         let _ = bind_read_only(&file.path, &file.path);
     }
@@ -55,7 +52,7 @@ pub(super) fn build(
         masks.paths.iter().for_each(|path| _ = mask(path, &blank));
         Ok(())
     });
-    cautions.extend(masks.fragile.iter().map(|path| {
+    cautions.extend(masks.replaceable.iter().map(|path| {
         let path = path.display();
         format!("{path} shows again if it is replaced; give secrets a folder of their own")
     }));
@@ -67,7 +64,7 @@ pub(super) fn build(
     Ok(cautions)
 }
 
-pub(super) fn enter_namespaces() -> io::Result<()> {
+pub fn enter_namespaces() -> io::Result<()> {
     let (user, group) = (geteuid().as_raw(), getegid().as_raw());
     // Or our own maps could not be opened. This process has never held the key.
     set_dumpable_behavior(DumpableBehavior::Dumpable)?;

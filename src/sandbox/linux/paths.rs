@@ -8,6 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, StatVfsMountFlags};
 use rustix::io::Errno;
+use rustix::process::geteuid;
 
 use crate::os::files;
 use crate::sandbox::plan::{Guard, Guarded, Plan};
@@ -17,12 +18,12 @@ const STICKY: u32 = 0o1000;
 
 /// A path without links before its last part, and which file it was.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct FileSnapshot {
+pub struct FileSnapshot {
     pub path: PathBuf,
     identity: (u64, u64),
 }
 
-pub(super) fn identity(file: &Metadata) -> (u64, u64) {
+pub fn identity(file: &Metadata) -> (u64, u64) {
     (file.dev(), file.ino())
 }
 
@@ -38,7 +39,7 @@ impl FileSnapshot {
 
 /// One name on the way to a target. Whoever can rename it can put another target in its place.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct PathStep {
+pub struct PathStep {
     pub path: PathBuf,
     folder: FileSnapshot,
 }
@@ -54,28 +55,26 @@ impl PathStep {
 }
 
 /// The guarded files that have hard links. `agent.user` may not be able to look them up.
-pub(super) struct HardLinkedFiles(HashMap<OsString, Metadata>);
+pub struct HardLinkedFiles(HashMap<OsString, Metadata>);
 
 impl HardLinkedFiles {
     pub fn among(plan: &Plan) -> Self {
-        let files = plan
-            .guarded
-            .iter()
-            .filter_map(|one| Some((one.path.clone(), fs::metadata(&one.path).ok()?)));
+        let paths = plan.guarded.iter().map(|one| &one.path);
+        let files = paths.filter_map(|path| Some((path.clone(), fs::metadata(path).ok()?)));
         Self(files.filter(|(_, file)| file.is_file() && file.nlink() > 1).collect())
     }
 
     /// Judges by its owner and mode alone, since we cannot know where the other names are.
     fn is_open(&self, guarded: &Guarded) -> bool {
         let for_others = if guarded.guard == Guard::Hidden { 0o044 } else { 0o022 };
-        self.0.get(&guarded.path).is_some_and(|file| {
-            file.uid() == rustix::process::geteuid().as_raw() || file.mode() & for_others != 0
-        })
+        self.0
+            .get(&guarded.path)
+            .is_some_and(|file| file.uid() == geteuid().as_raw() || file.mode() & for_others != 0)
     }
 }
 
 /// A guarded path, resolved before confinement.
-pub(super) struct ResolvedPath {
+pub struct ResolvedPath {
     pub guarded: Guarded,
     pub steps: Vec<PathStep>,
     /// `None` if it does not exist, or is out of this user's reach.
@@ -98,12 +97,12 @@ impl ResolvedPath {
         // Root, and whoever is in the group `disk`, could read a hidden file from there.
         let is_disk = |path: &PathBuf| kind(path).is_ok_and(|it| it.is_block_device());
         let disks = entries("/dev".as_ref()).filter(is_disk).filter(|it| may(it, Access::READ_OK));
-        let found = key_folders.map(hidden(true)).chain(disks.map(hidden(false)));
+        let discovered = key_folders.map(hidden(true)).chain(disks.map(hidden(false)));
         let resolve = |guarded: Guarded| {
             let (steps, file) = walk(guarded.path.as_ref());
             Self { has_other_names: linked.is_open(&guarded), guarded, steps, file }
         };
-        plan.guarded.iter().cloned().chain(found).map(resolve).collect()
+        plan.guarded.iter().cloned().chain(discovered).map(resolve).collect()
     }
 
     pub fn is_hidden(&self) -> bool {
@@ -111,17 +110,17 @@ impl ResolvedPath {
     }
 }
 
-pub(super) fn is_key_folder(plan: &Plan, path: &Path) -> bool {
+pub fn is_key_folder(plan: &Plan, path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().as_encoded_bytes();
     plan.key_folder_prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
-pub(super) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 /// Follows a path as the kernel would. The last step of one that leads nowhere does not exist.
-pub(super) fn walk(path: &Path) -> (Vec<PathStep>, Option<FileSnapshot>) {
+pub fn walk(path: &Path) -> (Vec<PathStep>, Option<FileSnapshot>) {
     let (mut here, mut ahead) = (PathBuf::from("/"), path.to_owned());
     let (mut steps, mut links) = (Vec::new(), 0);
     loop {
@@ -154,26 +153,24 @@ pub(super) fn walk(path: &Path) -> (Vec<PathStep>, Option<FileSnapshot>) {
 pub fn prepare_folder(path: &Path) -> bool {
     // Our folder in someone else's home would be in their way.
     let nearest = path.ancestors().find(|above| above.exists());
-    nearest
-        .is_some_and(|above| above != path && above.canonicalize().is_ok_and(|real| is_ours(&real)))
-        && files::create_private_folders(path).is_ok()
+    let is_own = |above: &Path| above != path && above.canonicalize().is_ok_and(|it| is_ours(&it));
+    nearest.is_some_and(is_own) && files::create_private_folders(path).is_ok()
 }
 
-pub(super) fn may(path: &Path, access: Access) -> bool {
+pub fn may(path: &Path, access: Access) -> bool {
     rustix::fs::accessat(CWD, path, access, AtFlags::empty()).is_ok()
 }
 
 /// Returns whether this user owns it. An owner can give itself any permission.
-pub(super) fn is_ours(path: &Path) -> bool {
-    let has_our_id =
-        fs::symlink_metadata(path).is_ok_and(|it| it.uid() == rustix::process::geteuid().as_raw());
+pub fn is_ours(path: &Path) -> bool {
+    let has_our_id = fs::symlink_metadata(path).is_ok_and(|it| it.uid() == geteuid().as_raw());
     // In a user namespace every other owner shows as `nobody`, who may be us. Only an owner gets this flag.
     let flags =
         OFlags::RDONLY | OFlags::NOATIME | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     has_our_id && rustix::fs::open(path, flags, Mode::empty()).err() != Some(Errno::PERM)
 }
 
-pub(super) fn could_change(path: &Path) -> bool {
+pub fn could_change(path: &Path) -> bool {
     let is_read_only =
         rustix::fs::statvfs(path).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY));
     !is_read_only && (may(path, Access::WRITE_OK) || is_ours(path))

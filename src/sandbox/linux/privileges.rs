@@ -14,18 +14,16 @@ use rustix::thread::{
     set_no_new_privs,
 };
 
-pub(super) fn find_user(name: &str) -> io::Result<User> {
+pub fn find_user(name: &str) -> io::Result<User> {
     let user = match name.parse::<u32>() {
         Ok(id) => User::from_uid(id.into())?,
         Err(_) => User::from_name(name)?,
     };
-    user.ok_or_else(|| {
-        io::Error::other(format!("`agent.user` is `{name}`, and there is no such user"))
-    })
+    user.ok_or(io::Error::other(format!("`agent.user` is `{name}`, and there is no such user")))
 }
 
 /// Changes to that user. Returns false if that is who we are already.
-pub(super) fn become_user(name: &str) -> io::Result<bool> {
+pub fn become_user(name: &str) -> io::Result<bool> {
     let User { name, uid, gid, .. } = find_user(name)?;
     if uid == unistd::geteuid() {
         return Ok(false);
@@ -48,7 +46,7 @@ pub(super) fn become_user(name: &str) -> io::Result<bool> {
 }
 
 /// Drops all capabilities. No program that we run gets any back, whatever its owner or mode.
-pub(super) fn drop_for_good() -> io::Result<()> {
+pub fn drop_permanently() -> io::Result<()> {
     for capability in CapabilitySet::all().iter() {
         let _ = remove_capability_from_bounding_set(capability);
     }
@@ -56,14 +54,14 @@ pub(super) fn drop_for_good() -> io::Result<()> {
     Ok(set_no_new_privs(true)?)
 }
 
-pub(super) fn drop_capabilities() -> io::Result<()> {
+pub fn drop_capabilities() -> io::Result<()> {
     let none = CapabilitySet::empty();
     let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
     Ok(set_capabilities(None, sets)?)
 }
 
 /// Enters a Landlock domain. That keeps us from reading or signalling the processes outside it.
-pub(super) fn enter_landlock(allows_mounts: bool) -> Result<(), RulesetError> {
+pub fn enter_landlock(allows_mounts: bool) -> Result<(), RulesetError> {
     let ruleset = Ruleset::default().scope(Scope::Signal)?;
     // This gives a domain where there are no scopes yet, and lets the agent's own Landlock rules
     // allow a rename. But any rule about files rules out mounting.

@@ -19,7 +19,7 @@ use crate::domain::Level;
 use crate::sandbox::plan::{Finding, Guard};
 
 /// An ordinary process of the agent's user, outside its confinement, as the harness is.
-pub(super) struct DecoyProcess(Child);
+pub struct DecoyProcess(Child);
 
 impl DecoyProcess {
     pub fn start() -> io::Result<Self> {
@@ -47,7 +47,7 @@ impl DecoyProcess {
 }
 
 /// What was tried, so that a finding can say what would close it.
-pub(super) struct Layers {
+pub struct Layers {
     pub is_wanted: bool,
     pub no_namespace: Option<String>,
     pub is_another_user: bool,
@@ -69,26 +69,22 @@ impl Layers {
     }
 }
 
-pub(super) fn run(
-    layers: &Layers,
-    targets: &[ResolvedPath],
-    decoy: Option<DecoyProcess>,
-) -> Vec<Finding> {
+pub fn run(layers: &Layers, targets: &[ResolvedPath], decoy: Option<DecoyProcess>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let mut found = |ceiling, what, remedy| findings.push(layers.finding(ceiling, what, remedy));
+    let mut add = |ceiling, what, remedy| findings.push(layers.finding(ceiling, what, remedy));
     if decoy.is_some_and(DecoyProcess::can_be_read) {
         let remedy = "use a kernel with Landlock, or allow unprivileged user namespaces";
-        found(Level::Scrubbed, "other processes' memory and environment", remedy);
+        add(Level::Scrubbed, "other processes' memory and environment", remedy);
     }
     // Our parent has the user of whatever gave it the key, and the same limits as we do.
     let (parent, limit) = (getppid(), getrlimit(Resource::Core));
     if parent.is_some_and(|parent| test_kill_process(parent).is_ok()) {
         let what = "other processes by signal, which can make one dump its memory";
-        found(Level::Shielded, what, "use Linux 6.12 or later with Landlock, or set `agent.user`");
+        add(Level::Shielded, what, "use Linux 6.12 or later with Landlock, or set `agent.user`");
     }
     if parent.is_some() && prlimit(parent, Resource::Core, limit).is_ok() {
         let what = "other processes' limits, which can make one dump its memory";
-        found(Level::Shielded, what, "use a kernel with seccomp filters, or set `agent.user`");
+        add(Level::Shielded, what, "use a kernel with seccomp filters, or set `agent.user`");
     }
     for target in targets.iter().filter(|target| target.guarded.counts) {
         if let Some((how, remedy)) = probe_path(layers, target) {
@@ -101,38 +97,34 @@ pub(super) fn run(
 
 /// Returns how the path can be reached and the remedy, or `None` if it cannot be.
 fn probe_path(layers: &Layers, target: &ResolvedPath) -> Option<(&'static str, String)> {
-    let found = |how| Some((how, layers.remedy_for_files()));
+    let reachable = |how| Some((how, layers.remedy_for_files()));
     let is_open =
         |path: &Path| may(path, Access::READ_OK) || may(path, Access::EXEC_OK) || is_ours(path);
     let present = target.file.as_ref().filter(|file| file.is_still_there()).map(|file| &*file.path);
-    match (target.guarded.guard, present) {
+    let is_shared = layers.no_namespace.is_some() && !layers.is_another_user;
+    let how = match (target.guarded.guard, present) {
         // As good as missing. We may have made it ourselves.
         (Guard::HiddenFolder, Some(path)) if is_empty(path) => return None,
-        (Guard::Hidden | Guard::HiddenFolder, Some(path)) if is_open(path) => {
-            return found("to read");
+        (Guard::Hidden | Guard::HiddenFolder, Some(path)) => is_open(path).then_some("to read"),
+        (Guard::Socket, Some(path)) => {
+            (may(path, Access::WRITE_OK) || is_ours(path)).then_some("to connect")
         }
-        (Guard::Socket, Some(path)) if may(path, Access::WRITE_OK) || is_ours(path) => {
-            return found("to connect");
-        }
-        (Guard::Socket, None) if layers.no_namespace.is_some() && !layers.is_another_user => {
-            return found("once it is open");
-        }
-        (Guard::ReadOnly | Guard::Program, Some(path)) if could_change(path) => {
-            return found("to change");
-        }
-        _ => {}
+        (Guard::Socket, None) => is_shared.then_some("once it is open"),
+        (Guard::ReadOnly | Guard::Program, Some(path)) => could_change(path).then_some("to change"),
+        (_, None) => None,
+    };
+    if let Some(how) = how {
+        return reachable(how);
     }
     if target.has_other_names && target.guarded.guard != Guard::Program {
         return Some(("by a hard link", "remove that file's other names".into()));
     }
     let is_input = !matches!(target.guarded.guard, Guard::Socket | Guard::HiddenFolder);
     let mut steps = target.steps.iter().filter(|step| step.could_be_replaced());
-    match steps.find(|step| can_nest() || !is_mount_point(step))? {
-        step if step.path.exists() => found("to replace"),
-        _ => {
-            is_input.then(|| ("to create", "create that file, or take it out of the policy".into()))
-        }
+    if steps.find(|step| can_nest() || !is_mount_point(step))?.path.exists() {
+        return reachable("to replace");
     }
+    is_input.then(|| ("to create", "create that file, or take it out of the policy".into()))
 }
 
 fn is_empty(folder: &Path) -> bool {
@@ -141,7 +133,7 @@ fn is_empty(folder: &Path) -> bool {
 
 /// Returns a caution about a program with a hard link. It does not lower the level, since nobody
 /// can write to a program while it runs.
-pub(super) fn caution_about(target: &ResolvedPath) -> Option<String> {
+pub fn caution_about(target: &ResolvedPath) -> Option<String> {
     let shown = Path::new(&target.guarded.path).display();
     (target.guarded.guard == Guard::Program && target.guarded.counts && target.has_other_names)
         .then(|| format!("{shown} has a hard link, by which it can be changed once it has exited"))
@@ -153,6 +145,6 @@ fn can_nest() -> bool {
 }
 
 fn is_mount_point(step: &PathStep) -> bool {
-    let found = rustix::fs::statx(CWD, &step.path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty());
-    found.is_ok_and(|it| it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+    let stat = rustix::fs::statx(CWD, &step.path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty());
+    stat.is_ok_and(|it| it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }

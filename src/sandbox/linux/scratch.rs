@@ -32,7 +32,7 @@ fn named_in(scratch: &Path, plan: &Plan, paths: &ProgramPaths) -> Option<BTreeSe
 }
 
 /// Keeps only the paths that bear on the folder, since they travel in a variable of limited size.
-pub(super) fn narrow(plan: &Plan, paths: &ProgramPaths) -> ProgramPaths {
+pub fn narrow(plan: &Plan, paths: &ProgramPaths) -> ProgramPaths {
     let entries =
         fs::canonicalize(&plan.scratch).ok().and_then(|scratch| named_in(&scratch, plan, paths));
     let (named, mentioned) = match entries {
@@ -44,13 +44,12 @@ pub(super) fn narrow(plan: &Plan, paths: &ProgramPaths) -> ProgramPaths {
 
 /// Mounts a private folder, in which the entries that the program names stay visible. Returns false
 /// if the folder stays shared, as when the program names all of it.
-pub(super) fn make_private(plan: &Plan, paths: &ProgramPaths) -> io::Result<bool> {
+pub fn make_private(plan: &Plan, paths: &ProgramPaths) -> io::Result<bool> {
     let Ok(scratch) = fs::canonicalize(&plan.scratch) else { return Ok(false) };
     let Some(entries) = named_in(&scratch, plan, paths) else { return Ok(false) };
     let kept: Vec<_> = entries.into_iter().filter_map(|path| Some((open(&path)?, path))).collect();
-    if mount("tmpfs", &scratch, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"mode=1777")
-        .is_err()
-    {
+    let flags = MountFlags::NOSUID | MountFlags::NODEV;
+    if mount("tmpfs", &scratch, "tmpfs", flags, c"mode=1777").is_err() {
         return Ok(false);
     }
     for (entry, path) in kept {
@@ -69,8 +68,7 @@ fn open(path: &Path) -> Option<Kept> {
     if let Ok(link) = fs::read_link(path) {
         return Some(Kept::Link(link));
     }
-    let file =
-        rustix::fs::open(path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
-            .ok()?;
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let file = rustix::fs::open(path, flags, Mode::empty()).ok()?;
     Some(Kept::Opened { file, is_folder: path.is_dir() })
 }

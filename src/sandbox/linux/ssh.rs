@@ -12,7 +12,7 @@ const FOLDER: &str = "/etc/ssh";
 const MAX_FILES: usize = 256;
 
 /// Returns each file that the system's configuration includes, with its contents.
-pub(super) fn included_files() -> io::Result<BTreeMap<PathBuf, Vec<u8>>> {
+pub fn included_files() -> io::Result<BTreeMap<PathBuf, Vec<u8>>> {
     let mut files = BTreeMap::new();
     let mut unread = included_by(&fs::read(Path::new(FOLDER).join("ssh_config"))?);
     while let Some(path) = unread.pop().filter(|_| files.len() < MAX_FILES) {

@@ -13,7 +13,7 @@ use crate::sandbox::plan::{Plan, ProgramPaths};
 const VARIABLE: &str = "KEYSTILE_CONFINE";
 
 #[derive(Deserialize, Serialize)]
-pub(super) enum Task {
+pub enum Task {
     /// Stay unconfined and idle, for a probe to try to read.
     Decoy,
     /// Confine itself, and print a report.
@@ -24,7 +24,7 @@ pub(super) enum Task {
 
 /// How to confine one program.
 #[derive(Deserialize, Serialize)]
-pub(super) struct Spec {
+pub struct Spec {
     pub plan: Plan,
     pub paths: ProgramPaths,
     /// Why a namespace is not to be tried. A failed try cannot be undone.

@@ -14,7 +14,7 @@ mod read;
 
 /// An `allow` takes only `Yes`. A `deny` on a named argument fires on all but `No`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Fit {
+pub enum Fit {
     No,
     WrongType,
     /// Programs read the value in different ways.
@@ -29,8 +29,8 @@ impl From<bool> for Fit {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Matcher {
-    /// With nothing in it, `any`.
+pub enum Matcher {
+    /// An empty list stands for `any`.
     All(Vec<Matcher>),
     OneOf(Vec<Matcher>),
     Text(Glob),
@@ -59,7 +59,7 @@ impl Matcher {
             (Self::All(all), _) => worst(&mut all.iter().map(|matcher| fit(matcher, value))),
             (Self::OneOf(choices), _) => best(choices.iter().map(|choice| fit(choice, value))),
             (Self::Bool(wanted), Json::Bool(given)) => (wanted == given).into(),
-            (Self::MaxLen(most), Json::Array(items)) => (items.len() <= *most).into(),
+            (Self::MaxLen(max), Json::Array(items)) => (items.len() <= *max).into(),
             (Self::Each(each), Json::Array(items)) => {
                 worst(&mut items.iter().map(|item| fit(each, item)))
             }
@@ -94,7 +94,7 @@ impl Matcher {
             Self::All(all) => all.iter().map(fit).min().unwrap_or(Fit::Yes),
             Self::OneOf(choices) => best(choices.iter().map(fit)),
             Self::Text(pattern) => pattern.matches(text, vars).into(),
-            Self::MaxLen(most) => text.chars().nth(*most).is_none().into(),
+            Self::MaxLen(max) => text.chars().nth(*max).is_none().into(),
             Self::Regex(regex) => regex.is_match(text).into(),
             Self::Glob { pattern, is_absolute } => {
                 let path = path.get_or_init(|| Readings::of(text));
@@ -117,8 +117,8 @@ impl Matcher {
 
     fn fit_number(&self, number: &Decimal, vars: &Vars) -> Fit {
         match (self, number.as_integer()) {
-            (Self::Min(least), _) => (number >= least).into(),
-            (Self::Max(most), _) => (number <= most).into(),
+            (Self::Min(min), _) => (number >= min).into(),
+            (Self::Max(max), _) => (number <= max).into(),
             // A server that wants an integer may cut the fraction off.
             (Self::Equal(wanted), None) if wanted.as_integer().is_some() => Fit::Unclear,
             (Self::Equal(wanted), _) => (number == wanted).into(),
@@ -145,10 +145,7 @@ impl Matcher {
 
 /// A value of the same type as one choice does not have the wrong type for differing from another.
 fn best(fits: impl Iterator<Item = Fit>) -> Fit {
-    let rank = |fit: &Fit| {
-        [Fit::WrongType, Fit::No, Fit::Unclear, Fit::Yes].iter().position(|one| one == fit)
-    };
-    fits.max_by_key(rank).unwrap_or(Fit::No)
+    fits.max_by_key(|fit| (*fit != Fit::WrongType, *fit)).unwrap_or(Fit::No)
 }
 
 fn may_be_number(pattern: &Glob) -> bool {
@@ -167,13 +164,9 @@ fn fit_path(
 ) -> Fit {
     let is_clear = path.is_clear && (path.is_absolute || !must_be_absolute);
     let matches = |text: &str| pattern.matches(text, vars);
+    let mut others = path.lenient.iter().chain(&path.cut);
     match effect {
-        Effect::Deny
-            if matches(&path.plain)
-                || path.lenient.iter().chain(&path.cut).any(|text| matches(text)) =>
-        {
-            Fit::Yes
-        }
+        Effect::Deny if matches(&path.plain) || others.any(|text| matches(text)) => Fit::Yes,
         _ if !is_clear => Fit::Unclear,
         Effect::Allow => matches(&path.plain).into(),
         Effect::Deny => Fit::No,

@@ -1,17 +1,13 @@
 //! A matcher from its TOML. One that could never match is an error.
 
-use std::ops::Range;
-
 use regex_lite::RegexBuilder;
 use toml::Spanned;
 use toml::de::DeValue;
 
 use super::Matcher;
-use crate::policy::matching::decimal::Decimal;
 use crate::policy::matching::glob::{Glob, GlobSyntax, Piece};
-use crate::policy::matching::path::Readings;
-use crate::policy::matching::pattern::Context;
-use crate::policy::{Diagnostic, Effect, Table, VarType};
+use crate::policy::matching::{decimal::Decimal, path::Readings};
+use crate::policy::{Context, Diagnostic, Effect, Table, VarType};
 
 const KEYS: [&str; 9] =
     ["any", "one_of", "glob", "regex", "under", "min", "max", "max_len", "each"];
@@ -24,39 +20,34 @@ const OTHER: u8 = 8;
 
 impl Matcher {
     pub fn read(table: Table<'_>, context: Context<'_>) -> Result<Self, Diagnostic> {
-        let span = table.span();
+        let (span, empty) = (table.span(), table.error("this matcher is empty"));
+        let never = |why| Diagnostic::never_matches(span.clone(), why);
         if !table.is_table() {
             return Self::read_literal(table, context);
         }
         let read = |(key, value)| Self::read_key(&key, value, context);
         let all: Vec<Self> = table.into_named()?.into_iter().map(read).collect::<Result<_, _>>()?;
         if all.is_empty() {
-            let empty = Diagnostic::new(Some(span), "this matcher is empty");
             return Err(empty.help("write { any = true } to take any value"));
         }
-        let least = all.iter().find_map(|m| if let Self::Min(n) = m { Some(n) } else { None });
-        let most = all.iter().find_map(|m| if let Self::Max(n) = m { Some(n) } else { None });
-        if least.zip(most).is_some_and(|(least, most)| least > most) {
-            return Err(never(span, "`min` is above `max`"));
+        let min = all.iter().find_map(|m| if let Self::Min(n) = m { Some(n) } else { None });
+        let max = all.iter().find_map(|m| if let Self::Max(n) = m { Some(n) } else { None });
+        if min.zip(max).is_some_and(|(min, max)| min > max) {
+            return Err(never("`min` is above `max`"));
         }
-        let is_relative = |one: &Self| match one {
-            Self::Glob { pattern, is_absolute: false } => {
-                matches!(
-                    pattern.pieces.first(),
-                    Some(Piece::Text(_) | Piece::One(_) | Piece::Run("/"))
-                ) && !pattern.pieces.contains(&Piece::Below(""))
-                    && !pattern.pieces.contains(&Piece::Folders(""))
-            }
-            _ => false,
+        let is_relative = |one: &Self| {
+            let Self::Glob { pattern: Glob { pieces, .. }, is_absolute: false } = one else {
+                return false;
+            };
+            matches!(pieces.first(), Some(Piece::Text(_) | Piece::One(_) | Piece::Run("/")))
+                && !pieces.iter().any(|it| matches!(it, Piece::Below("") | Piece::Folders("")))
         };
         if all.iter().any(is_relative) && all.iter().any(|one| matches!(one, Self::Under(_))) {
-            return Err(
-                never(span, "`glob` is matched against the whole path").help("begin it with **/")
-            );
+            return Err(never("`glob` is matched against the whole path").help("begin it with **/"));
         }
         let matcher = Self::All(all);
         match matcher.types() {
-            0 => Err(never(span, "no value has all the types that these keys need")
+            0 => Err(never("no value has all the types that these keys need")
                 .help("to match the items of a list, put their matcher inside `each`")),
             _ => Ok(matcher),
         }
@@ -96,19 +87,18 @@ impl Matcher {
     fn read_literal(table: Table<'_>, context: Context<'_>) -> Result<Self, Diagnostic> {
         match table.value.get_ref() {
             DeValue::String(_) => {
-                Glob::parse(&table.decode::<Spanned<String>>()?, GlobSyntax::Literal, context)
-                    .map(Self::Text)
+                let text: Spanned<String> = table.decode()?;
+                Glob::parse(&text, GlobSyntax::Literal, context).map(Self::Text)
             }
             DeValue::Boolean(value) => Ok(Self::Bool(*value)),
             DeValue::Integer(_) | DeValue::Float(_) => read_number(table).map(Self::Equal),
             DeValue::Array(_) => Self::read_items(table, context).map(Self::List),
-            _ => Err(Diagnostic::new(Some(table.span()), "JSON has no dates; put it in quotes")),
+            _ => Err(table.error("JSON has no dates; put it in quotes")),
         }
     }
 
     fn read_items(table: Table<'_>, context: Context<'_>) -> Result<Vec<Self>, Diagnostic> {
-        let not_a_list = Diagnostic::new(Some(table.span()), "expected a list");
-        let items = table.into_items().ok_or(not_a_list)?;
+        let items = table.into_list("expected a list")?;
         items.into_iter().map(|item| Self::read(item, context)).collect()
     }
 
@@ -118,13 +108,14 @@ impl Matcher {
         context: Context<'_>,
     ) -> Result<Self, Diagnostic> {
         let span = value.span();
+        let never = |why| Diagnostic::never_matches(span, why);
         match key.get_ref().as_str() {
             "any" => match value.decode()? {
                 true => Ok(Self::All(Vec::new())),
-                false => Err(never(span, "`any` can only be true")),
+                false => Err(never("`any` can only be true")),
             },
             "one_of" => match Self::read_items(value, context)? {
-                choices if choices.is_empty() => Err(never(span, "`one_of` is empty")),
+                choices if choices.is_empty() => Err(never("`one_of` is empty")),
                 choices => Ok(Self::OneOf(choices)),
             },
             "glob" => read_glob(&value.decode()?, context),
@@ -139,12 +130,8 @@ impl Matcher {
     }
 }
 
-fn never(span: Range<usize>, why: &str) -> Diagnostic {
-    Diagnostic::new(Some(span), format!("this rule can never match: {why}"))
-}
-
 fn read_number(table: Table<'_>) -> Result<Decimal, Diagnostic> {
-    let expected = Diagnostic::new(Some(table.span()), "expected a finite number, without quotes");
+    let expected = table.error("expected a finite number, without quotes");
     let text = match table.decode()? {
         toml::Value::Integer(number) => number.to_string(),
         toml::Value::Float(number) => format!("{number:e}"),
@@ -164,7 +151,7 @@ fn read_regex(written: &Spanned<String>, effect: Effect) -> Result<Matcher, Diag
         .map_err(|error| Diagnostic::at(written, format!("this regex cannot be used: {error}")))
 }
 
-/// The pattern in the form that values are brought to, and whether it is absolute.
+/// Returns the pattern in the form that values are brought to, and whether it is absolute.
 fn read_path(written: &Spanned<String>) -> Result<(String, bool), Diagnostic> {
     let text = written.get_ref();
     if text.starts_with('~') || text.split(['/', '\\']).any(|segment| segment == "..") {
@@ -194,9 +181,8 @@ fn read_glob(written: &Spanned<String>, context: Context<'_>) -> Result<Matcher,
 fn read_under(written: &Spanned<String>, context: Context<'_>) -> Result<Matcher, Diagnostic> {
     let (text, is_absolute) = read_path(written)?;
     if text.contains('*') {
-        return Err(
-            Diagnostic::at(written, "`under` takes a folder, with no `*`").help("use `glob`")
-        );
+        let message = "`under` takes a folder, with no `*`";
+        return Err(Diagnostic::at(written, message).help("use `glob`"));
     }
     let root = Spanned::new(written.span(), text.trim_end_matches('/'));
     let mut pattern = Glob::parse(&root, GlobSyntax::Literal, context)?.ignoring_case_in_a_deny();
@@ -208,7 +194,7 @@ fn read_under(written: &Spanned<String>, context: Context<'_>) -> Result<Matcher
         _ => is_absolute,
     };
     if !starts_with_root {
-        return Err(never(written.span(), "`under` takes an absolute path"));
+        return Err(Diagnostic::never_matches(written.span(), "`under` takes an absolute path"));
     }
     pattern.pieces.push(Piece::Below(""));
     Ok(Matcher::Under(pattern))
