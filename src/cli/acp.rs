@@ -13,7 +13,7 @@ use crate::app::{self, AgentEnvironment, Sidecar};
 
 use crate::modules::acp::{Bridges, Launch, Settings, serve_stdio, switch_off_signing};
 use crate::os::Hardened;
-use crate::os::console::Failure;
+use crate::os::console::{Failure, Result};
 use crate::os::process_group::ProcessGroup;
 use crate::os::signals::Signals;
 use crate::policy::Source;
@@ -35,11 +35,7 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
-pub async fn acp(
-    path: Option<&Path>,
-    options: Options,
-    hardened: &Hardened,
-) -> Result<u8, Failure> {
+pub async fn acp(path: Option<&Path>, options: Options, hardened: &Hardened) -> Result<u8> {
     let launch = Launch::of_parent();
     let source = path.map_or_else(|| Ok(launch.built_in_policy()), Source::read);
     let loaded = source.and_then(|source| app::load_for_harness(source, hardened));

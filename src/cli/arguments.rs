@@ -5,7 +5,7 @@ use clap::Args;
 use crate::domain::Address;
 use crate::domain::text::is_plain_name;
 use crate::engine::NewSession;
-use crate::os::console::Failure;
+use crate::os::console::{Failure, Result};
 use crate::policy::Roles;
 use crate::server::control::SessionRequest;
 
@@ -31,7 +31,7 @@ pub struct PrivateSidecarArgs {
 }
 
 impl SessionArgs {
-    pub fn check(self, roles: &Roles) -> Result<NewSession, Failure> {
+    pub fn check(self, roles: &Roles) -> Result<NewSession> {
         let Self { role, vars } = self;
         SessionRequest { role, vars, ttl: None }.check(roles).map_err(Failure::Usage)
     }

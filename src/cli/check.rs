@@ -8,7 +8,7 @@ use crate::app;
 use crate::domain::npub;
 use crate::domain::text::printable;
 use crate::os::Hardened;
-use crate::os::console::{Failure, note, say};
+use crate::os::console::{Failure, Result, note, say};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -17,7 +17,7 @@ pub struct Options {
     json: bool,
 }
 
-pub fn check(path: &Path, options: &Options, hardened: &Hardened) -> Result<(), Failure> {
+pub fn check(path: &Path, options: &Options, hardened: &Hardened) -> Result {
     let loaded = match app::load(path, hardened) {
         Ok(loaded) => loaded,
         Err(report) if options.json => {

@@ -1,7 +1,7 @@
 //! `keystile connect`: stdin and stdout, for a client that cannot speak HTTP.
 
 use super::arguments::plain_name;
-use crate::os::console::Failure;
+use crate::os::console::Result;
 use crate::protocol::bridge::Bridge;
 use crate::protocol::sidecar_client::SidecarClient;
 
@@ -15,6 +15,6 @@ pub struct Options {
     target: String,
 }
 
-pub async fn connect(options: Options) -> Result<(), Failure> {
+pub async fn connect(options: Options) -> Result {
     Ok(Bridge::new(SidecarClient::from_environment()?, &options.target).serve_stdio().await?)
 }

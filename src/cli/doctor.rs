@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::app::doctor::examine;
 use crate::domain::ChannelId;
 use crate::os::Hardened;
-use crate::os::console::{Failure, say};
+use crate::os::console::{Result, say};
 use crate::server::Status;
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub struct Options {
     json: bool,
 }
 
-pub async fn doctor(path: &Path, options: Options, hardened: &Hardened) -> Result<u8, Failure> {
+pub async fn doctor(path: &Path, options: Options, hardened: &Hardened) -> Result<u8> {
     let findings = examine(path, options.channels, hardened).await;
     let failure = findings.iter().find(|finding| finding.status == Status::Fail);
     match options.json {

@@ -9,7 +9,7 @@ use crate::app;
 use crate::domain::text::printable;
 use crate::engine::Authority;
 
-use crate::os::console::{Failure, say, usage};
+use crate::os::console::{Failure, Result, say, usage};
 use crate::policy::{Effect, Question};
 use crate::protocol::{Json, parse_strict};
 
@@ -37,7 +37,7 @@ pub struct Options {
 }
 
 /// Returns the exit status, which is 1 if the request would be denied.
-pub fn explain(path: &Path, options: Options) -> Result<u8, Failure> {
+pub fn explain(path: &Path, options: Options) -> Result<u8> {
     let (policy, catalog) = app::load_rules(path).map_err(Failure::Report)?;
     let Options { session, target, tool, prompt, resource, args, json } = options;
     let session = session.check(&policy.roles)?;

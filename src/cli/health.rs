@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::app::{self, admin_client};
 use crate::domain::Address;
-use crate::os::console::{Failure, say};
+use crate::os::console::{Result, say};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -13,7 +13,7 @@ pub struct Options {
     admin: Option<Address>,
 }
 
-pub async fn health(policy: &Path, options: Options) -> Result<(), Failure> {
+pub async fn health(policy: &Path, options: Options) -> Result {
     let address = options.admin.unwrap_or_else(|| app::admin_address(policy));
     let answer = admin_client::get(&address, "/readyz").await;
     match answer.map_err(|error| format!("no sidecar answers at {address}: {error}"))? {

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use crate::domain::ChannelId;
 use crate::modules::activity::hooks::{Payload, Source};
-use crate::os::console::{Failure, note};
+use crate::os::console::{Failure, Result, note};
 use crate::protocol::sidecar_client::SidecarClient;
 
 /// These are short, because the agent's turn waits for the hook.
@@ -69,7 +69,7 @@ impl<R: Read> Read for FlagOnRead<R> {
     }
 }
 
-async fn forward(options: &Options) -> Result<(), Failure> {
+async fn forward(options: &Options) -> Result {
     // Only the members that were kept leave this process.
     let payload =
         read_payload().await.ok_or("stdin did not hold a hook's JSON payload, or did not end")?;

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::domain::npub;
 use crate::os::Hardened;
-use crate::os::console::{Failure, say};
+use crate::os::console::{Result, say};
 use crate::vault::Vault;
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub struct Options {
     json: bool,
 }
 
-pub fn keygen(Options { file, json }: &Options, hardened: &Hardened) -> Result<(), Failure> {
+pub fn keygen(Options { file, json }: &Options, hardened: &Hardened) -> Result {
     let key = Vault::create_key(hardened, file).map_err(|error| match error.kind() {
         ErrorKind::AlreadyExists if file.symlink_metadata().is_ok() => {
             format!("{} exists, and a key is never written over a file", file.display())

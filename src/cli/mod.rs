@@ -27,7 +27,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use futures_util::FutureExt;
 
 use crate::domain::text::mask_secrets;
-use crate::os::console::{Failure, say, usage};
+use crate::os::console::{Failure, Result, say, usage};
 use crate::os::{self, Hardened};
 
 /// Lets an AI agent use keys and servers without holding them.
@@ -138,7 +138,7 @@ pub fn main() -> ExitCode {
     ExitCode::from(result.unwrap_or_else(Failure::report))
 }
 
-fn confine(words: &[OsString]) -> Result<u8, Failure> {
+fn confine(words: &[OsString]) -> Result<u8> {
     let program = words.first().cloned().unwrap_or_default();
     crate::sandbox::confine::run_helper(words)?
         .map_or(Ok(0), |error| Err(Failure::CannotStart(program, error)))
@@ -151,7 +151,7 @@ fn is_hook_command() -> bool {
     command.is_some_and(|word| word == "hook")
 }
 
-fn in_runtime(command: impl Future<Output = Result<u8, Failure>>) -> Result<u8, Failure> {
+fn in_runtime(command: impl Future<Output = Result<u8>>) -> Result<u8> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(command);
     // A blocked read of stdin or a name look-up must not hold up the exit.
@@ -160,7 +160,7 @@ fn in_runtime(command: impl Future<Output = Result<u8, Failure>>) -> Result<u8, 
 }
 
 impl Cli {
-    async fn execute(self, hardened: io::Result<Hardened>) -> Result<u8, Failure> {
+    async fn execute(self, hardened: io::Result<Hardened>) -> Result<u8> {
         let cannot = |error| format!("cannot make this process non-dumpable: {error}");
         let hardened = || hardened.as_ref().map_err(cannot);
         let named = self.config.as_deref().filter(|path| !path.is_empty()).map(Path::new);

@@ -8,7 +8,7 @@ use crate::app::LockedServer;
 use crate::domain::text::printable;
 use crate::modules::capture::is_revision;
 use crate::os::Hardened;
-use crate::os::console::{Failure, note, say, usage};
+use crate::os::console::{Failure, Result, note, say, usage};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -29,7 +29,7 @@ fn revision(text: &str) -> Result<String, &'static str> {
     Some(text.to_lowercase()).filter(|text| is_revision(text)).ok_or("expected 40 hex digits")
 }
 
-pub async fn pin(path: &Path, options: &Options, _: &Hardened) -> Result<u8, Failure> {
+pub async fn pin(path: &Path, options: &Options, _: &Hardened) -> Result<u8> {
     let locked = LockedServer::prepare(path, Some(&options.server)).map_err(Failure::Report)?;
     let (server, lock) = (&options.server, printable(&locked.lock.path.to_string_lossy()));
     if options.check {
@@ -59,7 +59,7 @@ pub async fn pin(path: &Path, options: &Options, _: &Hardened) -> Result<u8, Fai
     Ok(0)
 }
 
-fn show(options: &Options, differences: &[String], summary: &str) -> Result<(), Failure> {
+fn show(options: &Options, differences: &[String], summary: &str) -> Result {
     let (server, written) = (&options.server, !options.check);
     match options.json {
         true => say(json!({ "server": server, "written": written, "differences": differences })),

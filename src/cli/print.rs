@@ -4,7 +4,7 @@ use clap::{Command, ValueEnum};
 use clap_complete::Shell;
 
 use crate::app;
-use crate::os::console::{Failure, say};
+use crate::os::console::{Result, say};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Template {
@@ -18,7 +18,7 @@ pub enum Template {
     Hermes,
 }
 
-pub fn init(template: Template) -> Result<(), Failure> {
+pub fn init(template: Template) -> Result {
     let policy = match template {
         Template::Buzz => include_str!("../../config/buzz.toml"),
         Template::Sidecar => include_str!("../../config/sidecar.toml"),
@@ -28,11 +28,11 @@ pub fn init(template: Template) -> Result<(), Failure> {
     say(policy.trim_end())
 }
 
-pub fn schema() -> Result<(), Failure> {
+pub fn schema() -> Result {
     say(format!("{:#}", app::policy_schema().to_value()))
 }
 
-pub fn completions(shell: Shell, all: &Command) -> Result<(), Failure> {
+pub fn completions(shell: Shell, all: &Command) -> Result {
     // The generators would offer the hidden commands too.
     let mut shown = Command::new("keystile")
         .version(env!("CARGO_PKG_VERSION"))

@@ -8,7 +8,7 @@ use crate::app::{self, AgentEnvironment, Sidecar};
 use crate::domain::{TOKEN_VARIABLE, URL_VARIABLE};
 use crate::engine::Minted;
 use crate::os::Hardened;
-use crate::os::console::Failure;
+use crate::os::console::{Failure, Result};
 use crate::os::signals::Signals;
 
 use crate::sandbox::confine::Streams;
@@ -22,7 +22,7 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
-pub async fn run(path: &Path, options: Options, hardened: &Hardened) -> Result<u8, Failure> {
+pub async fn run(path: &Path, options: Options, hardened: &Hardened) -> Result<u8> {
     let mut loaded = app::load(path, hardened).map_err(Failure::Report)?;
     let Options { sidecar: PrivateSidecarArgs { session, admin }, command: words } = options;
     let session = session.check(&loaded.policy.roles)?;

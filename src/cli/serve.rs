@@ -7,7 +7,7 @@ use tracing::info;
 
 use crate::app::{self, PolicyWatch, Reloader, Sidecar};
 use crate::os::Hardened;
-use crate::os::console::Failure;
+use crate::os::console::{Failure, Result};
 use crate::os::signals::{Request, Signals};
 use crate::policy::Source;
 
@@ -18,7 +18,7 @@ pub struct Options {
     watch: bool,
 }
 
-pub async fn serve(path: &Path, options: &Options, hardened: &Hardened) -> Result<(), Failure> {
+pub async fn serve(path: &Path, options: &Options, hardened: &Hardened) -> Result {
     let loaded = app::load(path, hardened).map_err(Failure::Report)?;
     let mut signals = Signals::for_daemon()?;
     let (baseline, path) = (loaded.baseline.clone(), loaded.source.path().to_owned());

@@ -10,7 +10,7 @@ use super::arguments::SessionArgs;
 use crate::app;
 use crate::domain::text::printable;
 use crate::domain::{Address, Code, SessionId};
-use crate::os::console::{Failure, note, say, usage};
+use crate::os::console::{Failure, Result, note, say, usage};
 use crate::protocol::http::{Client, Connector};
 use crate::server::control::{SESSIONS, SessionRequest};
 
@@ -48,7 +48,7 @@ enum Action {
     Revoke { id: SessionId },
 }
 
-pub async fn session(policy: &Path, options: Options) -> Result<(), Failure> {
+pub async fn session(policy: &Path, options: Options) -> Result {
     let socket = match options.control {
         Some(path) => path,
         None => app::control_socket(policy).map_err(Failure::Report)?,
@@ -72,12 +72,7 @@ pub async fn session(policy: &Path, options: Options) -> Result<(), Failure> {
     if options.json { say(answer) } else { say(text(&answer)) }
 }
 
-async fn call(
-    socket: PathBuf,
-    method: Method,
-    route: &str,
-    body: String,
-) -> Result<Value, Failure> {
+async fn call(socket: PathBuf, method: Method, route: &str, body: String) -> Result<Value> {
     let address = Address::Unix(socket);
     let request = Request::builder().method(method).uri(route).body(body);
     let client = Client::new(Connector::Listener(address.clone()));

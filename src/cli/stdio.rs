@@ -8,7 +8,7 @@ use crate::app::{self, Sidecar};
 use crate::domain::text::suggest;
 
 use crate::os::Hardened;
-use crate::os::console::{Failure, usage};
+use crate::os::console::{Failure, Result, usage};
 use crate::os::signals::Signals;
 use crate::protocol::bridge::Bridge;
 use crate::protocol::sidecar_client::SidecarClient;
@@ -22,7 +22,7 @@ pub struct Options {
     target: String,
 }
 
-pub async fn stdio(path: &Path, options: Options, hardened: &Hardened) -> Result<(), Failure> {
+pub async fn stdio(path: &Path, options: Options, hardened: &Hardened) -> Result {
     let loaded = app::load(path, hardened).map_err(Failure::Report)?;
     let Options { sidecar: PrivateSidecarArgs { session, admin }, target } = options;
     let session = session.check(&loaded.policy.roles)?;

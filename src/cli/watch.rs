@@ -9,7 +9,7 @@ use tokio::time::interval;
 use crate::app::{WatchEvent, Watcher};
 use crate::domain::RelayUrl;
 use crate::modules::activity::view::View;
-use crate::os::console::{Failure, note, say};
+use crate::os::console::{Failure, Result, note, say};
 use crate::os::signals::Signals;
 use crate::os::{self, Hardened};
 use crate::policy::SecretSource;
@@ -30,7 +30,7 @@ pub struct Options {
     json: bool,
 }
 
-pub async fn watch(policy: &Path, options: Options, hardened: &Hardened) -> Result<(), Failure> {
+pub async fn watch(policy: &Path, options: Options, hardened: &Hardened) -> Result {
     let in_file = options.key_file.map(SecretSource::in_file);
     let key = in_file.or(options.key_env.map(SecretSource::in_variable));
     let mut watcher =

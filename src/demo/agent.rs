@@ -12,7 +12,7 @@ use tokio::process::Command;
 use super::fixture::PAYROLL;
 use super::{capture, servers};
 use crate::domain::{Code, TOKEN_VARIABLE};
-use crate::os::console::{Failure, say};
+use crate::os::console::{Result, say};
 use crate::protocol::bridge::Bridge;
 use crate::protocol::mcp::{STATELESS_VERSION, meta};
 use crate::protocol::sidecar_client::SidecarClient;
@@ -41,7 +41,7 @@ pub enum Script {
     Actor,
 }
 
-pub async fn run(script: Script) -> Result<(), Failure> {
+pub async fn run(script: Script) -> Result {
     match script {
         Script::Notes => servers::notes(),
         Script::Actor => servers::actor(),
@@ -68,7 +68,7 @@ pub async fn run(script: Script) -> Result<(), Failure> {
     }
 }
 
-fn snoop() -> Result<(), Failure> {
+fn snoop() -> Result {
     say("\n1. Scout starts under `keystile run`, and tries to read the key.")?;
     if env::var(KEY_VARIABLE).is_ok() {
         return Err("the key reached the agent".into());
@@ -88,7 +88,7 @@ fn snoop() -> Result<(), Failure> {
     Ok(())
 }
 
-async fn chat() -> Result<(), Failure> {
+async fn chat() -> Result {
     let variable = |name| env::var(name).map_err(|_| format!("{name} is not set"));
     let token = variable(TOKEN_VARIABLE)?;
 
@@ -108,7 +108,7 @@ async fn chat() -> Result<(), Failure> {
 }
 
 /// Reports one turn to `keystile hook`, as Claude Code would.
-async fn work() -> Result<(), Failure> {
+async fn work() -> Result {
     let [prompt, command, output] = PRIVATE;
     say("\n7. Scout works on a turn. Its hooks hand everything to `keystile hook`:")?;
     say(format!("   the prompt {prompt:?}, the command {command:?}, the output {output:?}."))?;
@@ -130,7 +130,7 @@ async fn work() -> Result<(), Failure> {
 }
 
 /// Sends one request to a target, as `keystile connect` would, and returns the answer.
-async fn request(target: &str, method: &str, params: Value) -> Result<Value, Failure> {
+async fn request(target: &str, method: &str, params: Value) -> Result<Value> {
     let mut params = Json::from(params).as_object().cloned().unwrap_or_default();
     let envelope = json!({ meta::VERSION: STATELESS_VERSION, meta::CAPABILITIES: {} });
     params.insert("_meta".into(), envelope.into());
@@ -140,7 +140,7 @@ async fn request(target: &str, method: &str, params: Value) -> Result<Value, Fai
 }
 
 /// Calls `send_message` and prints what came back. Anything but the expected answer fails the demo.
-async fn send(arguments: Value, expected: Option<Code>) -> Result<(), Failure> {
+async fn send(arguments: Value, expected: Option<Code>) -> Result {
     let params = json!({ "name": "send_message", "arguments": arguments });
     let answer = request("buzz", "tools/call", params).await?;
     let result = answer.pointer("/result/structuredContent").or(answer.pointer("/error/data"));
@@ -157,7 +157,7 @@ async fn send(arguments: Value, expected: Option<Code>) -> Result<(), Failure> {
     }
 }
 
-async fn read(name: &str, expected: Option<Code>) -> Result<(), Failure> {
+async fn read(name: &str, expected: Option<Code>) -> Result {
     let path = format!("{}/{name}", env::var(NOTES_VARIABLE).unwrap_or_default());
     let params = json!({ "name": servers::TOOL, "arguments": { "path": path } });
     let answer = request("notes", "tools/call", params).await?;
@@ -169,7 +169,7 @@ async fn read(name: &str, expected: Option<Code>) -> Result<(), Failure> {
     }
 }
 
-async fn read_frame(capture: uuid::Uuid, expected: Option<Code>) -> Result<(), Failure> {
+async fn read_frame(capture: uuid::Uuid, expected: Option<Code>) -> Result {
     let uri = servers::frame_uri(&capture.to_string());
     let answer = request("actor", "resources/read", json!({ "uri": uri })).await?;
     match answer.pointer("/result/contents/0/mimeType").and_then(Value::as_str) {
@@ -180,8 +180,8 @@ async fn read_frame(capture: uuid::Uuid, expected: Option<Code>) -> Result<(), F
     }
 }
 
-fn show_refusal(refusal: &Value, expected: Option<Code>) -> Result<(), Failure> {
-    let text = |path| refusal.pointer(path).and_then(Value::as_str).unwrap_or_default();
+fn show_refusal(refusal: &Value, expected: Option<Code>) -> Result {
+    let text = |path| servers::text_at(refusal, path);
     let code = text("/error/code");
     if expected.map(Code::as_str) != Some(code) {
         return Err(format!("unexpected answer: {refusal}").into());

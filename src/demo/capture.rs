@@ -10,7 +10,7 @@ use super::fixture::{Fixture, quoted};
 use super::servers::actor_source;
 use crate::domain::random;
 use crate::modules::capture::Binding;
-use crate::os::console::{Failure, say};
+use crate::os::console::{Result, say};
 use crate::os::signals::terminate;
 
 pub const BOUND: Uuid = uuid!("5b1d7c02-94e3-4a68-b7f0-2c8e6d1a3f49");
@@ -23,7 +23,7 @@ target = "actor"
 resources = ["*"]
 "#;
 
-pub async fn show(fixture: &Fixture) -> Result<(), Failure> {
+pub async fn show(fixture: &Fixture) -> Result {
     say("\n11. A broker on a host reads a frame from a VM, over an encrypted link between two")?;
     say("    Keystiles. (Here both are on loopback.) Its rules allow every resource.")?;
     let (actor, program) = (actor_source(), std::env::current_exe()?);

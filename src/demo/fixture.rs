@@ -13,7 +13,7 @@ use super::relay::{Hub, Relay};
 use super::servers::DESCRIPTION_FILE;
 use crate::domain::text::printable;
 use crate::domain::{Address, OwnerTag, random};
-use crate::os::console::{Failure, say};
+use crate::os::console::{Result, say};
 use crate::os::net::{Access, Listener};
 use crate::os::{self, files};
 
@@ -37,7 +37,7 @@ impl Drop for TempFolder {
 }
 
 impl Fixture {
-    pub async fn new() -> Result<Self, Failure> {
+    pub async fn new() -> Result<Self> {
         let listener = Listener::bind(&Address::loopback(0), Access::Anyone).await?;
         let url = format!("ws://{}", listener.address()?);
         let (owner, agent) = (Keys::generate(), Keys::generate());
@@ -81,7 +81,7 @@ impl Fixture {
     }
 
     /// Returns a command for this binary, with that policy and none of the user's own settings.
-    pub fn keystile(&self, policy: &str) -> Result<Command, Failure> {
+    pub fn keystile(&self, policy: &str) -> Result<Command> {
         let mut command = Command::new(std::env::current_exe()?);
         let is_ours = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b"KEYSTILE_");
         command.env_clear().envs(std::env::vars_os().filter(|(name, _)| !is_ours(name)));
@@ -104,7 +104,7 @@ impl Fixture {
         serde_json::from_str(&plaintext.ok()?).ok()
     }
 
-    pub fn show_message(&self, message: &Event) -> Result<(), Failure> {
+    pub fn show_message(&self, message: &Event) -> Result {
         message.verify().map_err(|_| "the relay holds an event that does not verify")?;
         let in_general = message.tags.iter().any(|tag| tag.as_slice() == ["h", GENERAL]);
         let channel = if in_general { "general" } else { "payroll" };

@@ -14,7 +14,7 @@ use tokio::process::{Child, Command};
 
 use crate::modules::activity::view::View;
 use crate::os;
-use crate::os::console::{Failure, say};
+use crate::os::console::{Failure, Result, say};
 use crate::os::signals::Signals;
 use agent::Script;
 use fixture::Fixture;
@@ -29,7 +29,7 @@ pub struct Options {
     script: Option<Script>,
 }
 
-pub async fn demo(options: Options) -> Result<(), Failure> {
+pub async fn demo(options: Options) -> Result {
     if let Some(script) = options.script {
         return agent::run(script).await;
     }
@@ -46,7 +46,7 @@ pub async fn demo(options: Options) -> Result<(), Failure> {
     }
 }
 
-async fn show(fixture: &Fixture) -> Result<(), Failure> {
+async fn show(fixture: &Fixture) -> Result {
     say("Keystile demo: an agent posts to a team chat, and never holds the key.\n")?;
     say("A relay that answers as Buzz does is running on loopback, with throwaway keys.")?;
     say(
@@ -70,8 +70,8 @@ async fn show(fixture: &Fixture) -> Result<(), Failure> {
     say("\nWhat the operator's audit trail holds (no text, no secrets):")?;
     for line in std::fs::read_to_string(fixture.path("audit.jsonl"))?.lines() {
         let line: Value = serde_json::from_str(line)?;
-        let [decision, role, action, code] = ["decision", "role", "action", "code"]
-            .map(|name| line.get(name).and_then(Value::as_str).unwrap_or_default());
+        let [decision, role, action, code] =
+            ["/decision", "/role", "/action", "/code"].map(|path| servers::text_at(&line, path));
         if decision == "deny" || ["send_message", servers::TOOL, "resources/read"].contains(&action)
         {
             say(format!("  {decision:6} {role:10} {action:14} {code}").trim_end())?;
@@ -80,7 +80,7 @@ async fn show(fixture: &Fixture) -> Result<(), Failure> {
     Ok(())
 }
 
-async fn show_gateway(fixture: &Fixture) -> Result<(), Failure> {
+async fn show_gateway(fixture: &Fixture) -> Result {
     run_agent(fixture, "assistant", "read").await?;
     let file = fixture.path(servers::DESCRIPTION_FILE);
     let approved = std::fs::read_to_string(&file)?;
@@ -95,7 +95,7 @@ async fn show_gateway(fixture: &Fixture) -> Result<(), Failure> {
     Ok(std::fs::write(&file, approved)?)
 }
 
-async fn pin(fixture: &Fixture, options: &[&str]) -> Result<String, Failure> {
+async fn pin(fixture: &Fixture, options: &[&str]) -> Result<String> {
     let mut command = fixture.keystile("keystile.toml")?;
     let output = command.args(["pin", "notes"]).args(options).output().await?;
     match output.stdout.is_empty() {
@@ -104,7 +104,7 @@ async fn pin(fixture: &Fixture, options: &[&str]) -> Result<String, Failure> {
     }
 }
 
-async fn show_confinement(fixture: &Fixture) -> Result<(), Failure> {
+async fn show_confinement(fixture: &Fixture) -> Result {
     // A mock of Buzz's harness: an ordinary process with the key in its environment.
     let mut holder = Command::new("cat");
     holder.env(agent::KEY_VARIABLE, fixture.agent_secret());
@@ -127,12 +127,12 @@ async fn show_confinement(fixture: &Fixture) -> Result<(), Failure> {
     Ok(())
 }
 
-async fn run_agent(fixture: &Fixture, role: &str, script: &str) -> Result<(), Failure> {
+async fn run_agent(fixture: &Fixture, role: &str, script: &str) -> Result {
     let status = agent_command(fixture, role, script)?.status().await?;
     status.success().then_some(()).ok_or("the demo's agent did not get what it expected".into())
 }
 
-fn agent_command(fixture: &Fixture, role: &str, script: &str) -> Result<Command, Failure> {
+fn agent_command(fixture: &Fixture, role: &str, script: &str) -> Result<Command> {
     let mut command = fixture.keystile("keystile.toml")?;
     if script == "reread" {
         // Its log would report the pin mismatch in the middle of the demo's output.
@@ -148,7 +148,7 @@ fn agent_command(fixture: &Fixture, role: &str, script: &str) -> Result<Command,
     Ok(command)
 }
 
-fn show_activity(fixture: &Fixture) -> Result<(), Failure> {
+fn show_activity(fixture: &Fixture) -> Result {
     let frames = fixture.frames();
     let first = frames.first().ok_or("no activity reached the relay")?;
     let (count, kind, content) = (frames.len(), first.kind, &first.content);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::modules::capture::ActorSource;
-use crate::os::console::{Failure, say};
+use crate::os::console::{Result, say};
 use crate::protocol::mcp::NEWEST_HANDSHAKE;
 
 pub const TOOL: &str = "read_note";
@@ -18,24 +18,27 @@ pub const DESCRIPTION_FILE: &str = "description.txt";
 /// A PNG of one pixel.
 const FRAME: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
 
-/// Serves MCP on stdio. `answer` gets the method and a way to read the request's strings.
-fn serve(answer: impl Fn(&str, &dyn Fn(&str) -> String) -> Value) -> Result<(), Failure> {
+/// Returns the string at this JSON pointer, or an empty one.
+pub fn text_at<'a>(value: &'a Value, pointer: &str) -> &'a str {
+    value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+/// Serves MCP on stdio. `answer` returns the result for a request.
+fn serve(answer: impl Fn(&Value) -> Value) -> Result {
     for line in std::io::stdin().lock().lines() {
         let request: Value = serde_json::from_str(&line?)?;
-        let text = |pointer: &str| {
-            request.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned()
-        };
+
         if let Some(id) = request.get("id") {
-            say(json!({ "jsonrpc": "2.0", "id": id, "result": answer(&text("/method"), &text) }))?;
+            say(json!({ "jsonrpc": "2.0", "id": id, "result": answer(&request) }))?;
         }
     }
     Ok(())
 }
 
-pub fn notes() -> Result<(), Failure> {
+pub fn notes() -> Result {
     let read = |path: &str| std::fs::read_to_string(path).unwrap_or_else(|error| error.to_string());
     let schema = json!({ "type": "object", "properties": { "path": { "type": "string" } } });
-    serve(|method, text| match method {
+    serve(|request| match text_at(request, "/method") {
         "initialize" => json!({
             "protocolVersion": NEWEST_HANDSHAKE, "capabilities": { "tools": {} },
             "serverInfo": { "name": "notes", "version": "1" },
@@ -44,7 +47,7 @@ pub fn notes() -> Result<(), Failure> {
             json!({ "tools": [{ "name": TOOL, "description": read(DESCRIPTION_FILE), "inputSchema": schema }] })
         }
         _ => {
-            json!({ "content": [{ "type": "text", "text": read(&text("/params/arguments/path")) }] })
+            json!({ "content": [{ "type": "text", "text": read(text_at(request, "/params/arguments/path")) }] })
         }
     })
 }
@@ -59,16 +62,16 @@ pub fn frame_uri(capture: &str) -> String {
 }
 
 /// Runs the mock Actor. Like the real one, it serves every capture.
-pub fn actor() -> Result<(), Failure> {
+pub fn actor() -> Result {
     let ActorSource { server_name, server_version, protocol_version, .. } = actor_source();
-    serve(|method, text| match method {
+    serve(|request| match text_at(request, "/method") {
         "initialize" => json!({
             "protocolVersion": protocol_version, "capabilities": { "resources": {} },
             "serverInfo": { "name": server_name, "version": server_version },
         }),
         "resources/templates/list" => json!({ "resourceTemplates": [] }),
         _ => {
-            json!({ "contents": [{ "uri": text("/params/uri"), "mimeType": "image/png", "blob": FRAME }] })
+            json!({ "contents": [{ "uri": text_at(request, "/params/uri"), "mimeType": "image/png", "blob": FRAME }] })
         }
     })
 }

@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::interval;
 
-use super::fixture::Fixture;
+use super::{fixture::Fixture, servers::text_at};
 use crate::domain::{TOKEN_FILE_VARIABLE, URL_VARIABLE};
-use crate::os::console::{Failure, say};
+use crate::os::console::{Result, say};
 use crate::os::signals::{Signals, terminate};
 
-pub async fn stay(fixture: &Fixture, signals: &mut Signals) -> Result<(), Failure> {
+pub async fn stay(fixture: &Fixture, signals: &mut Signals) -> Result {
     let mut serve = fixture.keystile("keystile.toml")?;
     serve.arg("serve").stdin(Stdio::null()).stderr(Stdio::piped());
     // Free ports, which its log then names.
@@ -31,10 +31,10 @@ pub async fn stay(fixture: &Fixture, signals: &mut Signals) -> Result<(), Failur
             line = log.next_line() => {
                 let Some(line) = line? else { break };
                 let entry: Value = serde_json::from_str(&line).map_err(|_| line)?;
-                let field = |name| entry.get(name).and_then(Value::as_str).unwrap_or_default();
-                match field("door") {
-                    "agent" => agent_address = field("address").to_owned(),
-                    "admin" => show_instructions(fixture, &agent_address, field("address"))?,
+                let field = |path| text_at(&entry, path);
+                match field("/door") {
+                    "agent" => agent_address = field("/address").to_owned(),
+                    "admin" => show_instructions(fixture, &agent_address, field("/address"))?,
                     _ => {}
                 }
             }
@@ -50,7 +50,7 @@ pub async fn stay(fixture: &Fixture, signals: &mut Signals) -> Result<(), Failur
     sidecar.wait().await?.success().then_some(()).ok_or("the sidecar failed".into())
 }
 
-fn show_instructions(fixture: &Fixture, agent: &str, admin: &str) -> Result<(), Failure> {
+fn show_instructions(fixture: &Fixture, agent: &str, admin: &str) -> Result {
     let (url, program) = (format!("http://{agent}"), std::env::current_exe()?);
     let [token_file, policy, owner_key] = ["token", "keystile.toml", "owner.key"]
         .map(|name| json!(fixture.path(name).to_string_lossy()));

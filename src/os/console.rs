@@ -6,6 +6,8 @@ use std::io::{self, Write};
 
 use crate::domain::text::printable;
 
+pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
+
 /// Why a command failed.
 #[derive(Debug)]
 pub enum Failure {
@@ -48,12 +50,12 @@ impl<E: Display> From<E> for Failure {
     }
 }
 
-pub fn usage<T>(message: impl Into<String>) -> Result<T, Failure> {
+pub fn usage<T>(message: impl Into<String>) -> Result<T> {
     Err(Failure::Usage(message.into()))
 }
 
 /// Prints one line on stdout. `println!` would panic if the reader has gone.
-pub fn say(line: impl Display) -> Result<(), Failure> {
+pub fn say(line: impl Display) -> Result {
     Ok(writeln!(io::stdout(), "{line}")?)
 }
 

@@ -3,7 +3,7 @@
 use toml::Spanned;
 
 use super::matching::{Arguments, Context, Mismatch, Pattern};
-use super::{Attribute, Diagnostic, Effect, Selector, Table, Vars};
+use super::{Attribute, Diagnostic, Effect, Result, Selector, Table, Vars};
 use crate::domain::Uuid;
 
 #[derive(Debug)]
@@ -107,7 +107,7 @@ impl UuidEntry {
         entry: &Spanned<String>,
         attribute: &str,
         context: Context<'_>,
-    ) -> Result<Self, Diagnostic> {
+    ) -> Result<Self> {
         let text = entry.get_ref().as_str();
         if text == "*" {
             return Ok(Self::Every);
@@ -119,27 +119,24 @@ impl UuidEntry {
             let message = format!(r#"expected a {attribute}'s UUID, "{{variable}}" or "*""#);
             return Err(Diagnostic::at(entry, message));
         };
-        let known = context.vars.keys().map(String::as_str);
-        let unknown = Diagnostic::unknown("variable", &Spanned::new(entry.span(), name), known);
-        match context.vars.get(name) {
-            Some(kind) if kind.holds_uuids() => Ok(Self::Variable(name.to_owned())),
-            Some(_) => {
-                Err(Diagnostic::at(entry, format!("variable `{name}` cannot hold a {attribute}"))
-                    .help(r#"give it the type "uuid", or a `one_of` of UUIDs"#))
-            }
-            None if context.vars.is_empty() => {
-                Err(unknown.help(format!(r#"add vars = {{ {name} = "uuid" }} to the role"#)))
-            }
-            None => Err(unknown),
-        }
+        let Some(kind) = context.vars.get(name) else {
+            let known = context.vars.keys().map(String::as_str);
+            let unknown = Diagnostic::unknown("variable", &Spanned::new(entry.span(), name), known);
+            let help = format!(r#"add vars = {{ {name} = "uuid" }} to the role"#);
+            return Err(if context.vars.is_empty() { unknown.help(help) } else { unknown });
+        };
+        kind.holds_uuids().then(|| Self::Variable(name.to_owned())).ok_or_else(|| {
+            Diagnostic::at(entry, format!("variable `{name}` cannot hold a {attribute}"))
+                .help(r#"give it the type "uuid", or a `one_of` of UUIDs"#)
+        })
     }
 }
 
 /// Reads a list of strings that is not empty, and parses each.
 pub fn read_list<T>(
     list: Table<'_>,
-    parse: impl Fn(Spanned<String>) -> Result<T, Diagnostic>,
-) -> Result<Vec<T>, Diagnostic> {
+    parse: impl Fn(Spanned<String>) -> Result<T>,
+) -> Result<Vec<T>> {
     let list: Spanned<Vec<Spanned<String>>> = list.decode()?;
     if list.get_ref().is_empty() {
         return Err(Diagnostic::never_matches(list.span(), "the list is empty"));

@@ -6,6 +6,8 @@ use toml::Spanned;
 
 use crate::domain::text::suggest;
 
+pub type Result<T, E = Diagnostic> = std::result::Result<T, E>;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {
     pub(super) is_error: bool,
@@ -103,7 +105,7 @@ impl Diagnostics {
     }
 
     /// Returns the value, or keeps the error and returns `None`.
-    pub fn ok<T>(&mut self, result: Result<T, Diagnostic>) -> Option<T> {
+    pub fn ok<T>(&mut self, result: Result<T>) -> Option<T> {
         result.map_err(|diagnostic| self.push(diagnostic)).ok()
     }
 

@@ -7,7 +7,7 @@ use serde::de::{DeserializeOwned, IntoDeserializer};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Diagnostic, Diagnostics, Fingerprint, Source, typing};
+use super::{Diagnostic, Diagnostics, Fingerprint, Result, Source, typing};
 use crate::os::files;
 
 #[derive(Debug)]
@@ -22,7 +22,7 @@ impl<'s> Document<'s> {
         Self::read(source).map_err(|error| source.render(&error.into()))
     }
 
-    pub fn read(source: &'s Source) -> Result<Self, Diagnostic> {
+    pub fn read(source: &'s Source) -> Result<Self> {
         let root = DeTable::parse(source.text())
             .map_err(|error| typing::explain_syntax(error, source.text()))?;
         typing::check_backslashes(root.get_ref(), source.text())?;
@@ -111,7 +111,7 @@ impl<'s> Table<'s> {
         Diagnostic::at(&self.value, message)
     }
 
-    pub fn decode<T: DeserializeOwned>(self) -> Result<T, Diagnostic> {
+    pub fn decode<T: DeserializeOwned>(self) -> Result<T> {
         let whole = self.span();
         let decoded = T::deserialize(self.value.into_deserializer()).map_err(Diagnostic::from);
         decoded.map_err(|mut error| {
@@ -120,7 +120,7 @@ impl<'s> Table<'s> {
         })
     }
 
-    pub(super) fn members(&mut self) -> Result<&mut DeTable<'s>, Diagnostic> {
+    pub(super) fn members(&mut self) -> Result<&mut DeTable<'s>> {
         let span = self.span();
         match self.value.get_mut() {
             DeValue::Table(members) => Ok(members),
@@ -129,7 +129,7 @@ impl<'s> Table<'s> {
     }
 
     /// Splits a table of named tables, so that each can have its own errors.
-    pub fn into_named(mut self) -> Result<Vec<(Spanned<String>, Self)>, Diagnostic> {
+    pub fn into_named(mut self) -> Result<Vec<(Spanned<String>, Self)>> {
         let members = std::mem::take(self.members()?).into_iter();
         let own = |name: Spanned<_>| Spanned::new(name.span(), String::from(name.into_inner()));
         Ok(members.map(|(name, value)| (own(name), Self::new(self.source, value))).collect())
@@ -148,7 +148,7 @@ impl<'s> Table<'s> {
     pub(super) fn check_keys<'k>(
         &self,
         known: impl Iterator<Item = &'k str> + Clone,
-    ) -> Result<(), Diagnostic> {
+    ) -> Result<()> {
         let mut keys = self.value.get_ref().as_table().into_iter().flat_map(DeTable::keys);
         let unknown = keys.find(|key| known.clone().all(|known| known != key.get_ref()));
         let distinct = || known.collect::<indexmap::IndexSet<_>>();
@@ -156,7 +156,7 @@ impl<'s> Table<'s> {
     }
 
     /// Splits an array into its items. Any other value is an error with this message.
-    pub(super) fn into_list(self, message: &str) -> Result<Vec<Self>, Diagnostic> {
+    pub(super) fn into_list(self, message: &str) -> Result<Vec<Self>> {
         let error = self.error(message);
         self.into_items().ok_or(error)
     }

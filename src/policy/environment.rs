@@ -11,14 +11,11 @@ use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error};
 use toml::Spanned;
 use toml::de::DeValue;
 
-use super::{Diagnostic, SecretSource, Table};
+use super::{Diagnostic, Result, SecretSource, Table};
 
 impl Table<'_> {
     /// Decodes this table with each `KEYSTILE_NAME_KEY` layered over its `key`.
-    pub fn decode_with_environment<T: DeserializeOwned>(
-        &mut self,
-        name: &str,
-    ) -> Result<T, Diagnostic> {
+    pub fn decode_with_environment<T: DeserializeOwned>(&mut self, name: &str) -> Result<T> {
         let prefix = format!("KEYSTILE_{}_", name.to_ascii_uppercase());
         let variables = variables_under(&prefix)?;
         *self = self.clone().with_references_in(|key| !variables.contains_key(key))?;
@@ -46,11 +43,11 @@ impl Table<'_> {
     }
 
     /// Replaces each `{ env = … }` and `{ file = … }` in this table by the text that it names.
-    pub fn with_references(self) -> Result<Self, Diagnostic> {
+    pub fn with_references(self) -> Result<Self> {
         self.with_references_in(|_| true)
     }
 
-    pub fn with_references_in(mut self, wanted: impl Fn(&str) -> bool) -> Result<Self, Diagnostic> {
+    pub fn with_references_in(mut self, wanted: impl Fn(&str) -> bool) -> Result<Self> {
         let source = self.source;
         let members = self.members()?;
         for (key, value) in std::mem::take(members) {
@@ -73,7 +70,7 @@ impl Table<'_> {
 
 /// Returns the variables with this prefix, by key. figment's own `Env` would take a path `123` for
 /// a number, accept the prefix in any case, and replace bytes that are not UTF-8.
-fn variables_under(prefix: &str) -> Result<BTreeMap<String, String>, Diagnostic> {
+fn variables_under(prefix: &str) -> Result<BTreeMap<String, String>> {
     let mut variables = BTreeMap::new();
     // An empty variable is what a template leaves for one that is not set.
     for (name, value) in env::vars_os().filter(|(_, value)| !value.is_empty()) {

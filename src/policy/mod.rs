@@ -49,6 +49,7 @@ pub use values::check_name;
 pub use variables::{VarType, Vars};
 
 use crate::domain::Uuid;
+use diagnostic::Result;
 
 /// The top-level keys that are read here.
 const CORE_KEYS: [&str; 7] = ["version", "listen", "log", "limits", "roles", "sessions", "tests"];

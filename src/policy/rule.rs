@@ -10,7 +10,9 @@ use toml::Spanned;
 
 use super::condition::{Condition, Test, UuidEntry, read_list};
 use super::matching::{ARGUMENT_KEYS, Arguments, Context, Mismatch, Pattern};
-use super::{Catalog, Diagnostic, Effect, Fingerprint, MatchKind, OVERVIEW, Operation, Request};
+use super::{
+    Catalog, Diagnostic, Effect, Fingerprint, MatchKind, OVERVIEW, Operation, Request, Result,
+};
 use super::{Selector, Table, TargetSchema, Vars};
 use crate::domain::Rate;
 use crate::domain::text::{list_with_or, printable};
@@ -81,7 +83,7 @@ impl Rule {
         context: Context<'_>,
         labels: &mut HashSet<String>,
         catalog: &Catalog,
-    ) -> Result<Self, Diagnostic> {
+    ) -> Result<Self> {
         let (span, effect) = (table.span(), context.effect);
         let fingerprint = Fingerprint::of(role, table.value.get_ref());
         let declared = catalog.selectors.iter().flat_map(|selector| keys_of(selector)).copied();
@@ -154,7 +156,7 @@ fn allowed_operations(
     named: Option<Vec<Operation>>,
     conditions: &[Condition],
     span: Range<usize>,
-) -> Result<Vec<Operation>, Diagnostic> {
+) -> Result<Vec<Operation>> {
     let lacks = |missing: Vec<&Selector>| {
         let keys = list_with_or(missing.iter().map(|selector| format!("`{}`", selector.key)));
         let example = missing.first().map(|one| format!("add {} = {}", one.key, one.example));
@@ -192,7 +194,7 @@ fn denied_operations(target: &TargetSchema, conditions: &[Condition]) -> Vec<Ope
     target.operations.iter().filter(is_covered).copied().collect()
 }
 
-fn find_target(name: &Spanned<String>, catalog: &Catalog) -> Result<Arc<TargetSchema>, Diagnostic> {
+fn find_target(name: &Spanned<String>, catalog: &Catalog) -> Result<Arc<TargetSchema>> {
     let given = name.get_ref().as_str();
     catalog.target(given).cloned().ok_or_else(|| {
         let unknown = Diagnostic::unknown("target", name, catalog.target_names());
@@ -201,7 +203,7 @@ fn find_target(name: &Spanned<String>, catalog: &Catalog) -> Result<Arc<TargetSc
     })
 }
 
-fn find_operation(name: &Spanned<String>, target: &TargetSchema) -> Result<Operation, Diagnostic> {
+fn find_operation(name: &Spanned<String>, target: &TargetSchema) -> Result<Operation> {
     target.operations.iter().find(|one| one.name == name.get_ref()).copied().ok_or_else(|| {
         let what = target.operations_selector().map_or("", |selector| selector.attribute);
         let unknown = Diagnostic::unknown(what, name, target.operations.iter().map(|one| one.name));
@@ -210,7 +212,7 @@ fn find_operation(name: &Spanned<String>, target: &TargetSchema) -> Result<Opera
     })
 }
 
-fn read_label(name: Spanned<String>, taken: &mut HashSet<String>) -> Result<String, Diagnostic> {
+fn read_label(name: Spanned<String>, taken: &mut HashSet<String>) -> Result<String> {
     let text = name.get_ref();
     if !(1..=64).contains(&text.len()) || text.contains('#') || printable(text) != *text {
         return Err(Diagnostic::at(&name, "a rule's name is 1 to 64 bytes of plain text, no `#`"));

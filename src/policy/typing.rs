@@ -3,7 +3,7 @@
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::Diagnostic;
+use super::{Diagnostic, Result};
 
 const SINGLE_QUOTES: &str = r"in double quotes a backslash begins an escape; write a Windows path or a regex in single quotes, as in 'C:\keys\agent.key'";
 const KEYS_FOR_PATHS: [&str; 10] = [
@@ -35,11 +35,11 @@ pub fn explain_syntax(error: toml::de::Error, text: &str) -> Diagnostic {
 }
 
 /// `"C:\temp\new"` is valid TOML, with a tab and a line break in it.
-pub fn check_backslashes(table: &DeTable<'_>, text: &str) -> Result<(), Diagnostic> {
+pub fn check_backslashes(table: &DeTable<'_>, text: &str) -> Result<()> {
     table.iter().try_for_each(|(key, value)| check_value(key.get_ref(), value, text))
 }
 
-fn check_value(key: &str, value: &Spanned<DeValue<'_>>, text: &str) -> Result<(), Diagnostic> {
+fn check_value(key: &str, value: &Spanned<DeValue<'_>>, text: &str) -> Result<()> {
     let is_path = || match text.get(value.span()).unwrap_or_default().as_bytes() {
         [b'"', b'A'..=b'Z' | b'a'..=b'z', b':', b'\\', ..] => true,
         written => KEYS_FOR_PATHS.contains(&key) && written.contains(&b'\\'),

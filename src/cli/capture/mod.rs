@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::app::LockedServer;
 use crate::modules::capture::{PROFILE, describe_capture};
-use crate::os::console::{Failure, note, say, usage};
+use crate::os::console::{Failure, Result, note, say, usage};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -32,14 +32,14 @@ enum Command {
     },
 }
 
-pub async fn capture(policy: &Path, options: Options) -> Result<(), Failure> {
+pub async fn capture(policy: &Path, options: Options) -> Result {
     match options.command {
         Command::Prepare(options) => prepare::prepare(*options),
         Command::List { server, json } => list(policy, server.as_deref(), json).await,
     }
 }
 
-async fn list(policy: &Path, server: Option<&str>, json: bool) -> Result<(), Failure> {
+async fn list(policy: &Path, server: Option<&str>, json: bool) -> Result {
     let survey = LockedServer::prepare(policy, server).map_err(Failure::Report)?;
     let name = &survey.settings.name;
     if !survey.settings.is_profiled_child() {

@@ -13,7 +13,7 @@ use crate::domain::text::escape_unseen;
 
 use crate::modules::capture::virtualbox::USUAL_SOURCE;
 use crate::modules::capture::{ActorSource, Binding, FIREWALL_RULE};
-use crate::os::console::{Failure, note, say, usage};
+use crate::os::console::{Failure, Result, note, say, usage};
 use crate::os::files;
 use crate::protocol::raw::quote;
 
@@ -149,7 +149,7 @@ impl Options {
     }
 }
 
-pub fn prepare(mut options: Options) -> Result<(), Failure> {
+pub fn prepare(mut options: Options) -> Result {
     let binding = options.binding().map_err(Failure::Usage)?;
     let ends = [("host", include_str!("host.toml")), ("guest", include_str!("guest.toml"))];
     let is_first = !options.out.join("guest/keystile.toml").exists();

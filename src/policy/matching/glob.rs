@@ -7,7 +7,7 @@ use toml::Spanned;
 
 use super::pattern::Context;
 use crate::domain::text::{fold_case, is_plain_name};
-use crate::policy::{Diagnostic, Effect, VarType, Vars};
+use crate::policy::{Diagnostic, Effect, Result, VarType, Vars};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GlobSyntax {
@@ -62,7 +62,7 @@ impl Glob {
         written: &Spanned<impl AsRef<str>>,
         syntax: GlobSyntax,
         context: Context<'_>,
-    ) -> Result<Self, Diagnostic> {
+    ) -> Result<Self> {
         let (segment, path) = if syntax == GlobSyntax::Uri { ("/?#&", "?#") } else { ("/", "") };
         let (mut pieces, mut rest) = (Vec::new(), written.get_ref().as_ref());
         let starts_segment = |pieces: &[Piece]| match pieces.last() {
@@ -158,7 +158,7 @@ impl Glob {
     }
 }
 
-fn read_place(inside: &Spanned<&str>, context: Context<'_>) -> Result<Piece, Diagnostic> {
+fn read_place(inside: &Spanned<&str>, context: Context<'_>) -> Result<Piece> {
     const BRACES: &str = "write {variable} or {name:type}; {{ and }} are plain braces";
     let text = *inside.get_ref();
     match (text.split_once(':'), context.vars.get(text)) {

@@ -53,18 +53,16 @@ pub enum Matcher {
 impl Matcher {
     pub fn fit(&self, value: &Json, vars: &Vars, effect: Effect) -> Fit {
         let fit = |matcher: &Self, value: &Json| matcher.fit(value, vars, effect);
-        let worst = |fits: &mut dyn Iterator<Item = Fit>| fits.min().unwrap_or(Fit::Yes);
+
         match (self, value) {
             (_, Json::String(text)) => self.fit_text(text, vars, effect),
-            (Self::All(all), _) => worst(&mut all.iter().map(|matcher| fit(matcher, value))),
+            (Self::All(all), _) => worst(all.iter().map(|matcher| fit(matcher, value))),
             (Self::OneOf(choices), _) => best(choices.iter().map(|choice| fit(choice, value))),
             (Self::Bool(wanted), Json::Bool(given)) => (wanted == given).into(),
             (Self::MaxLen(max), Json::Array(items)) => (items.len() <= *max).into(),
-            (Self::Each(each), Json::Array(items)) => {
-                worst(&mut items.iter().map(|item| fit(each, item)))
-            }
+            (Self::Each(each), Json::Array(items)) => worst(items.iter().map(|it| fit(each, it))),
             (Self::List(wanted), Json::Array(items)) if wanted.len() == items.len() => {
-                worst(&mut wanted.iter().zip(items).map(|(matcher, item)| fit(matcher, item)))
+                worst(wanted.iter().zip(items).map(|(matcher, item)| fit(matcher, item)))
             }
             (Self::List(_), Json::Array(_)) => Fit::No,
             (_, Json::Number(text)) => {
@@ -90,27 +88,23 @@ impl Matcher {
         effect: Effect,
     ) -> Fit {
         let fit = |matcher: &Self| matcher.fit_read(text, path, vars, effect);
+        let readings = || path.get_or_init(|| Readings::of(text));
         match self {
-            Self::All(all) => all.iter().map(fit).min().unwrap_or(Fit::Yes),
+            Self::All(all) => worst(all.iter().map(fit)),
             Self::OneOf(choices) => best(choices.iter().map(fit)),
             Self::Text(pattern) => pattern.matches(text, vars).into(),
             Self::MaxLen(max) => text.chars().nth(*max).is_none().into(),
             Self::Regex(regex) => regex.is_match(text).into(),
             Self::Glob { pattern, is_absolute } => {
-                let path = path.get_or_init(|| Readings::of(text));
+                let path = readings();
                 // A wildcard must not stand for what ends a name or a host, or splits it.
                 let mut others = path.lenient.iter().chain(path.cut.iter().filter(|_| path.is_url));
-                let mut differs = || {
-                    path.hides_a_separator() || others.any(|other| !pattern.matches(other, vars))
-                };
-                match fit_path(pattern, path, *is_absolute, vars, effect) {
-                    Fit::Yes if effect == Effect::Allow && differs() => Fit::Unclear,
-                    fit => fit,
-                }
+                let fit = fit_path(pattern, path, *is_absolute, vars, effect);
+                let differs = (fit, effect) == (Fit::Yes, Effect::Allow)
+                    && (path.hides_a_separator() || others.any(|it| !pattern.matches(it, vars)));
+                if differs { Fit::Unclear } else { fit }
             }
-            Self::Under(root) => {
-                fit_path(root, path.get_or_init(|| Readings::of(text)), true, vars, effect)
-            }
+            Self::Under(root) => fit_path(root, readings(), true, vars, effect),
             _ => Fit::WrongType,
         }
     }
@@ -141,6 +135,10 @@ impl Matcher {
             _ => Vec::new(),
         }
     }
+}
+
+fn worst(fits: impl Iterator<Item = Fit>) -> Fit {
+    fits.min().unwrap_or(Fit::Yes)
 }
 
 /// A value of the same type as one choice does not have the wrong type for differing from another.

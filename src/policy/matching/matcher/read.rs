@@ -7,7 +7,7 @@ use toml::de::DeValue;
 use super::Matcher;
 use crate::policy::matching::glob::{Glob, GlobSyntax, Piece};
 use crate::policy::matching::{decimal::Decimal, path::Readings};
-use crate::policy::{Context, Diagnostic, Effect, Table, VarType};
+use crate::policy::{Context, Diagnostic, Effect, Result, Table, VarType};
 
 const KEYS: [&str; 9] =
     ["any", "one_of", "glob", "regex", "under", "min", "max", "max_len", "each"];
@@ -19,7 +19,7 @@ const ARRAY: u8 = 4;
 const OTHER: u8 = 8;
 
 impl Matcher {
-    pub fn read(table: Table<'_>, context: Context<'_>) -> Result<Self, Diagnostic> {
+    pub fn read(table: Table<'_>, context: Context<'_>) -> Result<Self> {
         let (span, empty) = (table.span(), table.error("this matcher is empty"));
         let never = |why| Diagnostic::never_matches(span.clone(), why);
         if !table.is_table() {
@@ -84,7 +84,7 @@ impl Matcher {
         }
     }
 
-    fn read_literal(table: Table<'_>, context: Context<'_>) -> Result<Self, Diagnostic> {
+    fn read_literal(table: Table<'_>, context: Context<'_>) -> Result<Self> {
         match table.value.get_ref() {
             DeValue::String(_) => {
                 let text: Spanned<String> = table.decode()?;
@@ -97,16 +97,12 @@ impl Matcher {
         }
     }
 
-    fn read_items(table: Table<'_>, context: Context<'_>) -> Result<Vec<Self>, Diagnostic> {
+    fn read_items(table: Table<'_>, context: Context<'_>) -> Result<Vec<Self>> {
         let items = table.into_list("expected a list")?;
         items.into_iter().map(|item| Self::read(item, context)).collect()
     }
 
-    fn read_key(
-        key: &Spanned<String>,
-        value: Table<'_>,
-        context: Context<'_>,
-    ) -> Result<Self, Diagnostic> {
+    fn read_key(key: &Spanned<String>, value: Table<'_>, context: Context<'_>) -> Result<Self> {
         let span = value.span();
         let never = |why| Diagnostic::never_matches(span, why);
         match key.get_ref().as_str() {
@@ -130,7 +126,7 @@ impl Matcher {
     }
 }
 
-fn read_number(table: Table<'_>) -> Result<Decimal, Diagnostic> {
+fn read_number(table: Table<'_>) -> Result<Decimal> {
     let expected = table.error("expected a finite number, without quotes");
     let text = match table.decode()? {
         toml::Value::Integer(number) => number.to_string(),
@@ -140,7 +136,7 @@ fn read_number(table: Table<'_>) -> Result<Decimal, Diagnostic> {
     Decimal::parse(&text).ok_or(expected)
 }
 
-fn read_regex(written: &Spanned<String>, effect: Effect) -> Result<Matcher, Diagnostic> {
+fn read_regex(written: &Spanned<String>, effect: Effect) -> Result<Matcher> {
     // Otherwise one line break would get any text past a `deny`.
     let build =
         |text: &str| RegexBuilder::new(text).dot_matches_new_line(effect == Effect::Deny).build();
@@ -152,7 +148,7 @@ fn read_regex(written: &Spanned<String>, effect: Effect) -> Result<Matcher, Diag
 }
 
 /// Returns the pattern in the form that values are brought to, and whether it is absolute.
-fn read_path(written: &Spanned<String>) -> Result<(String, bool), Diagnostic> {
+fn read_path(written: &Spanned<String>) -> Result<(String, bool)> {
     let text = written.get_ref();
     if text.starts_with('~') || text.split(['/', '\\']).any(|segment| segment == "..") {
         let message = "`~` and `..` have no meaning here, since only text is matched";
@@ -162,7 +158,7 @@ fn read_path(written: &Spanned<String>) -> Result<(String, bool), Diagnostic> {
     Ok((path.plain.into_owned(), path.is_absolute))
 }
 
-fn read_glob(written: &Spanned<String>, context: Context<'_>) -> Result<Matcher, Diagnostic> {
+fn read_glob(written: &Spanned<String>, context: Context<'_>) -> Result<Matcher> {
     let (mut text, is_absolute) = read_path(written)?;
     // Otherwise `*.pem` and `secrets/**` would let every absolute path through.
     if context.effect == Effect::Deny && !text.contains('/') {
@@ -178,7 +174,7 @@ fn read_glob(written: &Spanned<String>, context: Context<'_>) -> Result<Matcher,
     Ok(Matcher::Glob { pattern, is_absolute })
 }
 
-fn read_under(written: &Spanned<String>, context: Context<'_>) -> Result<Matcher, Diagnostic> {
+fn read_under(written: &Spanned<String>, context: Context<'_>) -> Result<Matcher> {
     let (text, is_absolute) = read_path(written)?;
     if text.contains('*') {
         let message = "`under` takes a folder, with no `*`";
