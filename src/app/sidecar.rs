@@ -29,7 +29,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Sidecar {
     pub(super) state: Arc<AppState>,
-    /// Cancelled after the drain. Workers and the admin listener last until then.
+    /// This is cancelled after the drain. Workers and the admin listener last until then.
     stop: CancellationToken,
     pub(super) targets: Vec<Arc<dyn Target>>,
     pub(super) parts: Parts,

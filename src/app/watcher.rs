@@ -85,7 +85,7 @@ async fn follow(
     }
 }
 
-/// Also returns the policy, if it had to be read.
+/// It also returns the policy, if it had to be read.
 fn configure(
     policy: &Path,
     key: Option<SecretSource>,

@@ -122,7 +122,7 @@ fn example(arguments: &str) -> String {
 }
 
 pub fn main() -> ExitCode {
-    // First of all: the key may be in our environment already.
+    // This comes first, since the key may be in our environment already.
     let hardened = os::harden_this_process();
     let result = match Cli::try_parse() {
         // The confinement helper must have one thread, and no descriptor of its own.

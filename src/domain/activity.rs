@@ -32,7 +32,7 @@ impl ToolName {
         is_plain.then(|| Self(name.to_owned()))
     }
 
-    /// For a tool whose own name may not be shown.
+    /// Returns the name for a tool whose own name may not be shown.
     pub fn generic() -> Self {
         Self("tool".to_owned())
     }
@@ -61,7 +61,7 @@ pub enum Update {
         is_new: bool,
     },
     Alive,
-    /// Running, until it has an `end`.
+    /// A tool call, which runs until it has an `end`.
     Tool {
         call: Alias,
         name: ToolName,

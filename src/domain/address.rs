@@ -26,7 +26,7 @@ impl Address {
         }
     }
 
-    /// The value of `KEYSTILE_URL` for this listener.
+    /// Returns the value of `KEYSTILE_URL` for this listener.
     pub fn to_url(&self) -> String {
         match self {
             Self::Tcp(address) => format!("http://{address}"),

@@ -33,7 +33,7 @@ fn secret_start(word: &str) -> Option<usize> {
     ["nsec1", "ncryptsec1", Token::PREFIX].into_iter().filter_map(after).chain(hex_run).min()
 }
 
-/// Text for one line of a terminal: no secrets, and nothing that moves the cursor or reorders it.
+/// Makes text safe for one line of a terminal: no secrets, no cursor moves and no reordering.
 pub fn printable(text: &str) -> String {
     let mut line = String::with_capacity(text.len());
     for c in mask_secrets(text).chars() {

@@ -53,7 +53,7 @@ impl Condition {
         entries.iter().map(resolve).collect()
     }
 
-    /// Whether one of its entries is `*`.
+    /// Returns whether one of its entries is `*`.
     pub fn lists_everything(&self) -> bool {
         let is_stars = |text: &str| text.bytes().all(|byte| byte == b'*');
         match &self.test {

@@ -91,7 +91,7 @@ impl From<prometheus::Error> for Diagnostic {
     }
 }
 
-/// Everything found so far, so that one run of `check` reports it all.
+/// All diagnostics so far, so that one run of `check` reports it all.
 #[derive(Debug, Default)]
 pub struct Diagnostics(pub(super) Vec<Diagnostic>);
 
@@ -107,6 +107,11 @@ impl Diagnostics {
     /// Returns the value, or keeps the error and returns `None`.
     pub fn ok<T>(&mut self, result: Result<T>) -> Option<T> {
         result.map_err(|diagnostic| self.push(diagnostic)).ok()
+    }
+
+    /// Returns the value, or keeps the error and returns the default.
+    pub fn or_default<T: Default>(&mut self, result: Result<T>) -> T {
+        self.ok(result).unwrap_or_default()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Diagnostic> {

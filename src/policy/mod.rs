@@ -1,4 +1,4 @@
-//! TOML in, an immutable [`Policy`] out, or diagnostics that point at the line.
+//! Reading TOML into an immutable [`Policy`], or into diagnostics that point at the line.
 
 mod condition;
 mod diagnostic;

@@ -64,7 +64,7 @@ impl Role {
             let help = format!("double the brackets: [[roles.{name}.{}]]", effect.as_str());
             let items = list.into_list("expected a list of rules").map_err(|it| it.help(help));
             let context = Context { effect, vars: &vars };
-            for (position, item) in (1..).zip(diagnostics.ok(items).unwrap_or_default()) {
+            for (position, item) in (1..).zip(diagnostics.or_default(items)) {
                 let rule = Rule::read(item, (&name, position), context, &mut labels, catalog);
                 let Some(rule) = diagnostics.ok(rule) else { continue };
                 diagnostics.extend(rule.arguments().and_then(Arguments::caution));
@@ -110,7 +110,7 @@ impl Role {
         Ok(vars)
     }
 
-    /// Whether a session of an earlier role with this name could have begun under this one.
+    /// Returns whether a session of an earlier role with this name could have begun under this one.
     pub fn admits(&self, vars: &Vars) -> bool {
         let fits = |(name, value): (&String, &String)| {
             self.vars.get(name).is_none_or(|kind| kind.canonical(value).as_ref() == Ok(value))
@@ -137,7 +137,7 @@ pub struct Roles {
 impl Roles {
     pub(super) fn read(table: Table<'_>, catalog: &Catalog, diagnostics: &mut Diagnostics) -> Self {
         let mut roles = Self::default();
-        for (name, table) in diagnostics.ok(table.into_named()).unwrap_or_default() {
+        for (name, table) in diagnostics.or_default(table.into_named()) {
             match Role::read(&name, table, catalog, diagnostics) {
                 Some(role) => drop(roles.by_name.insert(name.into_inner(), Arc::new(role))),
                 None => roles.unreadable.push(name.into_inner()),

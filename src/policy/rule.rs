@@ -174,9 +174,9 @@ fn allowed_operations(
         }
         (None, None) => {
             let covered = target.operations.iter().filter(|one| missing(one).is_none());
-            Some(covered.copied().collect::<Vec<_>>())
-                .filter(|covered| !covered.is_empty())
-                .ok_or_else(|| lacks(target.selectors.iter().filter(is_missing).collect()))
+            let covered: Vec<Operation> = covered.copied().collect();
+            let all_missing = || target.selectors.iter().filter(is_missing).collect();
+            if covered.is_empty() { Err(lacks(all_missing())) } else { Ok(covered) }
         }
     }
 }

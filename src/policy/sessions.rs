@@ -61,7 +61,7 @@ impl SessionEntry {
         roles: &Roles,
         diagnostics: &mut Diagnostics,
     ) -> Vec<Self> {
-        let named = diagnostics.ok(table.into_named()).into_iter().flatten();
+        let named = diagnostics.or_default(table.into_named()).into_iter();
         named.filter_map(|(name, table)| Self::read(name, table, roles, diagnostics)).collect()
     }
 

@@ -52,8 +52,7 @@ impl Default for Listen {
 impl Listen {
     pub fn read(document: &mut Document<'_>, diagnostics: &mut Diagnostics) -> Self {
         let mut table = document.take_or_empty("listen");
-        let mut listen: Self =
-            diagnostics.ok(table.decode_with_environment("listen")).unwrap_or_default();
+        let mut listen: Self = diagnostics.or_default(table.decode_with_environment("listen"));
         for address in [&mut listen.agent.0, &mut listen.admin] {
             if let Address::Unix(path) = address {
                 *path = document.source().resolve(path);
@@ -96,8 +95,7 @@ enum Level {
 impl Log {
     pub(super) fn read(document: &mut Document<'_>, diagnostics: &mut Diagnostics) -> Self {
         let mut table = document.take_or_empty("log");
-        let mut log: Self =
-            diagnostics.ok(table.decode_with_environment("log")).unwrap_or_default();
+        let mut log: Self = diagnostics.or_default(table.decode_with_environment("log"));
         log.audit = log.audit.map(|path| table.resolve_path("audit", &path));
         log
     }
@@ -147,7 +145,7 @@ impl Default for Limits {
 impl Limits {
     pub fn read(document: &mut Document<'_>, diagnostics: &mut Diagnostics) -> Self {
         let table = document.take_or_empty("limits");
-        let limits: Self = diagnostics.ok(table.clone().decode()).unwrap_or_default();
+        let limits: Self = diagnostics.or_default(table.clone().decode());
         if limits.max_depth.get() > protocol::DEEPEST {
             let message = format!("`max_depth` can be at most {}", protocol::DEEPEST);
             diagnostics.push(table.error(message));

@@ -9,7 +9,7 @@ use super::{Attribute, PatternSyntax, Request, Vars};
 #[derive(Debug)]
 pub struct Selector {
     pub key: &'static str,
-    /// Also its name in `[[tests]]` and in `/v1/session`.
+    /// This is also its name in `[[tests]]` and in `/v1/session`.
     pub attribute: &'static str,
     pub kind: MatchKind,
     /// An `allow` grants an operation that has the attribute only if it has the key.

@@ -48,7 +48,7 @@ pub struct ProgramPaths {
     pub folder: OsString,
     /// Paths that it is to work in or with, so they stay visible in the temporary folder.
     pub named: Vec<OsString>,
-    /// The same for paths in its variables, one of which is that folder itself.
+    /// The paths in its variables, which also stay visible. One of them is that folder itself.
     pub mentioned: Vec<OsString>,
 }
 

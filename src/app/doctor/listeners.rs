@@ -66,11 +66,8 @@ async fn of_sidecar(policy: &Policy, source: &Source) -> Finding {
         };
         if let Err(error) = tried {
             let message = format!("cannot listen at {address}: {error}");
-            return Finding::fail(
-                "sidecar",
-                message,
-                format!("{remedy}, or change `listen.{key}`"),
-            );
+            let remedy = format!("{remedy}, or change `listen.{key}`");
+            return Finding::fail("sidecar", message, remedy);
         }
     }
     Finding::ok("sidecar", "none is running, and its ports are free")

@@ -43,9 +43,8 @@ pub async fn examine(path: &Path, channels: Vec<ChannelId>, hardened: &Hardened)
     }
     // This comes first, since a server is started only under a confinement that has been tried.
     let protection = of_protection(&mut loaded);
-    let connect =
-        |relay| AbortOnDropHandle::new(tokio::spawn(keep_connected(relay, Default::default())));
-    let _connected = loaded.parts.relay.clone().map(connect);
+    let connect = |relay| tokio::spawn(keep_connected(relay, Default::default()));
+    let _connected = loaded.parts.relay.clone().map(connect).map(AbortOnDropHandle::new);
     let mut examination = Examination { policy: &loaded.policy, handles: Extensions::new() };
     examination.handles.insert(ChannelsToCheck(channels));
     for target in &loaded.built.targets {

@@ -196,18 +196,22 @@ pub fn prepare(mut options: Options) -> Result {
             say(format!("{label} {}", names.join(", ")))?;
         }
     }
-    say(format!("\nOnce, on the host, with the VM running:\n  {forward}"))?;
-    say(format!(
-        "\nOnce, in the guest, in an elevated PowerShell, before Keystile first listens:\n  {firewall}"
-    ))?;
-    say(match is_first {
-        true => {
-            "\nCopy guest/ into the VM, to a folder that only the Actor's user can read. There:"
-        }
+    let copy = match is_first {
+        true => "Copy guest/ into the VM, to a folder that only the Actor's user can read.",
         false => {
-            "\nCopy binding.json and link.key from guest/ into the VM, and stop the last run's `serve`. There:"
+            "Copy binding.json and link.key from guest/ into the VM, and stop the last run's `serve`."
         }
-    })?;
+    };
+    say(format!(
+        "
+Once, on the host, with the VM running:
+  {forward}
+
+Once, in the guest, in an elevated PowerShell, before Keystile first listens:
+  {firewall}
+
+{copy} There:"
+    ))?;
     match binding {
         None => say(
             "  keystile pin actor --revision SHA\n  keystile capture list\n\nThen run this again with --binding, or with --capture.",

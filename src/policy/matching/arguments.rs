@@ -58,10 +58,8 @@ impl Arguments {
                     return Err(Diagnostic::at(&name, r#""*" is for a `deny`"#)
                         .help(r#"name each argument, or add other_args = "any""#));
                 } else if name.get_ref() == ANY_STRING && !matcher.takes_strings() {
-                    return Err(Diagnostic::never_matches(
-                        name.span(),
-                        r#""*" stands for strings"#,
-                    ));
+                    let why = r#""*" stands for strings"#;
+                    return Err(Diagnostic::never_matches(name.span(), why));
                 }
                 named.push(Argument { name, is_required, matcher });
             }
@@ -81,9 +79,8 @@ impl Arguments {
         let any = self.named.iter().find(|one| one.name() == ANY_STRING)?;
         let message = r#"with "*", a relative path to this place is not denied"#;
         let help = "name the argument, or have the `allow` hold it `under` a folder";
-        any.matcher
-            .needs_absolute_path()
-            .then(|| Diagnostic::at(&any.name, message).help(help).warning())
+        let warning = Diagnostic::at(&any.name, message).help(help).warning();
+        any.matcher.needs_absolute_path().then_some(warning)
     }
 
     pub fn variables(&self) -> impl Iterator<Item = &str> {

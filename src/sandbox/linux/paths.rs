@@ -67,9 +67,8 @@ impl HardLinkedFiles {
     /// Judges by its owner and mode alone, since we cannot know where the other names are.
     fn is_open(&self, guarded: &Guarded) -> bool {
         let for_others = if guarded.guard == Guard::Hidden { 0o044 } else { 0o022 };
-        self.0
-            .get(&guarded.path)
-            .is_some_and(|file| file.uid() == geteuid().as_raw() || file.mode() & for_others != 0)
+        let Some(file) = self.0.get(&guarded.path) else { return false };
+        file.uid() == geteuid().as_raw() || file.mode() & for_others != 0
     }
 }
 

@@ -1,4 +1,4 @@
-//! A matcher from its TOML. One that could never match is an error.
+//! Reading a matcher from its TOML. One that could never match is an error.
 
 use regex_lite::RegexBuilder;
 use toml::Spanned;
