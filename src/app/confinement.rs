@@ -1,18 +1,14 @@
 //! What to keep from the programs that we start, and saying how well that works.
 
-use std::env;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::{env, path::PathBuf, sync::Arc};
 
 use indexmap::IndexSet;
 use toml::Spanned;
 use tracing::{info, warn};
 
 use super::agent_settings::Agent;
-use crate::domain::Level;
-use crate::domain::text::printable;
-use crate::modules::acp;
-use crate::modules::gateway::lock_path;
+use crate::domain::{Level, text::printable};
+use crate::modules::{acp, gateway::lock_path};
 use crate::os::files;
 use crate::policy::{Document, NamedFile, Policy, SecretSource, Source};
 use crate::sandbox::plan::{Finding, Guard, Guarded, Plan, ProgramPaths, Report, find_program};

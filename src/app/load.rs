@@ -1,19 +1,15 @@
 //! The one loader. `check` and every command that serves call it, so they cannot disagree.
 
-use std::collections::BTreeMap;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{collections::BTreeMap, io};
 
 use http::Extensions;
 use tokio::process::Command;
 use toml::Spanned;
 
-use super::agent_settings::Agent;
-use super::confinement::Confinement;
-use super::modules::named_files;
-use super::parts::Parts;
 use super::rules::Rules;
+use super::{agent_settings::Agent, confinement::Confinement, modules::named_files, parts::Parts};
 use crate::domain::Address;
 use crate::modules::gateway::lock_path;
 use crate::os::Hardened;
@@ -22,8 +18,7 @@ use crate::policy::{
     Source, TargetSchema, check_outputs,
 };
 use crate::relay::RelaySettings;
-use crate::sandbox::Sandbox;
-use crate::sandbox::plan::ProgramPaths;
+use crate::sandbox::{Sandbox, plan::ProgramPaths};
 use crate::server::{Host, Program, Target};
 use crate::vault::{BUZZ, Identity, Vault};
 

@@ -5,10 +5,8 @@ use std::sync::OnceLock;
 use schemars::Schema;
 
 use super::agent_settings::Agent;
-use crate::modules::activity::ActivityModule;
-use crate::modules::capture::Capture;
-use crate::modules::custody::CustodyModule;
 use crate::modules::gateway::Gateway;
+use crate::modules::{activity::ActivityModule, capture::Capture, custody::CustodyModule};
 use crate::policy::{Document, FileUse, NamedFile, file_schema};
 use crate::server::Module;
 use crate::vault::Identity;

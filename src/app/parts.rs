@@ -1,7 +1,6 @@
 //! The one place that makes an engine, opens the vault, and gives out their handles.
 
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use http::Extensions;
 

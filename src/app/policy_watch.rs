@@ -1,8 +1,7 @@
 //! Noticing that the policy's file has changed. Reading it by name sees every way of replacing it,
 //! such as the swap of a link by which Kubernetes updates a ConfigMap.
 
-use std::path::PathBuf;
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use tokio::time::sleep;
 

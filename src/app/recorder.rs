@@ -1,8 +1,7 @@
 //! Turns the engine's records into audit lines and metrics.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use serde::Serialize;
 use tracing::error;

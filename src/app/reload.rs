@@ -9,8 +9,7 @@ use tokio::time::sleep;
 use tracing::{error, info, warn};
 
 use super::load::{Baseline, load_again};
-use super::session_files::SessionFiles;
-use super::sidecar::Sidecar;
+use super::{session_files::SessionFiles, sidecar::Sidecar};
 
 use crate::domain::text::printable;
 use crate::os;

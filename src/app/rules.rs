@@ -1,13 +1,11 @@
 //! The first half of a load: reading the policy against what the modules declare. It opens no key,
 //! secret or lock.
 
-use std::path::Path;
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use http::Extensions;
 
-use super::agent_settings::Agent;
-use super::modules;
+use super::{agent_settings::Agent, modules};
 use crate::engine::Authority;
 use crate::policy::{
     Catalog, Diagnostic, Diagnostics, Document, Effect, Policy, PolicyTest, Source, TargetSchema,

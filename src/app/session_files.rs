@@ -1,9 +1,7 @@
 //! Keeping a `[sessions.*]` entry's credentials in their files: a live token, and a stand-in key.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
-use std::{fs, io};
+use std::{fs, io, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 use tokio::time::sleep;

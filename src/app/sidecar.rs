@@ -1,7 +1,6 @@
 //! A running sidecar.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use http::Extensions;
@@ -12,8 +11,7 @@ use tracing::{info, warn};
 
 use super::load::{Built, Loaded};
 use super::parts::Parts;
-use crate::domain::Address;
-use crate::domain::text::printable;
+use crate::domain::{Address, text::printable};
 use crate::engine::{Minted, NewSession, Session};
 use crate::modules::acp::{self, Wrapper};
 use crate::os::net::{Access, Listener, Stream};

@@ -1,16 +1,14 @@
 //! One server, started on its own to be pinned or listed. It needs no key, no other server's
 //! secrets and, on a guest, no binding yet.
 
-use std::path::Path;
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use http::Extensions;
 use tracing::level_filters::LevelFilter;
 
 use super::confinement::Confinement;
 use super::modules::{self, named_files};
-use super::parts::Parts;
-use super::rules::Rules;
+use super::{parts::Parts, rules::Rules};
 use crate::domain::text::{printable, suggest};
 use crate::modules::gateway::{Lock, SERVERS, Settings, Survey, prepare_server};
 use crate::os::STDERR;

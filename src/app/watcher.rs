@@ -1,16 +1,13 @@
 //! The owner's end of activity: a subscription that outlives reconnects.
 
-use std::convert::Infallible;
-use std::path::Path;
-use std::sync::Arc;
+use std::{convert::Infallible, path::Path, sync::Arc};
 
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tracing::level_filters::LevelFilter;
 
 use super::parts::Parts;
-use crate::domain::text::printable;
-use crate::domain::{PublicKey, RelayUrl};
+use crate::domain::{PublicKey, RelayUrl, text::printable};
 use crate::engine::SystemPermit;
 use crate::os::{Hardened, STDERR};
 use crate::policy::{Diagnostic, Diagnostics, Document, Limits, Roles, SecretSource, Source};

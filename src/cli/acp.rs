@@ -1,9 +1,6 @@
 //! `keystile acp`.
 
-use std::ffi::OsString;
-use std::path::Path;
-use std::process::Stdio;
-use std::time::Duration;
+use std::{ffi::OsString, path::Path, process::Stdio, time::Duration};
 
 use tokio::time::timeout;
 use tracing::info;
@@ -14,11 +11,9 @@ use crate::app::{self, AgentEnvironment, Sidecar};
 use crate::modules::acp::{Bridges, Launch, Settings, serve_stdio, switch_off_signing};
 use crate::os::Hardened;
 use crate::os::console::{Failure, Result};
-use crate::os::process_group::ProcessGroup;
-use crate::os::signals::Signals;
+use crate::os::{process_group::ProcessGroup, signals::Signals};
 use crate::policy::Source;
-use crate::sandbox::CAN_CONFINE;
-use crate::sandbox::confine::Streams;
+use crate::sandbox::{CAN_CONFINE, confine::Streams};
 use crate::vault::ACTIVITY;
 
 const STDERR_FLUSH_TIMEOUT: Duration = Duration::from_secs(1);

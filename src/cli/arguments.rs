@@ -2,8 +2,7 @@
 
 use clap::Args;
 
-use crate::domain::Address;
-use crate::domain::text::is_plain_name;
+use crate::domain::{Address, text::is_plain_name};
 use crate::engine::NewSession;
 use crate::os::console::{Failure, Result};
 use crate::policy::Roles;

@@ -5,8 +5,7 @@ use std::path::Path;
 use serde_json::json;
 
 use crate::app;
-use crate::domain::npub;
-use crate::domain::text::printable;
+use crate::domain::{npub, text::printable};
 use crate::os::Hardened;
 use crate::os::console::{Failure, Result, note, say};
 

@@ -2,8 +2,7 @@
 
 use super::arguments::plain_name;
 use crate::os::console::Result;
-use crate::protocol::bridge::Bridge;
-use crate::protocol::sidecar_client::SidecarClient;
+use crate::protocol::{bridge::Bridge, sidecar_client::SidecarClient};
 
 pub const HELP: &str = "It reads KEYSTILE_URL, and KEYSTILE_TOKEN or KEYSTILE_TOKEN_FILE.\n\n\
     Example: KEYSTILE_URL=http://127.0.0.1:7450 KEYSTILE_TOKEN_FILE=token keystile connect buzz";

@@ -1,7 +1,6 @@
 //! `keystile keygen`.
 
-use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::{io::ErrorKind, path::PathBuf};
 
 use serde_json::json;
 

@@ -18,10 +18,7 @@ mod session;
 mod stdio;
 mod watch;
 
-use std::ffi::OsString;
-use std::io;
-use std::path::Path;
-use std::process::ExitCode;
+use std::{ffi::OsString, io, path::Path, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 use futures_util::FutureExt;

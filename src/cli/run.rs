@@ -1,7 +1,6 @@
 //! `keystile run`.
 
-use std::ffi::OsString;
-use std::path::Path;
+use std::{ffi::OsString, path::Path};
 
 use super::arguments::PrivateSidecarArgs;
 use crate::app::{self, AgentEnvironment, Sidecar};

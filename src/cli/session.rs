@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 
 use super::arguments::SessionArgs;
 use crate::app;
-use crate::domain::text::printable;
-use crate::domain::{Address, Code, SessionId};
+use crate::domain::{Address, Code, SessionId, text::printable};
 use crate::os::console::{Failure, Result, note, say, usage};
 use crate::protocol::http::{Client, Connector};
 use crate::server::control::{SESSIONS, SessionRequest};

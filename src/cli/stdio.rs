@@ -10,8 +10,7 @@ use crate::domain::text::suggest;
 use crate::os::Hardened;
 use crate::os::console::{Failure, Result, usage};
 use crate::os::signals::Signals;
-use crate::protocol::bridge::Bridge;
-use crate::protocol::sidecar_client::SidecarClient;
+use crate::protocol::{bridge::Bridge, sidecar_client::SidecarClient};
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -10,8 +10,7 @@ use crate::app::{WatchEvent, Watcher};
 use crate::domain::RelayUrl;
 use crate::modules::activity::view::View;
 use crate::os::console::{Failure, Result, note, say};
-use crate::os::signals::Signals;
-use crate::os::{self, Hardened};
+use crate::os::{self, Hardened, signals::Signals};
 use crate::policy::SecretSource;
 
 #[derive(clap::Args)]

@@ -1,22 +1,16 @@
 //! The scripted agent. It runs as a child of `keystile run`, and knows only what any agent would.
 
-use std::env;
-use std::path::Path;
-use std::process::Stdio;
-use std::time::Duration;
+use std::{env, path::Path, process::Stdio, time::Duration};
 
 use serde_json::{Value, json};
-use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
+use tokio::{io::AsyncWriteExt, process::Command};
 
-use super::fixture::PAYROLL;
-use super::{capture, servers};
+use super::{capture, fixture::PAYROLL, servers};
 use crate::domain::{Code, TOKEN_VARIABLE};
 use crate::os::console::{Result, say};
 use crate::protocol::bridge::Bridge;
 use crate::protocol::mcp::{STATELESS_VERSION, meta};
-use crate::protocol::sidecar_client::SidecarClient;
-use crate::protocol::{Json, Message};
+use crate::protocol::{Json, Message, sidecar_client::SidecarClient};
 
 pub const QUESTION_VARIABLE: &str = "DEMO_QUESTION";
 pub const NOTES_VARIABLE: &str = "DEMO_NOTES";

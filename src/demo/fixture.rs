@@ -4,15 +4,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nostr::event::{Event, EventBuilder, FinalizeEvent, Kind, Tag};
-use nostr::key::Keys;
-use nostr::nips::nip44;
+use nostr::{key::Keys, nips::nip44};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::relay::{Hub, Relay};
 use super::servers::DESCRIPTION_FILE;
-use crate::domain::text::printable;
-use crate::domain::{Address, OwnerTag, random};
+use crate::domain::{Address, OwnerTag, random, text::printable};
 use crate::os::console::{Result, say};
 use crate::os::net::{Access, Listener};
 use crate::os::{self, files};

@@ -1,7 +1,6 @@
 //! `demo --stay`: a real `serve` for the user's own MCP client.
 
-use std::process::Stdio;
-use std::time::Duration;
+use std::{process::Stdio, time::Duration};
 
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};

@@ -1,8 +1,6 @@
 //! The one error shape that callers see.
 
-use std::borrow::Cow;
-use std::fmt;
-use std::time::Duration;
+use std::{borrow::Cow, fmt, time::Duration};
 
 use serde_json::{Map, Value, json};
 

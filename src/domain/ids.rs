@@ -1,7 +1,6 @@
 //! Identifiers: read in every usual spelling, written in one.
 
-use std::fmt;
-use std::str::FromStr;
+use std::{fmt, str::FromStr};
 
 pub use nostr::event::EventId;
 pub use nostr::key::PublicKey;

@@ -1,11 +1,9 @@
 //! The NIP-OA attestation by which an owner vouches for an agent's key. It is public.
 
-use secp256k1::Secp256k1;
-use secp256k1::schnorr::Signature;
+use secp256k1::{Secp256k1, schnorr::Signature};
 use sha2::{Digest, Sha256};
 
-use super::PublicKey;
-use super::ids::decode_hex;
+use super::{PublicKey, ids::decode_hex};
 
 /// `["auth", owner, conditions, signature]`, verified for one agent.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,7 +1,6 @@
 //! Making other people's text safe and useful to show.
 
-use unicode_normalization::UnicodeNormalization;
-use unicode_normalization::char::decompose_compatible;
+use unicode_normalization::{UnicodeNormalization, char::decompose_compatible};
 
 use super::Token;
 

@@ -1,8 +1,6 @@
 //! Quantities as people write them. Each is positive, and bounded so that sums cannot overflow.
 
-use std::fmt;
-use std::str::FromStr;
-use std::time::Duration;
+use std::{fmt, str::FromStr, time::Duration};
 
 /// A length of time, from a millisecond to a year.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

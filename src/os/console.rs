@@ -1,8 +1,7 @@
 //! Printing results and failures.
 
-use std::ffi::OsString;
-use std::fmt::Display;
 use std::io::{self, Write};
+use std::{ffi::OsString, fmt::Display};
 
 use crate::domain::text::printable;
 

@@ -10,9 +10,8 @@ mod unix;
 #[cfg(windows)]
 mod windows;
 
-use std::io;
-use std::sync::LazyLock;
 use std::time::{Instant, SystemTime};
+use std::{io, sync::LazyLock};
 
 pub use platform::{TimedWriter, editor_data_folder, firmware_uuid, process_group, signals};
 #[cfg(unix)]

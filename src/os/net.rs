@@ -1,7 +1,6 @@
 //! Listening and dialling on TCP and Unix sockets alike.
 
-use std::io;
-use std::net::SocketAddr;
+use std::{io, net::SocketAddr};
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream, ToSocketAddrs};
 

@@ -1,7 +1,6 @@
 //! The parsed file, handed out a table at a time with its spans.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range};
 
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use toml::Spanned;

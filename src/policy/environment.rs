@@ -1,15 +1,10 @@
 //! Settings that differ by deployment. Rules never pass through here, so nothing here widens one.
 
-use std::collections::BTreeMap;
-use std::env;
-use std::path::PathBuf;
+use std::{collections::BTreeMap, env, path::PathBuf};
 
-use figment::Figment;
-use figment::error::Kind;
-use figment::providers::Serialized;
+use figment::{Figment, error::Kind, providers::Serialized};
 use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error};
-use toml::Spanned;
-use toml::de::DeValue;
+use toml::{Spanned, de::DeValue};
 
 use super::{Diagnostic, Result, SecretSource, Table};
 

@@ -2,16 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use schemars::generate::SchemaSettings;
-use schemars::{Schema, SchemaGenerator, json_schema};
+use schemars::{Schema, SchemaGenerator, generate::SchemaSettings, json_schema};
 use serde_json::{Map, Value, json};
 
 use super::matching::{ARGUMENT_KEYS, Others};
-use super::question::TestSpec;
-use super::roles::RoleSpec;
-use super::schema::Matcher;
-use super::sessions::SessionSpec;
 use super::{Limits, Listen, Log, MatchKind, Selector};
+use super::{question::TestSpec, roles::RoleSpec, schema::Matcher, sessions::SessionSpec};
 
 /// `other_tables` describes the tables that are read outside this folder.
 pub fn file_schema(

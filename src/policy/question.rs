@@ -1,9 +1,6 @@
 //! A request put to the policy without being made: `[[tests]]`, and `explain`.
 
-use std::borrow::Cow;
-use std::collections::BTreeMap;
-use std::ops::Range;
-use std::sync::Arc;
+use std::{borrow::Cow, collections::BTreeMap, ops::Range, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::Deserialize;

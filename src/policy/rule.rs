@@ -1,8 +1,6 @@
 //! One `allow` or `deny`, read against its target's schema. One that could never match is an error.
 
-use std::collections::HashSet;
-use std::ops::Range;
-use std::sync::Arc;
+use std::{collections::HashSet, ops::Range, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -1,7 +1,6 @@
 //! Which of a role's rules can bear on a request, so that a decision does not read all the others.
 
-use std::borrow::Cow;
-use std::collections::HashMap;
+use std::{borrow::Cow, collections::HashMap};
 
 use super::{Effect, OVERVIEW, Operation, Request, Rule, matching::MAX_NAME_LEN};
 use crate::domain::text::fold_case;

@@ -1,14 +1,12 @@
 //! Where a value is kept, when it is not in the policy.
 
 use std::env::{self, VarError};
-use std::fmt;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::{fmt, io::ErrorKind};
 
 use secrecy::zeroize::Zeroizing;
-use serde::Deserialize;
-use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
+use serde::{Deserialize, de::value::MapAccessDeserializer};
 use toml::Spanned;
 
 use super::{Diagnostic, Source};

@@ -1,12 +1,9 @@
 //! `[sessions.*]`: sessions that `serve` keeps alive in a token file.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::{Deserialize, de::IgnoredAny};
 use toml::Spanned;
 
 use super::values::{Text, check_name};

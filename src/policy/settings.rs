@@ -7,8 +7,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use tracing::level_filters::LevelFilter;
 
-use super::environment::unspanned;
-use super::{Diagnostic, Diagnostics, Document, schema};
+use super::{Diagnostic, Diagnostics, Document, environment::unspanned, schema};
 use crate::domain::{Address, ByteSize, Count, Period};
 use crate::protocol;
 use crate::telemetry::logs::Format;

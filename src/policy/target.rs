@@ -1,7 +1,6 @@
 //! What modules declare: their targets, and the keys that rules for those targets take.
 
-use std::fmt::Debug;
-use std::sync::Arc;
+use std::{fmt::Debug, sync::Arc};
 
 use super::{Attribute, PatternSyntax, Request, Vars};
 

@@ -1,8 +1,7 @@
 //! Reading the domain's values from TOML. A number is read as its text, as from the environment.
 
 use std::fmt::{self, Display};
-use std::marker::PhantomData;
-use std::str::FromStr;
+use std::{marker::PhantomData, str::FromStr};
 
 use serde::de::{Deserialize, Deserializer, Error, Visitor};
 use toml::Spanned;

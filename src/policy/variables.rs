@@ -1,11 +1,9 @@
 //! A role's variables. A value is a literal in one canonical spelling, never a pattern.
 
-use std::collections::BTreeMap;
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
-use serde::Deserialize;
-use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
+use serde::{Deserialize, de::value::MapAccessDeserializer};
 
 use super::values::Text;
 use crate::domain::{Uuid, parse_event_id, parse_public_key};

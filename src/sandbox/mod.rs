@@ -8,8 +8,7 @@ pub mod confine;
 pub mod confine;
 pub mod plan;
 
-use std::io;
-use std::sync::OnceLock;
+use std::{io, sync::OnceLock};
 
 use tokio::process::Command;
 

@@ -2,8 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::{env, io};
+use std::{env, io, process::Command};
 
 use serde::{Deserialize, Serialize};
 

@@ -1,8 +1,7 @@
 //! Where there is no confinement. It offers the names that `linux` does.
 
-use std::ffi::OsString;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{ffi::OsString, io};
 
 use tokio::process::Command;
 

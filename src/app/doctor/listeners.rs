@@ -2,8 +2,7 @@
 
 use std::net::TcpListener;
 
-use crate::app::admin_client;
-use crate::app::session_files::SessionFiles;
+use crate::app::{admin_client, session_files::SessionFiles};
 use crate::domain::Address;
 use crate::os::files;
 use crate::policy::{Policy, Source};

@@ -1,15 +1,12 @@
 //! `keystile capture prepare`. Policies are written once; the secret and binding for each run.
 
-use std::net::Ipv4Addr;
-use std::num::NonZeroU16;
-use std::path::PathBuf;
+use std::{net::Ipv4Addr, num::NonZeroU16, path::PathBuf};
 
 use secrecy::zeroize::Zeroizing;
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::domain::random;
-use crate::domain::text::escape_unseen;
+use crate::domain::{random, text::escape_unseen};
 
 use crate::modules::capture::virtualbox::USUAL_SOURCE;
 use crate::modules::capture::{ActorSource, Binding, FIREWALL_RULE};

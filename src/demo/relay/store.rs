@@ -1,7 +1,6 @@
 //! The mock relay's events and channels, and Buzz's rules for them.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use nostr::event::{Event, EventBuilder, FinalizeEvent, Kind, Tag};
 use nostr::filter::{Filter, MatchEventOptions};

@@ -6,8 +6,7 @@ pub mod signals;
 pub(super) mod socket;
 mod timed_writer;
 
-use std::path::PathBuf;
-use std::{env, fs, io};
+use std::{env, fs, io, path::PathBuf};
 
 pub use timed_writer::TimedWriter;
 use uuid::Uuid;

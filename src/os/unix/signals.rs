@@ -1,16 +1,12 @@
 //! Receiving signals, and waiting for a child process.
 
-use std::io;
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
+use std::{io, os::unix::process::ExitStatusExt, process::ExitStatus};
 
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
-use signal_hook::iterator::SignalsInfo;
-use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::{Cause, Origin};
-use tokio::process::Child;
-use tokio::sync::mpsc;
+use signal_hook::{iterator::SignalsInfo, iterator::exfiltrator::WithOrigin};
+use tokio::{process::Child, sync::mpsc};
 
 /// What a signal asks of a daemon.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,8 +1,7 @@
 //! Writing lines to a reader that may have stopped reading.
 
-use std::io;
-use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::{io, os::fd::AsFd};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{retry_on_intr, write};

@@ -1,7 +1,6 @@
 //! The traits by which a module gives a rule key a syntax of its own.
 
-use std::collections::BTreeMap;
-use std::fmt::Debug;
+use std::{collections::BTreeMap, fmt::Debug};
 
 use toml::Spanned;
 

@@ -1,8 +1,6 @@
 //! The processes that started us.
 
-use std::fs;
-use std::os::unix::process::parent_id;
-use std::path::PathBuf;
+use std::{fs, os::unix::process::parent_id, path::PathBuf};
 
 const MAX_ANCESTORS: usize = 256;
 

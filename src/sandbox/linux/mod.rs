@@ -29,8 +29,7 @@ pub use paths::prepare_folder;
 pub use streams::Streams;
 
 use super::plan::{Plan, ProgramPaths, Report};
-use crate::domain::Level;
-use crate::domain::text::printable;
+use crate::domain::{Level, text::printable};
 use paths::{HardLinkedFiles, ResolvedPath};
 use probe::{DecoyProcess, Layers};
 use task::{Spec, Task};

@@ -1,9 +1,6 @@
 //! The agent's view of the file system: ours, with masks over some of it.
 
-use std::collections::BTreeSet;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
-use std::{fs, io};
+use std::{collections::BTreeSet, fs, io, os::unix::fs::PermissionsExt, path::Path};
 
 use nix::sched::{CloneFlags, unshare};
 use rustix::fs::{CWD, StatVfsMountFlags};

@@ -1,14 +1,12 @@
 //! The guarded paths as they were before confinement, and what this process may do to a path.
 
-use std::collections::HashMap;
-use std::ffi::OsString;
 use std::fs::{self, Metadata};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
+use std::{collections::HashMap, ffi::OsString};
 
 use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, StatVfsMountFlags};
-use rustix::io::Errno;
-use rustix::process::geteuid;
+use rustix::{io::Errno, process::geteuid};
 
 use crate::os::files;
 use crate::sandbox::plan::{Guard, Guarded, Plan};

@@ -1,8 +1,6 @@
 //! Giving up who we are, and what we may do.
 
-use std::ffi::CString;
-use std::io;
-use std::os::fd::AsFd;
+use std::{ffi::CString, io, os::fd::AsFd};
 
 use landlock::{
     AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, Scope, path_beneath_rules,

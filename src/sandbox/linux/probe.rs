@@ -13,8 +13,7 @@ use rustix::process::{
 
 use super::mounts::NAMESPACE_LIMIT;
 use super::paths::{PathStep, ResolvedPath, could_change, is_ours, may};
-use super::privileges::drop_capabilities;
-use super::task::Task;
+use super::{privileges::drop_capabilities, task::Task};
 use crate::domain::Level;
 use crate::sandbox::plan::{Finding, Guard};
 

@@ -1,10 +1,9 @@
 //! A temporary folder of the agent's own. Harnesses keep key files in the shared one.
 
-use std::collections::BTreeSet;
-use std::ffi::OsString;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::{collections::BTreeSet, ffi::OsString};
 use std::{fs, io};
 
 use rustix::fs::{Mode, OFlags};

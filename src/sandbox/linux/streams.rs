@@ -4,13 +4,10 @@
 use std::fs::{self, File};
 use std::io::ErrorKind::{BrokenPipe, Interrupted, WouldBlock};
 use std::io::{self, IsTerminal, PipeReader, Read, Write};
-use std::os::fd::AsFd;
-use std::process::Stdio;
-use std::thread;
+use std::{os::fd::AsFd, process::Stdio, thread};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use tokio::process::Command;
-use tokio::sync::oneshot;
+use tokio::{process::Command, sync::oneshot};
 
 use super::paths::identity;
 use crate::sandbox::plan::{Guard, Plan};

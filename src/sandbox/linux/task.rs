@@ -1,8 +1,6 @@
 //! What the helper process is told to do, and how it is told.
 
-use std::os::unix::process::CommandExt;
-use std::process::Command;
-use std::{env, io};
+use std::{env, io, os::unix::process::CommandExt, process::Command};
 
 use serde::{Deserialize, Serialize};
 

@@ -6,8 +6,7 @@ use regex_lite::Regex;
 
 use crate::policy::matching::decimal::Decimal;
 use crate::policy::matching::glob::{Glob, Piece};
-use crate::policy::matching::path::Readings;
-use crate::policy::{Effect, VarType, Vars};
+use crate::policy::{Effect, VarType, Vars, matching::path::Readings};
 use crate::protocol::Json;
 
 mod read;

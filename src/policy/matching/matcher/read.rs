@@ -1,8 +1,7 @@
 //! Reading a matcher from its TOML. One that could never match is an error.
 
 use regex_lite::RegexBuilder;
-use toml::Spanned;
-use toml::de::DeValue;
+use toml::{Spanned, de::DeValue};
 
 use super::Matcher;
 use crate::policy::matching::glob::{Glob, GlobSyntax, Piece};
