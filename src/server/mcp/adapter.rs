@@ -20,7 +20,7 @@ use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, Stream
 use rmcp::{RoleServer, ServerHandler, service};
 use tokio_util::sync::CancellationToken;
 
-use super::backend::{Exchange, Failure, McpBackend, McpOptions, Outcome};
+use super::backend::{Exchange, Failure, McpBackend, McpOptions, Outcome, OutcomeKind, Redacted};
 use super::tools::{CallError, Impact, Tools, call_tool};
 use crate::domain::{Code, Refusal, lock};
 use crate::protocol::number::{INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND};
@@ -94,7 +94,9 @@ impl Handler {
         let (status, number, refusal) = match (lock(&self.error).take(), answer.get("result")) {
             (Some(CallError::Refused(refusal)), _) => return Err(Failure::ForTheModel(refusal)),
             (Some(CallError::UnknownTool(refusal)), _) => (head.status, INVALID_PARAMS, refusal),
-            (None, Some(result)) => return Ok(Outcome::result(result)),
+            (None, Some(result)) => {
+                return Ok(Outcome::new(OutcomeKind::Redacted(Redacted(())), result));
+            }
             (None, None) => match number() {
                 Some(number) => (head.status, number, protocol_refusal(number)),
                 None => (StatusCode::BAD_REQUEST, INVALID_REQUEST, protocol_refusal(0)),

@@ -80,11 +80,17 @@ pub struct Outcome {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OutcomeKind {
     Result,
+    /// A result of our own tools, which `call_tool` has redacted.
+    Redacted(Redacted),
     /// A server's own error, with its number.
     Error(i64),
     /// The request gets no answer.
     Cancelled,
 }
+
+/// Only the front end can make this.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Redacted(pub(super) ());
 
 impl Outcome {
     pub fn new(kind: OutcomeKind, json: impl Into<String>) -> Self {

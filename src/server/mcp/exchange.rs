@@ -34,7 +34,9 @@ impl AsRef<[u8]> for Answer {
 
 impl Redact for Outcome {
     fn redact(&mut self, pipeline: &Pipeline) {
-        self.json = pipeline.redact_json(std::mem::take(&mut self.json));
+        if !matches!(self.kind, OutcomeKind::Redacted(_)) {
+            self.json = pipeline.redact_json(std::mem::take(&mut self.json));
+        }
     }
 }
 

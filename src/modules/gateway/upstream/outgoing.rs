@@ -72,7 +72,7 @@ pub(super) struct Outgoing {
 }
 
 impl Outgoing {
-    /// Fails unless the permit is our engine's, is for this server, and has its lease.
+    /// Fails unless the permit is our engine's, and is for this server. `release` checks its lease.
     pub fn new(
         sendable: Sendable<'_>,
         (settings, verifier): (&Arc<Settings>, Verifier),
@@ -82,7 +82,7 @@ impl Outgoing {
     ) -> Result<Self, LeaseError> {
         let (protocol, id) = (revision.protocol(), awaited.as_ref().map(|(id, _)| *id));
         let ((method, mut params), permit) = match sendable {
-            Sendable::Forward(permit) => match verifier.check(permit, os::now())? {
+            Sendable::Forward(permit) => match verifier.check_issuer(permit)? {
                 other if !Arc::ptr_eq(&other.settings, settings) => {
                     return Err(LeaseError::WrongEngine);
                 }
