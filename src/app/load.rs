@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{collections::BTreeMap, io};
+use std::{collections::BTreeMap, collections::HashSet, io};
 
 use http::Extensions;
 use tokio::process::Command;
@@ -19,7 +19,7 @@ use crate::policy::{
 };
 use crate::relay::RelaySettings;
 use crate::sandbox::{Sandbox, plan::ProgramPaths};
-use crate::server::{Host, Program, Target};
+use crate::server::{Host, Program, Target, agent};
 use crate::vault::{BUZZ, Identity, Vault};
 
 /// A policy without errors, its key, and its modules. Nothing is running yet.
@@ -156,6 +156,11 @@ fn build(
     }
     let Host { handles, programs, .. } = host;
     targets.iter().for_each(|target| target.check_rules(&policy.roles, diagnostics));
+    let mut paths = HashSet::from([agent::SESSION_ROUTE]);
+    for (path, _) in targets.iter().flat_map(|target| Arc::clone(target).routes()) {
+        let taken = || Diagnostic::new(None, format!("two modules have the route {path}"));
+        paths.insert(path).then_some(()).ok_or_else(taken)?;
+    }
     Ok((parts, Built { targets, handles, programs }))
 }
 

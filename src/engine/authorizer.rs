@@ -79,7 +79,7 @@ impl Authorizer {
         Err(self.refuse(caller, SESSION_TARGET, "authenticate", refusal, now))
     }
 
-    /// The only source of a [`Permit`]. A decision that cannot be recorded is a denial.
+    /// Every [`Permit`] comes from here. A decision that cannot be recorded is a denial.
     pub fn authorize<A: Action>(
         &self,
         caller: &Caller,

@@ -42,6 +42,11 @@ impl Caller {
         &self.session
     }
 
+    /// Returns the id of the token's own session, even if it stands in for another's turn.
+    pub fn own_session_id(&self) -> &SessionId {
+        self.token_session.as_ref().unwrap_or(&self.session.id)
+    }
+
     /// Returns when the token that was presented stops working.
     pub fn expires(&self) -> Moment {
         self.expires

@@ -1,13 +1,16 @@
 //! Which of a role's rules can bear on a request, so that a decision does not read all the others.
 
-use std::{borrow::Cow, collections::HashMap};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, HashMap},
+};
 
 use super::{Effect, OVERVIEW, Operation, Request, Rule, matching::MAX_NAME_LEN};
 use crate::domain::text::fold_case;
 
 /// For each target, an entry for each operation that some rule covers.
 #[derive(Debug, Default)]
-pub struct RuleIndex(HashMap<String, Vec<Entry>>);
+pub struct RuleIndex(BTreeMap<String, Vec<Entry>>);
 
 /// Positions of rules. Each list is in the role's order.
 #[derive(Debug, Default)]

@@ -22,11 +22,13 @@ pub struct Lines<R> {
     limit: usize,
     line: Vec<u8>,
     skipping: bool,
+    /// The length of the last line.
+    last_length: usize,
 }
 
 impl<R: AsyncBufRead + Unpin> Lines<R> {
     pub fn new(reader: R, limit: usize) -> Self {
-        Self { reader, limit, line: Vec::new(), skipping: false }
+        Self { reader, limit, line: Vec::new(), skipping: false, last_length: 0 }
     }
 
     /// Returns the next line that is not blank. Safe to cancel: a partial line is kept.
@@ -45,6 +47,10 @@ impl<R: AsyncBufRead + Unpin> Lines<R> {
             let ended = available.is_empty();
             let newline = memchr::memchr(b'\n', available);
             let length = newline.unwrap_or(available.len());
+            if self.line.is_empty() && newline.is_none() {
+                // Long lines come in runs, as frames do. This saves growing the buffer step by step.
+                self.line.reserve(self.last_length + KEPT);
+            }
             self.line.extend_from_slice(available.split_at(length).0);
             if self.skipping {
                 self.line.drain(..self.line.len().saturating_sub(KEPT));
@@ -58,6 +64,7 @@ impl<R: AsyncBufRead + Unpin> Lines<R> {
             self.reader.consume(length + usize::from(newline.is_some()));
             if newline.is_some() || ended {
                 let line = std::mem::take(&mut self.line);
+                self.last_length = line.len();
                 return Ok(match std::mem::take(&mut self.skipping) {
                     true => Some(Line::Tail(line)),
                     false => (!ended || !line.is_empty()).then_some(Line::Whole(line)),

@@ -153,8 +153,16 @@ pub fn quote(text: &str) -> String {
 /// Offers each string, however it is escaped, and each number. All else stays byte for byte.
 pub fn rewrite_strings(json: String, rewrite: impl Fn(&str) -> Option<String>) -> String {
     let (mut rewritten, mut copied) = (String::new(), 0);
-    for token in Tokens::new(json.as_bytes()) {
-        let (Token::String(place) | Token::Number(place)) = token else { continue };
+    let mut tokens = Tokens::new(json.as_bytes()).peekable();
+    while let Some(token) = tokens.next() {
+        let is_number = matches!(token, Token::Number(_));
+        let (Token::String(mut place) | Token::Number(mut place)) = token else { continue };
+        // The numbers of a list are one text, since they may be the bytes of a secret.
+        while let Some(Token::Number(next)) =
+            tokens.next_if(|it| is_number && matches!(it, Token::Number(_)))
+        {
+            place.end = next.end;
+        }
         let written = json.get(place.clone()).unwrap_or_default();
         let decoded = match memchr::memchr(b'\\', written.as_bytes()).is_some() {
             true => lossy_string(written).unwrap_or_default().into(),

@@ -14,6 +14,8 @@ use super::listener::Routes;
 use super::{AppState, Target, mcp, session};
 use crate::domain::{Code, HostPort, Refusal};
 
+pub const SESSION_ROUTE: &str = "/v1/session";
+
 struct Guard {
     state: Arc<AppState>,
     targets: Vec<Arc<dyn Target>>,
@@ -22,7 +24,7 @@ struct Guard {
 }
 
 pub fn routes(state: &Arc<AppState>, targets: &[Arc<dyn Target>]) -> Routes {
-    let own = Router::new().route("/v1/session", get(session::describe).delete(session::end));
+    let own = Router::new().route(SESSION_ROUTE, get(session::describe).delete(session::end));
     let routes = targets.iter().flat_map(|target| Arc::clone(target).routes());
     let router = routes
         .fold(own, |router, (path, handler)| router.route(path, handler))

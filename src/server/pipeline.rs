@@ -128,7 +128,8 @@ impl Pipeline {
         if is_clean { json } else { raw::rewrite_strings(json, |text| self.redact(text)) }
     }
 
-    fn without_tokens(&self, text: &str) -> Option<String> {
+    /// Returns the text with each live token starred out, or `None` if it holds none.
+    pub fn without_tokens(&self, text: &str) -> Option<String> {
         let mut clean: Option<String> = None;
         for (digits, token) in Token::find_in(text) {
             if self.authorizer.is_live_token(&token, os::now()) {
@@ -144,6 +145,10 @@ impl Redact for Value {
     fn redact(&mut self, pipeline: &Pipeline) {
         match self {
             Self::String(text) => pipeline.redact(text).into_iter().for_each(|clean| *text = clean),
+            Self::Array(items) if items.iter().all(Self::is_number) => {
+                let clean = pipeline.redact(&self.to_string());
+                clean.into_iter().for_each(|clean| *self = clean.into());
+            }
             Self::Array(items) => items.iter_mut().for_each(|item| item.redact(pipeline)),
             Self::Object(members) => {
                 members.values_mut().for_each(|value| value.redact(pipeline));

@@ -79,10 +79,14 @@ impl Redactor {
 
     pub fn text<'t>(&self, text: &'t str) -> Cow<'t, str> {
         let has_escapes = memchr::memchr(b'%', text.as_bytes()).is_some();
-        if !has_escapes && !self.finds_secret_in(text.as_bytes()) {
-            return text.into();
-        }
-        self.spellings.iter().fold(text.into(), |text, (secret, replacement)| match has_escapes {
+        let decoded: Cow<'_, [u8]> =
+            if has_escapes { percent_decode_str(text).into() } else { Cow::default() };
+        let is_there = |finder: &Finder<'_>| {
+            finder.find(text.as_bytes()).or_else(|| finder.find(&decoded)).is_some()
+        };
+        let present =
+            self.spellings.iter().zip(&self.finders).filter(|(_, finder)| is_there(finder));
+        present.fold(text.into(), |text, ((secret, replacement), _)| match has_escapes {
             true => replace_escaped(&text, secret, replacement).map_or(text, Cow::Owned),
             false => text.replace(secret.as_str(), replacement).into(),
         })

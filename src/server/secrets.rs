@@ -40,6 +40,11 @@ impl Secrets {
         self.vault.as_ref().is_some_and(|vault| vault.key_appears_in(bytes))
     }
 
+    /// Like [`Self::redact`], for text that is not ours to change more than we must.
+    pub fn remove_keys(&self, text: &str) -> Option<String> {
+        self.vault.as_ref()?.remove_keys(text)
+    }
+
     /// Whether the value of a variable is, or holds, any secret.
     pub fn are_in_value(&self, value: &[u8]) -> bool {
         self.key_appears_in(value)

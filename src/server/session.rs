@@ -8,7 +8,7 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::AppState;
-use super::http::json;
+use super::http::json_text;
 use crate::engine::{Authority, Caller, UuidSet};
 use crate::os;
 use crate::policy::{Effect, MatchKind, OVERVIEW, Operation, Request, TargetSchema};
@@ -30,7 +30,7 @@ pub(super) async fn describe(State(state): State<Arc<AppState>>, caller: Caller)
         "expires_at": caller.expires().rfc3339(),
         "grants": grants,
     });
-    json(StatusCode::OK, &description)
+    json_text(StatusCode::OK, state.pipeline.redact_json(description.to_string()))
 }
 
 /// Returns the values for which one operation is allowed, if lists show it.
@@ -77,6 +77,6 @@ fn listed_patterns(authority: &Authority<'_>, target: &TargetSchema) -> Vec<Valu
 }
 
 pub(super) async fn end(State(state): State<Arc<AppState>>, caller: Caller) -> StatusCode {
-    state.sessions.revoke(&caller.session().id, os::now());
+    state.sessions.revoke(caller.own_session_id(), os::now());
     StatusCode::NO_CONTENT
 }

@@ -132,18 +132,19 @@ impl Detector {
         (!self.is_clean_blob(text.as_bytes()) && self.finds_key_in(text.as_bytes()))
             .then_some(())?;
         let is_word = |c: char| c.is_ascii_alphanumeric();
-        let places: Vec<usize> = text.match_indices(is_word).map(|(place, _)| place).collect();
+        let ends =
+            text.match_indices(is_word).map(|(place, _)| place).skip(size_of::<Window>() - 1);
         let (mut kept, mut copied) = (String::new(), 0);
-        for (last, window) in (size_of::<Window>() - 1..).zip(windows(text.as_bytes())) {
+        for (last, window) in ends.zip(windows(text.as_bytes())) {
+            // What is left of a word that has been removed is not looked at again.
+            let Some(unread) = text.get(copied..last) else { continue };
             let matching = self.known.iter().filter(|(known, _)| ***known == window);
             let Some(length) = matching.map(|(_, length)| length).max() else { continue };
-            let place = |index| places.get(index).copied().unwrap_or_default();
-            let before = text.get(copied..place((last + 1).saturating_sub(*length)));
-            if let Some(before) = before {
-                kept.extend([before.trim_end_matches(is_word), REPLACEMENT]);
+            let start = unread.rmatch_indices(is_word).nth(length - 2).map(|(start, _)| start);
+            if let Some(start) = start.or(kept.is_empty().then_some(0)) {
+                kept.extend([unread.split_at(start).0.trim_end_matches(is_word), REPLACEMENT]);
             }
-            let after = text.get(place(last)..).unwrap_or_default().trim_start_matches(is_word);
-            copied = text.len() - after.len();
+            copied = text.len() - text.split_at(last).1.trim_start_matches(is_word).len();
         }
         Some(kept + text.get(copied..).unwrap_or_default())
     }
@@ -215,6 +216,8 @@ mod tests {
                 assert!(!detector.is_clean_blob(blob(shift, spelling).as_bytes()), "{shift}");
             }
         }
+        // This would not end in a test's time if each copy were followed to the end of the word.
+        assert_eq!(detector.remove_keys_from(&hex.repeat(20_000)).as_deref(), Some(REPLACEMENT));
         assert!(detector.remove_keys_from(&(blob(2, b"") + &hex.to_uppercase())).is_some());
     }
 }

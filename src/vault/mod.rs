@@ -77,9 +77,14 @@ impl Vault {
         lock(&self.detector).finds_key_in(bytes)
     }
 
+    /// Returns the text without any key, or `None` if it holds none.
+    pub fn remove_keys(&self, text: &str) -> Option<String> {
+        lock(&self.detector).remove_keys_from(text)
+    }
+
     /// Returns the text without any key or the passphrase, or `None` if it holds neither.
     pub fn redact(&self, text: &str) -> Option<String> {
-        let without_keys = lock(&self.detector).remove_keys_from(text);
+        let without_keys = self.remove_keys(text);
         let text = without_keys.as_deref().unwrap_or(text);
         let is_in_text = |it: &&str| it.len() >= MIN_SECRET_LEN && text.contains(*it);
         let passphrase = self.passphrase.as_ref().map(|it| it.trim()).filter(is_in_text);

@@ -90,7 +90,7 @@ impl Wrapper {
         }
         let line = if message.is_changed() { message.to_json() } else { line };
         // Tokens stay, since this is how the agent gets its own.
-        Output::ToAgent(redact_line(line, |text| self.services.secrets.redact(text)))
+        Output::ToAgent(redact_line(line, |text| self.services.secrets.remove_keys(text)))
     }
 
     fn rewrite_request(&self, message: &mut Members<'_>) -> Result<(), Refusal> {
@@ -172,7 +172,9 @@ impl Wrapper {
     }
 
     pub(super) async fn handle_agent_line(&self, line: String) -> Option<Output> {
-        let line = redact_line(line, |text| self.services.pipeline.redact(text));
+        // Other secrets stay. One may be an ordinary word, and these lines carry paths and edits.
+        let line = redact_line(line, |text| self.services.secrets.remove_keys(text));
+        let line = self.services.pipeline.without_tokens(&line).unwrap_or(line);
         // This comes after the other edits, so that what is checked is what is sent.
         let line = match self.settings.is_confined.then(|| client_access::screen(&line)) {
             Some(Err(Blocked)) => return self.refuse(&line).map(Output::ToAgent),

@@ -124,6 +124,10 @@ impl Listeners {
         uris.cloned().collect()
     }
 
+    pub fn wants(&self, target: &str, uri: &str) -> bool {
+        lock(&self.0).values().any(|one| one.uris.contains(uri) && one.may_read(target, uri))
+    }
+
     pub fn notify_changed(&self, listing: Listing) {
         for listener in lock(&self.0).values().filter(|one| one.lists.contains(&listing)) {
             listener.notify(&listing.changed_method(), Members::default());

@@ -68,7 +68,9 @@ impl Subscriptions {
                 }
             }
             for uri in wanted {
-                if !lock(&self.resources).contains_key(&uri) {
+                // A reload or a revocation may have come during the last request.
+                let is_missing = !lock(&self.resources).contains_key(&uri);
+                if is_missing && listeners.wants(&connection.settings.name, &uri) {
                     let stream = request(connection, Upkeep::Resubscribe(uri.clone())).await;
                     self.note(&uri, stream);
                 }

@@ -73,11 +73,11 @@ pub async fn serve(listener: Listener, routes: Routes, limits: Limits, stop: Can
             }
         };
         let (has_room, idleness) = (places.make_room().await, Idleness::default());
-        let talk = |routes: &Routes, patience| {
+        let talk = |routes: &Routes, limit| {
             converse(
-                WriteTimeout::new(stream, patience, idleness.clone()),
+                WriteTimeout::new(stream, limit, idleness.clone()),
                 routes.clone(),
-                patience,
+                limit,
                 idleness.clone(),
                 stop.clone(),
             )
@@ -98,17 +98,17 @@ pub async fn serve(listener: Listener, routes: Routes, limits: Limits, stop: Can
 pub fn converse(
     stream: impl Duplex + 'static,
     routes: Routes,
-    patience: Duration,
+    limit: Duration,
     idleness: Idleness,
     stop: CancellationToken,
 ) -> BoxFuture<'static, ()> {
-    Box::pin(answer_all(stream, routes, patience, idleness, stop))
+    Box::pin(answer_all(stream, routes, limit, idleness, stop))
 }
 
 async fn answer_all(
     stream: impl Duplex + 'static,
     routes: Routes,
-    patience: Duration,
+    limit: Duration,
     idleness: Idleness,
     stop: CancellationToken,
 ) {
@@ -119,7 +119,7 @@ async fn answer_all(
     };
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(patience)
+        .header_read_timeout(limit)
         .max_buf_size(LARGEST_HEAD)
         .serve_connection(TokioIo::new(stream), service_fn(answer))
         .with_upgrades();
@@ -128,7 +128,7 @@ async fn answer_all(
         let _ = connection.await;
         return;
     }
-    // Nothing if it has become a WebSocket.
+    // There is no stream if it has become a WebSocket.
     let Some(mut stream) = connection.into_parts().map(|parts| parts.io.into_inner()) else {
         return;
     };

@@ -13,14 +13,14 @@ use crate::os::net::Stream;
 
 pub(super) struct WriteTimeout {
     stream: Stream,
-    patience: Duration,
+    limit: Duration,
     idleness: Idleness,
     stalled: Option<Pin<Box<Sleep>>>,
 }
 
 impl WriteTimeout {
-    pub fn new(stream: Stream, patience: Duration, idleness: Idleness) -> Self {
-        Self { stream, patience, idleness, stalled: None }
+    pub fn new(stream: Stream, limit: Duration, idleness: Idleness) -> Self {
+        Self { stream, limit, idleness, stalled: None }
     }
 
     fn in_time(
@@ -35,7 +35,7 @@ impl WriteTimeout {
             self.stalled = None;
             return written;
         }
-        let deadline = self.stalled.get_or_insert_with(|| Box::pin(sleep(self.patience)));
+        let deadline = self.stalled.get_or_insert_with(|| Box::pin(sleep(self.limit)));
         deadline.as_mut().poll(context).map(|()| Err(io::ErrorKind::TimedOut.into()))
     }
 }

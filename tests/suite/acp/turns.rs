@@ -105,6 +105,8 @@ async fn a_cancelled_turns_token_does_not_stand_in_for_a_turn_that_was_running()
     let line = world.audit().into_iter().rfind(|line| line["action"] == "send_message").unwrap();
     assert_eq!((&line["session"], &line["token_session"]), (&acting, &own));
     assert_ne!(acting, own);
+    assert_eq!(a.http("DELETE", "/v1/session", &[], "").await.status, 204);
+    assert_eq!([a.session().await.status, b.session().await.status], [401, 200]);
 }
 
 #[tokio::test]
@@ -133,6 +135,21 @@ async fn a_request_that_is_held_back_gets_nothing_from_a_later_turn() {
     held.read_to_string(&mut answer).await.unwrap();
     assert!(answer.contains(r#""code":"denied""#), "{answer}");
     assert_eq!(world.posts(), []);
+}
+
+#[tokio::test]
+async fn a_servers_secret_that_is_an_ordinary_word_is_left_in_paths() {
+    let world = World::new().await;
+    world.write("db.password", "postgres");
+    let server =
+        ("[agent]", "[servers.db]\ncommand = ['true']\nenv.PASSWORD.file = 'db.password'\n[agent]");
+    let mut rig = Rig::start(&world, world.acp_with(&[server])).await;
+    let heard = rig.ask("session/new", json!({ "cwd": "/src/postgres", "mcpServers": [] })).await;
+    assert_eq!(heard["params"]["cwd"], "/src/postgres");
+    let answer =
+        json!({ "jsonrpc": "2.0", "id": heard["id"], "result": { "sessionId": "postgres" } });
+    rig.agent.say(&answer).await;
+    assert_eq!(rig.harness.hear().await, answer);
 }
 
 #[tokio::test]

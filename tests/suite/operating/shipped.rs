@@ -34,7 +34,8 @@ fn all_policies() -> Vec<(String, String)> {
     for (name, page) in pages.into_iter().chain([("README.md".into(), shipped("README.md"))]) {
         let blocks = page.split("```toml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
         let (whole, excerpts): (Vec<_>, Vec<_>) =
-            blocks.partition(|block| block.contains("version = 1"));
+            // The example module has tests of its own.
+blocks.filter(|block| !block.contains("[pager]")).partition(|block| block.contains("version = 1"));
         let excerpts = excerpts.concat();
         let missing = SURROUNDINGS
             .iter()

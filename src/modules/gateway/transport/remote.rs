@@ -4,9 +4,10 @@ use std::io::ErrorKind;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use axum::body::Body;
 use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
-use http::header::{ACCEPT, CONTENT_TYPE, HOST};
+use futures_util::{FutureExt, StreamExt, stream};
+use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, HOST};
 use http::{HeaderMap, Method, Request, Response, StatusCode};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
@@ -38,7 +39,7 @@ pub async fn run(remote: Arc<Remote>, Ends { outgoing, incoming, max_response, .
         () = link.dispatch(outgoing) => {}
     }
     if link.has_session() {
-        let delete = link.send(Method::DELETE, HeaderMap::new(), String::new());
+        let delete = link.send(Method::DELETE, None);
         let _ = timeout(DELETE_TIMEOUT, delete).await;
     }
 }
@@ -98,15 +99,23 @@ impl Link {
     async fn send(
         &self,
         method: Method,
-        headers: HeaderMap,
-        body: String,
+        message: Option<WireMessage>,
     ) -> Result<Response<hyper::body::Incoming>, Refusal> {
         let Remote { url, headers: configured } = &*self.remote;
         let accept = if method == Method::GET { EVENT_STREAM } else { JSON_OR_EVENTS };
         let request = Request::builder().method(method).uri(url.path_and_query());
         let mut request = request.header(HOST, url.authority()).header(ACCEPT, accept);
-        if !body.is_empty() {
-            request = request.header(CONTENT_TYPE, "application/json");
+        let (mut headers, mut body) = (HeaderMap::new(), Body::empty());
+        if let Some(mut message) = message {
+            request = request
+                .header(CONTENT_TYPE, "application/json")
+                .header(CONTENT_LENGTH, message.text.len());
+            headers = std::mem::take(&mut message.headers);
+            // It is first polled when a connection is ready, which may be long from now.
+            let text = async {
+                message.check_lease().map(|()| message.text).map_err(|_| "its lease has ended")
+            };
+            body = Body::from_stream(stream::once(text));
         }
         let mut request = request.body(body).map_err(|_| failed("Its URL cannot be used."))?;
         for more in [configured.clone(), lock(&self.session_headers).clone(), headers] {
@@ -122,20 +131,21 @@ impl Link {
     }
 
     async fn notify(&self, message: WireMessage) {
-        let sent = self.send(Method::POST, message.headers, message.text);
+        let sent = self.send(Method::POST, Some(message));
         let _ = timeout(NOTIFY_TIMEOUT, sent).await;
     }
 
     /// Passes on the response's messages, and gives what is to follow them.
     async fn request(&self, id: u64, message: WireMessage) -> Result<Incoming, Refusal> {
         let had_session = self.has_session();
-        let response = self.send(Method::POST, message.headers, message.text).await?;
+        let is_initialize = message.method == "initialize";
+        let response = self.send(Method::POST, Some(message)).await?;
         let status = response.status();
         if status.is_redirection() || matches!(status.as_u16(), 401 | 403 | 407) {
             return Err(refused_with(status));
         }
         let session = response.headers().get(SESSION_HEADER);
-        if let Some(mut session) = session.filter(|_| message.method == "initialize").cloned() {
+        if let Some(mut session) = session.filter(|_| is_initialize).cloned() {
             session.set_sensitive(true);
             lock(&self.session_headers).insert(SESSION_HEADER, session);
         }
@@ -169,7 +179,7 @@ impl Link {
         let is_temporary = |it: StatusCode| it.is_server_error() || it == StatusCode::CONFLICT;
         loop {
             let began = Instant::now();
-            match self.send(Method::GET, HeaderMap::new(), String::new()).await {
+            match self.send(Method::GET, None).await {
                 Ok(response) if response.status().is_success() => {
                     if !is_first {
                         self.pass_on(Incoming::Reopened).await;

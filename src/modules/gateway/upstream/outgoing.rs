@@ -13,7 +13,7 @@ use super::upkeep::{Upkeep, client_info};
 use crate::domain::{Code, Refusal};
 use crate::engine::{LeaseError, Permit, Session, SystemPermit, Verifier};
 use crate::modules::gateway::{Endpoint, Forward, Settings};
-use crate::os;
+
 use crate::protocol::mcp::ProtocolVersion::{self, Handshake, Stateless};
 use crate::protocol::mcp::{self, STATELESS_VERSION, meta};
 use crate::protocol::{Json, Message, Object, error_response, number, object};
@@ -65,11 +65,8 @@ pub(super) enum Sendable<'a> {
     Upkeep(SystemPermit<Upkeep>),
 }
 
-/// A message in the queue. Its fields are private, so its text is always that of its permit.
-pub(super) struct Outgoing {
-    message: WireMessage,
-    permit: Option<Arc<Permit<Forward>>>,
-}
+/// A message in the queue. Its field is private, so its text is always that of its permit.
+pub(super) struct Outgoing(WireMessage);
 
 impl Outgoing {
     /// Fails unless the permit is our engine's, and is for this server. `release` checks its lease.
@@ -86,7 +83,7 @@ impl Outgoing {
                 other if !Arc::ptr_eq(&other.settings, settings) => {
                     return Err(LeaseError::WrongEngine);
                 }
-                forward => (forward.method_and_params(protocol), Some(Arc::clone(permit))),
+                forward => (forward.method_and_params(protocol), Some(Arc::clone(permit) as _)),
             },
             Sendable::Upkeep(permit) => {
                 (verifier.check_system(&permit)?.method_and_params(protocol), None)
@@ -118,14 +115,14 @@ impl Outgoing {
         params.extend((!envelope.is_empty()).then(|| ("_meta".into(), envelope.into())));
         let params = (!params.is_empty()).then_some(params);
         let text = Message { id: id.map(Value::from), method: method.into(), params }.into_text();
-        Ok(Self { message: WireMessage { text, method, protocol, headers, awaited }, permit })
+        Ok(Self(WireMessage { text, method, protocol, headers, awaited, permit }))
     }
 
     /// Gives up the message for writing, unless its lease has ended while it waited.
     pub fn release(self) -> Result<WireMessage, (Option<u64>, LeaseError)> {
-        match self.permit.map_or(Ok(()), |permit| permit.check_lease(os::now())) {
-            Ok(()) => Ok(self.message),
-            Err(error) => Err((self.message.awaited.map(|(id, _)| id), error)),
+        match self.0.check_lease() {
+            Ok(()) => Ok(self.0),
+            Err(error) => Err((self.0.awaited.map(|(id, _)| id), error)),
         }
     }
 
@@ -139,7 +136,6 @@ impl Outgoing {
         };
         let (text, protocol, headers) =
             (answer.to_string(), revision.protocol(), revision.headers());
-        let message = WireMessage { text, method: "", protocol, headers, awaited: None };
-        Self { message, permit: None }
+        Self(WireMessage { text, method: "", protocol, headers, awaited: None, permit: None })
     }
 }

@@ -12,6 +12,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::description::ServerError;
 use crate::domain::Refusal;
+use crate::engine::{Action, LeaseError, Permit};
+
+use crate::os;
 use crate::protocol::mcp::ProtocolVersion;
 
 pub trait Transport: Send + Sync {
@@ -42,6 +45,25 @@ pub struct WireMessage {
     pub headers: HeaderMap,
     /// For a request: its id, and a token that is cancelled when nobody waits for it any more.
     pub awaited: Option<(u64, CancellationToken)>,
+    pub(super) permit: Option<Arc<dyn Leased>>,
+}
+
+/// A permit, whatever its action.
+pub(super) trait Leased: Send + Sync {
+    fn check(&self) -> Result<(), LeaseError>;
+}
+
+impl<A: Action + Send + Sync> Leased for Permit<A> {
+    fn check(&self) -> Result<(), LeaseError> {
+        self.check_lease(os::now())
+    }
+}
+
+impl WireMessage {
+    /// A transport that must wait for a connection calls it again once it has one.
+    pub fn check_lease(&self) -> Result<(), LeaseError> {
+        self.permit.as_ref().map_or(Ok(()), |permit| permit.check())
+    }
 }
 
 pub enum Incoming {
