@@ -71,7 +71,7 @@ fn decision(bench: &mut Criterion) {
             bench.iter(|| {
                 let (token, tool) = turns.next().unwrap();
                 let caller = engine.authenticate(token, 0, now).unwrap();
-                let arguments = Attribute::Arguments(Cow::Borrowed(arguments.as_object().unwrap()));
+                let arguments = Attribute::Arguments(Cow::Borrowed(&arguments));
                 let call =
                     Request::new("s", TOOL).with(TOOL, tool.as_str()).with(ARGUMENTS, arguments);
                 engine.authorize(&caller, call, now).unwrap()

@@ -17,7 +17,7 @@ use keystile::engine::{Action, Caller, Permit, Verifier};
 use keystile::policy::{
     Diagnostic, MatchKind, Names, Operation, Request, SecretSource, Selector, Table, TargetSchema,
 };
-use keystile::protocol::Json;
+use keystile::protocol::JsonBuf;
 use keystile::server::{
     AppState, Examination, Finding, Host, Module, RequestContext, Route, Target,
 };
@@ -108,9 +108,9 @@ struct Pager {
 }
 
 impl Pager {
-    async fn handle(&self, context: RequestContext, input: Json) -> Result<Value, Refusal> {
+    async fn handle(&self, context: RequestContext, input: JsonBuf) -> Result<Value, Refusal> {
         let malformed = |_| Refusal::invalid("Send `team` and `text`.");
-        let page: Page = serde_json::from_value(input.to_value()).map_err(malformed)?;
+        let page: Page = serde_json::from_str(input.json().text()).map_err(malformed)?;
         self.send(&context.authorize(page)?)
     }
 

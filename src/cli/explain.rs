@@ -11,7 +11,7 @@ use crate::engine::Authority;
 
 use crate::os::console::{Failure, Result, say, usage};
 use crate::policy::{Effect, Question};
-use crate::protocol::{Json, parse_strict};
+use crate::protocol::parse_strict;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -42,8 +42,9 @@ pub fn explain(path: &Path, options: Options) -> Result<u8> {
     let Options { session, target, tool, prompt, resource, args, json } = options;
     let session = session.check(&policy.roles)?;
     let args = match args.map(|text| parse_strict(text.as_bytes(), policy.limits.max_depth.get())) {
-        None | Some(Ok(Json::Null)) => None,
-        Some(Ok(Json::Object(args))) => Some(args),
+        None => None,
+        Some(Ok(args)) if args.json().is_null() => None,
+        Some(Ok(args)) if args.json().is_object() => Some(args),
         Some(_) => return usage("--args takes one JSON object, with no key twice"),
     };
     let given = [("tool", tool), ("prompt", prompt), ("resource", resource)];

@@ -10,7 +10,7 @@ use crate::domain::{Code, TOKEN_VARIABLE};
 use crate::os::console::{Result, say};
 use crate::protocol::bridge::Bridge;
 use crate::protocol::mcp::{STATELESS_VERSION, meta};
-use crate::protocol::{Json, Message, sidecar_client::SidecarClient};
+use crate::protocol::{Message, sidecar_client::SidecarClient};
 
 pub const QUESTION_VARIABLE: &str = "DEMO_QUESTION";
 pub const NOTES_VARIABLE: &str = "DEMO_NOTES";
@@ -124,11 +124,10 @@ async fn work() -> Result {
 }
 
 /// Sends one request to a target, as `keystile connect` would, and returns the answer.
-async fn request(target: &str, method: &str, params: Value) -> Result<Value> {
-    let mut params = Json::from(params).as_object().cloned().unwrap_or_default();
+async fn request(target: &str, method: &str, mut params: Value) -> Result<Value> {
     let envelope = json!({ meta::VERSION: STATELESS_VERSION, meta::CAPABILITIES: {} });
-    params.insert("_meta".into(), envelope.into());
-    let call = Message { id: Some(1.into()), method: method.into(), params: Some(params) };
+    params.as_object_mut().map(|params| params.insert("_meta".into(), envelope));
+    let call = Message { id: Some(1.into()), method: method.into(), params: Some(params.into()) };
     let bridge = Bridge::new(SidecarClient::from_environment()?, target);
     Ok(serde_json::from_str(&bridge.forward(call, async |_| {}).await.ok_or("no answer")?.text)?)
 }

@@ -13,7 +13,9 @@ mod windows;
 use std::time::{Instant, SystemTime};
 use std::{io, sync::LazyLock};
 
-pub use platform::{TimedWriter, editor_data_folder, firmware_uuid, process_group, signals};
+pub use platform::{
+    TimedWriter, child_output, editor_data_folder, firmware_uuid, process_group, signals,
+};
 #[cfg(unix)]
 use unix as platform;
 #[cfg(windows)]

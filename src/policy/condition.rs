@@ -85,11 +85,13 @@ impl Condition {
                 all.iter().any(|(_, pattern)| pattern.matches_template(text, vars))
             }
             (Test::Arguments(listed), Some(Whole(given) | Partial(given))) if is_deny => {
-                listed.forbid(given, vars)
+                listed.forbid(given.json(), vars)
             }
-            (Test::Arguments(wanted), Some(Whole(given))) => return Ok(wanted.take(given, vars)?),
+            (Test::Arguments(wanted), Some(Whole(given))) => {
+                return Ok(wanted.take(given.json(), vars)?);
+            }
             (Test::Arguments(wanted), Some(Partial(given))) => {
-                return Ok(wanted.take_so_far(given, vars)?);
+                return Ok(wanted.take_so_far(given.json(), vars)?);
             }
             // The request lacks the attribute, or has it in the wrong form, so we fail closed.
             _ => is_deny,

@@ -11,7 +11,7 @@ use super::values::Text;
 use super::{Attribute, Catalog, Diagnostic, Diagnostics, Effect, MatchKind, Operation, Request};
 use super::{Role, Roles, Selector, Table, TargetSchema, Vars};
 use crate::domain::text::{list_with_or, printable, suggest};
-use crate::protocol::Object;
+use crate::protocol::{Json, JsonBuf};
 
 /// A request as an operator writes it.
 #[derive(Debug, Default)]
@@ -20,7 +20,7 @@ pub struct Question {
     /// Values, by the name of their attribute.
     pub attributes: BTreeMap<&'static str, String>,
     /// A call's arguments. For a target whose rules have no `args`, they may hold attributes.
-    pub args: Option<Object>,
+    pub args: Option<JsonBuf>,
 }
 
 impl Question {
@@ -43,12 +43,16 @@ impl Question {
         }
         let mut request = target.open_request(operation).into_owned();
         for Selector { attribute, kind, .. } in target.selectors_of(operation) {
-            let in_args = args.as_ref().filter(|_| !has_args).and_then(|all| all.get(*attribute));
+            let in_args =
+                args.as_ref().filter(|_| !has_args).and_then(|all| all.json().get(attribute));
             let in_args = in_args.map(|value| value.as_str().unwrap_or_default());
-            let value = match (kind, attributes.get(attribute).map(String::as_str).or(in_args)) {
-                (MatchKind::Arguments, _) => {
-                    Attribute::Arguments(Cow::Owned(args.clone().unwrap_or_default()))
-                }
+            let value = match (
+                kind,
+                attributes.get(attribute).map(String::as_str).or(in_args.as_deref()),
+            ) {
+                (MatchKind::Arguments, _) => Attribute::Arguments(Cow::Owned(
+                    args.clone().unwrap_or(Json::EMPTY_OBJECT.into()),
+                )),
                 (MatchKind::Uuids, text) => {
                     let uuid = text.map(str::parse).transpose();
                     Attribute::Uuid(uuid.map_err(|_| format!("`{attribute}` must be a UUID"))?)
@@ -144,7 +148,7 @@ impl PolicyTest {
         let place = role.as_ref().map_or(span.clone(), Spanned::span);
         let role = roles.select(named).map_err(|why| Diagnostic::new(Some(place), why))?;
         let (role, vars) = (Arc::clone(role), role.bind_all(vars)?);
-        let args = args.map(|args| args.into_iter().map(|(name, v)| (name, v.into())).collect());
+        let args = args.map(|args| Value::Object(args).into());
         let request = Question { target, attributes, args }.to_request(catalog);
         let request = request.map_err(|why| Diagnostic::new(Some(span.clone()), why))?;
         Ok(Some(Self { span, name, role, vars, request, expect }))

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::domain::Uuid;
-use crate::protocol::Object;
+use crate::protocol::JsonBuf;
 
 /// The operation of seeing that a target exists, and listing it. Any `allow` grants it.
 pub const OVERVIEW: &str = "overview";
@@ -27,9 +27,9 @@ pub enum Attribute<'a> {
     Text(Cow<'a, str>),
     /// Some URI of this RFC 6570 template.
     Template(Cow<'a, str>),
-    Arguments(Cow<'a, Object>),
+    Arguments(Cow<'a, JsonBuf>),
     /// Arguments to which more may be added.
-    PartialArguments(Cow<'a, Object>),
+    PartialArguments(Cow<'a, JsonBuf>),
 }
 
 impl<'a> Request<'a> {

@@ -1,121 +1,263 @@
-//! JSON as it was sent: numbers keep their text, and members their order.
+//! JSON stays text, whatever its shape. A value is opened one level at a time, and only what is
+//! asked for is decoded, so numbers keep their digits and members their order.
 
+use std::borrow::Cow;
 use std::fmt;
+use std::ops::Range;
 
-use indexmap::IndexMap;
+use serde::de::{Deserializer, IgnoredAny, Visitor};
 use serde::ser::{Error, Serialize, Serializer};
-use serde_json::Value;
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
-/// A JSON object. Two are equal whatever the order of their members.
-pub type Object = IndexMap<String, Json>;
+use super::tokens::{Elements, Token, Tokens};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Json {
-    #[default]
-    Null,
-    Bool(bool),
-    Number(String),
-    String(String),
-    Array(Vec<Json>),
-    Object(Object),
+/// The text of one valid JSON value.
+#[derive(Clone, Copy, Debug)]
+pub struct Json<'a>(pub(super) &'a str);
+
+/// An owned [`Json`]. It can be cut out of a message and put into another without a copy.
+#[derive(Clone, Debug)]
+pub struct JsonBuf {
+    text: String,
+    start: usize,
 }
 
-pub fn object<'a>(members: impl IntoIterator<Item = (&'a str, Json)>) -> Object {
-    members.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
-}
+/// An object with its members indexed. Two are equal whatever the order of their members.
+pub type Object = indexmap::IndexMap<String, JsonBuf>;
 
-impl Json {
-    pub fn get(&self, name: &str) -> Option<&Self> {
-        self.as_object()?.get(name)
+impl<'a> Json<'a> {
+    pub const NULL: Self = Self("null");
+    pub const EMPTY_OBJECT: Self = Self("{}");
+
+    /// Checks only the syntax. What will be judged and passed on goes through `parse_strict`.
+    pub fn parse(text: &'a str) -> Option<Self> {
+        serde_json::from_str::<IgnoredAny>(text).ok().map(|_| Self(text.trim_ascii()))
     }
 
-    pub fn as_str(&self) -> Option<&str> {
-        if let Self::String(text) = self { Some(text) } else { None }
+    pub fn text(self) -> &'a str {
+        self.0
     }
 
-    pub fn as_object(&self) -> Option<&Object> {
-        if let Self::Object(members) = self { Some(members) } else { None }
+    pub fn is_null(self) -> bool {
+        self.0 == "null"
     }
 
-    pub fn as_array(&self) -> Option<&[Self]> {
-        if let Self::Array(items) = self { Some(items) } else { None }
+    pub fn is_object(self) -> bool {
+        self.0.starts_with('{')
     }
 
-    /// Visits each key, string and number, in order.
-    pub fn for_each_text(&self, visit: &mut impl FnMut(&str)) {
-        match self {
-            Self::Null | Self::Bool(_) => {}
-            Self::Number(text) | Self::String(text) => visit(text),
-            Self::Array(items) => items.iter().for_each(|item| item.for_each_text(visit)),
-            Self::Object(members) => members.iter().for_each(|(key, value)| {
-                visit(key);
-                value.for_each_text(visit);
-            }),
+    pub fn as_bool(self) -> Option<bool> {
+        self.0.parse().ok()
+    }
+
+    pub fn as_number(self) -> Option<&'a str> {
+        self.0.starts_with(|c: char| c == '-' || c.is_ascii_digit()).then_some(self.0)
+    }
+
+    pub fn as_str(self) -> Option<Cow<'a, str>> {
+        let inside = self.0.strip_prefix('"')?.strip_suffix('"')?;
+        match memchr::memchr(b'\\', inside.as_bytes()) {
+            Some(_) => serde_json::from_str(self.0).ok().map(Cow::Owned),
+            None => Some(inside.into()),
         }
     }
 
-    pub fn into_object(self) -> Option<Object> {
-        if let Self::Object(members) = self { Some(members) } else { None }
+    /// Like [`Self::as_str`], but half a surrogate pair, which JavaScript can write, is replaced.
+    pub fn as_str_lossy(self) -> Option<Cow<'a, str>> {
+        let lossy = || serde_json::Deserializer::from_str(self.0).deserialize_bytes(Lossy).ok();
+        self.as_str().or_else(|| lossy().map(Cow::Owned))
+    }
+
+    /// Returns the items, if it is an array.
+    pub fn items(self) -> Option<impl Iterator<Item = Self> + Clone> {
+        Some(Elements::inside(self.0, '[')?.map(Self))
+    }
+
+    /// Returns the members. What is not an object has none.
+    pub fn members(self) -> impl Iterator<Item = (Cow<'a, str>, Self)> {
+        let mut parts = Elements::inside(self.0, '{').into_iter().flatten().map(Self);
+        std::iter::from_fn(move || Some((parts.next()?.as_str_lossy()?, parts.next()?)))
+    }
+
+    pub fn get(self, name: &str) -> Option<Self> {
+        self.members().find(|(key, _)| key == name).map(|(_, value)| value)
+    }
+
+    pub fn string(self, name: &str) -> Option<Cow<'a, str>> {
+        self.get(name)?.as_str()
+    }
+
+    /// Returns each key, string and number, at any depth.
+    pub fn leaves(self) -> impl Iterator<Item = Self> {
+        Tokens::new(self.0.as_bytes()).filter_map(move |token| match token {
+            Token::String(place) | Token::Number(place) => self.0.get(place).map(Self),
+            Token::Open | Token::Close => None,
+        })
+    }
+
+    pub fn to_object(self) -> Object {
+        self.members().map(|(name, value)| (name.into(), value.into())).collect()
     }
 
     /// Converts what we read ourselves and do not pass on. Long numbers are rounded.
-    pub fn to_value(&self) -> Value {
-        serde_json::to_value(self).unwrap_or_default()
+    pub fn to_value(self) -> Value {
+        serde_json::from_str(self.0).unwrap_or_default()
     }
 }
 
-impl Serialize for Json {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Null => serializer.serialize_unit(),
-            Self::Bool(value) => serializer.serialize_bool(*value),
-            Self::Number(text) => serde_json::from_str::<&RawValue>(text)
-                .map_err(S::Error::custom)?
-                .serialize(serializer),
-            Self::String(text) => serializer.serialize_str(text),
-            Self::Array(items) => serializer.collect_seq(items),
-            Self::Object(members) => serializer.collect_map(members),
+struct Lossy;
+
+impl Visitor<'_> for Lossy {
+    type Value = String;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+        Ok(String::from_utf8_lossy(bytes).into_owned())
+    }
+}
+
+/// The order of members does not count. Strings and numbers must be spelled alike.
+impl PartialEq for Json<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        let members = |json: Self| std::collections::BTreeMap::from_iter(json.members());
+        self.0 == other.0
+            || self.is_object() && other.is_object() && members(*self) == members(*other)
+            || self.items().zip(other.items()).is_some_and(|(ours, theirs)| ours.eq(theirs))
+    }
+}
+
+impl Serialize for Json<'_> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match self.items() {
+            Some(items) => to.collect_seq(items),
+            None if self.is_object() => to.collect_map(self.members()),
+            None => serde_json::from_str::<&RawValue>(self.0).map_err(Error::custom)?.serialize(to),
         }
     }
 }
 
-/// Writes the JSON on one line.
-impl fmt::Display for Json {
+impl JsonBuf {
+    pub(super) fn of_valid(text: String) -> Self {
+        Self { text, start: 0 }
+    }
+
+    /// Checks only the syntax, and gives back what fails. Line breaks become spaces.
+    pub fn parse(text: String) -> Result<Self, String> {
+        let valid = Json::parse(text.trim_start_matches('\u{feff}'));
+        let Some(valid) = valid else { return Err(text) };
+        let place = place_in(&text, valid);
+        let text = match memchr::memchr2(b'\n', b'\r', valid.0.as_bytes()) {
+            Some(_) => text.replace(['\n', '\r'], " "),
+            None => text,
+        };
+        Ok(Self::of_valid(text).cut(place))
+    }
+
+    pub fn json(&self) -> Json<'_> {
+        Json(self.text.get(self.start..).unwrap_or_default())
+    }
+
+    /// Returns where a part of it is, for [`Self::cut`].
+    pub fn place_of(&self, part: Json<'_>) -> Place {
+        place_in(&self.text, part)
+    }
+
+    #[must_use]
+    pub fn cut(mut self, Place(place): Place) -> Self {
+        self.text.truncate(self.text.floor_char_boundary(place.end));
+        Self { start: self.text.floor_char_boundary(place.start), ..self }
+    }
+
+    /// Returns its text between two others. That is done in place, since it may be megabytes.
+    pub fn between(mut self, before: &str, after: &str) -> String {
+        self.text.reserve_exact(before.len().saturating_sub(self.start) + after.len());
+        self.text.replace_range(..self.start, before);
+        self.text + after
+    }
+
+    #[must_use]
+    pub fn rewrite_strings(self, rewrite: impl Fn(&str) -> Option<String>) -> Self {
+        rewrite_strings(self.json().0, rewrite).map_or(self, Self::of_valid)
+    }
+}
+
+/// Where a value is in a [`JsonBuf`].
+pub struct Place(Range<usize>);
+
+fn place_in(text: &str, Json(part): Json<'_>) -> Place {
+    let start = part.as_ptr().addr().saturating_sub(text.as_ptr().addr());
+    Place(start..start + part.len())
+}
+
+/// Offers each string, however it is escaped, and each number. All else stays byte for byte.
+/// Returns `None` if nothing was changed.
+pub fn rewrite_strings(json: &str, rewrite: impl Fn(&str) -> Option<String>) -> Option<String> {
+    let (mut rewritten, mut copied) = (String::new(), 0);
+    let mut tokens = Tokens::new(json.as_bytes()).peekable();
+    while let Some(token) = tokens.next() {
+        let is_number = matches!(token, Token::Number(_));
+        let (Token::String(mut place) | Token::Number(mut place)) = token else { continue };
+        // The numbers of a list are one text, since they may be the bytes of a secret.
+        while let Some(Token::Number(next)) =
+            tokens.next_if(|it| is_number && matches!(it, Token::Number(_)))
+        {
+            place.end = next.end;
+        }
+        let written = json.get(place.clone()).unwrap_or_default();
+        let decoded = if is_number { None } else { Json(written).as_str_lossy() };
+        if let Some(text) = rewrite(decoded.as_deref().unwrap_or(written)) {
+            rewritten.extend([json.get(copied..place.start).unwrap_or_default(), &quote(&text)]);
+            copied = place.end;
+        }
+    }
+    (copied > 0).then(|| rewritten + json.get(copied..).unwrap_or_default())
+}
+
+pub fn quote(text: &str) -> String {
+    serde_json::to_string(text).unwrap_or_default()
+}
+
+impl PartialEq for JsonBuf {
+    fn eq(&self, other: &Self) -> bool {
+        self.json() == other.json()
+    }
+}
+
+impl fmt::Display for JsonBuf {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&serde_json::to_string(self).map_err(|_| fmt::Error)?)
+        f.write_str(self.json().0)
     }
 }
 
-impl From<Value> for Json {
+impl From<Json<'_>> for JsonBuf {
+    fn from(json: Json<'_>) -> Self {
+        Self::of_valid(json.0.to_owned())
+    }
+}
+
+impl From<Value> for JsonBuf {
     fn from(value: Value) -> Self {
-        match value {
-            Value::Null => Self::Null,
-            Value::Bool(value) => Self::Bool(value),
-            Value::Number(number) => Self::Number(number.to_string()),
-            Value::String(text) => Self::String(text),
-            Value::Array(items) => Self::Array(items.into_iter().map(Self::from).collect()),
-            Value::Object(members) => {
-                Self::Object(members.into_iter().map(|(name, v)| (name, v.into())).collect())
-            }
-        }
+        Self::of_valid(value.to_string())
     }
 }
 
-impl From<&str> for Json {
+/// Makes a JSON string.
+impl From<&str> for JsonBuf {
     fn from(text: &str) -> Self {
-        Self::String(text.to_owned())
+        Self::of_valid(quote(text))
     }
 }
 
-impl From<u64> for Json {
-    fn from(number: u64) -> Self {
-        Self::Number(number.to_string())
-    }
-}
-
-impl From<Object> for Json {
-    fn from(members: Object) -> Self {
-        Self::Object(members)
+/// Makes an array.
+impl<T: Into<Self>> FromIterator<T> for JsonBuf {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        let mut text = String::from("[");
+        for item in items {
+            text.extend([if text.len() > 1 { "," } else { "" }, item.into().json().0]);
+        }
+        Self::of_valid(text + "]")
     }
 }

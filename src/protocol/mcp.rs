@@ -1,10 +1,12 @@
 //! MCP's revisions, and the names and headers that its clients and servers share.
 
+use std::borrow::Cow;
+
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use http::{HeaderName, HeaderValue};
 
-use super::{Json, Object};
+use super::Json;
 
 /// The versions that begin with `initialize`, oldest first. Their names sort in the same order.
 pub const HANDSHAKE_VERSIONS: [&str; 4] =
@@ -45,13 +47,13 @@ pub fn all_versions() -> Vec<&'static str> {
 }
 
 /// Returns what the `Mcp-Name` header repeats, for the methods that have one.
-pub fn named<'p>(method: &str, params: &'p Object) -> Option<&'p str> {
+pub fn named<'p>(method: &str, params: Json<'p>) -> Option<Cow<'p, str>> {
     let member = match method {
         "tools/call" | "prompts/get" => "name",
         "resources/read" => "uri",
         _ => return None,
     };
-    params.get(member).and_then(Json::as_str)
+    params.string(member)
 }
 
 pub fn encode_header(text: &str) -> Option<HeaderValue> {

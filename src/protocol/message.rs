@@ -2,24 +2,21 @@
 
 use std::fmt;
 
-use serde::Serialize;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 use super::number::{INVALID_REQUEST, PARSE_ERROR};
 use super::tokens::{Token, Tokens};
-use super::{Json, JsonError, Object, parse_strict};
+use super::{Json, JsonBuf, JsonError, parse_strict, quote};
 use crate::domain::{Code, Refusal};
 
 /// A request, or without an id a notification.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(tag = "jsonrpc", rename = "2.0")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Message {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<Value>,
     pub method: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub params: Option<Object>,
+    /// It is an object.
+    pub params: Option<JsonBuf>,
 }
 
 /// Why bytes are not a message.
@@ -72,14 +69,14 @@ pub fn salvage_id(bytes: &[u8]) -> Value {
             while members.next_key::<String>()?.is_some_and(|key| key != "id") {
                 members.next_value::<IgnoredAny>()?;
             }
-            members.next_value().map(|id| *self.0 = id)
+            members.next_value().map(|id: &RawValue| *self.0 = id_in(Json(id.get())))
         }
     }
 
     let mut id = Value::Null;
     // It fails on whatever follows the id, which is of no interest.
     let _ = serde_json::Deserializer::from_slice(bytes).deserialize_map(UpToId(&mut id));
-    if is_id(&id) { id } else { Value::Null }
+    id
 }
 
 /// Returns the id from the last bytes of a message, for the SDKs that write the id last.
@@ -94,52 +91,66 @@ pub fn salvage_last_id(tail: &[u8]) -> Value {
     }
 }
 
-fn is_id(id: &Value) -> bool {
-    id.is_string() || id.is_i64()
+/// Returns the id, or null if it is neither a string nor an integer.
+pub fn id_in(json: Json<'_>) -> Value {
+    let id = if json.text().starts_with(['[', '{']) { Value::Null } else { json.to_value() };
+    if id.is_string() || id.is_i64() { id } else { Value::Null }
 }
 
 impl Message {
     pub fn parse(bytes: &[u8], max_depth: usize) -> Result<Self, Fault> {
         let value = parse_strict(bytes, max_depth).map_err(|why| Fault::unreadable(why, bytes))?;
-        let Json::Object(mut members) = value else {
-            let message = "Send one JSON-RPC object. Batches are not accepted.";
-            return Err(Fault::invalid(None, message));
-        };
-        let [version, id, method, params] =
-            ["jsonrpc", "id", "method", "params"].map(|name| members.swap_remove(name));
-        let id = id.as_ref().map(Json::to_value);
-        if id.as_ref().is_some_and(|id| !is_id(id)) {
+        if !value.json().is_object() {
+            return Err(Fault::invalid(
+                None,
+                "Send one JSON-RPC object. Batches are not accepted.",
+            ));
+        }
+        let [mut version, mut id, mut method, mut params, mut other] = [None; 5];
+        for (name, member) in value.json().members() {
+            *match &*name {
+                "jsonrpc" => &mut version,
+                "id" => &mut id,
+                "method" => &mut method,
+                "params" => &mut params,
+                _ => &mut other,
+            } = Some(member);
+        }
+        let id = id.map(id_in);
+        if id == Some(Value::Null) {
             return Err(Fault::invalid(None, "`id` must be a string or an integer."));
         }
         let invalid = |message| Fault::invalid(id.as_ref(), message);
-        if version.as_ref().and_then(Json::as_str) != Some("2.0") {
+        if version.map(Json::text) != Some(r#""2.0""#) {
             return Err(invalid(r#"`jsonrpc` must be "2.0"."#));
         }
-        let Some(Json::String(method)) = method else {
-            return Err(invalid("`method` must be a string."));
-        };
-        let params = match params {
-            None | Some(Json::Null) => None,
-            Some(Json::Object(params)) => Some(params),
-            Some(_) => return Err(invalid("`params` must be an object.")),
-        };
-        if !members.is_empty() {
+        let method = method.and_then(Json::as_str).map(String::from);
+        let method = method.ok_or_else(|| invalid("`method` must be a string."))?;
+        if params.is_some_and(|params| !params.is_object() && !params.is_null()) {
+            return Err(invalid("`params` must be an object."));
+        } else if other.is_some() {
             return Err(invalid("A request has only `jsonrpc`, `id`, `method` and `params`."));
         }
-        Ok(Self { id, method, params })
+        let place = params.filter(|params| params.is_object()).map(|it| value.place_of(it));
+        Ok(Self { id, method, params: place.map(|place| value.cut(place)) })
     }
 
-    pub fn param(&self, name: &str) -> Option<&Json> {
-        self.params.as_ref()?.get(name)
+    pub fn params(&self) -> Json<'_> {
+        self.params.as_ref().map_or(Json::EMPTY_OBJECT, JsonBuf::json)
     }
 
-    pub fn meta(&self, key: &str) -> Option<&Json> {
-        self.param("_meta")?.get(key)
+    pub fn meta(&self) -> Json<'_> {
+        self.params().get("_meta").unwrap_or(Json::NULL)
     }
 
     /// Returns the message on one line, rebuilt from the members that were checked.
     pub fn into_text(self) -> String {
-        serde_json::to_string(&self).unwrap_or_default()
+        let id = self.id.map(|id| format!(r#""id":{id},"#)).unwrap_or_default();
+        let start = [r#"{"jsonrpc":"2.0","#, &id, r#""method":"#, &quote(&self.method)].concat();
+        match self.params {
+            Some(params) => params.between(&(start + r#","params":"#), "}"),
+            None => start + "}",
+        }
     }
 }
 

@@ -1,12 +1,12 @@
 //! JSON that every parser reads alike: no repeated keys, and bounded depth.
 
-use std::cell::{Cell, RefCell};
 use std::fmt;
+use std::ops::Range;
 
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
+use super::json::{JsonBuf, quote};
 use super::tokens::{Token, Tokens};
-use super::{Json, Object};
 
 /// The most that a depth limit can be. `serde_json` itself stops at 128.
 pub const DEEPEST: usize = 120;
@@ -18,108 +18,133 @@ pub enum JsonError {
     TooDeep { limit: usize },
 }
 
-pub fn parse_strict(bytes: &[u8], max_depth: usize) -> Result<Json, JsonError> {
-    let cause = Cell::new(JsonError::Syntax);
-    let mut parser = serde_json::Deserializer::from_slice(bytes);
-    let tokens = RefCell::new(Tokens::new(bytes));
-    Strict { depth: 0, max_depth, cause: &cause, bytes, tokens: &tokens }
-        .deserialize(&mut parser)
-        .and_then(|value| parser.end().map(|()| value))
-        .map_err(|_| cause.get())
+/// Returns the value written afresh from what was checked: on one line, with the fewest escapes.
+pub fn parse_strict(bytes: &[u8], max_depth: usize) -> Result<JsonBuf, JsonError> {
+    let input = str::from_utf8(bytes).map_err(|_| JsonError::Syntax)?;
+    let (tokens, output) = (Tokens::new(bytes), String::with_capacity(bytes.len()));
+    let (cause, keys) = (JsonError::Syntax, Vec::new());
+    let mut strict = Strict { input, tokens, output, keys, depth: 0, max_depth, cause };
+    let mut parser = serde_json::Deserializer::from_str(input);
+    strict.deserialize(&mut parser).and_then(|()| parser.end()).map_err(|_| strict.cause)?;
+    Ok(JsonBuf::of_valid(strict.output))
 }
 
-#[derive(Clone, Copy)]
-struct Strict<'a, 't> {
+struct Strict<'t> {
+    input: &'t str,
+    tokens: Tokens<'t>,
+    output: String,
+    /// Where the keys of the objects that are still open are in the output.
+    keys: Vec<Range<usize>>,
     depth: usize,
     max_depth: usize,
-    cause: &'a Cell<JsonError>,
-    bytes: &'t [u8],
-    tokens: &'a RefCell<Tokens<'t>>,
+    cause: JsonError,
 }
 
-impl Strict<'_, '_> {
-    fn refuse<E: Error>(self, cause: JsonError) -> E {
-        self.cause.set(cause);
-        E::custom("refused")
+impl Strict<'_> {
+    fn refuse<E: Error>(&mut self, cause: JsonError) -> Result<(), E> {
+        self.cause = cause;
+        Err(E::custom("refused"))
+    }
+
+    fn write<E>(&mut self, text: &str) -> Result<(), E> {
+        self.output.push_str(text);
+        Ok(())
     }
 
     /// `serde_json` gives only a number's rounded value, but visits numbers in the text's order.
-    fn next_number<E: Error>(self) -> Result<Json, E> {
+    fn next_number<E: Error>(&mut self) -> Result<(), E> {
         let place = |token| if let Token::Number(place) = token { Some(place) } else { None };
-        let digits = self.tokens.borrow_mut().find_map(place).and_then(|at| self.bytes.get(at));
-        let text = digits.and_then(|digits| str::from_utf8(digits).ok());
-        text.map(|text| Json::Number(text.to_owned())).ok_or_else(|| self.refuse(JsonError::Syntax))
+        let digits = self.tokens.find_map(place).and_then(|place| self.input.get(place));
+        self.write(digits.ok_or_else(|| E::custom("no number"))?)
     }
 
-    fn descend<E: Error>(self) -> Result<Self, E> {
-        match self.depth < self.max_depth {
-            true => Ok(Self { depth: self.depth + 1, ..self }),
-            false => Err(self.refuse(JsonError::TooDeep { limit: self.max_depth })),
+    fn open<E: Error>(&mut self, bracket: &str) -> Result<(), E> {
+        self.depth += 1;
+        match self.depth > self.max_depth {
+            true => self.refuse(JsonError::TooDeep { limit: self.max_depth }),
+            false => self.write(bracket),
         }
+    }
+
+    fn close<E>(&mut self, bracket: &str) -> Result<(), E> {
+        self.depth -= 1;
+        self.output.truncate(self.output.trim_end_matches(',').len());
+        self.write(bracket)
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Strict<'_, '_> {
-    type Value = Json;
+impl<'de> DeserializeSeed<'de> for &mut Strict<'_> {
+    type Value = ();
 
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Json, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
         deserializer.deserialize_any(self)
     }
 }
 
-impl<'de> Visitor<'de> for Strict<'_, '_> {
-    type Value = Json;
+impl<'de> Visitor<'de> for &mut Strict<'_> {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("JSON")
     }
 
-    fn visit_unit<E>(self) -> Result<Json, E> {
-        Ok(Json::Null)
+    fn visit_unit<E>(self) -> Result<(), E> {
+        self.write("null")
     }
 
-    fn visit_bool<E>(self, value: bool) -> Result<Json, E> {
-        Ok(Json::Bool(value))
+    fn visit_bool<E>(self, value: bool) -> Result<(), E> {
+        self.write(if value { "true" } else { "false" })
     }
 
-    fn visit_i64<E: Error>(self, _: i64) -> Result<Json, E> {
+    fn visit_i64<E: Error>(self, _: i64) -> Result<(), E> {
         self.next_number()
     }
 
-    fn visit_u64<E: Error>(self, _: u64) -> Result<Json, E> {
+    fn visit_u64<E: Error>(self, _: u64) -> Result<(), E> {
         self.next_number()
     }
 
-    fn visit_f64<E: Error>(self, _: f64) -> Result<Json, E> {
+    fn visit_f64<E: Error>(self, _: f64) -> Result<(), E> {
         self.next_number()
     }
 
-    fn visit_str<E>(self, value: &str) -> Result<Json, E> {
-        Ok(value.into())
+    /// A string is borrowed only if it has no escapes.
+    fn visit_borrowed_str<E>(self, value: &str) -> Result<(), E> {
+        ["\"", value, "\""].into_iter().try_for_each(|part| self.write(part))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Json, A::Error> {
-        let inner = self.descend()?;
-        let mut array = Vec::new();
-        while let Some(item) = items.next_element_seed(inner)? {
-            array.push(item);
+    fn visit_str<E>(self, value: &str) -> Result<(), E> {
+        self.write(&quote(value))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        self.open("[")?;
+        while items.next_element_seed(&mut *self)?.is_some() {
+            self.write(",")?;
         }
-        Ok(Json::Array(array))
+        self.close("]")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Json, A::Error> {
-        let inner = self.descend()?;
-        let mut object = Object::new();
-        while let Some(key) = members.next_key::<String>()? {
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
+        self.open("{")?;
+        let (first, mut start) = (self.keys.len(), self.output.len());
+        while members.next_key_seed(&mut *self)?.is_some() {
             // `serde_json` reads the string under such a key as more JSON, which nobody checked.
-            if key.starts_with("$serde_json::private") {
-                return Err(self.refuse(JsonError::Syntax));
+            if self.output.split_at(start).1.starts_with("\"$serde_json::private") {
+                return self.refuse(JsonError::Syntax);
             }
-            if object.insert(key, members.next_value_seed(inner)?).is_some() {
-                return Err(self.refuse(JsonError::RepeatedKey));
-            }
+            self.keys.push(start..self.output.len());
+            self.write(":").and(members.next_value_seed(&mut *self)).and(self.write(","))?;
+            start = self.output.len();
         }
-        Ok(object.into())
+        let key = |place: &Range<usize>| self.output.as_bytes().get(place.clone());
+        let own = self.keys.split_at_mut(first).1;
+        own.sort_unstable_by_key(key);
+        if !own.is_sorted_by(|one, next| key(one) != key(next)) {
+            return self.refuse(JsonError::RepeatedKey);
+        }
+        self.keys.truncate(first);
+        self.close("}")
     }
 }
 

@@ -58,6 +58,7 @@ impl Iterator for Tokens<'_> {
 }
 
 /// The items of a valid array, or the keys and values of a valid object by turns.
+#[derive(Clone)]
 pub(super) struct Elements<'a>(&'a str);
 
 impl<'a> Elements<'a> {

@@ -12,7 +12,7 @@ use super::secrets::Secrets;
 use crate::domain::{Code, EventId, PublicKey, Refusal, Token};
 use crate::engine::{Action, Authority, Authorizer, Caller, Permit, Session};
 use crate::os;
-use crate::protocol::{Json, raw};
+use crate::protocol::{Json, JsonBuf};
 
 pub struct Pipeline {
     authorizer: Authorizer,
@@ -73,8 +73,8 @@ impl Pipeline {
         self: &Arc<Self>,
         caller: impl Into<Arc<Caller>>,
         target: &str,
-        input: Json,
-        handle: impl FnOnce(RequestContext, Json) -> F,
+        input: JsonBuf,
+        handle: impl FnOnce(RequestContext, JsonBuf) -> F,
     ) -> Result<Value, Refusal> {
         self.run_as(caller.into(), (target, "request"), input, handle).await
     }
@@ -84,13 +84,13 @@ impl Pipeline {
         self: &Arc<Self>,
         caller: Arc<Caller>,
         (target, action): (&str, &str),
-        input: Json,
-        handle: impl FnOnce(RequestContext, Json) -> F,
+        input: JsonBuf,
+        handle: impl FnOnce(RequestContext, JsonBuf) -> F,
     ) -> Result<T, E>
     where
         E: From<Refusal> + AsMut<Refusal>,
     {
-        if self.holds_credential(&input) {
+        if self.holds_credential(input.json()) {
             let refusal = Refusal::secret_in_content();
             return Err(self.authorizer.refuse(&caller, target, action, refusal, os::now()).into());
         }
@@ -108,11 +108,14 @@ impl Pipeline {
     }
 
     /// Other secrets are not looked for, since a refusal would confirm a guess at a password.
-    fn holds_credential(&self, input: &Json) -> bool {
+    fn holds_credential(&self, input: Json<'_>) -> bool {
         // The parts are joined, so that a key is also found as a list of bytes.
-        let mut text = String::with_capacity(256);
-        input.for_each_text(&mut |part| text.extend([part, " "]));
-        self.secrets.key_appears_in(text.as_bytes()) || self.without_tokens(&text).is_some()
+        let decoded = memchr::memchr(b'\\', input.text().as_bytes()).map(|_| {
+            let parts = input.leaves().map(|it| it.as_str_lossy().unwrap_or(it.text().into()));
+            parts.flat_map(|part| [part, " ".into()]).collect::<String>()
+        });
+        let text = decoded.as_deref().unwrap_or(input.text());
+        self.secrets.key_appears_in(text.as_bytes()) || self.without_tokens(text).is_some()
     }
 
     /// Returns the text without any secret or live token, or `None` if it holds none.
@@ -122,10 +125,10 @@ impl Pipeline {
     }
 
     /// Redacts each string of a JSON text, however it is escaped. All else stays byte for byte.
-    pub fn redact_json(&self, json: String) -> String {
+    pub fn redact_json(&self, json: JsonBuf) -> JsonBuf {
         // No stock encoder escapes any part of a token, so most replies need not be decoded.
-        let is_clean = self.secrets.is_empty() && !Token::appears_in(&json);
-        if is_clean { json } else { raw::rewrite_strings(json, |text| self.redact(text)) }
+        let is_clean = self.secrets.is_empty() && !Token::appears_in(json.json().text());
+        if is_clean { json } else { json.rewrite_strings(|text| self.redact(text)) }
     }
 
     /// Returns the text with each live token starred out, or `None` if it holds none.

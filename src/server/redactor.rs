@@ -10,7 +10,7 @@ use secrecy::zeroize::Zeroizing;
 use url::Url;
 
 use crate::domain::text::{MIN_SECRET_LEN, REDACTED};
-use crate::protocol::raw;
+use crate::protocol::{JsonBuf, quote};
 
 /// Of the `name=value` parts of a connection string, those that are looked for alone.
 const SECRET_NAMES: [&str; 5] = ["pass", "pwd", "secret", "token", "key"];
@@ -54,7 +54,7 @@ impl Redactor {
     }
 
     fn add_spellings_of(&mut self, secret: &str) {
-        let quoted = Zeroizing::new(raw::quote(secret));
+        let quoted = Zeroizing::new(quote(secret));
         let in_json = quoted.get(1..quoted.len() - 1).unwrap_or_default();
         for text in [secret.to_owned(), in_json.to_owned()] {
             self.spellings.push((text.into(), REDACTED.to_owned()));
@@ -84,18 +84,20 @@ impl Redactor {
         let is_there = |finder: &Finder<'_>| {
             finder.find(text.as_bytes()).or_else(|| finder.find(&decoded)).is_some()
         };
-        let present =
-            self.spellings.iter().zip(&self.finders).filter(|(_, finder)| is_there(finder));
+        // Decoding would also change a `%` that belongs to the secret.
+        let present = self.spellings.iter().zip(&self.finders).filter(|((secret, _), finder)| {
+            is_there(finder) || has_escapes && secret.contains('%')
+        });
         present.fold(text.into(), |text, ((secret, replacement), _)| match has_escapes {
             true => replace_escaped(&text, secret, replacement).map_or(text, Cow::Owned),
             false => text.replace(secret.as_str(), replacement).into(),
         })
     }
 
-    pub fn json(&self, json: String) -> String {
+    pub fn json(&self, json: JsonBuf) -> JsonBuf {
         let changed =
             |text: &str| if let Cow::Owned(clean) = self.text(text) { Some(clean) } else { None };
-        if self.spellings.is_empty() { json } else { raw::rewrite_strings(json, changed) }
+        if self.spellings.is_empty() { json } else { json.rewrite_strings(changed) }
     }
 }
 
@@ -144,9 +146,12 @@ mod tests {
     fn a_secret_goes_however_json_spells_it_and_the_rest_stays() {
         let json = r#"{"s3\"cr/t-12":["\u0073\u0033\"cr\/t-12","{\"k\":\"s3\\\"cr/t-12\"}","?k=s3%22cr%2Ft-12",1.50,"\u00e9"]}"#;
         let clean = r#"{"[redacted]":["[redacted]","{\"k\":\"[redacted]\"}","?k=[redacted]",1.50,"\u00e9"]}"#;
-        assert_eq!(redactor(r#"s3"cr/t-12"#).json(json.into()), clean);
-        assert_eq!(redactor("123456789").json("[123456789]".into()), r#"["[redacted]"]"#);
-        assert!(!redactor("123456789").json(r#""\ud800123456789""#.into()).contains("123"));
+        let redact = |secret, json: &str| {
+            redactor(secret).json(JsonBuf::parse(json.into()).unwrap()).to_string()
+        };
+        assert_eq!(redact(r#"s3"cr/t-12"#, json), clean);
+        assert_eq!(redact("123456789", "[123456789]"), r#"["[redacted]"]"#);
+        assert!(!redact("123456789", r#""\ud800123456789""#).contains("123"));
     }
 
     #[test]

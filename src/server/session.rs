@@ -30,7 +30,7 @@ pub(super) async fn describe(State(state): State<Arc<AppState>>, caller: Caller)
         "expires_at": caller.expires().rfc3339(),
         "grants": grants,
     });
-    json_text(StatusCode::OK, state.pipeline.redact_json(description.to_string()))
+    json_text(StatusCode::OK, state.pipeline.redact_json(description.into()).to_string())
 }
 
 /// Returns the values for which one operation is allowed, if lists show it.

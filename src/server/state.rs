@@ -20,7 +20,7 @@ use super::pipeline::{Pipeline, RequestContext};
 use crate::domain::Refusal;
 use crate::engine::{Caller, Sessions};
 use crate::policy::{Limits, TargetSchema};
-use crate::protocol::{Json, parse_strict};
+use crate::protocol::{JsonBuf, parse_strict};
 use crate::telemetry::Metrics;
 
 pub struct AppState {
@@ -60,7 +60,7 @@ impl AppState {
         self.metrics.request_duration.with_label_values(&[target]).start_timer()
     }
 
-    pub fn parse(&self, bytes: &[u8]) -> Result<Json, Refusal> {
+    pub fn parse(&self, bytes: &[u8]) -> Result<JsonBuf, Refusal> {
         let malformed =
             |_| Refusal::invalid("This is not JSON, or it repeats a key, or nests too deep.");
         parse_strict(bytes, self.limits.max_depth.get()).map_err(malformed)
@@ -72,7 +72,7 @@ impl AppState {
         caller: &Caller,
         target: &str,
         body: Body,
-    ) -> Result<Json, Refusal> {
+    ) -> Result<JsonBuf, Refusal> {
         let parsed = read_body(body, &self.limits).await.and_then(|bytes| self.parse(&bytes));
         parsed.map_err(|refusal| self.pipeline.reject(caller, target, refusal))
     }
@@ -83,7 +83,7 @@ impl AppState {
         caller: Caller,
         target: &str,
         body: Body,
-        handle: impl FnOnce(RequestContext, Json) -> F,
+        handle: impl FnOnce(RequestContext, JsonBuf) -> F,
     ) -> Result<Response, Refusal> {
         let _timer = self.time_request(target);
         let input = self.read_json(&caller, target, body).await?;

@@ -9,9 +9,8 @@ use keystile::modules::acp::{Launch, Rewriter};
 use keystile::modules::capture::{png, virtualbox};
 use keystile::modules::gateway::{RESOURCE, SELECTORS, expand_template, target_schema};
 use keystile::policy::{Attribute, Catalog, Diagnostics, Document, Policy, Request, Source};
-use keystile::protocol::raw::{self, Members};
 use keystile::protocol::{
-    Json, Message, object, parse_strict, salvage_id, salvage_last_id, tokens,
+    JsonBuf, Members, Message, Object, parse_strict, quote, salvage_id, salvage_last_id, tokens,
 };
 use serde_json::Value;
 
@@ -62,13 +61,13 @@ fn json_rpc(input: &[u8]) -> bool {
     let _ = (salvage_id(input), salvage_last_id(input));
     let theirs = serde_json::from_slice::<Value>(input);
     if let (Ok(text), Ok(value)) = (str::from_utf8(input), &theirs) {
-        let unchanged = raw::rewrite_strings(raw::on_one_line(text.into()), |_| None);
-        assert_eq!(&serde_json::from_str::<Value>(&unchanged).unwrap(), value);
-        let items = raw::items(text)
-            .map(|items| serde_json::from_str::<Value>(&raw::array(&items)).unwrap());
+        let unchanged = JsonBuf::parse(text.into()).unwrap().rewrite_strings(|_| None);
+        assert_eq!(&unchanged.json().to_value(), value);
+        let items =
+            unchanged.json().items().map(|items| JsonBuf::from_iter(items).json().to_value());
         assert_eq!(items.as_ref(), Some(value).filter(|value| value.is_array()));
         if let Some(members) = Members::parse(text) {
-            assert_eq!(&serde_json::from_str::<Value>(&members.to_json()).unwrap(), value);
+            assert_eq!(&members.to_json().json().to_value(), value);
         }
     }
     let Ok(ours) = parse_strict(input, 16) else { return false };
@@ -85,11 +84,11 @@ fn uri(input: &[u8]) -> bool {
     else {
         return false;
     };
-    let values = object([("a", Json::from(pattern)), ("b", "x/y".into())]);
+    let values = Object::from([("a".into(), pattern.into()), ("b".into(), "x/y".into())]);
     let _ = expand_template(asked, &values, 4_096);
     let allows = |rules: &[(&str, &str)], ask| {
         let rule = |(effect, pattern): &(&str, &str)| {
-            format!("[[roles.r.{effect}]]\ntarget = 's'\nresources = [{}]\n", raw::quote(pattern))
+            format!("[[roles.r.{effect}]]\ntarget = 's'\nresources = [{}]\n", quote(pattern))
         };
         let text = format!(
             "version = 1\nroles.r.vars.book = 'segment'\n{}",

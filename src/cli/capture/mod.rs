@@ -50,7 +50,8 @@ async fn list(policy: &Path, server: Option<&str>, json: bool) -> Result {
     if !differences.is_empty() {
         return Err(format!("pin_mismatch: see `keystile pin --check {name}`").into());
     }
-    let captures: Vec<_> = resources.values().filter_map(describe_capture).collect();
+    let captures: Vec<_> =
+        resources.values().filter_map(|it| describe_capture(it.json())).collect();
     if json {
         let objects = captures.iter().map(|(id, state)| json!({ "id": id, "state": state }));
         return say(objects.collect::<serde_json::Value>());

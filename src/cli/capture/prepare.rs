@@ -12,7 +12,7 @@ use crate::modules::capture::virtualbox::USUAL_SOURCE;
 use crate::modules::capture::{ActorSource, Binding, FIREWALL_RULE};
 use crate::os::console::{Failure, Result, note, say, usage};
 use crate::os::files;
-use crate::protocol::raw::quote;
+use crate::protocol::quote;
 
 pub const HELP: &str = r"Run it once without a binding, to get the policies, and then once for each run.
 

@@ -1,10 +1,8 @@
 //! Keeping a confined agent from its client's files and commands, which are outside the sandbox.
 
-use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::protocol::raw::{self, Members};
-use crate::protocol::tokens::{Token, Tokens};
+use crate::protocol::{Json, JsonBuf, Members};
 
 /// Where `initialize` offers such access, as an object's JSON pointer and a key of it.
 const CAPABILITIES: [(&str, &str); 4] =
@@ -23,13 +21,15 @@ pub struct Blocked;
 /// Takes the capabilities out of the `params` of `initialize`, in ACP's version 1 or 2.
 pub fn remove_capabilities(params: &mut Members<'_>) {
     for name in ["clientCapabilities", "capabilities"] {
-        let Some(Ok(given)) = params.get(name).map(str::parse::<Value>) else { continue };
+        let Some(Ok(given)) = params.get(name).map(|it| it.text().parse::<Value>()) else {
+            continue;
+        };
         let mut kept = given.clone();
         for (object, key) in CAPABILITIES {
             kept.pointer_mut(object).and_then(Value::as_object_mut).map(|all| all.remove(key));
         }
         if kept != given {
-            params.set(name, kept.to_string());
+            params.set(name, kept);
         }
     }
 }
@@ -41,38 +41,36 @@ pub fn screen(line: &str) -> Result<Option<String>, Blocked> {
     let is_plain = |message: &Members<'_>| {
         JSON_RPC_KEYS.iter().filter_map(|key| message.get(key)).count() == message.len()
     };
-    let Some(mut message) = Members::parse(line).filter(|m| is_one_line && is_plain(m)) else {
+    let Some(message) = Members::parse(line).filter(|m| is_one_line && is_plain(m)) else {
         // We cannot know what a client takes for the method of a batch, say, or of repeated keys.
-        let is_json = is_one_line && serde_json::from_str::<IgnoredAny>(line).is_ok();
-        let is_blocked = if is_json { has_blocked_string(line) } else { may_spell_blocked(line) };
+        let json = Json::parse(line).filter(|_| is_one_line);
+        let is_blocked = json.map_or_else(|| may_spell_blocked(line), has_blocked_string);
         return if is_blocked { Err(Blocked) } else { Ok(None) };
     };
     if message.get("method").is_some_and(has_blocked_string) {
         return Err(Blocked);
     }
     // Every result is checked, since the agent chooses how to spell the id of `initialize`.
-    let Some(result) = message.get("result").filter(|json| has_blocked_string(json)) else {
+    let Some(result) = message.get("result").filter(|json| has_blocked_string(*json)) else {
         return Ok(None);
     };
     let mut result = Members::open(result, &AUTH_METHODS).ok_or(Blocked)?;
     for name in AUTH_METHODS {
-        let Some(list) = result.get(name).filter(|json| has_blocked_string(json)) else { continue };
-        let methods = (list.len() <= MAX_AUTH_METHODS_BYTES).then(|| raw::items(list));
-        let mut methods = methods.flatten().ok_or(Blocked)?;
-        methods.retain(|method| !has_blocked_string(method));
-        result.set(name, raw::array(&methods));
+        let Some(list) = result.get(name).filter(|json| has_blocked_string(*json)) else {
+            continue;
+        };
+        let methods = list.items().filter(|_| list.text().len() <= MAX_AUTH_METHODS_BYTES);
+        let kept = methods.ok_or(Blocked)?.filter(|method| !has_blocked_string(*method));
+        result.set(name, JsonBuf::from_iter(kept));
     }
     let Some(result) = result.is_changed().then(|| result.to_json()) else { return Ok(None) };
-    message.set("result", result);
-    Ok(Some(message.to_json()))
+    Ok(Some(message.with("result", result).to_json().to_string()))
 }
 
 /// Returns whether any key or string of valid JSON begins like a blocked name, in any case.
-fn has_blocked_string(json: &str) -> bool {
-    Tokens::new(json.as_bytes()).any(|token| {
-        let Token::String(place) = token else { return false };
-        let text = json.get(place).and_then(raw::lossy_string);
-        let text = text.map(|text| text.trim_start().to_ascii_lowercase());
+fn has_blocked_string(json: Json<'_>) -> bool {
+    json.leaves().filter(|leaf| leaf.as_number().is_none()).any(|string| {
+        let text = string.as_str_lossy().map(|text| text.trim_start().to_ascii_lowercase());
         text.is_none_or(|text| BLOCKED.iter().any(|name| text.starts_with(name)))
     })
 }

@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::harness::git;
 use crate::domain::{TOKEN_VARIABLE, Token, URL_VARIABLE};
-use crate::protocol::raw::{self, Members};
+use crate::protocol::{Json, JsonBuf, Members};
 
 /// Says whether a variable, by its name and value, is one that the agent must not be given.
 pub type IsSecret = dyn Fn(&OsStr, &OsStr) -> bool;
@@ -39,22 +39,21 @@ impl Bridges {
         let ours = self.targets.iter().map(|name| {
             json!({ "name": name, "command": self.program, "args": ["connect", name], "env": env })
         });
-        let given = params.get("mcpServers").and_then(raw::items).unwrap_or_default();
-        let theirs = given.into_iter().filter_map(|it| self.scrub(it, is_secret, is_confined));
-        let servers: Vec<String> = theirs.chain(ours.map(|server| server.to_string())).collect();
-        params.set("mcpServers", raw::array(&servers));
+        let given = params.get("mcpServers").and_then(Json::items).into_iter().flatten();
+        let theirs = given.filter_map(|it| self.scrub(it, is_secret, is_confined));
+        params.set("mcpServers", JsonBuf::from_iter(theirs.chain(ours.map(JsonBuf::from))));
     }
 
     /// Returns one of the client's servers without its secrets, or `None` if it must be left out.
-    fn scrub(&self, written: &str, is_secret: &IsSecret, is_confined: bool) -> Option<String> {
-        let mut server = Members::parse(written)?;
+    fn scrub(&self, written: Json<'_>, is_secret: &IsSecret, is_confined: bool) -> Option<JsonBuf> {
+        let server = Members::of(written)?;
         if server.string("name").is_some_and(|name| self.targets.contains(&name)) {
             return leave_out("has a target's name");
         }
         if is_confined && server.string("type").is_some_and(|transport| transport == "acp") {
             return leave_out("runs in the client, outside the agent's confinement");
         }
-        let env = server.get("env").unwrap_or("null");
+        let env = server.get("env").map_or("null", Json::text);
         let Ok(given) = serde_json::from_str::<Option<Vec<Variable>>>(env) else {
             return leave_out("has an `env` that is no list of variables");
         };
@@ -64,15 +63,14 @@ impl Bridges {
         kept.retain(|(name, value)| !is_secret(name, value));
         git::switch_off_signing(&mut kept);
         if kept == given {
-            return Some(written.to_owned());
+            return Some(written.into());
         }
         let kept = kept.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
-        server.set("env", variables(kept).to_string());
-        Some(server.to_json())
+        Some(server.with("env", variables(kept)).into())
     }
 }
 
-fn leave_out(reason: &str) -> Option<String> {
+fn leave_out(reason: &str) -> Option<JsonBuf> {
     warn!("one of the client's MCP servers {reason}, and is left out");
     None
 }

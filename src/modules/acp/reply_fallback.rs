@@ -10,7 +10,7 @@ use super::{harness::Route, services::Services};
 use crate::domain::Code;
 use crate::engine::Minted;
 use crate::modules::custody::SEND_MESSAGE;
-use crate::protocol::Json;
+use crate::protocol::JsonBuf;
 use crate::server::mcp::{CallError, call_tool};
 use crate::vault::BUZZ;
 
@@ -27,8 +27,8 @@ pub async fn post(services: &Services, minted: &Minted, route: Route, text: &str
         let end = fitting.rfind('\n').filter(|end| !beyond.is_empty() && *end > MAX_PART_BYTES / 2);
         let (part, later) = rest.split_at(end.unwrap_or(fitting.len()));
         let input = json!({ "channel": channel, "reply_to": reply_to, "content": part }).into();
-        let send = |context, input: Json| async move {
-            let arguments = serde_json::from_value(input.to_value()).unwrap_or_default();
+        let send = |context, input: JsonBuf| async move {
+            let arguments = serde_json::from_str(input.json().text()).unwrap_or_default();
             let sent =
                 call_tool(custody.clone(), context, SEND_MESSAGE, arguments, Default::default());
             sent.await.map_err(|(CallError::Refused(it) | CallError::UnknownTool(it))| it)

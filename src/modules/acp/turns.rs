@@ -15,7 +15,7 @@ use crate::domain::{Refusal, random};
 use crate::engine::{Minted, Sessions};
 use crate::modules::activity::{Id, Report, Start, Step, Which, submit};
 use crate::os;
-use crate::protocol::raw::{self, Members};
+use crate::protocol::{Json, Members};
 use crate::vault::BUZZ;
 
 /// The session variable that takes a prompt's channel.
@@ -100,17 +100,17 @@ impl ActiveTurns {
 
     /// Takes a `session/update`, and returns the turn that it ends, if any.
     pub fn handle_update(&self, message: &Members<'_>) -> Option<(Turn, Outcome)> {
-        let params = Members::parse(message.get("params")?)?;
+        let params = Members::of(message.get("params")?)?;
         let acp_id = params.string("sessionId")?;
-        let update = Members::parse(params.get("update")?)?;
+        let update = Members::of(params.get("update")?)?;
         let mut turns = self.turns.borrow_mut();
         let (index, turn) = turns.iter_mut().enumerate().find(|(_, turn)| turn.acp_id == acp_id)?;
         let keeps_answer = self.reply_fallback && turn.answer.len() < MAX_ANSWER_BYTES;
         match update.string("sessionUpdate")?.as_str() {
             "tool_call" | "tool_call_update" => self.handle_tool_call(turn, &update),
             "agent_message_chunk" if keeps_answer => {
-                let content = update.get("content").and_then(Members::parse).unwrap_or_default();
-                turn.answer.extend(content.get("text").and_then(raw::lossy_string));
+                let content = update.get("content").and_then(Members::of).unwrap_or_default();
+                turn.answer.extend(content.get("text").and_then(Json::as_str_lossy));
             }
             "state_update" if update.string("state")? == "idle" && turn.request.is_null() => {
                 let reason = update.string("stopReason").unwrap_or("end_turn".into());

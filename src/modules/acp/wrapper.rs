@@ -16,8 +16,7 @@ use crate::domain::{Code, Refusal, Token};
 use crate::engine::NewSession;
 use crate::policy::Effect;
 use crate::protocol::number::REFUSED;
-use crate::protocol::raw::{self, Members};
-use crate::protocol::{error_response, salvage_id};
+use crate::protocol::{JsonBuf, Members, error_response, rewrite_strings, salvage_id};
 use crate::vault::BUZZ;
 
 /// Each agent takes its system prompt in a place of its own.
@@ -88,13 +87,13 @@ impl Wrapper {
                 return Output::ToClient(error_line(&id, &refusal));
             }
         }
-        let line = if message.is_changed() { message.to_json() } else { line };
+        let line = if message.is_changed() { message.to_json().to_string() } else { line };
         // Tokens stay, since this is how the agent gets its own.
         Output::ToAgent(redact_line(line, |text| self.services.secrets.remove_keys(text)))
     }
 
     fn rewrite_request(&self, message: &mut Members<'_>) -> Result<(), Refusal> {
-        let params = message.get("params").and_then(Members::parse);
+        let params = message.get("params").and_then(Members::of);
         let Some(mut params) = params else { return Ok(()) };
         let method = message.string("method").unwrap_or_default();
         let mut sessions = self.sessions.borrow_mut();
@@ -136,16 +135,16 @@ impl Wrapper {
         SYSTEM_PROMPTS.iter().for_each(|path| self.rewrite_system_prompt(params, path));
     }
 
-    fn rewrite_system_prompt(&self, object: &mut Members<'_>, path: &[&str]) {
+    fn rewrite_system_prompt(&self, object: &mut Members<'_>, path: &[&'static str]) {
         let Some((name, deeper)) = path.split_first() else { return };
         let rewritten = object.get(name).and_then(|written| {
             if deeper.is_empty() {
-                let given = raw::string(written)?;
-                let mut text = given.clone();
+                let given = written.as_str()?;
+                let mut text = given.to_string();
                 self.rewriter.system_prompt(&mut text);
-                return (text != given).then(|| raw::quote(&text));
+                return (text != given).then(|| JsonBuf::from(&*text));
             }
-            let mut inner = Members::parse(written)?;
+            let mut inner = Members::of(written)?;
             self.rewrite_system_prompt(&mut inner, deeper);
             inner.is_changed().then(|| inner.to_json())
         });
@@ -155,18 +154,18 @@ impl Wrapper {
     }
 
     fn rewrite_prompt(&self, params: &mut Members<'_>) -> Option<Route> {
-        let blocks = raw::items(params.get("prompt")?)?.into_iter().map(Members::parse);
+        let blocks = params.get("prompt")?.items()?.map(Members::of);
         let mut blocks: Vec<Members<'_>> = blocks.collect::<Option<_>>()?;
-        let text_of = |block: &Members<'_>| raw::lossy_string(block.get("text")?);
+        let text_of = |block: &Members<'_>| block.get("text")?.as_str_lossy().map(String::from);
         let mut texts: Vec<String> = blocks.iter().filter_map(text_of).collect();
         let route = self.rewriter.turn(&mut texts);
         for (block, text) in blocks.iter_mut().filter(|block| text_of(block).is_some()).zip(texts) {
             if text_of(block).as_ref() != Some(&text) {
-                block.set("text", raw::quote(&text));
+                block.set("text", &*text);
             }
         }
         if blocks.iter().any(Members::is_changed) {
-            params.set("prompt", raw::array(&Vec::from_iter(blocks.iter().map(Members::to_json))));
+            params.set("prompt", JsonBuf::from_iter(blocks));
         }
         route
     }
@@ -185,7 +184,7 @@ impl Wrapper {
         let ended = match (message.string("method"), request_id(&message)) {
             (Some(method), _) if method == "session/update" => self.turns.handle_update(&message),
             (None, Some(id)) => {
-                let result = message.get("result").and_then(Members::parse).unwrap_or_default();
+                let result = message.get("result").and_then(Members::of).unwrap_or_default();
                 self.sessions.borrow_mut().confirm(&id, result.string("sessionId"));
                 self.turns.handle_response(&id, &result)
             }
@@ -203,7 +202,9 @@ impl Wrapper {
         self.blocked_warning.call_once(|| warn!("refused a message from the agent. {BLOCKED}"));
         let id = match Members::parse(line) {
             Some(message) if message.get("result").is_some() => return None,
-            Some(message) if message.get("id")?.len() <= MAX_ID_BYTES => request_id(&message)?,
+            Some(message) if message.get("id")?.text().len() <= MAX_ID_BYTES => {
+                request_id(&message)?
+            }
             _ => salvage_id(line.split_at(line.floor_char_boundary(MAX_ID_BYTES)).0.as_bytes()),
         };
         Some(error_line(&id, &Refusal::new(Code::Denied, BLOCKED)))
@@ -211,13 +212,13 @@ impl Wrapper {
 }
 
 fn redact_line(line: String, redact: impl Fn(&str) -> Option<String>) -> String {
-    let line = raw::rewrite_strings(line, &redact);
+    let line = rewrite_strings(&line, &redact).unwrap_or(line);
     // The second pass is for a line that is not JSON.
     redact(&line).unwrap_or(line)
 }
 
 fn request_id(message: &Members<'_>) -> Option<Value> {
-    serde_json::from_str(message.get("id")?).ok()
+    serde_json::from_str(message.get("id")?.text()).ok()
 }
 
 fn error_line(id: &Value, refusal: &Refusal) -> String {

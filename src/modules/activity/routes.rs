@@ -45,7 +45,7 @@ async fn lifecycle(
     body: Body,
 ) -> Result<Response, Refusal> {
     let _timer = state.time_request(ACTIVITY);
-    let body = state.read_json(&caller, ACTIVITY, body).await?.to_value();
+    let body = state.read_json(&caller, ACTIVITY, body).await?.json().to_value();
     let reject = |refusal| state.pipeline.reject(&caller, ACTIVITY, refusal);
     let report = Report::from_lifecycle(&body).map_err(reject)?;
     submit(activity.as_deref(), &state.pipeline, caller.into(), report)?;

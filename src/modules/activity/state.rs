@@ -5,7 +5,7 @@ use std::future::ready;
 use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -18,7 +18,6 @@ use crate::domain::{ChannelId, Code, Moment, Refusal, lock, random};
 use crate::engine::{Action, Caller, Permit, Session, SystemPermit, SystemPermits};
 use crate::os;
 use crate::policy::{Request, Vars};
-use crate::protocol::Json;
 use crate::relay::Relay;
 use crate::server::{Pipeline, RequestContext};
 use crate::vault::{
@@ -83,7 +82,7 @@ pub fn submit(
         || Refusal::new(Code::Denied, "The policy has no [activity] table. Tell your operator.");
     // Only a trigger leaves as it came. Ids leave as aliases, and a tool's name only if it is clean.
     let trigger = if let Report::Start(start) = &report { start.trigger } else { None };
-    let input = trigger.map_or(Json::Null, |id| Json::String(id.to_hex()));
+    let input = json!(trigger).into();
     let phase = report.phase();
     let handle = |context: RequestContext, _| {
         let taken = activity.ok_or_else(off).and_then(|activity| activity.take(&context, report));

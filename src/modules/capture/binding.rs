@@ -50,10 +50,10 @@ impl ActorSource {
         [&self.repository, &self.server_name, &self.server_version, &self.protocol_version]
     }
 
-    pub fn describes(&self, identity: Option<&Json>, protocol: Option<&str>) -> bool {
-        let member = |name| identity.and_then(|identity| identity.get(name)?.as_str());
-        member("name") == Some(&self.server_name)
-            && member("version") == Some(&self.server_version)
+    pub fn describes(&self, identity: Option<Json<'_>>, protocol: Option<&str>) -> bool {
+        let says = |name, text: &str| identity.and_then(|it| it.string(name)) == Some(text.into());
+        says("name", &self.server_name)
+            && says("version", &self.server_version)
             && protocol == Some(&self.protocol_version)
     }
 }
@@ -87,7 +87,7 @@ impl Binding {
     /// An error quotes no value.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let json = parse_strict(bytes, 4).map_err(|_| "it is not JSON, or repeats a key")?;
-        match Self::deserialize(json.to_value()).map_err(|error| error.to_string()) {
+        match Self::deserialize(json.json().to_value()).map_err(|error| error.to_string()) {
             Ok(binding) => binding.checked(),
             Err(why) if why.starts_with("missing field") => Err(why.replace("field", "member")),
             Err(_) => Err("it has an unknown member, or one of the wrong type".into()),

@@ -82,8 +82,10 @@ impl GuestSpec {
     /// The Actor never says which revision it is, so the lock has to.
     pub fn check_pin(&self, pinned: &Pinned) -> Result<(), Diagnostic> {
         let (actor, server) = (&self.binding.actor_source, self.server().get_ref());
-        let part = match pinned.revision() == Some(&actor.revision) {
-            true if actor.describes(pinned.identity(), pinned.protocol()) => return Ok(()),
+        let part = match pinned.revision().as_deref() == Some(&actor.revision) {
+            true if actor.describes(pinned.identity(), pinned.protocol().as_deref()) => {
+                return Ok(());
+            }
             true => "server name, version or protocol",
             false => "revision",
         };

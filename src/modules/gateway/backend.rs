@@ -14,8 +14,8 @@ use super::{
 use crate::domain::Refusal;
 use crate::engine::Session;
 use crate::policy::{Diagnostics, Roles};
-use crate::protocol::Message;
 use crate::protocol::mcp::ProtocolVersion;
+use crate::protocol::{Json, JsonBuf, Message};
 use crate::server::mcp::{Exchange, Failure, McpBackend, McpOptions, Outcome, OutcomeKind};
 use crate::server::{Examination, Finding, RequestContext, Target};
 
@@ -90,7 +90,7 @@ impl McpBackend for Backend {
             let (_in_flight, (flow, message)) = (calls, Flow::new(client, exchange));
             let (token, _guard) =
                 self.cancellable.register(flow.client.key.clone(), flow.id.clone());
-            let cancelled = || Ok(Outcome::new(OutcomeKind::Cancelled, ""));
+            let cancelled = || Ok(Outcome::new(OutcomeKind::Cancelled, Json::NULL));
             // In the handshake versions, hanging up does not cancel.
             let is_stateless = flow.protocol == ProtocolVersion::Stateless;
             tokio::select! {
@@ -110,7 +110,7 @@ impl McpBackend for Backend {
         self: Arc<Self>,
         context: RequestContext,
         client: String,
-        stream: mpsc::Sender<String>,
+        stream: mpsc::Sender<JsonBuf>,
     ) -> Result<(), Refusal> {
         self.client(context, client).open_stream(stream)
     }

@@ -11,7 +11,7 @@ use crate::domain::{Code, Moment, Refusal, SessionId, lock};
 use crate::engine::Session;
 use crate::os;
 use crate::protocol::mcp::meta;
-use crate::protocol::raw::{Members, quote};
+use crate::protocol::{JsonBuf, Members, object};
 
 /// These limits are for each session.
 const MAX_LISTENERS: usize = 64;
@@ -32,7 +32,7 @@ impl ClientKey {
 
 pub struct Listener {
     session: Arc<Session>,
-    pub stream: Option<mpsc::Sender<String>>,
+    pub stream: Option<mpsc::Sender<JsonBuf>>,
     /// The id of its `subscriptions/listen`, in the stateless version.
     pub subscription: Option<serde_json::Value>,
     pub lists: Vec<Listing>,
@@ -51,7 +51,7 @@ impl Listener {
     }
 
     /// A client that does not read its stream misses what does not fit.
-    fn send(&self, text: String) {
+    fn send(&self, text: JsonBuf) {
         if let Some(stream) = self.stream.as_ref().filter(|_| self.session.is_live(os::now())) {
             let _ = stream.try_send(text);
         }
@@ -59,7 +59,7 @@ impl Listener {
 
     pub fn notify(&self, method: &str, mut params: Members<'_>) {
         if let Some(id) = &self.subscription {
-            params.set("_meta", json!({ meta::SUBSCRIPTION: id }).to_string());
+            params.set("_meta", json!({ meta::SUBSCRIPTION: id }));
         }
         self.send(notification(method, &params));
     }
@@ -106,7 +106,7 @@ impl Listeners {
         lock(&self.0).remove(key);
     }
 
-    pub fn is_served_by(&self, key: &ClientKey, stream: &mpsc::Sender<String>) -> bool {
+    pub fn is_served_by(&self, key: &ClientKey, stream: &mpsc::Sender<JsonBuf>) -> bool {
         let all = lock(&self.0);
         all.get(key).and_then(|one| one.stream.as_ref()).is_some_and(|it| it.same_channel(stream))
     }
@@ -142,17 +142,15 @@ impl Listeners {
         };
         let wants = |one: &&Listener| one.uris.iter().any(covers) && one.may_read(target, uri);
         for listener in lock(&self.0).values().filter(wants) {
-            let mut params = Members::default();
-            params.set("uri", quote(uri));
-            listener.notify("notifications/resources/updated", params);
+            listener.notify("notifications/resources/updated", object([("uri", uri)]));
         }
     }
 
     /// The stateless version has no log messages outside a request.
-    pub fn notify_log(&self, level: LogLevel, text: &str) {
+    pub fn notify_log(&self, level: LogLevel, text: &JsonBuf) {
         let wants = |one: &&Listener| {
             one.subscription.is_none() && one.log_level.is_none_or(|least| level >= least)
         };
-        lock(&self.0).values().filter(wants).for_each(|listener| listener.send(text.to_owned()));
+        lock(&self.0).values().filter(wants).for_each(|listener| listener.send(text.clone()));
     }
 }

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use super::upstream::{Description, Listing, Transport};
 use crate::domain::{Code, Period, Refusal};
 use crate::policy::{Ceiling, Vars};
-use crate::protocol::raw::Members;
-use crate::protocol::{Json, parse_strict};
+use crate::protocol::{Json, JsonBuf, Members, parse_strict};
 
 /// A server with a profile is trusted with less. Its notifications are dropped, its errors are
 /// restated, none of its text or paths is logged, and its first failure or timeout is final.
@@ -29,8 +28,8 @@ pub trait Profile: Ceiling {
     fn vet_read(&self, uri: &str, result: &Members<'_>) -> Result<(), Refusal>;
 
     /// These two give the result that the client gets.
-    fn vet_call(&self, result: &Members<'_>) -> Result<String, Refusal>;
-    fn vet_list(&self, listing: Listing, shown: &Members<'_>) -> Result<String, Refusal>;
+    fn vet_call(&self, result: &Members<'_>) -> Result<JsonBuf, Refusal>;
+    fn vet_list(&self, listing: Listing, shown: &Members<'_>) -> Result<JsonBuf, Refusal>;
 }
 
 pub struct Preset {
@@ -62,14 +61,16 @@ const RESTATED: [(Code, &str); 9] = [
 ];
 
 /// Returns the same code in our own words, if the error has our shape, as the guest's do.
-pub fn restate(error: &str) -> Option<Refusal> {
-    let error = (error.len() < 4096).then(|| parse_strict(error.as_bytes(), 8).ok())??;
-    let shape = error.get("data")?.get("error")?;
+pub fn restate(error: Json<'_>) -> Option<Refusal> {
+    let error =
+        (error.text().len() < 4096).then(|| parse_strict(error.text().as_bytes(), 8).ok())??;
+    let shape = error.json().get("data")?.get("error")?;
     let given = shape.get("code")?.as_str()?;
     let (code, message) = RESTATED.into_iter().find(|(code, _)| code.as_str() == given)?;
     let retryable = matches!(code, Code::RateLimited | Code::Overloaded);
-    let wait = shape.get("retry_after_ms").and_then(|wait| wait.to_value().as_u64());
+    let wait = shape.get("retry_after_ms").and_then(|wait| wait.text().parse().ok());
     let retry_after = wait.filter(|_| retryable).map(std::time::Duration::from_millis);
-    let is_final = code == Code::SessionExpired || shape.get("final") == Some(&Json::Bool(true));
+    let is_final =
+        code == Code::SessionExpired || shape.get("final").and_then(Json::as_bool) == Some(true);
     Some(Refusal { code, message: message.into(), retryable, retry_after, is_final })
 }

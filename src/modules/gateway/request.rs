@@ -7,12 +7,11 @@ use super::{
     ARGUMENTS, Listing, LogLevel, PROMPT, RESOURCE, Settings, TOOL, expand, named, subscription,
     templated,
 };
-use crate::domain::text::folds_to;
 use crate::domain::{Code, Refusal};
 use crate::engine::Action;
 use crate::policy::{self, Attribute, OVERVIEW};
 use crate::protocol::mcp::ProtocolVersion::{self, Handshake, Stateless};
-use crate::protocol::{Json, Object, object};
+use crate::protocol::{Json, JsonBuf, Members, Object, object};
 
 const MAX_URIS: usize = 256;
 const NO_INPUT: &str =
@@ -30,7 +29,7 @@ pub enum Request {
 pub enum Upstream {
     List(Listing, Option<String>),
     /// The first member is the operation: a tool, or a prompt.
-    Call(&'static str, String, Object),
+    Call(&'static str, String, JsonBuf),
     Read(String),
     Subscribe(String),
     Complete(Completion),
@@ -55,11 +54,11 @@ impl Request {
     /// Returns `None` for a method that we do not police, or that this version does not have.
     pub fn parse(
         method: &str,
-        params: Object,
+        params: Json<'_>,
         protocol: ProtocolVersion,
         max_uri: usize,
     ) -> Result<Option<Self>, Refusal> {
-        let mut params = Params { members: params, max_uri };
+        let params = Params::open("params", params, max_uri)?;
         if params.take("inputResponses")?.or(params.take("requestState")?).is_some() {
             return Err(Refusal::invalid(NO_INPUT));
         }
@@ -86,8 +85,8 @@ impl Request {
     }
 }
 
-struct Params {
-    members: Object,
+struct Params<'a> {
+    members: Members<'a>,
     max_uri: usize,
 }
 
@@ -95,46 +94,47 @@ fn mistyped(name: &str, kind: &str) -> Refusal {
     Refusal::invalid(format!("`{name}` must be {kind}."))
 }
 
-impl Params {
+impl<'a> Params<'a> {
+    fn open(name: &str, json: Json<'a>, max_uri: usize) -> Result<Self, Refusal> {
+        let members = Members::of(json).ok_or_else(|| mistyped(name, "a small object"))?;
+        Ok(Self { members, max_uri })
+    }
+
     /// Null counts as absent.
-    fn take(&mut self, name: &str) -> Result<Option<Json>, Refusal> {
-        let value = self.members.swap_remove(name);
-        match self.members.keys().any(|key| folds_to(key, name)) {
+    fn take(&self, name: &str) -> Result<Option<Json<'_>>, Refusal> {
+        match self.members.has_variant_of(name) {
             true => Err(Refusal::invalid(format!("Send `{name}` once, in that spelling."))),
-            false => Ok(value.filter(|value| *value != Json::Null)),
+            false => Ok(self.members.get(name).filter(|value| !value.is_null())),
         }
     }
 
-    fn optional_text(&mut self, name: &str) -> Result<Option<String>, Refusal> {
-        match self.take(name)? {
-            None => Ok(None),
-            Some(Json::String(text)) => Ok(Some(text)),
-            Some(_) => Err(mistyped(name, "a string")),
-        }
+    fn optional_text(&self, name: &str) -> Result<Option<String>, Refusal> {
+        let read = |value: Json<'_>| value.as_str().map(String::from);
+        self.take(name)?.map(|it| read(it).ok_or_else(|| mistyped(name, "a string"))).transpose()
     }
 
-    fn text(&mut self, name: &str) -> Result<String, Refusal> {
+    fn text(&self, name: &str) -> Result<String, Refusal> {
         self.optional_text(name)?.ok_or_else(|| mistyped(name, "a string"))
     }
 
-    fn table(&mut self, name: &str) -> Result<Self, Refusal> {
-        let members = match self.take(name)? {
-            None => Object::new(),
-            Some(Json::Object(members)) => members,
-            Some(_) => return Err(mistyped(name, "an object")),
-        };
-        Ok(Self { members, max_uri: self.max_uri })
+    fn object(&self, name: &str) -> Result<Json<'_>, Refusal> {
+        let value = self.take(name)?.unwrap_or(Json::EMPTY_OBJECT);
+        if value.is_object() { Ok(value) } else { Err(mistyped(name, "an object")) }
     }
 
-    fn call(&mut self, kind: &'static str) -> Result<Upstream, Refusal> {
-        Ok(Upstream::Call(kind, self.text("name")?, self.table("arguments")?.members))
+    fn table(&self, name: &str) -> Result<Params<'_>, Refusal> {
+        Params::open(name, self.object(name)?, self.max_uri)
     }
 
-    fn level(&mut self) -> Result<LogLevel, Refusal> {
+    fn call(&self, kind: &'static str) -> Result<Upstream, Refusal> {
+        Ok(Upstream::Call(kind, self.text("name")?, self.object("arguments")?.into()))
+    }
+
+    fn level(&self) -> Result<LogLevel, Refusal> {
         LogLevel::named(&self.text("level")?).ok_or_else(|| mistyped("level", "a log level"))
     }
 
-    fn uri(&mut self) -> Result<String, Refusal> {
+    fn uri(&self) -> Result<String, Refusal> {
         self.text("uri").and_then(|uri| self.bounded(uri))
     }
 
@@ -148,31 +148,34 @@ impl Params {
         Refusal::new(Code::TooLarge, message)
     }
 
-    fn listen(mut self) -> Result<Request, Refusal> {
+    fn listen(self) -> Result<Request, Refusal> {
         const URIS: &str = "resourceSubscriptions";
         let mut lists = Vec::new();
         for listing in Listing::ANNOUNCED {
-            let is_wanted = self.take(&listing.filter_key())? == Some(Json::Bool(true));
+            let is_wanted = self.take(&listing.filter_key())?.and_then(Json::as_bool) == Some(true);
             lists.extend(is_wanted.then_some(listing));
         }
-        let given = self.take(URIS)?.unwrap_or(Json::Array(Vec::new()));
         let expected = || mistyped(URIS, &format!("a list of at most {MAX_URIS} URIs"));
-        let given = given.as_array().filter(|uris| uris.len() <= MAX_URIS).ok_or_else(expected)?;
-        let read = |uri: &Json| self.bounded(uri.as_str().ok_or_else(expected)?.to_owned());
-        Ok(Request::Listen { lists, uris: given.iter().map(read).collect::<Result<_, _>>()? })
+        let items = |all| Json::items(all).filter(|uris| uris.clone().count() <= MAX_URIS);
+        let given = self.take(URIS)?.map(|all| items(all).ok_or_else(expected)).transpose()?;
+        let read = |uri: Json<'_>| self.bounded(uri.as_str().ok_or_else(expected)?.into());
+        let uris = given.into_iter().flatten().map(read).collect::<Result<_, _>>()?;
+        Ok(Request::Listen { lists, uris })
     }
 
-    fn completion(&mut self) -> Result<Completion, Refusal> {
-        let (mut reference, mut argument) = (self.table("ref")?, self.table("argument")?);
+    fn completion(&self) -> Result<Completion, Refusal> {
+        let (reference, argument) = (self.table("ref")?, self.table("argument")?);
         let (name, value) = (argument.text("name")?, argument.text("value")?);
-        let mut context = self.table("context")?.table("arguments")?.members;
-        context.shift_remove(&name);
+        let given = self.table("context")?;
+        let given = given.object("arguments")?;
+        let others = || given.members().filter(|(other, _)| *other != name);
         // It is judged again with each suggestion.
         let size: Option<usize> =
-            context.iter().map(|(name, value)| Some(name.len() + value.as_str()?.len())).sum();
+            others().map(|(name, value)| Some(name.len() + value.as_str()?.len())).sum();
         if size.ok_or_else(|| mistyped("context.arguments", "all strings"))? > self.max_uri {
             return Err(self.too_long());
         }
+        let mut context: Object = others().map(|(name, it)| (name.into(), it.into())).collect();
         let of = match reference.text("type")?.as_str() {
             "ref/prompt" => Completed::Prompt(reference.text("name")?),
             "ref/resource" => {
@@ -198,7 +201,7 @@ impl Upstream {
             Self::Read(uri) | Self::Subscribe(uri) => named(target, RESOURCE, &**uri),
             Self::Complete(Completion { of, context, .. }) => match of {
                 Completed::Prompt(name) => named(target, PROMPT, &**name)
-                    .with(ARGUMENTS, Attribute::PartialArguments(Cow::Borrowed(context))),
+                    .with(ARGUMENTS, Attribute::PartialArguments(Cow::Owned(context.into()))),
                 Completed::Template { narrowed, .. } => templated(target, narrowed),
             },
         }
@@ -239,29 +242,31 @@ impl Action for Forward {
 }
 
 impl Forward {
-    pub(super) fn method_and_params(&self, protocol: ProtocolVersion) -> (&'static str, Object) {
-        let text = |text: &str| Json::from(text);
+    pub(super) fn method_and_params(
+        &self,
+        protocol: ProtocolVersion,
+    ) -> (&'static str, Members<'static>) {
         let params = match &self.request {
-            Upstream::List(_, cursor) => object(cursor.iter().map(|it| ("cursor", text(it)))),
+            Upstream::List(_, cursor) => object(cursor.as_deref().map(|it| ("cursor", it))),
             Upstream::Call(_, name, arguments) => {
-                object([("name", text(name)), ("arguments", arguments.clone().into())])
+                object([("name", &**name)]).with("arguments", arguments.json())
             }
-            Upstream::Read(uri) => object([("uri", text(uri))]),
+            Upstream::Read(uri) => object([("uri", &**uri)]),
             Upstream::Subscribe(uri) => return subscription(uri, protocol),
-            Upstream::SetLevel(level) => object([("level", text(level.name()))]),
+            Upstream::SetLevel(level) => object([("level", level.name())]),
             Upstream::Complete(Completion { of, argument, value, context }) => {
-                let (kind, key, name) = match of {
-                    Completed::Prompt(name) => ("ref/prompt", "name", name),
-                    Completed::Template { template, .. } => ("ref/resource", "uri", template),
+                let reference = match of {
+                    Completed::Prompt(name) => [("type", "ref/prompt"), ("name", name)],
+                    Completed::Template { template, .. } => {
+                        [("type", "ref/resource"), ("uri", template)]
+                    }
                 };
-                let reference = object([("type", text(kind)), (key, text(name))]);
-                let argument = object([("name", text(argument)), ("value", text(value))]);
-                let mut params = object([("ref", reference.into()), ("argument", argument.into())]);
-                if !context.is_empty() {
-                    let context = object([("arguments", context.clone().into())]);
-                    params.insert("context".into(), context.into());
-                }
-                params
+                let argument = object([("name", &**argument), ("value", value)]);
+                let others =
+                    (!context.is_empty()).then(|| ("context", object([("arguments", context)])));
+                object(
+                    [("ref", object(reference)), ("argument", argument)].into_iter().chain(others),
+                )
             }
         };
         (self.request.method(), params)

@@ -11,8 +11,7 @@ use super::{
 use crate::domain::{Code, Refusal};
 use crate::engine::Authority;
 use crate::policy::Attribute;
-use crate::protocol::raw::{self, Members};
-use crate::protocol::{Json, parse_strict};
+use crate::protocol::{Json, JsonBuf, Members, object, parse_strict};
 
 /// The members of a result that are looked at.
 pub const READ: [&str; 12] = [
@@ -77,74 +76,76 @@ impl Filter<'_> {
             };
             shown.extend(self.server.lists(&self.authority, &request).then_some(item));
         }
-        result.set(listing.member(), raw::array(&shown));
+        result.set(listing.member(), JsonBuf::from_iter(shown));
         Ok(())
     }
 
     /// A server can change a definition without saying so.
-    fn hold_to_pin(&self, listing: Listing, name: &str, item: &str) -> Result<(), Refusal> {
+    fn hold_to_pin(&self, listing: Listing, name: &str, item: Json<'_>) -> Result<(), Refusal> {
         let pinned = self.server.pinned.as_ref().filter(|_| listing != Listing::Resources);
         let (Some(pinned), settings) = (pinned, &self.server.settings) else { return Ok(()) };
-        let item = settings.redactor.json(item.to_owned());
-        let item = parse_strict(item.as_bytes(), settings.max_depth).map_err(|_| unreadable())?;
+        let item = settings.redactor.json(item.into());
+        let item = parse_strict(item.json().text().as_bytes(), settings.max_depth)
+            .map_err(|_| unreadable())?;
         match pinned.compare_item(listing, name, item).as_slice() {
             [] => Ok(()),
             differences => Err(self.server.distrust(differences)),
         }
     }
 
-    fn may_read(&self, uri: Option<String>) -> bool {
+    fn may_read(&self, uri: Option<Json<'_>>) -> bool {
         let is_allowed = |uri: &str| self.authority.allows(&named(self.target(), RESOURCE, uri));
-        uri.is_some_and(|uri| self.fits(&uri) && is_allowed(&uri))
+        uri.and_then(Json::as_str).is_some_and(|uri| self.fits(&uri) && is_allowed(&uri))
     }
 
-    fn may_read_contents(&self, contents: &str) -> bool {
-        self.may_read(Members::open(contents, &["uri"]).and_then(|item| item.string("uri")))
+    fn may_read_contents(&self, contents: Json<'_>) -> bool {
+        Members::open(contents, &["uri"]).is_some_and(|item| self.may_read(item.get("uri")))
     }
 
     /// Filters a read. Returns false if all that it had is gone.
     fn contents(&mut self, result: &mut Members<'_>) -> Result<bool, Refusal> {
-        let mut kept = items(result, "contents")?;
+        let mut kept: Vec<_> = items(result, "contents")?.collect();
         let count = kept.len();
-        kept.retain(|item| self.may_read_contents(item));
+        kept.retain(|item| self.may_read_contents(*item));
         let is_left = !kept.is_empty() || count == 0;
         if kept.len() < count {
             self.withheld = true;
-            result.set("contents", raw::array(&kept));
+            result.set("contents", JsonBuf::from_iter(kept));
         }
         Ok(is_left)
     }
 
     /// Filters a tool's result or a prompt's message, whose `content` is a block or a list of them.
     fn content(&mut self, holder: &mut Members<'_>) -> Result<(), Refusal> {
-        let content = holder.get("content").filter(|text| text.starts_with(['[', '{']));
+        let content = holder.get("content").filter(|it| it.text().starts_with(['[', '{']));
         let Some(content) = content else { return Ok(()) };
-        let listed = raw::items(content);
-        let (is_list, mut any_withheld) = (listed.is_some(), false);
-        let mut blocks: Vec<Cow<'_, str>> = Vec::new();
-        for text in listed.unwrap_or_else(|| vec![content]) {
-            let block = Members::open(text, &["uri", "resource"]).ok_or_else(unreadable)?;
-            let is_allowed = block.get("uri").is_none_or(|uri| self.may_read(raw::string(uri)))
-                && block.get("resource").is_none_or(|contents| self.may_read_contents(contents));
-            any_withheld |= !is_allowed;
-            let notice = || json!({ "type": "text", "text": withheld().to_json().to_string() });
-            blocks.push(if is_allowed { text.into() } else { notice().to_string().into() });
-        }
-        if any_withheld {
+        let alone = content.is_object().then_some(content);
+        let blocks = || content.items().into_iter().flatten().chain(alone);
+        let allowed = blocks().map(|block| self.may_show(block)).collect::<Result<Vec<_>, _>>()?;
+        if allowed.contains(&false) {
             self.withheld = true;
-            holder.set("content", if is_list { raw::array(&blocks) } else { blocks.concat() });
+            let notice =
+                JsonBuf::from(json!({ "type": "text", "text": withheld().to_json().to_string() }));
+            let show = |(block, is_allowed)| if is_allowed { block } else { notice.json() };
+            let content =
+                alone.map_or_else(|| blocks().zip(allowed).map(show).collect(), |_| notice.clone());
+            holder.set("content", content);
         }
         Ok(())
     }
 
+    fn may_show(&self, block: Json<'_>) -> Result<bool, Refusal> {
+        let block = Members::open(block, &["uri", "resource"]).ok_or_else(unreadable)?;
+        Ok(block.get("uri").is_none_or(|uri| self.may_read(Some(uri)))
+            && block.get("resource").is_none_or(|contents| self.may_read_contents(contents)))
+    }
+
     fn messages(&mut self, result: &mut Members<'_>) -> Result<(), Refusal> {
-        let mut screened = Vec::new();
-        for text in items(result, "messages")? {
-            let mut message = Members::open(text, &["content"]).ok_or_else(unreadable)?;
-            self.content(&mut message)?;
-            screened.push(message.to_json());
-        }
-        result.set("messages", raw::array(&screened));
+        let screened = items(result, "messages")?.map(|message| {
+            let mut message = Members::open(message, &["content"]).ok_or_else(unreadable)?;
+            self.content(&mut message).map(|()| message)
+        });
+        result.set("messages", screened.collect::<Result<JsonBuf, _>>()?);
         Ok(())
     }
 
@@ -152,23 +153,23 @@ impl Filter<'_> {
     fn completion(&self, asked: &Completion, result: &mut Members<'_>) -> Result<(), Refusal> {
         let completion = result.get("completion").and_then(|text| Members::open(text, &["values"]));
         let completion = completion.ok_or_else(unreadable)?;
-        let mut values = items(&completion, "values")?;
-        let count = values.len();
-        values.truncate(MAX_SUGGESTIONS);
-        values.retain(|value| raw::string(value).is_some_and(|value| self.may_take(asked, value)));
-        if values.len() < count {
-            result.set("completion", format!(r#"{{"values":{}}}"#, raw::array(&values)));
+        let all = items(&completion, "values")?;
+        let may_take =
+            |value: &Json<'_>| value.as_str().is_some_and(|it| self.may_take(asked, &it));
+        let kept: Vec<_> = all.clone().take(MAX_SUGGESTIONS).filter(may_take).collect();
+        if kept.len() < all.count() {
+            result.set("completion", object([("values", JsonBuf::from_iter(kept))]));
         }
         Ok(())
     }
 
-    fn may_take(&self, asked: &Completion, value: String) -> bool {
+    fn may_take(&self, asked: &Completion, value: &str) -> bool {
         let mut arguments = asked.context.clone();
-        arguments.insert(asked.argument.clone(), Json::String(value));
+        arguments.insert(asked.argument.clone(), value.into());
         let (target, limit) = (self.target(), self.server.settings.max_uri);
         match &asked.of {
             Completed::Prompt(name) => {
-                let so_far = Attribute::PartialArguments(Cow::Owned(arguments));
+                let so_far = Attribute::PartialArguments(Cow::Owned((&arguments).into()));
                 self.authority.allows(&named(target, PROMPT, &**name).with(ARGUMENTS, so_far))
             }
             Completed::Template { template, .. } => expand(template, &arguments, limit)
@@ -184,6 +185,9 @@ pub fn withheld() -> Refusal {
     Refusal::new(Code::Denied, message)
 }
 
-fn items<'a>(object: &'a Members<'_>, name: &str) -> Result<Vec<&'a str>, Refusal> {
-    object.get(name).and_then(raw::items).ok_or_else(unreadable)
+fn items<'a>(
+    holder: &'a Members<'_>,
+    name: &str,
+) -> Result<impl Iterator<Item = Json<'a>> + Clone + use<'a>, Refusal> {
+    holder.get(name).and_then(Json::items).ok_or_else(unreadable)
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use super::{Listing, PROMPT, Pinned, Profile, Server, TOOL, named};
 use crate::policy::{Diagnostic, Diagnostics, Effect, Roles, Rule, Vars};
-use crate::protocol::Object;
 
 pub fn check(server: &Server, roles: &Roles, diagnostics: &mut Diagnostics) {
     for rule in roles.iter().flat_map(|role| role.rules_for(&server.settings.name)) {
@@ -37,11 +36,11 @@ fn check_argument_names(pinned: &Pinned, rule: &Rule, diagnostics: &mut Diagnost
     let is_covered =
         |name| listed.is_empty() || listed.iter().any(|(_, it)| it.matches(name, &Vars::new()));
     let tools = pinned.definitions(Listing::Tools).filter(|(name, _)| is_covered(name));
-    let schemas =
-        tools.filter_map(|(_, tool)| tool.get("inputSchema")?.get("properties")?.as_object());
-    let known: BTreeSet<&str> = schemas.flat_map(Object::keys).map(String::as_str).collect();
+    let schemas = tools.filter_map(|(_, tool)| tool.json().get("inputSchema")?.get("properties"));
+    let known: BTreeSet<_> = schemas.flat_map(|it| it.members()).map(|(name, _)| name).collect();
     for name in arguments.names().filter(|name| !known.contains(name.get_ref().as_str())) {
-        diagnostics.push(Diagnostic::unknown("argument", name, known.iter().copied()).warning());
+        diagnostics
+            .push(Diagnostic::unknown("argument", name, known.iter().map(|it| &**it)).warning());
     }
 }
 

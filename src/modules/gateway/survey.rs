@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::time::{sleep, timeout};
 
 use super::{Listing, MAX_FETCHES, Pinned, SETTLE_TIME, Server, ServerError, digest_files};
-use crate::protocol::{Json, Object};
+use crate::protocol::Object;
 
 pub struct Survey(pub Arc<Server>);
 
@@ -27,7 +27,7 @@ impl Survey {
             return Ok((differences, Object::new()));
         }
         let (actual, resources) = self.run(with_resources).await?;
-        Ok((pinned.changes_to(&actual.with_revision(pinned.revision())), resources))
+        Ok((pinned.changes_to(&actual.with_revision(pinned.revision().as_deref())), resources))
     }
 
     async fn run(&self, with_resources: bool) -> Result<(Pinned, Object), String> {
@@ -45,11 +45,11 @@ impl Survey {
                     break;
                 }
             }
-            let pinned = Pinned(description.to_pinned().into_iter().chain(files).collect());
+            let pinned = Pinned::new(description.to_pinned().into_iter().chain(files).collect());
             let more: &[_] = if with_resources { &[Listing::Resources] } else { &[] };
             connection.define(&mut description, more).await?;
             let resources = description.definitions.swap_remove(Listing::Resources.member());
-            Ok((pinned, resources.and_then(Json::into_object).unwrap_or_default()))
+            Ok((pinned, resources.unwrap_or_default()))
         };
         let limit = settings.start_timeout;
         let on_notice = |_| changed.store(true, Ordering::Relaxed);

@@ -15,7 +15,8 @@ pub fn expand<'t>(template: &'t str, vars: &Object, max: usize) -> Option<(Strin
         let (text, expression) = part.split_once('{').unwrap_or((part, ""));
         let names = expression.trim_start_matches(['+', '/', '?', '&']).trim_end_matches('}');
         let names = names.split(',').map(|name| name.trim_end_matches('*'));
-        let given: Vec<_> = names.filter_map(|it| Some((it, vars.get(it)?.as_str()?))).collect();
+        let given: Vec<_> =
+            names.filter_map(|it| Some((it, vars.get(it)?.json().as_str()?))).collect();
         uri += if given.is_empty() { part } else { text };
         for (place, (name, value)) in given.into_iter().enumerate() {
             uri += &match (expression.chars().next(), place) {
@@ -25,7 +26,7 @@ pub fn expand<'t>(template: &'t str, vars: &Object, max: usize) -> Option<(Strin
                 (_, 0) => String::new(),
                 _ => ",".into(),
             };
-            uri.extend(utf8_percent_encode(value, ESCAPED_IN_A_PATH));
+            uri.extend(utf8_percent_encode(&value, ESCAPED_IN_A_PATH));
             used.push(name);
             if uri.len() > max {
                 return None;

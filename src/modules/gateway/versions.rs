@@ -1,5 +1,7 @@
 //! What a client's protocol version requires of an answer, whichever version the server has.
 
+use serde_json::json;
+
 use super::upstream::{Description, failed, unreadable};
 use crate::domain::{Code, Refusal};
 use crate::protocol::mcp::{
@@ -8,53 +10,46 @@ use crate::protocol::mcp::{
 use crate::protocol::number::{
     ELICITATION_REQUIRED, HEADER_MISMATCH, INVALID_PARAMS, RESOURCE_NOT_FOUND, UNSUPPORTED_VERSION,
 };
-use crate::protocol::raw::Members;
-use crate::protocol::{Json, Object, object};
+use crate::protocol::{Json, JsonBuf, Members, object};
 
 /// Tasks, experiments and extensions are left out, since we cannot police them.
 const CARRIED: [&str; 5] = ["tools", "resources", "prompts", "completions", "logging"];
 
 /// Returns the result of `initialize` in the version asked for, or else that of `server/discover`.
-pub fn describe(server: &Description, target: &str, asked: Option<&str>) -> String {
-    let mut capabilities = server.capabilities.clone();
+pub fn describe(server: &Description, target: &str, asked: Option<&str>) -> JsonBuf {
+    let mut capabilities = server.capabilities.json().to_object();
     capabilities.retain(|name, _| CARRIED.contains(&name.as_str()));
-    let unnamed = || object([("name", target.into()), ("version", "unknown".into())]).into();
+    let unnamed = || json!({ "name": target, "version": "unknown" }).into();
     let identity = server.identity.clone().unwrap_or_else(unnamed);
-    let mut result: Object = match asked {
+    let mut result = match asked {
         Some(asked) => {
             let asked = if HANDSHAKE_VERSIONS.contains(&asked) { asked } else { NEWEST_HANDSHAKE };
-            object([
-                ("protocolVersion", asked.min(server.version).into()),
-                ("capabilities", capabilities.into()),
-                ("serverInfo", identity),
-            ])
+            let result = object([("protocolVersion", asked.min(server.version))]);
+            result.with("capabilities", &capabilities).with("serverInfo", identity)
         }
-        None => object([
-            ("supportedVersions", serde_json::json!(all_versions()).into()),
-            ("capabilities", capabilities.into()),
-            ("resultType", "complete".into()),
-            ("ttlMs", 0.into()),
-            ("cacheScope", "private".into()),
-            ("_meta", object([(meta::SERVER_INFO, identity)]).into()),
-        ]),
+        None => object([("supportedVersions", json!(all_versions()))])
+            .with("capabilities", &capabilities)
+            .with("resultType", "complete")
+            .with("ttlMs", json!(0))
+            .with("cacheScope", "private")
+            .with("_meta", object([(meta::SERVER_INFO, identity)])),
     };
-    result.extend(server.instructions.clone().map(|text| ("instructions".into(), text)));
-    Json::Object(result).to_string()
+    server.instructions.iter().for_each(|text| result.set("instructions", text.json()));
+    result.into()
 }
 
 pub fn make_stateless(result: &mut Members<'_>, server: &Description, is_cacheable: bool) {
-    result.set("resultType", r#""complete""#);
+    result.set("resultType", "complete");
     if is_cacheable {
         // What a session is given depends on its token, so no cache may share it.
-        result.set("cacheScope", r#""private""#);
+        result.set("cacheScope", "private");
         if result.get("ttlMs").is_none() {
-            result.set("ttlMs", "0");
+            result.set("ttlMs", json!(0));
         }
     }
     if let Some(identity) = &server.identity {
-        let mut envelope = result.get("_meta").and_then(Members::parse).unwrap_or_default();
-        envelope.set(meta::SERVER_INFO, identity.to_string());
-        result.set("_meta", envelope.to_json());
+        let envelope = result.get("_meta").and_then(Members::of).unwrap_or_default();
+        result.set("_meta", envelope.with(meta::SERVER_INFO, identity.json()).to_json());
     }
 }
 
@@ -65,9 +60,10 @@ pub fn wants_input() -> Refusal {
 }
 
 /// Returns a server's error as the client gets it, and its number.
-pub fn error(text: &str, protocol: ProtocolVersion) -> Result<(String, i64), Refusal> {
-    let mut error = Members::parse(text).ok_or_else(unreadable)?;
-    let number = error.get("code").and_then(|code| code.parse().ok()).ok_or_else(unreadable)?;
+pub fn error(json: Json<'_>, protocol: ProtocolVersion) -> Result<(JsonBuf, i64), Refusal> {
+    let error = Members::of(json).ok_or_else(unreadable)?;
+    let number =
+        error.get("code").and_then(|code| code.text().parse().ok()).ok_or_else(unreadable)?;
     let number = match number {
         ELICITATION_REQUIRED => return Err(wants_input()),
         HEADER_MISMATCH | UNSUPPORTED_VERSION => {
@@ -78,6 +74,5 @@ pub fn error(text: &str, protocol: ProtocolVersion) -> Result<(String, i64), Ref
         RESOURCE_NOT_FOUND if protocol == ProtocolVersion::Stateless => INVALID_PARAMS,
         number => number,
     };
-    error.set("code", number.to_string());
-    Ok((error.to_json(), number))
+    Ok((error.with("code", json!(number)).into(), number))
 }

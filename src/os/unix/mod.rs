@@ -1,6 +1,7 @@
 //! Linux, and other systems of its kind.
 
 pub(super) mod modes;
+mod pipe;
 pub mod process_group;
 pub mod signals;
 pub(super) mod socket;
@@ -8,6 +9,7 @@ mod timed_writer;
 
 use std::{env, fs, io, path::PathBuf};
 
+pub use pipe::child_output;
 pub use timed_writer::TimedWriter;
 use uuid::Uuid;
 

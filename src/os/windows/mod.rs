@@ -36,3 +36,7 @@ pub fn firmware_uuid() -> io::Result<Uuid> {
         table.get(HEADER..length as usize).ok_or_else(io::Error::last_os_error)?,
     )
 }
+
+pub fn child_output<T>(stdout: T) -> io::Result<T> {
+    Ok(stdout)
+}

@@ -8,7 +8,7 @@ use super::matcher::{Fit, Matcher};
 use super::pattern::Context;
 use crate::domain::text::fold_case;
 use crate::policy::{Diagnostic, Effect, Table, Vars};
-use crate::protocol::{Json, Object};
+use crate::protocol::Json;
 
 pub const ARGUMENT_KEYS: [&str; 3] = ["args", "optional_args", "other_args"];
 /// In a `deny`, this stands for any string among the arguments.
@@ -88,19 +88,19 @@ impl Arguments {
     }
 
     /// Checks a call against an `allow`.
-    pub fn take(&self, given: &Object, vars: &Vars) -> Result<(), Mismatch<'_>> {
+    pub fn take(&self, given: Json<'_>, vars: &Vars) -> Result<(), Mismatch<'_>> {
         self.take_so_far(given, vars)?;
-        let is_missing = |one: &&Argument| one.is_required && !given.contains_key(one.name());
+        let is_missing = |one: &&Argument| one.is_required && given.get(one.name()).is_none();
         self.named.iter().find(is_missing).map_or(Ok(()), |one| Err(Mismatch::Missing(one.name())))
     }
 
     /// Does the same, while some arguments may still be missing.
-    pub fn take_so_far(&self, given: &Object, vars: &Vars) -> Result<(), Mismatch<'_>> {
-        for (key, value) in given {
+    pub fn take_so_far(&self, given: Json<'_>, vars: &Vars) -> Result<(), Mismatch<'_>> {
+        for (key, value) in given.members() {
             match self.named.iter().find(|one| one.name() == key) {
                 Some(one) if one.matcher.fit(value, vars, Effect::Allow) == Fit::Yes => {}
                 Some(one) => return Err(Mismatch::Outside(one.name())),
-                None if self.takes_others && !self.named.iter().any(|one| one.may_be(key)) => {}
+                None if self.takes_others && !self.named.iter().any(|one| one.may_be(&key)) => {}
                 None => return Err(Mismatch::Unlisted(self)),
             }
         }
@@ -108,12 +108,12 @@ impl Arguments {
     }
 
     /// Checks a call against a `deny`.
-    pub fn forbid(&self, given: &Object, vars: &Vars) -> bool {
+    pub fn forbid(&self, given: Json<'_>, vars: &Vars) -> bool {
         self.named.iter().all(|one| match one.name() {
-            ANY_STRING => given.values().any(|value| one.is_among_strings_of(value, vars)),
-            name => given.iter().any(|(key, value)| match key == name {
+            ANY_STRING => given.members().any(|(_, value)| one.is_among_strings_of(value, vars)),
+            name => given.members().any(|(key, value)| match key == name {
                 true => one.forbids(value, vars),
-                false => one.may_be(key),
+                false => one.may_be(&key),
             }),
         })
     }
@@ -129,25 +129,19 @@ impl Argument {
         fold_case(key) == fold_case(self.name())
     }
 
-    fn forbids(&self, value: &Json, vars: &Vars) -> bool {
-        match (self.matcher.fit(value, vars, Effect::Deny), value) {
+    fn forbids(&self, value: Json<'_>, vars: &Vars) -> bool {
+        match (self.matcher.fit(value, vars, Effect::Deny), value.items()) {
             (Fit::Yes, _) => true,
-            (_, Json::Array(items)) if self.matcher.is_for_items() => {
-                items.iter().any(|item| self.forbids(item, vars))
+            (_, Some(mut items)) if self.matcher.is_for_items() => {
+                items.any(|item| self.forbids(item, vars))
             }
             (fit, _) => fit != Fit::No,
         }
     }
 
-    fn is_among_strings_of(&self, value: &Json, vars: &Vars) -> bool {
+    fn is_among_strings_of(&self, value: Json<'_>, vars: &Vars) -> bool {
         let fits = |text: &str| self.matcher.fit_text(text, vars, Effect::Deny) == Fit::Yes;
-        let within = |value| self.is_among_strings_of(value, vars);
-        match value {
-            Json::String(text) => fits(text),
-            Json::Array(items) => items.iter().any(within),
-            Json::Object(members) => members.iter().any(|(key, value)| fits(key) || within(value)),
-            Json::Null | Json::Bool(_) | Json::Number(_) => false,
-        }
+        value.leaves().filter_map(Json::as_str_lossy).any(|text| fits(&text))
     }
 }
 

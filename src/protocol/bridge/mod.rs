@@ -18,8 +18,7 @@ use crate::protocol::mcp::{
     self, BRIDGED_HEADER, METHOD_HEADER, NAME_HEADER, SESSION_HEADER, VERSION_HEADER, meta,
 };
 use crate::protocol::number::REFUSED;
-use crate::protocol::raw::Members;
-use crate::protocol::{Json, Message, error_response};
+use crate::protocol::{Json, Members, Message, error_response};
 
 const LARGE_RESPONSE: u64 = 1 << 20;
 const REOPEN_DELAY: Duration = Duration::from_secs(1);
@@ -113,13 +112,12 @@ impl Bridge {
     /// Returns a request's headers. The stateless protocol version repeats parts of the body there.
     fn headers(&self, message: &Message) -> HeaderMap {
         let mut headers = self.session_headers.borrow().clone();
-        if let Some(version) = message.meta(meta::VERSION).and_then(Json::as_str) {
-            let name =
-                message.params.as_ref().and_then(|params| mcp::named(&message.method, params));
+        if let Some(version) = message.meta().string(meta::VERSION) {
+            let name = mcp::named(&message.method, message.params());
             let values = [
-                (VERSION_HEADER, Some(version)),
+                (VERSION_HEADER, Some(&*version)),
                 (METHOD_HEADER, Some(message.method.as_str())),
-                (NAME_HEADER, name),
+                (NAME_HEADER, name.as_deref()),
                 (BRIDGED_HEADER, Some("1")),
             ];
             let encode = |(name, text): (_, Option<_>)| Some((name, mcp::encode_header(text?)?));
@@ -160,15 +158,14 @@ impl Bridge {
 }
 
 fn with_id(answer: String, id: &Value) -> String {
-    let Some(mut members) = Members::parse(&answer) else { return refuse(id, &unanswered()) };
+    let Some(members) = Members::parse(&answer) else { return refuse(id, &unanswered()) };
     if members.get("jsonrpc").is_none() {
         // The guard's refusals come as plain HTTP bodies.
         let shape = serde_json::from_str(&answer).unwrap_or_default();
         return error_response(id, REFUSED, &shape).to_string();
     }
-    if members.get("id").is_none_or(|id| id == "null") {
-        members.set("id", id.to_string());
-        return members.to_json();
+    if members.get("id").is_none_or(Json::is_null) {
+        return members.with("id", id.clone()).to_json().to_string();
     }
     drop(members);
     answer

@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use super::{Bridge, Output, refuse};
 use crate::domain::{Code, Refusal};
 use crate::protocol::mcp::CANCELLED;
-use crate::protocol::{DEEPEST, Json, Line, Lines, Message, salvage_id, salvage_last_id};
+use crate::protocol::{DEEPEST, Line, Lines, Message, id_in, salvage_id, salvage_last_id};
 
 const MAX_LINE: usize = 16 << 20;
 /// The sidecar's default for one session, less one for the stream of notifications.
@@ -76,7 +76,7 @@ impl Bridge {
             // Hanging up cancels in the stateless version, and passing this on in the others.
             let cancelled = request.filter(|message| message.method == CANCELLED);
             let cancelled =
-                cancelled.and_then(|message| message.param("requestId")).map(Json::to_value);
+                cancelled.and_then(|message| message.params().get("requestId")).map(id_in);
             for call in calls.iter().filter(|call| Some(&call.id) == cancelled.as_ref()) {
                 call.handle.abort();
             }

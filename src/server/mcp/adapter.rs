@@ -24,7 +24,6 @@ use super::backend::{Exchange, Failure, McpBackend, McpOptions, Outcome, Outcome
 use super::tools::{CallError, Impact, Tools, call_tool};
 use crate::domain::{Code, Refusal, lock};
 use crate::protocol::number::{INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND};
-use crate::protocol::raw::Members;
 use crate::protocol::{Json, Message};
 use crate::server::RequestContext;
 
@@ -46,8 +45,12 @@ impl McpBackend for ToolServer {
     }
 
     fn audit_name(&self, message: &Message) -> &'static str {
-        let name = message.param("name").and_then(Json::as_str);
-        self.0.all().iter().find(|tool| Some(tool.name) == name).map_or("request", |tool| tool.name)
+        let name = message.params().string("name");
+        self.0
+            .all()
+            .iter()
+            .find(|tool| Some(tool.name) == name.as_deref())
+            .map_or("request", |tool| tool.name)
     }
 
     fn answer(
@@ -88,9 +91,9 @@ impl Handler {
             StreamableHttpService::new(move || Ok(Arc::clone(&handler)), sessions, config);
         let (head, body) = service.handle(request).await.into_parts();
         let Ok(body) = body.collect().await.map(|body| body.to_bytes());
-        let answer = str::from_utf8(&body).ok().and_then(Members::parse).unwrap_or_default();
+        let answer = str::from_utf8(&body).ok().and_then(Json::parse).unwrap_or(Json::NULL);
         // Errors that `rmcp` makes quote the request, so only their number is kept.
-        let number = || Members::parse(answer.get("error")?)?.get("code")?.parse().ok();
+        let number = || answer.get("error")?.get("code")?.text().parse().ok();
         let (status, number, refusal) = match (lock(&self.error).take(), answer.get("result")) {
             (Some(CallError::Refused(refusal)), _) => return Err(Failure::ForTheModel(refusal)),
             (Some(CallError::UnknownTool(refusal)), _) => (head.status, INVALID_PARAMS, refusal),

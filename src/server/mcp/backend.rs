@@ -9,9 +9,9 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use crate::domain::{Code, Refusal};
 use crate::engine::Session;
-use crate::protocol::Message;
 use crate::protocol::mcp::ProtocolVersion;
 use crate::protocol::number::{INVALID_PARAMS, REFUSED};
+use crate::protocol::{Json, JsonBuf, Message};
 use crate::server::RequestContext;
 
 pub struct McpOptions<'a> {
@@ -45,7 +45,7 @@ pub trait McpBackend: Send + Sync {
         self: Arc<Self>,
         _: RequestContext,
         _client: String,
-        _: mpsc::Sender<String>,
+        _: mpsc::Sender<JsonBuf>,
     ) -> Result<(), Refusal> {
         Err(Refusal::new(Code::Unsupported, "This target has no notifications."))
     }
@@ -65,14 +65,14 @@ pub struct Exchange {
     pub size: usize,
     pub headers: HeaderMap,
     /// Takes notifications before the answer. It closes when the client hangs up.
-    pub notifications: mpsc::Sender<String>,
+    pub notifications: mpsc::Sender<JsonBuf>,
 }
 
 /// What a backend answers.
 pub struct Outcome {
     pub kind: OutcomeKind,
     /// The `result` or the `error`, on one line.
-    pub json: String,
+    pub json: JsonBuf,
     /// It is kept until the answer has been sent.
     pub held: Option<OwnedSemaphorePermit>,
 }
@@ -93,11 +93,15 @@ pub enum OutcomeKind {
 pub struct Redacted(pub(super) ());
 
 impl Outcome {
-    pub fn new(kind: OutcomeKind, json: impl Into<String>) -> Self {
+    pub fn new(kind: OutcomeKind, json: impl Into<JsonBuf>) -> Self {
         Self { kind, json: json.into(), held: None }
     }
 
-    pub fn result(json: impl Into<String>) -> Self {
+    pub fn empty() -> Self {
+        Self::result(Json::EMPTY_OBJECT)
+    }
+
+    pub fn result(json: impl Into<JsonBuf>) -> Self {
         Self::new(OutcomeKind::Result, json)
     }
 }

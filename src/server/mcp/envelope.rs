@@ -30,8 +30,8 @@ pub(super) fn version_of(
         let values: Vec<_> = headers.get_all(name).iter().map(mcp::decode_header).collect();
         values == [Some(wanted.to_owned())]
     };
-    let declared = message.meta(meta::VERSION).and_then(Json::as_str);
-    if declared.is_some_and(|version| !says(VERSION_HEADER, version)) {
+    let declared = message.meta().string(meta::VERSION);
+    if declared.as_ref().is_some_and(|version| !says(VERSION_HEADER, version)) {
         return Err(fault(HEADER_MISMATCH, header_mismatch(), None));
     }
     let in_header = headers.get(VERSION_HEADER).map(|value| value.to_str().unwrap_or_default());
@@ -46,14 +46,14 @@ pub(super) fn version_of(
         }
         _ => return Ok(ProtocolVersion::Handshake),
     }
-    if declared.is_none() || message.meta(meta::CAPABILITIES).and_then(Json::as_object).is_none() {
+    if declared.is_none() || !message.meta().get(meta::CAPABILITIES).is_some_and(Json::is_object) {
         let refusal = Refusal::invalid(
             "`_meta` must hold the protocol version and the client's capabilities.",
         );
         return Err(fault(INVALID_PARAMS, refusal, None));
     }
-    let name = message.params.as_ref().and_then(|params| mcp::named(&message.method, params));
-    match says(METHOD_HEADER, &message.method) && name.is_none_or(|name| says(NAME_HEADER, name)) {
+    let name = mcp::named(&message.method, message.params());
+    match says(METHOD_HEADER, &message.method) && name.is_none_or(|name| says(NAME_HEADER, &name)) {
         true => Ok(ProtocolVersion::Stateless),
         false => Err(fault(HEADER_MISMATCH, header_mismatch(), None)),
     }

@@ -14,7 +14,7 @@ use crate::protocol::mcp::{CANCELLED, ProtocolVersion};
 use crate::protocol::number::{
     HEADER_MISMATCH, INVALID_REQUEST, METHOD_NOT_FOUND, MISSING_CAPABILITY,
 };
-use crate::protocol::{Fault, Json, Message, error_response};
+use crate::protocol::{Fault, Json, JsonBuf, Message, error_response, id_in};
 use crate::server::pipeline::Redact;
 use crate::server::{AppState, Pipeline};
 
@@ -35,7 +35,7 @@ impl AsRef<[u8]> for Answer {
 impl Redact for Outcome {
     fn redact(&mut self, pipeline: &Pipeline) {
         if !matches!(self.kind, OutcomeKind::Redacted(_)) {
-            self.json = pipeline.redact_json(std::mem::take(&mut self.json));
+            self.json = pipeline.redact_json(std::mem::replace(&mut self.json, Json::NULL.into()));
         }
     }
 }
@@ -55,9 +55,9 @@ pub fn start_exchange(
         let (options, protocol, id) = (backend.options(), exchange.protocol, exchange.id.clone());
         let names = (options.name, backend.audit_name(&exchange.message));
         let is_tool_call = exchange.message.method == "tools/call";
-        let input = exchange.message.params.take().map_or(Json::Null, Json::Object);
-        let handle = |context, input: Json| {
-            exchange.message.params = input.into_object();
+        let input = exchange.message.params.take().unwrap_or_else(|| Json::NULL.into());
+        let handle = |context, input: JsonBuf| {
+            exchange.message.params = Some(input).filter(|it| it.json().is_object());
             Arc::clone(&backend).answer(context, exchange)
         };
         let outcome = own.pipeline.run_as(Arc::clone(&caller), names, input, handle).await;
@@ -102,21 +102,17 @@ pub fn start_exchange(
     })
 }
 
-/// Puts the envelope around it in place, since a result may be megabytes.
-fn wrap(id: &Value, member: &str, mut json: String) -> String {
-    let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"{member}":"#);
-    json.reserve_exact(start.len() + 1);
-    json.insert_str(0, &start);
-    json + "}"
+fn wrap(id: &Value, member: &str, json: JsonBuf) -> String {
+    json.between(&format!(r#"{{"jsonrpc":"2.0","id":{id},"{member}":"#), "}")
 }
 
-fn tool_error(shape: Value, protocol: ProtocolVersion, is_structured: bool) -> String {
+fn tool_error(shape: Value, protocol: ProtocolVersion, is_structured: bool) -> JsonBuf {
     let content = json!([{ "type": "text", "text": shape.to_string() }]);
     let mut result = Map::from_iter([("content".into(), content), ("isError".into(), true.into())]);
     result.extend(is_structured.then(|| ("structuredContent".into(), shape)));
     let is_stateless = protocol == ProtocolVersion::Stateless;
     result.extend(is_stateless.then(|| ("resultType".into(), "complete".into())));
-    Value::Object(result).to_string()
+    Value::Object(result).into()
 }
 
 /// Takes a message without an id. None is passed on: a server would run a `tools/call` even so.
@@ -126,8 +122,8 @@ pub fn take_notification(
     client: &str,
     message: &Message,
 ) -> Result<(), Fault> {
-    if let Some(id) = message.param("requestId").filter(|_| message.method == CANCELLED) {
-        backend.cancel(caller.session(), client, &id.to_value());
+    if let Some(id) = message.params().get("requestId").filter(|_| message.method == CANCELLED) {
+        backend.cancel(caller.session(), client, &id_in(id));
     }
     let refusal = Refusal::invalid("A request needs an `id`.");
     let fault = Fault { number: INVALID_REQUEST, id: Value::Null, refusal };

@@ -25,7 +25,7 @@ use crate::protocol::mcp::{
     names_media_type,
 };
 use crate::protocol::number::INVALID_REQUEST;
-use crate::protocol::{Fault, Json, Message};
+use crate::protocol::{Fault, Json, JsonBuf, Message};
 use crate::server::http::{bearer_token, json_text, read_body_within, wrong_method};
 use crate::server::{AppState, Pipeline};
 
@@ -75,10 +75,10 @@ pub async fn serve(
                     Arc::clone(backend).open_stream(context, client, sender).map(|()| Value::Null),
                 )
             };
-            pipeline.run(caller, options.name, Json::Null, open).await?;
+            pipeline.run(caller, options.name, Json::NULL.into(), open).await?;
             let (all, pipeline) =
                 (stream::poll_fn(move |cx| receiver.poll_recv(cx)), Arc::clone(pipeline));
-            Ok(reply::events(all.map(move |text| pipeline.redact_json(text))))
+            Ok(reply::events(all.map(move |text| pipeline.redact_json(text).to_string())))
         }
         Method::DELETE if has_sessions => {
             backend.forget(caller.session(), &client);
@@ -149,7 +149,7 @@ async fn post(
 /// What comes back for one request.
 struct Replies {
     pipeline: Arc<Pipeline>,
-    receiver: mpsc::Receiver<String>,
+    receiver: mpsc::Receiver<JsonBuf>,
     /// It runs in the connection's task for as long as that polls it, which saves a spawn.
     call: Option<BoxFuture<'static, Option<Answer>>>,
     _timer: Option<HistogramTimer>,
@@ -170,7 +170,7 @@ impl Replies {
     async fn next(&mut self) -> Next {
         tokio::select! {
                     biased;
-                    Some(text) = self.receiver.recv() => Next::Notification(self.pipeline.redact_json(text)),
+                    Some(text) = self.receiver.recv() => Next::Notification(self.pipeline.redact_json(text).to_string()),
                     answer = OptionFuture::from(self.call.as_mut()) => {
         self.call = None;
         Next::End(answer.flatten())

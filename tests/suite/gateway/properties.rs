@@ -7,7 +7,7 @@ use std::sync::Arc;
 use keystile::engine::Authority;
 use keystile::modules::gateway::{ARGUMENTS, RESOURCE, SELECTORS, TOOL, target_schema};
 use keystile::policy::{Attribute, Catalog, Diagnostics, Document, Policy, Request, Source, Vars};
-use keystile::protocol::{Json, Object};
+use keystile::protocol::JsonBuf;
 use percent_encoding::percent_decode_str;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -69,12 +69,12 @@ impl Judge {
 
 #[derive(Clone, Debug)]
 enum About {
-    Call(&'static str, String, Object),
+    Call(&'static str, String, JsonBuf),
     Resource(String),
 }
 
 fn tool_call(tool: &str, arguments: &Value) -> About {
-    let arguments: Object = Json::from(arguments.clone()).as_object().unwrap().clone();
+    let arguments = JsonBuf::from(arguments.clone());
     About::Call(TOOL, tool.into(), arguments)
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::os::files::read_text;
 use crate::policy::Source;
-use crate::protocol::raw::quote;
+use crate::protocol::quote;
 use crate::sandbox::confine::ancestors_arguments;
 
 const BUILT_IN_POLICY: &str = include_str!("../../../../config/buzz.toml");

@@ -1,6 +1,5 @@
 //! Holding a session, a batch or a frame to the Actor's contract.
 
-use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
 use base64::Engine as _;
@@ -12,8 +11,7 @@ use super::uri::{CaptureUri, MAX_BATCH, Part};
 use super::{png, shape::count};
 use crate::domain::{Code, Refusal};
 use crate::modules::gateway::failed;
-use crate::protocol::raw::{self, Members};
-use crate::protocol::{Json, parse_strict};
+use crate::protocol::{Json, JsonBuf, Members, parse_strict};
 
 pub const STATES: [&str; 4] = ["capturing", "finalizing", "stopped", "failed"];
 const FRAME_SIZES: RangeInclusive<u64> = 45..=8 << 20;
@@ -92,48 +90,41 @@ pub fn check(asked: &str, result: &Members<'_>) -> Result<(), Refusal> {
     let is_frame = matches!(uri.part, Part::Frame { .. });
     let (member, mime_type) =
         if is_frame { ("blob", "image/png") } else { ("text", "application/json") };
-    let item = result.get("contents").and_then(|all| Members::open(raw::only_item(all)?, &[]));
+    let mut items = result.get("contents").and_then(Json::items).ok_or_else(misshapen)?;
+    let item = items.next().filter(|_| items.next().is_none()).and_then(Members::of);
     let item = item.filter(|item| result.len() == 1 && item.len() == 3).ok_or_else(misshapen)?;
     require(item.string("uri").as_deref() == Some(asked), "its URI is not the one asked for")?;
     require(item.string("mimeType").as_deref() == Some(mime_type), "its MIME type is wrong")?;
-    let content = item.get(member).and_then(unquote).ok_or_else(misshapen)?;
+    let content = item.get(member).and_then(Json::as_str).ok_or_else(misshapen)?;
     match uri.part {
         Part::Session => read_record(&content, &SESSION, uri.capture).map(drop),
         Part::Batch { after_frame, after_sample, limit } => {
             let batch = read_record(&content, &BATCH, uri.capture)?;
-            let after = ["frame", "sample"].map(|name| count(batch.get("after")?.get(name)?));
-            let [frames, samples] = ["frames", "samples"]
-                .map(|name| batch.get(name).and_then(Json::as_array).unwrap_or_default());
+            let after =
+                ["frame", "sample"].map(|name| count(batch.json().get("after")?.get(name)?));
+            let list = |name| batch.json().get(name).and_then(Json::items).into_iter().flatten();
             let is_as_asked = after == [Some(after_frame), Some(after_sample)]
-                && frames.len().max(samples.len()) as u64 <= limit;
+                && list("frames").count().max(list("samples").count()) as u64 <= limit;
             require(is_as_asked, "it is not the batch asked for")?;
-            let are_sound = frames.iter().all(|it| is_of_capture(it, uri.capture) == Some(true));
+            let are_sound = list("frames").all(|it| is_of_capture(it, uri.capture) == Some(true));
             require(are_sound, "a frame in it has the wrong URI or size")
         }
         Part::Frame { sha256, .. } => check_frame(&content, sha256),
     }
 }
 
-/// A frame has no escapes, and is too large to copy.
-fn unquote(json: &str) -> Option<Cow<'_, str>> {
-    match memchr::memchr(b'\\', json.as_bytes()) {
-        Some(_) => raw::string(json).map(Cow::Owned),
-        None => json.strip_prefix('"')?.strip_suffix('"').map(Cow::Borrowed),
-    }
-}
-
-fn read_record(text: &str, shape: &Shape, capture: &str) -> Result<Json, Refusal> {
+fn read_record(text: &str, shape: &Shape, capture: &str) -> Result<JsonBuf, Refusal> {
     let record = (text.len() <= MAX_TEXT_BYTES).then(|| parse_strict(text.as_bytes(), 8).ok());
     let wrong = || breach("it does not have the members and types of the contract");
-    let record = record.flatten().filter(|record| shape.fits(record)).ok_or_else(wrong)?;
-    require(record.get("runId").and_then(Json::as_str) == Some(capture), "it is of another run")?;
+    let record = record.flatten().filter(|record| shape.fits(record.json())).ok_or_else(wrong)?;
+    require(record.json().string("runId").as_deref() == Some(capture), "it is of another run")?;
     Ok(record)
 }
 
-fn is_of_capture(frame: &Json, capture: &str) -> Option<bool> {
-    let (sequence, sha256) = (count(frame.get("sequence")?)?, frame.get("sha256")?.as_str()?);
+fn is_of_capture(frame: Json<'_>, capture: &str) -> Option<bool> {
+    let (sequence, sha256) = (count(frame.get("sequence")?)?, &frame.string("sha256")?);
     let expected = CaptureUri { capture, part: Part::Frame { sequence, sha256 } };
-    let is_named_right = CaptureUri::parse(frame.get("uri")?.as_str()?)? == expected;
+    let is_named_right = CaptureUri::parse(&frame.string("uri")?)? == expected;
     Some(is_named_right && FRAME_SIZES.contains(&count(frame.get("sizeBytes")?)?))
 }
 

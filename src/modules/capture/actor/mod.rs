@@ -16,8 +16,7 @@ use crate::domain::{Code, Refusal};
 use crate::modules::gateway::{ARGUMENTS, Description, Listing, Profile, RESOURCE, TOOL};
 use crate::policy::Attribute::{Any, Arguments, Template, Text};
 use crate::policy::{Ceiling, OVERVIEW, Request, Vars};
-use crate::protocol::raw::{self, Members};
-use crate::protocol::{Json, Object, object, parse_strict};
+use crate::protocol::{Json, JsonBuf, Members, object, parse_strict};
 use evidence::breach;
 use uri::{CaptureUri, Part};
 
@@ -53,11 +52,9 @@ impl fmt::Debug for Actor {
 }
 
 /// A later Actor reads another run when `get_benchmark_series` is given an argument.
-fn takes(tool: &str, arguments: &Object) -> bool {
+fn takes(tool: &str, arguments: Json<'_>) -> bool {
     let is_tail = |digits: &str| digits.parse().is_ok_and(|tail: u8| (1..=100).contains(&tail));
-    arguments.iter().all(|(name, value)| {
-        tool == POLL && name == "tail" && matches!(value, Json::Number(digits) if is_tail(digits))
-    })
+    arguments.members().all(|(name, value)| tool == POLL && name == "tail" && is_tail(value.text()))
 }
 
 impl Ceiling for Actor {
@@ -68,7 +65,7 @@ impl Ceiling for Actor {
             (OVERVIEW, ..) => true,
             (TOOL, Some(Text(name)), Some(Any)) => READING_TOOLS.contains(&&**name),
             (TOOL, Some(Text(name)), Some(Arguments(arguments))) => {
-                READING_TOOLS.contains(&&**name) && takes(name, arguments)
+                READING_TOOLS.contains(&&**name) && takes(name, arguments.json())
             }
             (RESOURCE, Some(Text(text)), _) => {
                 CaptureUri::parse(text).is_some_and(|uri| bound.is_some_and(|id| id == uri.capture))
@@ -99,16 +96,18 @@ impl Profile for Actor {
     }
 
     fn present(&self, actual: &Description) -> Result<Description, Refusal> {
-        let (identity, version) = (actual.identity.as_ref(), Some(actual.version));
+        let (identity, version) =
+            (actual.identity.as_ref().map(JsonBuf::json), Some(actual.version));
         if self.binding.as_ref().is_some_and(|it| !it.actor_source.describes(identity, version)) {
             let message = "its name, version or protocol is not the one in the binding";
             return Err(Refusal::new(Code::BindingMismatch, message));
         }
-        let member = |name| Some((name, identity?.get(name)?.clone()));
+        let member = |name| Some((name, identity?.get(name)?));
         Ok(Description {
             identity: Some(object(["name", "version"].into_iter().filter_map(member)).into()),
             instructions: None,
-            capabilities: object(["tools", "resources"].map(|name| (name, Object::new().into()))),
+            capabilities: object(["tools", "resources"].map(|name| (name, Json::EMPTY_OBJECT)))
+                .into(),
             ..actual.clone()
         })
     }
@@ -121,48 +120,54 @@ impl Profile for Actor {
         evidence::check(uri, result)
     }
 
-    fn vet_call(&self, result: &Members<'_>) -> Result<String, Refusal> {
-        let clean = |block: &str| {
+    fn vet_call(&self, result: &Members<'_>) -> Result<JsonBuf, Refusal> {
+        let clean = |block| {
             let block =
-                Members::parse(block).filter(|it| it.string("type").as_deref() == Some("text"))?;
-            let text = paths::remove(raw::lossy_string(block.get("text")?)?);
+                Members::of(block).filter(|it| it.string("type").as_deref() == Some("text"))?;
+            let text = paths::remove(block.get("text")?.as_str_lossy()?.into());
             Some(json!({ "type": "text", "text": text }))
         };
-        let blocks = result.get("content").and_then(raw::items).filter(|it| it.len() <= MAX_BLOCKS);
-        let content = blocks.and_then(|all| all.into_iter().map(clean).collect::<Option<Vec<_>>>());
+        let blocks = result
+            .get("content")
+            .and_then(Json::items)
+            .filter(|it| it.clone().count() <= MAX_BLOCKS);
+        let content = blocks.and_then(|all| all.map(clean).collect::<Option<Vec<_>>>());
         let content = content.ok_or_else(|| breach("a tool's result is not plain text"))?;
-        Ok(match result.get("isError") {
-            None | Some("false") => json!({ "content": content }).to_string(),
-            Some(_) => json!({ "content": content, "isError": true }).to_string(),
+        Ok(match result.get("isError").map(Json::text) {
+            None | Some("false") => json!({ "content": content }).into(),
+            Some(_) => json!({ "content": content, "isError": true }).into(),
         })
     }
 
-    fn vet_list(&self, listing: Listing, shown: &Members<'_>) -> Result<String, Refusal> {
+    fn vet_list(&self, listing: Listing, shown: &Members<'_>) -> Result<JsonBuf, Refusal> {
         let kept: &[&str] = match listing {
             Listing::Tools => &["name", "description", "inputSchema"],
             _ => &["name", "description", "mimeType", listing.key()],
         };
-        let items = shown.get(listing.member()).and_then(|it| parse_strict(it.as_bytes(), 32).ok());
-        let Some(Json::Array(mut items)) = items else {
-            return Err(breach("a list cannot be read"));
-        };
-        for item in &mut items {
-            let Json::Object(members) = item else { continue };
+        let list =
+            shown.get(listing.member()).and_then(|it| parse_strict(it.text().as_bytes(), 32).ok());
+        let items = list.as_ref().and_then(|list| list.json().items());
+        let clean = |item: Json<'_>| {
+            let mut members = item.to_object();
             members.retain(|name, _| kept.contains(&name.as_str()));
             // A resource's text is data, so no pin covers it.
             let is_data = |name: &str| listing == Listing::Resources && name != "uri";
             for (_, value) in members.iter_mut().filter(|(name, _)| is_data(name)) {
-                *value = Json::String(paths::remove(value.as_str().unwrap_or_default().into()));
+                *value =
+                    paths::remove(value.json().as_str().unwrap_or_default().into()).as_str().into();
             }
-        }
-        Ok(Json::Object(object([(listing.member(), Json::Array(items))])).to_string())
+            JsonBuf::from(&members)
+        };
+        let items = items.ok_or_else(|| breach("a list cannot be read"))?.map(clean);
+        Ok(object([(listing.member(), JsonBuf::from_iter(items))]).into())
     }
 }
 
 /// Returns the id and the state in an entry of the Actor's list of resources.
-pub fn describe_capture(entry: &Json) -> Option<(&str, &'static str)> {
-    let uri = CaptureUri::parse(entry.get("uri")?.as_str()?)?;
-    let words = || entry.get("description").and_then(Json::as_str).unwrap_or_default().split(' ');
-    let state = evidence::STATES.into_iter().find(|state| words().any(|word| word == *state));
-    Some((uri.capture, state.unwrap_or("unknown")))
+pub fn describe_capture(entry: Json<'_>) -> Option<(String, &'static str)> {
+    let (uri, description) =
+        (entry.string("uri")?, entry.string("description").unwrap_or_default());
+    let state =
+        evidence::STATES.into_iter().find(|it| description.split(' ').any(|word| word == *it));
+    Some((CaptureUri::parse(&uri)?.capture.into(), state.unwrap_or("unknown")))
 }

@@ -1,8 +1,6 @@
 //! Removing file system paths from a tool's text. Where a path's end is in doubt, more goes.
 
-use serde::de::IgnoredAny;
-
-use crate::protocol::raw;
+use crate::protocol::{Json, rewrite_strings};
 
 const REMOVED: &str = "[path]";
 /// No Windows path has these, and a path in a message rarely does.
@@ -10,13 +8,12 @@ const ENDS: [char; 7] = ['\n', '\r', '\t', '"', '<', '>', '|'];
 
 /// Text that is JSON, whole or line by line, stays JSON.
 pub fn remove(text: String) -> String {
-    let is_json = |text: &str| {
-        text.trim_start().starts_with(['{', '['])
-            && serde_json::from_str::<IgnoredAny>(text).is_ok()
-    };
-    let from_line = |line: &str| match is_json(line) {
-        true => raw::rewrite_strings(line.to_owned(), from_prose),
-        false => from_prose(line).unwrap_or_else(|| line.to_owned()),
+    let is_json =
+        |text: &str| Json::parse(text).is_some_and(|it| it.text().starts_with(['{', '[']));
+    let from_line = |line: &str| {
+        let clean =
+            if is_json(line) { rewrite_strings(line, from_prose) } else { from_prose(line) };
+        clean.unwrap_or_else(|| line.to_owned())
     };
     match is_json(&text) {
         true => from_line(&text),

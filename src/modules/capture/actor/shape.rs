@@ -16,29 +16,29 @@ pub enum Shape {
 }
 
 impl Shape {
-    pub fn fits(&self, value: &Json) -> bool {
-        match (self, value) {
-            (Self::OneOf(choices), Json::String(text)) => choices.contains(&text.as_str()),
-            (Self::Word(max, others), Json::String(text)) => {
+    pub fn fits(&self, value: Json<'_>) -> bool {
+        match self {
+            Self::OneOf(choices) => value.as_str().is_some_and(|text| choices.contains(&&*text)),
+            Self::Word(max, others) => value.as_str().is_some_and(|text| {
                 (1..=*max).contains(&text.len())
                     && text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
+            }),
+            Self::Count => count(value).is_some(),
+            Self::Number => value.as_number().is_some(),
+            Self::Flag => value.as_bool().is_some(),
+            Self::OrNull(shape) => value.is_null() || shape.fits(value),
+            Self::List(max, shape) => value.items().is_some_and(|mut items| {
+                items.clone().count() <= *max && items.all(|item| shape.fits(item))
+            }),
+            Self::Record(wanted) => {
+                let has = |name, shape: &Self| value.get(name).is_some_and(|it| shape.fits(it));
+                value.members().count() == wanted.len()
+                    && wanted.iter().all(|(name, shape)| has(name, shape))
             }
-            (Self::Count, _) => count(value).is_some(),
-            (Self::Number, Json::Number(_)) | (Self::Flag, Json::Bool(_)) => true,
-            (Self::OrNull(shape), _) => *value == Json::Null || shape.fits(value),
-            (Self::List(max, shape), Json::Array(items)) => {
-                items.len() <= *max && items.iter().all(|item| shape.fits(item))
-            }
-            (Self::Record(wanted), Json::Object(members)) => {
-                let has =
-                    |name: &str, shape: &Self| members.get(name).is_some_and(|it| shape.fits(it));
-                members.len() == wanted.len() && wanted.iter().all(|(name, shape)| has(name, shape))
-            }
-            _ => false,
         }
     }
 }
 
-pub fn count(value: &Json) -> Option<u64> {
-    if let Json::Number(digits) = value { digits.parse().ok() } else { None }
+pub fn count(value: Json<'_>) -> Option<u64> {
+    value.as_number()?.parse().ok()
 }

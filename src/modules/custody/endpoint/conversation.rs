@@ -18,7 +18,7 @@ use super::tail::Tail;
 use crate::domain::{Code, PublicKey, Refusal, RelayUrl, lock, parse_event_id};
 use crate::engine::Session;
 use crate::os;
-use crate::protocol::Json;
+use crate::protocol::{Json, JsonBuf};
 use crate::server::AppState;
 
 pub const MAX_SUBSCRIPTIONS: usize = 256;
@@ -109,7 +109,7 @@ impl<'a> Conversation<'a> {
     /// Takes one message through the pipeline.
     async fn run<F: Future<Output = Result<Value, Refusal>>>(
         &self,
-        input: Json,
+        input: JsonBuf,
         handle: impl FnOnce(NostrRequest, Value) -> F,
     ) -> Result<Value, Refusal> {
         let unknown = || Refusal::new(Code::Unauthenticated, "Answer the AUTH challenge first.");
@@ -124,26 +124,25 @@ impl<'a> Conversation<'a> {
         let received = self.state.draining.run_until_cancelled(messages.recv()).await;
         let Some(text) = received.flatten() else { return Next::Close };
         let frame = self.state.parse(text.as_bytes());
-        let members = frame.as_ref().ok().and_then(Json::as_array).unwrap_or_default();
-        let verb = members.first().and_then(Json::as_str).unwrap_or_default();
-        let rest = members.get(1..).unwrap_or_default();
-        let id = rest.first().and_then(|event| parse_event_id(event.get("id")?.as_str()?));
-        let answer = match (verb, rest) {
-            ("AUTH", [event]) if id.is_some() => {
-                let why = self.sign_in(event).err().map(|refusal| self.why(&refusal));
+        let mut members = frame.as_ref().ok().and_then(|frame| frame.json().items());
+        let mut next = || members.as_mut()?.next();
+        let (verb, first) =
+            (next().and_then(Json::as_str).unwrap_or_default(), next().unwrap_or(Json::NULL));
+        let rest = JsonBuf::from_iter(std::iter::from_fn(next));
+        let id = first.string("id").and_then(|id| parse_event_id(&id));
+        let is_event = id.is_some() && rest.json().text() == "[]";
+        let answer = match (&*verb, first.as_str()) {
+            ("AUTH", _) if is_event => {
+                let why = self.sign_in(first).err().map(|refusal| self.why(&refusal));
                 self.send(json!(["OK", id, why.is_none(), why.unwrap_or_default()])).await;
                 return if self.is_signed_in() { Next::Continue } else { Next::Close };
             }
-            ("EVENT", [event]) if id.is_some() => {
-                match self.run(event.clone(), NostrRequest::publish).await {
-                    Ok(accepted) => json!(["OK", id, true, accepted.get("message")]),
-                    Err(refusal) => json!(["OK", id, false, self.why(&refusal)]),
-                }
-            }
-            ("REQ" | "COUNT" | "CLOSE", [Json::String(name), filters @ ..])
-                if name.len() <= MAX_NAME =>
-            {
-                match self.query(verb, name, filters).await {
+            ("EVENT", _) if is_event => match self.run(first.into(), NostrRequest::publish).await {
+                Ok(accepted) => json!(["OK", id, true, accepted.get("message")]),
+                Err(refusal) => json!(["OK", id, false, self.why(&refusal)]),
+            },
+            ("REQ" | "COUNT" | "CLOSE", Some(name)) if name.len() <= MAX_NAME => {
+                match self.query(&verb, &name, rest).await {
                     Ok(next) => return next,
                     Err(refusal) => json!(["CLOSED", name, self.why(&refusal)]),
                 }
@@ -158,7 +157,7 @@ impl<'a> Conversation<'a> {
         Next::Continue
     }
 
-    fn sign_in(&self, event: &Json) -> Result<(), Refusal> {
+    fn sign_in(&self, event: Json<'_>) -> Result<(), Refusal> {
         let event = event_in(event.to_value())?;
         proof::check_auth(&event, self.url.as_ref(), &self.challenge)?;
         let key = event.pubkey;
@@ -170,7 +169,7 @@ impl<'a> Conversation<'a> {
     }
 
     /// Handles a REQ, COUNT or CLOSE.
-    async fn query(&self, verb: &str, name: &str, filters: &[Json]) -> Result<Next<'_>, Refusal> {
+    async fn query(&self, verb: &str, name: &str, filters: JsonBuf) -> Result<Next<'_>, Refusal> {
         let replaced = (verb != "COUNT").then(|| lock(&self.subscriptions).remove(name)).flatten();
         if let Some(Subscription { following, ended }) = replaced {
             following.abort();
@@ -196,7 +195,7 @@ impl<'a> Conversation<'a> {
             (stored, *opened) = request.subscribe(filters).await?;
             Ok(json!(stored))
         };
-        let stored = match self.run(Json::Array(filters.into()), handle).await? {
+        let stored = match self.run(filters, handle).await? {
             Value::Array(stored) => stored,
             count => {
                 self.send(json!(["COUNT", name, count])).await;

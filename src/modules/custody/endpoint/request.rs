@@ -15,7 +15,7 @@ use crate::engine::Caller;
 use crate::modules::custody::relay_client::RelayClient;
 use crate::modules::custody::state::Custody;
 use crate::policy::Limits;
-use crate::protocol::Json;
+use crate::protocol::JsonBuf;
 use crate::server::{Pipeline, RequestContext};
 use crate::vault::BUZZ;
 
@@ -57,7 +57,7 @@ impl NostrEndpoint {
         pipeline: &Arc<Pipeline>,
         (caller, stand_in): (Caller, PublicKey),
         abandoned: CancellationToken,
-        input: Json,
+        input: JsonBuf,
         handle: impl FnOnce(NostrRequest, Value) -> F,
     ) -> Result<Value, Refusal> {
         let tails = || Semaphore::new(TAILS_PER_SESSION).into();
@@ -65,8 +65,11 @@ impl NostrEndpoint {
         let name = caller.session().name().unwrap_or_default().to_owned();
         let client = Arc::clone(lock(&self.clients).entry(name).or_insert_with(new));
         let custody = Arc::clone(&self.custody);
-        let handle = |context, input: Json| {
-            handle(NostrRequest { custody, context, stand_in, client, abandoned }, input.to_value())
+        let handle = |context, input: JsonBuf| {
+            handle(
+                NostrRequest { custody, context, stand_in, client, abandoned },
+                input.json().to_value(),
+            )
         };
         pipeline.run(caller, BUZZ, input, handle).await
     }

@@ -10,7 +10,7 @@ use crate::domain::Refusal;
 use crate::engine::{Permit, Session};
 use crate::modules::gateway::{ClientKey, Instance, Instances, Local, Server, Settings};
 use crate::protocol::mcp::{BRIDGED_HEADER, ProtocolVersion, meta};
-use crate::protocol::{Json, Message};
+use crate::protocol::{JsonBuf, Message};
 use crate::server::RequestContext;
 use crate::server::mcp::{Exchange, Failure, Outcome};
 
@@ -43,12 +43,12 @@ pub struct Flow {
     pub client: Client,
     pub protocol: ProtocolVersion,
     pub id: Value,
-    pub notifications: mpsc::Sender<String>,
+    pub notifications: mpsc::Sender<JsonBuf>,
     pub size: usize,
     /// The request's headers, if they must repeat its arguments.
     pub mirrored: Option<HeaderMap>,
-    pub progress_token: Option<Json>,
-    pub log_level: Option<Json>,
+    pub progress_token: Option<JsonBuf>,
+    pub log_level: Option<JsonBuf>,
 }
 
 impl Flow {
@@ -57,8 +57,9 @@ impl Flow {
         let is_mirrored =
             protocol == ProtocolVersion::Stateless && !headers.contains_key(BRIDGED_HEADER);
         let mirrored = is_mirrored.then_some(headers);
+        let meta = message.meta();
         let [progress_token, log_level] =
-            ["progressToken", meta::LOG_LEVEL].map(|key| message.meta(key).cloned());
+            ["progressToken", meta::LOG_LEVEL].map(|key| meta.get(key).map(JsonBuf::from));
         let flow =
             Self { client, protocol, id, notifications, size, mirrored, progress_token, log_level };
         (flow, message)

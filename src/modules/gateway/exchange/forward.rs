@@ -17,10 +17,9 @@ use crate::modules::gateway::{
 };
 use crate::os;
 use crate::policy::Rule;
-use crate::protocol::Json;
 use crate::protocol::mcp::ProtocolVersion::{Handshake, Stateless};
 use crate::protocol::number::{HEADER_MISMATCH, INVALID_PARAMS, RESOURCE_NOT_FOUND};
-use crate::protocol::raw::{self, Members};
+use crate::protocol::{Json, JsonBuf, Members};
 use crate::server::mcp::{Failure, Outcome, OutcomeKind};
 
 /// How often a server may ask for the same request again.
@@ -73,7 +72,7 @@ impl Flow {
             let live = running.iter().flatten().next();
             let tool = live.and_then(|(live, _)| live.description.tool(name));
             let mirrored = self.mirrored.as_ref().filter(|_| tool.is_some());
-            if mirrored.is_some_and(|headers| !mirrors::agree(headers, tool, arguments)) {
+            if mirrored.is_some_and(|headers| !mirrors::agree(headers, tool, arguments.json())) {
                 let message = "Each Mcp-Param header must agree with its argument.";
                 return Err(Failure::Numbered(HEADER_MISMATCH, Refusal::invalid(message)));
             }
@@ -124,7 +123,7 @@ impl Flow {
             instance.listeners.update(key, session, 0, |one| one.log_level = Some(level))?;
             // One session does not turn up another's logs, and a stateless server is told each time.
             if self.settings().is_shared || live.connection.protocol() == Stateless {
-                return Ok(Outcome::result("{}"));
+                return Ok(Outcome::empty());
             }
         }
         let log_level = match self.protocol {
@@ -168,18 +167,17 @@ impl Flow {
         self.client.server.give_up(&refusal).into()
     }
 
-    fn progress_token(&self) -> Result<Option<Json>, Refusal> {
-        match &self.progress_token {
-            None | Some(Json::Null) => Ok(None),
-            Some(Json::String(text) | Json::Number(text)) if text.len() <= MAX_TOKEN_BYTES => {
-                Ok(self.progress_token.clone())
-            }
-            Some(_) => Err(Refusal::invalid("`progressToken` must be a short string or a number.")),
+    fn progress_token(&self) -> Result<Option<JsonBuf>, Refusal> {
+        let given = self.progress_token.as_ref().map(JsonBuf::json).filter(|it| !it.is_null());
+        let Some(token) = given else { return Ok(None) };
+        match token.as_str().as_deref().or(token.as_number()) {
+            Some(text) if text.len() <= MAX_TOKEN_BYTES => Ok(Some(token.into())),
+            _ => Err(Refusal::invalid("`progressToken` must be a short string or a number.")),
         }
     }
 
     fn asked_log_level(&self) -> Result<Option<LogLevel>, Refusal> {
-        let read = |level: &Json| level.as_str().and_then(LogLevel::named);
+        let read = |level: &JsonBuf| LogLevel::named(&level.json().as_str()?);
         let unknown = || Refusal::invalid("`logLevel` must be one of MCP's log levels.");
         self.log_level.as_ref().map(|level| read(level).ok_or_else(unknown)).transpose()
     }
@@ -211,21 +209,23 @@ impl Flow {
             }
             let text = match reply? {
                 Reply::Result(text) => text,
-                Reply::Error(text) => return self.pass_error(&text),
+                Reply::Error(text) => return self.pass_error(text.json()),
             };
             let limit = self.settings().max_small_answer();
-            if text.len() > limit && !matches!(permit.action().request, Upstream::Read(_)) {
+            if text.json().text().len() > limit
+                && !matches!(permit.action().request, Upstream::Read(_))
+            {
                 let message =
                     format!("The server's answer is over the profile's limit of {limit} bytes.");
                 return Err(Refusal::new(Code::TooLarge, message).into());
             }
-            let result = Members::open(&text, &results::READ).ok_or_else(unreadable)?;
+            let result = Members::open(text.json(), &results::READ).ok_or_else(unreadable)?;
             let asks =
-                |text: &str| text != "null" && Members::parse(text).is_none_or(|m| !m.is_empty());
+                |it: Json<'_>| !it.is_null() && Members::of(it).is_none_or(|m| !m.is_empty());
             if result.get("inputRequests").is_some_and(asks) {
                 return Err(versions::wants_input().into());
             }
-            let kind = result.get("resultType").map(|kind| raw::string(kind).unwrap_or_default());
+            let kind = result.get("resultType").map(|kind| kind.as_str().unwrap_or_default());
             match kind.as_deref() {
                 None | Some("complete") => {
                     return Ok(Outcome::result(self.filter(result, authorized)?.unwrap_or(text)));
@@ -239,7 +239,7 @@ impl Flow {
         Err(failed("The server keeps asking for the request again. Try later.").into())
     }
 
-    pub fn pass_error(&self, text: &str) -> CallResult {
+    pub fn pass_error(&self, text: Json<'_>) -> CallResult {
         let (error, number) = versions::error(text, self.protocol)?;
         if self.settings().profile.is_none() {
             return Ok(Outcome::new(OutcomeKind::Error(number), error));
@@ -259,7 +259,7 @@ impl Flow {
         &self,
         mut result: Members<'_>,
         call: &Authorized,
-    ) -> Result<Option<String>, Failure> {
+    ) -> Result<Option<JsonBuf>, Failure> {
         let Client { server, context, .. } = &self.client;
         let request = &call.permit.action().request;
         let mut filter = Filter { server, authority: context.authority(), withheld: false };
@@ -274,7 +274,7 @@ impl Flow {
             _ => filter.all(request, &mut result).map(|left| is_left = left).map(|()| None),
         };
         let vetted = vetted.inspect_err(|why| warn!(server = server.settings.name, "{why}"))?;
-        let mut result = vetted.as_deref().and_then(Members::parse).unwrap_or(result);
+        let mut result = vetted.as_ref().and_then(|it| Members::of(it.json())).unwrap_or(result);
         if filter.withheld {
             context.refuse(&server.settings.name, "withhold", results::withheld());
         }

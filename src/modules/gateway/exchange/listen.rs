@@ -13,12 +13,12 @@ use crate::modules::gateway::{
 };
 use crate::os;
 use crate::protocol::mcp::meta;
-use crate::protocol::raw::Members;
+use crate::protocol::{JsonBuf, object};
 use crate::server::mcp::{Outcome, OutcomeKind};
 
 impl Client {
     /// Opens the handshake versions' stream for what belongs to no request. It replaces the last.
-    pub fn open_stream(self, stream: mpsc::Sender<String>) -> Result<(), Refusal> {
+    pub fn open_stream(self, stream: mpsc::Sender<JsonBuf>) -> Result<(), Refusal> {
         let (permit, instance) = (self.authorize("open_stream")?, self.instance()?);
         instance.listeners.update(&self.key, self.session(), 0, |listener| {
             listener.stream = Some(stream.clone());
@@ -39,7 +39,7 @@ impl Client {
         permit: &Permit<Local>,
         instance: &Instance,
         key: &ClientKey,
-        stream: &mpsc::Sender<String>,
+        stream: &mpsc::Sender<JsonBuf>,
     ) {
         let is_allowed =
             |now| self.context.caller().check_live(now).and(permit.check_lease(now)).is_ok();
@@ -65,9 +65,9 @@ impl Flow {
             let mut sent = live.connection.send(&permit, Extras::default()).await?;
             match sent.reply().await? {
                 Reply::Result(_) => live.subscriptions.note(&uri, Some(sent)),
-                Reply::Error(text) => return self.pass_error(&text),
+                Reply::Error(text) => return self.pass_error(text.json()),
             }
-            Ok(Outcome::result("{}"))
+            Ok(Outcome::empty())
         };
         let outcome = self.in_time(send).await;
 
@@ -85,7 +85,7 @@ impl Flow {
         if let Ok(live) = instance.live().await {
             live.subscriptions.released.notify_one();
         }
-        Ok(Outcome::result("{}"))
+        Ok(Outcome::empty())
     }
 
     /// Its first message says which part of the request was granted.
@@ -113,13 +113,12 @@ impl Flow {
             listener.stream = Some(self.notifications.clone());
             listener.subscription = Some(self.id.clone());
             listener.lists = lists;
-            let mut params = Members::default();
-            params.set("notifications", json!(filter).to_string());
+            let params = object([("notifications", json!(filter))]);
             listener.notify("notifications/subscriptions/acknowledged", params);
         })?;
         client.hold_stream(&permit, &instance, &key, &self.notifications).await;
         let ended = json!({ "resultType": "complete", "_meta": { meta::SUBSCRIPTION: self.id } });
-        Ok(Outcome::result(ended.to_string()))
+        Ok(Outcome::result(ended))
     }
 }
 

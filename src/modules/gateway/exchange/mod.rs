@@ -15,14 +15,16 @@ use crate::server::mcp::{Failure, Outcome};
 
 pub async fn handle(flow: &Flow, message: Message) -> CallResult {
     let (client, settings) = (&flow.client, flow.settings());
-    let (params, profile) = (message.params.unwrap_or_default(), settings.profile.as_ref());
+    let profile = settings.profile.as_ref();
     profile.map_or(Ok(()), |profile| profile.admit(client.session().vars()))?;
     let is_carried = profile.is_none_or(|profile| profile.carries(&message.method));
-    let parse = || Request::parse(&message.method, params, flow.protocol, settings.max_uri);
+    let parse =
+        || Request::parse(&message.method, message.params(), flow.protocol, settings.max_uri);
     let Some(request) = (if is_carried { parse()? } else { None }) else {
         let message = "This method is not carried. The server's capabilities show which are.";
         return Err(Failure::Numbered(METHOD_NOT_FOUND, Refusal::new(Code::Unsupported, message)));
     };
+    drop(message);
     match request {
         Request::Describe(version) => {
             let method = if version.is_some() { "initialize" } else { "server/discover" };
@@ -35,7 +37,7 @@ pub async fn handle(flow: &Flow, message: Message) -> CallResult {
         }
         Request::Ping => {
             drop(client.authorize("ping")?);
-            Ok(client.server.check_not_given_up().map(|()| Outcome::result("{}"))?)
+            Ok(client.server.check_not_given_up().map(|()| Outcome::empty())?)
         }
         // These are boxed, or every call would carry their size.
         Request::Listen { lists, uris } => Box::pin(flow.listen(lists, uris)).await,

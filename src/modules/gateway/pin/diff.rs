@@ -1,7 +1,7 @@
 //! How a server differs from its pin, for a person to read.
 
 use crate::domain::text::{escape_unseen, printable};
-use crate::protocol::{Json, Object};
+use crate::protocol::{Json, JsonBuf, Object};
 
 /// Characters shown of each value, and of the part before its first difference.
 const SHOWN: usize = 240;
@@ -17,11 +17,12 @@ pub fn differences(pinned: &Object, actual: &Object) -> Vec<String> {
 fn compare(above: &str, pinned: &Object, actual: &Object, lines: &mut Vec<String>) {
     for name in pinned.keys().chain(actual.keys().filter(|name| !pinned.contains_key(*name))) {
         let place = format!("{above}{}", excerpt(name, 0));
-        match (pinned.get(name), actual.get(name)) {
-            (Some(Json::Object(old)), Some(Json::Object(new))) => {
-                compare(&(place + " > "), old, new, lines)
+        match (pinned.get(name).map(JsonBuf::json), actual.get(name).map(JsonBuf::json)) {
+            (Some(old), Some(new)) if old == new => {}
+            (Some(old), Some(new)) if old.is_object() && new.is_object() => {
+                compare(&(place + " > "), &old.to_object(), &new.to_object(), lines)
             }
-            (Some(old), Some(new)) if old != new => {
+            (Some(old), Some(new)) => {
                 let (old, new) = (spell(old), spell(new));
                 let shared = old.chars().zip(new.chars()).take_while(|(a, b)| a == b).count();
                 let from = shared.saturating_sub(LEAD);
@@ -36,11 +37,11 @@ fn compare(above: &str, pinned: &Object, actual: &Object, lines: &mut Vec<String
 }
 
 /// A digest is cut short, or it would be starred out as a key.
-fn spell(value: &Json) -> String {
+fn spell(value: Json<'_>) -> String {
     let is_hex = |text: &&str| text.len() == 64 && text.bytes().all(|b| b.is_ascii_hexdigit());
-    match value.as_str().and_then(|text| text.strip_prefix("sha256:")).filter(is_hex) {
+    match value.as_str().as_deref().and_then(|text| text.strip_prefix("sha256:")).filter(is_hex) {
         Some(digits) => format!("sha256:{digits:.12}…"),
-        None => value.to_string(),
+        None => value.text().into(),
     }
 }
 
@@ -58,7 +59,7 @@ mod tests {
 
     #[test]
     fn a_change_far_into_a_text_or_invisible_is_shown() {
-        let tools = |tools| Json::from(json!({ "tools": tools })).as_object().unwrap().clone();
+        let tools = |tools| JsonBuf::from(json!({ "tools": tools })).json().to_object();
         let long = "x".repeat(1000);
         let old = tools(json!({ "a": { "description": long }, "b": 1 }));
         let new =

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use crate::os::files::resolve;
 use crate::policy::{Glob, Vars};
-use crate::protocol::{Json, Object};
+use crate::protocol::Object;
 
 const MAX_ENTRIES: usize = 200_000;
 
@@ -64,7 +64,7 @@ impl Walk<'_> {
             _ if on_disk == lock_path(self.folder) => {}
             [] | ["**"] if kind.is_file() => {
                 self.matched += 1;
-                self.digests.insert(path.to_owned(), Json::String(digest_file(&on_disk)?));
+                self.digests.insert(path.to_owned(), digest_file(&on_disk)?.as_str().into());
             }
             _ if !kind.is_dir() => {}
             ["**", rest @ ..] => {

@@ -3,6 +3,8 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use serde_json::json;
+
 use super::files::lock_path;
 use super::pinned::{FILES, Pinned};
 use crate::domain::text::escape_unseen;
@@ -33,23 +35,24 @@ impl Lock {
         let damaged =
             || cannot(&"it is damaged, perhaps by a merge; restore it, or delete it and pin again");
         let lock = parse_strict(text.as_bytes(), DEEPEST).map_err(|_| damaged())?;
-        if *lock.get("version").ok_or_else(damaged)? != VERSION.into() {
+        if lock.json().get("version").ok_or_else(damaged)?.text() != VERSION.to_string() {
             return Err(cannot(&"a later version of Keystile wrote it"));
         }
-        let servers = lock.get("servers").and_then(Json::as_object);
-        let servers = servers.filter(|all| all.values().all(is_whole)).ok_or_else(damaged)?;
-        Ok(Self { servers: servers.clone(), path })
+        let servers = lock.json().get("servers").filter(|it| it.is_object());
+        let servers =
+            servers.filter(|all| all.members().all(|(_, it)| is_whole(it))).ok_or_else(damaged)?;
+        Ok(Self { servers: servers.to_object(), path })
     }
 
     pub fn get(&self, server: &str) -> Option<Pinned> {
-        self.servers.get(server)?.as_object().cloned().map(Pinned)
+        self.servers.get(server).map(|entry| Pinned::new(entry.json().to_object()))
     }
 
     pub fn write_with(mut self, server: &str, pinned: Pinned) -> Result<(), String> {
-        self.servers.insert(server.to_owned(), pinned.0.into());
+        self.servers.insert(server.to_owned(), (&pinned.entry).into());
         self.servers.sort_keys();
-        let lock = object([("version", VERSION.into()), ("servers", self.servers.into())]);
-        let text = serde_json::to_string_pretty(&lock).map_err(|error| error.to_string())?;
+        let lock = object([("version", json!(VERSION))]).with("servers", &self.servers).to_json();
+        let text = serde_json::to_string_pretty(&lock.json()).map_err(|error| error.to_string())?;
         if text.len() > MAX_BYTES / 2 || tokens::nests_deeper(&text, DEEPEST) {
             return Err("the server's definitions are too large or too deep for a lock".into());
         }
@@ -58,8 +61,8 @@ impl Lock {
     }
 }
 
-fn is_whole(entry: &Json) -> bool {
+fn is_whole(entry: Json<'_>) -> bool {
     let mut sections = Listing::DEFINITIONS.map(Listing::member).into_iter().chain([FILES]);
     ["serverInfo", "protocolVersion", "instructions"].iter().all(|key| entry.get(key).is_some())
-        && sections.all(|key| entry.get(key).and_then(Json::as_object).is_some())
+        && sections.all(|key| entry.get(key).is_some_and(Json::is_object))
 }

@@ -1,19 +1,30 @@
 //! One server's entry in the lock.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::diff::differences;
 use super::files;
 use crate::modules::gateway::{Listing, Settings};
-use crate::protocol::{Json, Object, object};
+use crate::protocol::{Json, JsonBuf, Object, object};
 
 pub const FILES: &str = "files";
 const REVISION: &str = "revision";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pinned(pub(in crate::modules::gateway) Object);
+#[derive(Clone, Debug)]
+pub struct Pinned {
+    pub(super) entry: Object,
+    /// The entry's definitions and files, indexed.
+    sections: Vec<(&'static str, Object)>,
+}
 
 impl Pinned {
+    pub(in crate::modules::gateway) fn new(entry: Object) -> Self {
+        let names = Listing::DEFINITIONS.map(Listing::member).into_iter().chain([FILES]);
+        let sections = names.filter_map(|name| Some((name, entry.get(name)?.json().to_object())));
+        Self { sections: sections.collect(), entry }
+    }
+
     /// Returns how many tools, prompts, templates and files it holds.
     pub fn counts(&self) -> [usize; 4] {
         let [tools, prompts, templates] = Listing::DEFINITIONS.map(Listing::member);
@@ -24,46 +35,46 @@ impl Pinned {
         self.section(FILES).into_iter().flat_map(Object::keys)
     }
 
-    pub fn identity(&self) -> Option<&Json> {
-        self.0.get("serverInfo")
+    pub fn identity(&self) -> Option<Json<'_>> {
+        self.entry.get("serverInfo").map(JsonBuf::json)
     }
 
-    pub fn protocol(&self) -> Option<&str> {
-        self.0.get("protocolVersion")?.as_str()
+    pub fn protocol(&self) -> Option<Cow<'_, str>> {
+        self.entry.get("protocolVersion")?.json().as_str()
     }
 
     /// Returns what the operator says that the files were built from.
-    pub fn revision(&self) -> Option<&str> {
-        self.0.get(REVISION)?.as_str()
+    pub fn revision(&self) -> Option<Cow<'_, str>> {
+        self.entry.get(REVISION)?.json().as_str()
     }
 
     #[must_use]
     pub fn with_revision(mut self, revision: Option<&str>) -> Self {
-        self.0.extend(object(revision.map(|revision| (REVISION, revision.into()))));
+        self.entry.extend(revision.map(|revision| (REVISION.into(), revision.into())));
         self
     }
 
     fn section(&self, member: &str) -> Option<&Object> {
-        self.0.get(member)?.as_object()
+        self.sections.iter().find(|(name, _)| *name == member).map(|(_, section)| section)
     }
 
-    pub fn definition(&self, listing: Listing, name: &str) -> Option<&Json> {
-        self.section(listing.member())?.get(name)
+    pub fn definition(&self, listing: Listing, name: &str) -> Option<Json<'_>> {
+        self.section(listing.member())?.get(name).map(JsonBuf::json)
     }
 
     /// Returns the differences in those members that `actual` has.
     pub fn compare(&self, actual: &Object) -> Vec<String> {
-        let same_members = self.0.iter().filter(|(member, _)| actual.contains_key(*member));
+        let same_members = self.entry.iter().filter(|(member, _)| actual.contains_key(*member));
         differences(&same_members.map(|(k, v)| (k.clone(), v.clone())).collect(), actual)
     }
 
-    pub fn compare_item(&self, listing: Listing, name: &str, item: Json) -> Vec<String> {
-        let alone = |item: Option<Json>| {
-            object([(listing.member(), object(item.map(|item| (name, item))).into())])
+    pub fn compare_item(&self, listing: Listing, name: &str, item: JsonBuf) -> Vec<String> {
+        let alone = |item: Option<Json<'_>>| {
+            Object::from([(listing.member().into(), object(item.map(|item| (name, item))).into())])
         };
         match self.definition(listing, name) {
-            Some(pinned) if *pinned == item => Vec::new(),
-            pinned => differences(&alone(pinned.cloned()), &alone(Some(item))),
+            Some(pinned) if pinned == item.json() => Vec::new(),
+            pinned => differences(&alone(pinned), &alone(Some(item.json()))),
         }
     }
 
@@ -74,10 +85,10 @@ impl Pinned {
     }
 
     pub fn changes_to(&self, other: &Self) -> Vec<String> {
-        differences(&self.0, &other.0)
+        differences(&self.entry, &other.entry)
     }
 
-    pub fn definitions(&self, listing: Listing) -> impl Iterator<Item = (&String, &Json)> {
+    pub fn definitions(&self, listing: Listing) -> impl Iterator<Item = (&String, &JsonBuf)> {
         self.section(listing.member()).into_iter().flatten()
     }
 }
@@ -90,5 +101,5 @@ pub async fn digest_files(settings: &Arc<Settings>, must_exist: bool) -> Result<
     };
     let digests =
         tokio::task::spawn_blocking(digest).await.map_err(|error| error.to_string())??;
-    Ok(object([(FILES, digests.into())]))
+    Ok(Object::from([(FILES.into(), (&digests).into())]))
 }

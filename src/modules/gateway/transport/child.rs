@@ -15,7 +15,7 @@ use crate::domain::text::printable;
 use crate::modules::gateway::{
     Ends, Incoming, Launch, Outbound, ServerError, Services, Settings, WireMessage, when_woken,
 };
-use crate::os::process_group::ProcessGroup;
+use crate::os::{child_output, process_group::ProcessGroup};
 use crate::protocol::{Line, Lines};
 
 /// All that a child gets of our own environment.
@@ -60,7 +60,7 @@ pub async fn run(
     };
     let (stdin, stdout, stderr) = group.take_pipes();
     let log = stderr.map(|stderr| tokio::spawn(log(stderr, settings.name.clone(), services)));
-    if let Some((stdin, stdout)) = stdin.zip(stdout) {
+    if let Some((stdin, stdout)) = stdin.zip(stdout.and_then(|it| child_output(it).ok())) {
         let lines = Lines::new(BufReader::with_capacity(PIPE_BUFFER, stdout), max_response);
         let limit = MIN_PIPE_TIMEOUT.max(settings.timeout.0);
         let why = tokio::select! {

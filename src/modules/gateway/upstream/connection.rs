@@ -14,15 +14,15 @@ use super::upkeep::Upkeep;
 use crate::domain::{Code, Refusal, lock};
 use crate::engine::{LeaseError, Permit};
 use crate::modules::gateway::{Forward, Services, Settings};
-use crate::protocol::mcp::ProtocolVersion;
+use crate::protocol::{JsonBuf, mcp::ProtocolVersion};
 
 /// Requests that wait to be written. More wait in their own tasks, which `max_calls` bounds.
 const MAX_QUEUED: usize = 256;
 
 /// The `result` or the `error` of an answer, as the server wrote it.
 pub enum Reply {
-    Result(String),
-    Error(String),
+    Result(JsonBuf),
+    Error(JsonBuf),
 }
 
 pub(super) struct Pending {

@@ -2,27 +2,30 @@
 
 use std::borrow::Cow;
 
+use indexmap::IndexMap;
+
 use super::terms::Listing;
 use crate::domain::{Code, Period, Refusal};
-use crate::protocol::{Json, Object, object};
+use crate::protocol::{Json, JsonBuf, Object};
 
 #[derive(Clone, Debug)]
 pub struct Description {
     pub version: &'static str,
-    pub identity: Option<Json>,
-    pub instructions: Option<Json>,
-    pub capabilities: Object,
+    pub identity: Option<JsonBuf>,
+    pub instructions: Option<JsonBuf>,
+    pub capabilities: JsonBuf,
     /// For each kind that was fetched, its definitions by name.
-    pub definitions: Object,
+    pub definitions: IndexMap<&'static str, Object>,
 }
 
 impl Description {
-    pub fn tool(&self, name: &str) -> Option<&Json> {
-        self.definitions.get(Listing::Tools.member())?.get(name)
+    pub fn tool(&self, name: &str) -> Option<Json<'_>> {
+        self.definitions.get(Listing::Tools.member())?.get(name).map(JsonBuf::json)
     }
 
     pub fn has(&self, capability: &str, feature: &str) -> bool {
-        self.capabilities.get(capability).and_then(|c| c.get(feature)) == Some(&Json::Bool(true))
+        self.capabilities.json().get(capability).and_then(|it| it.get(feature)?.as_bool())
+            == Some(true)
     }
 
     pub fn announces(&self, listing: Listing) -> bool {
@@ -31,13 +34,14 @@ impl Description {
 
     /// Returns all of it that reaches a model.
     pub fn to_pinned(&self) -> Object {
-        let mut pinned = object([
-            ("serverInfo", self.identity.clone().unwrap_or_default()),
+        let or_null = |value: &Option<JsonBuf>| value.clone().unwrap_or(Json::NULL.into());
+        let greeting = [
+            ("serverInfo", or_null(&self.identity)),
             ("protocolVersion", self.version.into()),
-            ("instructions", self.instructions.clone().unwrap_or_default()),
-        ]);
-        pinned.extend(self.definitions.clone());
-        pinned
+            ("instructions", or_null(&self.instructions)),
+        ];
+        let definitions = self.definitions.iter().map(|(member, all)| (*member, all.into()));
+        greeting.into_iter().chain(definitions).map(|(name, value)| (name.into(), value)).collect()
     }
 }
 

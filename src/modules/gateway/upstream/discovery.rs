@@ -8,8 +8,7 @@ use crate::domain::lock;
 use crate::modules::gateway::profile::restate;
 use crate::protocol::mcp::{HANDSHAKE_VERSIONS, STATELESS_VERSION, meta};
 use crate::protocol::number::METHOD_NOT_FOUND;
-use crate::protocol::raw::Members;
-use crate::protocol::{Json, Object, parse_strict};
+use crate::protocol::{Json, JsonBuf, Object, parse_strict};
 
 const MAX_PAGES: usize = 100;
 
@@ -22,21 +21,21 @@ impl Connection {
         self: &Arc<Self>,
         work: Upkeep,
         budget: &mut usize,
-    ) -> Result<Json, ServerError> {
+    ) -> Result<JsonBuf, ServerError> {
         let reply = async { self.start(work).await?.reply().await }.await;
         match reply.map_err(|refusal| ServerError::failed(refusal.message))? {
             Reply::Result(text) => {
-                let left = budget.checked_sub(text.len());
+                let left = budget.checked_sub(text.json().text().len());
                 *budget = left.ok_or_else(|| malformed("its answer is too large"))?;
                 let text = self.settings.redactor.json(text);
-                parse_strict(text.as_bytes(), self.settings.max_depth)
+                parse_strict(text.json().text().as_bytes(), self.settings.max_depth)
                     .map_err(|_| malformed("its answer repeats a key, or is not plain JSON"))
             }
             Reply::Error(text) => {
-                if let Some(it) = restate(&text).filter(|_| self.settings.profile.is_some()) {
+                if let Some(it) = restate(text.json()).filter(|_| self.settings.profile.is_some()) {
                     return Err(ServerError::new(it.code, it.message.trim_end_matches('.')));
                 }
-                let number = Members::parse(&text).and_then(|it| it.get("code")?.parse().ok());
+                let number = text.json().get("code").and_then(|code| code.text().parse().ok());
                 let why = format!("it answered error {}", number.unwrap_or(0));
                 Err(ServerError { number, ..ServerError::failed(why) })
             }
@@ -49,13 +48,14 @@ impl Connection {
         let speak = |version| lock(&self.calls).revision = Revision(Some(version));
         let (result, version, identity) = match self.fetch(Upkeep::Initialize, budget).await {
             Ok(result) => {
-                let offered = result.get("protocolVersion").and_then(Json::as_str);
-                let version = HANDSHAKE_VERSIONS.into_iter().find(|known| Some(*known) == offered);
+                let offered = result.json().string("protocolVersion");
+                let version =
+                    HANDSHAKE_VERSIONS.into_iter().find(|known| Some(*known) == offered.as_deref());
                 let version = version
                     .ok_or_else(|| malformed("it speaks a protocol version that we do not know"))?;
                 speak(version);
                 self.notify(Upkeep::Initialized);
-                let identity = result.get("serverInfo").cloned();
+                let identity = result.json().get("serverInfo").map(JsonBuf::from);
                 (result, version, identity)
             }
             Err(first) if self.settings.profile.is_some() => return Err(first),
@@ -65,13 +65,17 @@ impl Connection {
                     let why = format!("initialize: {}; server/discover: {}", first.why, second.why);
                     if first.why == second.why { first } else { ServerError { why, ..first } }
                 })?;
-                let identity = result.get("_meta").and_then(|m| m.get(meta::SERVER_INFO)).cloned();
+                let identity = result
+                    .json()
+                    .get("_meta")
+                    .and_then(|m| m.get(meta::SERVER_INFO))
+                    .map(JsonBuf::from);
                 (result, STATELESS_VERSION, identity)
             }
         };
-        let instructions = result.get("instructions").filter(|it| it.as_str().is_some()).cloned();
-        let capabilities = result.get("capabilities").and_then(Json::as_object).cloned();
-        let (capabilities, definitions) = (capabilities.unwrap_or_default(), Object::new());
+        let instructions = result.json().get("instructions").filter(|it| it.as_str().is_some());
+        let capabilities = result.json().get("capabilities").unwrap_or(Json::EMPTY_OBJECT).into();
+        let (instructions, definitions) = (instructions.map(JsonBuf::from), Default::default());
         Ok(Description { version, identity, instructions, capabilities, definitions })
     }
 
@@ -82,13 +86,13 @@ impl Connection {
         listings: &[Listing],
     ) -> Result<(), ServerError> {
         for listing in listings {
-            let is_declared = description.capabilities.contains_key(listing.capability());
+            let is_declared = description.capabilities.json().get(listing.capability()).is_some();
             let listed = if is_declared { self.list(*listing).await } else { Ok(Object::new()) };
             let items = listed.or_else(|mut error| {
                 error.why = format!("{}: {}", listing.method(), error.why);
                 if error.number == Some(METHOD_NOT_FOUND) { Ok(Object::new()) } else { Err(error) }
             })?;
-            description.definitions.insert(listing.member().into(), items.into());
+            description.definitions.insert(listing.member(), items);
         }
         Ok(())
     }
@@ -98,15 +102,15 @@ impl Connection {
             (Object::new(), None, self.settings.max_small_answer());
         for _ in 0..MAX_PAGES {
             let page = self.fetch(Upkeep::List(listing, cursor), &mut budget).await?;
-            let items = page.get(listing.member()).and_then(Json::as_array);
+            let items = page.json().get(listing.member()).and_then(Json::items);
             for item in items.ok_or_else(|| malformed("it is not a list"))? {
-                let name = item.get(listing.key()).and_then(Json::as_str);
-                let name = name.ok_or_else(|| malformed("an item has no name"))?;
-                if all.insert(name.to_owned(), item.clone()).is_some_and(|other| other != *item) {
+                let name =
+                    item.string(listing.key()).ok_or_else(|| malformed("an item has no name"))?;
+                if all.insert(name.into(), item.into()).is_some_and(|other| other.json() != item) {
                     return Err(malformed("two items have the same name"));
                 }
             }
-            cursor = page.get("nextCursor").and_then(Json::as_str).map(str::to_owned);
+            cursor = page.json().string("nextCursor").map(String::from);
             if cursor.is_none() {
                 // Resources come in an order that means something.
                 if listing != Listing::Resources {

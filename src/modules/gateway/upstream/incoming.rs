@@ -12,8 +12,7 @@ use super::{
 use crate::domain::{Code, Refusal, lock};
 use crate::os;
 use crate::protocol::mcp::meta;
-use crate::protocol::raw::{self, Members};
-use crate::protocol::{salvage_id, salvage_last_id, tokens};
+use crate::protocol::{Json, JsonBuf, Members, salvage_id, salvage_last_id, tokens};
 
 /// Queues of notifications are bounded by count, so each must be small.
 const MAX_NOTIFICATION: usize = 64 << 10;
@@ -25,7 +24,7 @@ pub enum Notice {
     ListChanged(Listing),
     Updated(String),
     /// It comes only from a server that one session has to itself.
-    Log(LogLevel, String),
+    Log(LogLevel, JsonBuf),
 }
 
 impl Connection {
@@ -97,27 +96,30 @@ impl Connection {
     }
 
     fn read(&self, bytes: Vec<u8>, during: Option<u64>) -> Option<Notice> {
-        let text = match String::from_utf8(bytes) {
-            Ok(text) => text,
-            Err(error) => return self.skip(error.as_bytes()),
+        let text = String::from_utf8(bytes).map_err(|error| error.into_bytes());
+        let whole = match text.and_then(|text| JsonBuf::parse(text).map_err(String::into_bytes)) {
+            Ok(whole) => whole,
+            Err(bytes) => return self.skip(&bytes),
         };
-        let message = Members::parse(text.trim_start_matches('\u{feff}'));
-        let message = message.filter(|it| it.string("jsonrpc").is_some_and(|v| v == "2.0"));
-        let Some(message) = message else { return self.skip(text.as_bytes()) };
-        let (reply, json): (fn(String) -> Reply, _) =
+        let text = whole.json().text();
+        let is_rpc =
+            |it: &Members<'_>| it.get("jsonrpc").and_then(Json::as_str) == Some("2.0".into());
+        let Some(message) = Members::of(whole.json()).filter(is_rpc) else {
+            return self.skip(text.as_bytes());
+        };
+        let is_absent = |value: Option<Json<'_>>| value.is_none_or(Json::is_null);
+        let (reply, json): (fn(JsonBuf) -> Reply, _) =
             match (message.string("method"), message.get("result"), message.get("error")) {
                 (Some(method), None, None) => return self.read_call(&method, &message, during),
-                (None, Some(result), None | Some("null")) => (Reply::Result, result),
-                (None, None | Some("null"), Some(error)) => (Reply::Error, error),
+                (None, Some(result), error) if is_absent(error) => (Reply::Result, result),
+                (None, result, Some(error)) if is_absent(result) => (Reply::Error, error),
                 _ => return self.skip(text.as_bytes()),
             };
-        let id = message.get("id").and_then(|id| id.parse().ok());
-        let place = raw::place_in(&text, json);
-        drop(message);
-        let limit = self.settings.max_depth;
-        let outcome = match tokens::nests_deeper(&text, limit) {
+        let id = message.get("id").and_then(|id| id.text().parse().ok());
+        let (place, limit) = (whole.place_of(json), self.settings.max_depth);
+        let outcome = match tokens::nests_deeper(text, limit) {
             true => Err(too_deep(limit)),
-            false => Ok(reply(raw::on_one_line(raw::narrow(text, place)))),
+            false => Ok(reply(whole.cut(place))),
         };
         let id = id.filter(|id| during.is_none_or(|asked| asked == *id));
         if !id.is_some_and(|id| self.settle(id, outcome)) {
@@ -131,15 +133,14 @@ impl Connection {
             if method != "ping" {
                 self.count_dropped("refused");
             }
-            let id: Option<Value> = serde_json::from_str(id).ok();
-            let id = id.filter(|id| id.is_string() || id.is_number())?;
+            let id = id.as_str().map(Value::from).or_else(|| id.as_number()?.parse().ok())?;
             let answer = Outgoing::answer(&id, method == "ping", &lock(&self.calls).revision);
             let _ = self.outgoing.try_send(answer);
             return None;
         }
-        let params = call.get("params").filter(|params| *params != "null").unwrap_or("{}");
-        let params = (params.len() <= MAX_NOTIFICATION).then(|| raw::on_one_line(params.into()));
-        let params = params.as_deref().and_then(|it| Members::open(it, &["progressToken", "uri"]));
+        let params = call.get("params").filter(|it| !it.is_null()).unwrap_or(Json::EMPTY_OBJECT);
+        let fits = params.text().len() <= MAX_NOTIFICATION;
+        let params = fits.then(|| Members::open(params, &["progressToken", "uri"])).flatten();
         let changed = Listing::ANNOUNCED.into_iter().find(|list| list.changed_method() == method);
         let routed = match (method.strip_prefix("notifications/"), params) {
             _ if changed.is_some() => return changed.map(Notice::ListChanged),
@@ -158,16 +159,16 @@ impl Connection {
         None
     }
 
-    fn forward(&self, requester: &Requester, text: String) {
+    fn forward(&self, requester: &Requester, text: JsonBuf) {
         if requester.session.is_live(os::now()) && requester.notifications.try_send(text).is_err() {
             self.count_dropped("unread");
         }
     }
 
     fn route_progress(&self, mut params: Members<'_>) -> Option<()> {
-        let id: u64 = params.get("progressToken")?.parse().ok()?;
+        let id: u64 = params.get("progressToken")?.text().parse().ok()?;
         let requester = lock(&self.calls).pending.get(&id)?.requester.clone()?;
-        params.set("progressToken", requester.progress_token.as_ref()?.to_string());
+        params.set("progressToken", requester.progress_token.as_ref()?.json());
         self.forward(&requester, notification("notifications/progress", &params));
         Some(())
     }
@@ -191,11 +192,11 @@ impl Connection {
     }
 
     fn acknowledge(&self, params: &Members<'_>) -> Option<()> {
-        let id = Members::parse(params.get("_meta")?)?.get(meta::SUBSCRIPTION)?.parse().ok()?;
+        let id = Members::of(params.get("_meta")?)?.get(meta::SUBSCRIPTION)?.text().parse().ok()?;
         let mut calls = lock(&self.calls);
         let answer =
             calls.pending.get_mut(&id).filter(|it| it.requester.is_none())?.answer.take()?;
-        answer.send(Ok(Reply::Result("{}".into()))).ok()
+        answer.send(Ok(Reply::Result(Json::EMPTY_OBJECT.into()))).ok()
     }
 }
 

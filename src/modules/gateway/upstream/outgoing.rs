@@ -13,18 +13,17 @@ use super::upkeep::{Upkeep, client_info};
 use crate::domain::{Code, Refusal};
 use crate::engine::{LeaseError, Permit, Session, SystemPermit, Verifier};
 use crate::modules::gateway::{Endpoint, Forward, Settings};
-
 use crate::protocol::mcp::ProtocolVersion::{self, Handshake, Stateless};
 use crate::protocol::mcp::{self, STATELESS_VERSION, meta};
-use crate::protocol::{Json, Message, Object, error_response, number, object};
+use crate::protocol::{Json, JsonBuf, Message, error_response, number, object};
 
 /// Whom a request's notifications go to.
 #[derive(Clone)]
 pub struct Requester {
     pub session: Arc<Session>,
     pub protocol: ProtocolVersion,
-    pub notifications: mpsc::Sender<String>,
-    pub progress_token: Option<Json>,
+    pub notifications: mpsc::Sender<JsonBuf>,
+    pub progress_token: Option<JsonBuf>,
     pub log_level: Option<LogLevel>,
 }
 
@@ -39,7 +38,7 @@ impl Requester {
 pub struct Extras<'a> {
     pub requester: Option<&'a Requester>,
     /// The definition of the tool that it calls.
-    pub tool: Option<&'a Json>,
+    pub tool: Option<Json<'a>>,
     /// The server's own `requestState`, when it has asked for the request again.
     pub state: Option<&'a str>,
 }
@@ -93,27 +92,27 @@ impl Outgoing {
         let mut headers = if has_headers { revision.headers() } else { HeaderMap::new() };
         let wants_progress = extras.requester.is_some_and(|it| it.progress_token.is_some());
         let progress_token = id.filter(|_| wants_progress);
-        let mut envelope = object(progress_token.map(|id| ("progressToken", id.into())));
+        let mut envelope = object(progress_token.map(|id| ("progressToken", Value::from(id))));
         let is_stateless_request = protocol == Stateless && id.is_some();
         if is_stateless_request {
-            envelope.extend(object([
-                (meta::VERSION, STATELESS_VERSION.into()),
-                (meta::CAPABILITIES, Object::new().into()),
-                (meta::CLIENT_INFO, client_info()),
-            ]));
+            envelope.set(meta::VERSION, STATELESS_VERSION);
+            envelope.set(meta::CAPABILITIES, Json::EMPTY_OBJECT);
+            envelope.set(meta::CLIENT_INFO, client_info());
             let level = extras.requester.and_then(|requester| requester.log_level);
-            envelope.extend(level.map(|level| (meta::LOG_LEVEL.into(), level.name().into())));
+            level.into_iter().for_each(|level| envelope.set(meta::LOG_LEVEL, level.name()));
         }
+        extras.state.into_iter().for_each(|state| params.set("requestState", state));
+        if !envelope.is_empty() {
+            params.set("_meta", envelope);
+        }
+        let params = (!params.is_empty()).then(|| params.to_json());
         if is_stateless_request && has_headers {
-            let encode = |name, text| Some((name, mcp::encode_header(text)?));
+            let params = params.as_ref().map_or(Json::NULL, JsonBuf::json);
+            let encode = |name, text: &str| Some((name, mcp::encode_header(text)?));
             headers.extend(encode(mcp::METHOD_HEADER, method));
-            headers.extend(mcp::named(method, &params).and_then(|it| encode(mcp::NAME_HEADER, it)));
-            let arguments = params.get("arguments").and_then(Json::as_object);
-            headers.extend(super::mirrors::headers(extras.tool, arguments));
+            headers.extend(mcp::named(method, params).and_then(|it| encode(mcp::NAME_HEADER, &it)));
+            headers.extend(super::mirrors::headers(extras.tool, params.get("arguments")));
         }
-        params.extend(extras.state.map(|state| ("requestState".into(), state.into())));
-        params.extend((!envelope.is_empty()).then(|| ("_meta".into(), envelope.into())));
-        let params = (!params.is_empty()).then_some(params);
         let text = Message { id: id.map(Value::from), method: method.into(), params }.into_text();
         Ok(Self(WireMessage { text, method, protocol, headers, awaited, permit }))
     }

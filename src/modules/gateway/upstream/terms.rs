@@ -1,8 +1,9 @@
 //! The kinds of list and of log message that MCP has, and their names.
 
+use serde_json::{Value, json};
+
 use crate::protocol::mcp::ProtocolVersion;
-use crate::protocol::raw::{Members, quote};
-use crate::protocol::{Json, Object, object};
+use crate::protocol::{JsonBuf, Members, object};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Listing {
@@ -80,19 +81,17 @@ impl LogLevel {
 }
 
 /// Returns the method and params that subscribe to one resource.
-pub fn subscription(uri: &str, protocol: ProtocolVersion) -> (&'static str, Object) {
+pub fn subscription(uri: &str, protocol: ProtocolVersion) -> (&'static str, Members<'static>) {
     match protocol {
-        ProtocolVersion::Handshake => ("resources/subscribe", object([("uri", uri.into())])),
-        ProtocolVersion::Stateless => {
-            listen(object([("resourceSubscriptions", Json::Array(vec![uri.into()]))]))
-        }
+        ProtocolVersion::Handshake => ("resources/subscribe", object([("uri", uri)])),
+        ProtocolVersion::Stateless => listen(json!({ "resourceSubscriptions": [uri] })),
     }
 }
 
-pub(super) fn listen(filter: Object) -> (&'static str, Object) {
-    ("subscriptions/listen", object([("notifications", filter.into())]))
+pub(super) fn listen(filter: Value) -> (&'static str, Members<'static>) {
+    ("subscriptions/listen", object([("notifications", filter)]))
 }
 
-pub fn notification(method: &str, params: &Members<'_>) -> String {
-    format!(r#"{{"jsonrpc":"2.0","method":{},"params":{}}}"#, quote(method), params.to_json())
+pub fn notification(method: &str, params: &Members<'_>) -> JsonBuf {
+    object([("jsonrpc", "2.0"), ("method", method)]).with("params", params.to_json()).into()
 }

@@ -1,8 +1,10 @@
 //! All that we send a server on our own account. None of it runs a tool or reads a resource.
 
+use serde_json::{Value, json};
+
 use super::terms::{Listing, listen, subscription};
 use crate::protocol::mcp::{CANCELLED, INITIALIZED, NEWEST_HANDSHAKE, ProtocolVersion};
-use crate::protocol::{Json, Object, object};
+use crate::protocol::{Json, Members, object};
 
 #[derive(Debug)]
 pub enum Upkeep {
@@ -18,33 +20,33 @@ pub enum Upkeep {
     Cancel(u64),
 }
 
-pub(super) fn client_info() -> Json {
-    object([("name", "keystile".into()), ("version", env!("CARGO_PKG_VERSION").into())]).into()
+pub(super) fn client_info() -> Value {
+    json!({ "name": "keystile", "version": env!("CARGO_PKG_VERSION") })
 }
 
 impl Upkeep {
-    pub(super) fn method_and_params(&self, protocol: ProtocolVersion) -> (&'static str, Object) {
+    pub(super) fn method_and_params(
+        &self,
+        protocol: ProtocolVersion,
+    ) -> (&'static str, Members<'static>) {
         match self {
             Self::Initialize => {
                 // With no capabilities, a server should not ask for sampling, elicitation or roots.
-                let params = object([
-                    ("protocolVersion", NEWEST_HANDSHAKE.into()),
-                    ("capabilities", Object::new().into()),
-                    ("clientInfo", client_info()),
-                ]);
-                ("initialize", params)
+                let params = object([("protocolVersion", NEWEST_HANDSHAKE)]);
+                let params = params.with("capabilities", Json::EMPTY_OBJECT);
+                ("initialize", params.with("clientInfo", client_info()))
             }
-            Self::Initialized => (INITIALIZED, Object::new()),
-            Self::Discover => ("server/discover", Object::new()),
+            Self::Initialized => (INITIALIZED, Members::default()),
+            Self::Discover => ("server/discover", Members::default()),
             Self::List(list, cursor) => {
-                (list.method(), object(cursor.as_deref().map(|it| ("cursor", it.into()))))
+                (list.method(), object(cursor.as_deref().map(|it| ("cursor", it))))
             }
             Self::WatchLists => {
-                listen(Listing::ANNOUNCED.map(|it| (it.filter_key(), Json::Bool(true))).into())
+                listen(Listing::ANNOUNCED.map(|it| (it.filter_key(), true)).into_iter().collect())
             }
             Self::Resubscribe(uri) => subscription(uri, protocol),
-            Self::Unsubscribe(uri) => ("resources/unsubscribe", object([("uri", (**uri).into())])),
-            Self::Cancel(id) => (CANCELLED, object([("requestId", (*id).into())])),
+            Self::Unsubscribe(uri) => ("resources/unsubscribe", object([("uri", &**uri)])),
+            Self::Cancel(id) => (CANCELLED, object([("requestId", json!(id))])),
         }
     }
 }

@@ -50,21 +50,24 @@ pub enum Matcher {
 }
 
 impl Matcher {
-    pub fn fit(&self, value: &Json, vars: &Vars, effect: Effect) -> Fit {
-        let fit = |matcher: &Self, value: &Json| matcher.fit(value, vars, effect);
-
-        match (self, value) {
-            (_, Json::String(text)) => self.fit_text(text, vars, effect),
-            (Self::All(all), _) => worst(all.iter().map(|matcher| fit(matcher, value))),
-            (Self::OneOf(choices), _) => best(choices.iter().map(|choice| fit(choice, value))),
-            (Self::Bool(wanted), Json::Bool(given)) => (wanted == given).into(),
-            (Self::MaxLen(max), Json::Array(items)) => (items.len() <= *max).into(),
-            (Self::Each(each), Json::Array(items)) => worst(items.iter().map(|it| fit(each, it))),
-            (Self::List(wanted), Json::Array(items)) if wanted.len() == items.len() => {
+    pub fn fit(&self, value: Json<'_>, vars: &Vars, effect: Effect) -> Fit {
+        if let Some(text) = value.as_str_lossy() {
+            return self.fit_text(&text, vars, effect);
+        }
+        let fit = |matcher: &Self, value| matcher.fit(value, vars, effect);
+        match (self, value.items(), value.as_number()) {
+            (Self::All(all), ..) => worst(all.iter().map(|matcher| fit(matcher, value))),
+            (Self::OneOf(choices), ..) => best(choices.iter().map(|choice| fit(choice, value))),
+            (Self::Bool(wanted), ..) if let Some(given) = value.as_bool() => {
+                (*wanted == given).into()
+            }
+            (Self::MaxLen(max), Some(mut items), _) => items.nth(*max).is_none().into(),
+            (Self::Each(each), Some(items), _) => worst(items.map(|it| fit(each, it))),
+            (Self::List(wanted), Some(items), _) if wanted.len() == items.clone().count() => {
                 worst(wanted.iter().zip(items).map(|(matcher, item)| fit(matcher, item)))
             }
-            (Self::List(_), Json::Array(_)) => Fit::No,
-            (_, Json::Number(text)) => {
+            (Self::List(_), Some(_), _) => Fit::No,
+            (.., Some(text)) => {
                 // A server may compare the exact value or the rounded one.
                 let rounded = (effect == Effect::Deny).then(|| Decimal::rounded(text));
                 let readings = [Decimal::parse(text)].into_iter().chain(rounded);
