@@ -9,7 +9,7 @@ use tracing::error;
 use crate::domain::{Code, EventId, SessionId};
 use crate::engine::{Record, Sink, Unrecorded};
 use crate::os::{STDERR, TimedWriter, files};
-use crate::telemetry::{Audit, Metrics};
+use crate::telemetry::{Audit, Metrics, Output};
 
 pub struct Recorder {
     pub audit: Audit,
@@ -40,13 +40,16 @@ impl Recorder {
         audit: Option<PathBuf>,
         targets: impl Iterator<Item = &'a str>,
     ) -> prometheus::Result<Self> {
-        let open = move || -> io::Result<Box<dyn Write + Send>> {
+        let open = move || -> io::Result<Output> {
             let Some(file) = audit.as_deref().map(files::open_log).transpose()? else {
-                return Ok(Box::new(&*STDERR));
+                return Ok(Box::new(|line| (&*STDERR).write_all(line)));
             };
             // Only a pipe has a reader that can stall.
-            let is_file = file.metadata()?.is_file();
-            Ok(if is_file { Box::new(file) } else { Box::new(TimedWriter::new(file)) })
+            if file.metadata()?.is_file() {
+                return Ok(Box::new(move |line| (&file).write_all(line)));
+            }
+            let pipe = TimedWriter::new(file);
+            Ok(Box::new(move |line| (&pipe).write_all(line)))
         };
         Ok(Self { audit: Audit::new(open), metrics: Metrics::new(targets)?.into() })
     }

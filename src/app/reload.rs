@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-
 use std::time::Duration;
 
 use tokio::time::sleep;
@@ -10,7 +9,6 @@ use tracing::{error, info, warn};
 
 use super::load::{Baseline, load_again};
 use super::{session_files::SessionFiles, sidecar::Sidecar};
-
 use crate::domain::text::printable;
 use crate::os;
 use crate::policy::{Diagnostics, Document, SessionEntry, Source};

@@ -6,7 +6,6 @@ use futures_util::future::join_all;
 use http::Extensions;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-
 use tracing::{info, warn};
 
 use super::load::{Built, Loaded};

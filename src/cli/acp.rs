@@ -7,7 +7,6 @@ use tracing::info;
 
 use super::arguments::PrivateSidecarArgs;
 use crate::app::{self, AgentEnvironment, Sidecar};
-
 use crate::modules::acp::{Bridges, Launch, Settings, serve_stdio, switch_off_signing};
 use crate::os::Hardened;
 use crate::os::console::{Failure, Result};

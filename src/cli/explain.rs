@@ -8,7 +8,6 @@ use super::arguments::SessionArgs;
 use crate::app;
 use crate::domain::text::printable;
 use crate::engine::Authority;
-
 use crate::os::console::{Failure, Result, say, usage};
 use crate::policy::{Effect, Question};
 use crate::protocol::parse_strict;

@@ -9,7 +9,6 @@ use crate::engine::Minted;
 use crate::os::Hardened;
 use crate::os::console::{Failure, Result};
 use crate::os::signals::Signals;
-
 use crate::sandbox::confine::Streams;
 
 #[derive(clap::Args)]

@@ -4,9 +4,7 @@ use std::path::Path;
 
 use super::arguments::{PrivateSidecarArgs, plain_name};
 use crate::app::{self, Sidecar};
-
 use crate::domain::text::suggest;
-
 use crate::os::Hardened;
 use crate::os::console::{Failure, Result, usage};
 use crate::os::signals::Signals;

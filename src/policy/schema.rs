@@ -1,7 +1,6 @@
 //! JSON Schemas for the values that have a parser of their own. Tables derive theirs.
 
 use std::borrow::Cow;
-
 use std::marker::PhantomData;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};

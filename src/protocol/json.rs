@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
-use serde::de::{Deserializer, IgnoredAny, Visitor};
+use bytes::Bytes;
+use serde::de::IgnoredAny;
 use serde::ser::{Error, Serialize, Serializer};
 use serde_json::{Value, value::RawValue};
 
@@ -64,8 +65,9 @@ impl<'a> Json<'a> {
 
     /// Like [`Self::as_str`], but half a surrogate pair, which JavaScript can write, is replaced.
     pub fn as_str_lossy(self) -> Option<Cow<'a, str>> {
-        let lossy = || serde_json::Deserializer::from_str(self.0).deserialize_bytes(Lossy).ok();
-        self.as_str().or_else(|| lossy().map(Cow::Owned))
+        let bytes =
+            || self.0.starts_with('"').then(|| serde_json::from_str::<Bytes>(self.0).ok())?;
+        self.as_str().or_else(|| Some(String::from_utf8_lossy(&bytes()?).into_owned().into()))
     }
 
     /// Returns the items, if it is an array.
@@ -102,20 +104,6 @@ impl<'a> Json<'a> {
     /// Converts what we read ourselves and do not pass on. Long numbers are rounded.
     pub fn to_value(self) -> Value {
         serde_json::from_str(self.0).unwrap_or_default()
-    }
-}
-
-struct Lossy;
-
-impl Visitor<'_> for Lossy {
-    type Value = String;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a string")
-    }
-
-    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
-        Ok(String::from_utf8_lossy(bytes).into_owned())
     }
 }
 

@@ -1,9 +1,6 @@
 //! The JSON-RPC envelope.
 
-use std::fmt;
-
-use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, json};
 
 use super::number::{INVALID_REQUEST, PARSE_ERROR};
 use super::tokens::{Token, Tokens};
@@ -56,27 +53,9 @@ impl Fault {
 
 /// Returns the id of a request that cannot be read whole, or null. Its client waits for that id.
 pub fn salvage_id(bytes: &[u8]) -> Value {
-    struct UpToId<'a>(&'a mut Value);
-
-    impl<'de> Visitor<'de> for UpToId<'_> {
-        type Value = ();
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("an object")
-        }
-
-        fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
-            while members.next_key::<String>()?.is_some_and(|key| key != "id") {
-                members.next_value::<IgnoredAny>()?;
-            }
-            members.next_value().map(|id: &RawValue| *self.0 = id_in(Json(id.get())))
-        }
-    }
-
-    let mut id = Value::Null;
-    // It fails on whatever follows the id, which is of no interest.
-    let _ = serde_json::Deserializer::from_slice(bytes).deserialize_map(UpToId(&mut id));
-    id
+    // It is not valid, so the search ends at the first thing that is not a member.
+    let start = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    Json(start.trim_ascii()).get("id").map(id_in).unwrap_or_default()
 }
 
 /// Returns the id from the last bytes of a message, for the SDKs that write the id last.

@@ -1,13 +1,14 @@
 //! The audit trail: one JSON object a line, whatever the log's level and format.
 
-use std::io::{self, Write};
+use std::io;
 use std::sync::Mutex;
 
 use serde::Serialize;
 
 use crate::domain::lock;
 
-type Output = Box<dyn Write + Send>;
+/// Writes one line. It must not buffer: a line has to be out before the action that it allows.
+pub type Output = Box<dyn FnMut(&[u8]) -> io::Result<()> + Send>;
 
 pub struct Audit {
     open: Box<dyn Fn() -> io::Result<Output> + Send + Sync>,
@@ -16,11 +17,8 @@ pub struct Audit {
 }
 
 impl Audit {
-    /// The output must not buffer: a line has to be out before the action that it allows begins.
-    pub fn new<W: Write + Send + 'static>(
-        open: impl Fn() -> io::Result<W> + Send + Sync + 'static,
-    ) -> Self {
-        Self { open: Box::new(move || Ok(Box::new(open()?))), output: Mutex::default() }
+    pub fn new(open: impl Fn() -> io::Result<Output> + Send + Sync + 'static) -> Self {
+        Self { open: Box::new(open), output: Mutex::default() }
     }
 
     /// The old file is let go even if this fails, since it may have been deleted.
@@ -36,8 +34,8 @@ impl Audit {
         serde_json::to_writer(&mut line, record)?;
         line.push(b'\n');
         match &mut *lock(&self.output) {
-            Some(output) => output.write_all(&line),
-            closed => closed.insert((self.open)()?).write_all(&line),
+            Some(output) => output(&line),
+            closed => closed.insert((self.open)()?)(&line),
         }
     }
 }

@@ -4,5 +4,5 @@ mod audit;
 pub mod logs;
 mod metrics;
 
-pub use audit::Audit;
+pub use audit::{Audit, Output};
 pub use metrics::{Metrics, Registry};

@@ -7,7 +7,6 @@ use serde_json::json;
 use uuid::Uuid;
 
 use crate::domain::{random, text::escape_unseen};
-
 use crate::modules::capture::virtualbox::USUAL_SOURCE;
 use crate::modules::capture::{ActorSource, Binding, FIREWALL_RULE};
 use crate::os::console::{Failure, Result, note, say, usage};

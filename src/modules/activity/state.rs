@@ -12,7 +12,6 @@ use tokio_util::sync::CancellationToken;
 use super::outbox::Outbox;
 use super::report::{Report, Start, Step};
 use super::settings::Settings;
-
 use crate::domain::activity::ToolName;
 use crate::domain::{ChannelId, Code, Moment, Refusal, lock, random};
 use crate::engine::{Action, Caller, Permit, Session, SystemPermit, SystemPermits};

@@ -39,13 +39,3 @@ impl<F: AsFd> io::Write for &TimedWriter<F> {
         Ok(())
     }
 }
-
-impl<F: AsFd> io::Write for TimedWriter<F> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        (&*self).write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}

@@ -23,13 +23,3 @@ impl<F: Write> Write for &TimedWriter<F> {
         lock(&self.0).flush()
     }
 }
-
-impl<F: Write> Write for TimedWriter<F> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        (&*self).write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        (&*self).flush()
-    }
-}

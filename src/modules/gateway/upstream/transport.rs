@@ -13,7 +13,6 @@ use tokio_util::sync::CancellationToken;
 use super::description::ServerError;
 use crate::domain::Refusal;
 use crate::engine::{Action, LeaseError, Permit};
-
 use crate::os;
 use crate::protocol::mcp::ProtocolVersion;
 
