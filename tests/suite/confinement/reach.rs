@@ -180,11 +180,15 @@ async fn a_filesystem_server_behind_the_gateway_cannot_read_the_key_file() {
             sidecar.agent.http("POST", "/mcp/files", &[], &message.to_string()).await.text
         };
         assert!(call("read_text_file", "note", json!({})).await.contains("for anyone"));
-        assert_eq!(
-            call("read_text_file", "agent.key", json!({})).await.contains(&world.secret_hex()),
-            !confine
-        );
-        assert_eq!(call("read_text_file", "api.key", json!({})).await.contains("CANARY"), !confine);
+        // What an unconfined server has read shows only by the mark that redaction leaves.
+        for (file, secret, mark) in [
+            ("agent.key", &*world.secret_hex(), "[a secret key, removed]"),
+            ("api.key", "CANARY", "[redacted]"),
+        ] {
+            let answer = call("read_text_file", file, json!({})).await;
+            assert!(!answer.contains(secret));
+            assert_eq!(answer.contains(mark), !confine, "{answer}");
+        }
         assert_eq!(
             call("get_file_info", "control", json!({})).await.contains("permissions: 600"),
             !confine
