@@ -132,6 +132,10 @@ impl JsonBuf {
         Self { text, start: 0 }
     }
 
+    pub fn encode(value: &impl Serialize) -> Self {
+        serde_json::to_string(value).map_or_else(|_| Json::NULL.into(), Self::of_valid)
+    }
+
     /// Checks only the syntax, and gives back what fails. Line breaks become spaces.
     pub fn parse(text: String) -> Result<Self, String> {
         let valid = Json::parse(text.trim_start_matches('\u{feff}'));
@@ -228,7 +232,7 @@ impl From<Json<'_>> for JsonBuf {
 
 impl From<Value> for JsonBuf {
     fn from(value: Value) -> Self {
-        Self::of_valid(value.to_string())
+        Self::encode(&value)
     }
 }
 

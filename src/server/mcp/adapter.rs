@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::pin::pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::Request;
@@ -11,9 +11,8 @@ use http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH};
 use http::{HeaderValue, Method, StatusCode};
 use http_body_util::BodyExt;
 use rmcp::model::{
-    CacheScope, CallToolRequestParams, CallToolResponse, CallToolResult, ErrorData, Implementation,
-    ListToolsResult, PaginatedRequestParams, ProtocolVersion, ServerCapabilities, ServerConfig,
-    ToolAnnotations,
+    CacheScope, CallToolRequestParams, CallToolResult, ErrorData, Implementation, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig, ToolAnnotations,
 };
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
@@ -22,9 +21,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::backend::{Exchange, Failure, McpBackend, McpOptions, Outcome, OutcomeKind, Redacted};
 use super::tools::{CallError, Impact, Tools, call_tool};
-use crate::domain::{Code, Refusal, lock};
+use crate::domain::{Code, Refusal};
 use crate::protocol::number::{INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND};
-use crate::protocol::{Json, Message};
+use crate::protocol::{Json, JsonBuf, Message, mcp::ProtocolVersion};
 use crate::server::RequestContext;
 
 pub struct ToolServer(pub Arc<dyn Tools>);
@@ -33,9 +32,6 @@ pub struct ToolServer(pub Arc<dyn Tools>);
 struct Handler {
     tools: Arc<dyn Tools>,
     context: RequestContext,
-    abandoned: CancellationToken,
-    /// Our own errors go past `rmcp`, since the front end gives them their shape.
-    error: Mutex<Option<CallError>>,
 }
 
 impl McpBackend for ToolServer {
@@ -56,56 +52,70 @@ impl McpBackend for ToolServer {
     fn answer(
         self: Arc<Self>,
         context: RequestContext,
-        Exchange { message, mut headers, notifications, .. }: Exchange,
+        Exchange { message, mut headers, notifications, protocol, .. }: Exchange,
     ) -> BoxFuture<'static, Result<Outcome, Failure>> {
+        let handler = Handler { tools: Arc::clone(&self.0), context };
+        // A call takes only `rmcp`'s types. Its service would cost three tasks and four copies.
+        let is_call = message.method == "tools/call";
+        if let Some(Ok(call)) = is_call.then(|| serde_json::from_str(message.params().text())) {
+            return Box::pin(async move {
+                let abandoned = CancellationToken::new();
+                let mut answer = pin!(handler.call(call, protocol, abandoned.clone()));
+                tokio::select! {
+                    biased;
+                    answer = &mut answer => return answer,
+                    () = notifications.closed() => abandoned.cancel(),
+                }
+                answer.await
+            });
+        }
         // Every answer is plain JSON, so a client need not also offer to take a stream.
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
         headers.remove(CONTENT_LENGTH);
         headers.remove(AUTHORIZATION);
         let mut request = Request::new(Body::from(message.into_text()));
         (*request.method_mut(), *request.headers_mut()) = (Method::POST, headers);
-        let (tools, (abandoned, error)) = (Arc::clone(&self.0), Default::default());
-        let handler = Arc::new(Handler { tools, context, abandoned, error });
-        Box::pin(async move {
-            let mut answer = pin!(handler.ask_rmcp(request));
-            tokio::select! {
-                biased;
-                answer = &mut answer => return answer,
-                () = notifications.closed() => handler.abandoned.cancel(),
-            }
-            answer.await
-        })
+        Box::pin(Arc::new(handler).ask_rmcp(request))
     }
 }
 
 impl Handler {
-    async fn ask_rmcp(self: &Arc<Self>, request: Request) -> Result<Outcome, Failure> {
+    async fn call(
+        self,
+        call: CallToolRequestParams,
+        protocol: ProtocolVersion,
+        abandoned: CancellationToken,
+    ) -> Result<Outcome, Failure> {
+        let arguments = call.arguments.unwrap_or_default();
+        let mut result = match call_tool(self.tools, self.context, &call.name, arguments, abandoned)
+            .await
+        {
+            Ok(result) => CallToolResult::structured(result),
+            Err(CallError::Refused(refusal)) => return Err(Failure::ForTheModel(refusal)),
+            Err(CallError::UnknownTool(it)) => return Err(Failure::Numbered(INVALID_PARAMS, it)),
+        };
+        result.result_type.take_if(|_| protocol == ProtocolVersion::Handshake);
+        Ok(Outcome::new(OutcomeKind::Redacted(Redacted(())), JsonBuf::encode(&result)))
+    }
+
+    async fn ask_rmcp(self: Arc<Self>, request: Request) -> Result<Outcome, Failure> {
         // The guard has checked Host and the body's size already.
         let config = StreamableHttpServerConfig::default()
             .with_legacy_session_mode(false)
             .with_json_response(true)
             .disable_allowed_hosts()
             .with_max_request_body_bytes(usize::MAX);
-        let (handler, sessions) = (Arc::clone(self), Arc::new(NeverSessionManager::default()));
-        let service =
-            StreamableHttpService::new(move || Ok(Arc::clone(&handler)), sessions, config);
+        let sessions = Arc::new(NeverSessionManager::default());
+        let service = StreamableHttpService::new(move || Ok(Arc::clone(&self)), sessions, config);
         let (head, body) = service.handle(request).await.into_parts();
         let Ok(body) = body.collect().await.map(|body| body.to_bytes());
         let answer = str::from_utf8(&body).ok().and_then(Json::parse).unwrap_or(Json::NULL);
         // Errors that `rmcp` makes quote the request, so only their number is kept.
-        let number = || answer.get("error")?.get("code")?.text().parse().ok();
-        let (status, number, refusal) = match (lock(&self.error).take(), answer.get("result")) {
-            (Some(CallError::Refused(refusal)), _) => return Err(Failure::ForTheModel(refusal)),
-            (Some(CallError::UnknownTool(refusal)), _) => (head.status, INVALID_PARAMS, refusal),
-            (None, Some(result)) => {
-                return Ok(Outcome::new(OutcomeKind::Redacted(Redacted(())), result));
-            }
-            (None, None) => match number() {
-                Some(number) => (head.status, number, protocol_refusal(number)),
-                None => (StatusCode::BAD_REQUEST, INVALID_REQUEST, protocol_refusal(0)),
-            },
-        };
-        Err(Failure::WithStatus(status, number, refusal))
+        let number = answer.get("error").and_then(|error| error.get("code")?.text().parse().ok());
+        let (status, code) =
+            number.map_or((StatusCode::BAD_REQUEST, INVALID_REQUEST), |it| (head.status, it));
+        let failure = || Failure::WithStatus(status, code, protocol_refusal(code));
+        answer.get("result").map(Outcome::result).ok_or_else(failure)
     }
 }
 
@@ -129,8 +139,8 @@ impl ServerHandler for Handler {
             .with_server_info(Implementation::new("keystile", env!("CARGO_PKG_VERSION")))
     }
 
-    fn supported_protocol_versions(&self) -> Cow<'static, [ProtocolVersion]> {
-        ProtocolVersion::KNOWN_VERSIONS.iter().rev().cloned().collect()
+    fn supported_protocol_versions(&self) -> Cow<'static, [rmcp::model::ProtocolVersion]> {
+        rmcp::model::ProtocolVersion::KNOWN_VERSIONS.iter().rev().cloned().collect()
     }
 
     async fn list_tools(
@@ -149,21 +159,5 @@ impl ServerHandler for Handler {
         });
         // The list depends on the token, so no cache may share it.
         Ok(ListToolsResult::with_all_items(tools.collect()).with_cache_scope(CacheScope::Private))
-    }
-
-    async fn call_tool(
-        &self,
-        call: CallToolRequestParams,
-        _: service::RequestContext<RoleServer>,
-    ) -> Result<CallToolResponse, ErrorData> {
-        let (tools, context) = (Arc::clone(&self.tools), self.context.clone());
-        let arguments = call.arguments.unwrap_or_default();
-        match call_tool(tools, context, &call.name, arguments, self.abandoned.clone()).await {
-            Ok(result) => Ok(CallToolResult::structured(result).into()),
-            Err(error) => {
-                *lock(&self.error) = Some(error);
-                Err(ErrorData::invalid_params("", None))
-            }
-        }
     }
 }
