@@ -2,14 +2,13 @@
 
 use std::io::Write;
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use futures_util::future::join_all;
 use nostr::event::{EventBuilder, FinalizeEvent, Kind, Tag};
 use nostr::key::Keys;
 use serde_json::json;
 
-use crate::client::{Client, call};
+use crate::client::call;
 use crate::process::{BINARY, CHANNEL, Sidecar, buzz_tables, gateway_tables};
 use crate::server::MIB;
 use crate::{percentile, relay};
@@ -44,42 +43,40 @@ pub async fn measure() {
         "one hook: {:.1} ms",
         percentile(&mut (0..101).map(|_| hook(&sidecar)).collect::<Vec<_>>(), 50)
     );
-    beside_a_greedy_session().await;
+    redaction().await;
     growth().await;
+    largest_policy().await;
 }
 
-/// Its requests are as many and as large as the limits allow, and as costly to judge as we know.
-async fn beside_a_greedy_session() {
-    let deny = "[[roles.r.deny]]\ntarget = 's'\nargs.path.one_of = [{ glob = '.env*' }, { glob = '*.pem' }, { glob = '*.key' }, { glob = '.git' }]";
-    let sidecar = Sidecar::start(&format!("{}{deny}", gateway_tables())).await;
-    let (costly, small) = (
-        call("echo", json!({ "path": vec!["a"; 200_000] })),
-        call("echo", json!({ "path": "/srv/project" })),
-    );
-    let costly =
-        json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": costly }).to_string();
-    let mut other = Client::connect(&sidecar.agent, &sidecar.mint(1).await[0]).await.unwrap();
-    other.greet("/mcp/s").await;
-    let (start, mut longest) = (Instant::now(), Duration::ZERO);
-    let greed = join_all((0..64).map(async |_| {
-        sidecar.client().await.send("POST", "/mcp/s", costly.clone()).await.unwrap()
-    }));
-    let calls = async {
-        loop {
-            let sent = Instant::now();
-            assert!(other.ask("/mcp/s", "tools/call", &small).await["result"].is_object());
-            longest = longest.max(sent.elapsed());
+/// The two sidecars take turns, so that a change in the machine's speed hits both alike.
+async fn redaction() {
+    let tables =
+        format!("{}[[roles.r.allow]]\ntarget = 's'\ntools = ['csv', 'rows']\n", gateway_tables());
+    let with_secret = tables.replacen('\n', "\nenv.KEY.file = 'server.pem'\n", 1);
+    for tool in ["csv", "rows"] {
+        let sidecars = [Sidecar::start(&tables).await, Sidecar::start(&with_secret).await];
+        let mut cpu = [0.0; 2];
+        for (round, side) in (0..21).flat_map(|round| [(round, 0), (round, 1)]) {
+            let (mut client, before) =
+                (sidecars[side].client().await, sidecars[side].process.exact_cpu_ms());
+            for _ in 0..10 {
+                assert!(
+                    client.request("/mcp/s", "tools/call", &call(tool, json!({}))).await.len()
+                        > 1_000_000
+                );
+            }
+            cpu[side] += if round > 0 {
+                (sidecars[side].process.exact_cpu_ms() - before) / 200.0
+            } else {
+                0.0
+            };
         }
-    };
-    tokio::select! {
-        _ = greed => {}
-        () = calls => {}
+        println!(
+            "a 1 MB table as {tool}: {:.2} ms of CPU, and {:.2} times that with a PEM-sized secret",
+            cpu[0],
+            cpu[1] / cpu[0]
+        );
     }
-    let each = start.elapsed() / 64;
-    println!(
-        "beside 64 requests that cost {each:.0?} each, a small call waited {longest:.0?} at most ({:.1} of them)",
-        longest.div_duration_f64(each)
-    );
 }
 
 /// The sidecar's CPU for each.
@@ -130,6 +127,23 @@ fn hook(sidecar: &Sidecar) -> f64 {
     start.elapsed().as_secs_f64() * 1e3
 }
 
+async fn largest_policy() {
+    let rules: String = (0..52_500).map(rule).collect();
+    assert!(rules.len() > 4_100_000);
+    let sidecar = Sidecar::start(&(gateway_tables() + &rules)).await;
+    println!(
+        "a 4 MiB policy: {:.0} ms, {:.0} MiB at the peak",
+        sidecar.start_ms,
+        sidecar.process.memory_mib("VmHWM")
+    );
+}
+
+fn rule(number: usize) -> String {
+    format!(
+        "[[roles.r.allow]]\ntarget = 's'\ntools = ['tool_{number}']\nargs.path.under = '/srv'\n"
+    )
+}
+
 /// Memory is counted above that of an idle gateway.
 async fn growth() {
     let idle = Sidecar::start(&gateway_tables()).await.process.memory_mib("VmHWM");
@@ -146,11 +160,6 @@ async fn growth() {
 }
 
 async fn cost_of(what: &str, size: usize) -> (f64, f64) {
-    let rule = |number| {
-        format!(
-            "[[roles.r.allow]]\ntarget = 's'\ntools = ['tool_{number}']\nargs.path.under = '/srv'\n"
-        )
-    };
     let rules: String = (0..size * 1_000).filter(|_| what.ends_with("rules")).map(rule).collect();
     let (mut times, mut peak) = (Vec::new(), 0.0);
     for _ in 0..5 {

@@ -5,12 +5,15 @@ use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use keystile::app::admin_client;
 use keystile::domain::Address;
 use keystile::os::net::connect;
 use nostr::key::Keys;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha512};
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
@@ -32,7 +35,7 @@ impl Process {
         let process = Self(command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap());
         let listens = async {
             while connect(address).await.is_err() {
-                if process.read("stat").contains(") Z ") {
+                if process.has_exited() {
                     return None;
                 }
                 sleep(Duration::from_millis(1)).await;
@@ -47,6 +50,10 @@ impl Process {
 
     fn read(&self, name: &str) -> String {
         fs::read_to_string(format!("/proc/{}/{name}", self.0.id())).unwrap()
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.read("stat").contains(") Z ")
     }
 
     /// User and system time, of all threads. It moves in steps of 10 ms.
@@ -71,8 +78,10 @@ impl Process {
     /// `VmRSS` for now, and `VmHWM` for the most so far.
     pub fn memory_mib(&self, name: &str) -> f64 {
         let status = self.read("status");
-        let line = status.lines().find(|line| line.starts_with(name)).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+        let line = status.lines().find(|line| line.starts_with(name));
+        line.map_or(0.0, |line| {
+            line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+        })
     }
 
     /// It needs root, since Keystile is not dumpable.
@@ -126,6 +135,15 @@ pub fn buzz_tables(relay: &str, owner: &Keys) -> String {
     )
 }
 
+/// Returns text with the shape and size of a 4096-bit RSA key.
+fn pem() -> String {
+    let line = |number: u8| STANDARD.encode(&Sha512::digest([number])[..48]) + "\n";
+    format!(
+        "-----BEGIN PRIVATE KEY-----\n{}-----END PRIVATE KEY-----\n",
+        (0..50).map(line).collect::<String>()
+    )
+}
+
 pub struct Sidecar {
     pub process: Process,
     pub agent: Address,
@@ -139,7 +157,7 @@ impl Sidecar {
         Self::start_binary(BINARY, tables).await
     }
 
-    /// The tables may name the files `agent.key` and `server.secret`.
+    /// The tables may name the files `agent.key`, `server.secret` and `server.pem`.
     pub async fn start_binary(binary: &str, tables: &str) -> Self {
         // A port that was free a moment ago may have been taken since.
         match Self::try_start(binary, tables).await {
@@ -161,6 +179,7 @@ impl Sidecar {
         fs::write(folder.path().join("keystile.toml"), policy).unwrap();
         fs::write(folder.path().join("server.secret"), "sk-live-7Qm2vXc9Lr4Tz8WbN5hJ3kYd6Fs1Gp0A")
             .unwrap();
+        fs::write(folder.path().join("server.pem"), pem()).unwrap();
         let keystile = |words: &[&str]| {
             let mut command = Command::new(binary);
             command.args(words).current_dir(&folder).env("HOME", folder.path());

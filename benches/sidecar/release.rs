@@ -115,7 +115,10 @@ impl Side {
             tables += &format!(
                 "[identity]\nkey.file = 'agent.key'\n[buzz]\nrelay = '{}'\n[[roles.r.allow]]\ntarget = 'buzz'\n\
                  tools = ['send_message', 'get_messages']\nchannels = ['{CHANNEL}']\n",
-                start_relay().await
+                start_relay(
+                    (0..STORED_MESSAGES).map(|number| format!("Is build {number} green yet?"))
+                )
+                .await
             );
         }
         let sidecar = Sidecar::start_binary(binary, &tables).await;
@@ -170,12 +173,12 @@ async fn buzz(client: &mut Client, tool: &str, arguments: Value) -> Value {
 }
 
 /// Starts the embedded relay with one open channel and its messages, and returns its URL.
-async fn start_relay() -> String {
+pub async fn start_relay(messages: impl Iterator<Item = String>) -> String {
     let listener = Listener::bind(&"127.0.0.1:0".parse().unwrap(), Access::Anyone).await.unwrap();
     let url = format!("ws://{}", listener.address().unwrap());
     let (mut relay, author) = (Relay::new(&url, Keys::generate()), Keys::generate());
-    let messages = (0..STORED_MESSAGES).map(|number| (9, format!("Is build {number} green yet?")));
-    for (kind, content) in [(9007, String::new())].into_iter().chain(messages) {
+    for (kind, content) in [(9007, String::new())].into_iter().chain(messages.map(|text| (9, text)))
+    {
         let draft =
             EventBuilder::new(Kind::from_u16(kind), content).tags([Tag::custom("h", [CHANNEL])]);
         let event = draft.finalize(&author).unwrap();

@@ -16,6 +16,26 @@ fn contents(uri: &str) -> String {
         .to_string()
 }
 
+/// Returns the result of a tool that stands for a large or an awkward one.
+fn large_result(tool: &str) -> String {
+    let text = |text: String| json!({ "content": [{ "type": "text", "text": text }] }).to_string();
+    let row = |n: usize| {
+        [
+            n.to_string(),
+            format!("customer {n}"),
+            format!("c{n}@mail.example"),
+            format!("{}.50", n % 997),
+        ]
+    };
+    match tool {
+        "links" => format!(r#"{{"content":[{}]}}"#, vec![r#"{"uri":0}"#; 1_600_000].join(",")),
+        "percent" => text("%".repeat(16_000_000)),
+        "progress" => text("x".repeat(6_000_000)),
+        "csv" => text((0..21_000).map(|n| row(n).join(",") + "\n").collect()),
+        _ => json!({ "content": [], "structuredContent": { "rows": Vec::from_iter((0..17_000).map(row)) } }).to_string(),
+    }
+}
+
 pub fn serve() {
     let (mut output, mut resources) = (io::stdout().lock(), HashMap::new());
     for line in io::stdin().lines().map_while(Result::ok) {
@@ -31,6 +51,24 @@ pub fn serve() {
             "tools/list" => {
                 &json!({ "tools": [{ "name": "echo", "inputSchema": { "type": "object" } }] })
                     .to_string()
+            }
+            "tools/call" if params["name"] == "wait" => continue,
+            "tools/call" if params["name"] == "noise" => {
+                eprint!("{}", "a line of noise\n".repeat(100_000));
+                &"{}".to_owned()
+            }
+            "tools/call" if params["name"] != "echo" => {
+                if let Some(token) = params["_meta"].get("progressToken") {
+                    let progress = json!({ "progressToken": token, "progress": 1 });
+                    let _ = writeln!(
+                        output,
+                        "{}",
+                        json!({ "jsonrpc": "2.0", "method": "notifications/progress", "params": progress })
+                    );
+                }
+                resources
+                    .entry(params["name"].as_str().unwrap().to_owned())
+                    .or_insert_with_key(|tool| large_result(tool))
             }
             "tools/call" => {
                 &json!({ "content": [{ "type": "text", "text": params["arguments"]["path"] }] })

@@ -20,7 +20,7 @@ mod watcher;
 pub use agent_environment::AgentEnvironment;
 pub use load::{Loaded, admin_address, control_socket, load, load_for_harness};
 pub use modules::{MoreModules, add_modules, policy_schema};
-pub use policy_watch::PolicyWatch;
+pub use policy_watch::{PolicyWatch, read_policy};
 pub use reload::Reloader;
 pub use rules::load_rules;
 pub use sidecar::Sidecar;

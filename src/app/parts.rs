@@ -9,6 +9,7 @@ use crate::engine::{Engine, SESSION_TARGET, Sessions, SystemPermit};
 use crate::modules::gateway::Upkeep;
 use crate::os::Hardened;
 use crate::policy::{Diagnostic, Diagnostics, Document, Limits, Roles, TargetSchema};
+use crate::protocol::budget::Budget;
 use crate::relay::{Lookup, Relay, RelayMetrics, RelaySettings};
 use crate::server::{Host, Launcher, Pipeline, Secrets};
 use crate::vault::{AnswerCancel, Identity, TestFrame, Vault, WatchFrames};
@@ -17,6 +18,7 @@ use crate::vault::{AnswerCancel, Identity, TestFrame, Vault, WatchFrames};
 pub struct Parts {
     engine: Engine,
     limits: Limits,
+    budget: Arc<Budget>,
     roles: Roles,
     relay_metrics: RelayMetrics,
     pub recorder: Arc<Recorder>,
@@ -38,7 +40,19 @@ impl Parts {
         let relay_metrics = RelayMetrics::new(&recorder.metrics.registry)?;
         let engine = Engine::new(&limits, roles.clone(), Arc::clone(&recorder) as _);
         let (vault, relay, secrets, launcher) = Default::default();
-        Ok(Self { engine, limits, roles, relay_metrics, recorder, vault, relay, secrets, launcher })
+        let budget = Budget::new(limits.max_buffered.0);
+        Ok(Self {
+            engine,
+            limits,
+            budget,
+            roles,
+            relay_metrics,
+            recorder,
+            vault,
+            relay,
+            secrets,
+            launcher,
+        })
     }
 
     /// If it leaves no vault, the diagnostics say why.
@@ -75,6 +89,7 @@ impl Parts {
             tables,
             roles: &self.roles,
             limits: self.limits,
+            budget: Arc::clone(&self.budget),
             metrics: &self.recorder.metrics.registry,
             diagnostics,
             verifier: self.engine.verifier(),
@@ -88,7 +103,7 @@ impl Parts {
     }
 
     pub fn pipeline(&self) -> Pipeline {
-        Pipeline::new(self.engine.authorizer(), Arc::clone(&self.secrets))
+        Pipeline::new(self.engine.authorizer(), Arc::clone(&self.secrets), Arc::clone(&self.budget))
     }
 
     pub fn sessions(&self) -> Sessions {

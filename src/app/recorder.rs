@@ -1,37 +1,70 @@
 //! Turns the engine's records into audit lines and metrics.
 
-use std::io::{self, Write};
-use std::{path::PathBuf, sync::Arc};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::{borrow::Cow, path::PathBuf, time::Duration};
 
 use serde::Serialize;
-use tracing::error;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tracing::{error, info};
 
-use crate::domain::{Code, EventId, SessionId};
+use crate::domain::{Code, EventId, Moment, SessionId, lock};
 use crate::engine::{Record, Sink, Unrecorded};
-use crate::os::{STDERR, TimedWriter, files};
-use crate::telemetry::{Audit, Metrics, Output};
+use crate::os::{self, STDERR, log_file};
+use crate::telemetry::{Audit, Floods, Metrics};
+
+const SUM_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Recorder {
     pub audit: Audit,
     pub metrics: Arc<Metrics>,
+    floods: Mutex<Floods<SessionId, Entry<'static>>>,
+    /// The last line could not be written.
+    is_failing: AtomicBool,
+}
+
+/// What a line says, apart from when and how often.
+#[derive(PartialEq, Eq, Hash, Serialize)]
+struct Entry<'a> {
+    session: Cow<'a, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token_session: Option<Cow<'a, str>>,
+    role: Cow<'a, str>,
+    target: Cow<'a, str>,
+    action: Cow<'a, str>,
+    decision: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rule: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    code: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    event_id: Option<EventId>,
 }
 
 #[derive(Serialize)]
 struct Line<'a> {
     time: String,
-    session: &'a SessionId,
+    #[serde(flatten)]
+    entry: &'a Entry<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    token_session: Option<&'a SessionId>,
-    role: &'a str,
-    target: &'a str,
-    action: &'a str,
-    decision: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    rule: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    code: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    event_id: Option<EventId>,
+    count: Option<u64>,
+}
+
+impl<'a> Entry<'a> {
+    fn of<'r>(record: &Record<'r>, role: &'r str, text: fn(&'r str) -> Cow<'a, str>) -> Self {
+        Self {
+            session: text(record.session.id.as_str()),
+            token_session: record.token_session.map(|id| text(id.as_str())),
+            role: text(role),
+            target: text(record.target),
+            action: text(record.action),
+            decision: record.decision.as_str(),
+            rule: record.rule.map(text),
+            code: record.code.map(Code::as_str),
+            event_id: record.event_id,
+        }
+    }
 }
 
 impl Recorder {
@@ -40,39 +73,58 @@ impl Recorder {
         audit: Option<PathBuf>,
         targets: impl Iterator<Item = &'a str>,
     ) -> prometheus::Result<Self> {
-        let open = move || -> io::Result<Output> {
-            let Some(file) = audit.as_deref().map(files::open_log).transpose()? else {
-                return Ok(Box::new(|line| (&*STDERR).write_all(line)));
-            };
-            // Only a pipe has a reader that can stall.
-            if file.metadata()?.is_file() {
-                return Ok(Box::new(move |line| (&file).write_all(line)));
-            }
-            let pipe = TimedWriter::new(file);
-            Ok(Box::new(move |line| (&pipe).write_all(line)))
-        };
-        Ok(Self { audit: Audit::new(open), metrics: Metrics::new(targets)?.into() })
+        let audit = Audit::new(move || match &audit {
+            Some(path) => log_file::open(path),
+            None => Ok(Box::new(STDERR.handle())),
+        });
+        let (floods, is_failing) = Default::default();
+        Ok(Self { audit, metrics: Metrics::new(targets)?.into(), floods, is_failing })
     }
 
     fn write(&self, record: &Record<'_>) -> Result<(), Unrecorded> {
         let role = record.session.role();
-        let line = Line {
-            time: record.time.rfc3339(),
-            session: &record.session.id,
-            token_session: record.token_session,
-            role: &role.name,
-            target: record.target,
-            action: record.action,
-            decision: record.decision.as_str(),
-            rule: record.rule,
-            code: record.code.map(Code::as_str),
-            event_id: record.event_id,
-        };
-        self.audit.write(&line).map_err(|error| {
-            error!(%error, "cannot write the audit trail; requests are refused until it works");
-            self.metrics.audit_failures.inc();
-            Unrecorded
-        })
+        let kind = || Entry::of(record, &role.name, |text| text.to_owned().into());
+        if record.is_routine
+            && lock(&self.floods).absorb(&record.session.id, record.time.steady, kind)
+        {
+            return if self.is_failing.load(Ordering::Relaxed) { Err(Unrecorded) } else { Ok(()) };
+        }
+        self.write_line(&Entry::of(record, &role.name, Cow::Borrowed), record.time, None)
+    }
+
+    /// Only a change is logged, or a full disk would flood the log too.
+    fn write_line(
+        &self,
+        entry: &Entry<'_>,
+        time: Moment,
+        count: Option<u64>,
+    ) -> Result<(), Unrecorded> {
+        let written = self.audit.write(&Line { time: time.rfc3339(), entry, count });
+        match (&written, self.is_failing.swap(written.is_err(), Ordering::Relaxed)) {
+            (Err(error), false) => {
+                error!(%error, "cannot write the audit trail; requests are refused until it works")
+            }
+            (Ok(()), true) => info!("the audit trail is written again"),
+            _ => {}
+        }
+        written.map_err(|_| Unrecorded).inspect_err(|_| self.metrics.audit_failures.inc())
+    }
+
+    fn write_sums(&self) {
+        let now = os::now();
+        lock(&self.floods)
+            .write_sums(now.steady, |it, count| self.write_line(it, now, Some(count)).is_ok());
+    }
+
+    pub async fn write_sums_until(self: Arc<Self>, stop: CancellationToken) {
+        while stop.run_until_cancelled(sleep(SUM_INTERVAL)).await.is_some() {
+            self.write_sums();
+        }
+    }
+
+    pub fn finish(&self) {
+        self.write_sums();
+        self.audit.flush();
     }
 }
 

@@ -2,16 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::{task::spawn_blocking, time::sleep};
 use tracing::{error, info, warn};
 
 use super::load::{Baseline, load_again};
 use super::{session_files::SessionFiles, sidecar::Sidecar};
 use crate::domain::text::printable;
 use crate::os;
-use crate::policy::{Diagnostics, Document, SessionEntry, Source};
+use crate::policy::{Diagnostics, Document, Policy, SessionEntry, Source};
+use crate::server::Target;
 
 const RETRY_DELAY: Duration = Duration::from_secs(2);
 const RELOADED_KEYS: [&str; 3] = ["roles", "sessions", "tests"];
@@ -44,8 +46,12 @@ impl<'a> Reloader<'a> {
         }
     }
 
-    pub fn reload(&mut self, source: Result<Source, String>) {
-        let outcome = source.and_then(|source| self.apply(&source));
+    pub async fn reload(&mut self, source: Result<Source, String>) {
+        // A large policy takes a second to read, and requests go on meanwhile.
+        let (baseline, targets) = (self.baseline.clone(), self.sidecar.targets.clone());
+        let checked = spawn_blocking(move || check(&source?, &baseline, &targets)).await;
+        let outcome =
+            checked.unwrap_or(Err("reading it crashed".into())).and_then(|it| self.apply(it));
         let metrics = &self.sidecar.state.metrics;
         metrics.count_reload(outcome.is_ok());
         let waiting = match outcome.map_err(|why| printable(&why)) {
@@ -65,27 +71,15 @@ impl<'a> Reloader<'a> {
     }
 
     /// Returns the tables that wait for a restart.
-    fn apply(&mut self, source: &Source) -> Result<Vec<String>, String> {
-        let mut diagnostics = Diagnostics::default();
-        let document = Document::read(source).map_err(|error| source.summarise(&error.into()))?;
-        let (tables, running) = (document.fingerprints(), &self.baseline.tables);
-        let names: BTreeSet<&String> = tables.keys().chain(running.keys()).collect();
-        let waits = |name: &&String| {
-            !RELOADED_KEYS.contains(&name.as_str()) && tables.get(*name) != running.get(*name)
-        };
-        let waiting: Vec<String> = names.into_iter().filter(waits).cloned().collect();
-        let policy = load_again(document, &self.baseline, !waiting.is_empty(), &mut diagnostics);
-        for target in &self.sidecar.targets {
-            target.check_rules(&policy.roles, &mut diagnostics);
-        }
-        if diagnostics.has_errors() {
-            return Err(source.summarise(&diagnostics));
-        }
+    fn apply(
+        &mut self,
+        Checked { policy, digest, warnings, waiting }: Checked,
+    ) -> Result<Vec<String>, String> {
         let mut new: Vec<&SessionEntry> = policy.sessions.iter().collect();
         new.retain(|entry| !self.sessions.values().any(|old| entry.is_same_as(&old.entry)));
         new.iter().try_for_each(|entry| SessionFiles::check_files(entry))?;
 
-        diagnostics.warnings().for_each(|warning| warn!("{}", printable(warning)));
+        warnings.warnings().for_each(|warning| warn!("{}", printable(warning)));
         let (sessions, now) = (self.sidecar.parts.sessions(), os::now());
         self.sessions.retain(|name, old| {
             let stays = policy.sessions.iter().any(|entry| entry.is_same_as(&old.entry));
@@ -95,7 +89,7 @@ impl<'a> Reloader<'a> {
             stays
         });
         sessions.rebind(policy.roles.clone(), now);
-        self.sidecar.state.metrics.set_policy(&source.digest());
+        self.sidecar.state.metrics.set_policy(&digest);
         self.unstarted.clear();
         for entry in new {
             if let Err(why) = self.start_session(entry) {
@@ -127,4 +121,36 @@ impl<'a> Reloader<'a> {
         self.sessions.insert(entry.name.clone(), files);
         Ok(())
     }
+}
+
+/// A policy that has no errors.
+struct Checked {
+    policy: Policy,
+    digest: String,
+    warnings: Diagnostics,
+    /// The tables that wait for a restart.
+    waiting: Vec<String>,
+}
+
+fn check(
+    source: &Source,
+    baseline: &Baseline,
+    targets: &[Arc<dyn Target>],
+) -> Result<Checked, String> {
+    let mut diagnostics = Diagnostics::default();
+    let document = Document::read(source).map_err(|error| source.summarise(&error.into()))?;
+    let (tables, running) = (document.fingerprints(), &baseline.tables);
+    let names: BTreeSet<&String> = tables.keys().chain(running.keys()).collect();
+    let waits = |name: &&String| {
+        !RELOADED_KEYS.contains(&name.as_str()) && tables.get(*name) != running.get(*name)
+    };
+    let waiting: Vec<String> = names.into_iter().filter(waits).cloned().collect();
+    let policy = load_again(document, baseline, !waiting.is_empty(), &mut diagnostics);
+    for target in targets {
+        target.check_rules(&policy.roles, &mut diagnostics);
+    }
+    if diagnostics.has_errors() {
+        return Err(source.summarise(&diagnostics));
+    }
+    Ok(Checked { policy, digest: source.digest(), warnings: diagnostics, waiting })
 }

@@ -1,5 +1,6 @@
 //! A running sidecar.
 
+use std::io::ErrorKind;
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
@@ -17,7 +18,7 @@ use crate::os::net::{Access, Listener, Stream};
 use crate::os::{self, STDERR};
 use crate::policy::{Listen, Policy};
 use crate::relay::keep_connected;
-use crate::server::listener::{self, Idleness, Routes};
+use crate::server::listener::{self, Capacity, Routes, Slot};
 use crate::server::{self, AppState, Target};
 use crate::telemetry::logs;
 
@@ -39,12 +40,17 @@ impl Sidecar {
         let Loaded { policy, source, warnings, baseline, confinement, parts, built, .. } = loaded;
         let Built { targets, handles, .. } = built;
         let metrics = Arc::clone(&parts.recorder.metrics);
-        logs::start(policy.log.level(), policy.log.format, || &*STDERR);
+        logs::start(policy.log.level(), policy.log.format, || STDERR.handle());
         warnings.warnings().for_each(|warning| warn!("{}", printable(warning)));
         if let Some(path) = &policy.log.audit {
             let cannot =
                 |error| format!("cannot open the audit file {}: {error}", path.get_ref().display());
-            parts.recorder.audit.reopen().map_err(cannot)?;
+            match parts.recorder.audit.reopen() {
+                Err(error) if error.kind() == ErrorKind::NotConnected => {
+                    warn!(%error, "requests are refused until the audit trail can be written")
+                }
+                opened => opened.map_err(cannot)?,
+            }
         }
         metrics.set_protection_level(confinement.measure(parts.vault.as_deref())?);
         metrics.set_policy(&source.digest());
@@ -56,6 +62,7 @@ impl Sidecar {
         let state =
             AppState::new(pipeline, sessions, (metrics, policy.limits), baseline.targets, backends);
         let stop = CancellationToken::new();
+        state.tasks.spawn(Arc::clone(&parts.recorder).write_sums_until(stop.clone()));
         if let Some(relay) = parts.relay.clone() {
             state.tasks.spawn(keep_connected(relay, stop.clone()));
         }
@@ -86,8 +93,8 @@ impl Sidecar {
         let tasks = self.state.tasks.clone();
         move || {
             let (ours, theirs) = tokio::io::duplex(256 << 10);
-            let (routes, idleness) = (router.clone(), Idleness::default());
-            tasks.spawn(listener::converse(ours, routes, read_timeout, idleness, until.clone()));
+            let (routes, slot) = (router.clone(), Slot::default());
+            tasks.spawn(listener::converse(ours, routes, read_timeout, slot, until.clone()));
             Box::new(theirs)
         }
     }
@@ -148,7 +155,21 @@ impl Sidecar {
         let listener = Listener::bind(address, access).await.map_err(cannot)?;
         let bound = listener.address().map_err(cannot)?;
         let AppState { tasks, limits, .. } = &*self.state;
-        tasks.spawn(listener::serve(listener, router.into(), *limits, until.clone()));
+        let Capacity { agent, operator, .. } = Capacity::of(limits);
+        let room = if name == "agent" { agent } else { operator };
+        if name == "agent" && room.connections < limits.max_connections.get() {
+            warn!(
+                connections = room.connections,
+                "`max_connections` is lowered to fit `ulimit -n`"
+            );
+        }
+        tasks.spawn(listener::serve_within(
+            listener,
+            router.into(),
+            room,
+            limits.read_timeout.0,
+            until.clone(),
+        ));
         info!(door = name, address = bound.to_string(), "listening");
         Ok(bound)
     }
@@ -167,6 +188,7 @@ impl Sidecar {
         self.stop.cancel();
         self.state.tasks.close();
         let _ = timeout(FLUSH_TIMEOUT, self.state.tasks.wait()).await;
+        self.parts.recorder.finish();
         match finished {
             Ok(()) => info!("drained"),
             Err(_) => warn!("the drain deadline passed with calls under way"),

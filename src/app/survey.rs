@@ -60,7 +60,7 @@ impl LockedServer {
         let server = server.filter(|_| !diagnostics.has_errors());
         let server = server.ok_or_else(|| source.render(&diagnostics))?;
 
-        logs::start(LevelFilter::INFO, logs::Format::Text, || &*STDERR);
+        logs::start(LevelFilter::INFO, logs::Format::Text, || STDERR.handle());
         parts.launcher.settle(confinement.as_ref().map(|it| Arc::clone(&it.sandbox)));
         if let Some(confinement) = &mut confinement {
             confinement.programs.extend(programs.into_iter().map(|program| program.paths));

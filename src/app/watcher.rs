@@ -45,7 +45,7 @@ impl Watcher {
                 None => format!("error: {}", printable(diagnostics.first_error())),
             });
         };
-        logs::start(LevelFilter::WARN, Format::Text, || &*STDERR);
+        logs::start(LevelFilter::WARN, Format::Text, || STDERR.handle());
         tokio::spawn(keep_connected(Arc::clone(&relay), Default::default()));
         let (sender, receiver) = mpsc::channel(BACKLOG);
         tokio::spawn(async move {

@@ -153,6 +153,7 @@ fn in_runtime(command: impl Future<Output = Result<u8>>) -> Result<u8> {
     let result = runtime.block_on(command);
     // A blocked read of stdin or a name look-up must not hold up the exit.
     runtime.shutdown_background();
+    let _ = io::Write::flush(&mut os::STDERR.handle());
     result
 }
 

@@ -9,7 +9,6 @@ use crate::app::{self, PolicyWatch, Reloader, Sidecar};
 use crate::os::Hardened;
 use crate::os::console::{Failure, Result};
 use crate::os::signals::{Request, Signals};
-use crate::policy::Source;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -36,11 +35,11 @@ pub async fn serve(path: &Path, options: &Options, hardened: &Hardened) -> Resul
                     Request::Stop => break,
                     Request::Reload => {
                         reloader.reopen_audit();
-                        reloader.reload(Source::read(&path));
+                        reloader.reload(app::read_policy(&path).await).await;
                     }
                 },
                 never = reloader.retry_unstarted() => match never {},
-                Some(source) = OptionFuture::from(watch.as_mut().map(PolicyWatch::changed)) => reloader.reload(source),
+                Some(source) = OptionFuture::from(watch.as_mut().map(PolicyWatch::changed)) => reloader.reload(source).await,
             }
         }
         info!("draining");

@@ -94,10 +94,12 @@ impl Authorizer {
 
         let name = action.audit_name().unwrap_or(request.operation);
         let rule = rule.map(|rule| rule.label.as_str());
-        let record = Record { rule, ..Record::of(caller, &request.target, name, now) };
+        let is_routine = request.operation == OVERVIEW;
+        let record = Record { rule, is_routine, ..Record::of(caller, &request.target, name, now) };
         result.map_err(|refusal| self.deny(caller, record, refusal))?;
         self.0.sink.decided(&record)?;
         caller.progress.was_allowed.store(true, Relaxed);
+        caller.progress.has_acted.fetch_or(!is_routine, Relaxed);
         Ok(Permit::new(action, lease, self.0.verifier))
     }
 
@@ -152,13 +154,15 @@ impl Authorizer {
             self.refuse(caller, target, "request", refusal, now);
         } else if !caller.progress.is_concluded.swap(true, Relaxed) {
             let record = Record::of(caller, target, "answer", now);
-            self.0.sink.ended(&Record { code: Some(refusal.code), ..record });
+            let is_routine = !caller.progress.has_acted.load(Relaxed);
+            self.0.sink.ended(&Record { code: Some(refusal.code), is_routine, ..record });
         }
     }
 
     fn deny(&self, caller: &Caller, record: Record<'_>, refusal: Refusal) -> Refusal {
         caller.progress.is_concluded.store(true, Relaxed);
-        let record = Record { decision: Effect::Deny, code: Some(refusal.code), ..record };
+        let record =
+            Record { decision: Effect::Deny, code: Some(refusal.code), is_routine: true, ..record };
         // The request is refused either way, and the sink reports its own failure.
         let _ = self.0.sink.decided(&record);
         refusal

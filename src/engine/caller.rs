@@ -28,6 +28,8 @@ pub(super) struct Progress {
     /// A request may be authorised in several steps, but pays each rule's rate once.
     pub paid_rules: Mutex<Vec<Fingerprint>>,
     pub was_allowed: AtomicBool,
+    /// It was allowed more than an overview.
+    pub has_acted: AtomicBool,
     /// Its end is in the audit trail.
     pub is_concluded: AtomicBool,
 }

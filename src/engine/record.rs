@@ -20,6 +20,8 @@ pub struct Record<'a> {
     pub rule: Option<&'a str>,
     pub code: Option<Code>,
     pub event_id: Option<EventId>,
+    /// It is a denial, or of a request that only looks at what there is. A flood of these is summed.
+    pub is_routine: bool,
 }
 
 impl<'a> Record<'a> {
@@ -30,7 +32,18 @@ impl<'a> Record<'a> {
         time: Moment,
     ) -> Self {
         let (decision, (token_session, rule, code, event_id)) = (Effect::Allow, Default::default());
-        Self { time, session, token_session, target, action, decision, rule, code, event_id }
+        Self {
+            time,
+            session,
+            token_session,
+            target,
+            action,
+            decision,
+            rule,
+            code,
+            event_id,
+            is_routine: false,
+        }
     }
 
     pub(super) fn of(caller: &'a Caller, target: &'a str, action: &'a str, time: Moment) -> Self {

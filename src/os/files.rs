@@ -80,7 +80,7 @@ pub fn create_secret(path: &Path, contents: &str) -> io::Result<()> {
 /// Opens a file for appending. If it is new, only its owner may read it.
 pub fn open_log(path: &Path) -> io::Result<File> {
     create_parent(path)?;
-    modes::private_file().append(true).create(true).open(path)
+    modes::open_log(path)
 }
 
 /// Creates a folder that only its owner may enter. It must not exist yet.

@@ -2,6 +2,7 @@
 
 pub mod console;
 pub mod files;
+pub mod log_file;
 pub mod net;
 mod smbios;
 mod stream;
@@ -14,7 +15,8 @@ use std::time::{Instant, SystemTime};
 use std::{io, sync::LazyLock};
 
 pub use platform::{
-    TimedWriter, child_output, editor_data_folder, firmware_uuid, process_group, signals,
+    LineWriter, child_output, editor_data_folder, firmware_uuid, max_descriptors, process_group,
+    signals,
 };
 #[cfg(unix)]
 use unix as platform;
@@ -23,8 +25,8 @@ use windows as platform;
 
 use crate::domain::Moment;
 
-pub static STDERR: LazyLock<TimedWriter<io::Stderr>> =
-    LazyLock::new(|| TimedWriter::new(io::stderr()));
+pub static STDERR: LazyLock<LineWriter<io::Stderr>> =
+    LazyLock::new(|| LineWriter::new(io::stderr()));
 
 pub fn now() -> Moment {
     Moment { steady: Instant::now(), wall: SystemTime::now() }

@@ -119,6 +119,8 @@ pub struct Limits {
     /// In flight, for one session.
     pub max_calls: Count,
     pub max_request: ByteSize,
+    /// The bytes held for requests and replies, over all sessions.
+    pub max_buffered: ByteSize,
     /// Nesting of a request's JSON.
     pub max_depth: Count,
     /// For a request's head, for its body, and for an idle connection.
@@ -134,6 +136,7 @@ impl Default for Limits {
             max_connections: Count(512),
             max_calls: Count(64),
             max_request: ByteSize(1 << 20),
+            max_buffered: ByteSize(64 << 20),
             max_depth: Count(64),
             read_timeout: Period::seconds(30),
             drain: Period::seconds(5),

@@ -8,9 +8,8 @@ use super::{Line, Lines};
 
 const FIELD: &[u8] = b"data:";
 
-#[derive(Debug)]
 pub struct Events<R> {
-    lines: Lines<R>,
+    pub(super) lines: Lines<R>,
     limit: usize,
     data: Vec<u8>,
 }
@@ -25,7 +24,10 @@ impl<R: AsyncBufRead + Unpin> Events<R> {
     pub async fn next(&mut self) -> io::Result<Option<Vec<u8>>> {
         while let Some(line) = self.lines.next_or_blank().await? {
             let Line::Whole(line) = line else { return Err(ErrorKind::FileTooLarge.into()) };
-            if let Some(data) = line.strip_prefix(FIELD).map(<[u8]>::trim_ascii) {
+            if self.data.is_empty() && !line.starts_with(FIELD) {
+                // Comments are not kept, so they are not charged.
+                drop(self.lines.held.take());
+            } else if let Some(data) = line.strip_prefix(FIELD).map(<[u8]>::trim_ascii) {
                 self.data.extend((!self.data.is_empty()).then_some(b'\n'));
                 self.data.extend_from_slice(data);
                 if self.data.len() > self.limit {

@@ -20,6 +20,7 @@ use tokio::io::AsyncBufRead;
 use tokio::time::timeout;
 use tokio_util::io::StreamReader;
 
+use super::budget::Reservation;
 use super::mcp::{EVENT_STREAM, names_media_type};
 use super::{Events, tls};
 use crate::domain::{Address, HostPort};
@@ -148,7 +149,7 @@ impl Client {
 
 /// The JSON-RPC messages of a response: its whole body, or each of its events.
 pub enum Messages {
-    Whole { body: Incoming, limit: usize },
+    Whole { body: Incoming, limit: usize, held: Reservation },
     Stream(Events<Box<dyn AsyncBufRead + Send + Unpin>>),
 }
 
@@ -156,17 +157,25 @@ impl Messages {
     pub fn of(response: Response<Incoming>, limit: usize) -> Self {
         let (head, body) = response.into_parts();
         if !names_media_type(head.headers.get(CONTENT_TYPE), EVENT_STREAM) {
-            return Self::Whole { body, limit };
+            return Self::Whole { body, limit, held: Reservation::default() };
         }
         let reader = StreamReader::new(BodyDataStream::new(body).map_err(io::Error::other));
         Self::Stream(Events::new(Box::new(reader), limit))
     }
 
+    /// Returns what covers the last message. Reading waits for it.
+    pub fn held(&mut self) -> &mut Reservation {
+        match self {
+            Self::Whole { held, .. } => held,
+            Self::Stream(events) => &mut events.lines.held,
+        }
+    }
+
     /// Returns the next message. One that is over the limit is a `FileTooLarge` error.
     pub async fn next(&mut self) -> io::Result<Option<Vec<u8>>> {
-        let (body, limit) = match self {
+        let (body, limit, held) = match self {
             Self::Stream(events) => return events.next().await,
-            Self::Whole { body, limit } => (body, *limit),
+            Self::Whole { body, limit, held } => (body, *limit, held),
         };
         let mut bytes = Vec::new();
         loop {
@@ -174,6 +183,7 @@ impl Messages {
             if bytes.len().saturating_add(announced) > limit {
                 return Err(ErrorKind::FileTooLarge.into());
             }
+            held.grow((bytes.len() + announced).saturating_sub(held.size())).await;
             bytes.reserve(announced);
             match body.frame().await.transpose().map_err(io::Error::other)? {
                 Some(frame) => bytes.extend_from_slice(&frame.into_data().unwrap_or_default()),

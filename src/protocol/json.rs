@@ -11,6 +11,7 @@ use serde::ser::{Error, Serialize, Serializer};
 use serde_json::{Value, value::RawValue};
 
 use super::tokens::{Elements, Token, Tokens};
+use crate::domain::{Code, Refusal};
 
 /// The text of one valid JSON value.
 #[derive(Clone, Copy, Debug)]
@@ -93,12 +94,26 @@ impl<'a> Json<'a> {
     pub fn leaves(self) -> impl Iterator<Item = Self> {
         Tokens::new(self.0.as_bytes()).filter_map(move |token| match token {
             Token::String(place) | Token::Number(place) => self.0.get(place).map(Self),
-            Token::Open | Token::Close => None,
+            _ => None,
         })
     }
 
     pub fn to_object(self) -> Object {
         self.members().map(|(name, value)| (name.into(), value.into())).collect()
+    }
+
+    /// Checks that a tree of it would take a small multiple of its text. Call it before a caller's
+    /// JSON becomes a `Value`, where `{"":0}` takes 700 bytes.
+    pub fn check_tree_size(self) -> Result<Self, Refusal> {
+        let size = Tokens::new(self.0.as_bytes()).map(|token| match token {
+            Token::OpenObject => 700,
+            Token::OpenArray => 160,
+            Token::Close => 0,
+            Token::String(_) | Token::Number(_) | Token::Word => 64,
+        });
+        let message = "The JSON has too many small values for anything that is served here.";
+        let fits = size.sum::<usize>() <= 4 * self.0.len() + (512 << 10);
+        fits.then_some(self).ok_or(Refusal::new(Code::TooLarge, message))
     }
 
     /// Converts what we read ourselves and do not pass on. Long numbers are rounded.
@@ -148,6 +163,11 @@ impl JsonBuf {
         Ok(Self::of_valid(text).cut(place))
     }
 
+    /// Returns the length of its text.
+    pub fn size(&self) -> usize {
+        self.text.len() - self.start
+    }
+
     pub fn json(&self) -> Json<'_> {
         Json(self.text.get(self.start..).unwrap_or_default())
     }
@@ -187,7 +207,7 @@ fn place_in(text: &str, Json(part): Json<'_>) -> Place {
 /// Offers each string, however it is escaped, and each number. All else stays byte for byte.
 /// Returns `None` if nothing was changed.
 pub fn rewrite_strings(json: &str, rewrite: impl Fn(&str) -> Option<String>) -> Option<String> {
-    let (mut rewritten, mut copied) = (String::new(), 0);
+    let (mut rewritten, mut copied) = (Vec::new(), 0);
     let mut tokens = Tokens::new(json.as_bytes()).peekable();
     while let Some(token) = tokens.next() {
         let is_number = matches!(token, Token::Number(_));
@@ -200,12 +220,17 @@ pub fn rewrite_strings(json: &str, rewrite: impl Fn(&str) -> Option<String>) -> 
         }
         let written = json.get(place.clone()).unwrap_or_default();
         let decoded = if is_number { None } else { Json(written).as_str_lossy() };
-        if let Some(text) = rewrite(decoded.as_deref().unwrap_or(written)) {
-            rewritten.extend([json.get(copied..place.start).unwrap_or_default(), &quote(&text)]);
+        let changed = rewrite(&decoded.unwrap_or(written.into()));
+        if let Some(text) = changed {
+            rewritten.reserve(json.len() - copied);
+            rewritten
+                .extend_from_slice(json.as_bytes().get(copied..place.start).unwrap_or_default());
+            let _ = serde_json::to_writer(&mut rewritten, &text);
             copied = place.end;
         }
     }
-    (copied > 0).then(|| rewritten + json.get(copied..).unwrap_or_default())
+    rewritten.extend_from_slice(json.as_bytes().get(copied..).filter(|_| copied > 0)?);
+    Some(String::from_utf8(rewritten).unwrap_or_default())
 }
 
 pub fn quote(text: &str) -> String {

@@ -4,8 +4,11 @@ use std::io;
 
 use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 
+use super::budget::Reservation;
+
 /// How much of either end of a long line is kept: enough to find its id.
 const KEPT: usize = 4096;
+const MAX_GUESS: usize = 2 << 20;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Line {
@@ -16,7 +19,6 @@ pub enum Line {
     Tail(Vec<u8>),
 }
 
-#[derive(Debug)]
 pub struct Lines<R> {
     reader: R,
     limit: usize,
@@ -24,18 +26,27 @@ pub struct Lines<R> {
     skipping: bool,
     /// The length of the last line.
     last_length: usize,
+    /// Covers the lines that were read since it was last taken. Reading waits for it.
+    pub held: Reservation,
 }
 
 impl<R: AsyncBufRead + Unpin> Lines<R> {
     pub fn new(reader: R, limit: usize) -> Self {
-        Self { reader, limit, line: Vec::new(), skipping: false, last_length: 0 }
+        Self {
+            reader,
+            limit,
+            line: Vec::new(),
+            skipping: false,
+            last_length: 0,
+            held: Reservation::default(),
+        }
     }
 
     /// Returns the next line that is not blank. Safe to cancel: a partial line is kept.
     pub async fn next(&mut self) -> io::Result<Option<Line>> {
         loop {
             match self.next_or_blank().await? {
-                Some(Line::Whole(line)) if line.trim_ascii().is_empty() => {}
+                Some(Line::Whole(line)) if line.trim_ascii().is_empty() => drop(self.held.take()),
                 line => return Ok(line),
             }
         }
@@ -43,13 +54,18 @@ impl<R: AsyncBufRead + Unpin> Lines<R> {
 
     pub(super) async fn next_or_blank(&mut self) -> io::Result<Option<Line>> {
         loop {
+            // Lines that are in the buffer await nothing, so a flood of them would hold up all other work.
+            tokio::task::coop::consume_budget().await;
             let available = self.reader.fill_buf().await?;
             let ended = available.is_empty();
             let newline = memchr::memchr(b'\n', available);
             let length = newline.unwrap_or(available.len());
+            if !self.skipping {
+                self.held.grow(length).await;
+            }
             if self.line.is_empty() && newline.is_none() {
                 // Long lines come in runs, as frames do. This saves growing the buffer step by step.
-                self.line.reserve(self.last_length + KEPT);
+                self.line.reserve(self.last_length.min(MAX_GUESS) + KEPT);
             }
             self.line.extend_from_slice(available.split_at(length).0);
             if self.skipping {
@@ -59,11 +75,15 @@ impl<R: AsyncBufRead + Unpin> Lines<R> {
                 self.skipping = true;
                 let start = self.line.iter().take(KEPT).copied().collect();
                 self.line = self.line.split_off(self.line.len().saturating_sub(KEPT));
+                drop(self.held.take());
                 return Ok(Some(Line::TooLong(start)));
             }
             self.reader.consume(length + usize::from(newline.is_some()));
             if newline.is_some() || ended {
-                let line = std::mem::take(&mut self.line);
+                let mut line = std::mem::take(&mut self.line);
+                if line.capacity() > 2 * line.len() + KEPT {
+                    line.shrink_to_fit();
+                }
                 self.last_length = line.len();
                 return Ok(match std::mem::take(&mut self.skipping) {
                     true => Some(Line::Tail(line)),

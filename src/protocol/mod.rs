@@ -1,6 +1,7 @@
 //! Wire formats and their clients: strict JSON-RPC, server-sent events, HTTP and the stdio bridge.
 
 pub mod bridge;
+pub mod budget;
 mod events;
 pub mod http;
 mod json;

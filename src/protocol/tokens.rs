@@ -7,7 +7,10 @@ pub enum Token {
     /// With its quotes.
     String(Range<usize>),
     Number(Range<usize>),
-    Open,
+    /// `true`, `false` or `null`.
+    Word,
+    OpenArray,
+    OpenObject,
     Close,
 }
 
@@ -43,7 +46,9 @@ impl Iterator for Tokens<'_> {
             let start = self.next;
             self.next += 1;
             return Some(match self.text.get(start)? {
-                b'{' | b'[' => Token::Open,
+                b't' | b'f' | b'n' => Token::Word,
+                b'[' => Token::OpenArray,
+                b'{' => Token::OpenObject,
                 b'}' | b']' => Token::Close,
                 b'"' => self.skip_string().map(|()| Token::String(start..self.next))?,
                 b'-' | b'0'..=b'9' => {
@@ -93,9 +98,9 @@ pub fn nests_deeper(text: &str, limit: usize) -> bool {
     let mut depth = 0_usize;
     Tokens::new(text.as_bytes()).any(|token| {
         match token {
-            Token::Open => depth += 1,
+            Token::OpenArray | Token::OpenObject => depth += 1,
             Token::Close => depth = depth.saturating_sub(1),
-            Token::String(_) | Token::Number(_) => {}
+            Token::String(_) | Token::Number(_) | Token::Word => {}
         }
         depth > limit
     })
@@ -108,6 +113,15 @@ mod tests {
     #[test]
     fn what_is_inside_a_string_is_not_a_token() {
         let tokens: Vec<Token> = Tokens::new(br#"["\"[1\\",true,-1.5e+3]"#).collect();
-        assert_eq!(tokens, [Token::Open, Token::String(1..9), Token::Number(15..22), Token::Close]);
+        assert_eq!(
+            tokens,
+            [
+                Token::OpenArray,
+                Token::String(1..9),
+                Token::Word,
+                Token::Number(15..22),
+                Token::Close
+            ]
+        );
     }
 }

@@ -30,6 +30,8 @@ pub enum Failure {
     Busy,
     /// Not written: this generation is over.
     Gone,
+    /// Its answer did not fit the session's share of memory.
+    NoRoom,
     /// Written, and the socket died before the answer.
     Lost,
 }

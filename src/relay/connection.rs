@@ -17,6 +17,7 @@ use crate::domain::PublicKey;
 use crate::domain::kind::OBSERVER_FRAME;
 use crate::engine::{LeaseError, Permit, SystemPermit, Verifier};
 use crate::os;
+use crate::protocol::budget::SharedReservation;
 use crate::vault::{Signed, WatchFrames};
 
 const CAPACITY: usize = 1_024;
@@ -67,36 +68,55 @@ impl Connection {
     }
 
     /// Asks for the stored events that match one of the look-ups. Ids and signatures are verified.
-    pub fn query(&self, permits: &[Permit<Lookup>]) -> Events {
-        self.request(permits.iter().map(|permit| self.filter(permit)).collect(), None)
+    pub fn query(&self, permits: &[Permit<Lookup>], held: &SharedReservation) -> Events {
+        self.request(permits.iter().map(|permit| self.filter(permit)).collect(), None, held)
     }
 
     /// Asks for the newest of them that are dated from `since` to `until`.
-    pub fn page(&self, permit: &Permit<Lookup>, since: u64, until: u64, limit: usize) -> Events {
+    pub fn page(
+        &self,
+        permit: &Permit<Lookup>,
+        (since, until): (u64, u64),
+        limit: usize,
+        held: &SharedReservation,
+    ) -> Events {
         let narrow = |mut filter: Filter| {
             filter.since = filter.since.max(Some(since.into()));
             filter.until = filter.until.into_iter().chain([until.into()]).min();
             vec![filter.limit(limit)]
         };
-        self.request(self.filter(permit).map(narrow), None)
+        self.request(self.filter(permit).map(narrow), None, held)
     }
 
     /// Once it has answered, new events go to `live`. That is dropped when the subscription ends,
     /// as it does if `live` is full.
-    pub fn follow(&self, permits: &[Permit<Lookup>], live: mpsc::Sender<Event>) -> Events {
+    pub fn follow(
+        &self,
+        permits: &[Permit<Lookup>],
+        live: mpsc::Sender<Event>,
+        held: &SharedReservation,
+    ) -> Events {
         // To some relays a limit of 0 is none.
         let filters = permits.iter().map(|permit| Ok(self.filter(permit)?.limit(1)));
-        self.request(filters.collect(), Some(live))
+        self.request(filters.collect(), Some(live), held)
     }
 
     /// Follows the activity frames that are addressed to our key.
     pub fn watch(&self, permit: &SystemPermit<WatchFrames>, live: mpsc::Sender<Event>) -> Events {
         let filter = Filter::new().kind(Kind::from_u16(OBSERVER_FRAME)).pubkey(self.own_key);
-        self.request(self.verifier.check_system(permit).map(|_| vec![filter]), Some(live))
+        self.request(
+            self.verifier.check_system(permit).map(|_| vec![filter]),
+            Some(live),
+            &Default::default(),
+        )
     }
 
     pub(super) fn inspect(&self, permit: &SystemPermit<Lookup>) -> Events {
-        self.request(self.verifier.check_system(permit).map(|lookup| vec![lookup.filter()]), None)
+        self.request(
+            self.verifier.check_system(permit).map(|lookup| vec![lookup.filter()]),
+            None,
+            &Default::default(),
+        )
     }
 
     fn filter(&self, permit: &Permit<Lookup>) -> Result<Filter, LeaseError> {
@@ -107,6 +127,7 @@ impl Connection {
         &self,
         filters: Result<Vec<Filter>, LeaseError>,
         live: Option<mpsc::Sender<Event>>,
+        held: &SharedReservation,
     ) -> Events {
         let number = self.queries.fetch_add(1, Ordering::Relaxed);
         let name = format!("{}-{number}", self.generation.0);
@@ -114,7 +135,7 @@ impl Connection {
             let members = [json!("REQ"), json!(name)].into_iter();
             Value::from_iter(members.chain(filters.iter().map(|one| json!(one)))).to_string().into()
         });
-        let query = Box::new(Query::new(name, filters.unwrap_or_default(), live));
+        let query = Box::new(Query::new(name, filters.unwrap_or_default(), live, held.clone()));
         self.submit(frame, |answer| Waiter::Query(query, answer))
     }
 
@@ -174,7 +195,7 @@ mod tests {
     #[tokio::test]
     async fn a_request_is_lost_only_if_it_left_the_queue_before_its_generation_ended() {
         let (handle, mut queue) = open();
-        let ask = || handle.request(Ok(Vec::new()), None);
+        let ask = || handle.request(Ok(Vec::new()), None, &Default::default());
         let (withdrawn, written, waiting) = (ask(), ask(), ask());
         drop(withdrawn);
         drop((queue.next().await, queue));
@@ -187,8 +208,9 @@ mod tests {
     #[tokio::test]
     async fn a_full_queue_refuses_at_once() {
         let (handle, _queue) = open();
-        let mut asked: Vec<_> =
-            (0..=CAPACITY).map(|_| handle.request(Ok(Vec::new()), None)).collect();
+        let mut asked: Vec<_> = (0..=CAPACITY)
+            .map(|_| handle.request(Ok(Vec::new()), None, &Default::default()))
+            .collect();
         assert_eq!(asked.pop().unwrap().await, Err(Failure::Busy));
     }
 }

@@ -32,6 +32,7 @@ pub fn router(state: Arc<AppState>) -> Router {
 async fn metrics(State(state): State<Arc<AppState>>) -> Result<impl IntoResponse, Refusal> {
     let live = state.sessions.live(os::now()).len();
     state.metrics.sessions_active.set(i64::try_from(live).unwrap_or(i64::MAX));
+    state.metrics.buffered.set(i64::try_from(state.pipeline.budget.used()).unwrap_or(i64::MAX));
     let text = state.metrics.registry.render();
     let text =
         text.map_err(|_| Refusal::new(Code::Internal, "The metrics could not be encoded."))?;

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::AppState;
-use super::http::{json, read_body};
+use super::http::json;
 use crate::domain::{Code, Refusal};
 use crate::engine::NewSession;
 use crate::os;
@@ -48,7 +48,8 @@ pub fn router(state: Arc<AppState>) -> Router {
 }
 
 async fn mint(State(state): State<Arc<AppState>>, body: Body) -> Result<Response, Refusal> {
-    let request: SessionRequest = serde_json::from_slice(&read_body(body, &state.limits).await?)
+    let body = state.read_body(body, &state.pipeline.budget.share(SESSIONS)).await?;
+    let request: SessionRequest = serde_json::from_slice(&body.0)
         .map_err(|_| Refusal::invalid("the request is not one that this version understands"))?;
     let new = request.check(&state.sessions.roles()).map_err(Refusal::invalid)?;
     let minted = state.sessions.mint(new, os::now())?;

@@ -8,10 +8,11 @@ use secrecy::zeroize::Zeroizing;
 use tokio::process::Command;
 use toml::Spanned;
 
-use super::secrets::Secrets;
+use super::{redactor::has_ordinary_word, secrets::Secrets};
 use crate::domain::text::MIN_SECRET_LEN;
 use crate::engine::Verifier;
 use crate::policy::{Diagnostic, Diagnostics, Document, Limits, Roles, SecretSource};
+use crate::protocol::budget::Budget;
 use crate::relay::Relay;
 use crate::sandbox::Sandbox;
 use crate::sandbox::plan::ProgramPaths;
@@ -23,6 +24,8 @@ pub struct Host<'a> {
     pub tables: &'a Document<'a>,
     pub roles: &'a Roles,
     pub limits: Limits,
+    /// Whatever a module holds of a request or a reply is charged to it.
+    pub budget: Arc<Budget>,
     pub metrics: &'a Registry,
     pub diagnostics: &'a mut Diagnostics,
     /// An upstream checks each permit with it before it sends.
@@ -73,6 +76,9 @@ impl Host<'_> {
         let Some(value) = self.setting(place)? else { return Ok(None) };
         if value.len() < MIN_SECRET_LEN {
             let message = "this is too short to be removed from replies; if it is no secret, add `public = true`";
+            self.diagnostics.push(Diagnostic::at(place, message).warning());
+        } else if has_ordinary_word(&value) {
+            let message = "a credential here is an ordinary word: it can be guessed, and results that hold that word may lose it; use a random one";
             self.diagnostics.push(Diagnostic::at(place, message).warning());
         }
         let source =

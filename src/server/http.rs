@@ -2,16 +2,17 @@
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
+
 use http::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use serde_json::Value;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use crate::domain::{Code, Refusal, Token};
 use crate::policy::Limits;
+use crate::protocol::budget::{Charged, SMALL, Share, out_of_memory};
 
 pub fn json(status: StatusCode, body: &Value) -> Response {
     json_text(status, body.to_string())
@@ -20,6 +21,14 @@ pub fn json(status: StatusCode, body: &Value) -> Response {
 pub fn json_text(status: StatusCode, body: impl Into<Body>) -> Response {
     let headers = [(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-store")];
     (status, headers, body.into()).into_response()
+}
+
+/// Tells the listener whose memory a large answer holds while it is unread.
+pub fn charged_to(share: Share, mut response: Response) -> Response {
+    if response.body().size_hint().upper().is_none_or(|size| size > SMALL as u64) {
+        response.extensions_mut().insert(share);
+    }
+    response
 }
 
 impl IntoResponse for Refusal {
@@ -51,28 +60,42 @@ impl IntoResponse for Refusal {
     }
 }
 
-pub async fn read_body(body: Body, limits: &Limits) -> Result<Bytes, Refusal> {
-    read_body_within(body, limits.max_request.0, limits).await
-}
-
-pub async fn read_body_within(body: Body, limit: usize, limits: &Limits) -> Result<Bytes, Refusal> {
+/// Reads a request's body, but no more than a small one until the share has room for all of it.
+pub async fn read_body(
+    mut body: Body,
+    limit: usize,
+    limits: &Limits,
+    share: &Share,
+) -> Result<Charged<Vec<u8>>, Refusal> {
     let too_large = || {
-        Refusal::new(
-            Code::TooLarge,
-            format!("The body is over the limit of {limit} bytes (max_request). Send less."),
-        )
+        let message =
+            format!("The body is over the limit of {limit} bytes (max_request). Send less.");
+        Refusal::new(Code::TooLarge, message)
     };
-    if body.size_hint().lower() > limit as u64 {
-        return Err(too_large());
+    let late =
+        || Refusal::invalid(format!("The body must arrive whole within {}.", limits.read_timeout));
+    let announced =
+        body.size_hint().exact().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
+    let (mut bytes, mut held, mut is_admitted) = (Vec::new(), share.reservation(), false);
+    let mut deadline = Instant::now() + limits.read_timeout.0;
+    while announced.unwrap_or(0).max(bytes.len()) <= limit {
+        if !is_admitted && announced.unwrap_or(bytes.len()) > SMALL {
+            timeout_at(deadline, held.admit(announced.unwrap_or(limit)))
+                .await
+                .map_err(|_| out_of_memory())?;
+            (is_admitted, deadline) = (true, Instant::now() + limits.read_timeout.0);
+            bytes.reserve_exact(announced.unwrap_or(0));
+        }
+        match timeout_at(deadline, body.frame()).await {
+            Ok(Some(Ok(frame))) => bytes.extend_from_slice(&frame.into_data().unwrap_or_default()),
+            Ok(None) => {
+                held.admit(bytes.len()).await;
+                return Ok(Charged(bytes, held));
+            }
+            Ok(Some(Err(_))) | Err(_) => return Err(late()),
+        }
     }
-    match timeout(limits.read_timeout.0, Limited::new(body, limit).collect()).await {
-        Ok(Ok(body)) => Ok(body.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        _ => Err(Refusal::invalid(format!(
-            "The body must arrive whole within {}.",
-            limits.read_timeout
-        ))),
-    }
+    Err(too_large())
 }
 
 pub fn no_route() -> Refusal {

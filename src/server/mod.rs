@@ -3,7 +3,6 @@
 pub mod admin;
 pub mod agent;
 pub mod control;
-mod fairness;
 mod finding;
 mod host;
 pub mod http;
@@ -16,7 +15,6 @@ mod secrets;
 mod session;
 mod state;
 
-pub use fairness::Fairness;
 pub use finding::{Finding, Status};
 pub use host::{Host, Launcher, Program};
 pub use module::{ErrorFormat, Examination, Module, Route, Target};

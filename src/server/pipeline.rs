@@ -12,11 +12,13 @@ use super::secrets::Secrets;
 use crate::domain::{Code, EventId, PublicKey, Refusal, Token};
 use crate::engine::{Action, Authority, Authorizer, Caller, Permit, Session};
 use crate::os;
+use crate::protocol::budget::{Budget, Share, SharedReservation};
 use crate::protocol::{Json, JsonBuf};
 
 pub struct Pipeline {
     authorizer: Authorizer,
     secrets: Arc<Secrets>,
+    pub budget: Arc<Budget>,
     /// Requests that go on when their client hangs up. The drain waits for them.
     pub calls: TaskTracker,
 }
@@ -26,16 +28,25 @@ pub struct Pipeline {
 pub struct RequestContext {
     pipeline: Arc<Pipeline>,
     caller: Arc<Caller>,
+    share: Share,
+    held: SharedReservation,
 }
 
 /// What a handler gives back, whether it succeeds or fails.
-pub trait Redact {
+pub trait Redact: Send + 'static {
+    /// Returns about how many bytes it has.
+    fn size(&self) -> usize;
+
     fn redact(&mut self, pipeline: &Pipeline);
 }
 
 impl Pipeline {
-    pub fn new(authorizer: Authorizer, secrets: Arc<Secrets>) -> Self {
-        Self { authorizer, secrets, calls: TaskTracker::new() }
+    pub fn new(authorizer: Authorizer, secrets: Arc<Secrets>, budget: Arc<Budget>) -> Self {
+        Self { authorizer, secrets, budget, calls: TaskTracker::new() }
+    }
+
+    pub fn share(&self, session: &Session) -> Share {
+        self.budget.share(&session.id)
     }
 
     pub fn authenticate(&self, token: &Token) -> Result<Caller, Refusal> {
@@ -90,21 +101,34 @@ impl Pipeline {
     where
         E: From<Refusal> + AsMut<Refusal>,
     {
-        if self.holds_credential(input.json()) {
+        let (share, own) = (self.share(caller.session()), Arc::clone(self));
+        let screened =
+            share.scan(input.size(), move || (own.holds_credential(input.json()), input));
+        let (holds_credential, input) = screened.await;
+        if holds_credential {
             let refusal = Refusal::secret_in_content();
             return Err(self.authorizer.refuse(&caller, target, action, refusal, os::now()).into());
         }
-        let context = RequestContext { pipeline: Arc::clone(self), caller: Arc::clone(&caller) };
-        let mut outcome = handle(context, input).await;
-        match outcome.as_mut().map_err(AsMut::as_mut) {
-            Ok(reply) => reply.redact(self),
-            Err(refusal) => {
-                refusal.message =
-                    self.redact(&refusal.message).map_or(refusal.message.clone(), Into::into);
-                self.authorizer.conclude(&caller, target, refusal.clone(), os::now());
-            }
-        }
-        outcome
+        let (pipeline, held) = (Arc::clone(self), SharedReservation::new(&share));
+        let context =
+            RequestContext { pipeline, caller: Arc::clone(&caller), share: share.clone(), held };
+        let reply = handle(context, input).await.map_err(|mut failure| {
+            let refusal = failure.as_mut();
+            refusal.message =
+                self.redact(&refusal.message).map_or(refusal.message.clone(), Into::into);
+            self.authorizer.conclude(&caller, target, refusal.clone(), os::now());
+            failure
+        })?;
+        Ok(self.redacted(reply, &share).await)
+    }
+
+    pub(super) async fn redacted<T: Redact>(self: &Arc<Self>, mut reply: T, share: &Share) -> T {
+        let (size, own) = (reply.size(), Arc::clone(self));
+        let redact = move || {
+            reply.redact(&own);
+            reply
+        };
+        share.scan(size, redact).await
     }
 
     /// Other secrets are not looked for, since a refusal would confirm a guess at a password.
@@ -127,7 +151,8 @@ impl Pipeline {
     /// Redacts each string of a JSON text, however it is escaped. All else stays byte for byte.
     pub fn redact_json(&self, json: JsonBuf) -> JsonBuf {
         // No stock encoder escapes any part of a token, so most replies need not be decoded.
-        let is_clean = self.secrets.is_empty() && !Token::appears_in(json.json().text());
+        let text = json.json().text();
+        let is_clean = !self.secrets.may_be_in(text) && !Token::appears_in(text);
         if is_clean { json } else { json.rewrite_strings(|text| self.redact(text)) }
     }
 
@@ -145,6 +170,15 @@ impl Pipeline {
 }
 
 impl Redact for Value {
+    fn size(&self) -> usize {
+        match self {
+            Self::String(text) => text.len(),
+            Self::Array(items) => items.iter().map(Self::size).sum(),
+            Self::Object(members) => members.iter().map(|(name, it)| name.len() + it.size()).sum(),
+            Self::Null | Self::Bool(_) | Self::Number(_) => 8,
+        }
+    }
+
     fn redact(&mut self, pipeline: &Pipeline) {
         match self {
             Self::String(text) => pipeline.redact(text).into_iter().for_each(|clean| *text = clean),
@@ -170,6 +204,15 @@ impl Redact for Value {
 impl RequestContext {
     pub fn pipeline(&self) -> &Arc<Pipeline> {
         &self.pipeline
+    }
+
+    pub fn share(&self) -> &Share {
+        &self.share
+    }
+
+    /// Returns the reservation for what the request fetches. It lasts until its answer is sent.
+    pub fn held(&self) -> &SharedReservation {
+        &self.held
     }
 
     pub fn caller(&self) -> &Caller {

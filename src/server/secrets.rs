@@ -1,8 +1,7 @@
 //! The one register of secrets. Each is hidden from what we start, dropped from the agent's
 //! environment, and redacted from every reply.
 
-use std::borrow::Cow;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
 use super::redactor::Redactor;
 use crate::domain::lock;
@@ -13,7 +12,8 @@ use crate::vault::Vault;
 pub struct Secrets {
     /// It looks for its keys itself, since nothing else may hold them.
     vault: Option<Arc<Vault>>,
-    redactor: Mutex<Redactor>,
+    /// A long redaction on a worker must not hold up a short one.
+    redactor: RwLock<Redactor>,
     sources: Mutex<Vec<SecretSource>>,
 }
 
@@ -23,7 +23,7 @@ impl Secrets {
     }
 
     pub(super) fn register(&self, source: SecretSource, value: &str) {
-        lock(&self.redactor).add(value);
+        self.redactor.write().unwrap_or_else(PoisonError::into_inner).add(value);
         lock(&self.sources).push(source);
     }
 
@@ -32,8 +32,13 @@ impl Secrets {
         lock(&self.sources).clone()
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.vault.is_none() && lock(&self.redactor).is_empty()
+    fn redactor(&self) -> RwLockReadGuard<'_, Redactor> {
+        self.redactor.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Returns false if no string in the JSON need be looked at.
+    pub(super) fn may_be_in(&self, json: &str) -> bool {
+        self.vault.is_some() || self.redactor().finds_secret_in(json.as_bytes())
     }
 
     pub fn key_appears_in(&self, bytes: &[u8]) -> bool {
@@ -48,16 +53,13 @@ impl Secrets {
     /// Whether the value of a variable is, or holds, any secret.
     pub fn are_in_value(&self, value: &[u8]) -> bool {
         self.key_appears_in(value)
-            || lock(&self.redactor).finds_secret_in(value)
+            || self.redactor().finds_secret_in(value)
             || self.vault.as_ref().is_some_and(|vault| vault.is_passphrase(value))
     }
 
     /// Returns the text without any secret, or `None` if it holds none.
     pub fn redact(&self, text: &str) -> Option<String> {
         let without_keys = self.vault.as_ref().and_then(|vault| vault.redact(text));
-        match lock(&self.redactor).text(without_keys.as_deref().unwrap_or(text)) {
-            Cow::Owned(clean) => Some(clean),
-            Cow::Borrowed(_) => without_keys,
-        }
+        self.redactor().text(without_keys.as_deref().unwrap_or(text)).or(without_keys)
     }
 }

@@ -13,13 +13,13 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::fairness::Fairness;
 use super::http::{bearer_token, json, read_body};
 use super::mcp::McpBackend;
 use super::pipeline::{Pipeline, RequestContext};
 use crate::domain::Refusal;
 use crate::engine::{Caller, Sessions};
 use crate::policy::{Limits, TargetSchema};
+use crate::protocol::budget::{Charged, Share};
 use crate::protocol::{JsonBuf, parse_strict};
 use crate::telemetry::Metrics;
 
@@ -34,8 +34,6 @@ pub struct AppState {
     pub(super) sessions: Sessions,
     pub(super) schemas: Vec<Arc<TargetSchema>>,
     backends: BTreeMap<String, Arc<dyn McpBackend>>,
-    /// For parsing. A backend has its own, for judging.
-    pub(super) fairness: Fairness,
 }
 
 impl AppState {
@@ -47,8 +45,8 @@ impl AppState {
         backends: impl Iterator<Item = Arc<dyn McpBackend>>,
     ) -> Self {
         let backends = backends.map(|one| (one.options().name.to_owned(), one)).collect();
-        let (pipeline, (draining, tasks, fairness)) = (pipeline.into(), Default::default());
-        Self { pipeline, metrics, limits, draining, tasks, sessions, schemas, backends, fairness }
+        let (pipeline, (draining, tasks)) = (pipeline.into(), Default::default());
+        Self { pipeline, metrics, limits, draining, tasks, sessions, schemas, backends }
     }
 
     pub fn backend(&self, target: &str) -> Option<&Arc<dyn McpBackend>> {
@@ -60,10 +58,24 @@ impl AppState {
         self.metrics.request_duration.with_label_values(&[target]).start_timer()
     }
 
-    pub fn parse(&self, bytes: &[u8]) -> Result<JsonBuf, Refusal> {
-        let malformed =
-            |_| Refusal::invalid("This is not JSON, or it repeats a key, or nests too deep.");
-        parse_strict(bytes, self.limits.max_depth.get()).map_err(malformed)
+    pub async fn read_body(&self, body: Body, share: &Share) -> Result<Charged<Vec<u8>>, Refusal> {
+        read_body(body, self.limits.max_request.0, &self.limits, share).await
+    }
+
+    /// Parses what will be read as a tree of values.
+    pub async fn parse(
+        &self,
+        bytes: impl AsRef<[u8]> + Send + 'static,
+        share: &Share,
+    ) -> Result<JsonBuf, Refusal> {
+        let (size, max_depth) = (bytes.as_ref().len(), self.limits.max_depth.get());
+        let parse = move || {
+            let malformed =
+                |_| Refusal::invalid("This is not JSON, or it repeats a key, or nests too deep.");
+            let json = parse_strict(bytes.as_ref(), max_depth).map_err(malformed)?;
+            json.json().check_tree_size().map(drop).map(|()| json)
+        };
+        share.scan(size, parse).await
     }
 
     /// Reads and parses a request's body. A failure is on record before it is returned.
@@ -72,9 +84,13 @@ impl AppState {
         caller: &Caller,
         target: &str,
         body: Body,
-    ) -> Result<JsonBuf, Refusal> {
-        let parsed = read_body(body, &self.limits).await.and_then(|bytes| self.parse(&bytes));
-        parsed.map_err(|refusal| self.pipeline.reject(caller, target, refusal))
+    ) -> Result<Charged<JsonBuf>, Refusal> {
+        let share = self.pipeline.share(caller.session());
+        let read = async {
+            let Charged(bytes, held) = self.read_body(body, &share).await?;
+            Ok(Charged(self.parse(bytes, &share).await?, held))
+        };
+        read.await.map_err(|refusal| self.pipeline.reject(caller, target, refusal))
     }
 
     /// Takes a request with a JSON body through the rest of the pipeline.
@@ -86,7 +102,7 @@ impl AppState {
         handle: impl FnOnce(RequestContext, JsonBuf) -> F,
     ) -> Result<Response, Refusal> {
         let _timer = self.time_request(target);
-        let input = self.read_json(&caller, target, body).await?;
+        let Charged(input, _held) = self.read_json(&caller, target, body).await?;
         Ok(json(StatusCode::OK, &self.pipeline.run(caller, target, input, handle).await?))
     }
 }

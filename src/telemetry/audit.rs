@@ -1,14 +1,14 @@
 //! The audit trail: one JSON object a line, whatever the log's level and format.
 
-use std::io;
+use std::io::{self, Write};
 use std::sync::Mutex;
 
 use serde::Serialize;
 
 use crate::domain::lock;
 
-/// Writes one line. It must not buffer: a line has to be out before the action that it allows.
-pub type Output = Box<dyn FnMut(&[u8]) -> io::Result<()> + Send>;
+/// It gets a line at a time, which it must take whole or not at all.
+pub type Output = Box<dyn Write + Send>;
 
 pub struct Audit {
     open: Box<dyn Fn() -> io::Result<Output> + Send + Sync>,
@@ -29,13 +29,18 @@ impl Audit {
         Ok(())
     }
 
+    /// Gives a slow reader a moment to take the last lines.
+    pub fn flush(&self) {
+        lock(&self.output).iter_mut().for_each(|output| _ = output.flush());
+    }
+
     pub fn write(&self, record: &impl Serialize) -> io::Result<()> {
         let mut line = Vec::with_capacity(256);
         serde_json::to_writer(&mut line, record)?;
         line.push(b'\n');
         match &mut *lock(&self.output) {
-            Some(output) => output(&line),
-            closed => closed.insert((self.open)()?)(&line),
+            Some(output) => output.write_all(&line),
+            closed => closed.insert((self.open)()?).write_all(&line),
         }
     }
 }

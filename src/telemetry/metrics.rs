@@ -50,6 +50,7 @@ pub struct Metrics {
     refusals: IntCounterVec,
     pub request_duration: HistogramVec,
     pub sessions_active: IntGauge,
+    pub buffered: IntGauge,
     protection_level: IntGaugeVec,
     pub audit_failures: IntCounter,
     policy_reloads: IntCounterVec,
@@ -79,6 +80,7 @@ impl Metrics {
             refusals: all.counters("refusals_total", "Errors returned to agents.", &["code"])?,
             request_duration: all.add(HistogramVec::new(duration, &["target"])?)?,
             sessions_active: all.gauge("sessions_active", "Sessions that have not ended.")?,
+            buffered: all.gauge("buffered_bytes", "Bytes that are charged to sessions' shares.")?,
             protection_level: all.gauges(
                 "protection_level",
                 "1 for the level of what we start.",

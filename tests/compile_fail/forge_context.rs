@@ -1,11 +1,11 @@
 use std::sync::Arc;
 
-use keystile::engine::Caller;
+
 use keystile::modules::gateway::Ends;
 use keystile::server::{Pipeline, RequestContext};
 
-fn without_the_screen(pipeline: Arc<Pipeline>, caller: Arc<Caller>) -> RequestContext {
-    RequestContext { pipeline, caller } // E0451
+fn without_the_screen(pipeline: Arc<Pipeline>, real: RequestContext) -> RequestContext {
+    RequestContext { pipeline, ..real } // E0451
 }
 
 fn with_messages_of_ones_own(mine: Ends, real: Ends) -> Ends {

@@ -7,6 +7,7 @@
 mod acp;
 mod activity;
 mod authority;
+mod bounds;
 mod canary;
 mod capture;
 mod compile_fail;

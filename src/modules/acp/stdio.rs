@@ -113,8 +113,6 @@ async fn read_lines(
         if let Some(reason) = handle(line).await {
             return reason;
         }
-        // A dropped line awaits nothing, so a flood of them would hold up all other work.
-        tokio::task::coop::consume_budget().await;
     }
     at_end
 }

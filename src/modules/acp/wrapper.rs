@@ -16,7 +16,7 @@ use crate::domain::{Code, Refusal, Token};
 use crate::engine::NewSession;
 use crate::policy::Effect;
 use crate::protocol::number::REFUSED;
-use crate::protocol::{JsonBuf, Members, error_response, rewrite_strings, salvage_id};
+use crate::protocol::{Json, JsonBuf, Members, error_response, rewrite_strings, salvage_id};
 use crate::vault::BUZZ;
 
 /// Each agent takes its system prompt in a place of its own.
@@ -212,9 +212,10 @@ impl Wrapper {
 }
 
 fn redact_line(line: String, redact: impl Fn(&str) -> Option<String>) -> String {
-    let line = rewrite_strings(&line, &redact).unwrap_or(line);
-    // The second pass is for a line that is not JSON.
-    redact(&line).unwrap_or(line)
+    let as_text = |line: String| redact(&line).unwrap_or(line);
+    // Read as JSON, other text falls into pieces, and a key could lose only one of them.
+    let line = if Json::parse(&line).is_some() { line } else { as_text(line) };
+    as_text(rewrite_strings(&line, &redact).unwrap_or(line))
 }
 
 fn request_id(message: &Members<'_>) -> Option<Value> {
@@ -223,4 +224,15 @@ fn request_id(message: &Members<'_>) -> Option<Value> {
 
 fn error_line(id: &Value, refusal: &Refusal) -> String {
     error_response(id, REFUSED, &refusal.to_json()).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_in_a_line_that_is_not_json_goes_whole_though_its_end_reads_as_a_number() {
+        let redact = |text: &str| text.contains("456").then(|| "gone".to_owned());
+        assert_eq!(redact_line("key 123f456".into(), redact), "gone");
+    }
 }

@@ -1,17 +1,19 @@
 //! Agents' own hook payloads, read for the few members that say what a turn is doing.
 
-use std::io::{self, BufReader, Read};
+use std::io::{self, Read};
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
+use super::abridge::{Abridged, HEAD};
 use super::report::{Id, Report, Start, Step, Which};
 use crate::domain::ChannelId;
 use crate::domain::activity::{Outcome, ToolEnd};
+use crate::protocol::Json;
 
-/// A payload can hold a whole conversation. It is parsed as it arrives.
-const MAX_PAYLOAD: u64 = 64 << 20;
+/// A payload can hold a whole conversation. It is abridged as it arrives.
+pub const MAX_PAYLOAD: u64 = 64 << 20;
 /// All the members that we keep, together.
 const MAX_KEPT: usize = 64 << 10;
 
@@ -79,9 +81,13 @@ struct Exit {
 /// Reads an object, or a string that holds one.
 fn exit_code_only<'de, D: Deserializer<'de>>(result: D) -> Result<Option<Exit>, D::Error> {
     let raw = Box::<RawValue>::deserialize(result)?;
-    let unquoted: Option<String> = serde_json::from_str(raw.get()).ok();
-    let text = unquoted.as_deref().unwrap_or(raw.get());
-    Ok(serde_json::from_str(text).ok().filter(|_| text.starts_with('{')))
+    let text = Json::parse(raw.get()).and_then(Json::as_str_lossy).unwrap_or(raw.get().into());
+    // The middle of a long result has been cut out, perhaps inside an escape.
+    let at_end = || {
+        let (_, rest) = text.rsplit_once(r#""exit_code":"#).filter(|_| raw.get().len() > HEAD)?;
+        Some(Exit { exit_code: rest.split([',', '}']).next()?.trim().parse().ok()? })
+    };
+    Ok(serde_json::from_str(&text).ok().or_else(at_end).filter(|_| text.starts_with('{')))
 }
 
 /// What a payload says, in no agent's terms.
@@ -98,9 +104,14 @@ enum Hook {
 impl Payload {
     /// Reads to the end whatever it finds, so that the writer never meets a closed pipe.
     pub fn read(mut input: impl Read) -> Option<Self> {
-        let bounded = BufReader::with_capacity(64 << 10, input.by_ref().take(MAX_PAYLOAD));
-        let payload = Self::deserialize(&mut serde_json::Deserializer::from_reader(bounded));
+        let mut abridged = Abridged::default();
+        let _ = io::copy(&mut input.by_ref().take(MAX_PAYLOAD), &mut abridged);
         let _ = io::copy(&mut input, &mut io::sink());
+        Self::parse(&abridged)
+    }
+
+    pub(super) fn parse(abridged: &Abridged) -> Option<Self> {
+        let payload = Self::deserialize(&mut serde_json::Deserializer::from_slice(&abridged.text));
         payload.ok().filter(|it| serde_json::to_vec(it).is_ok_and(|json| json.len() <= MAX_KEPT))
     }
 

@@ -1,5 +1,6 @@
 //! Activity: neutral reports in, encrypted frames out. It never slows or breaks a turn.
 
+mod abridge;
 mod aliases;
 mod control;
 mod doctor;

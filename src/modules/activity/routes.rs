@@ -1,6 +1,6 @@
 //! `/v1/activity` and `/v1/hooks/SOURCE`. Both answer at once, whatever the relay is doing.
 
-use std::io;
+use std::io::Write;
 use std::sync::Arc;
 
 use axum::Extension;
@@ -9,27 +9,23 @@ use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, RawQuery, State};
 use axum::response::Response;
 use axum::routing::post;
-use futures_util::{StreamExt, TryStreamExt};
+
 use http::StatusCode;
+use http_body_util::{BodyExt, Limited};
 use hyper::body::Body as _;
 use serde_json::json;
-use tokio::sync::Semaphore;
-use tokio::time::sleep;
-use tokio_util::io::{StreamReader, SyncIoBridge};
+use tokio::time::timeout;
 
-use super::hooks::{Payload, Source};
+use super::abridge::{Abridged, MAX_ABRIDGED};
+use super::hooks::{MAX_PAYLOAD, Payload, Source};
 use super::report::{Report, parse_channel};
 use super::state::{Activity, submit};
 use crate::domain::{Code, Refusal};
 use crate::engine::Caller;
-use crate::policy::Limits;
+use crate::protocol::budget::Share;
 use crate::server::http::json;
 use crate::server::{AppState, Route};
 use crate::vault::ACTIVITY;
-
-/// A larger hook payload is parsed on one of a few threads of its own.
-const SMALL_PAYLOAD: u64 = 64 << 10;
-static PARSER_THREADS: Semaphore = Semaphore::const_new(4);
 
 type Reports = Extension<Option<Arc<Activity>>>;
 
@@ -45,7 +41,7 @@ async fn lifecycle(
     body: Body,
 ) -> Result<Response, Refusal> {
     let _timer = state.time_request(ACTIVITY);
-    let body = state.read_json(&caller, ACTIVITY, body).await?.json().to_value();
+    let body = state.read_json(&caller, ACTIVITY, body).await?.0.json().to_value();
     let reject = |refusal| state.pipeline.reject(&caller, ACTIVITY, refusal);
     let report = Report::from_lifecycle(&body).map_err(reject)?;
     submit(activity.as_deref(), &state.pipeline, caller.into(), report)?;
@@ -67,7 +63,9 @@ async fn hook(
     let _timer = state.time_request(ACTIVITY);
     let query = query.unwrap_or_default();
     let read = async {
-        let payload = read_payload(body, &state.limits).await;
+        let share = state.pipeline.share(caller.session());
+        let payload =
+            timeout(state.limits.read_timeout.0, read_payload(body, &share)).await.ok().flatten();
         let payload = payload.ok_or_else(|| Refusal::invalid("Not a hook payload."))?;
         let mut pairs = url::form_urlencoded::parse(query.as_bytes());
         let channel = pairs.find(|(name, value)| name == "channel" && !value.is_empty());
@@ -84,14 +82,13 @@ async fn hook(
     Ok(response)
 }
 
-async fn read_payload(body: Body, limits: &Limits) -> Option<Payload> {
-    let is_small = body.size_hint().upper().is_some_and(|size| size <= SMALL_PAYLOAD);
-    let chunks =
-        body.into_data_stream().map_err(io::Error::other).take_until(sleep(limits.read_timeout.0));
-    if is_small {
-        return Payload::read(chunks.try_collect::<Vec<_>>().await.ok()?.concat().as_slice());
+async fn read_payload(body: Body, share: &Share) -> Option<Payload> {
+    let size = body.size_hint().upper().and_then(|size| usize::try_from(size).ok());
+    let (mut held, mut abridged) = (share.reservation(), Abridged::default());
+    held.admit(size.unwrap_or(MAX_ABRIDGED).min(MAX_ABRIDGED)).await;
+    let mut body = Limited::new(body, MAX_PAYLOAD as usize);
+    while let Some(Ok(frame)) = body.frame().await {
+        abridged.write_all(&frame.into_data().unwrap_or_default()).ok()?;
     }
-    let _slot = PARSER_THREADS.acquire().await;
-    let reader = SyncIoBridge::new(StreamReader::new(Box::pin(chunks)));
-    tokio::task::spawn_blocking(|| Payload::read(reader)).await.ok()?
+    Payload::parse(&abridged)
 }

@@ -4,18 +4,21 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::sync::mpsc;
+
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::link::Link;
 use crate::domain::{Code, Refusal, Token, random};
 use crate::modules::gateway::Settings;
+use crate::protocol::budget::out_of_memory;
 use crate::protocol::mcp::ProtocolVersion;
 use crate::protocol::number::REFUSED;
 use crate::protocol::{Fault, Line, Message, salvage_id};
 use crate::server::AppState;
-use crate::server::mcp::{Answer, Exchange, McpBackend, start_exchange, take_notification};
+use crate::server::mcp::{
+    Answer, Exchange, McpBackend, Notifier, start_exchange, take_notification,
+};
 
 type Task = JoinHandle<Option<Answer>>;
 
@@ -94,10 +97,15 @@ impl Peer<'_> {
             take_notification(&***backend, &caller, label, &message).inspect_err(reject)?;
             return Ok(None);
         }
-        // A server with a profile has no notifications, and no argument that is costly to judge.
-        let ((notifications, _), size, headers) = (mpsc::channel(1), 0, Default::default());
+        let share = state.pipeline.share(caller.session());
+        let mut held = share.reservation();
+        held.try_grow(message.params().text().len())
+            .then_some(())
+            .ok_or_else(|| refused(out_of_memory()))?;
+        // A server with a profile has no notifications.
+        let ((notifications, _), headers) = (Notifier::new(share), Default::default());
         let (client, protocol) = (label.clone(), ProtocolVersion::Handshake);
-        let exchange = Exchange { client, protocol, id, message, size, headers, notifications };
-        Ok(Some(tokio::spawn(start_exchange(state, backend, caller, exchange))))
+        let exchange = Exchange { client, protocol, id, message, headers, notifications };
+        Ok(Some(tokio::spawn(start_exchange(state, backend, caller, exchange, held))))
     }
 }

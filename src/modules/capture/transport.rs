@@ -41,7 +41,7 @@ fn mismatch(why: impl Into<String>) -> ServerError {
 
 impl HostEnd {
     async fn run(&self, ends: Ends) -> Result<Infallible, ServerError> {
-        let Ends { mut outgoing, incoming, max_response, timeout, .. } = ends;
+        let Ends { mut outgoing, incoming, max_response, share, timeout, .. } = ends;
         let Link { lines, mut sealer } = self.dial(max_response).await?;
         let write = async {
             while let Some(message) = outgoing.next().await {
@@ -50,7 +50,7 @@ impl HostEnd {
             Some(())
         };
         tokio::select! {
-            _ = pass_on(lines, &incoming, timeout) => {}
+            _ = pass_on(lines, &incoming, &share, timeout) => {}
             _ = write => {}
         }
         Err(ServerError::failed("the link broke"))

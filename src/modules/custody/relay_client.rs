@@ -17,6 +17,7 @@ use super::rules::allowed_channels;
 use super::state::Custody;
 use crate::domain::{ChannelId, Code, EventId, Refusal};
 use crate::engine::{Permit, UuidSet};
+use crate::protocol::budget::out_of_memory;
 use crate::relay::{Answer, Connection, Failure, Generation, Lookup, Rejection, Stored, Wanted};
 use crate::server::RequestContext;
 use crate::vault::{BUZZ, Signed};
@@ -83,7 +84,10 @@ impl<'a> RelayClient<'a> {
 
     async fn query(&self, permits: &[Permit<Lookup>]) -> Events {
         let timeout = self.custody.relay.timeout();
-        self.ask(timeout, &mut false, |connection, _| connection.query(permits)).await
+        self.ask(timeout, &mut false, |connection, _| {
+            connection.query(permits, self.context.held())
+        })
+        .await
     }
 
     /// Runs work that the call can do without. Returns `None` if a connected relay is slow.
@@ -197,6 +201,11 @@ impl<'a> RelayClient<'a> {
                 }
                 Failure::Rejected(rejection) => return Err(rejection.into()),
                 Failure::TooLarge { size, limit } => return Err(too_large(size, limit)),
+                Failure::NoRoom => {
+                    let overdrawn = timeout_at(self.deadline, self.context.held().overdraw()).await;
+                    overdrawn.map_err(|_| out_of_memory())?;
+                    continue;
+                }
                 Failure::Busy => return Err(Refusal::new(Code::Overloaded, BUSY)),
                 Failure::Unauthorized(error) => return Err(error.into()),
             }

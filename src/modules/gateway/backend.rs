@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
-use tokio::sync::mpsc;
+
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -15,8 +15,10 @@ use crate::domain::Refusal;
 use crate::engine::Session;
 use crate::policy::{Diagnostics, Roles};
 use crate::protocol::mcp::ProtocolVersion;
-use crate::protocol::{Json, JsonBuf, Message};
-use crate::server::mcp::{Exchange, Failure, McpBackend, McpOptions, Outcome, OutcomeKind};
+use crate::protocol::{Json, Message};
+use crate::server::mcp::{
+    Exchange, Failure, McpBackend, McpOptions, Notifier, Outcome, OutcomeKind,
+};
 use crate::server::{Examination, Finding, RequestContext, Target};
 
 pub struct Backend {
@@ -110,7 +112,7 @@ impl McpBackend for Backend {
         self: Arc<Self>,
         context: RequestContext,
         client: String,
-        stream: mpsc::Sender<JsonBuf>,
+        stream: Notifier,
     ) -> Result<(), Refusal> {
         self.client(context, client).open_stream(stream)
     }

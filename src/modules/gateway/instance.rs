@@ -162,7 +162,7 @@ impl Instance {
                 return (self.server.report(&differences), None);
             }
         }
-        let (connection, incoming, transport) = self.server.connect();
+        let (connection, incoming, transport) = self.server.connect(self.owner.as_deref());
         let gone = self.server.lifetime.instances.spawn(transport);
         let gauge = self.server.services.instances.with_label_values(&[&self.settings.name]);
         gauge.inc();
@@ -259,7 +259,7 @@ impl Instance {
             lock(&self.changed).clear();
             let defined = connection.define(description, &Listing::DEFINITIONS).await;
             defined.map_err(|error| self.failed(error))?;
-            let differences = pinned.compare(&description.to_pinned());
+            let differences = pinned.compare(&description.to_pinned(&self.settings.redactor));
             if differences.is_empty() {
                 break;
             }
@@ -288,7 +288,7 @@ impl Instance {
         for _ in 0..MAX_FETCHES {
             let defined = connection.define(description, &Listing::DEFINITIONS);
             let differences = match self.in_time(defined).await? {
-                Ok(()) => pinned.compare(&description.to_pinned()),
+                Ok(()) => pinned.compare(&description.to_pinned(&self.settings.redactor)),
                 Err(error) if error.is_malformed => vec![error.why],
                 Err(error) => return Err(self.failed(error)),
             };

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use serde_json::json;
-use tokio::sync::mpsc;
 
 use super::{Listing, LogLevel, RESOURCE, named, notification};
 use crate::domain::{Code, Moment, Refusal, SessionId, lock};
@@ -12,6 +11,7 @@ use crate::engine::Session;
 use crate::os;
 use crate::protocol::mcp::meta;
 use crate::protocol::{JsonBuf, Members, object};
+use crate::server::mcp::Notifier;
 
 /// These limits are for each session.
 const MAX_LISTENERS: usize = 64;
@@ -32,7 +32,7 @@ impl ClientKey {
 
 pub struct Listener {
     session: Arc<Session>,
-    pub stream: Option<mpsc::Sender<JsonBuf>>,
+    pub stream: Option<Notifier>,
     /// The id of its `subscriptions/listen`, in the stateless version.
     pub subscription: Option<serde_json::Value>,
     pub lists: Vec<Listing>,
@@ -53,7 +53,7 @@ impl Listener {
     /// A client that does not read its stream misses what does not fit.
     fn send(&self, text: JsonBuf) {
         if let Some(stream) = self.stream.as_ref().filter(|_| self.session.is_live(os::now())) {
-            let _ = stream.try_send(text);
+            stream.send(text);
         }
     }
 
@@ -106,9 +106,9 @@ impl Listeners {
         lock(&self.0).remove(key);
     }
 
-    pub fn is_served_by(&self, key: &ClientKey, stream: &mpsc::Sender<JsonBuf>) -> bool {
+    pub fn is_served_by(&self, key: &ClientKey, stream: &Notifier) -> bool {
         let all = lock(&self.0);
-        all.get(key).and_then(|one| one.stream.as_ref()).is_some_and(|it| it.same_channel(stream))
+        all.get(key).and_then(|one| one.stream.as_ref()).is_some_and(|it| it.is_same(stream))
     }
 
     pub fn forget_ended(&self, now: Moment) {

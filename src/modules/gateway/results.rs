@@ -31,6 +31,7 @@ pub const READ: [&str; 12] = [
 
 /// MCP prescribes this limit.
 const MAX_SUGGESTIONS: usize = 100;
+const MAX_NOTICES: usize = 8;
 
 pub struct Filter<'a> {
     pub server: &'a Server,
@@ -126,9 +127,13 @@ impl Filter<'_> {
             self.withheld = true;
             let notice =
                 JsonBuf::from(json!({ "type": "text", "text": withheld().to_json().to_string() }));
-            let show = |(block, is_allowed)| if is_allowed { block } else { notice.json() };
-            let content =
-                alone.map_or_else(|| blocks().zip(allowed).map(show).collect(), |_| notice.clone());
+            // A notice is larger than the smallest link, so only the first few get one.
+            let mut notices = std::iter::repeat_n(notice.json(), MAX_NOTICES);
+            let show = |(block, is_allowed)| if is_allowed { Some(block) } else { notices.next() };
+            let content = alone.map_or_else(
+                || blocks().zip(allowed).filter_map(show).collect(),
+                |_| notice.clone(),
+            );
             holder.set("content", content);
         }
         Ok(())
@@ -141,9 +146,14 @@ impl Filter<'_> {
     }
 
     fn messages(&mut self, result: &mut Members<'_>) -> Result<(), Refusal> {
-        let screened = items(result, "messages")?.map(|message| {
-            let mut message = Members::open(message, &["content"]).ok_or_else(unreadable)?;
-            self.content(&mut message).map(|()| message)
+        let mut notices = 0;
+        let screened = items(result, "messages")?.filter_map(|message| {
+            let Some(mut message) = Members::open(message, &["content"]) else {
+                return Some(Err(unreadable()));
+            };
+            let checked = self.content(&mut message);
+            notices += usize::from(message.is_changed());
+            (!message.is_changed() || notices <= MAX_NOTICES).then(|| checked.map(|()| message))
         });
         result.set("messages", screened.collect::<Result<JsonBuf, _>>()?);
         Ok(())

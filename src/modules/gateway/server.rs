@@ -13,9 +13,8 @@ use super::{
     transport::remote,
 };
 use crate::domain::{Code, Refusal};
-use crate::engine::Authority;
+use crate::engine::{Authority, Session};
 use crate::policy::Request;
-use crate::server::Fairness;
 
 const MAX_DIFFERENCES_LOGGED: usize = 20;
 const PIN_MISMATCH: &str =
@@ -31,7 +30,6 @@ pub struct Server {
     pub(super) given_up: CancellationToken,
     /// The reads that its profile calls large take turns.
     pub(super) large_reads: Arc<Semaphore>,
-    pub(super) fairness: Fairness,
 }
 
 /// How a server's work comes to an end.
@@ -62,15 +60,23 @@ impl Lifetime {
 
 impl Server {
     pub(super) fn new(settings: Settings, pinned: Option<Pinned>, services: Arc<Services>) -> Self {
-        let (lifetime, refusal, given_up, fairness) = Default::default();
+        let (lifetime, refusal, given_up) = Default::default();
         let (settings, large_reads) = (settings.into(), Semaphore::new(1).into());
-        Self { settings, pinned, services, lifetime, refusal, given_up, large_reads, fairness }
+        Self { settings, pinned, services, lifetime, refusal, given_up, large_reads }
     }
 
     /// Returns a connection, its input, and the work of starting or dialling the server.
-    pub fn connect(&self) -> (Arc<Connection>, Receiver<Incoming>, BoxFuture<'static, ()>) {
+    pub fn connect(
+        &self,
+        owner: Option<&Session>,
+    ) -> (Arc<Connection>, Receiver<Incoming>, BoxFuture<'static, ()>) {
         let (settings, services) = (self.settings.clone(), self.services.clone());
-        let (connection, incoming, ends) = Connection::new(settings.clone(), services.clone());
+        let share = owner.map_or_else(
+            || services.budget.share(&settings.name),
+            |it| services.budget.share(&it.id),
+        );
+        let (connection, incoming, ends) =
+            Connection::new(settings.clone(), services.clone(), share);
         let transport = match &self.settings.endpoint {
             Endpoint::Child(launch) => child::run(settings, launch.clone(), services, ends).boxed(),
             Endpoint::Remote(server) => remote::run(server.clone(), ends).boxed(),

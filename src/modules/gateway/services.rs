@@ -7,6 +7,7 @@ use prometheus::{IntCounterVec, IntGaugeVec};
 use super::upstream::Upkeep;
 use crate::engine::{SystemPermits, Verifier};
 use crate::policy::Diagnostic;
+use crate::protocol::budget::Budget;
 use crate::server::{Host, Launcher, Secrets};
 
 pub struct Services {
@@ -14,6 +15,7 @@ pub struct Services {
     pub upkeep: SystemPermits<Upkeep>,
     pub secrets: Arc<Secrets>,
     pub launcher: Launcher,
+    pub budget: Arc<Budget>,
     pub instances: IntGaugeVec,
     pub failures: IntCounterVec,
     pub mismatches: IntCounterVec,
@@ -33,7 +35,18 @@ impl Services {
         let dropped =
             metrics.counters("server_messages_dropped_total", help, &["target", "reason"])?;
         let (verifier, upkeep) = (host.verifier, host.take()?);
-        let (secrets, launcher) = (host.secrets.clone(), host.launcher.clone());
-        Ok(Self { verifier, upkeep, secrets, launcher, instances, failures, mismatches, dropped })
+        let (secrets, launcher, budget) =
+            (host.secrets.clone(), host.launcher.clone(), host.budget.clone());
+        Ok(Self {
+            verifier,
+            upkeep,
+            secrets,
+            launcher,
+            budget,
+            instances,
+            failures,
+            mismatches,
+            dropped,
+        })
     }
 }

@@ -34,7 +34,7 @@ impl Survey {
         let (settings, changed) = (&self.0.settings, AtomicBool::new(false));
         let cannot = |why| format!("cannot survey {}: {why}", settings.name);
         let files = digest_files(settings, true).await.map_err(cannot)?;
-        let (connection, incoming, transport) = self.0.connect();
+        let (connection, incoming, transport) = self.0.connect(None);
         let describe = async {
             let mut description = connection.discover().await?;
             for _ in 0..MAX_FETCHES {
@@ -45,7 +45,9 @@ impl Survey {
                     break;
                 }
             }
-            let pinned = Pinned::new(description.to_pinned().into_iter().chain(files).collect());
+            let pinned = Pinned::new(
+                description.to_pinned(&settings.redactor).into_iter().chain(files).collect(),
+            );
             let more: &[_] = if with_resources { &[Listing::Resources] } else { &[] };
             connection.define(&mut description, more).await?;
             let resources = description.definitions.swap_remove(Listing::Resources.member());

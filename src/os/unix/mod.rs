@@ -1,16 +1,16 @@
 //! Linux, and other systems of its kind.
 
+mod line_writer;
 pub(super) mod modes;
 mod pipe;
 pub mod process_group;
 pub mod signals;
 pub(super) mod socket;
-mod timed_writer;
 
 use std::{env, fs, io, path::PathBuf};
 
+pub use line_writer::LineWriter;
 pub use pipe::child_output;
-pub use timed_writer::TimedWriter;
 use uuid::Uuid;
 
 /// Other processes of the same user lose access to our memory, environment and descriptors.
@@ -42,4 +42,9 @@ pub fn editor_data_folder() -> Option<PathBuf> {
 /// Returns the machine's UUID, which only root may read.
 pub fn firmware_uuid() -> io::Result<Uuid> {
     super::smbios::system_uuid(&fs::read("/sys/firmware/dmi/tables/DMI")?)
+}
+
+pub fn max_descriptors() -> usize {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
 }

@@ -24,3 +24,19 @@ pub fn set(file: &File, mode: u32) -> io::Result<()> {
 pub fn file_has_bit(path: &Path, bit: u32) -> bool {
     fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & bit != 0)
 }
+
+/// Opens a file for appending. A FIFO that nobody reads is `NotConnected`, and is not waited for.
+pub fn open_log(path: &Path) -> io::Result<File> {
+    let without_waiting = rustix::fs::OFlags::NONBLOCK.bits().cast_signed();
+    private_file().append(true).create(true).custom_flags(without_waiting).open(path).map_err(
+        |error| {
+            let has_no_reader =
+                rustix::io::Errno::from_io_error(&error) == Some(rustix::io::Errno::NXIO);
+            if has_no_reader {
+                io::Error::new(io::ErrorKind::NotConnected, "nothing reads that FIFO")
+            } else {
+                error
+            }
+        },
+    )
+}

@@ -1,15 +1,15 @@
 //! Windows.
 
+mod line_writer;
 pub(super) mod modes;
 pub mod process_group;
 pub mod signals;
 pub(super) mod socket;
-mod timed_writer;
 
 use std::path::PathBuf;
 use std::{env, io};
 
-pub use timed_writer::TimedWriter;
+pub use line_writer::LineWriter;
 use uuid::Uuid;
 use windows_sys::Win32::System::SystemInformation::{GetSystemFirmwareTable, RSMB};
 
@@ -39,4 +39,8 @@ pub fn firmware_uuid() -> io::Result<Uuid> {
 
 pub fn child_output<T>(stdout: T) -> io::Result<T> {
     Ok(stdout)
+}
+
+pub fn max_descriptors() -> usize {
+    usize::MAX
 }

@@ -19,3 +19,7 @@ pub fn set(_: &File, _mode: u32) -> io::Result<()> {
 pub fn file_has_bit(_: &Path, _bit: u32) -> bool {
     false
 }
+
+pub fn open_log(path: &Path) -> io::Result<File> {
+    private_file().append(true).create(true).open(path)
+}

@@ -1,100 +1,39 @@
-//! Room for so many connections. One with no request under way makes way for a new one, so that
-//! clients who say nothing cannot keep others out.
+//! Room for so many connections. One that is silent or deaf makes way for a new one, so that such
+//! clients cannot keep others out.
 
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep_until};
 
-use crate::domain::lock;
-
-/// Time enough for a request that is on its way.
-const GRACE: Duration = Duration::from_millis(100);
-
-/// How ready a connection is to make way.
-#[derive(Clone)]
-pub struct Idleness(Arc<Mutex<State>>);
-
-struct State {
-    is_answering: bool,
-    is_writing: bool,
-    was_served: bool,
-    /// Since it was opened or last served. A refused request buys no time.
-    since: Instant,
-}
-
-/// A request is under way while this lives.
-pub(super) struct Busy {
-    idleness: Idleness,
-    pub is_served: bool,
-}
-
-impl Default for Idleness {
-    fn default() -> Self {
-        Self(Arc::new(Mutex::new(State {
-            is_answering: false,
-            is_writing: false,
-            was_served: false,
-            since: Instant::now(),
-        })))
-    }
-}
-
-impl Idleness {
-    pub(super) fn suspend(&self) -> Busy {
-        lock(&self.0).is_answering = true;
-        Busy { idleness: self.clone(), is_served: false }
-    }
-
-    /// For an answer that waits for its reader.
-    pub(super) fn set_writing(&self, is_writing: bool) {
-        lock(&self.0).is_writing = is_writing;
-    }
-
-    /// The least goes first. Nothing for one that must stay.
-    fn rank(&self) -> Option<(bool, Instant)> {
-        let State { is_answering, is_writing, was_served, since } = *lock(&self.0);
-        (!(is_answering || is_writing && was_served)).then_some((was_served, since))
-    }
-}
-
-impl Drop for Busy {
-    fn drop(&mut self) {
-        let state = &mut *lock(&self.idleness.0);
-        (state.is_answering, state.was_served) = (false, self.is_served);
-        if self.is_served {
-            state.since = Instant::now();
-        }
-    }
-}
+use super::Slot;
 
 pub(super) struct ConnectionLimiter {
     limit: usize,
-    taken: Vec<(Idleness, AbortHandle)>,
+    grace: Duration,
+    taken: Vec<(Slot, AbortHandle)>,
 }
 
 impl ConnectionLimiter {
-    pub fn new(limit: usize) -> Self {
-        Self { limit, taken: Vec::new() }
+    pub fn new(limit: usize, grace: Duration) -> Self {
+        Self { limit, grace, taken: Vec::new() }
     }
 
-    /// False if every connection is busy.
+    /// Returns false if every connection is busy.
     pub async fn make_room(&mut self) -> bool {
-        let deadline = Instant::now() + GRACE;
+        let deadline = Instant::now() + self.grace;
         loop {
-            self.taken.retain(|(_, task)| !task.is_finished());
+            self.taken.retain(|(slot, _)| slot.is_in_use());
             if self.taken.len() < self.limit {
                 return true;
             }
-            let idle = self
-                .taken
-                .iter()
-                .enumerate()
-                .filter_map(|(place, (idleness, _))| Some((idleness.rank()?, place)));
-            match idle.min().map(|((_, since), place)| (since + GRACE, place)) {
+            let ranks = self.taken.iter().map(|(slot, _)| slot.rank()).zip(0..);
+            let first = ranks.filter_map(|(rank, place)| Some((rank?, place))).min();
+            match first.map(|((_, since), place)| (since + self.grace, place)) {
                 Some((due, place)) if due <= Instant::now() => {
-                    self.taken.swap_remove(place).1.abort()
+                    let (slot, task) = self.taken.swap_remove(place);
+                    slot.evict();
+                    task.abort();
                 }
                 Some((due, _)) if due <= deadline => sleep_until(due).await,
                 _ => return false,
@@ -102,7 +41,7 @@ impl ConnectionLimiter {
         }
     }
 
-    pub fn add(&mut self, idleness: Idleness, task: AbortHandle) {
-        self.taken.push((idleness, task));
+    pub fn add(&mut self, slot: Slot, task: AbortHandle) {
+        self.taken.push((slot, task));
     }
 }

@@ -1,6 +1,8 @@
 //! Accepting HTTP connections, within limits, until told to stop.
 
+mod capacity;
 mod limiter;
+mod slot;
 mod write_timeout;
 
 use std::convert::Infallible;
@@ -29,13 +31,17 @@ use tracing::warn;
 use crate::domain::{Code, Refusal};
 use crate::os::net::{Duplex, Listener};
 use crate::policy::Limits;
-pub use limiter::Idleness;
-use limiter::{Busy, ConnectionLimiter};
+pub use capacity::{Capacity, Room};
+use http::HeaderValue;
+use http::header::{AUTHORIZATION, CONNECTION, UPGRADE};
+use limiter::ConnectionLimiter;
+use slot::Busy;
+pub use slot::Slot;
 use write_timeout::WriteTimeout;
 
 const LARGEST_HEAD: usize = 64 << 10;
-/// So many connections over the limit are told why, for this long. More are just closed.
-const MAX_TURNED_AWAY: usize = 32;
+/// The connections that were accepted or evicted get to run after so many.
+const BATCH: usize = 16;
 const BRIEFLY: Duration = Duration::from_secs(1);
 
 type Answer = dyn Fn(Request) -> BoxFuture<'static, Response> + Send + Sync;
@@ -53,14 +59,24 @@ impl From<Router> for Routes {
 
 /// Returns once `stop` is cancelled and every request under way has been answered.
 pub async fn serve(listener: Listener, routes: Routes, limits: Limits, stop: CancellationToken) {
-    let limit = limits.max_connections.get();
-    let (mut places, lobby) =
-        (ConnectionLimiter::new(limit), Arc::new(Semaphore::new(MAX_TURNED_AWAY)));
+    serve_within(listener, routes, Capacity::of(&limits).agent, limits.read_timeout.0, stop).await;
+}
+
+pub async fn serve_within(
+    listener: Listener,
+    routes: Routes,
+    room: Room,
+    read_timeout: Duration,
+    stop: CancellationToken,
+) {
+    let limit = room.connections;
+    let (mut limiter, turned_away) =
+        (ConnectionLimiter::new(limit, room.grace), Arc::new(Semaphore::new(room.turned_away)));
     let full =
         Refusal::new(Code::Overloaded, format!("All {limit} connections are in use. Try again."));
     let turn_away =
         Routes::from(Router::new().fallback(async move || ([("connection", "close")], full)));
-    let connections = TaskTracker::new();
+    let (connections, mut batch) = (TaskTracker::new(), (1..=BATCH).cycle());
 
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         let stream = match accepted {
@@ -72,20 +88,23 @@ pub async fn serve(listener: Listener, routes: Routes, limits: Limits, stop: Can
                 continue;
             }
         };
-        let (has_room, idleness) = (places.make_room().await, Idleness::default());
+        if batch.next() == Some(BATCH) {
+            tokio::task::yield_now().await;
+        }
+        let (has_room, slot) = (limiter.make_room().await, Slot::default());
         let talk = |routes: &Routes, limit| {
             converse(
-                WriteTimeout::new(stream, limit, idleness.clone()),
+                WriteTimeout::new(stream, limit, slot.clone()),
                 routes.clone(),
                 limit,
-                idleness.clone(),
+                slot.clone(),
                 stop.clone(),
             )
         };
         if has_room {
-            let task = connections.spawn(talk(&routes, limits.read_timeout.0));
-            places.add(idleness, task.abort_handle());
-        } else if let Ok(place) = Arc::clone(&lobby).try_acquire_owned() {
+            let task = connections.spawn(talk(&routes, read_timeout));
+            limiter.add(slot, task.abort_handle());
+        } else if let Ok(place) = Arc::clone(&turned_away).try_acquire_owned() {
             connections.spawn(talk(&turn_away, BRIEFLY).map(|()| drop(place)));
         }
     }
@@ -99,23 +118,28 @@ pub fn converse(
     stream: impl Duplex + 'static,
     routes: Routes,
     limit: Duration,
-    idleness: Idleness,
+    slot: Slot,
     stop: CancellationToken,
 ) -> BoxFuture<'static, ()> {
-    Box::pin(answer_all(stream, routes, limit, idleness, stop))
+    Box::pin(answer_all(stream, routes, limit, slot, stop))
 }
 
 async fn answer_all(
     stream: impl Duplex + 'static,
     routes: Routes,
     limit: Duration,
-    idleness: Idleness,
+    slot: Slot,
     stop: CancellationToken,
 ) {
-    let answer = |request: http::Request<Incoming>| {
-        let busy = idleness.suspend();
-        routes.0(request.map(Body::new))
-            .map(|response| Ok::<_, Infallible>(while_it_streams(response, busy)))
+    let answer = |mut request: http::Request<Incoming>| {
+        let (busy, has_credential) =
+            (slot.begin_request(), request.headers().contains_key(AUTHORIZATION));
+        if request.headers().contains_key(UPGRADE) {
+            request.extensions_mut().insert(slot.clone());
+        }
+        routes.0(request.map(Body::new)).map(move |response| {
+            Ok::<_, Infallible>(while_it_streams(response, busy, has_credential))
+        })
     };
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
@@ -137,8 +161,14 @@ async fn answer_all(
     stop.run_until_cancelled(timeout(BRIEFLY, discard)).await;
 }
 
-fn while_it_streams(response: Response, mut busy: Busy) -> Response {
-    busy.is_served = response.status().is_success();
+fn while_it_streams(mut response: Response, mut busy: Busy, has_credential: bool) -> Response {
+    busy.answer(
+        has_credential && response.status().is_success(),
+        response.extensions_mut().remove(),
+    );
+    if busy.is_last {
+        response.headers_mut().entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
+    }
     response.map(|body| match body.size_hint().exact() {
         Some(_) => body,
         None => Body::new(body.map_frame(move |frame| {

@@ -24,7 +24,7 @@ use super::tools::{CallError, Impact, Tools, call_tool};
 use crate::domain::{Code, Refusal};
 use crate::protocol::number::{INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND};
 use crate::protocol::{Json, JsonBuf, Message, mcp::ProtocolVersion};
-use crate::server::RequestContext;
+use crate::server::{RequestContext, pipeline::Redact};
 
 pub struct ToolServer(pub Arc<dyn Tools>);
 
@@ -54,6 +54,9 @@ impl McpBackend for ToolServer {
         context: RequestContext,
         Exchange { message, mut headers, notifications, protocol, .. }: Exchange,
     ) -> BoxFuture<'static, Result<Outcome, Failure>> {
+        if let Err(refusal) = message.params().check_tree_size() {
+            return Box::pin(std::future::ready(Err(refusal.into())));
+        }
         let handler = Handler { tools: Arc::clone(&self.0), context };
         // A call takes only `rmcp`'s types. Its service would cost three tasks and four copies.
         let is_call = message.method == "tools/call";
@@ -86,16 +89,21 @@ impl Handler {
         protocol: ProtocolVersion,
         abandoned: CancellationToken,
     ) -> Result<Outcome, Failure> {
-        let arguments = call.arguments.unwrap_or_default();
-        let mut result = match call_tool(self.tools, self.context, &call.name, arguments, abandoned)
+        let (arguments, context) = (call.arguments.unwrap_or_default(), self.context.clone());
+        let result = match call_tool(self.tools, self.context, &call.name, arguments, abandoned)
             .await
         {
-            Ok(result) => CallToolResult::structured(result),
+            Ok(result) => result,
             Err(CallError::Refused(refusal)) => return Err(Failure::ForTheModel(refusal)),
             Err(CallError::UnknownTool(it)) => return Err(Failure::Numbered(INVALID_PARAMS, it)),
         };
-        result.result_type.take_if(|_| protocol == ProtocolVersion::Handshake);
-        Ok(Outcome::new(OutcomeKind::Redacted(Redacted(())), JsonBuf::encode(&result)))
+        let encoded = context.share().scan(result.size(), move || {
+            let mut result = CallToolResult::structured(result);
+            result.result_type.take_if(|_| protocol == ProtocolVersion::Handshake);
+            JsonBuf::encode(&result)
+        });
+        let outcome = Outcome::new(OutcomeKind::Redacted(Redacted(())), encoded.await);
+        Ok(Outcome { held: context.held().take(), ..outcome })
     }
 
     async fn ask_rmcp(self: Arc<Self>, request: Request) -> Result<Outcome, Failure> {

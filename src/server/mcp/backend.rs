@@ -5,10 +5,12 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, StatusCode};
 use serde_json::Value;
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::sync::OwnedSemaphorePermit;
 
+use super::notifier::Notifier;
 use crate::domain::{Code, Refusal};
 use crate::engine::Session;
+use crate::protocol::budget::Reservation;
 use crate::protocol::mcp::ProtocolVersion;
 use crate::protocol::number::{INVALID_PARAMS, REFUSED};
 use crate::protocol::{Json, JsonBuf, Message};
@@ -45,7 +47,7 @@ pub trait McpBackend: Send + Sync {
         self: Arc<Self>,
         _: RequestContext,
         _client: String,
-        _: mpsc::Sender<JsonBuf>,
+        _: Notifier,
     ) -> Result<(), Refusal> {
         Err(Refusal::new(Code::Unsupported, "This target has no notifications."))
     }
@@ -61,11 +63,9 @@ pub struct Exchange {
     pub protocol: ProtocolVersion,
     pub id: Value,
     pub message: Message,
-    /// The request's size in bytes, as it came.
-    pub size: usize,
     pub headers: HeaderMap,
-    /// Takes notifications before the answer. It closes when the client hangs up.
-    pub notifications: mpsc::Sender<JsonBuf>,
+    /// Takes notifications before the answer.
+    pub notifications: Notifier,
 }
 
 /// What a backend answers.
@@ -73,8 +73,9 @@ pub struct Outcome {
     pub kind: OutcomeKind,
     /// The `result` or the `error`, on one line.
     pub json: JsonBuf,
-    /// It is kept until the answer has been sent.
-    pub held: Option<OwnedSemaphorePermit>,
+    /// These two are kept until the answer has been sent.
+    pub turn: Option<OwnedSemaphorePermit>,
+    pub held: Reservation,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -94,7 +95,7 @@ pub struct Redacted(pub(super) ());
 
 impl Outcome {
     pub fn new(kind: OutcomeKind, json: impl Into<JsonBuf>) -> Self {
-        Self { kind, json: json.into(), held: None }
+        Self { kind, json: json.into(), turn: None, held: Reservation::default() }
     }
 
     pub fn empty() -> Self {

@@ -10,6 +10,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::backend::{Exchange, Failure, McpBackend, Outcome, OutcomeKind};
 use crate::domain::{Code, Refusal};
 use crate::engine::Caller;
+use crate::protocol::budget::Reservation;
 use crate::protocol::mcp::{CANCELLED, ProtocolVersion};
 use crate::protocol::number::{
     HEADER_MISMATCH, INVALID_REQUEST, METHOD_NOT_FOUND, MISSING_CAPABILITY,
@@ -23,7 +24,7 @@ pub struct Answer {
     pub text: String,
     pub(super) status: StatusCode,
     /// These are kept until the text is sent, so that unread answers count as calls in flight.
-    _held: (Arc<Caller>, Option<OwnedSemaphorePermit>),
+    _held: (Arc<Caller>, Option<OwnedSemaphorePermit>, Reservation),
 }
 
 impl AsRef<[u8]> for Answer {
@@ -33,6 +34,10 @@ impl AsRef<[u8]> for Answer {
 }
 
 impl Redact for Outcome {
+    fn size(&self) -> usize {
+        if matches!(self.kind, OutcomeKind::Redacted(_)) { 0 } else { self.json.size() }
+    }
+
     fn redact(&mut self, pipeline: &Pipeline) {
         if !matches!(self.kind, OutcomeKind::Redacted(_)) {
             self.json = pipeline.redact_json(std::mem::replace(&mut self.json, Json::NULL.into()));
@@ -47,11 +52,12 @@ pub fn start_exchange(
     backend: &Arc<dyn McpBackend>,
     caller: Caller,
     mut exchange: Exchange,
+    request: Reservation,
 ) -> BoxFuture<'static, Option<Answer>> {
     let (own, backend, caller) = (Arc::clone(state), Arc::clone(backend), Arc::new(caller));
     let in_flight = state.pipeline.calls.token();
     Box::pin(async move {
-        let _in_flight = in_flight;
+        let _in_flight = (in_flight, request);
         let (options, protocol, id) = (backend.options(), exchange.protocol, exchange.id.clone());
         let names = (options.name, backend.audit_name(&exchange.message));
         let is_tool_call = exchange.message.method == "tools/call";
@@ -62,11 +68,11 @@ pub fn start_exchange(
         };
         let outcome = own.pipeline.run_as(Arc::clone(&caller), names, input, handle).await;
 
-        let (mut status, mut held) = (None, None);
+        let (mut status, mut turn, mut held) = (None, None, Reservation::default());
         let (text, number) = match outcome {
             Ok(Outcome { kind: OutcomeKind::Cancelled, .. }) => return None,
-            Ok(Outcome { kind, json, held: permit }) => {
-                held = permit;
+            Ok(Outcome { kind, json, turn: its_turn, held: its_bytes }) => {
+                (turn, held) = (its_turn, its_bytes);
                 match kind {
                     OutcomeKind::Error(number) => (wrap(&id, "error", json), Some(number)),
                     _ => (wrap(&id, "result", json), None),
@@ -98,7 +104,8 @@ pub fn start_exchange(
             }
             _ => StatusCode::OK,
         });
-        Some(Answer { text, status, _held: (caller, held) })
+        held.settle(text.len(), &own.pipeline.share(caller.session()));
+        Some(Answer { text, status, _held: (caller, turn, held) })
     })
 }
 

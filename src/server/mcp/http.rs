@@ -12,27 +12,26 @@ use http::header::{ACCEPT, ALLOW, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use prometheus::HistogramTimer;
 use serde_json::Value;
-use tokio::sync::mpsc;
 
 use super::backend::{Exchange, McpBackend};
 use super::exchange::{Answer, start_exchange, take_notification};
+use super::notifier::{Notifications, Notifier};
 use super::{envelope, reply};
 use crate::domain::{Code, Refusal, random};
 use crate::engine::Caller;
 use crate::policy::{self, OVERVIEW};
+use crate::protocol::budget::Charged;
 use crate::protocol::mcp::{
     EVENT_STREAM, ProtocolVersion, SESSION_HEADER, STATELESS_VERSION, VERSION_HEADER,
     names_media_type,
 };
 use crate::protocol::number::INVALID_REQUEST;
 use crate::protocol::{Fault, Json, JsonBuf, Message};
-use crate::server::http::{bearer_token, json_text, read_body_within, wrong_method};
+use crate::server::http::{bearer_token, charged_to, json_text, read_body, wrong_method};
 use crate::server::{AppState, Pipeline};
 
 /// Requests beyond `max_calls` that are read far enough to see if they cancel one.
 const SPARE_CALLS: usize = 8;
-/// Notifications that a client has yet to read. Further ones are dropped.
-const MAX_UNREAD: usize = 256;
 const MAX_SESSION_ID_LEN: usize = 128;
 
 pub async fn serve(
@@ -59,17 +58,18 @@ pub async fn serve(
     let client = client.filter(|id| id.len() <= MAX_SESSION_ID_LEN).unwrap_or_default().to_owned();
     let has_sessions = options.has_sessions
         && head.headers.get(VERSION_HEADER).is_none_or(|version| version != STATELESS_VERSION);
-    match head.method {
+    let share = pipeline.share(caller.session());
+    let response = match head.method {
         Method::POST => {
             let limit = options.max_request.unwrap_or(state.limits.max_request.0);
-            let body = read_body_within(body, limit, &state.limits).await;
+            let body = read_body(body, limit, &state.limits, &share).await;
             let body = body.map_err(|refusal| pipeline.reject(&caller, options.name, refusal))?;
-            state.fairness.wait(&caller.session().id, body.len()).await;
-            post(state, backend, caller, client, head.headers, body).await
+
+            post(state, backend, caller, client, head.headers, body).await?
         }
         Method::GET if has_sessions && names_media_type(head.headers.get(ACCEPT), EVENT_STREAM) => {
             pipeline.check_room(&caller)?;
-            let (sender, mut receiver) = mpsc::channel(MAX_UNREAD);
+            let (sender, mut receiver) = Notifier::new(share.clone());
             let open = |context, _| {
                 ready(
                     Arc::clone(backend).open_stream(context, client, sender).map(|()| Value::Null),
@@ -78,17 +78,22 @@ pub async fn serve(
             pipeline.run(caller, options.name, Json::NULL.into(), open).await?;
             let (all, pipeline) =
                 (stream::poll_fn(move |cx| receiver.poll_recv(cx)), Arc::clone(pipeline));
-            Ok(reply::events(all.map(move |text| pipeline.redact_json(text).to_string())))
+            reply::events(all.map(move |notification| redacted(&pipeline, notification)))
         }
         Method::DELETE if has_sessions => {
             backend.forget(caller.session(), &client);
-            Ok(StatusCode::NO_CONTENT.into_response())
+            StatusCode::NO_CONTENT.into_response()
         }
         _ => {
             let methods = if options.is_builtin { "POST" } else { "POST, GET, DELETE" };
-            Ok(([(ALLOW, methods)], wrong_method().await).into_response())
+            ([(ALLOW, methods)], wrong_method().await).into_response()
         }
-    }
+    };
+    Ok(charged_to(share, response))
+}
+
+fn redacted(pipeline: &Pipeline, Charged(json, held): Charged<JsonBuf>) -> Bytes {
+    Bytes::from_owner(Charged(pipeline.redact_json(json).between("", ""), held))
 }
 
 async fn post(
@@ -97,15 +102,15 @@ async fn post(
     caller: Caller,
     client: String,
     headers: HeaderMap,
-    body: Bytes,
+    Charged(body, held): Charged<Vec<u8>>,
 ) -> Result<Response, Refusal> {
     let options = backend.options();
     let fail = |fault: Fault, data| {
         state.pipeline.reject(&caller, options.name, fault.refusal.clone());
         Ok(reply::fault(&fault, data))
     };
-    let (size, parsed) = (body.len(), Message::parse(&body, state.limits.max_depth.get()));
-    drop(body);
+    let (share, max_depth) = (state.pipeline.share(caller.session()), state.limits.max_depth.get());
+    let parsed = share.scan(body.len(), move || Message::parse(&body, max_depth)).await;
     let message = match parsed {
         Ok(message) if names_media_type(headers.get(CONTENT_TYPE), "application/json") => message,
         Ok(Message { id, .. }) => {
@@ -134,9 +139,9 @@ async fn post(
     let is_listen = message.method == "subscriptions/listen";
     let takes_stream = is_listen || names_media_type(headers.get(ACCEPT), EVENT_STREAM);
     let _timer = (!is_listen).then(|| state.time_request(options.name));
-    let (notifications, receiver) = mpsc::channel(MAX_UNREAD);
-    let exchange = Exchange { client, protocol, id, message, size, headers, notifications };
-    let call = Some(start_exchange(state, backend, caller, exchange));
+    let (notifications, receiver) = Notifier::new(share);
+    let exchange = Exchange { client, protocol, id, message, headers, notifications };
+    let call = Some(start_exchange(state, backend, caller, exchange, held));
     let replies = Replies { pipeline: Arc::clone(&state.pipeline), receiver, call, _timer };
     let mut response = replies.into_response(takes_stream).await;
     if opens_session {
@@ -149,14 +154,14 @@ async fn post(
 /// What comes back for one request.
 struct Replies {
     pipeline: Arc<Pipeline>,
-    receiver: mpsc::Receiver<JsonBuf>,
+    receiver: Notifications,
     /// It runs in the connection's task for as long as that polls it, which saves a spawn.
     call: Option<BoxFuture<'static, Option<Answer>>>,
     _timer: Option<HistogramTimer>,
 }
 
 enum Next {
-    Notification(String),
+    Notification(Bytes),
     End(Option<Answer>),
 }
 
@@ -170,7 +175,7 @@ impl Replies {
     async fn next(&mut self) -> Next {
         tokio::select! {
                     biased;
-                    Some(text) = self.receiver.recv() => Next::Notification(self.pipeline.redact_json(text).to_string()),
+                    Some(text) = self.receiver.recv() => Next::Notification(redacted(&self.pipeline, text)),
                     answer = OptionFuture::from(self.call.as_mut()) => {
         self.call = None;
         Next::End(answer.flatten())
@@ -197,7 +202,7 @@ impl Replies {
             let mut replies = replies?;
             match replies.next().await {
                 Next::Notification(text) => Some((text, Some(replies))),
-                Next::End(answer) => Some((answer?.text, None)),
+                Next::End(answer) => Some((Bytes::from_owner(answer?), None)),
             }
         });
         reply::events(stream::iter([first]).chain(rest))

@@ -5,6 +5,7 @@ mod backend;
 mod envelope;
 mod exchange;
 mod http;
+mod notifier;
 mod reply;
 mod tools;
 
@@ -12,4 +13,5 @@ pub use adapter::ToolServer;
 pub use backend::{Exchange, Failure, McpBackend, McpOptions, Outcome, OutcomeKind};
 pub use exchange::{Answer, start_exchange, take_notification};
 pub(super) use http::serve;
+pub use notifier::Notifier;
 pub use tools::{CallError, Impact, Tool, ToolCall, Tools, call_tool};

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use http::StatusCode;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderName};
@@ -29,19 +30,18 @@ pub(super) fn fault(fault: &Fault, data: Option<Value>) -> Response {
 }
 
 /// Each message must be on one line.
-pub(super) fn events(messages: impl Stream<Item = String> + Send + 'static) -> Response {
-    let comment = || ":\n\n".to_owned();
-    let chunks = stream::unfold(Box::pin(messages), move |mut messages| async move {
-        let chunk = match timeout(KEEP_ALIVE, messages.next()).await {
-            Ok(message) => format!("event: message\ndata: {}\n\n", message?),
-            Err(_) => comment(),
+pub(super) fn events(messages: impl Stream<Item = Bytes> + Send + 'static) -> Response {
+    let chunks = stream::unfold(Box::pin(messages), async |mut messages| {
+        let parts = match timeout(KEEP_ALIVE, messages.next()).await {
+            Ok(message) => vec!["event: message\ndata: ".into(), message?, "\n\n".into()],
+            Err(_) => vec![Bytes::from(":\n\n")],
         };
-        Some((Ok::<_, Infallible>(chunk), messages))
+        Some((stream::iter(parts).map(Ok::<_, Infallible>), messages))
     });
     let headers = [
         (CONTENT_TYPE, EVENT_STREAM),
         (CACHE_CONTROL, "no-store"),
         (HeaderName::from_static("x-accel-buffering"), "no"),
     ];
-    (headers, Body::from_stream(chunks)).into_response()
+    (headers, Body::from_stream(chunks.flatten())).into_response()
 }

@@ -10,7 +10,6 @@ use crate::domain::{Code, Refusal};
 use crate::engine::Authority;
 use crate::policy::TargetSchema;
 use crate::server::RequestContext;
-use crate::server::pipeline::Redact;
 
 pub trait Tools: Send + Sync + 'static {
     /// Each tool is the operation of the same name.
@@ -77,7 +76,7 @@ pub async fn call_tool(
         context.refuse(&tools.schema().name, known.unwrap_or("unknown_tool"), denial);
         return Err(CallError::UnknownTool(Refusal::new(Code::NotFound, message)));
     };
-    let pipeline = Arc::clone(context.pipeline());
+    let (pipeline, share) = (Arc::clone(context.pipeline()), context.share().clone());
     let call = ToolCall { context, tool, arguments, abandoned };
     // It gets its own task, so that nobody can stop it between sending and recording.
     let task = pipeline.calls.spawn(async move {
@@ -86,8 +85,7 @@ pub async fn call_tool(
     });
     let crashed =
         |_| Err(Refusal::new(Code::OutcomeUnknown, "The call crashed. Tell your operator."));
-    let mut result = task.await.unwrap_or_else(crashed).map_err(CallError::Refused)?;
+    let result = task.await.unwrap_or_else(crashed).map_err(CallError::Refused)?;
     // MCP repeats a result as JSON inside a string, where a secret's spelling would differ.
-    result.redact(&pipeline);
-    Ok(result)
+    Ok(pipeline.redacted(result, &share).await)
 }

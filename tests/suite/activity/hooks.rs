@@ -265,6 +265,23 @@ async fn a_20_mb_payload_is_skimmed_for_its_event() {
 }
 
 #[tokio::test]
+async fn a_result_of_60_mb_still_gives_its_exit_code() {
+    let world = world_with("liveness = '20s'").await;
+    let sidecar = connected(&world).await;
+    let result = format!(r#"{{\"output\":\"{}\",\"exit_code\":1}}"#, "x".repeat(60_000_000));
+    for (event, result) in
+        [("pre_llm_call", ""), ("pre_tool_call", ""), ("post_tool_call", &result)]
+    {
+        let payload = format!(
+            r#"{{"hook_event_name":"{event}","session_id":"s","tool_name":"terminal",
+            "extra":{{"result":"{result}","turn_id":"1","tool_call_id":"a","status":"ok"}}}}"#
+        );
+        post(&sidecar, "/v1/hooks/hermes", &payload).await;
+    }
+    world.expect_story(&["started", "old session", "terminal executing", "terminal failed"]).await;
+}
+
+#[tokio::test]
 async fn the_channel_comes_from_the_flag_or_the_query_within_the_rules() {
     let world = world_with("").await;
     world.edit_policy("['{channel}']", &format!("['{OTHER}']"));

@@ -1,5 +1,6 @@
 //! The Nostr door.
 
+mod bounds;
 mod clients;
 mod credentials;
 mod properties;

@@ -10,6 +10,7 @@ mod notifications;
 mod peers;
 mod pins;
 mod properties;
+mod redaction;
 mod remote;
 mod results;
 

@@ -7,10 +7,11 @@ use futures_util::future::{AbortHandle, BoxFuture, abortable, select_all};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio_tungstenite::tungstenite::Utf8Bytes;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::intake::Intake;
 use super::proof;
 use super::reasons::reason;
 use super::request::{NostrEndpoint, NostrRequest, event_in};
@@ -18,8 +19,9 @@ use super::tail::Tail;
 use crate::domain::{Code, PublicKey, Refusal, RelayUrl, lock, parse_event_id};
 use crate::engine::Session;
 use crate::os;
+use crate::protocol::budget::{Charged, Share};
 use crate::protocol::{Json, JsonBuf};
-use crate::server::AppState;
+use crate::server::{AppState, listener::Slot};
 
 pub const MAX_SUBSCRIPTIONS: usize = 256;
 const MAX_NAME: usize = 256;
@@ -30,7 +32,10 @@ pub struct Conversation<'a> {
     url: Option<RelayUrl>,
     challenge: String,
     outgoing: mpsc::Sender<Value>,
-    signed_in: OnceLock<(PublicKey, Arc<Session>)>,
+    pub intake: Intake,
+    /// Its place among the listener's connections, which it gives up at sign-in.
+    slot: Slot,
+    signed_in: OnceLock<(PublicKey, Arc<Session>, [OwnedSemaphorePermit; 2])>,
     /// The key is the client's name for each.
     subscriptions: Mutex<HashMap<String, Subscription>>,
     abandoned: DropGuard,
@@ -52,13 +57,32 @@ impl<'a> Conversation<'a> {
     pub fn new(
         endpoint: &'a NostrEndpoint,
         state: &'a AppState,
-        url: Option<RelayUrl>,
-        challenge: String,
+        (url, challenge): (Option<RelayUrl>, String),
+        slot: Slot,
         outgoing: mpsc::Sender<Value>,
     ) -> Self {
-        let (signed_in, subscriptions) = Default::default();
+        let (intake, signed_in, subscriptions) = Default::default();
         let abandoned = CancellationToken::new().drop_guard();
-        Self { endpoint, state, url, challenge, outgoing, signed_in, subscriptions, abandoned }
+        Self {
+            endpoint,
+            state,
+            url,
+            challenge,
+            outgoing,
+            intake,
+            slot,
+            signed_in,
+            subscriptions,
+            abandoned,
+        }
+    }
+
+    /// All who have not signed in have one share between them.
+    pub fn share(&self) -> Share {
+        let pipeline = &self.state.pipeline;
+        self.signed_in
+            .get()
+            .map_or_else(|| pipeline.budget.share(()), |(_, it, _)| pipeline.share(it))
     }
 
     pub fn is_signed_in(&self) -> bool {
@@ -66,7 +90,7 @@ impl<'a> Conversation<'a> {
     }
 
     pub fn is_live(&self) -> bool {
-        self.signed_in.get().is_none_or(|(_, session)| session.is_live(os::now()))
+        self.signed_in.get().is_none_or(|(_, session, _)| session.is_live(os::now()))
     }
 
     /// Returns the frames that close its subscriptions.
@@ -78,7 +102,7 @@ impl<'a> Conversation<'a> {
         lock(&self.subscriptions).drain().map(|(name, _)| json!(["CLOSED", name, why])).collect()
     }
 
-    pub async fn handle_all(&self, mut messages: mpsc::Receiver<Utf8Bytes>) {
+    pub async fn handle_all(&self, mut messages: mpsc::Receiver<Charged<Utf8Bytes>>) {
         self.send(json!(["AUTH", self.challenge])).await;
         let mut following = FuturesUnordered::new();
         loop {
@@ -111,19 +135,19 @@ impl<'a> Conversation<'a> {
         &self,
         input: JsonBuf,
         handle: impl FnOnce(NostrRequest, Value) -> F,
-    ) -> Result<Value, Refusal> {
+    ) -> Result<Charged<Value>, Refusal> {
         let unknown = || Refusal::new(Code::Unauthenticated, "Answer the AUTH challenge first.");
-        let (key, _) = self.signed_in.get().ok_or_else(unknown)?;
+        let (key, ..) = self.signed_in.get().ok_or_else(unknown)?;
         let pipeline = &self.state.pipeline;
         let caller = (pipeline.authenticate_stand_in(key)?, *key);
         self.endpoint.run(pipeline, caller, self.abandoned.token().clone(), input, handle).await
     }
 
     /// A drain lets the current message be answered.
-    async fn handle_next(&self, messages: &mut mpsc::Receiver<Utf8Bytes>) -> Next<'_> {
+    async fn handle_next(&self, messages: &mut mpsc::Receiver<Charged<Utf8Bytes>>) -> Next<'_> {
         let received = self.state.draining.run_until_cancelled(messages.recv()).await;
-        let Some(text) = received.flatten() else { return Next::Close };
-        let frame = self.state.parse(text.as_bytes());
+        let Some(Charged(text, _held)) = received.flatten() else { return Next::Close };
+        let frame = self.state.parse(text, &self.share()).await;
         let mut members = frame.as_ref().ok().and_then(|frame| frame.json().items());
         let mut next = || members.as_mut()?.next();
         let (verb, first) =
@@ -138,7 +162,7 @@ impl<'a> Conversation<'a> {
                 return if self.is_signed_in() { Next::Continue } else { Next::Close };
             }
             ("EVENT", _) if is_event => match self.run(first.into(), NostrRequest::publish).await {
-                Ok(accepted) => json!(["OK", id, true, accepted.get("message")]),
+                Ok(Charged(accepted, _)) => json!(["OK", id, true, accepted.get("message")]),
                 Err(refusal) => json!(["OK", id, false, self.why(&refusal)]),
             },
             ("REQ" | "COUNT" | "CLOSE", Some(name)) if name.len() <= MAX_NAME => {
@@ -162,10 +186,16 @@ impl<'a> Conversation<'a> {
         proof::check_auth(&event, self.url.as_ref(), &self.challenge)?;
         let key = event.pubkey;
         let session = Arc::clone(self.state.pipeline.authenticate_stand_in(&key)?.session());
-        if self.signed_in.get_or_init(|| (key, session)).0 != key {
-            return Err(Refusal::invalid("This socket has signed in with another key."));
-        }
-        Ok(())
+        let Some((known, ..)) = self.signed_in.get() else {
+            let slots = self.endpoint.admit_socket(&session)?;
+            self.signed_in.get_or_init(|| (key, session, slots));
+            self.intake.sign_in(&self.share());
+            self.slot.release();
+            return Ok(());
+        };
+        (*known == key)
+            .then_some(())
+            .ok_or(Refusal::invalid("This socket has signed in with another key."))
     }
 
     /// Handles a REQ, COUNT or CLOSE.
@@ -195,7 +225,8 @@ impl<'a> Conversation<'a> {
             (stored, *opened) = request.subscribe(filters).await?;
             Ok(json!(stored))
         };
-        let stored = match self.run(filters, handle).await? {
+        let Charged(answer, _held) = self.run(filters, handle).await?;
+        let stored = match answer {
             Value::Array(stored) => stored,
             count => {
                 self.send(json!(["COUNT", name, count])).await;

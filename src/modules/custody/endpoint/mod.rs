@@ -3,6 +3,7 @@
 mod aliases;
 mod conversation;
 mod filters;
+mod intake;
 mod proof;
 mod reads;
 mod reasons;

@@ -1,6 +1,7 @@
 //! Stored events, narrowed to what the session's tools could read.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use nostr::event::{Event, Kind};
 use nostr::filter::{Filter, MatchEventOptions};
@@ -53,10 +54,15 @@ impl NostrRequest {
                     Err(why) => return Err(why),
                 }
             }
-            found.retain(|position, event| {
-                request.after < Some(*position) && holds_no_secret(event, self.context.pipeline())
-            });
-            events.extend(found.into_values().take(request.limit).filter(|it| given.insert(it.id)));
+            found.retain(|position, _| request.after < Some(*position));
+            let size =
+                found.values().map(|event| event.content.len() + 64 * event.tags.len()).sum();
+            let pipeline = Arc::clone(self.context.pipeline());
+            let screen = move || {
+                Vec::from_iter(found.into_values().filter(|it| holds_no_secret(it, &pipeline)))
+            };
+            let found = self.context.share().scan(size, screen).await;
+            events.extend(found.into_iter().take(request.limit).filter(|it| given.insert(it.id)));
         }
         // What is denied is left out, as long as something is not.
         denial.filter(|_| !is_any_allowed).map_or(Ok(events), Err)

@@ -5,6 +5,7 @@ use nostr::event::Event;
 use crate::engine::Permit;
 use crate::modules::custody::pages::SILENT_ROW_LIMIT;
 use crate::os;
+use crate::protocol::budget::{Share, SharedReservation};
 use crate::relay::{Connection, Failure, Lookup, MAX_ROWS, Rejection, Relay};
 
 /// The second is for when the first comes to too many bytes.
@@ -20,17 +21,23 @@ pub async fn walk(
     connection: &Connection,
     permit: &Permit<Lookup>,
     since: u64,
+    share: &Share,
     mut take: impl FnMut(Event) -> bool,
 ) -> Result<Option<u64>, Failure> {
-    let ask = |since, until, limit| relay.in_time(connection.page(permit, since, until, limit));
+    let held = SharedReservation::new(share);
+    let ask = |since, until, limit| {
+        // One page is held at a time.
+        drop(held.take());
+        relay.in_time(connection.page(permit, (since, until), limit, &held))
+    };
     let (mut until, [mut size, small]) = (os::now().unix_seconds() + MAX_SECONDS_AHEAD, PAGE_SIZES);
     while until >= since {
         let mut page = match ask(since, until, size).await {
-            Err(TOO_MUCH) if size > small => {
+            Err(TOO_MUCH | Failure::NoRoom) if size > small => {
                 size = small;
                 continue;
             }
-            Err(TOO_MUCH) => return Ok(Some(until)),
+            Err(TOO_MUCH | Failure::NoRoom) => return Ok(Some(until)),
             page => page?,
         };
         // A full page looks shorter when some of it failed verification.
@@ -40,7 +47,7 @@ pub async fn walk(
             // A filter cannot start inside a second.
             page = match ask(until, until, MAX_ROWS).await {
                 Ok(second) if second.len() < SILENT_ROW_LIMIT * 9 / 10 => second,
-                Ok(_) | Err(TOO_MUCH) => return Ok(Some(newest)),
+                Ok(_) | Err(TOO_MUCH | Failure::NoRoom) => return Ok(Some(newest)),
                 Err(failure) => return Err(failure),
             };
             until = until.saturating_sub(1);

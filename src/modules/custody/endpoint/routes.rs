@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::extract::{Request, State};
 use axum::response::Response;
 use axum::routing::any;
+use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, UPGRADE};
 use http::{HeaderValue, Method, StatusCode};
 use serde_json::{Value, json};
@@ -15,8 +16,9 @@ use super::reasons::{outside, refuse};
 use super::request::{NostrEndpoint, NostrRequest};
 use super::{proof, socket};
 use crate::domain::{Code, Refusal};
+use crate::protocol::budget::Charged;
 use crate::relay::MAX_ROWS;
-use crate::server::http::{json, no_route, read_body, wrong_method};
+use crate::server::http::{charged_to, json, json_text, no_route, wrong_method};
 use crate::server::{AppState, ErrorFormat, Route};
 use crate::vault::BUZZ;
 
@@ -93,21 +95,28 @@ async fn post(
     let (proof, route) = (proof::of_request(&head)?, head.uri.path());
     let caller = state.pipeline.authenticate_stand_in(&proof.pubkey)?;
     let _timer = state.time_request(BUZZ);
+    let share = state.pipeline.share(caller.session());
     let read = async {
         endpoint.used_proofs.spend(&proof)?;
-        let body = read_body(body, &state.limits).await?;
-        proof::check_payload(&proof, &body).and_then(|()| state.parse(&body))
+        let Charged(body, held) = state.read_body(body, &share).await?;
+        proof::check_payload(&proof, &body)?;
+        Ok(Charged(state.parse(body, &share).await?, held))
     };
-    let input = read.await.map_err(|refusal| state.pipeline.reject(&caller, BUZZ, refusal))?;
+    let Charged(input, _held) =
+        read.await.map_err(|refusal| state.pipeline.reject(&caller, BUZZ, refusal))?;
     let handle = |request, input| answer(request, route, input);
     let run = endpoint.run(&state.pipeline, (caller, proof.pubkey), abandoned, input, handle);
-    let answer = match run.await {
+    let Charged(answer, mut held) = match run.await {
         // Over HTTP, Buzz answers such a filter with no events.
-        Err(refusal) if refusal == outside() && route == "/count" => json!({ "count": 0 }),
-        Err(refusal) if refusal == outside() => json!([]),
+        Err(refusal) if refusal == outside() => {
+            let nothing = if route == "/count" { json!({ "count": 0 }) } else { json!([]) };
+            return Ok(json(StatusCode::OK, &nothing));
+        }
         answer => answer?,
     };
-    Ok(json(StatusCode::OK, &answer))
+    let text = share.scan(held.size(), move || answer.to_string()).await;
+    held.settle(text.len(), &share);
+    Ok(charged_to(share, json_text(StatusCode::OK, Bytes::from_owner(Charged(text, held)))))
 }
 
 async fn answer(request: NostrRequest, route: &str, body: Value) -> Result<Value, Refusal> {

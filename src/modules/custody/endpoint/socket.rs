@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{SinkExt, StreamExt};
 use http::StatusCode;
 use http::header::{CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, UPGRADE};
-use hyper::upgrade::Upgraded;
+
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -19,18 +19,22 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
 use super::conversation::Conversation;
+use super::intake::Metered;
 use super::proof::own_url;
 use super::request::NostrEndpoint;
-use crate::domain::{Code, Refusal, random};
-use crate::os;
-use crate::server::AppState;
+use crate::domain::{Refusal, random};
+use crate::os::{self, net::Stream};
+use crate::protocol::budget::Charged;
+use crate::server::{AppState, listener::Slot};
 
-const FRAMES_WAITING: usize = 16;
+const MAX_UNHANDLED: usize = 16;
+/// These are no longer charged to anyone.
+const MAX_UNWRITTEN: usize = 2;
 const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(10);
 const SESSION_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 
-type Socket = WebSocketStream<TokioIo<Upgraded>>;
+type Socket = WebSocketStream<Stream>;
 
 pub fn accept(
     endpoint: Arc<NostrEndpoint>,
@@ -40,9 +44,7 @@ pub fn accept(
     let key = request.headers().get(SEC_WEBSOCKET_KEY);
     let key = key.ok_or_else(|| Refusal::invalid("Only WebSocket is spoken here."))?;
     let (accept, url) = (derive_accept_key(key.as_bytes()), own_url(request.headers(), "/"));
-    let full =
-        |_| Refusal::new(Code::Overloaded, "All sockets are in use (max_connections). Try again.");
-    let slot = Arc::clone(&endpoint.sockets).try_acquire_owned().map_err(full)?;
+    let slot = request.extensions().get::<Slot>().cloned().unwrap_or_default();
     let challenge = hex::encode(random::<32>()?);
     state.tasks.clone().spawn(async move {
         let Ok(upgraded) = hyper::upgrade::on(request).await else { return };
@@ -51,12 +53,15 @@ pub fn accept(
             .read_buffer_size(16 << 10)
             .max_message_size(limit)
             .max_frame_size(limit);
-        let socket =
-            Socket::from_raw_socket(TokioIo::new(upgraded), Role::Server, Some(config)).await;
-        let (outgoing, to_write) = mpsc::channel(FRAMES_WAITING);
-        let conversation = Conversation::new(&endpoint, &state, url, challenge, outgoing);
-        serve(socket, &conversation, to_write).await;
-        drop(slot);
+        let (outgoing, to_write) = mpsc::channel(MAX_UNWRITTEN);
+        let conversation =
+            Conversation::new(&endpoint, &state, (url, challenge), slot.clone(), outgoing);
+        let (reader, writer) = tokio::io::split(TokioIo::new(upgraded));
+        let stream =
+            Box::new(tokio::io::join(Metered(reader, conversation.intake.clone()), writer));
+        let socket = Socket::from_raw_socket(stream, Role::Server, Some(config)).await;
+        // Until it has signed in, it makes way for a new connection as an idle one does.
+        slot.until_evicted(serve(socket, &conversation, to_write)).await;
     });
     let upgrade = [(CONNECTION, "upgrade"), (UPGRADE, "websocket")];
     Ok((StatusCode::SWITCHING_PROTOCOLS, upgrade, [(SEC_WEBSOCKET_ACCEPT, accept)]).into_response())
@@ -68,14 +73,17 @@ async fn serve(
     mut to_write: mpsc::Receiver<Value>,
 ) {
     let (mut sink, mut source) = socket.split();
-    let (incoming, to_handle) = mpsc::channel(FRAMES_WAITING);
+    let (incoming, to_handle) = mpsc::channel(MAX_UNHANDLED);
     let (write_timeout, opened) = (conversation.state.limits.read_timeout.0, Instant::now());
     let connected = async {
         // It goes on while a message is being handled, so that pings are answered.
         let reading = async move {
             while let Some(Ok(message)) = source.next().await {
+                conversation.intake.end_message();
                 if let Message::Text(text) = message {
-                    let _ = incoming.send(text).await;
+                    let mut held = conversation.share().reservation();
+                    held.admit(text.len()).await;
+                    let _ = incoming.send(Charged(text, held)).await;
                 }
             }
         };

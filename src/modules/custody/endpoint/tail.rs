@@ -18,6 +18,7 @@ use crate::domain::{ChannelId, Code, EventId, Refusal};
 use crate::engine::{LeaseError, Permit};
 use crate::modules::custody::message::channel_of;
 use crate::os;
+use crate::protocol::budget::{self, SharedReservation};
 use crate::relay::{Connection, Failure, Generation, Lookup, Rejection, Relay, Wanted};
 use crate::server::Pipeline;
 
@@ -41,6 +42,9 @@ pub struct Tail {
     /// The events from then on that the client has, or did not ask for.
     seen: HashMap<EventId, u64>,
     live: Option<mpsc::Receiver<Event>>,
+    /// Covers the events that it has fetched and not yet passed on.
+    held: SharedReservation,
+    share: budget::Share,
     _slot: OwnedSemaphorePermit,
 }
 
@@ -85,8 +89,20 @@ impl NostrRequest {
             let slot = Arc::clone(&self.client.tails).try_acquire_owned();
             let _slot = slot.map_err(|_| Refusal::new(Code::Overloaded, message))?;
             let (relay, pipeline) = (self.custody.relay.clone(), self.context.pipeline().clone());
-            let seen = HashMap::new();
-            Ok(Tail { relay, pipeline, channel, permits, since, seen, live: None, _slot })
+            let (seen, share) = (HashMap::new(), self.context.share().clone());
+            let held = SharedReservation::new(&share);
+            Ok(Tail {
+                relay,
+                pipeline,
+                channel,
+                permits,
+                since,
+                seen,
+                live: None,
+                held,
+                share,
+                _slot,
+            })
         };
         permits.into_iter().map(tail).collect()
     }
@@ -118,6 +134,7 @@ impl Tail {
     /// Waits out an outage. `keep` says whether the unseen events are to be passed on.
     async fn open(&mut self, keep: bool) -> Result<Unseen, Refusal> {
         loop {
+            drop(self.held.take());
             let connection = self.relay.await_connection(Generation::default()).await;
             let wait = match self.open_on(&connection, keep).await {
                 Ok(unseen) => return Ok(unseen),
@@ -136,19 +153,27 @@ impl Tail {
 
     async fn open_on(&mut self, connection: &Connection, keep: bool) -> Result<Unseen, Failure> {
         let (sender, live) = mpsc::channel(BACKLOG);
-        self.relay.in_time(connection.follow(&self.permits, sender)).await?;
+        self.relay.in_time(connection.follow(&self.permits, sender, &self.held)).await?;
         let mut unseen = Unseen::default();
         for permit in &self.permits {
             let take = |event: Event| {
                 let is_new = !self.seen.contains_key(&event.id)
                     && unseen.times.insert(event.id, event.created_at.as_secs()).is_none();
                 if is_new && keep {
-                    unseen.bytes += size_of::<Event>() + event.content.len();
+                    let tags = event.tags.iter().flat_map(|tag| tag.as_slice());
+                    let size = size_of::<Event>()
+                        + event.content.len()
+                        + tags.map(|text| size_of::<String>() + text.len()).sum::<usize>();
+                    if self.held.try_grow(size).is_none() {
+                        return false;
+                    }
+                    unseen.bytes += size;
                     unseen.events.push(event);
                 }
                 unseen.times.len() <= MAX_MISSED && unseen.bytes <= MAX_MISSED_BYTES
             };
-            let cut_at = walk(&self.relay, connection, permit, self.since, take).await?;
+            let cut_at =
+                walk(&self.relay, connection, permit, self.since, &self.share, take).await?;
             unseen.cut_at = unseen.cut_at.max(cut_at);
         }
         unseen.events.sort_by_key(|event| event.created_at);
@@ -161,6 +186,9 @@ impl Tail {
         let missed =
             || Refusal::new(Code::Overloaded, "Too much has happened to follow. Subscribe again.");
         loop {
+            if self.live.as_ref().is_some_and(mpsc::Receiver::is_empty) {
+                drop(self.held.take());
+            }
             let events = match &mut self.live {
                 Some(live) => live.recv().await.map(|event| vec![event]),
                 None => match self.open(true).await {

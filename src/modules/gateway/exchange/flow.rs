@@ -4,19 +4,21 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 use serde_json::Value;
-use tokio::sync::mpsc;
 
 use crate::domain::Refusal;
 use crate::engine::{Permit, Session};
-use crate::modules::gateway::{ClientKey, Instance, Instances, Local, Server, Settings};
+use crate::modules::gateway::{
+    ClientKey, Forward, Instance, Instances, Live, Local, Server, Settings,
+};
 use crate::protocol::mcp::{BRIDGED_HEADER, ProtocolVersion, meta};
 use crate::protocol::{JsonBuf, Message};
 use crate::server::RequestContext;
-use crate::server::mcp::{Exchange, Failure, Outcome};
+use crate::server::mcp::{Exchange, Failure, Notifier, Outcome};
 
 pub type CallResult = Result<Outcome, Failure>;
 
 /// One client of one server. Only `context` carries authority.
+#[derive(Clone)]
 pub struct Client {
     pub server: Arc<Server>,
     pub instances: Arc<Instances>,
@@ -39,11 +41,20 @@ impl Client {
     }
 }
 
+/// A request that is allowed, and the running server that it is for.
+#[derive(Clone)]
+pub struct Authorized {
+    pub permit: Arc<Permit<Forward>>,
+    pub instance: Arc<Instance>,
+    pub live: Arc<Live>,
+}
+
 pub struct Flow {
     pub client: Client,
     pub protocol: ProtocolVersion,
     pub id: Value,
-    pub notifications: mpsc::Sender<JsonBuf>,
+    pub notifications: Notifier,
+    /// The size of the request's `params`.
     pub size: usize,
     /// The request's headers, if they must repeat its arguments.
     pub mirrored: Option<HeaderMap>,
@@ -53,11 +64,11 @@ pub struct Flow {
 
 impl Flow {
     pub fn new(client: Client, exchange: Exchange) -> (Self, Message) {
-        let Exchange { protocol, id, message, size, headers, notifications, .. } = exchange;
+        let Exchange { protocol, id, message, headers, notifications, .. } = exchange;
         let is_mirrored =
             protocol == ProtocolVersion::Stateless && !headers.contains_key(BRIDGED_HEADER);
         let mirrored = is_mirrored.then_some(headers);
-        let meta = message.meta();
+        let (meta, size) = (message.meta(), message.params().text().len());
         let [progress_token, log_level] =
             ["progressToken", meta::LOG_LEVEL].map(|key| meta.get(key).map(JsonBuf::from));
         let flow =

@@ -6,34 +6,26 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 use tracing::warn;
 
-use super::flow::{CallResult, Client, Flow};
+use super::flow::{Authorized, CallResult, Client, Flow};
+use super::review::{Review, Round, not_found};
 use crate::domain::text::is_plain_name;
 use crate::domain::{Code, Refusal};
-use crate::engine::{Action, LeaseError, Permit};
+use crate::engine::{Action, LeaseError};
 use crate::modules::gateway::request::Completed::Prompt;
 use crate::modules::gateway::{
-    Completion, Extras, Filter, Forward, Instance, Listing, Live, LogLevel, PROMPT, Reply,
-    Requester, TOOL, Upstream, failed, mirrors, named, restate, results, unreadable, versions,
+    Completion, Extras, Forward, Listing, LogLevel, PROMPT, Reply, Requester, TOOL, Upstream,
+    failed, mirrors, named,
 };
 use crate::os;
 use crate::policy::Rule;
+use crate::protocol::JsonBuf;
 use crate::protocol::mcp::ProtocolVersion::{Handshake, Stateless};
-use crate::protocol::number::{HEADER_MISMATCH, INVALID_PARAMS, RESOURCE_NOT_FOUND};
-use crate::protocol::{Json, JsonBuf, Members};
-use crate::server::mcp::{Failure, Outcome, OutcomeKind};
+use crate::protocol::number::HEADER_MISMATCH;
+use crate::server::mcp::{Failure, Outcome};
 
 /// How often a server may ask for the same request again.
 const MAX_ROUNDS: usize = 16;
 const MAX_TOKEN_BYTES: usize = 1024;
-const NO_RESOURCE: &str =
-    "Resource not found, or not available. Check the URI against the lists and templates.";
-
-/// A request that is allowed, and the running server that it is for.
-pub struct Authorized {
-    pub permit: Arc<Permit<Forward>>,
-    pub instance: Arc<Instance>,
-    pub live: Arc<Live>,
-}
 
 impl Flow {
     pub async fn authorize(&self, request: Upstream) -> Result<Authorized, Failure> {
@@ -52,7 +44,7 @@ impl Flow {
         if is_pinned == Some(false) {
             let unpinned = Refusal::new(Code::Denied, "It is not in the lock.");
             context.refuse(target, request.method(), unpinned);
-            return Err(self.not_found(kind));
+            return Err(not_found(kind, self.protocol));
         }
         let is_visible = match callable {
             Some((kind, name)) => server.lists(&context.authority(), &named(target, kind, name)),
@@ -66,7 +58,7 @@ impl Flow {
             Ok::<_, Refusal>((instance.live().await?, instance))
         };
         let running = if is_visible { Some(running.await) } else { None };
-        server.fairness.wait(&context.session().id, self.size).await;
+
         let mut is_known_tool = false;
         if let Upstream::Call(TOOL, name, arguments) = &request {
             let live = running.iter().flatten().next();
@@ -86,36 +78,31 @@ impl Flow {
 
         let is_tool_call = matches!(request, Upstream::Call(TOOL, ..));
         let action = Forward { settings: Arc::clone(&server.settings), request, is_known_tool };
-        let running = match running.transpose() {
-            // Nothing can be sent, so no rate is charged. If the rules refuse it too, they say so.
-            Err(down) if context.authority().allows(&action.request()) => {
-                let name = action.audit_name().unwrap_or_default();
-                return Err(context.refuse(target, name, down).into());
-            }
-            running => running.ok().flatten(),
+        let (running, down) = match running.transpose() {
+            Ok(running) => (running, None),
+            Err(down) => (None, Some(down)),
         };
-        let permit = context.authorize(action).map_err(|refusal| match refusal.code {
-            Code::Denied if !is_visible => self.not_found(kind),
-            Code::Denied | Code::RateLimited if is_tool_call => Failure::ForTheModel(refusal),
-            _ => refusal.into(),
-        })?;
-        let (live, instance) = running.ok_or_else(|| self.not_found(kind))?;
+        let (own, protocol) = (context.clone(), self.protocol);
+        let decide = move || {
+            // Nothing can be sent, so no rate is charged. If the rules refuse it too, they say so.
+            if let Some(down) = down.filter(|_| own.authority().allows(&action.request())) {
+                let name = action.audit_name().unwrap_or_default();
+                return Err(own.refuse(&action.settings.name, name, down).into());
+            }
+            own.authorize(action).map_err(|refusal| match refusal.code {
+                Code::Denied if !is_visible => not_found(kind, protocol),
+                Code::Denied | Code::RateLimited if is_tool_call => Failure::ForTheModel(refusal),
+                _ => refusal.into(),
+            })
+        };
+        let permit = context.share().judge(self.size, decide).await?;
+        let (live, instance) = running.ok_or_else(|| not_found(kind, self.protocol))?;
         Ok(Authorized { permit: permit.into(), instance, live })
-    }
-
-    /// `kind` is a tool or a prompt, or `None` for a resource.
-    fn not_found(&self, kind: Option<&str>) -> Failure {
-        let message = kind.map_or(NO_RESOURCE.to_owned(), |kind| {
-            format!("Unknown {kind}. {kind}s/list shows the ones that this session may use.")
-        });
-        let has_own_number = kind.is_none() && self.protocol == Handshake;
-        let number = if has_own_number { RESOURCE_NOT_FOUND } else { INVALID_PARAMS };
-        Failure::Numbered(number, Refusal::new(Code::NotFound, message))
     }
 
     pub async fn forward(&self, request: Upstream) -> CallResult {
         let (progress_token, asked_level) = (self.progress_token()?, self.asked_log_level()?);
-        let held = self.take_turn(&request).await?;
+        let turn = self.take_turn(&request).await?;
         let authorized = self.authorize(request).await?;
         let Authorized { permit, instance, live } = &authorized;
         let (key, session) = (&self.client.key, self.client.session());
@@ -138,7 +125,7 @@ impl Flow {
             progress_token,
             log_level,
         };
-        Ok(Outcome { held, ..self.in_time(self.send_rounds(&authorized, &requester)).await? })
+        Ok(Outcome { turn, ..self.in_time(self.send_rounds(&authorized, &requester)).await? })
     }
 
     /// A large read waits until the last one has been sent.
@@ -202,89 +189,27 @@ impl Flow {
         let mut state: Option<String> = None;
         for _ in 0..MAX_ROUNDS {
             let extras = Extras { requester: Some(requester), tool, state: state.as_deref() };
-            let reply = live.connection.send(permit, extras).await?.reply().await;
+            let mut sent = live.connection.send(permit, extras).await?;
+            let reply = sent.reply().await;
             // A call that has been sent finishes, but a session that has ended gets no answer.
             if !self.client.session().is_live(os::now()) {
                 return Err(Refusal::from(LeaseError::SessionEnded).into());
             }
-            let text = match reply? {
-                Reply::Result(text) => text,
-                Reply::Error(text) => return self.pass_error(text.json()),
-            };
-            let limit = self.settings().max_small_answer();
-            if text.json().text().len() > limit
-                && !matches!(permit.action().request, Upstream::Read(_))
+            let (reply, call) = (reply?, authorized.clone());
+            let (Reply::Result(json) | Reply::Error(json)) = &reply;
+            let size = json.size();
+            let review = Review { client: self.client.clone(), protocol: self.protocol };
+            match self
+                .client
+                .context
+                .share()
+                .judge(size, move || review.reply(reply, &call))
+                .await?
             {
-                let message =
-                    format!("The server's answer is over the profile's limit of {limit} bytes.");
-                return Err(Refusal::new(Code::TooLarge, message).into());
-            }
-            let result = Members::open(text.json(), &results::READ).ok_or_else(unreadable)?;
-            let asks =
-                |it: Json<'_>| !it.is_null() && Members::of(it).is_none_or(|m| !m.is_empty());
-            if result.get("inputRequests").is_some_and(asks) {
-                return Err(versions::wants_input().into());
-            }
-            let kind = result.get("resultType").map(|kind| kind.as_str().unwrap_or_default());
-            match kind.as_deref() {
-                None | Some("complete") => {
-                    return Ok(Outcome::result(self.filter(result, authorized)?.unwrap_or(text)));
-                }
-                Some("input_required") if self.settings().profile.is_none() => {
-                    state = Some(result.string("requestState").ok_or_else(versions::wants_input)?)
-                }
-                Some(_) => return Err(unreadable().into()),
+                Round::Last(outcome) => return Ok(Outcome { held: sent.held.take(), ..outcome }),
+                Round::Again(next) => state = Some(next),
             }
         }
         Err(failed("The server keeps asking for the request again. Try later.").into())
-    }
-
-    pub fn pass_error(&self, text: Json<'_>) -> CallResult {
-        let (error, number) = versions::error(text, self.protocol)?;
-        if self.settings().profile.is_none() {
-            return Ok(Outcome::new(OutcomeKind::Error(number), error));
-        }
-        let refusal = match (restate(text), versions::error(text, Handshake)?.1) {
-            (Some(refusal), _) if refusal.is_final => self.client.server.give_up(&refusal),
-            (Some(refusal), _) => refusal,
-            (None, RESOURCE_NOT_FOUND) => return Err(self.not_found(None)),
-            (None, INVALID_PARAMS) => Refusal::invalid("The server does not take this request."),
-            (None, _) => failed("The server answered with an error."),
-        };
-        Err(refusal.into())
-    }
-
-    /// Returns `None` if the result passes as it is.
-    fn filter(
-        &self,
-        mut result: Members<'_>,
-        call: &Authorized,
-    ) -> Result<Option<JsonBuf>, Failure> {
-        let Client { server, context, .. } = &self.client;
-        let request = &call.permit.action().request;
-        let mut filter = Filter { server, authority: context.authority(), withheld: false };
-        let mut is_left = true;
-        let vetted = match (request, &server.settings.profile) {
-            (Upstream::List(listing, _), Some(profile)) => {
-                filter.list(*listing, &mut result)?;
-                profile.vet_list(*listing, &result).map(Some)
-            }
-            (Upstream::Call(..), Some(profile)) => profile.vet_call(&result).map(Some),
-            (Upstream::Read(uri), Some(profile)) => profile.vet_read(uri, &result).map(|()| None),
-            _ => filter.all(request, &mut result).map(|left| is_left = left).map(|()| None),
-        };
-        let vetted = vetted.inspect_err(|why| warn!(server = server.settings.name, "{why}"))?;
-        let mut result = vetted.as_ref().and_then(|it| Members::of(it.json())).unwrap_or(result);
-        if filter.withheld {
-            context.refuse(&server.settings.name, "withhold", results::withheld());
-        }
-        if !is_left {
-            return Err(self.not_found(None));
-        }
-        if self.protocol == Stateless {
-            let is_cacheable = matches!(request, Upstream::List(..) | Upstream::Read(_));
-            versions::make_stateless(&mut result, &call.live.description, is_cacheable);
-        }
-        Ok((vetted.is_some() || result.is_changed()).then(|| result.to_json()))
     }
 }

@@ -1,11 +1,11 @@
 //! Subscriptions, and the streams that stay open for a server's notifications.
 
 use serde_json::{Map, json};
-use tokio::sync::mpsc;
+
 use tokio::time::sleep;
 
-use super::flow::{CallResult, Client, Flow};
-use super::forward::Authorized;
+use super::flow::{Authorized, CallResult, Client, Flow};
+use super::review::Review;
 use crate::domain::{Refusal, random};
 use crate::engine::Permit;
 use crate::modules::gateway::{
@@ -13,12 +13,12 @@ use crate::modules::gateway::{
 };
 use crate::os;
 use crate::protocol::mcp::meta;
-use crate::protocol::{JsonBuf, object};
-use crate::server::mcp::{Outcome, OutcomeKind};
+use crate::protocol::object;
+use crate::server::mcp::{Notifier, Outcome, OutcomeKind};
 
 impl Client {
     /// Opens the handshake versions' stream for what belongs to no request. It replaces the last.
-    pub fn open_stream(self, stream: mpsc::Sender<JsonBuf>) -> Result<(), Refusal> {
+    pub fn open_stream(self, stream: Notifier) -> Result<(), Refusal> {
         let (permit, instance) = (self.authorize("open_stream")?, self.instance()?);
         instance.listeners.update(&self.key, self.session(), 0, |listener| {
             listener.stream = Some(stream.clone());
@@ -39,7 +39,7 @@ impl Client {
         permit: &Permit<Local>,
         instance: &Instance,
         key: &ClientKey,
-        stream: &mpsc::Sender<JsonBuf>,
+        stream: &Notifier,
     ) {
         let is_allowed =
             |now| self.context.caller().check_live(now).and(permit.check_lease(now)).is_ok();
@@ -65,7 +65,10 @@ impl Flow {
             let mut sent = live.connection.send(&permit, Extras::default()).await?;
             match sent.reply().await? {
                 Reply::Result(_) => live.subscriptions.note(&uri, Some(sent)),
-                Reply::Error(text) => return self.pass_error(text.json()),
+                Reply::Error(text) => {
+                    let review = Review { client: self.client.clone(), protocol: self.protocol };
+                    return review.error(text.json());
+                }
             }
             Ok(Outcome::empty())
         };

@@ -3,6 +3,7 @@
 mod flow;
 mod forward;
 mod listen;
+mod review;
 
 pub use flow::{CallResult, Client, Flow};
 

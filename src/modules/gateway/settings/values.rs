@@ -32,7 +32,7 @@ impl Values<'_, '_> {
                 if is_public { self.host.setting(&source) } else { self.host.secret(&source) };
             let Some(text) = text? else { return Ok(None) };
             if !is_public {
-                self.redactor.add(&text);
+                self.redactor.add_with_all_parts(&text);
                 self.secrets.push(source.into_inner().resolved(policy));
             }
             text

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::{FutureExt, StreamExt};
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdin, Command};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
 use super::lines::pass_on;
@@ -22,6 +22,8 @@ use crate::protocol::{Line, Lines};
 const INHERITED: [&str; 3] = ["PATH", "HOME", "SystemRoot"];
 const PIPE_BUFFER: usize = 64 << 10;
 const MAX_LOGGED_LINE: usize = 16 << 10;
+/// Of a child's stderr, so many bytes are logged in a second. Each line counts as 100 more.
+const MAX_LOGGED_BYTES: usize = 64 << 10;
 /// How long we wait for the last output of a child that has exited, or the status of one that
 /// has hung up.
 const EXIT_GRACE: Duration = Duration::from_millis(100);
@@ -42,7 +44,7 @@ pub async fn run(
     services: Arc<Services>,
     ends: Ends,
 ) {
-    let Ends { outgoing, incoming, max_response, .. } = ends;
+    let Ends { outgoing, incoming, max_response, share, .. } = ends;
     let lost = async |why| drop(incoming.send(Incoming::Lost(ServerError::failed(why))).await);
     let is_quiet = settings.profile.is_some();
     let spawned = services.launcher.wrap(command_of(&settings, &launch)).and_then(|mut command| {
@@ -65,7 +67,7 @@ pub async fn run(
         let limit = MIN_PIPE_TIMEOUT.max(settings.timeout.0);
         let why = tokio::select! {
             () = when_woken(incoming.closed()) => None,
-            why = pass_on(lines, &incoming, limit) => Some(why),
+            why = pass_on(lines, &incoming, &share, limit) => Some(why),
             why = write(stdin, outgoing, limit) => Some(why),
             _ = when_woken(group.wait().then(|_| sleep(EXIT_GRACE))) => Some("it exited"),
         };
@@ -103,8 +105,19 @@ async fn write(mut stdin: ChildStdin, mut outgoing: Outbound, limit: Duration) -
 
 async fn log(stderr: ChildStderr, server: String, services: Arc<Services>) {
     let mut lines = Lines::new(BufReader::new(stderr), MAX_LOGGED_LINE);
+    let (mut second, mut logged) = (Instant::now(), 0);
     while let Ok(Some(line)) = lines.next().await {
+        if second.elapsed() >= Duration::from_secs(1) {
+            (second, logged) = (Instant::now(), 0);
+        }
+        if logged > MAX_LOGGED_BYTES {
+            continue;
+        }
+        logged += 100 + if let Line::Whole(bytes) = &line { bytes.len() } else { 0 };
         match line {
+            _ if logged > MAX_LOGGED_BYTES => {
+                info!(server, "stderr: (too much to show for a second)")
+            }
             Line::Whole(bytes) => {
                 let text = String::from_utf8_lossy(bytes.trim_ascii_end());
                 let redacted = services.secrets.redact(&text);

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::domain::{Refusal, lock};
 use crate::modules::gateway::{Ends, Incoming, Outbound, Remote, ServerError, WireMessage, failed};
+use crate::protocol::budget::{Charged, Share};
 use crate::protocol::http::{Client, Connector, Messages, SendError};
 use crate::protocol::mcp::{
     CANCELLED, EVENT_STREAM, INITIALIZED, ProtocolVersion::Stateless, SESSION_HEADER,
@@ -26,14 +27,16 @@ const NOTIFY_TIMEOUT: Duration = Duration::from_secs(10);
 const DELETE_TIMEOUT: Duration = Duration::from_millis(800);
 /// A server that floods us with requests gets no more answers at once than this.
 const MAX_UNAWAITED: usize = 64;
+const MAX_UNASKED: usize = 256 << 10;
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 const JSON_OR_EVENTS: &str = "application/json, text/event-stream";
 
-pub async fn run(remote: Arc<Remote>, Ends { outgoing, incoming, max_response, .. }: Ends) {
+pub async fn run(remote: Arc<Remote>, Ends { outgoing, incoming, max_response, share, .. }: Ends) {
     let (server, tls) = (remote.url.host_port(), remote.url.is_secure());
     let client = Client::pooled(Connector::Remote { server, tls, connect_to: None });
-    let link = Link { remote, max_response, incoming, client, session_headers: Mutex::default() };
+    let link =
+        Link { remote, max_response, share, incoming, client, session_headers: Mutex::default() };
     tokio::select! {
         () = link.incoming.closed() => {}
         () = link.dispatch(outgoing) => {}
@@ -47,6 +50,7 @@ pub async fn run(remote: Arc<Remote>, Ends { outgoing, incoming, max_response, .
 struct Link {
     remote: Arc<Remote>,
     max_response: usize,
+    share: Share,
     incoming: mpsc::Sender<Incoming>,
     client: Client,
     /// The session id and the version, once the handshake has settled them.
@@ -56,6 +60,12 @@ struct Link {
 impl Link {
     fn has_session(&self) -> bool {
         lock(&self.session_headers).contains_key(SESSION_HEADER)
+    }
+
+    fn messages(&self, response: Response<hyper::body::Incoming>) -> Messages {
+        let mut messages = Messages::of(response, self.max_response);
+        *messages.held() = self.share.reservation();
+        messages
     }
 
     async fn pass_on(&self, message: Incoming) {
@@ -149,7 +159,7 @@ impl Link {
             session.set_sensitive(true);
             lock(&self.session_headers).insert(SESSION_HEADER, session);
         }
-        let mut messages = Messages::of(response, self.max_response);
+        let mut messages = self.messages(response);
         let mut is_forgotten = status == StatusCode::NOT_FOUND;
         loop {
             let bytes = match messages.next().await {
@@ -162,7 +172,8 @@ impl Link {
             is_forgotten |= status == StatusCode::BAD_REQUEST
                 && memchr::memmem::find(&bytes.to_ascii_lowercase(), b"session id").is_some();
             if status.is_success() || !(had_session && is_forgotten) && salvage_id(&bytes) == id {
-                self.pass_on(Incoming::Message(bytes, Some(id))).await;
+                self.pass_on(Incoming::Message(Charged(bytes, messages.held().take()), Some(id)))
+                    .await;
             }
         }
         if !(had_session && is_forgotten) {
@@ -184,9 +195,14 @@ impl Link {
                     if !is_first {
                         self.pass_on(Incoming::Reopened).await;
                     }
-                    let mut messages = Messages::of(response, self.max_response);
+                    // Nothing ends this stream, so a message on it must not come to need the overdraft.
+                    let mut messages = Messages::of(response, self.max_response.min(MAX_UNASKED));
                     while let Ok(Some(bytes)) = messages.next().await {
-                        self.pass_on(Incoming::Message(bytes, None)).await;
+                        self.pass_on(Incoming::Message(
+                            Charged(bytes, messages.held().take()),
+                            None,
+                        ))
+                        .await;
                     }
                 }
                 Ok(response) if !is_temporary(response.status()) => return,

@@ -14,6 +14,7 @@ use super::upkeep::Upkeep;
 use crate::domain::{Code, Refusal, lock};
 use crate::engine::{LeaseError, Permit};
 use crate::modules::gateway::{Forward, Services, Settings};
+use crate::protocol::budget::{Charged, Reservation, Share};
 use crate::protocol::{JsonBuf, mcp::ProtocolVersion};
 
 /// Requests that wait to be written. More wait in their own tasks, which `max_calls` bounds.
@@ -27,7 +28,7 @@ pub enum Reply {
 
 pub(super) struct Pending {
     /// It is taken early from a `subscriptions/listen`, which stays open once it is acknowledged.
-    pub answer: Option<oneshot::Sender<Result<Reply, Refusal>>>,
+    pub answer: Option<oneshot::Sender<Result<Charged<Reply>, Refusal>>>,
     pub requester: Option<Requester>,
 }
 
@@ -45,6 +46,7 @@ pub(super) struct Calls {
 pub struct Connection {
     pub settings: Arc<Settings>,
     pub(super) services: Arc<Services>,
+    pub(super) share: Share,
     pub(super) outgoing: mpsc::Sender<Outgoing>,
     pub(super) calls: Mutex<Calls>,
 }
@@ -54,12 +56,19 @@ impl Connection {
     pub fn new(
         settings: Arc<Settings>,
         services: Arc<Services>,
+        share: Share,
     ) -> (Arc<Self>, mpsc::Receiver<Incoming>, Ends) {
         // One at a time, since each may be as large as `max_response`.
         let (incoming, received) = mpsc::channel(1);
         let (outgoing, mut queued) = mpsc::channel(MAX_QUEUED);
         let (max_response, timeout) = (settings.max_response, settings.timeout.0);
-        let connection = Arc::new(Self { settings, services, outgoing, calls: Mutex::default() });
+        let connection = Arc::new(Self {
+            settings,
+            services,
+            share: share.clone(),
+            outgoing,
+            calls: Mutex::default(),
+        });
         let weak = Arc::downgrade(&connection);
         let release = move |message: Outgoing| {
             let refuse = |(id, error): (Option<u64>, LeaseError)| {
@@ -68,7 +77,11 @@ impl Connection {
             future::ready(message.release().map_err(refuse).ok())
         };
         let outgoing = stream::poll_fn(move |cx| queued.poll_recv(cx)).filter_map(release).boxed();
-        (connection, received, Ends { outgoing, incoming, max_response, timeout, _private: () })
+        (
+            connection,
+            received,
+            Ends { outgoing, incoming, max_response, share, timeout, _private: () },
+        )
     }
 
     pub fn protocol(&self) -> ProtocolVersion {
@@ -105,7 +118,13 @@ impl Connection {
         place.send(Outgoing::new(sendable, ours, &calls.revision, awaited, &extras)?);
         let requester = extras.requester.cloned();
         calls.pending.insert(id, Pending { answer: Some(sender), requester });
-        Ok(Sent { connection: Arc::clone(self), id, answer, _over: over.drop_guard() })
+        Ok(Sent {
+            connection: Arc::clone(self),
+            id,
+            answer,
+            held: Reservation::default(),
+            _over: over.drop_guard(),
+        })
     }
 
     /// The notification is dropped if the server is so far behind that the queue is full.
@@ -118,7 +137,7 @@ impl Connection {
         }
     }
 
-    pub(super) fn settle(&self, id: u64, outcome: Result<Reply, Refusal>) -> bool {
+    pub(super) fn settle(&self, id: u64, outcome: Result<Charged<Reply>, Refusal>) -> bool {
         let pending = lock(&self.calls).pending.remove(&id);
         pending.map(|pending| pending.answer.map(|answer| answer.send(outcome))).is_some()
     }
@@ -138,14 +157,19 @@ impl Connection {
 pub struct Sent {
     connection: Arc<Connection>,
     id: u64,
-    answer: oneshot::Receiver<Result<Reply, Refusal>>,
+    answer: oneshot::Receiver<Result<Charged<Reply>, Refusal>>,
+    /// It covers the reply, once that has come.
+    pub held: Reservation,
     _over: DropGuard,
 }
 
 impl Sent {
     /// Await this only once.
     pub async fn reply(&mut self) -> Result<Reply, Refusal> {
-        (&mut self.answer).await.map_err(|_| failed("The server gave no answer."))?
+        let Charged(reply, held) =
+            (&mut self.answer).await.map_err(|_| failed("The server gave no answer."))??;
+        self.held = held;
+        Ok(reply)
     }
 
     pub fn is_open(&self) -> bool {

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use super::terms::Listing;
 use crate::domain::{Code, Period, Refusal};
 use crate::protocol::{Json, JsonBuf, Object};
+use crate::server::Redactor;
 
 #[derive(Clone, Debug)]
 pub struct Description {
@@ -32,8 +33,8 @@ impl Description {
         self.has(listing.capability(), "listChanged")
     }
 
-    /// Returns all of it that reaches a model.
-    pub fn to_pinned(&self) -> Object {
+    /// Returns all of it that reaches a model, without the server's secrets.
+    pub fn to_pinned(&self, secrets: &Redactor) -> Object {
         let or_null = |value: &Option<JsonBuf>| value.clone().unwrap_or(Json::NULL.into());
         let greeting = [
             ("serverInfo", or_null(&self.identity)),
@@ -41,7 +42,11 @@ impl Description {
             ("instructions", or_null(&self.instructions)),
         ];
         let definitions = self.definitions.iter().map(|(member, all)| (*member, all.into()));
-        greeting.into_iter().chain(definitions).map(|(name, value)| (name.into(), value)).collect()
+        greeting
+            .into_iter()
+            .chain(definitions)
+            .map(|(name, value)| (name.into(), secrets.json(value)))
+            .collect()
     }
 }
 

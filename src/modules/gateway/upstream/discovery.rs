@@ -11,6 +11,8 @@ use crate::protocol::number::METHOD_NOT_FOUND;
 use crate::protocol::{Json, JsonBuf, Object, parse_strict};
 
 const MAX_PAGES: usize = 100;
+/// Each item is indexed, which takes more than a tiny one's text.
+const MAX_ITEMS: usize = 20_000;
 
 fn malformed(why: &str) -> ServerError {
     ServerError { is_malformed: true, ..ServerError::failed(why) }
@@ -25,10 +27,13 @@ impl Connection {
         let reply = async { self.start(work).await?.reply().await }.await;
         match reply.map_err(|refusal| ServerError::failed(refusal.message))? {
             Reply::Result(text) => {
-                let left = budget.checked_sub(text.json().text().len());
+                let left = budget.checked_sub(text.size());
                 *budget = left.ok_or_else(|| malformed("its answer is too large"))?;
-                let text = self.settings.redactor.json(text);
-                parse_strict(text.json().text().as_bytes(), self.settings.max_depth)
+                let (size, max_depth) = (text.size(), self.settings.max_depth);
+                let parse = move || parse_strict(text.json().text().as_bytes(), max_depth);
+                self.share
+                    .scan(size, parse)
+                    .await
                     .map_err(|_| malformed("its answer repeats a key, or is not plain JSON"))
             }
             Reply::Error(text) => {
@@ -108,6 +113,8 @@ impl Connection {
                     item.string(listing.key()).ok_or_else(|| malformed("an item has no name"))?;
                 if all.insert(name.into(), item.into()).is_some_and(|other| other.json() != item) {
                     return Err(malformed("two items have the same name"));
+                } else if all.len() > MAX_ITEMS {
+                    return Err(malformed(&format!("it has more than {MAX_ITEMS} items")));
                 }
             }
             cursor = page.json().string("nextCursor").map(String::from);

@@ -4,6 +4,7 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tracing::warn;
 
+use super::classify::{Classified, classify};
 use super::outgoing::Outgoing;
 use super::{
     Connection, Incoming, Listing, LogLevel, Reply, Requester, ServerError, notification,
@@ -11,11 +12,10 @@ use super::{
 };
 use crate::domain::{Code, Refusal, lock};
 use crate::os;
+use crate::protocol::budget::{Charged, Reservation};
 use crate::protocol::mcp::meta;
-use crate::protocol::{Json, JsonBuf, Members, salvage_id, salvage_last_id, tokens};
+use crate::protocol::{Json, JsonBuf, Members, salvage_id, salvage_last_id};
 
-/// Queues of notifications are bounded by count, so each must be small.
-const MAX_NOTIFICATION: usize = 64 << 10;
 const SKIPPED: &str = "it wrote something that is not one JSON-RPC message, such as a banner or \
     NaN; that is skipped, and from now on only counted";
 
@@ -36,7 +36,12 @@ impl Connection {
     ) -> ServerError {
         while let Some(event) = incoming.recv().await {
             match event {
-                Incoming::Message(bytes, during) => _ = self.read(bytes, during).map(&on_notice),
+                Incoming::Message(Charged(bytes, held), during) => {
+                    let max_depth = self.settings.max_depth;
+                    let message =
+                        self.share.scan(bytes.len(), move || classify(bytes, max_depth)).await;
+                    self.read(message, held, during).map(&on_notice);
+                }
                 Incoming::Oversized(start) => {
                     self.count_dropped("too_large");
                     self.overflowed(self.answered_by(&start, true));
@@ -95,32 +100,14 @@ impl Connection {
         None
     }
 
-    fn read(&self, bytes: Vec<u8>, during: Option<u64>) -> Option<Notice> {
-        let text = String::from_utf8(bytes).map_err(|error| error.into_bytes());
-        let whole = match text.and_then(|text| JsonBuf::parse(text).map_err(String::into_bytes)) {
-            Ok(whole) => whole,
-            Err(bytes) => return self.skip(&bytes),
+    fn read(&self, message: Classified, held: Reservation, during: Option<u64>) -> Option<Notice> {
+        let (id, reply) = match message {
+            Classified::Answer(id, reply) => (id, reply),
+            Classified::Call(call) => return self.read_call(call.json(), during),
+            Classified::Unreadable(bytes) => return self.skip(&bytes),
         };
-        let text = whole.json().text();
-        let is_rpc =
-            |it: &Members<'_>| it.get("jsonrpc").and_then(Json::as_str) == Some("2.0".into());
-        let Some(message) = Members::of(whole.json()).filter(is_rpc) else {
-            return self.skip(text.as_bytes());
-        };
-        let is_absent = |value: Option<Json<'_>>| value.is_none_or(Json::is_null);
-        let (reply, json): (fn(JsonBuf) -> Reply, _) =
-            match (message.string("method"), message.get("result"), message.get("error")) {
-                (Some(method), None, None) => return self.read_call(&method, &message, during),
-                (None, Some(result), error) if is_absent(error) => (Reply::Result, result),
-                (None, result, Some(error)) if is_absent(result) => (Reply::Error, error),
-                _ => return self.skip(text.as_bytes()),
-            };
-        let id = message.get("id").and_then(|id| id.text().parse().ok());
-        let (place, limit) = (whole.place_of(json), self.settings.max_depth);
-        let outcome = match tokens::nests_deeper(text, limit) {
-            true => Err(too_deep(limit)),
-            false => Ok(reply(whole.cut(place))),
-        };
+        let outcome =
+            reply.map(|it| Charged(it, held)).ok_or_else(|| too_deep(self.settings.max_depth));
         let id = id.filter(|id| during.is_none_or(|asked| asked == *id));
         if !id.is_some_and(|id| self.settle(id, outcome)) {
             self.count_dropped("unowned");
@@ -128,7 +115,8 @@ impl Connection {
         None
     }
 
-    fn read_call(&self, method: &str, call: &Members<'_>, during: Option<u64>) -> Option<Notice> {
+    fn read_call(&self, call: Json<'_>, during: Option<u64>) -> Option<Notice> {
+        let method = call.string("method")?;
         if let Some(id) = call.get("id") {
             if method != "ping" {
                 self.count_dropped("refused");
@@ -139,8 +127,7 @@ impl Connection {
             return None;
         }
         let params = call.get("params").filter(|it| !it.is_null()).unwrap_or(Json::EMPTY_OBJECT);
-        let fits = params.text().len() <= MAX_NOTIFICATION;
-        let params = fits.then(|| Members::open(params, &["progressToken", "uri"])).flatten();
+        let params = Members::open(params, &["progressToken", "uri"]);
         let changed = Listing::ANNOUNCED.into_iter().find(|list| list.changed_method() == method);
         let routed = match (method.strip_prefix("notifications/"), params) {
             _ if changed.is_some() => return changed.map(Notice::ListChanged),
@@ -160,7 +147,7 @@ impl Connection {
     }
 
     fn forward(&self, requester: &Requester, text: JsonBuf) {
-        if requester.session.is_live(os::now()) && requester.notifications.try_send(text).is_err() {
+        if requester.session.is_live(os::now()) && !requester.notifications.send(text) {
             self.count_dropped("unread");
         }
     }
@@ -196,7 +183,9 @@ impl Connection {
         let mut calls = lock(&self.calls);
         let answer =
             calls.pending.get_mut(&id).filter(|it| it.requester.is_none())?.answer.take()?;
-        answer.send(Ok(Reply::Result(Json::EMPTY_OBJECT.into()))).ok()
+        answer
+            .send(Ok(Charged(Reply::Result(Json::EMPTY_OBJECT.into()), Reservation::default())))
+            .ok()
     }
 }
 

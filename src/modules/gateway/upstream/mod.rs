@@ -1,5 +1,6 @@
 //! Talking to one running server, whatever carries the messages.
 
+mod classify;
 mod connection;
 mod description;
 mod discovery;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 use serde_json::Value;
-use tokio::sync::mpsc;
+
 use tokio_util::sync::CancellationToken;
 
 use super::terms::LogLevel;
@@ -16,13 +16,14 @@ use crate::modules::gateway::{Endpoint, Forward, Settings};
 use crate::protocol::mcp::ProtocolVersion::{self, Handshake, Stateless};
 use crate::protocol::mcp::{self, STATELESS_VERSION, meta};
 use crate::protocol::{Json, JsonBuf, Message, error_response, number, object};
+use crate::server::mcp::Notifier;
 
 /// Whom a request's notifications go to.
 #[derive(Clone)]
 pub struct Requester {
     pub session: Arc<Session>,
     pub protocol: ProtocolVersion,
-    pub notifications: mpsc::Sender<JsonBuf>,
+    pub notifications: Notifier,
     pub progress_token: Option<JsonBuf>,
     pub log_level: Option<LogLevel>,
 }

@@ -14,6 +14,7 @@ use super::description::ServerError;
 use crate::domain::Refusal;
 use crate::engine::{Action, LeaseError, Permit};
 use crate::os;
+use crate::protocol::budget::{Charged, Share};
 use crate::protocol::mcp::ProtocolVersion;
 
 pub trait Transport: Send + Sync {
@@ -28,6 +29,8 @@ pub struct Ends {
     pub outgoing: Outbound,
     pub incoming: mpsc::Sender<Incoming>,
     pub max_response: usize,
+    /// What is read is charged to it.
+    pub share: Share,
     pub timeout: Duration,
     pub(super) _private: (),
 }
@@ -67,7 +70,7 @@ impl WireMessage {
 
 pub enum Incoming {
     /// A message, and the request on whose own stream it came, where there are such streams.
-    Message(Vec<u8>, Option<u64>),
+    Message(Charged<Vec<u8>>, Option<u64>),
     /// The first bytes of a message over `max_response`, and later its last ones.
     Oversized(Vec<u8>),
     OversizedEnd(Vec<u8>),

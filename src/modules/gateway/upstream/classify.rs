@@ -1,0 +1,52 @@
+//! Telling what one message from a server is. It is slow for a large one, and touches no state.
+
+use serde_json::json;
+
+use super::connection::Reply;
+use crate::protocol::{Json, JsonBuf, Members, object, tokens};
+
+const MAX_NOTIFICATION: usize = 64 << 10;
+
+pub enum Classified {
+    /// The answer to the request with this id. It is `None` if it nests too deep.
+    Answer(Option<u64>, Option<Reply>),
+    /// A request or a notification, whose members are distinct.
+    Call(JsonBuf),
+    Unreadable(Vec<u8>),
+}
+
+pub fn classify(bytes: Vec<u8>, max_depth: usize) -> Classified {
+    let text = String::from_utf8(bytes).map_err(|error| error.into_bytes());
+    let whole = match text.and_then(|text| JsonBuf::parse(text).map_err(String::into_bytes)) {
+        Ok(whole) => whole,
+        Err(bytes) => return Classified::Unreadable(bytes),
+    };
+    let unreadable = |whole: JsonBuf| Classified::Unreadable(whole.between("", "").into_bytes());
+    let is_rpc = |it: &Members<'_>| it.get("jsonrpc").and_then(Json::as_str) == Some("2.0".into());
+    let Some(message) = Members::of(whole.json()).filter(is_rpc) else { return unreadable(whole) };
+    let is_absent = |value: Option<Json<'_>>| value.is_none_or(Json::is_null);
+    let (reply, json): (fn(JsonBuf) -> Reply, _) =
+        match (message.string("method"), message.get("result"), message.get("error")) {
+            (Some(_), None, None) => return Classified::Call(small_members(message)),
+            (None, Some(result), error) if is_absent(error) => (Reply::Result, result),
+            (None, result, Some(error)) if is_absent(result) => (Reply::Error, error),
+            _ => return unreadable(whole),
+        };
+    let (id, place) =
+        (message.get("id").and_then(|id| id.text().parse().ok()), whole.place_of(json));
+    let fits = !tokens::nests_deeper(whole.json().text(), max_depth);
+    Classified::Answer(id, fits.then(|| reply(whole.cut(place))))
+}
+
+/// Keeps the members that are read. One that is too large becomes `false`, which nothing takes.
+fn small_members(call: Members<'_>) -> JsonBuf {
+    let small = |it: Json<'_>| {
+        if it.text().len() <= MAX_NOTIFICATION { it.into() } else { JsonBuf::from(json!(false)) }
+    };
+    object(
+        ["id", "method", "params"]
+            .into_iter()
+            .filter_map(|name| Some((name, small(call.get(name)?)))),
+    )
+    .into()
+}

@@ -1,0 +1,17 @@
+//! The memory and the worker threads that all sessions share.
+//!
+//! An owner may hold as many bytes as are left free, so one takes half of the pool at most, and
+//! there is always something left for the next. Beside the pool, one message at a time may take the
+//! overdraft, which has no size of its own. So a message within its own limit always gets through,
+//! and messages that grow side by side cannot block one another for good.
+
+mod pool;
+mod reservation;
+mod turns;
+mod workers;
+
+pub use pool::{Budget, SMALL, Share, out_of_memory};
+pub use reservation::{Charged, Reservation, SharedReservation};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,67 @@
+use futures_util::FutureExt;
+
+use super::*;
+
+const MIB: usize = 1 << 20;
+
+fn holding(share: &Share, bytes: usize) -> Option<Reservation> {
+    let mut held = share.reservation();
+    held.try_hold(bytes).then_some(held)
+}
+
+#[test]
+fn each_owner_leaves_as_much_as_it_takes() {
+    let budget = Budget::new(64 * MIB);
+    let mut all = Vec::new();
+    for (owner, most) in [24, 12, 6, 3].into_iter().enumerate() {
+        assert!(holding(&budget.share(owner), most * MIB + 1).is_none());
+        all.push(holding(&budget.share(owner), most * MIB).unwrap());
+    }
+    drop(all);
+    assert_eq!(budget.used(), 0);
+}
+
+#[tokio::test]
+async fn one_message_at_a_time_may_be_larger_than_the_whole_budget() {
+    let budget = Budget::new(MIB);
+    let (first, second) = (budget.share(1), budget.share(2));
+    let (mut large, mut next) = (first.reservation(), second.reservation());
+    assert!(large.grow(16 * MIB).now_or_never().is_some() && !first.is_in_the_way());
+    assert!(next.grow(100 << 10).now_or_never().is_some());
+
+    let mut growing = Box::pin(next.grow(16 * MIB));
+    assert!((&mut growing).now_or_never().is_none());
+    assert!(first.is_in_the_way() && !second.is_in_the_way());
+    drop(large);
+    growing.await;
+    assert!(next.is_overdrawn() && budget.used() == 0);
+}
+
+#[tokio::test]
+async fn a_finished_message_that_fits_gives_up_the_overdraft_and_goes_to_its_reader() {
+    let budget = Budget::new(64 * MIB);
+    let (mut answer, reader) = (budget.share("server").reservation(), budget.share("session"));
+    answer.grow(16 * MIB).await;
+    assert!(answer.is_overdrawn());
+    answer.settle(16 * MIB, &reader);
+    assert!(!answer.is_overdrawn() && holding(&reader, 9 * MIB).is_none());
+    assert!(holding(&budget.share("server"), 9 * MIB).is_some());
+}
+
+#[tokio::test]
+async fn a_request_waits_for_its_owners_earlier_ones_and_a_small_one_for_nothing() {
+    let share = Budget::new(MIB).share(1);
+    let [mut first, mut second, mut small] = [(); 3].map(|()| share.reservation());
+    first.admit(4 * MIB).await;
+    assert!(second.admit(4 * MIB).now_or_never().is_none());
+    assert!(small.admit(SMALL).now_or_never().is_some());
+    drop(first);
+    assert!(second.admit(4 * MIB).now_or_never().is_some() && !second.is_overdrawn());
+}
+
+#[tokio::test]
+async fn only_large_work_leaves_the_thread() {
+    let (share, id) = (Budget::new(MIB).share(1), || std::thread::current().id());
+    assert_eq!(share.judge(SMALL, id).await, id());
+    assert_ne!(share.judge(SMALL + 1, id).await, id());
+}

@@ -1,0 +1,42 @@
+//! How many connections each listener takes, so that together they fit our descriptors.
+
+use std::time::Duration;
+
+use crate::os;
+use crate::policy::Limits;
+
+/// A little over a quarter of the descriptors is left for servers, the relay and files.
+pub struct Capacity {
+    pub agent: Room,
+    /// For the admin listener, and the same again for the control socket.
+    pub operator: Room,
+    /// WebSockets that have signed in.
+    pub upgraded: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Room {
+    pub connections: usize,
+    /// How long a new connection has to send its request, before it may have to make way.
+    pub grace: Duration,
+    /// So many over the limit are told why. More are just closed.
+    pub turned_away: usize,
+}
+
+impl Capacity {
+    pub fn of(limits: &Limits) -> Self {
+        let part = |fraction: usize| (os::max_descriptors() / fraction).max(1);
+        let within = |fraction| limits.max_connections.get().min(part(fraction));
+        let room = |connections, millis| Room {
+            connections,
+            grace: Duration::from_millis(millis),
+            turned_away: part(128).min(32),
+        };
+        // With fewer places, each must come free sooner, or a flood would back up.
+        Self {
+            agent: room(within(2), 100),
+            operator: room(within(32).min(64), 10),
+            upgraded: within(8),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! One connection's place at its listener, and how ready it is to make way for another.
+
+use std::sync::{Arc, Mutex};
+
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::domain::lock;
+use crate::protocol::budget::Share;
+
+/// No stock client sends requests ahead of their answers. One that does is made to dial again.
+const MAX_PIPELINED: u8 = 2;
+
+#[derive(Clone, Default)]
+pub struct Slot(Arc<Inner>);
+
+#[derive(Default)]
+struct Inner {
+    state: Mutex<State>,
+    evicted: CancellationToken,
+}
+
+struct State {
+    is_answering: bool,
+    is_writing: bool,
+    /// Its last request had a credential, and succeeded.
+    was_served: bool,
+    /// Whose memory its last answer holds, if that is large.
+    share: Option<Share>,
+    /// When it was opened or last served. A refused request buys no time.
+    since: Instant,
+    /// How many requests have begun since anything was read.
+    unasked: u8,
+    is_released: bool,
+}
+
+impl Default for State {
+    fn default() -> Self {
+        let (is_answering, is_writing, was_served, share, unasked, is_released) =
+            Default::default();
+        Self {
+            is_answering,
+            is_writing,
+            was_served,
+            share,
+            since: Instant::now(),
+            unasked,
+            is_released,
+        }
+    }
+}
+
+/// A request is under way while this lives.
+pub(super) struct Busy {
+    slot: Slot,
+    is_served: bool,
+    pub is_last: bool,
+}
+
+impl Slot {
+    pub(super) fn begin_request(&self) -> Busy {
+        let mut state = lock(&self.0.state);
+        (state.is_answering, state.unasked) = (true, state.unasked.saturating_add(1));
+        Busy { slot: self.clone(), is_served: false, is_last: state.unasked > MAX_PIPELINED }
+    }
+
+    pub(super) fn note_read(&self) {
+        lock(&self.0.state).unasked = 0;
+    }
+
+    /// It is writing while an answer waits for its reader.
+    pub(super) fn set_writing(&self, is_writing: bool) {
+        lock(&self.0.state).is_writing = is_writing;
+    }
+
+    pub(super) fn is_in_the_way(&self) -> bool {
+        lock(&self.0.state).share.as_ref().is_some_and(Share::is_in_the_way)
+    }
+
+    /// The least goes first. Returns `None` for one that must stay. A large answer counts against
+    /// its session's limits. A small one waits only if the client has left others unread.
+    pub(super) fn rank(&self) -> Option<(bool, Instant)> {
+        let state = lock(&self.0.state);
+        let stays = if state.is_writing { state.share.is_some() } else { state.is_answering };
+        (!stays).then_some((state.was_served && !state.is_writing, state.since))
+    }
+
+    /// Stops counting an upgraded connection, which now falls under its session's limits.
+    pub fn release(&self) {
+        lock(&self.0.state).is_released = true;
+    }
+
+    pub(super) fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.0) > 1 && !lock(&self.0.state).is_released
+    }
+
+    pub(super) fn evict(&self) {
+        self.0.evicted.cancel();
+    }
+
+    /// Runs what an upgraded connection does.
+    pub async fn until_evicted(&self, work: impl Future) {
+        self.0.evicted.run_until_cancelled(work).await;
+    }
+}
+
+impl Busy {
+    pub fn answer(&mut self, is_served: bool, share: Option<Share>) {
+        (self.is_served, lock(&self.slot.0.state).share) = (is_served, share);
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        let state = &mut *lock(&self.slot.0.state);
+        (state.is_answering, state.was_served) = (false, self.is_served);
+        if self.is_served {
+            state.since = Instant::now();
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Searching for all spellings at once.
+
+use std::ops::Range;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use secrecy::zeroize::Zeroizing;
+
+/// Samples are taken from this much of each spelling's start, or from all of the shortest one.
+const MAX_PREFIX_LEN: usize = 32;
+const FILTER_BITS: u32 = 18;
+
+/// A spelling, and what replaces it.
+pub type Spelling = (Zeroizing<Vec<u8>>, String);
+
+/// Most texts hold no secret. So the automaton, which reads every byte, runs only if samples of
+/// the text show the start of a spelling.
+pub struct Searcher {
+    /// They are sorted.
+    spellings: Vec<Spelling>,
+    whole: AhoCorasick,
+    prefixes: AhoCorasick,
+    prefix_len: usize,
+    sample_len: usize,
+    /// A bit for the hash of each sample that can be taken from a prefix.
+    filter: Vec<u64>,
+    pub longest: usize,
+}
+
+impl Searcher {
+    /// Each spelling has at least four bytes. Returns `None` if they come to gigabytes.
+    pub fn new(mut spellings: Vec<Spelling>) -> Option<Self> {
+        spellings.sort_by(|(one, _), (other, _)| one.cmp(other));
+        spellings.dedup_by(|(one, _), (other, _)| one == other);
+        let texts = || spellings.iter().map(|(text, _)| text.as_slice());
+        let prefix_len = texts().map(<[u8]>::len).fold(MAX_PREFIX_LEN, usize::min);
+        let starts = || texts().filter_map(|text| text.get(..prefix_len));
+        let mut builder = AhoCorasick::builder();
+        builder.kind(Some(AhoCorasickKind::ContiguousNFA)).match_kind(MatchKind::LeftmostLongest);
+        let sample_len = if prefix_len < 16 { 4 } else { 8 };
+        let mut filter = vec![0; 1 << (FILTER_BITS - 6)];
+        for bit in starts().flat_map(|start| start.windows(sample_len)).map(hash) {
+            filter.get_mut(bit / 64).into_iter().for_each(|word| *word |= 1 << (bit % 64));
+        }
+        let (whole, prefixes) = (builder.build(texts()).ok()?, builder.build(starts()).ok()?);
+        let longest = texts().map(<[u8]>::len).max().unwrap_or(0);
+        Some(Self { spellings, whole, prefixes, prefix_len, sample_len, filter, longest })
+    }
+
+    fn is_known_sample(&self, text: &[u8]) -> bool {
+        let bit = text.get(..self.sample_len).map(hash);
+        bit.is_some_and(|bit| {
+            self.filter.get(bit / 64).is_some_and(|word| word >> (bit % 64) & 1 == 1)
+        })
+    }
+
+    /// Returns where each spelling is, and what replaces it.
+    pub fn find<'a>(&'a self, text: &[u8]) -> Vec<(Range<usize>, &'a str)> {
+        // No prefix fits between two samples.
+        let step = self.prefix_len - self.sample_len + 1;
+        let first = (0..text.len()).step_by(step).find(|&place| {
+            let around = || place.saturating_sub(step)..text.len().min(place + self.prefix_len);
+            self.is_known_sample(text.split_at(place).1)
+                && self.prefixes.is_match(text.get(around()).unwrap_or_default())
+        });
+        let found = first.into_iter().flat_map(|_| self.whole.find_iter(text));
+        found
+            .filter_map(|it| Some((it.range(), &*self.spellings.get(it.pattern().as_usize())?.1)))
+            .collect()
+    }
+
+    /// Returns where the text's end could be the start of a spelling, or else its length.
+    pub fn unfinished_at(&self, text: &[u8]) -> usize {
+        let could_go_on = |rest: &[u8]| {
+            let next = self.spellings.partition_point(|(spelling, _)| spelling.as_slice() <= rest);
+            self.spellings.get(next).is_some_and(|(spelling, _)| spelling.starts_with(rest))
+        };
+        let rests =
+            (text.len().saturating_sub(self.longest)..text.len()).map(|at| text.split_at(at).1);
+        let mut likely =
+            rests.filter(|rest| rest.len() < self.sample_len || self.is_known_sample(rest));
+        text.len() - likely.find(|rest| could_go_on(rest)).map_or(0, <[u8]>::len)
+    }
+}
+
+fn hash(sample: &[u8]) -> usize {
+    let short = || sample.first_chunk().map_or(0, |four| u32::from_ne_bytes(*four).into());
+    let word = sample.first_chunk().map_or_else(short, |eight| u64::from_ne_bytes(*eight));
+    (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - FILTER_BITS)) as usize
+}
