@@ -149,7 +149,7 @@ async fn junk_from_the_relay_is_ignored_and_a_long_challenge_is_not_signed() {
     sidecar.agent.post(json!({ "content": "unmoved" })).await;
     assert_eq!(world.relay.connections(), 1);
 
-    world.relay.push(json!(["AUTH", "sign this ".repeat(100)]));
+    world.relay.push(json!(["AUTH", format!("{:.513}", "sign this ".repeat(100))]));
     sidecar.until_logged("too long a challenge").await;
     assert!(!json!(world.relay.received("AUTH")).to_string().contains("sign this"));
 }

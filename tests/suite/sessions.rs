@@ -88,6 +88,22 @@ async fn a_session_acts_only_in_its_own_channel_and_without_one_in_none() {
 }
 
 #[tokio::test]
+async fn a_session_that_uses_up_its_rate_leaves_that_of_another_rule() {
+    let world = World::new().await;
+    world.edit_policy(r#"name = "chat""#, "name = 'chat'\nrate = '1/h'");
+    world.append_to_policy(&format!(
+        "[[roles.other.allow]]\ntarget = 'buzz'\ntools = ['send_message']\n\
+        channels = ['{GENERAL}']\nrate = '1/h'"
+    ));
+    let sidecar = world.serve().await;
+    let token = finish(&mut world.keystile(&["session", "new", "--role", "other"])).await.success();
+    for agent in [&sidecar.agent, &sidecar.agent.with_token(&token)] {
+        agent.post(json!({ "content": "first" })).await;
+        assert_eq!(code(&agent.say("second").await), "rate_limited");
+    }
+}
+
+#[tokio::test]
 async fn a_bad_request_for_a_session_names_its_cause() {
     let world = World::new().await;
     finish(&mut world.keystile(&["session", "list"]))

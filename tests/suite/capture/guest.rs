@@ -163,6 +163,39 @@ async fn idle_and_half_open_strangers_do_not_keep_the_host_out_or_end_its_link()
 }
 
 #[tokio::test]
+async fn a_record_that_is_changed_on_its_way_ends_the_link() {
+    let relay = Relay::new().await;
+    let (guest, tap) = (relay.start_guest().await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let (port, tap_port) = (guest.link_port(), tap.local_addr().unwrap().port());
+    let change = async {
+        let (mut from_host, mut to_host) = tap.accept().await.unwrap().0.into_split();
+        let (mut from_guest, mut to_guest) =
+            TcpStream::connect(("127.0.0.1", port)).await.unwrap().into_split();
+        let up = async {
+            // The handshake and the binding pass as they are. One bit of the request is flipped.
+            for flip in [0_u8, 0, 1] {
+                let length = from_host.read_u16().await.unwrap();
+                let mut record = vec![0_u8; usize::from(length)];
+                from_host.read_exact(&mut record).await.unwrap();
+                record[0] ^= flip;
+                to_guest.write_u16(length).await.unwrap();
+                to_guest.write_all(&record).await.unwrap();
+            }
+        };
+        let _ = tokio::join!(up, in_time(tokio::io::copy(&mut from_guest, &mut to_host)));
+    };
+    let ask = async {
+        let mut host = RawHost::link(&relay, tap_port).await.unwrap();
+        let request =
+            Era::Handshake.message(1, "resources/read", json!({ "uri": session_uri(BOUND) }));
+        host.0.sealer.send_line(&request.to_string()).await.unwrap();
+        assert!(!matches!(in_time(host.0.lines.next()).await, Ok(Some(_))));
+    };
+    tokio::join!(change, ask);
+    relay.assert_nothing_sent();
+}
+
+#[tokio::test]
 async fn what_crosses_the_link_cannot_be_read_or_replayed() {
     let relay = Relay::new().await;
     let (guest, tap) = (relay.start_guest().await, TcpListener::bind("127.0.0.1:0").await.unwrap());

@@ -1,10 +1,12 @@
 //! The stand-in key, and the proofs that a client holds it.
 
+use keystile::os::net::connect_tcp;
 use nostr::key::Keys;
 use nostr::nips::nip19::ToBech32;
 use serde_json::{Value, json};
+use tokio_tungstenite::client_async;
 
-use super::{Guest, code_in, refusal, sign_tags, world};
+use super::{Guest, Socket, code_in, refusal, sign_tags, world};
 use crate::support::{GENERAL, World, eventually, finish, sign, sign_at, unix_now};
 
 #[tokio::test]
@@ -165,4 +167,20 @@ async fn a_file_that_may_hold_a_real_key_is_never_written_over() {
     assert_eq!(world.read("stand-in.json"), real);
     world.edit_policy("'stand-in.json'", "'agent.key'");
     finish(&mut world.keystile(&["check"])).await.assert_failed(2, "agent.key");
+}
+
+#[tokio::test]
+async fn the_stand_in_is_a_stranger_at_the_relay() {
+    let world = world().await;
+    let (_sidecar, guest) = Guest::enter(&world).await;
+    assert_ne!(guest.keys.public_key(), world.agent.public_key());
+    assert!(!world.read("stand-in.json").contains(world.owner_tag()[3].as_str()));
+
+    let stream = connect_tcp(("127.0.0.1", world.relay.port)).await.unwrap();
+    let mut socket = Socket(client_async(world.relay.url.as_str(), stream).await.unwrap().0);
+    let first = socket.next().await;
+    let tags: [&[&str]; 2] =
+        [&["relay", &world.relay.url], &["challenge", first[1].as_str().unwrap()]];
+    let answer = socket.ask(json!(["AUTH", sign(&guest.keys, 22242, "", &tags)])).await;
+    assert!(answer[2] == false && answer.to_string().contains("not a relay member"), "{answer}");
 }

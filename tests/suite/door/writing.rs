@@ -212,3 +212,20 @@ async fn refused_events_push_no_real_id_out() {
     }
     assert_eq!(guest.find(json!({ "ids": [first.id] })).await, ["first"]);
 }
+
+#[tokio::test]
+async fn an_event_that_the_relay_refuses_leaves_the_client_no_signature() {
+    let world = world().await;
+    let (_sidecar, guest) = Guest::enter(&world).await;
+    world.relay.on_events(vec![Fault::Refuse("blocked: no"); 2]);
+    let over_http = guest.post("/events", &json!(guest.message("one"))).await.text;
+    let over_socket = guest.socket().await.ask(json!(["EVENT", guest.message("two")])).await;
+
+    let signed = world.relay.received("EVENT");
+    assert_eq!(signed.len(), 2);
+    for (event, answer) in signed.iter().zip([over_http, over_socket.to_string()]) {
+        assert!(answer.contains("relay_rejected"), "{answer}");
+        assert!(!answer.contains(event["sig"].as_str().unwrap()), "{answer}");
+        assert_eq!(guest.find(json!({ "ids": [event["id"]] })).await, [""; 0]);
+    }
+}

@@ -1,4 +1,4 @@
-//! Every policy that we ship or show, and the schema.
+//! Every policy that we ship or show, the schema, and the tests that SECURITY.md names.
 
 use std::path::Path;
 
@@ -138,4 +138,26 @@ async fn the_schema_takes_every_policy_and_catches_slips() {
     ] {
         assert_ne!(validate(vec![format!("version = 1\n{slip}")]).await, "", "{slip}");
     }
+}
+
+#[test]
+fn each_cannot_in_the_threat_model_names_a_test_that_exists() {
+    let sources = ["tests", "src"].map(|folder| files_in(&Path::new(ROOT).join(folder), "rs"));
+    let (sources, page) = (sources.concat(), shipped("SECURITY.md"));
+    let table = page.split_once("| Who | Cannot | Shown by |").unwrap().1;
+    let mut count = 0;
+    for row in table.lines().skip(2).take_while(|line| !line.is_empty()) {
+        let shown_by = row.split('|').nth(3).unwrap_or_default();
+        let names: Vec<&str> = shown_by.split('`').skip(1).step_by(2).collect();
+        assert!(!names.is_empty(), "this row names no test: {row}");
+        count += names.len();
+        for name in names {
+            let definition = format!("fn {name}(");
+            assert!(
+                sources.iter().any(|(_, text)| text.contains(&definition)),
+                "{name} is no test"
+            );
+        }
+    }
+    assert!(count > 30, "only {count} were found");
 }

@@ -61,7 +61,10 @@ async fn only_the_record_that_was_asked_for_is_decrypted() {
         let body = json!({ "slug": slug, "value": "private" }).to_string();
         nip44::encrypt(owner.secret_key(), &agent.public_key(), body, Version::V2).unwrap()
     };
+    let mut forged = sign(owner, 30174, &sealed("mem/a"), &filed);
+    forged.pubkey = agent.public_key();
     for planted in [
+        forged,
         sign(owner, 30174, &sealed("mem/a"), &filed),
         sign(agent, 24200, &sealed("mem/a"), &filed),
         sign(agent, 30174, &sealed("mem/b"), &filed),

@@ -70,6 +70,8 @@ async fn the_relay_cannot_forge_misfile_or_rewrite_a_message() {
     let about =
         |author: &Keys, kind, id: &str| json!(sign(author, kind, "rewritten", &[here, &["e", id]]));
     let (kept_id, stranger) = (kept.id.to_hex(), Keys::generate());
+    let mut forged_edit = about(owner, 40003, &kept_id);
+    forged_edit["content"] = "forged".into();
     world.relay.on_requests([
         Fault::Return(vec![
             json!(kept),
@@ -81,12 +83,28 @@ async fn the_relay_cannot_forge_misfile_or_rewrite_a_message() {
             json!(sign(owner, 1, "not a message", &[here])),
         ]),
         Fault::Return(vec![
+            forged_edit,
             about(&stranger, 40003, &kept_id),
             about(&stranger, 9005, &kept_id),
             about(owner, 9005, &deleted.id.to_hex()),
         ]),
     ]);
     assert_eq!(texts(&sidecar.agent.call("get_messages", json!({})).await), ["kept"]);
+}
+
+#[tokio::test]
+async fn the_relay_cannot_forge_a_profile() {
+    let world = world().await;
+    let sidecar = world.serve().await;
+    let genuine = json!(sign(&world.owner, 0, r#"{"display_name":"Olive"}"#, &[]));
+    let mut forged = genuine.clone();
+    forged["content"] = r#"{"display_name":"Forged"}"#.into();
+    forged["created_at"] = (unix_now() + 1).into();
+    let message = json!(sign(&world.owner, 9, "hello", &[&["h", GENERAL]]));
+    // Each look-up gets all three, and keeps those that match its filter.
+    world.relay.on_requests(vec![Fault::Return(vec![forged, genuine, message]); 9]);
+    let read = sidecar.agent.call("get_messages", json!({})).await;
+    assert_eq!(column(&read, "messages", "author_name"), ["Olive"]);
 }
 
 #[tokio::test]
