@@ -13,7 +13,7 @@ use crate::domain::Token;
 use crate::engine::{Minted, NewSession, Session, SessionKind, Sessions};
 use crate::os::{self, files};
 use crate::policy::SessionEntry;
-use crate::vault::Vault;
+use crate::vault::{StandIn, Vault};
 
 /// Timers stop while the machine sleeps, so the token's age is looked at this often at least.
 const MAX_CHECK_INTERVAL: Duration = Duration::from_secs(5);
@@ -24,6 +24,7 @@ const STAND_IN_NOTE: &str = "A Keystile stand-in. It works only there, until its
 pub struct SessionFiles {
     pub entry: SessionEntry,
     pub session: Arc<Session>,
+    stand_in: Option<StandIn>,
     _renewing: AbortOnDropHandle<()>,
 }
 
@@ -50,19 +51,21 @@ impl SessionFiles {
             .map_err(|why| format!("cannot start the session `{}`: {why}", entry.name))?;
         let renewing = tokio::spawn(renew(sessions.clone(), Arc::clone(&session), entry.clone()));
         let _renewing = AbortOnDropHandle::new(renewing);
-        let created = Self { entry: entry.clone(), session, _renewing };
+        let mut created = Self { entry: entry.clone(), session, stand_in: None, _renewing };
         let written =
             write_token(entry, &token).and_then(|()| created.write_stand_in(sessions, vault));
         written.inspect_err(|_| _ = sessions.revoke(&created.session.id, os::now()))?;
         Ok(created)
     }
 
-    fn write_stand_in(&self, sessions: &Sessions, vault: Option<&Vault>) -> Result<(), String> {
+    fn write_stand_in(&mut self, sessions: &Sessions, vault: Option<&Vault>) -> Result<(), String> {
         let Some((path, vault)) = self.entry.stand_in_key_file.as_ref().zip(vault) else {
             return Ok(());
         };
-        let (nsec, key) = vault.make_stand_in();
-        sessions.add_stand_in(key, &self.session);
+        let underived = || format!("raise `generation` of the session `{}`", self.entry.name);
+        let (stand_in, nsec) = vault.derive_stand_in(&self.entry).ok_or_else(underived)?;
+        sessions.add_stand_in(stand_in.public_key, &self.session);
+        self.stand_in = Some(stand_in);
         let text = json!({ "nsec": *nsec, "note": STAND_IN_NOTE }).to_string();
         files::replace(path.get_ref(), &text, self.entry.token_file_mode)
             .map_err(|error| cannot_write("stand-in key", path.get_ref(), error))
@@ -72,6 +75,10 @@ impl SessionFiles {
 impl Drop for SessionFiles {
     fn drop(&mut self) {
         self.entry.files().for_each(|path| _ = fs::remove_file(path.get_ref()));
+        // At shutdown the session is still live, and the last replies must not reveal its key.
+        if let Some(stand_in) = self.stand_in.take_if(|_| !self.session.is_live(os::now())) {
+            stand_in.retire();
+        }
     }
 }
 

@@ -61,7 +61,15 @@ pub async fn session(policy: &Path, options: Options) -> Result {
         Action::Revoke { id } => {
             let route = format!("{SESSIONS}/{}", id.as_str());
             let text = |ended: &Value| format!("revoked {}", field(ended, "id"));
-            (call(socket, Method::DELETE, &route, String::new()).await?, text)
+            let entry = entry_of(socket.clone(), &id).await;
+            let ended = call(socket, Method::DELETE, &route, String::new()).await?;
+            if let Some(name) = entry {
+                note(format!(
+                    "note: a restart brings this session back, with the same stand-in key if it \
+                    has one; for a new key, raise `generation` under [sessions.{name}]"
+                ));
+            }
+            (ended, text)
         }
     };
     let unset = answer.as_object_mut().and_then(|members| members.remove("unset"));
@@ -69,6 +77,13 @@ pub async fn session(policy: &Path, options: Options) -> Result {
         note(format!("warning: variable {name} is unset, so no `allow` that uses it matches"));
     }
     if options.json { say(answer) } else { say(text(&answer)) }
+}
+
+/// Returns the name of the session's `[sessions.*]` entry. No failure here may stop a revocation.
+async fn entry_of(socket: PathBuf, id: &SessionId) -> Option<String> {
+    let all = call(socket, Method::GET, SESSIONS, String::new()).await.ok()?;
+    let session = all.as_array()?.iter().find(|session| field(session, "id") == id.as_str())?;
+    session.get("name")?.as_str().map(printable)
 }
 
 async fn call(socket: PathBuf, method: Method, route: &str, body: String) -> Result<Value> {

@@ -18,6 +18,7 @@ pub struct SessionEntry {
     pub stand_in_key_file: Option<Spanned<PathBuf>>,
     /// The mode of both files.
     pub token_file_mode: u32,
+    pub generation: u64,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -39,6 +40,9 @@ pub struct SessionSpec {
     /// Such as "0640".
     #[schemars(with = "Option<Text>")]
     token_file_mode: Option<Spanned<toml::Value>>,
+    /// Raise it for a new stand-in key.
+    #[schemars(with = "Option<Text>")]
+    generation: Option<Spanned<toml::Value>>,
 }
 
 impl SessionEntry {
@@ -49,6 +53,7 @@ impl SessionEntry {
     /// Returns whether it asks for the same session, whatever has become of the role's rules.
     pub fn is_same_as(&self, other: &Self) -> bool {
         (&self.name, &self.role.name, &self.vars) == (&other.name, &other.role.name, &other.vars)
+            && self.generation == other.generation
             && (&self.token_file, &self.stand_in_key_file, self.token_file_mode)
                 == (&other.token_file, &other.stand_in_key_file, other.token_file_mode)
     }
@@ -96,8 +101,19 @@ impl SessionEntry {
             token_file: spec.token_file.map(resolve),
             stand_in_key_file: spec.stand_in_key_file.map(resolve),
             token_file_mode: diagnostics.ok(spec.token_file_mode.map_or(Ok(0o640), read_mode))?,
+            generation: diagnostics.ok(spec.generation.map_or(Ok(0), read_generation))?,
         })
     }
+}
+
+/// It is text when it comes from a variable or a file.
+fn read_generation(generation: Spanned<toml::Value>) -> Result<u64, Diagnostic> {
+    let number = match generation.get_ref() {
+        toml::Value::String(text) => text.parse().ok(),
+        toml::Value::Integer(number) => u64::try_from(*number).ok(),
+        _ => None,
+    };
+    number.ok_or_else(|| Diagnostic::at(&generation, "expected a whole number, such as 1"))
 }
 
 /// Reads `"0640"` or `0o640`. Plain `640` is decimal in TOML, and is refused for its stray bits.

@@ -1,13 +1,16 @@
 //! Finding the key in text. It catches accidents: whoever has the key can disguise it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, Mutex};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use nostr::key::SecretKey;
 use nostr::nips::nip19::ToBech32;
 use secrecy::zeroize::Zeroizing;
+
+use crate::domain::lock;
 
 /// The last 32 letters and digits seen, in lower case.
 type Window = [u128; 2];
@@ -21,11 +24,41 @@ const SAMPLED_TAIL: usize = 40;
 
 const REPLACEMENT: &str = "[a secret key, removed]";
 
+/// A scan works on a snapshot and holds no lock, so it never delays another scan or a change.
+pub(super) struct SharedDetector(Mutex<Arc<Detector>>);
+
+impl SharedDetector {
+    pub fn new(detector: Detector) -> Self {
+        Self(Mutex::new(Arc::new(detector)))
+    }
+
+    pub fn current(&self) -> Arc<Detector> {
+        Arc::clone(&lock(&self.0))
+    }
+
+    pub fn change<T>(&self, change: impl FnOnce(&mut Detector) -> T) -> T {
+        change(Arc::make_mut(&mut lock(&self.0)))
+    }
+}
+
+/// Names a key that a detector has learnt.
+pub(super) type KeyNumber = u64;
+
+#[derive(Clone)]
+struct Spelling {
+    window: Box<Zeroizing<Window>>,
+    /// How many letters and digits the whole spelling has.
+    length: usize,
+    /// The rolling hash of its window, and the hashes of its samples.
+    hashes: Vec<u64>,
+}
+
 /// Knows each spelling of a key by its last 32 letters and digits. Case and all other
 /// characters are ignored, so quotes, separators and line breaks hide nothing.
 ///
 /// A substring search would run longer on a near miss, and a caller who timed it could guess the
 /// key a digit at a time. This compares a randomly keyed rolling hash of whole windows instead.
+#[derive(Clone)]
 pub(super) struct Detector {
     /// For each byte: how far it shifts the hash, and what it adds. Punctuation does neither.
     steps: [(u32, u64); 256],
@@ -34,8 +67,10 @@ pub(super) struct Detector {
     hashes: HashSet<u64>,
     /// The key of a sample's hash.
     multipliers: [u64; 3],
-    /// Each spelling's window, and how many letters and digits the whole spelling has.
-    known: Vec<(Box<Zeroizing<Window>>, usize)>,
+    known: BTreeMap<KeyNumber, Vec<Spelling>>,
+    next_number: KeyNumber,
+    /// How many forgotten keys still have their hashes here. Those cost only a second look.
+    forgotten: usize,
 }
 
 impl Detector {
@@ -47,42 +82,65 @@ impl Detector {
             _ => (0, 0),
         });
         let multipliers = [256, 257, 258].map(|seed: u64| random.hash_one(seed) | 1);
-        let (hashes, known) = Default::default();
-        Self { steps, filter: Box::new([false; 1 << 16]), hashes, multipliers, known }
+        let (hashes, known, next_number, forgotten) = Default::default();
+        let filter = Box::new([false; 1 << 16]);
+        Self { steps, filter, hashes, multipliers, known, next_number, forgotten }
     }
 
     /// `stored` is the key as it was saved, which differs from the others if it was encrypted.
-    pub fn learn(&mut self, key: &SecretKey, stored: &str) {
+    pub fn learn(&mut self, key: &SecretKey, stored: &str) -> KeyNumber {
         let raw = key.as_secret_bytes();
         let (hex, upper_hex) = (key.to_secret_hex(), hex::encode_upper(raw));
         let mut nsec = key.to_bech32().unwrap_or_default();
         // Without its checksum, it also matches the same bytes encoded as an npub or a note.
         nsec.truncate(nsec.len().saturating_sub(6));
         let texts = Zeroizing::new([hex, upper_hex, nsec, stored.to_owned(), format!("{raw:?}")]);
+        let mut spellings = Vec::new();
         for spelling in texts.iter().map(String::as_bytes).chain([raw]) {
             // A sample of a list of bytes would hold so few bits that it could be guessed.
             let is_sampled = spelling == raw || !spelling.starts_with(b"[");
-            self.learn_spelling(spelling, is_sampled);
+            spellings.extend(self.describe(spelling, is_sampled));
             // Inside longer base64, the spelling can start at any of three alignments.
             for shifted in (0..3).filter_map(|skip| spelling.get(skip..)) {
                 let whole_groups = shifted.as_chunks::<3>().0.as_flattened();
                 let encoded = Zeroizing::new(STANDARD_NO_PAD.encode(whole_groups));
-                self.learn_spelling(encoded.as_bytes(), is_sampled);
+                spellings.extend(self.describe(encoded.as_bytes(), is_sampled));
+            }
+        }
+        self.next_number += 1;
+        self.add(self.next_number, spellings);
+        self.next_number
+    }
+
+    pub fn forget(&mut self, number: KeyNumber) {
+        self.known.remove(&number);
+        self.forgotten += 1;
+        // Rebuilding for each key would make a reload that removes many take quadratic time.
+        if self.forgotten >= self.known.len() {
+            (self.hashes, self.forgotten) = Default::default();
+            self.filter.fill(false);
+            for (number, spellings) in std::mem::take(&mut self.known) {
+                self.add(number, spellings);
             }
         }
     }
 
-    fn learn_spelling(&mut self, spelling: &[u8], is_sampled: bool) {
-        let Some((earlier, last)) = windows(spelling).enumerate().last() else { return };
+    fn add(&mut self, number: KeyNumber, spellings: Vec<Spelling>) {
+        for hash in spellings.iter().flat_map(|spelling| &spelling.hashes) {
+            self.filter.get_mut((hash >> 48) as usize).into_iter().for_each(|it| *it = true);
+            self.hashes.insert(*hash);
+        }
+        self.known.insert(number, spellings);
+    }
+
+    fn describe(&self, spelling: &[u8], is_sampled: bool) -> Option<Spelling> {
+        let (earlier, last) = windows(spelling).enumerate().last()?;
         let tail = spelling.last_chunk::<SAMPLED_TAIL>().filter(|_| is_sampled);
         let samples = tail.into_iter().flat_map(|tail| tail.windows(SAMPLE_LEN));
         let hashes =
             samples.map(|it| self.sample_hash(it)).chain(self.rolling_hashes(spelling).last());
-        for hash in hashes.collect::<Vec<_>>() {
-            self.filter.get_mut((hash >> 48) as usize).into_iter().for_each(|it| *it = true);
-            self.hashes.insert(hash);
-        }
-        self.known.push((Box::new(last.into()), earlier + size_of::<Window>()));
+        let (window, length) = (Box::new(last.into()), earlier + size_of::<Window>());
+        Some(Spelling { window, length, hashes: hashes.collect() })
     }
 
     fn rolling_hashes(&self, bytes: &[u8]) -> impl Iterator<Item = u64> {
@@ -105,10 +163,19 @@ impl Detector {
         self.filter.get((hash >> 48) as usize) == Some(&true) && self.hashes.contains(&hash)
     }
 
+    /// Returns, for each window, the length of the longest spelling that ends with it.
+    fn matches(&self, bytes: &[u8]) -> impl Iterator<Item = Option<usize>> {
+        let hashes = self.rolling_hashes(bytes).zip(bytes);
+        let hashes = hashes.filter(|(_, byte)| byte.is_ascii_alphanumeric());
+        hashes.skip(size_of::<Window>() - 1).zip(windows(bytes)).map(|((hash, _), window)| {
+            let spellings = self.is_known_hash(hash).then(|| self.known.values().flatten())?;
+            spellings.filter(|it| **it.window == window).map(|it| it.length).max()
+        })
+    }
+
     pub fn finds_key_in(&self, bytes: &[u8]) -> bool {
-        let is_known = |window| self.known.iter().any(|(known, _)| ***known == window);
         self.rolling_hashes(bytes).any(|hash| self.is_known_hash(hash))
-            && windows(bytes).any(is_known)
+            && self.matches(bytes).any(|length| length.is_some())
     }
 
     /// Whether it is long, unbroken base64 in which no sample is a part of a spelling.
@@ -135,11 +202,9 @@ impl Detector {
         let ends =
             text.match_indices(is_word).map(|(place, _)| place).skip(size_of::<Window>() - 1);
         let (mut kept, mut copied) = (String::new(), 0);
-        for (last, window) in ends.zip(windows(text.as_bytes())) {
+        for (last, length) in ends.zip(self.matches(text.as_bytes())) {
             // What is left of a word that has been removed is not looked at again.
-            let Some(unread) = text.get(copied..last) else { continue };
-            let matching = self.known.iter().filter(|(known, _)| ***known == window);
-            let Some(length) = matching.map(|(_, length)| length).max() else { continue };
+            let Some((length, unread)) = length.zip(text.get(copied..last)) else { continue };
             let start = unread.rmatch_indices(is_word).nth(length - 2).map(|(start, _)| start);
             if let Some(start) = start.or(kept.is_empty().then_some(0)) {
                 kept.extend([unread.split_at(start).0.trim_end_matches(is_word), REPLACEMENT]);
@@ -199,6 +264,24 @@ mod tests {
             }
         }
         assert!(!detector.finds_key_in(ours.public_key().to_hex().as_bytes()));
+    }
+
+    #[test]
+    fn forgotten_keys_take_no_room_and_a_scan_keeps_its_snapshot() {
+        let key = |seed: u8| SecretKey::from_slice(&Sha256::digest([seed])).unwrap();
+        let finds = |it: &Detector, seed| it.finds_key_in(key(seed).to_secret_hex().as_bytes());
+        let shared = SharedDetector::new(Detector::new());
+        shared.change(|it| it.learn(&key(0), ""));
+        let size = shared.current().hashes.len();
+        for seed in 1..20 {
+            let number = shared.change(|it| it.learn(&key(seed), ""));
+            let scanning = shared.current();
+            shared.change(|it| it.forget(number));
+            assert!(finds(&scanning, seed) && !finds(&shared.current(), seed));
+        }
+        let last = shared.current();
+        assert!(finds(&last, 0));
+        assert_eq!((last.known.len(), last.hashes.len()), (1, size));
     }
 
     #[test]

@@ -14,9 +14,10 @@ mod new_keys;
 mod observer;
 mod open;
 mod signed;
+mod stand_in;
 
 use std::collections::HashSet;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use nostr::event::{
     Event, EventBuilder, FinalizeUnsignedEvent, Kind, SignEvent, Tag, UnsignedEvent,
@@ -31,13 +32,14 @@ pub use identity::Identity;
 pub use memory::MemoryAddress;
 pub use observer::Reporter;
 pub use signed::Signed;
+pub use stand_in::StandIn;
 
 use crate::domain::text::{MIN_SECRET_LEN, REDACTED};
 use crate::domain::{Code, EventId, OwnerTag, PublicKey, Refusal, RelayUrl, Token, kind, lock};
 use crate::engine::{SystemPermit, Verifier};
 use crate::os;
 use cipher::Cipher;
-use detector::Detector;
+use detector::{Detector, SharedDetector};
 
 /// How far past our clock a new version may be dated, to come after the one that it replaces.
 const MAX_SECONDS_AHEAD: u64 = 600;
@@ -53,7 +55,7 @@ pub struct Vault {
     relay: Option<RelayUrl>,
     verifier: Verifier,
     /// Knows the key, and each stand-in key.
-    detector: Mutex<Detector>,
+    detector: Arc<SharedDetector>,
     passphrase: Option<Zeroizing<String>>,
     /// The second in which we last signed a message, and the ids signed in it.
     recent: Mutex<(Timestamp, HashSet<EventId>)>,
@@ -74,12 +76,12 @@ impl Vault {
 
     /// Returns whether the bytes hold the key, or a stand-in key, in one of the usual spellings.
     pub fn key_appears_in(&self, bytes: &[u8]) -> bool {
-        lock(&self.detector).finds_key_in(bytes)
+        self.detector.current().finds_key_in(bytes)
     }
 
     /// Returns the text without any key, or `None` if it holds none.
     pub fn remove_keys(&self, text: &str) -> Option<String> {
-        lock(&self.detector).remove_keys_from(text)
+        self.detector.current().remove_keys_from(text)
     }
 
     /// Returns the text without any key or the passphrase, or `None` if it holds neither.

@@ -1,4 +1,4 @@
-//! Making keys: an agent's, and throwaway ones for programs that will not start without one.
+//! Making an agent's key.
 
 use std::io;
 use std::path::Path;
@@ -8,7 +8,7 @@ use nostr::nips::nip19::ToBech32;
 use secrecy::zeroize::Zeroizing;
 
 use super::Vault;
-use crate::domain::{PublicKey, lock};
+use crate::domain::PublicKey;
 use crate::os::{Hardened, files};
 
 impl Vault {
@@ -17,12 +17,5 @@ impl Vault {
         let keys = Keys::generate();
         let nsec = Zeroizing::new(keys.secret_key().to_bech32().unwrap_or_default());
         files::create_secret(path, &nsec).map(|()| keys.public_key())
-    }
-
-    /// Returns a new key as an nsec, and its public half. Like a token, it may not be posted.
-    pub fn make_stand_in(&self) -> (Zeroizing<String>, PublicKey) {
-        let keys = Keys::generate();
-        lock(&self.detector).learn(keys.secret_key(), "");
-        (keys.secret_key().to_bech32().unwrap_or_default().into(), keys.public_key())
     }
 }

@@ -1,6 +1,6 @@
 //! Reading the key, its passphrase and the owner's tag. No error quotes what was read.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use nostr::key::{Keys, SecretKey};
 use nostr::nips::nip19::FromBech32;
@@ -8,8 +8,8 @@ use nostr::nips::nip49::EncryptedSecretKey;
 use secrecy::zeroize::Zeroizing;
 use toml::Spanned;
 
-use super::{Cipher, Detector, Identity, Vault};
-use crate::domain::{OwnerTag, PublicKey, RelayUrl, lock, parse_public_key};
+use super::{Cipher, Detector, Identity, SharedDetector, Vault};
+use crate::domain::{OwnerTag, PublicKey, RelayUrl, parse_public_key};
 use crate::engine::Verifier;
 use crate::os::Hardened;
 use crate::policy::{Diagnostic, Diagnostics, SecretSource};
@@ -33,7 +33,7 @@ impl Vault {
 
     /// Checks an owner that another table names.
     pub fn check_owner(&self, given: &Spanned<String>) -> Result<PublicKey, Diagnostic> {
-        read_owner(given, &self.keys, &lock(&self.detector))
+        read_owner(given, &self.keys, &self.detector.current())
     }
 
     fn read(
@@ -61,7 +61,7 @@ impl Vault {
         let named = identity.owner.as_ref().map(|given| read_owner(given, &keys, &detector));
         let owner = owner_tag.as_ref().map(OwnerTag::owner).or(named.transpose()?);
         let owner = owner.and_then(|owner| Some((owner, Cipher::new(keys.secret_key(), &owner)?)));
-        let (detector, recent) = (Mutex::new(detector), Mutex::default());
+        let (detector, recent) = (Arc::new(SharedDetector::new(detector)), Mutex::default());
         Ok(Self { keys, owner_tag, owner, relay, verifier, detector, passphrase, recent })
     }
 }
