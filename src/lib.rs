@@ -9,6 +9,7 @@ pub mod cli;
 pub mod demo;
 pub mod domain;
 pub mod engine;
+pub mod journal;
 pub mod modules;
 pub mod os;
 pub mod policy;

@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 use toml::Spanned;
 use tracing::{info, warn};
 
-use super::agent_settings::Agent;
+use super::{agent_settings::Agent, state_folder::StateFolder};
 use crate::domain::{Level, text::printable};
 use crate::modules::{acp, gateway::lock_path};
 use crate::os::files;
@@ -75,6 +75,7 @@ impl Confinement {
     pub fn plan(
         policy: &Policy,
         agent: &Agent,
+        state: &StateFolder,
         source: &Source,
         named: &[NamedFile],
         has_harness: bool,
@@ -88,7 +89,8 @@ impl Confinement {
             named.iter().filter(|it| it.is_secret == is_secret).map(|it| it.path.clone()).collect()
         };
         let hide = agent.hide.iter().map(|path| source.resolve(&path.0));
-        let hidden_folders: Vec<PathBuf> = hide.chain(acp::desktop_store()).collect();
+        let hidden_folders: Vec<PathBuf> =
+            hide.chain(acp::desktop_store()).chain(state.hidden()).collect();
         guard(Guard::Hidden, true, paths(true));
         guard(Guard::HiddenFolder, true, hidden_folders.clone());
         guard(Guard::HiddenFolder, true, acp::desktop_keyring());

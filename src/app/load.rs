@@ -9,8 +9,10 @@ use tokio::process::Command;
 use toml::Spanned;
 
 use super::rules::Rules;
+use super::state_folder::{JournalUse, StateFolder};
 use super::{agent_settings::Agent, confinement::Confinement, modules::named_files, parts::Parts};
 use crate::domain::Address;
+use crate::journal::Journal;
 use crate::modules::gateway::lock_path;
 use crate::os::Hardened;
 use crate::policy::{
@@ -20,7 +22,7 @@ use crate::policy::{
 use crate::relay::RelaySettings;
 use crate::sandbox::{Sandbox, plan::ProgramPaths};
 use crate::server::{Host, Program, Target, agent};
-use crate::vault::{BUZZ, Identity, Vault};
+use crate::vault::{ACTIVITY, BUZZ, Identity, Vault};
 
 /// A policy without errors, its key, and its modules. Nothing is running yet.
 pub struct Loaded {
@@ -30,6 +32,8 @@ pub struct Loaded {
     pub warnings: Diagnostics,
     pub baseline: Baseline,
     pub(super) identity: Option<Identity>,
+    pub(super) state: StateFolder,
+    journal_use: JournalUse,
     pub(super) confinement: Confinement,
     pub(super) parts: Parts,
     pub(super) built: Built,
@@ -40,6 +44,7 @@ pub struct Built {
     pub targets: Vec<Arc<dyn Target>>,
     pub handles: Extensions,
     programs: Vec<Program>,
+    journal: Journal,
 }
 
 /// What a reload needs to know of the policy that the sidecar started with.
@@ -54,6 +59,16 @@ pub struct Baseline {
 impl Loaded {
     pub fn vault(&self) -> Option<&Vault> {
         self.parts.vault.as_deref()
+    }
+
+    /// Only `serve` has the sessions of `[sessions.*]`, and so the journal of their keys.
+    #[must_use]
+    pub fn for_serve(self) -> Self {
+        Self { journal_use: JournalUse::Sessions, ..self }
+    }
+
+    pub(super) fn open_state(&self) -> Result<(), String> {
+        self.state.open(&self.built.journal, self.vault().map(Vault::public_key), self.journal_use)
     }
 
     /// Whether the policy has a key, and the harness has not set it.
@@ -110,11 +125,13 @@ pub fn try_load(
         named.push(NamedFile { path: path.to_owned(), is_secret: true });
     }
     let mut confinement =
-        Confinement::plan(&rules.policy, &rules.agent, &source, &named, has_harness);
+        Confinement::plan(&rules.policy, &rules.agent, &rules.state, &source, &named, has_harness);
     let programs = std::mem::take(&mut built.programs);
     confinement.add_servers(&rules.tables, programs, &secrets, &parts.launcher);
 
-    let Rules { policy, agent, identity, catalog, .. } = rules;
+    let reports_turns = rules.tables.has(ACTIVITY);
+    let journal_use = if reports_turns { JournalUse::Turns } else { JournalUse::Nothing };
+    let Rules { policy, agent, identity, state, catalog, .. } = rules;
     let own = [source.path().to_owned(), lock_path(source.folder())];
     let inputs: Vec<PathBuf> = named.into_iter().map(|file| file.path).chain(own).collect();
     let outputs = || policy.log.audit.iter().chain(&policy.listen.control);
@@ -125,7 +142,19 @@ pub fn try_load(
     let files = inputs.into_iter().chain(outputs().map(|path| path.get_ref().clone())).collect();
     let baseline = Baseline { targets: catalog.targets, tables, files };
     let warnings = diagnostics;
-    Ok(Loaded { policy, agent, source, warnings, baseline, identity, confinement, parts, built })
+    Ok(Loaded {
+        policy,
+        agent,
+        source,
+        warnings,
+        baseline,
+        identity,
+        state,
+        journal_use,
+        confinement,
+        parts,
+        built,
+    })
 }
 
 /// The second half of a load. Without `hardened` it does not open the key.
@@ -148,6 +177,8 @@ fn build(
     if let Some((hardened, identity)) = hardened.zip(identity.as_ref()) {
         parts.open_vault(hardened, identity, relay, diagnostics);
     }
+    let journal = Journal::default();
+    handles.insert(journal.clone());
     let mut host = parts.host(tables, std::mem::take(handles), diagnostics);
     let mut targets = Vec::new();
     for module in modules {
@@ -161,7 +192,7 @@ fn build(
         let taken = || Diagnostic::new(None, format!("two modules have the route {path}"));
         paths.insert(path).then_some(()).ok_or_else(taken)?;
     }
-    Ok((parts, Built { targets, handles, programs }))
+    Ok((parts, Built { targets, handles, programs, journal }))
 }
 
 /// Reads the policy for a reload. It does not open the key.

@@ -14,6 +14,7 @@ mod reload;
 mod rules;
 mod session_files;
 mod sidecar;
+mod state_folder;
 mod survey;
 mod watcher;
 

@@ -2,9 +2,9 @@
 
 use std::sync::OnceLock;
 
-use schemars::Schema;
+use schemars::{Schema, json_schema};
 
-use super::agent_settings::Agent;
+use super::{agent_settings::Agent, state_folder::StateFolder};
 use crate::modules::gateway::Gateway;
 use crate::modules::{activity::ActivityModule, capture::Capture, custody::CustodyModule};
 use crate::policy::{Document, FileUse, NamedFile, file_schema};
@@ -35,7 +35,9 @@ pub fn policy_schema() -> Schema {
     let modules = all();
     let selectors: Vec<_> = modules.iter().flat_map(|module| module.selectors()).collect();
     file_schema(&selectors, |generator| {
+        let state = "A private folder. With it, idempotency keys and open turns outlive a crash.";
         let own = [
+            (StateFolder::KEY, json_schema!({ "type": "string", "description": state })),
             (Identity::TABLE, generator.subschema_for::<Identity>()),
             (Agent::TABLE, generator.subschema_for::<Agent>()),
         ];

@@ -12,7 +12,7 @@ use crate::policy::{Diagnostic, Diagnostics, Document, Limits, Roles, TargetSche
 use crate::protocol::budget::Budget;
 use crate::relay::{Lookup, Relay, RelayMetrics, RelaySettings};
 use crate::server::{Host, Launcher, Pipeline, Secrets};
-use crate::vault::{AnswerCancel, Identity, TestFrame, Vault, WatchFrames};
+use crate::vault::{AnswerCancel, EndTurn, Identity, TestFrame, Vault, WatchFrames};
 
 /// What modules are built on. Nothing in it runs, or has touched a file that it writes.
 pub struct Parts {
@@ -82,6 +82,7 @@ impl Parts {
         handles.insert(self.engine.system_permits::<Lookup>());
         handles.insert(self.engine.system_permits::<WatchFrames>());
         handles.insert(self.engine.system_permits::<AnswerCancel>());
+        handles.insert(self.engine.system_permits::<EndTurn>());
         handles.insert(self.engine.system_permits::<TestFrame>());
         handles.insert(self.engine.system_permits::<Upkeep>());
         handles.insert(self.engine.sessions());

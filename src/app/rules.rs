@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc};
 
 use http::Extensions;
 
-use super::{agent_settings::Agent, modules};
+use super::{agent_settings::Agent, modules, state_folder::StateFolder};
 use crate::engine::Authority;
 use crate::policy::{
     Catalog, Diagnostic, Diagnostics, Document, Effect, Policy, PolicyTest, Source, TargetSchema,
@@ -18,6 +18,7 @@ pub struct Rules<'s> {
     pub catalog: Catalog,
     pub agent: Agent,
     pub identity: Option<Identity>,
+    pub state: StateFolder,
     /// The tables that are not the core's.
     pub tables: Document<'s>,
     pub modules: Vec<Box<dyn Module>>,
@@ -34,8 +35,11 @@ impl<'s> Rules<'s> {
     ) -> Self {
         let mut modules = modules::all();
         let (mut handles, mut schemas) = (Extensions::new(), Vec::<TargetSchema>::new());
-        let names: Vec<_> =
-            modules.iter().map(|it| it.table()).chain([Identity::TABLE, Agent::TABLE]).collect();
+        let names: Vec<_> = modules
+            .iter()
+            .map(|it| it.table())
+            .chain([Identity::TABLE, Agent::TABLE, StateFolder::KEY])
+            .collect();
         let tables = document.split_off(&names);
         for module in &modules {
             let Some(table) = tables.peek(module.table()) else { continue };
@@ -62,7 +66,9 @@ impl<'s> Rules<'s> {
         let agent = agent.unwrap_or_default();
         let identity =
             tables.peek(Identity::TABLE).and_then(|it| diagnostics.ok(Identity::read(it)));
-        Self { policy, catalog, agent, identity, tables, modules, handles }
+        let state = tables.peek(StateFolder::KEY).map(StateFolder::read);
+        let state = state.and_then(|read| diagnostics.ok(read)).unwrap_or_default();
+        Self { policy, catalog, agent, identity, state, tables, modules, handles }
     }
 
     /// Runs the policy's tests, and checks its sessions.
@@ -71,6 +77,8 @@ impl<'s> Rules<'s> {
         if !diagnostics.has_errors() {
             diagnostics.extend(self.policy.tests.iter().filter_map(failure_of));
         }
+        let shared = self.policy.session_files().map(|path| path.get_ref().as_path());
+        diagnostics.ok(self.state.check_excludes(shared.chain([self.tables.source().path()])));
         let key_files = self.policy.sessions.iter().flat_map(|it| &it.stand_in_key_file);
         for path in key_files.filter(|_| !self.tables.has(BUZZ)) {
             let error = Diagnostic::at(path, "a stand-in key needs a relay");

@@ -37,10 +37,12 @@ pub struct Sidecar {
 impl Sidecar {
     /// Starts the log and the modules. No listener is open yet.
     pub fn start(loaded: Loaded) -> Result<(Self, Policy), String> {
+        logs::start(loaded.policy.log.level(), loaded.policy.log.format, || STDERR.handle());
+        // The protection level is measured with the journal in place.
+        loaded.open_state()?;
         let Loaded { policy, source, warnings, baseline, confinement, parts, built, .. } = loaded;
         let Built { targets, handles, .. } = built;
         let metrics = Arc::clone(&parts.recorder.metrics);
-        logs::start(policy.log.level(), policy.log.format, || STDERR.handle());
         warnings.warnings().for_each(|warning| warn!("{}", printable(warning)));
         if let Some(path) = &policy.log.audit {
             let cannot =

@@ -33,10 +33,10 @@ impl LockedServer {
         // The key is not loaded, but a server that has yet to be reviewed must not read its file.
         let mut confinement = None;
         if Confinement::is_for_servers(&document) {
-            let Rules { policy, agent, .. } =
+            let Rules { policy, agent, state, .. } =
                 Rules::read(Document::parse(&source)?, &[], &mut diagnostics);
             let named = named_files(&document);
-            confinement = Some(Confinement::plan(&policy, &agent, &source, &named, false));
+            confinement = Some(Confinement::plan(&policy, &agent, &state, &source, &named, false));
         }
         let tables = document.split_off(&[SERVERS]);
         let servers =

@@ -18,7 +18,7 @@ pub struct Options {
 }
 
 pub async fn serve(path: &Path, options: &Options, hardened: &Hardened) -> Result {
-    let loaded = app::load(path, hardened).map_err(Failure::Report)?;
+    let loaded = app::load(path, hardened).map_err(Failure::Report)?.for_serve();
     let mut signals = Signals::for_daemon()?;
     let (baseline, path) = (loaded.baseline.clone(), loaded.source.path().to_owned());
     let mut watch = options.watch.then(|| PolicyWatch::new(&loaded.source));

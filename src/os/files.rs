@@ -93,6 +93,28 @@ pub fn create_private_folders(path: &Path) -> io::Result<()> {
     modes::folder(0o700).recursive(true).create(path)
 }
 
+/// Creates a private folder, or closes an empty one to others. Returns whether it is private now.
+pub fn ensure_private_folder(path: &Path) -> io::Result<bool> {
+    create_private_folders(path)?;
+    // A folder that is in use, or is meant for everyone, is not ours to change.
+    let is_unused = path.read_dir()?.next().is_none() && !modes::has_bit(path, 0o002);
+    let close = || File::open(path).and_then(|folder| modes::set(&folder, 0o700));
+    Ok(!modes::has_bit(path, 0o077) || (is_unused && close().is_ok()))
+}
+
+/// Opens a file to read and write. It and its folders are private if they are new.
+pub fn open_private(path: &Path) -> io::Result<File> {
+    path.parent().map_or(Ok(()), create_private_folders)?;
+    modes::private_file().read(true).write(true).create(true).truncate(false).open(path)
+}
+
+/// Renames a file so that a power cut does not undo it, where the platform can sync a folder.
+pub fn rename_durably(from: &Path, to: &Path) -> io::Result<()> {
+    fs::rename(from, to)?;
+    let _ = to.parent().map(|folder| File::open(folder)?.sync_all());
+    Ok(())
+}
+
 /// Returns a name that means the same in another process, or `None` for a pipe of ours.
 pub fn lasting_name(path: PathBuf) -> Option<PathBuf> {
     let ours = ["/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self"];
@@ -105,9 +127,9 @@ pub(super) fn create_parent(path: &Path) -> io::Result<()> {
 }
 
 pub fn anyone_can_read(path: &Path) -> bool {
-    modes::file_has_bit(path, 0o004)
+    path.is_file() && modes::has_bit(path, 0o004)
 }
 
 pub fn anyone_can_write(path: &Path) -> bool {
-    modes::file_has_bit(path, 0o002)
+    path.is_file() && modes::has_bit(path, 0o002)
 }

@@ -1,6 +1,7 @@
 //! Everything that the vault will sign.
 
-use super::signed::Signed;
+use nostr::event::Event;
+
 use crate::domain::activity::Alias;
 use crate::domain::{ChannelId, EventId, Moment, PublicKey, Slug};
 use crate::engine::Action;
@@ -106,12 +107,16 @@ impl Action for Amend {
     }
 }
 
-/// Sending an event again, for a later call than the one that it was signed for.
-pub struct Resend(pub Signed);
+/// Sending a message of ours again, for a later call than the one that it was signed for. Only
+/// the vault can make one.
+pub struct Resend {
+    pub(super) event: Event,
+    pub(super) channel: ChannelId,
+}
 
 impl Action for Resend {
     fn request(&self) -> Request<'_> {
-        self.0.request()
+        in_channel(tool::SEND_MESSAGE, Some(self.channel))
     }
 
     fn audit_name(&self) -> Option<&str> {
@@ -169,6 +174,10 @@ impl Action for ShowTurn {
         Some("turn_started")
     }
 }
+
+/// Telling the owner of the end of a turn that an earlier process showed.
+#[derive(Debug)]
+pub struct EndTurn(pub ShowTurn);
 
 /// Reading the frames that are addressed to this key: its agents', or its owner's.
 #[derive(Debug)]

@@ -1,6 +1,8 @@
 //! What we publish in a channel: messages, and changes to them.
 
 use nostr::event::{Event, Tag};
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 
 use super::{Amend, Amendment, Reply, Resend, SendMessage, Signed, Vault};
 use crate::domain::{EventId, Refusal, kind, random};
@@ -41,10 +43,22 @@ impl Vault {
         Ok(Signed::new(self.sign_in_chat(kind, &content, tags, after, distinct)?, Some(permit)))
     }
 
+    /// Reads the text of [`Signed::to_saved`]. Returns `None` unless it is a message that this key
+    /// has signed. The rules are then asked about the channel that the signature covers.
+    pub fn read_saved(&self, saved: &RawValue) -> Option<Resend> {
+        let (_verb, event): (IgnoredAny, Event) = serde_json::from_str(saved.get()).ok()?;
+        let is_message = matches!(event.kind.as_u16(), kind::CHAT_MESSAGE | kind::FORUM_COMMENT);
+        (is_message && event.pubkey == self.public_key() && event.verify().is_ok()).then_some(())?;
+        let channels: Vec<&Tag> = event.tags.iter().filter(|tag| tag.kind() == "h").collect();
+        let [only] = channels.as_slice() else { return None };
+        let channel = only.content()?.parse().ok()?;
+        Some(Resend { event, channel })
+    }
+
     /// Returns the same event under the lease of a new permit. Nothing is signed.
     pub fn renew(&self, permit: Permit<Resend>) -> Result<Signed, Refusal> {
-        let (Resend(event), permit) = self.verifier.spend(permit, os::now())?;
-        Ok(event.under(permit))
+        let (Resend { event, .. }, permit) = self.verifier.spend(permit, os::now())?;
+        Ok(Signed::new(event, Some(permit)))
     }
 
     fn sign_in_chat(

@@ -52,6 +52,8 @@ impl Frame {
                 }
             },
         };
+        // The clock may have been set back since the turn began.
+        let started = Moment { wall: turn.started.wall.min(self.stamp.time.wall), ..turn.started };
         json!({
             "seq": self.stamp.seq,
             "timestamp": self.stamp.time.rfc3339(),
@@ -61,7 +63,7 @@ impl Frame {
             "sessionId": self.session,
             "turnId": turn.alias,
             "payload": payload,
-            "startedAt": turn.started.rfc3339(),
+            "startedAt": started.rfc3339(),
         })
     }
 }

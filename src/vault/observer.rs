@@ -8,9 +8,10 @@ use serde_json::Value;
 use super::cipher::Cipher;
 use super::frame::{answer_to_cancel, test_frame};
 use super::{
-    AnswerCancel, CancelRequest, Frame, ShowTurn, Signed, Stamp, TestFrame, Vault, WatchFrames,
-    signing_failed,
+    AnswerCancel, CancelRequest, EndTurn, Frame, ShowTurn, Signed, Stamp, TestFrame, Vault,
+    WatchFrames, signing_failed,
 };
+use crate::domain::activity::Update;
 use crate::domain::kind::OBSERVER_FRAME;
 use crate::domain::{PublicKey, Refusal, random};
 use crate::engine::{Permit, SystemPermit};
@@ -35,6 +36,17 @@ impl Reporter {
     /// The permit is only borrowed: it covers this turn's frames, also after its session has ended.
     pub fn sign_frame(&self, turn: &Permit<ShowTurn>, frame: &Frame) -> Result<Signed, Refusal> {
         self.seal(&frame.plaintext(self.vault.verifier.check_issuer(turn)?))
+    }
+
+    /// Signs an end, and no other frame.
+    pub fn sign_end(
+        &self,
+        permit: &SystemPermit<EndTurn>,
+        frame: &Frame,
+    ) -> Result<Signed, Refusal> {
+        let EndTurn(turn) = self.vault.verifier.check_system(permit)?;
+        let Update::Ended(_) = frame.update else { return Err(signing_failed()) };
+        self.seal(&frame.plaintext(turn))
     }
 
     pub fn sign_answer(

@@ -1,12 +1,12 @@
 //! Signed events, as the frames that carry them. Only the vault can make one.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use nostr::event::Event;
+use serde_json::value::RawValue;
 
 use crate::domain::{EventId, Moment};
-use crate::engine::{Action, LeaseError, Permit, Verifier};
+use crate::engine::{LeaseError, Permit, Verifier};
 use crate::policy::Request;
 
 /// An `EVENT` frame. Sending it again can never make a second post.
@@ -27,17 +27,13 @@ impl Signed {
         Self { id: event.id, created_at, frame, permit: permit.map(Arc::new) }
     }
 
-    pub(super) fn under(self, permit: Permit<Request<'static>>) -> Self {
-        Self { permit: Some(permit.into()), ..self }
+    /// Returns the text to keep for a retry. Only the vault can make it sendable again.
+    pub fn to_saved(&self) -> Option<Box<RawValue>> {
+        RawValue::from_string(self.frame.to_string()).ok()
     }
 
-    /// Returns the request that was allowed. That of an activity frame matches no rule.
-    pub(super) fn request(&self) -> Request<'_> {
-        self.permit.as_ref().map_or(Request::new("", ""), |permit| permit.action().request())
-    }
-
-    pub fn age(&self, now: Moment) -> Duration {
-        Duration::from_secs(now.unix_seconds().saturating_sub(self.created_at))
+    pub fn created_at(&self) -> u64 {
+        self.created_at
     }
 
     pub fn id(&self) -> EventId {

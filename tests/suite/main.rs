@@ -33,6 +33,7 @@ mod run;
 mod secrets;
 mod send;
 mod sessions;
+mod state;
 mod structure;
 mod support;
 mod tools;

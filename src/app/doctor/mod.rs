@@ -11,6 +11,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::confinement::Protection;
 use super::load::{Loaded, try_load};
+use super::state_folder::StateFolder;
 use crate::domain::{ChannelId, npub};
 use crate::modules::{capture::LINK, custody::ChannelsToCheck};
 use crate::os::Hardened;
@@ -50,6 +51,7 @@ pub async fn examine(path: &Path, channels: Vec<ChannelId>, hardened: &Hardened)
         findings.extend(target.diagnose(&examination).await);
     }
     findings.extend(listeners::examine(&loaded.policy, &loaded.source).await);
+    findings.extend(of_state(&loaded.state));
     findings.extend(protection);
     findings
 }
@@ -79,6 +81,16 @@ fn of_owner(vault: &Vault) -> Finding {
             "give `identity.auth_tag` the agent's BUZZ_AUTH_TAG",
         ),
     }
+}
+
+fn of_state(state: &StateFolder) -> Option<Finding> {
+    let folder = state.path()?.display();
+    let Err(why) = state.inspect() else {
+        return Some(Finding::ok("state", format!("{folder} can be used")));
+    };
+    let remedy = "let the sidecar's user read and write there, and run `doctor` as that user";
+    let (message, remedy) = why.rsplit_once("; ").unwrap_or((&why, remedy));
+    Some(Finding::fail("state", message, remedy))
 }
 
 /// Measures the level as for an agent that is started in this folder.

@@ -8,6 +8,7 @@ pub mod hooks;
 mod module;
 pub mod outbox;
 mod publisher;
+mod recovery;
 pub mod report;
 mod routes;
 mod settings;

@@ -11,9 +11,13 @@ use super::publisher::{ActivityMetrics, Publisher};
 use super::routes::routes;
 use super::settings::{Settings, Spec};
 use super::state::Activity;
+use crate::domain::lock;
+use crate::engine::SystemPermits;
+use crate::journal::Journal;
+use crate::os;
 use crate::policy::{Diagnostic, FileUse, Operation, Selector, Table, TargetSchema};
 use crate::server::{Examination, Finding, Host, Module, Route, Target};
-use crate::vault::{ACTIVITY, BUZZ, CHANNEL, CHANNELS, REPORT};
+use crate::vault::{ACTIVITY, BUZZ, CHANNEL, CHANNELS, EndTurn, REPORT};
 
 static SELECTORS: [Selector; 1] = [CHANNELS];
 
@@ -24,6 +28,7 @@ struct ActivityTarget {
     activity: Option<Arc<Activity>>,
     metrics: ActivityMetrics,
     doctor: Doctor,
+    ends: SystemPermits<EndTurn>,
 }
 
 impl Module for ActivityModule {
@@ -56,6 +61,8 @@ impl Module for ActivityModule {
         let metrics = ActivityMetrics::new(host.metrics)?;
         let permits = (host.take()?, host.take()?);
         let doctor = Doctor { test_frames: host.take()?, lookups: host.take()? };
+        let ends = host.take()?;
+        let journal = host.handles.get::<Journal>().cloned().unwrap_or_default();
         let activity = table.and_then(|table| {
             let error = |message| Diagnostic::new(Some(table.span()), message);
             if !host.tables.has(BUZZ) {
@@ -63,11 +70,11 @@ impl Module for ActivityModule {
             }
             let settings = Settings::read(table.clone(), host.vault.as_deref(), host.diagnostics)?;
             let (vault, relay) = host.vault.clone().zip(host.relay.clone())?;
-            let activity = Activity::new(settings, vault, relay, permits).map(Arc::new);
+            let activity = Activity::new(settings, vault, relay, permits, journal).map(Arc::new);
             host.diagnostics.ok(activity.ok_or_else(|| error("cannot set up encryption")))
         });
         host.handles.insert(activity.clone());
-        Ok(vec![Arc::new(ActivityTarget { activity, metrics, doctor })])
+        Ok(vec![Arc::new(ActivityTarget { activity, metrics, doctor, ends })])
     }
 }
 
@@ -77,6 +84,10 @@ impl Target for ActivityTarget {
     }
 
     fn run(self: Arc<Self>, stop: CancellationToken) -> BoxFuture<'static, ()> {
+        // The future may first be polled after this process has put turns of its own there.
+        if let Some(activity) = &self.activity {
+            lock(&activity.state).resume(&self.ends, os::now());
+        }
         Box::pin(async move {
             if let Some(activity) = &self.activity {
                 stop.run_until_cancelled(Publisher::new(activity, &self.metrics).run()).await;
@@ -96,6 +107,9 @@ impl Target for ActivityTarget {
             if let Some(activity) = &self.activity {
                 activity.draining.cancel();
                 activity.drained.cancelled().await;
+                // The next process must not end again what this one has ended.
+                let journal = lock(&activity.state).journal.clone();
+                let _ = journal.flush().await;
             }
         })
     }

@@ -11,7 +11,7 @@ use tokio::time::sleep_until;
 use tracing::warn;
 
 use super::outbox::{Losses, Reply};
-use super::state::{Activity, ShownTurn, State};
+use super::state::{Activity, FramePermit, ShownTurn, State};
 use crate::domain::activity::Outcome;
 use crate::domain::{Moment, Refusal, lock};
 use crate::os;
@@ -121,8 +121,10 @@ impl<'a> Publisher<'a> {
         {
             return Some(reporter.sign_answer(state.answers.pop_front()?, stamp));
         }
-        let (turn, frame) = state.outbox.poll_transmit(now)?;
-        Some(reporter.sign_frame(&turn.permit, &frame))
+        Some(match state.outbox.poll_transmit(now)? {
+            (FramePermit::Start(turn), frame) => reporter.sign_frame(&turn.permit, &frame),
+            (FramePermit::End(permit), frame) => reporter.sign_end(&permit, &frame),
+        })
     }
 
     /// Returns the outcome of a turn that its agent can no longer report on.

@@ -10,17 +10,20 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::outbox::Outbox;
+use super::recovery::{self, Unfinished};
 use super::report::{Report, Start, Step};
 use super::settings::Settings;
-use crate::domain::activity::ToolName;
+use super::turns::Change;
+use crate::domain::activity::{ToolName, Update};
 use crate::domain::{ChannelId, Code, Moment, Refusal, lock, random};
 use crate::engine::{Action, Caller, Permit, Session, SystemPermit, SystemPermits};
+use crate::journal::Journal;
 use crate::os;
 use crate::policy::{Request, Vars};
 use crate::relay::Relay;
 use crate::server::{Pipeline, RequestContext};
 use crate::vault::{
-    ACTIVITY, AnswerCancel, CHANNEL, Reporter, ShowTurn, Vault, WatchFrames, report_in,
+    ACTIVITY, AnswerCancel, CHANNEL, EndTurn, Reporter, ShowTurn, Vault, WatchFrames, report_in,
 };
 
 type Turns = super::turns::Turns<Arc<ShownTurn>>;
@@ -42,8 +45,17 @@ pub struct Activity {
 
 pub(super) struct State {
     pub turns: Turns,
-    pub outbox: Outbox<Arc<ShownTurn>>,
+    pub outbox: Outbox<FramePermit>,
     pub answers: VecDeque<SystemPermit<AnswerCancel>>,
+    pub journal: Journal,
+}
+
+/// What a turn's frames are signed under.
+#[derive(Clone)]
+pub(super) enum FramePermit {
+    Start(Arc<ShownTurn>),
+    /// The turn is an earlier process's, and only its end is owed.
+    End(Arc<SystemPermit<EndTurn>>),
 }
 
 /// What a turn was started with.
@@ -92,8 +104,25 @@ pub fn submit(
 
 impl State {
     pub fn pass_changes_on(&mut self, now: Moment) {
-        for change in self.turns.take_changes() {
-            self.outbox.handle_change(change, now.steady);
+        for Change { turn, alias, session, update } in self.turns.take_changes() {
+            let save =
+                |outcome| recovery::save(&self.journal, turn.permit.action(), session, outcome);
+            match update {
+                Update::Started | Update::SessionResolved { .. } => save(None),
+                Update::Ended(outcome) => save(Some(outcome)),
+                Update::Alive | Update::Tool { .. } => {}
+            }
+            let turn = FramePermit::Start(turn);
+            self.outbox.handle_change(Change { turn, alias, session, update }, now.steady);
+        }
+        self.outbox.take_closed().into_iter().for_each(|it| recovery::forget(&self.journal, it));
+    }
+
+    /// Takes on the ends that the journal says are still owed.
+    pub fn resume(&mut self, permits: &SystemPermits<EndTurn>, now: Moment) {
+        for Unfinished { turn, session, outcome } in recovery::unfinished(&self.journal, now) {
+            let (alias, permit) = (turn.alias, permits.grant(EndTurn(turn)));
+            self.outbox.resume_end(FramePermit::End(permit.into()), alias, session, outcome);
         }
     }
 }
@@ -104,11 +133,12 @@ impl Activity {
         vault: Arc<Vault>,
         relay: Arc<Relay>,
         permits: ControlPermits,
+        journal: Journal,
     ) -> Option<Self> {
         let reporter = Reporter::new(Arc::clone(&vault), settings.owner)?;
         let turns = Turns::new(random().ok()?, settings.idle_limit.0);
         let outbox = Outbox::new(settings.liveness.0, settings.budget);
-        let state = Mutex::new(State { turns, outbox, answers: VecDeque::new() });
+        let state = Mutex::new(State { turns, outbox, answers: VecDeque::new(), journal });
         let (changed, draining, drained) = Default::default();
         Some(Self { settings, vault, reporter, relay, permits, state, changed, draining, drained })
     }

@@ -17,7 +17,7 @@ const NPUB_LINK: &str = "nostr:npub1";
 const NPUB_LINK_LENGTH: usize = NPUB_LINK.len() + 58;
 
 /// An entry of the `mentions` argument.
-#[derive(Debug, Hash)]
+#[derive(Debug)]
 pub enum Mention<'a> {
     Key(PublicKey),
     Name(&'a str),

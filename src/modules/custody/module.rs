@@ -5,12 +5,15 @@ use std::sync::Arc;
 use axum::extract::Request;
 use futures_util::future::BoxFuture;
 use schemars::{Schema, SchemaGenerator};
+use tokio_util::sync::CancellationToken;
 
 use super::endpoint::{self, NostrEndpoint};
+use super::idempotency::IdempotencyCache;
 use super::rules::SELECTORS;
 use super::state::Custody;
 use super::{doctor, tools};
 use crate::engine::SystemPermits;
+use crate::journal::Journal;
 use crate::policy::{Diagnostic, FileUse, Operation, Selector, Table, TargetSchema};
 use crate::relay::{Lookup, RelaySettings};
 use crate::server::mcp::{McpBackend, Tool, ToolServer};
@@ -68,7 +71,9 @@ impl Module for CustodyModule {
             return Ok(Vec::new());
         };
         let (schema, tools) = (target_schema(), [tools::by_channel(), tools::by_slug()].concat());
-        let (key, (idempotency, draining)) = (vault.public_key(), Default::default());
+        let journal = host.handles.get::<Journal>().cloned().unwrap_or_default();
+        let idempotency = IdempotencyCache::new(journal);
+        let (key, draining) = (vault.public_key(), CancellationToken::new());
         let state = Custody { vault, key, relay, schema, tools, published, idempotency, draining };
         let custody = Arc::new(state);
         host.handles.insert(Arc::clone(&custody));
@@ -88,6 +93,12 @@ impl Target for Buzz {
 
     fn error_format(&self, state: &AppState, request: &Request) -> Option<ErrorFormat> {
         endpoint::error_format(state, request)
+    }
+
+    fn run(self: Arc<Self>, _: CancellationToken) -> BoxFuture<'static, ()> {
+        // The future may first be polled after a call has come in.
+        self.custody.idempotency.restore();
+        Box::pin(async {})
     }
 
     fn diagnose<'a>(&'a self, examination: &'a Examination<'_>) -> BoxFuture<'a, Vec<Finding>> {

@@ -135,7 +135,7 @@ impl<'a> RelayClient<'a> {
         self.record(event, self.deliver(event, in_doubt).await)
     }
 
-    fn record(&self, event: &Signed, state: DeliveryState) -> DeliveryState {
+    pub fn record(&self, event: &Signed, state: DeliveryState) -> DeliveryState {
         let failure = match &state {
             DeliveryState::Stored | DeliveryState::Collided => None,
             DeliveryState::Unknown(_) => Some(Code::OutcomeUnknown),
@@ -150,7 +150,7 @@ impl<'a> RelayClient<'a> {
         state
     }
 
-    async fn deliver(&self, event: &Signed, mut in_doubt: bool) -> DeliveryState {
+    pub async fn deliver(&self, event: &Signed, mut in_doubt: bool) -> DeliveryState {
         let send = |connection: &Connection, is_resend: bool| {
             // Some relays confirm a resend by refusing it.
             let confirm = move |answer| match answer {

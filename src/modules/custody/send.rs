@@ -1,13 +1,10 @@
 //! `send_message`.
 
-use std::time::Duration;
-
 use serde_json::{Value, json};
 
 use super::arguments::Arguments;
 use super::call::Call;
-use super::idempotency::DeliveryState::{Collided, Refused, Stored, Unknown};
-use super::idempotency::Sent;
+use super::idempotency::{Claim, DeliveryState, Outcome, Record, digest};
 use super::mentions::{MAX_MENTIONS, Mention, Mentions};
 use super::roster::Roster;
 use super::tools::SEND_MESSAGE;
@@ -15,13 +12,11 @@ use crate::domain::{ChannelId, Code, EventId, Refusal};
 use crate::engine::Action;
 use crate::os;
 use crate::policy::Request;
-use crate::vault::{Resend, SendMessage, in_channel};
+use crate::vault::{SendMessage, Signed, in_channel};
 
 /// A refused event older than this is signed afresh. Buzz takes none older than 15 minutes.
-const MAX_RESEND_AGE: Duration = Duration::from_secs(10 * 60);
+const MAX_RESEND_AGE_SECONDS: u64 = 10 * 60;
 
-/// Two calls ask for the same post exactly when these are equal.
-#[derive(Debug, Hash)]
 struct Post<'a> {
     content: &'a str,
     channel: ChannelId,
@@ -42,6 +37,17 @@ impl<'a> Post<'a> {
             broadcast: given.flag("broadcast")?,
             idempotency_key: given.optional("idempotency_key")?,
         })
+    }
+
+    /// Two calls ask for the same post exactly when these are equal, also across a restart.
+    fn fingerprint(&self) -> String {
+        let describe = |mention: &Mention<'_>| match mention {
+            Mention::Key(key) => json!({ "key": key }),
+            Mention::Name(name) => json!({ "name": name }),
+        };
+        let mentions: Vec<Value> = self.mentions.iter().map(describe).collect();
+        let Self { content, channel, reply_to, broadcast, .. } = self;
+        digest(&json!([content, channel, reply_to, mentions, broadcast]).to_string())
     }
 }
 
@@ -74,28 +80,33 @@ impl Call<'_> {
     async fn send_once(&self) -> Result<Value, Refusal> {
         let post = Post::parse(&self.given)?;
         let Some(key) = post.idempotency_key else {
-            return self.answer(&self.post(&post).await?, &post);
+            let (message, result) = self.compose(&post).await?;
+            let (id, state) = self.relay.publish(&|distinct| self.sign(&message, distinct)).await?;
+            return answer(state, with_id(result, id), || outcome_unknown(id, false));
         };
-        let mut slot = self.custody.idempotency.claim(self.context.session(), key).await;
-        let fingerprint = self.custody.idempotency.fingerprint(&post);
-        let is_same = slot.as_ref().is_some_and(|sent| sent.fingerprint == fingerprint);
-        slot.take_if(|sent| match &sent.state {
-            Refused(event, _) => !is_same || event.age(os::now()) > MAX_RESEND_AGE,
-            _ => false,
-        });
-        match &mut *slot {
-            Some(sent) if is_same => self.repeat(&post, sent).await,
+        let claim = self.custody.idempotency.claim(self.context.session(), key).await;
+        let fingerprint = post.fingerprint();
+        // A refused post gives up its key to other text, and to a fresh signature.
+        let holds_key = |record: &Record| {
+            let age = os::now().unix_seconds().saturating_sub(record.signed_at);
+            record.outcome != Outcome::Refused
+                || (record.fingerprint == fingerprint && age <= MAX_RESEND_AGE_SECONDS)
+        };
+        match claim.record().filter(holds_key) {
+            None => self.post_with_key(&post, fingerprint, &claim).await,
+            Some(record) if record.fingerprint == fingerprint => {
+                self.repeat(&post, record, &claim).await
+            }
             Some(other) => Err(Refusal::invalid(format!(
                 "This idempotency_key belongs to another message, event {}, so nothing was posted \
                 now. Repeat that call unchanged, or use a new key.",
                 other.id
             ))),
-            unused => self.answer(unused.insert(self.post(&post).await?), &post),
         }
     }
 
-    /// An error means that nothing was signed.
-    async fn post(&self, post: &Post<'_>) -> Result<Sent, Refusal> {
+    /// Returns what to sign, and the tool's result less the event's id.
+    async fn compose(&self, post: &Post<'_>) -> Result<(SendMessage, Value), Refusal> {
         let Post { channel, content, broadcast, .. } = *post;
         let mentions = Mentions::find(&post.mentions, content)?;
         let reply = match post.reply_to {
@@ -107,60 +118,120 @@ impl Call<'_> {
             true => mentions.resolve(&Roster::fetch(self.relay, channel).await?)?,
             false => mentions.resolve(&Roster::default())?,
         };
-        let sign = |distinct| {
-            let (content, mentions) = (content.to_owned(), mentions.notified.clone());
-            let message = SendMessage { channel, content, reply, mentions, distinct };
-            self.custody.vault.sign_message(self.context.authorize(message)?)
-        };
-        let (id, state) = self.relay.publish(&sign).await?;
         let result = json!({
-            "event_id": id,
             "channel": channel,
             "root": reply.map(|reply| reply.root),
             "accepted": true,
             "mentions": mentions,
         });
-        let fingerprint = self.custody.idempotency.fingerprint(post);
-        Ok(Sent { fingerprint, id, result: result.to_string().into(), state })
+        let (content, mentions) = (content.to_owned(), mentions.notified);
+        Ok((SendMessage { channel, content, reply, mentions, distinct: false }, result))
     }
 
-    async fn repeat(&self, post: &Post<'_>, sent: &mut Sent) -> Result<Value, Refusal> {
-        let (event, in_doubt) = match &sent.state {
-            Stored | Collided => {
-                self.context.authorize(Repeat(post.channel)).map(drop)?;
-                return self.answer(sent, post);
-            }
-            Unknown(event) => (event.clone(), true),
-            Refused(event, _) => (event.clone(), false),
-        };
-        let event = match self.context.authorize(Resend(event)) {
-            // Refusing to ask again does not make the first copy less likely to be there.
-            Err(Refusal { retry_after, .. }) if in_doubt => {
-                return Err(Refusal { retry_after, ..self.outcome_unknown(sent, post) });
-            }
-            permit => self.custody.vault.renew(permit?)?,
-        };
-        sent.state = self.relay.resend(&event, in_doubt).await;
-        self.answer(sent, post)
+    fn sign(&self, message: &SendMessage, distinct: bool) -> Result<Signed, Refusal> {
+        let permit = self.context.authorize(SendMessage { distinct, ..message.clone() })?;
+        self.custody.vault.sign_message(permit)
     }
 
-    fn answer(&self, sent: &Sent, post: &Post<'_>) -> Result<Value, Refusal> {
-        match &sent.state {
-            Stored | Collided => Ok(serde_json::from_str(&sent.result).unwrap_or_default()),
-            Unknown(_) => Err(self.outcome_unknown(sent, post)),
-            Refused(_, refusal) => Err(refusal.clone()),
+    /// Each event is recorded before it is sent, so no crash can make a retry sign another.
+    async fn post_with_key(
+        &self,
+        post: &Post<'_>,
+        fingerprint: String,
+        claim: &Claim<'_>,
+    ) -> Result<Value, Refusal> {
+        let (message, result) = self.compose(post).await?;
+        let mut distinct = false;
+        loop {
+            claim.forget();
+            let event = self.sign(&message, distinct)?;
+            let record = Record {
+                fingerprint: fingerprint.clone(),
+                id: event.id(),
+                signed_at: event.created_at(),
+                result: result.clone(),
+                outcome: Outcome::Unknown,
+                event: event.to_saved(),
+            };
+            claim.begin(&record).await?;
+            match self.relay.deliver(&event, false).await {
+                // Another process with this key did the same in the same second.
+                DeliveryState::Collided if !distinct => distinct = true,
+                state => return self.finish(record, self.relay.record(&event, state), claim).await,
+            }
         }
     }
 
-    fn outcome_unknown(&self, sent: &Sent, post: &Post<'_>) -> Refusal {
-        // The cache dies with the process, so a retry after a drain would not be recognised.
-        let can_settle = post.idempotency_key.is_some() && !self.custody.draining.is_cancelled();
-        let advice = match can_settle {
-            true => "Repeat the call now, with the same idempotency_key, to find out.",
-            false => "Sending it again could post it twice.",
+    async fn repeat(
+        &self,
+        post: &Post<'_>,
+        mut record: Record,
+        claim: &Claim<'_>,
+    ) -> Result<Value, Refusal> {
+        if record.outcome == Outcome::Stored {
+            self.context.authorize(Repeat(post.channel)).map(drop)?;
+            return Ok(with_id(record.result, record.id));
+        }
+        let saved = record.event.as_deref().and_then(|it| self.custody.vault.read_saved(it));
+        let resend = saved.ok_or_else(|| outcome_unknown(record.id, false))?;
+        let in_doubt = record.outcome == Outcome::Unknown;
+        let event = match self.context.authorize(resend) {
+            // Refusing to ask again does not make the first copy less likely to be there.
+            Err(Refusal { retry_after, .. }) if in_doubt => {
+                let unknown = outcome_unknown(record.id, self.can_settle(claim));
+                return Err(Refusal { retry_after, ..unknown });
+            }
+            permit => self.custody.vault.renew(permit?)?,
         };
-        let message =
-            format!("The relay did not confirm event {}; it may be posted. {advice}", sent.id);
-        Refusal::new(Code::OutcomeUnknown, message).retryable(can_settle)
+        if !in_doubt {
+            record.outcome = Outcome::Unknown;
+            claim.begin(&record).await?;
+        }
+        self.finish(record, self.relay.resend(&event, in_doubt).await, claim).await
     }
+
+    async fn finish(
+        &self,
+        mut record: Record,
+        state: DeliveryState,
+        claim: &Claim<'_>,
+    ) -> Result<Value, Refusal> {
+        record.note(&state);
+        claim.finish(&record).await;
+        let Record { id, result, .. } = record;
+        answer(state, with_id(result, id), || outcome_unknown(id, self.can_settle(claim)))
+    }
+
+    /// Without a journal, a retry after a drain would not be recognised.
+    fn can_settle(&self, claim: &Claim<'_>) -> bool {
+        claim.is_durable() || !self.custody.draining.is_cancelled()
+    }
+}
+
+fn with_id(mut result: Value, id: EventId) -> Value {
+    if let Some(members) = result.as_object_mut() {
+        members.insert("event_id".into(), json!(id));
+    }
+    result
+}
+
+fn answer(
+    state: DeliveryState,
+    result: Value,
+    unknown: impl FnOnce() -> Refusal,
+) -> Result<Value, Refusal> {
+    match state {
+        DeliveryState::Stored | DeliveryState::Collided => Ok(result),
+        DeliveryState::Unknown(_) => Err(unknown()),
+        DeliveryState::Refused(_, refusal) => Err(refusal),
+    }
+}
+
+fn outcome_unknown(id: EventId, can_settle: bool) -> Refusal {
+    let advice = match can_settle {
+        true => "Repeat the call now, with the same idempotency_key, to find out.",
+        false => "Sending it again could post it twice.",
+    };
+    let message = format!("The relay did not confirm event {id}; it may be posted. {advice}");
+    Refusal::new(Code::OutcomeUnknown, message).retryable(can_settle)
 }

@@ -21,8 +21,8 @@ pub fn set(file: &File, mode: u32) -> io::Result<()> {
     file.set_permissions(Permissions::from_mode(mode))
 }
 
-pub fn file_has_bit(path: &Path, bit: u32) -> bool {
-    fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & bit != 0)
+pub fn has_bit(path: &Path, bit: u32) -> bool {
+    fs::metadata(path).is_ok_and(|file| file.permissions().mode() & bit != 0)
 }
 
 /// Opens a file for appending. A FIFO that nobody reads is `NotConnected`, and is not waited for.

@@ -16,7 +16,7 @@ pub fn set(_: &File, _mode: u32) -> io::Result<()> {
     Ok(())
 }
 
-pub fn file_has_bit(_: &Path, _bit: u32) -> bool {
+pub fn has_bit(_: &Path, _bit: u32) -> bool {
     false
 }
 

@@ -1,5 +1,6 @@
 //! Activity: from an agent's reports to what its owner sees.
 
+mod clock;
 mod delivery;
 mod desktop;
 mod hermes;
@@ -18,7 +19,7 @@ use crate::support::sidecar::Sidecar;
 use crate::support::{World, eventually};
 
 /// A world whose sessions may also report activity.
-async fn world_with(settings: &str) -> World {
+pub async fn world_with(settings: &str) -> World {
     let world = World::new().await;
     let rule = "[[roles.assistant.allow]]\ntarget = 'activity'\nchannels = ['{channel}']";
     world.append_to_policy(&format!("[activity]\n{settings}\n{rule}"));
@@ -71,13 +72,13 @@ fn summary(frame: &Value) -> String {
 }
 
 impl Client {
-    async fn report(&self, phase: &str, mut members: Value) {
+    pub async fn report(&self, phase: &str, mut members: Value) {
         members["phase"] = phase.into();
         let reply = self.http("POST", "/v1/activity", &[], &members.to_string()).await;
         assert_eq!(reply.status, 202, "{}", reply.text);
     }
 
-    async fn start(&self, turn: &str) {
+    pub async fn start(&self, turn: &str) {
         self.report("turn_started", json!({ "turn": turn })).await;
     }
 
@@ -85,13 +86,13 @@ impl Client {
         self.report("tool_started", json!({ "turn": turn, "call": call, "tool": tool })).await;
     }
 
-    async fn finish(&self, turn: &str, outcome: &str) {
+    pub async fn finish(&self, turn: &str, outcome: &str) {
         self.report("turn_finished", json!({ "turn": turn, "outcome": outcome })).await;
     }
 }
 
 /// A sidecar that is connected, so that nothing is dropped for being reported offline.
-async fn connected(world: &World) -> Sidecar {
+pub async fn connected(world: &World) -> Sidecar {
     let sidecar = world.serve().await;
     sidecar.until_connected(true).await;
     sidecar

@@ -343,6 +343,31 @@ fn stamps_keep_their_order_when_the_clock_is_set_back() {
 }
 
 #[test]
+fn no_stamp_outlasts_a_clock_that_was_an_hour_off() {
+    for (is_ahead, reply) in [(true, Reply::Refused), (true, Reply::None), (false, Reply::Refused)]
+    {
+        let mut rig = Rig::online();
+        rig.start("t");
+        rig.run(Duration::ZERO, Reply::Accepted);
+        let (right, hour) = (rig.now.wall, 3600 * SECOND);
+        rig.now.wall = if is_ahead { right + hour } else { right - hour };
+        rig.start("u");
+        rig.finish("t", "failed");
+        assert_eq!(rig.run(Duration::ZERO, reply).len(), 2);
+
+        rig.now.wall = right;
+        rig.wait(RETRY_DELAY);
+        rig.finish("u", "success");
+        let sent = rig.run(Duration::ZERO, Reply::Accepted);
+        assert_eq!(sent.iter().map(summary).collect::<Vec<_>>(), ["success", "failed"]);
+        for frame in sent {
+            assert_eq!(frame["timestamp"], rig.now.rfc3339());
+            assert!(frame["startedAt"].as_str() <= frame["timestamp"].as_str());
+        }
+    }
+}
+
+#[test]
 fn a_session_with_too_many_open_turns_loses_its_oldest() {
     let mut rig = Rig::online();
     let aliases: Vec<String> = (0..33).map(|n| rig.start(&n.to_string())).collect();

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use tokio_tungstenite::client_async;
 
 use super::{Guest, Socket, code_in, refusal, sign_tags, world};
-use crate::support::{GENERAL, World, eventually, finish, sign, sign_at, unix_now};
+use crate::support::client::code;
+use crate::support::{GENERAL, OTHER, World, eventually, finish, sign, sign_at, unix_now};
 
 #[tokio::test]
 async fn the_door_is_shut_unless_the_policy_opens_it() {
@@ -118,7 +119,7 @@ async fn a_socket_does_nothing_until_it_has_answered_its_own_challenge() {
 }
 
 #[tokio::test]
-async fn the_key_outlives_the_token_and_dies_with_the_session() {
+async fn the_key_outlives_the_token_and_is_refused_once_the_session_ends() {
     let world = world().await;
     world.edit_policy("ttl = \"8h\"", "ttl = \"2s\"");
     let (sidecar, guest) = Guest::enter(&world).await;
@@ -149,6 +150,7 @@ async fn the_key_outlives_the_token_and_dies_with_the_session() {
     let secret = guest.keys.secret_key();
     assert!(!log.contains(&secret.to_bech32().unwrap()) && !log.contains(&secret.to_secret_hex()));
     assert!(!world.path("stand-in.json").exists());
+    world.set("sessions.agent", "generation = 1");
     let (_restarted, next) = Guest::enter(&world).await;
     let stale = Guest { keys: guest.keys, address: next.address };
     assert_eq!(
@@ -156,6 +158,74 @@ async fn the_key_outlives_the_token_and_dies_with_the_session() {
         (401, "unauthenticated")
     );
     assert_eq!(world.posts().len(), 1);
+}
+
+#[tokio::test]
+async fn an_entry_keeps_its_key_across_a_kill_and_a_resent_event_is_posted_once() {
+    let world = world().await;
+    world.edit_policy("version = 1", "version = 1\nstate = 'state'");
+    let (mut sidecar, guest) = Guest::enter(&world).await;
+    let event = json!(guest.message("once"));
+    let first = guest.post("/events", &event).await.json;
+    assert_eq!(first["accepted"], true);
+    sidecar.child.kill().await.unwrap();
+
+    let (sidecar, next) = Guest::enter(&world).await;
+    let same = Guest { keys: guest.keys, address: next.address };
+    assert_eq!(same.post("/events", &event).await.json["event_id"], first["event_id"]);
+    assert_eq!(world.relay.received("EVENT").len(), 1);
+    sidecar.stop().await;
+
+    world.edit_policy("state = 'state'", "");
+    assert_eq!(Guest::enter(&world).await.1.key(), same.key());
+}
+
+#[tokio::test]
+async fn the_key_changes_with_the_entrys_authority_and_with_nothing_else() {
+    let world = World::as_recorded().await;
+    super::open_door(&world);
+    let (sidecar, guest) = Guest::enter(&world).await;
+    let key_in_file = || {
+        let file: Value = serde_json::from_str(&world.read("stand-in.json")).unwrap();
+        Keys::parse(file["nsec"].as_str().unwrap()).unwrap().secret_key().to_secret_hex()
+    };
+    // It is what Python's `hmac` gives for HKDF-SHA256, and no release may change it.
+    let (first, policy) = (key_in_file(), world.read("keystile.toml"));
+    assert_eq!(first, "506bb20e965629decc3afdb872d598c0cc8924dbdf789e99a8e384fdf07579dd");
+    for (from, to, stays) in [
+        ("token_file = \"token\"", "token_file = 'token'\ngeneration = 1", false),
+        ("sessions.agent", "sessions.renamed", false),
+        ("assistant", "renamed", false),
+        (GENERAL, OTHER, false),
+        ("token_file = \"token\"", "token_file = 'moved'\ngeneration = '0'", true),
+    ] {
+        world.write("keystile.toml", policy.replace(from, to));
+        assert_eq!(sidecar.reload().await, "applied");
+        assert_eq!(key_in_file() == first, stays, "{to}");
+        let found = guest.post("/count", &json!([{ "#h": [GENERAL] }])).await;
+        assert_eq!(found.status == 401, !stays, "{to}: {}", found.text);
+    }
+    let agent = sidecar.agent.with_token(&world.read("moved"));
+    assert_eq!(code(&agent.say(&first).await), "secret_in_content");
+    world.assert_nothing_sent();
+
+    world.edit_policy("generation = '0'", "generation = -1");
+    finish(&mut world.keystile(&["check"])).await.assert_failed(2, "a whole number");
+}
+
+#[tokio::test]
+async fn revoking_an_entrys_session_says_how_to_be_rid_of_its_key() {
+    let world = world().await;
+    let _sidecar = world.serve().await;
+    let revoke = async || {
+        let id = world.audit().pop().unwrap()["session"].as_str().unwrap().to_owned();
+        let ended = finish(&mut world.keystile(&["session", "revoke", &id])).await;
+        assert_eq!(ended.stdout, format!("revoked {id}\n"));
+        ended.stderr
+    };
+    assert!(revoke().await.contains("raise `generation` under [sessions.agent]"));
+    world.mint(&[]).await;
+    assert_eq!(revoke().await, "");
 }
 
 #[tokio::test]

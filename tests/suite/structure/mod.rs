@@ -85,10 +85,9 @@ fn a_secret_is_read_only_into_the_vault_or_the_register() {
 
 #[test]
 fn the_vault_and_the_relay_open_a_permit_only_through_the_verifier() {
-    // `Signed` reads a permit's request to have it decided again.
     let files =
         SOURCE.files_in(&["vault", "relay"]).into_iter().filter(|file| file.names(".action()"));
-    assert_eq!(files.map(|file| file.path.as_str()).collect::<Vec<_>>(), ["vault/signed.rs"]);
+    assert_none(&files.map(|file| file.path.clone()).collect::<Vec<_>>());
 }
 
 #[test]

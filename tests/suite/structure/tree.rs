@@ -20,7 +20,7 @@ const LAYERS: [&[&str]; 12] = [
     &["vault"],
     &["engine"],
     &["policy"],
-    &["sandbox", "protocol", "telemetry"],
+    &["sandbox", "protocol", "telemetry", "journal"],
     &["os"],
     &["domain"],
 ];

@@ -1,7 +1,8 @@
 //! What the owner has been told about one turn, and what is still owed.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use crate::domain::Moment;
 use crate::domain::activity::{Alias, Outcome, ToolEnd, ToolName};
 use crate::vault::Stamp;
 
@@ -67,6 +68,18 @@ impl Row {
 impl Terminal {
     pub fn new(outcome: Outcome) -> Self {
         Self { outcome, stamp: None, in_doubt: false, was_overtaken: false, tries: 0 }
+    }
+
+    /// A stamp from a clock that was far ahead would make clients skip every later frame. One from
+    /// a clock that was far behind would be skipped itself, unless it only repeats a delivered copy.
+    pub fn drop_wrong_stamp(&mut self, now: Moment, max_step: Duration) {
+        let Some(Stamp { time, .. }) = self.stamp else { return };
+        let by_that_clock = time.wall + now.steady.saturating_duration_since(time.steady);
+        let was_ahead = time.wall > now.wall + max_step;
+        let was_behind = by_that_clock + max_step < now.wall;
+        if was_ahead || (was_behind && !self.in_doubt) {
+            (self.stamp, self.in_doubt, self.was_overtaken) = (None, false, false);
+        }
     }
 
     /// The old stamp makes a repeat a duplicate, but the badge skips it once `latest_seq` is newer.

@@ -19,6 +19,9 @@ use pace::Pacer;
 pub const OK_TIMEOUT: Duration = Duration::from_secs(5);
 pub const RETRY_DELAY: Duration = Duration::from_secs(1);
 pub const MAX_RETAINED: usize = 256;
+/// Buzz takes no frame from a clock that is over 5 minutes off. So if ours is right now, no client
+/// has seen a stamp that is further ahead than this.
+const MAX_CLOCK_STEP: Duration = Duration::from_secs(10 * 60);
 const NO_TURN: Alias = Alias([0; 16]);
 const TRIES_PER_CONNECTION: u8 = 2;
 /// Tool frames are shed when this many frames, or this many of one turn's rows, are waiting.
@@ -63,6 +66,8 @@ pub struct Outbox<T> {
     in_flight: Option<InFlight>,
     latest: Option<Stamp>,
     losses: Losses,
+    /// The turns that are owed nothing more, since these were last taken.
+    closed: Vec<Alias>,
 }
 
 impl<T: Clone> Outbox<T> {
@@ -77,6 +82,7 @@ impl<T: Clone> Outbox<T> {
             in_flight: None,
             latest: None,
             losses: Losses::default(),
+            closed: Vec::new(),
         }
     }
 
@@ -100,6 +106,12 @@ impl<T: Clone> Outbox<T> {
             },
             Update::Ended(outcome) => self.end(alias, outcome),
         }
+    }
+
+    /// Takes on the end of a turn that an earlier process showed.
+    pub fn resume_end(&mut self, turn: T, alias: Alias, session: Option<Alias>, outcome: Outcome) {
+        self.entries.push(Entry { session, was_announced: true, ..Entry::new(turn, alias) });
+        self.end(alias, outcome);
     }
 
     fn enqueue(&mut self, alias: Alias, item: Item) {
@@ -141,6 +153,7 @@ impl<T: Clone> Outbox<T> {
             let oldest = self.entries.iter().find(|e| e.terminal.is_some()).map(|e| e.alias);
             self.entries.retain(|entry| Some(entry.alias) != oldest);
             self.queue.retain(|(alias, _)| Some(*alias) != oldest);
+            self.closed.extend(oldest);
             self.losses.dropped += 1;
         }
     }
@@ -192,7 +205,10 @@ impl<T: Clone> Outbox<T> {
                 *terminal = Terminal::new(Outcome::Success);
                 self.queue.push_front((alias, Item::Terminal));
             }
-            (Item::Terminal, Reply::Accepted, _) => drop(self.forget(alias)),
+            (Item::Terminal, Reply::Accepted, _) => {
+                self.forget(alias);
+                self.closed.push(alias);
+            }
             (Item::Terminal, _, Some(terminal)) => {
                 terminal.in_doubt |= reply == Reply::None;
                 let may_retry = terminal.tries < TRIES_PER_CONNECTION;
@@ -228,8 +244,9 @@ impl<T: Clone> Outbox<T> {
     }
 
     fn next_stamp(&self, now: Moment) -> Stamp {
-        // If the clock is set back, later frames must still sort after earlier ones.
-        let wall = self.latest.map_or(now.wall, |latest| latest.time.wall.max(now.wall));
+        // If the clock is set back, later frames must still sort after those that clients have seen.
+        let seen = self.latest.map(|it| it.time.wall).filter(|it| *it <= now.wall + MAX_CLOCK_STEP);
+        let wall = seen.map_or(now.wall, |seen| seen.max(now.wall));
         Stamp { seq: self.latest.map_or(0, |latest| latest.seq) + 1, time: Moment { wall, ..now } }
     }
 
@@ -280,6 +297,7 @@ impl<T: Clone> Outbox<T> {
                 // In newer clients, a tool frame after the terminal would bring the badge back.
                 entry.rows.clear();
                 let terminal = entry.terminal.as_mut()?;
+                terminal.drop_wrong_stamp(now, MAX_CLOCK_STEP);
                 stamp = terminal.stamp_to_keep(latest_seq).unwrap_or(stamp);
                 terminal.stamp = Some(stamp);
                 terminal.tries += 1;
@@ -319,6 +337,10 @@ impl<T: Clone> Outbox<T> {
     pub fn is_settled(&self) -> bool {
         self.retained() == 0
             || (self.is_connected && self.queue.is_empty() && self.poll_timeout().is_none())
+    }
+
+    pub fn take_closed(&mut self) -> Vec<Alias> {
+        std::mem::take(&mut self.closed)
     }
 
     pub fn take_losses(&mut self) -> Losses {
