@@ -1,5 +1,6 @@
 # Keystile beside an agent. They share one folder, for the token and a socket, and nothing else.
-# Put agent.key and owner.tag in ./keys, readable by user 65532 alone. See docs/deployment.md.
+# Put agent.key and owner.tag in ./keys, readable by user 65532 alone, and give that user an empty
+# ./state. See docs/deployment.md.
 services:
   keystile:
     build: ../..
@@ -16,6 +17,7 @@ services:
       # The folder, since an editor replaces the file.
       - ./policy:/etc/keystile:ro
       - token:/run/keystile
+      - ./state:/var/lib/keystile
 
   agent:
     image: ${AGENT_IMAGE:-my-agent}

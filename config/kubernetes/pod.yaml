@@ -8,6 +8,7 @@ metadata:
 data:
   keystile.toml: |
     version = 1
+    state = "/var/lib/keystile/state"
 
     [listen]
     admin = "0.0.0.0:7451"
@@ -81,6 +82,7 @@ spec:
         - { name: policy, mountPath: /etc/keystile, readOnly: true }
         - { name: key, mountPath: /run/secrets/keystile, readOnly: true }
         - { name: token, mountPath: /run/keystile }
+        - { name: state, mountPath: /var/lib/keystile }
   containers:
     - name: agent
       image: my-agent:1
@@ -101,3 +103,6 @@ spec:
       secret: { secretName: agent-key, defaultMode: 0440 }
     - name: token
       emptyDir: { medium: Memory, sizeLimit: 1Mi }
+    # It outlives a restart of the sidecar, but not the pod.
+    - name: state
+      emptyDir: { sizeLimit: 128Mi }

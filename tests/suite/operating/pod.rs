@@ -34,6 +34,7 @@ async fn the_agent_posts_with_each_new_token_and_reaches_nothing_else() {
     }
     let policy = pods_policy()
         .replace("/run/secrets/keystile", "secrets")
+        .replace("/var/lib/keystile", "secrets")
         .replace("/run/keystile", "shared");
     world.write(
         "keystile.toml",
