@@ -80,6 +80,22 @@ impl Session {
         Ok(Arc::new(Self { id, kind, role, vars, settled_vars, own_ttl, expires, state }))
     }
 
+    /// Returns what a dead token needs of it: an ended session with the same id and role name.
+    /// Calls in flight keep the original, so its rules are freed when the last of them ends.
+    pub(super) fn ended_copy(&self) -> Arc<Self> {
+        let dead_token_seen = self.state.dead_token_seen.load(Ordering::Relaxed).into();
+        Arc::new(Self {
+            id: self.id.clone(),
+            kind: self.kind.clone(),
+            role: Arc::new(self.role().without_rules()).into(),
+            vars: Vars::new(),
+            settled_vars: OnceLock::new(),
+            own_ttl: self.own_ttl,
+            expires: self.expires().into(),
+            state: State { has_ended: true.into(), dead_token_seen, ..State::default() },
+        })
+    }
+
     /// Returns the name of its `[sessions.*]` entry, if it has one.
     pub fn name(&self) -> Option<&str> {
         if let SessionKind::Configured(name) = &self.kind { Some(name) } else { None }

@@ -63,7 +63,7 @@ impl SessionTable {
             self.tokens.get(token).is_none_or(|credential| now.has_reached(credential.expires))
         };
         let dead: Vec<_> = tokens.drain(..tokens.iter().take_while(is_dead).count()).collect();
-        self.retire(dead);
+        self.retire(session, dead);
         self.add(session, token, now);
         Ok(())
     }
@@ -73,7 +73,7 @@ impl SessionTable {
         let (session, tokens) = self.open.remove(id)?;
         let was_live = session.is_live(now);
         session.state.has_ended.store(true, Ordering::Release);
-        self.retire(tokens);
+        self.retire(&session, tokens);
         was_live.then_some(session)
     }
 
@@ -87,8 +87,15 @@ impl SessionTable {
         live
     }
 
-    fn retire(&mut self, tokens: impl IntoIterator<Item = TokenHash>) {
-        self.dead_tokens.extend(tokens);
+    /// Dead tokens outlast many reloads, so they must not keep the rules of their time alive.
+    fn retire(&mut self, session: &Session, tokens: impl IntoIterator<Item = TokenHash>) {
+        let ended = session.ended_copy();
+        for token in tokens {
+            if let Some(credential) = self.tokens.get_mut(&token) {
+                credential.session = Arc::clone(&ended);
+            }
+            self.dead_tokens.push_back(token);
+        }
         let excess = self.dead_tokens.len().saturating_sub(REMEMBERED_TOKENS);
         for token in self.dead_tokens.drain(..excess) {
             self.tokens.remove(&token);

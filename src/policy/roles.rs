@@ -74,6 +74,13 @@ impl Role {
         Some(Self { name, ttl, vars, rules, index })
     }
 
+    /// Returns a role of the same name and `ttl` that allows nothing.
+    #[must_use]
+    pub fn without_rules(&self) -> Self {
+        let (vars, rules, index) = Default::default();
+        Self { name: self.name.clone(), ttl: self.ttl, vars, rules, index }
+    }
+
     /// Returns, in order, at least all the rules that could match.
     pub fn candidates(&self, request: &Request<'_>) -> impl Iterator<Item = &Rule> + use<'_> {
         self.index.candidates(request).filter_map(|position| self.rules.get(position))

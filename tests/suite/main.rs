@@ -15,6 +15,7 @@ mod compile_fail;
 mod confinement;
 mod connect;
 mod connection;
+mod dead_sessions;
 mod delivery;
 mod demo;
 mod differential;
