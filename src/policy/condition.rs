@@ -10,7 +10,7 @@ use crate::domain::Uuid;
 pub struct Condition {
     pub selector: &'static Selector,
     pub test: Test,
-    variables: Vec<String>,
+    variables: Box<[String]>,
 }
 
 #[derive(Debug)]
@@ -143,5 +143,9 @@ pub fn read_list<T>(
     if list.get_ref().is_empty() {
         return Err(Diagnostic::never_matches(list.span(), "the list is empty"));
     }
-    list.into_inner().into_iter().map(parse).collect()
+    let mut parsed = Vec::with_capacity(list.get_ref().len());
+    for entry in list.into_inner() {
+        parsed.push(parse(entry)?);
+    }
+    Ok(parsed)
 }

@@ -8,6 +8,10 @@ use crate::domain::text::suggest;
 
 pub type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
+/// Of further errors, and of further warnings, only the number is kept.
+const MAX_KEPT: usize = 200;
+const MAX_HELP_LEN: usize = 4 << 10;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {
     pub(super) is_error: bool,
@@ -42,7 +46,9 @@ impl Diagnostic {
 
     #[must_use]
     pub fn help(self, help: impl Into<String>) -> Self {
-        Self { help: Some(help.into()), ..self }
+        // A list of choices can be as long as the policy.
+        let help = help.into();
+        Self { help: Some(help.split_at(help.floor_char_boundary(MAX_HELP_LEN)).0.into()), ..self }
     }
 
     /// Makes it a warning that a file's mode gives away a secret, or the policy.
@@ -93,15 +99,28 @@ impl From<prometheus::Error> for Diagnostic {
 
 /// All diagnostics so far, so that one run of `check` reports it all.
 #[derive(Debug, Default)]
-pub struct Diagnostics(pub(super) Vec<Diagnostic>);
+pub struct Diagnostics {
+    kept: Vec<Diagnostic>,
+    errors: usize,
+    warnings: usize,
+}
 
 impl Diagnostics {
     pub fn push(&mut self, diagnostic: Diagnostic) {
-        self.0.push(diagnostic);
+        let count = if diagnostic.is_error { &mut self.errors } else { &mut self.warnings };
+        *count += 1;
+        if *count <= MAX_KEPT || diagnostic.is_exposure {
+            self.kept.push(diagnostic);
+        }
     }
 
     pub fn extend(&mut self, more: impl IntoIterator<Item = Diagnostic>) {
-        self.0.extend(more);
+        more.into_iter().for_each(|diagnostic| self.push(diagnostic));
+    }
+
+    /// Returns how many there have been, kept or not.
+    pub(super) fn count(&self) -> usize {
+        self.errors + self.warnings
     }
 
     /// Returns the value, or keeps the error and returns `None`.
@@ -115,24 +134,26 @@ impl Diagnostics {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Diagnostic> {
-        self.0.iter()
+        self.kept.iter()
     }
 
     pub fn has_errors(&self) -> bool {
-        self.0.iter().any(|diagnostic| diagnostic.is_error)
+        self.errors > 0
     }
 
     pub fn first_error(&self) -> &str {
-        self.0.iter().find(|one| one.is_error).map_or("", |one| &one.message)
+        self.kept.iter().find(|one| one.is_error).map_or("", |one| &one.message)
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(|one| !one.is_error).map(|one| one.message.as_str())
+        self.kept.iter().filter(|one| !one.is_error).map(|one| one.message.as_str())
     }
 }
 
 impl From<Diagnostic> for Diagnostics {
     fn from(diagnostic: Diagnostic) -> Self {
-        Self(vec![diagnostic])
+        let mut all = Self::default();
+        all.push(diagnostic);
+        all
     }
 }

@@ -6,13 +6,23 @@ use serde::de::{DeserializeOwned, IntoDeserializer};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Diagnostic, Diagnostics, Fingerprint, Result, Source, typing};
+use super::budget::{self, Budget};
+use super::outline::{Item, find_items, outline};
+use super::{Diagnostic, Diagnostics, Fingerprint, Result, Source, item, typing};
 use crate::os::files;
+
+/// The tables that hold rules and tests. Modules read the others.
+pub(super) const OUTLINED_KEYS: [&str; 2] = ["roles", "tests"];
+/// How many copies of one of the other tables, or of what is made of it, can exist at a time.
+const COPIES: usize = 4;
 
 #[derive(Debug)]
 pub struct Document<'s> {
     source: &'s Source,
+    /// Each rule and test in it is empty, until [`Self::fill`] parses it.
     pub(super) root: DeTable<'s>,
+    items: Vec<Item>,
+    pub(super) budget: Budget,
 }
 
 impl<'s> Document<'s> {
@@ -22,10 +32,36 @@ impl<'s> Document<'s> {
     }
 
     pub fn read(source: &'s Source) -> Result<Self> {
-        let root = DeTable::parse(source.text())
-            .map_err(|error| typing::explain_syntax(error, source.text()))?;
-        typing::check_backslashes(root.get_ref(), source.text())?;
-        Ok(Self { source, root: root.into_inner() })
+        let (text, budget) = (source.text(), Budget::default());
+        let items = find_items(text);
+        let outline = source.outline.get_or_init(|| outline(text, &items));
+        let (for_a_moment, kept) = budget::to_parse(outline);
+        budget.spend(kept, 0..0)?;
+        budget.check(for_a_moment, 0..0)?;
+        let root = DeTable::parse(outline).map_err(|error| typing::explain_syntax(error, text))?;
+        let root = root.into_inner();
+        typing::check_backslashes(&root, text)?;
+        for (key, value) in
+            root.iter().filter(|(key, _)| !OUTLINED_KEYS.contains(&key.get_ref().as_ref()))
+        {
+            budget.spend(COPIES * budget::to_copy(value.get_ref()), key.span())?;
+        }
+        Ok(Self { source, root, items, budget })
+    }
+
+    /// Returns the whole of a rule or test, and takes what it will become from the budget.
+    pub(super) fn fill(&self, outlined: Table<'s>) -> Result<Table<'s>> {
+        let (text, span) = (self.source.text(), outlined.span());
+        let mut value = outlined.value.into_inner();
+        let found = self.items.binary_search_by_key(&span.start, |item| item.span.start);
+        if let Some(item) = found.ok().and_then(|position| self.items.get(position)) {
+            let (for_a_moment, kept) = budget::to_parse(text.get(item.span.clone()).unwrap_or(""));
+            self.budget.check(for_a_moment + 2 * kept, span.clone())?;
+            value = item::parse(text, item.span.clone(), value)?;
+        }
+        self.budget.spend(budget::to_keep(&value), span.clone())?;
+        self.budget.check(COPIES * budget::to_copy(&value), span.clone())?;
+        Ok(Table::new(self.source, Spanned::new(span, value)))
     }
 
     pub fn source(&self) -> &'s Source {
@@ -48,7 +84,7 @@ impl<'s> Document<'s> {
     #[must_use]
     pub fn split_off(&mut self, names: &[&str]) -> Self {
         let root = names.iter().filter_map(|name| self.root.remove_entry(*name)).collect();
-        Self { source: self.source, root }
+        Self { source: self.source, root, items: Vec::new(), budget: Budget::default() }
     }
 
     /// Takes a table whose keys all have defaults, and which the environment may still set.
@@ -141,6 +177,14 @@ impl<'s> Table<'s> {
 
     pub fn get(&self, key: &str) -> Option<Self> {
         self.value.get_ref().get(key).map(|value| Self::new(self.source, value.clone()))
+    }
+
+    /// Returns a copy that has only these keys. Any other value than a table is copied whole.
+    pub(super) fn part(&self, keys: &[&str]) -> Self {
+        let Some(members) = self.value.get_ref().as_table() else { return self.clone() };
+        let members = members.iter().filter(|(key, _)| keys.contains(&key.get_ref().as_ref()));
+        let members = members.map(|(key, value)| (key.clone(), value.clone())).collect();
+        Self::new(self.source, Spanned::new(self.span(), DeValue::Table(members)))
     }
 
     /// Refuses a table that has any other key than these.

@@ -1,5 +1,6 @@
 //! Reading TOML into an immutable [`Policy`], or into diagnostics that point at the line.
 
+mod budget;
 mod condition;
 mod diagnostic;
 mod document;
@@ -7,8 +8,10 @@ mod effect;
 mod environment;
 mod file_schema;
 mod fingerprint;
+mod item;
 mod matching;
 mod named_files;
+mod outline;
 mod question;
 mod request;
 mod roles;
@@ -74,13 +77,14 @@ impl Policy {
         diagnostics: &mut Diagnostics,
     ) -> Self {
         document.check_version(diagnostics);
-        let roles = Roles::read(document.take_or_empty("roles"), catalog, diagnostics);
+        let roles = Roles::read(document.take_or_empty("roles"), &document, catalog, diagnostics);
         let listen = Listen::read(&mut document, diagnostics);
         let log = Log::read(&mut document, diagnostics);
         let limits = Limits::read(&mut document, diagnostics);
         let sessions =
             SessionEntry::read_all(document.take_or_empty("sessions"), &roles, diagnostics);
-        let tests = PolicyTest::read_all(document.take("tests"), &roles, catalog, diagnostics);
+        let tests =
+            PolicyTest::read_all(document.take("tests"), &document, &roles, catalog, diagnostics);
         let known = || CORE_KEYS.iter().chain(&catalog.tables).copied();
         diagnostics
             .extend(document.root.keys().map(|key| Diagnostic::unknown("key", key, known())));

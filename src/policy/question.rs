@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use toml::Spanned;
 
+use super::document::Document;
 use super::values::Text;
 use super::{Attribute, Catalog, Diagnostic, Diagnostics, Effect, MatchKind, Operation, Request};
 use super::{Role, Roles, Selector, Table, TargetSchema, Vars};
@@ -115,16 +116,24 @@ pub struct TestSpec {
 }
 
 impl PolicyTest {
-    pub(super) fn read_all(
-        table: Option<Table<'_>>,
+    pub(super) fn read_all<'s>(
+        table: Option<Table<'s>>,
+        document: &Document<'s>,
         roles: &Roles,
         catalog: &Catalog,
         diagnostics: &mut Diagnostics,
     ) -> Vec<Self> {
         let items = table.map_or(Ok(Vec::new()), |it| it.into_list("expected a list of tests"));
         let items = diagnostics.ok(items.map_err(|it| it.help("double the brackets: [[tests]]")));
-        let read = |item| diagnostics.ok(Self::read(item, roles, catalog))?;
-        items.into_iter().flatten().filter_map(read).collect()
+        let read = |item| {
+            diagnostics.ok(document.fill(item).and_then(|it| Self::read(it, roles, catalog)))?
+        };
+        items
+            .into_iter()
+            .flatten()
+            .take_while(|_| !document.budget.is_exceeded())
+            .filter_map(read)
+            .collect()
     }
 
     /// Returns `None` if its role has an error of its own.

@@ -7,6 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, de::IgnoredAny};
 use toml::Spanned;
 
+use super::budget;
+use super::document::Document;
 use super::matching::{Arguments, Context};
 use super::rule::{Rule, RuleSpec};
 use super::rule_index::RuleIndex;
@@ -46,14 +48,17 @@ pub struct RoleSpec {
 }
 
 impl Role {
-    fn read(
+    fn read<'s>(
         name: &Spanned<String>,
-        mut table: Table<'_>,
+        mut table: Table<'s>,
+        document: &Document<'s>,
         catalog: &Catalog,
         diagnostics: &mut Diagnostics,
     ) -> Option<Self> {
+        let budget = Some(&document.budget).filter(|budget| !budget.is_exceeded())?;
         diagnostics.ok(check_name(name))?;
         let lists = [Effect::Allow, Effect::Deny].map(|e| (e, table.take(e.as_str())));
+        diagnostics.ok(budget.spend(budget::to_keep(table.value.get_ref()), name.span()))?;
         let spec: RoleSpec = diagnostics.ok(table.decode())?;
         diagnostics.ok(spec.vars.keys().try_for_each(check_name))?;
         let vars = spec.vars.into_iter().map(|(name, kind)| (name.into_inner(), kind)).collect();
@@ -62,9 +67,13 @@ impl Role {
             let Some(list) = list else { continue };
             let help = format!("double the brackets: [[roles.{name}.{}]]", effect.as_str());
             let items = list.into_list("expected a list of rules").map_err(|it| it.help(help));
-            let context = Context { effect, vars: &vars };
-            for (position, item) in (1..).zip(diagnostics.or_default(items)) {
-                let rule = Rule::read(item, (&name, position), context, &mut labels, catalog);
+            let context = Context { effect, vars: &vars, budget };
+            let items = diagnostics.or_default(items);
+            rules.reserve_exact(items.len());
+            for (position, item) in (1..).zip(items).take_while(|_| !budget.is_exceeded()) {
+                let read =
+                    |item| Rule::read(item, (&name, position), context, &mut labels, catalog);
+                let rule = document.fill(item).and_then(read);
                 let Some(rule) = diagnostics.ok(rule) else { continue };
                 diagnostics.extend(rule.arguments().and_then(Arguments::caution));
                 rules.push(rule);
@@ -141,10 +150,15 @@ pub struct Roles {
 }
 
 impl Roles {
-    pub(super) fn read(table: Table<'_>, catalog: &Catalog, diagnostics: &mut Diagnostics) -> Self {
+    pub(super) fn read<'s>(
+        table: Table<'s>,
+        document: &Document<'s>,
+        catalog: &Catalog,
+        diagnostics: &mut Diagnostics,
+    ) -> Self {
         let mut roles = Self::default();
         for (name, table) in diagnostics.or_default(table.into_named()) {
-            match Role::read(&name, table, catalog, diagnostics) {
+            match Role::read(&name, table, document, catalog, diagnostics) {
                 Some(role) => drop(roles.by_name.insert(name.into_inner(), Arc::new(role))),
                 None => roles.unreadable.push(name.into_inner()),
             }

@@ -15,6 +15,8 @@ use super::{Selector, Table, TargetSchema, Vars};
 use crate::domain::Rate;
 use crate::domain::text::{list_with_or, printable};
 
+const COMMON_KEYS: [&str; 3] = ["name", "target", "rate"];
+
 #[derive(Debug)]
 pub struct Rule {
     /// Its `name`, or else its place in the role, such as `allow#2`. Unique within the role.
@@ -24,8 +26,8 @@ pub struct Rule {
     pub effect: Effect,
     pub target: Arc<TargetSchema>,
     /// The operations that it covers. Each is tested by the conditions on its own attributes.
-    pub operations: Vec<Operation>,
-    pub conditions: Vec<Condition>,
+    pub operations: Box<[Operation]>,
+    pub conditions: Box<[Condition]>,
     pub rate: Option<Rate>,
 }
 
@@ -85,8 +87,8 @@ impl Rule {
         let (span, effect) = (table.span(), context.effect);
         let fingerprint = Fingerprint::of(role, table.value.get_ref());
         let declared = catalog.selectors.iter().flat_map(|selector| keys_of(selector)).copied();
-        table.check_keys(["name", "target", "rate"].into_iter().chain(declared.clone()))?;
-        let spec: RuleSpec = table.clone().decode()?;
+        table.check_keys(COMMON_KEYS.into_iter().chain(declared.clone()))?;
+        let spec: RuleSpec = table.part(&COMMON_KEYS).decode()?;
         let target = find_target(&spec.target, catalog)?;
 
         let (mut named, mut conditions, mut places) = (None, Vec::new(), Vec::new());
@@ -137,6 +139,7 @@ impl Rule {
             operations.push(Operation { name: OVERVIEW, attributes: &[] });
         }
         let rate = spec.rate.map(Spanned::into_inner);
+        let (operations, conditions) = (operations.into(), conditions.into());
         Ok(Self { label, fingerprint, effect, target, operations, conditions, rate })
     }
 }

@@ -1,52 +1,57 @@
 //! Which of a role's rules can bear on a request, so that a decision does not read all the others.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, HashMap},
-};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::{Effect, OVERVIEW, Operation, Request, Rule, matching::MAX_NAME_LEN};
 use crate::domain::text::fold_case;
 
-/// For each target, an entry for each operation that some rule covers.
+/// An entry for each operation of a target that some rule covers, sorted by those two.
 #[derive(Debug, Default)]
-pub struct RuleIndex(BTreeMap<String, Vec<Entry>>);
+pub struct RuleIndex(Box<[Entry]>);
 
 /// Positions of rules. Each list is in the role's order.
 #[derive(Debug, Default)]
 struct Entry {
+    target: String,
     operation: &'static str,
     /// The operation's first attribute.
     attribute: &'static str,
     all: Vec<usize>,
-    /// The rules that list only exact values of the attribute. Case is folded, as in a `deny`.
-    by_name: HashMap<String, Vec<usize>>,
+    /// The rules that list only exact values of the attribute, sorted by a hash of each value.
+    /// Case is folded, as in a `deny`. Two values with one hash only add a candidate.
+    by_name: Vec<(u64, usize)>,
     others: Vec<usize>,
 }
 
 impl RuleIndex {
     pub fn of(rules: &[Rule]) -> Self {
-        let mut index = Self::default();
+        let mut entries = BTreeMap::new();
         for (position, rule) in rules.iter().enumerate() {
-            let entries = index.0.entry(rule.target.name.clone()).or_default();
+            let target = &rule.target.name;
             for &Operation { name: operation, attributes } in &rule.operations {
                 let attribute = attributes.first().copied().unwrap_or_default();
-                if entries.iter().all(|entry| entry.operation != operation) {
-                    entries.push(Entry { operation, attribute, ..Entry::default() });
-                }
-                let matching = entries.iter_mut().filter(|entry| entry.operation == operation);
-                matching.for_each(|entry| entry.add(position, rule));
+                let new =
+                    || Entry { target: target.clone(), operation, attribute, ..Entry::default() };
+                entries.entry((target, operation)).or_insert_with(new).add(position, rule);
             }
         }
-        index
+        for entry in entries.values_mut() {
+            entry.by_name.sort_unstable();
+            entry.by_name.dedup();
+        }
+        Self(entries.into_values().collect())
     }
 
     /// Returns the positions, in order, of at least all the rules that could match.
     pub fn candidates(&self, request: &Request<'_>) -> impl Iterator<Item = usize> + use<'_> {
-        let mut entries = self.0.get(&*request.target).into_iter().flatten();
-        let entry = entries.find(|entry| entry.operation == request.operation);
+        let key = (&*request.target, request.operation);
+        let found = self.0.binary_search_by_key(&key, |entry| (&entry.target, entry.operation));
+        let entry = found.ok().and_then(|at| self.0.get(at));
         let (first, second) = entry.map(|entry| entry.lists_for(request)).unwrap_or_default();
-        let (mut first, mut second) = (first.iter().peekable(), second.iter().peekable());
+        let mut first = first.iter().map(|(_, position)| position).peekable();
+        let mut second = second.iter().peekable();
         std::iter::from_fn(move || {
             let from_first = first.next_if(|one| second.peek().is_none_or(|other| *one < *other));
             from_first.or_else(|| second.next()).copied()
@@ -67,18 +72,21 @@ impl Entry {
         if patterns.is_empty() || !patterns.iter().all(|(_, pattern)| pattern.is_exact()) {
             return self.others.push(position);
         }
-        for (name, _) in patterns {
-            let positions = self.by_name.entry(fold_case(name.get_ref())).or_default();
-            positions.extend((positions.last() != Some(&position)).then_some(position));
-        }
+        self.by_name.extend(patterns.iter().map(|(name, _)| (hash_of(name.get_ref()), position)));
     }
 
-    fn lists_for(&self, request: &Request<'_>) -> (&[usize], &[usize]) {
+    fn lists_for(&self, request: &Request<'_>) -> (&[(u64, usize)], &[usize]) {
         // A longer name is not folded, since that could take long.
         let name = request.text(self.attribute).filter(|name| name.len() <= MAX_NAME_LEN);
-        let Some(name) = name.filter(|_| !self.by_name.is_empty()) else { return (&self.all, &[]) };
-        let is_folded = name.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase());
-        let name: Cow<'_, str> = if is_folded { name.into() } else { fold_case(name).into() };
-        (self.by_name.get(&*name).map_or(&[], Vec::as_slice), &self.others)
+        let Some(name) = name.filter(|_| !self.by_name.is_empty()) else { return (&[], &self.all) };
+        let hash = hash_of(name);
+        let later = self.by_name.split_at(self.by_name.partition_point(|it| it.0 < hash)).1;
+        (later.split_at(later.iter().take_while(|it| it.0 == hash).count()).0, &self.others)
     }
+}
+
+fn hash_of(name: &str) -> u64 {
+    let is_folded = name.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase());
+    let name: Cow<'_, str> = if is_folded { name.into() } else { fold_case(name).into() };
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(name)
 }

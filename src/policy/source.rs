@@ -1,8 +1,10 @@
 //! The policy file's text, and diagnostics shown against it.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
-use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use sha2::{Digest, Sha256};
 
 use super::{Diagnostic, Diagnostics};
@@ -11,12 +13,16 @@ use crate::os::files;
 
 const MAX_POLICY_BYTES: usize = 4 << 20;
 const MAX_SHOWN: usize = 20;
+/// The renderer takes many times the size of the lines that it is given.
+const MAX_EXCERPT_BYTES: usize = 16 << 10;
 
 #[derive(Debug)]
 pub struct Source {
     path: PathBuf,
 
     text: String,
+    /// A parsed document borrows from this, so it lives here.
+    pub(super) outline: OnceLock<String>,
 }
 
 impl Source {
@@ -29,7 +35,7 @@ impl Source {
     }
 
     pub fn new(path: &Path, text: String) -> Self {
-        Self { path: path.to_owned(), text }
+        Self { path: path.to_owned(), text, outline: OnceLock::new() }
     }
 
     pub fn path(&self) -> &Path {
@@ -55,20 +61,19 @@ impl Source {
 
     /// Returns the diagnostics in file order, with excerpts from which secrets are starred out.
     pub fn render(&self, diagnostics: &Diagnostics) -> String {
-        let excerpts = mask_literals(&mask_secrets(&self.text));
-        let mut all: Vec<&Diagnostic> = diagnostics.0.iter().collect();
+        let mut all: Vec<&Diagnostic> = diagnostics.iter().collect();
         all.sort_by_key(|one| (!one.is_error, one.span.as_ref().map(|span| span.start)));
         let mut report: Vec<String> =
-            all.iter().take(MAX_SHOWN).map(|one| self.render_one(one, &excerpts)).collect();
-        if all.len() > MAX_SHOWN {
-            report.push(format!("and {} more", all.len() - MAX_SHOWN));
+            all.iter().take(MAX_SHOWN).map(|one| self.render_one(one)).collect();
+        if diagnostics.count() > MAX_SHOWN {
+            report.push(format!("and {} more", diagnostics.count() - MAX_SHOWN));
         }
         report.join("\n\n")
     }
 
     /// Returns the errors on one line, with no excerpt.
     pub fn summarise(&self, diagnostics: &Diagnostics) -> String {
-        let errors = diagnostics.0.iter().filter(|one| one.is_error).take(MAX_SHOWN);
+        let errors = diagnostics.iter().filter(|one| one.is_error).take(MAX_SHOWN);
         let describe = |one: &Diagnostic| match one.remedy() {
             Some(remedy) => format!("{}; {remedy}", self.locate(one)),
             None => self.locate(one),
@@ -78,22 +83,45 @@ impl Source {
 
     /// Returns the message, after its line's number.
     pub fn locate(&self, Diagnostic { span, message, .. }: &Diagnostic) -> String {
-        match span.as_ref().and_then(|span| self.text.get(..span.start)) {
-            Some(before) => format!("line {}: {message}", before.matches('\n').count() + 1),
+        match span.as_ref().and_then(|span| self.line_at(span.start)) {
+            Some(line) => format!("line {line}: {message}"),
             None => message.clone(),
         }
     }
 
-    fn render_one(&self, diagnostic: &Diagnostic, excerpts: &str) -> String {
+    /// Returns the masked lines that hold the span, and its place in them, unless they are too long.
+    fn excerpt(&self, span: Range<usize>) -> Option<(String, Range<usize>)> {
+        let (before, after) = (self.text.get(..span.start)?, self.text.get(span.end..)?);
+        // At the very end of the file, the last line is shown.
+        let before =
+            before.strip_suffix('\n').filter(|_| span.start == self.text.len()).unwrap_or(before);
+        let start = before.rfind('\n').map_or(0, |at| at + 1);
+        let end = after.find('\n').map_or(self.text.len(), |at| span.end + at + 1);
+        let lines = self.text.get(start..end).filter(|lines| lines.len() <= MAX_EXCERPT_BYTES)?;
+        let (lines, place) =
+            (mask_literals(&mask_secrets(lines)), span.start - start..span.end - start);
+        lines.get(place.clone()).is_some().then_some((lines, place))
+    }
+
+    fn line_at(&self, offset: usize) -> Option<usize> {
+        self.text.get(..offset).map(|before| before.matches('\n').count() + 1)
+    }
+
+    fn render_one(&self, diagnostic: &Diagnostic) -> String {
         let level = if diagnostic.is_error { Level::ERROR } else { Level::WARNING };
         let path = printable(&self.path.to_string_lossy());
         let mut group = Group::with_title(level.primary_title(printable(&diagnostic.message)));
-        group = match diagnostic.span.clone().filter(|span| excerpts.get(span.clone()).is_some()) {
-            Some(span) => {
-                let place = AnnotationKind::Primary.span(span);
-                group.element(Snippet::source(excerpts).path(path).annotation(place))
+        let start = diagnostic.span.as_ref().map(|span| span.start);
+        group = match (start, diagnostic.span.clone().and_then(|span| self.excerpt(span))) {
+            (Some(start), Some((lines, place))) => {
+                let first = self.line_at(start - place.start).unwrap_or(1);
+                let snippet = Snippet::source(lines).line_start(first).path(path);
+                group.element(snippet.annotation(AnnotationKind::Primary.span(place)))
             }
-            None => group.element(annotate_snippets::Origin::path(path)),
+            _ => match start.and_then(|start| self.line_at(start)) {
+                Some(line) => group.element(Origin::path(path).line(line)),
+                None => group.element(Origin::path(path)),
+            },
         };
         if let Some(help) = &diagnostic.help {
             group = group.element(Level::HELP.message(printable(help)));

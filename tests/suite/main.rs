@@ -25,6 +25,7 @@ mod gateway;
 mod guard;
 mod http_client;
 mod keys;
+mod large_policies;
 mod operating;
 mod peers;
 mod plugin;

@@ -1,6 +1,6 @@
 //! A rule's `args`, `optional_args` and `other_args`.
 
-use std::fmt;
+use std::{collections::HashSet, fmt};
 
 use toml::Spanned;
 
@@ -48,11 +48,11 @@ impl Arguments {
             return Err(extra.error("a `deny` has only `args`"));
         }
         let takes_others = others.map(Table::decode::<Others>).transpose()?.is_some();
-        let mut named: Vec<Argument> = Vec::new();
+        let (mut named, mut names) = (Vec::new(), HashSet::new());
         for (table, is_required) in [(required, true), (optional, false)] {
             for (name, table) in table.map(Table::into_named).transpose()?.unwrap_or_default() {
                 let matcher = Matcher::read(table, context)?;
-                if named.iter().any(|earlier| earlier.name == name) {
+                if !names.insert(name.get_ref().clone()) {
                     return Err(Diagnostic::at(&name, "this argument is in `args` too"));
                 } else if name.get_ref() == ANY_STRING && !is_deny {
                     return Err(Diagnostic::at(&name, r#""*" is for a `deny`"#)
@@ -67,6 +67,7 @@ impl Arguments {
         if is_deny && named.is_empty() {
             return Err(empty.help("leave `args` out to deny every call"));
         }
+        named.shrink_to_fit();
         Ok(Self { named, takes_others })
     }
 

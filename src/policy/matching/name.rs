@@ -15,6 +15,10 @@ pub struct Names;
 #[derive(Debug)]
 struct NamePattern(Effect, Glob);
 
+/// A name with no wildcard. A large policy is mostly these, so they are kept small.
+#[derive(Debug)]
+struct ExactName(Effect, Box<str>);
+
 impl PatternSyntax for Names {
     fn parse(
         &self,
@@ -27,7 +31,10 @@ impl PatternSyntax for Names {
                 .help("give each name on its own; `*` and `?` are the only wildcards"));
         }
         let text = if effect == Effect::Deny { &fold_case(text) } else { text };
-        Ok(Box::new(NamePattern(effect, Glob::wildcards(text))))
+        Ok(match text.contains(['*', '?']) {
+            true => Box::new(NamePattern(effect, Glob::wildcards(text))),
+            false => Box::new(ExactName(effect, text.as_str().into())),
+        })
     }
 }
 
@@ -35,13 +42,22 @@ impl Pattern for NamePattern {
     fn matches(&self, name: &str, vars: &Vars) -> bool {
         let Self(effect, glob) = self;
         match effect {
-            Effect::Allow => (self.is_exact() || is_usable_name(name)) && glob.matches(name, vars),
+            Effect::Allow => is_usable_name(name) && glob.matches(name, vars),
             Effect::Deny => name.len() <= MAX_NAME_LEN && glob.matches(&fold_case(name), vars),
+        }
+    }
+}
+
+impl Pattern for ExactName {
+    fn matches(&self, name: &str, _: &Vars) -> bool {
+        match self {
+            Self(Effect::Allow, exact) => name == &**exact,
+            Self(Effect::Deny, folded) => name.len() <= MAX_NAME_LEN && fold_case(name) == **folded,
         }
     }
 
     fn is_exact(&self) -> bool {
-        self.1.is_plain_text()
+        true
     }
 }
 

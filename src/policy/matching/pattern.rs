@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt::Debug};
 
 use toml::Spanned;
 
+use crate::policy::budget::Budget;
 use crate::policy::{Diagnostic, Effect, VarType, Vars};
 
 /// The rule and the role that a pattern belongs to.
@@ -11,6 +12,7 @@ use crate::policy::{Diagnostic, Effect, VarType, Vars};
 pub struct Context<'a> {
     pub effect: Effect,
     pub vars: &'a BTreeMap<String, VarType>,
+    pub(in crate::policy) budget: &'a Budget,
 }
 
 /// The syntax of the entries in one list of a rule.
