@@ -1,6 +1,6 @@
 //! A role's variables. A value is a literal in one canonical spelling, never a pattern.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use serde::{Deserialize, de::value::MapAccessDeserializer};
@@ -8,7 +8,7 @@ use serde::{Deserialize, de::value::MapAccessDeserializer};
 use super::values::Text;
 use crate::domain::{Uuid, parse_event_id, parse_public_key};
 
-const MAX_SEGMENT_LEN: usize = 255;
+pub(super) const MAX_SEGMENT_LEN: usize = 255;
 
 /// The values that a session has. A variable that is missing here is unset.
 pub type Vars = BTreeMap<String, String>;
@@ -19,7 +19,7 @@ pub enum VarType {
     Int,
     Hex64,
     Segment,
-    OneOf(Vec<String>),
+    OneOf(Arc<[String]>),
 }
 
 impl VarType {
@@ -30,22 +30,25 @@ impl VarType {
         Self::NAMES.into_iter().zip(kinds).find(|(known, _)| *known == name).map(|(_, kind)| kind)
     }
 
-    /// Returns the length of each canonical value that the text begins with.
-    pub(super) fn lengths_at_start_of(&self, text: &str) -> Vec<usize> {
-        let run = |max, ok: fn(char) -> bool| text.chars().take(max).take_while(|c| ok(*c)).count();
-        let mut lengths: Vec<usize> = match self {
-            Self::Uuid => vec![36],
-            Self::Hex64 => vec![64],
-            Self::Int => (1..=run(20, |c| c == '-' || c.is_ascii_digit())).collect(),
-            Self::Segment => {
-                let dots = run(2, |c| c == '.');
-                return (dots + 1..=run(MAX_SEGMENT_LEN, is_unreserved)).collect();
+    /// Whether the text is a value in its canonical spelling. Most texts fail with no allocation.
+    pub(super) fn is_canonical(&self, text: &str) -> bool {
+        let is_hex = |byte: u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+        match self {
+            Self::Uuid => {
+                let is_right = |(at, byte)| match at {
+                    8 | 13 | 18 | 23 => byte == b'-',
+                    _ => is_hex(byte),
+                };
+                text.len() == 36 && text.bytes().enumerate().all(is_right)
             }
-            Self::OneOf(choices) => choices.iter().map(String::len).collect(),
-        };
-        let is_canonical = |value: &str| self.canonical(value).is_ok_and(|same| same == value);
-        lengths.retain(|length| text.get(..*length).is_some_and(is_canonical));
-        lengths
+            Self::Int => {
+                let digits = text.strip_prefix('-').unwrap_or(text);
+                text == "0" || !digits.starts_with(['0', '+']) && text.parse::<i64>().is_ok()
+            }
+            Self::Hex64 => text.len() == 64 && text.bytes().all(is_hex),
+            Self::Segment => is_segment(text),
+            Self::OneOf(choices) => choices.iter().any(|choice| choice == text),
+        }
     }
 
     /// Returns the canonical spelling of a value, or what was expected.
@@ -81,7 +84,7 @@ fn is_segment(value: &str) -> bool {
         && value.chars().all(is_unreserved)
 }
 
-fn is_unreserved(c: char) -> bool {
+pub(super) fn is_unreserved(c: char) -> bool {
     c.is_ascii_alphanumeric() || "-._~".contains(c)
 }
 
@@ -137,18 +140,19 @@ mod tests {
         for (kind, given, canonical) in [
             (VarType::Uuid, uuid.to_uppercase(), uuid.to_owned()),
             (VarType::Uuid, uuid.replace('-', ""), uuid.to_owned()),
-            (VarType::OneOf(vec![uuid.into()]), uuid.to_uppercase(), uuid.to_owned()),
+            (VarType::OneOf([uuid.into()].into()), uuid.to_uppercase(), uuid.to_owned()),
             (VarType::Hex64, key.to_bech32().unwrap(), key.to_hex()),
             (VarType::Hex64, key.to_hex().to_uppercase(), key.to_hex()),
             (VarType::Int, "007".into(), "7".into()),
         ] {
+            assert!(kind.is_canonical(&canonical) && !kind.is_canonical(&given), "{given}");
             assert_eq!(kind.canonical(&given), Ok(canonical));
         }
     }
 
     #[test]
     fn no_value_is_a_pattern_or_a_path() {
-        let choices = VarType::OneOf(vec!["a".into()]);
+        let choices = VarType::OneOf(["a".into()].into());
         for kind in [VarType::Uuid, VarType::Int, VarType::Hex64, VarType::Segment, choices] {
             for value in ["*", "{channel}", "..", "a/b", "%2f", ""] {
                 assert!(kind.canonical(value).is_err(), "{kind:?} took {value}");

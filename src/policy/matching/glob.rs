@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use toml::Spanned;
 
 use super::pattern::Context;
+use super::reached::Reached;
 use crate::domain::text::{fold_case, is_plain_name};
 use crate::policy::{Diagnostic, Effect, Result, VarType, Vars};
 
@@ -37,7 +38,7 @@ pub enum Piece {
 #[derive(Clone, Debug)]
 pub struct Glob {
     pub(super) pieces: Vec<Piece>,
-    effect: Effect,
+    pub(super) effect: Effect,
     ignores_case: bool,
 }
 
@@ -51,11 +52,8 @@ impl Glob {
             pieces.extend(part.ends_with('*').then_some(Piece::Run("")));
             pieces.extend(part.ends_with('?').then_some(Piece::One("")));
         }
+        pieces.shrink_to_fit();
         Self { pieces, effect: Effect::Allow, ignores_case: false }
-    }
-
-    pub(super) fn is_plain_text(&self) -> bool {
-        matches!(self.pieces[..], [Piece::Text(_)])
     }
 
     pub(super) fn parse(
@@ -94,11 +92,19 @@ impl Glob {
             }
             rest = rest.get(length..).unwrap_or_default();
         }
+        pieces.shrink_to_fit();
         let pattern = Self { pieces, effect: context.effect, ignores_case: false };
         Ok(if syntax == GlobSyntax::Literal { pattern } else { pattern.ignoring_case_in_a_deny() })
     }
 
-    pub(super) fn ignoring_case_in_a_deny(mut self) -> Self {
+    /// Makes a literal folder stand for itself and all below it.
+    pub(super) fn and_below(mut self) -> Self {
+        self.pieces.reserve_exact(1);
+        self.pieces.push(Piece::Below(""));
+        self.ignoring_case_in_a_deny()
+    }
+
+    fn ignoring_case_in_a_deny(mut self) -> Self {
         self.ignores_case = self.effect == Effect::Deny;
         if self.ignores_case { self.respelt(fold_case) } else { self }
     }
@@ -119,6 +125,16 @@ impl Glob {
         })
     }
 
+    /// Returns the text with which every match begins, as far as the first piece tells.
+    pub(super) fn leading_text<'a>(&'a self, vars: &'a Vars) -> &'a str {
+        match self.pieces.first() {
+            Some(Piece::Text(text)) => text,
+            Some(Piece::Variable(name, _)) => vars.get(name).map_or("", String::as_str),
+            Some(Piece::Below(_)) => "/",
+            _ => "",
+        }
+    }
+
     /// An unset variable stands for any text in a `deny`, and for any value of its type otherwise.
     pub fn matches(&self, text: &str, vars: &Vars) -> bool {
         let text = self.spell(text);
@@ -133,10 +149,14 @@ impl Glob {
             [Piece::Below("")] => return text.is_empty() || text.starts_with('/'),
             _ => {}
         }
-        let mut reached = vec![0];
+        let is_absent =
+            |it: &Piece| matches!(it, Piece::Text(part) if !text.contains(part.as_str()));
+        if pieces.iter().any(is_absent) {
+            return false;
+        }
+        let mut at = Reached::start_of(text);
         for piece in pieces {
-            let at = Reached { text, places: &reached };
-            reached = match piece {
+            at = match piece {
                 Piece::Text(wanted) => at.after_text(wanted),
                 Piece::Variable(name, kind) => match vars.get(name) {
                     Some(value) => at.after_text(&self.spell(value)),
@@ -146,11 +166,11 @@ impl Glob {
                 Piece::Typed(kind) => at.after_value(kind),
                 Piece::One(stops) => at.after_one(stops),
                 Piece::Run(stops) => at.after_run(stops),
-                Piece::Folders(stops) => at.or(at.then(&at.after_run(stops)).after_text("/")),
-                Piece::Below(stops) => at.or(at.then(&at.after_text("/")).after_run(stops)),
+                Piece::Folders(stops) => at.after_run(stops).after_text("/").or(&at),
+                Piece::Below(stops) => at.after_text("/").after_run(stops).or(&at),
             };
         }
-        reached.last() == Some(&text.len())
+        at.includes_end()
     }
 
     fn spell<'t>(&self, text: &'t str) -> Cow<'t, str> {
@@ -172,62 +192,5 @@ fn read_place(inside: &Spanned<&str>, context: Context<'_>) -> Result<Piece> {
             Err(Diagnostic::at(inside, format!("unknown variable `{text}`")).help(help))
         }
         (None, None) => Err(Diagnostic::at(inside, "these braces hold no variable").help(BRACES)),
-    }
-}
-
-/// Each offset that the pieces so far can end at, in rising order.
-#[derive(Clone, Copy)]
-struct Reached<'a> {
-    text: &'a str,
-    places: &'a [usize],
-}
-
-impl<'a> Reached<'a> {
-    fn then(self, places: &'a [usize]) -> Self {
-        Self { places, ..self }
-    }
-
-    fn or(self, mut places: Vec<usize>) -> Vec<usize> {
-        places.extend(self.places);
-        places.sort();
-        places.dedup();
-        places
-    }
-
-    fn rests(self) -> impl Iterator<Item = (usize, &'a str)> {
-        self.places.iter().filter_map(move |place| Some((*place, self.text.get(*place..)?)))
-    }
-
-    fn after_text(self, wanted: &str) -> Vec<usize> {
-        let matching = self.rests().filter(|(_, rest)| rest.starts_with(wanted));
-        matching.map(|(place, _)| place + wanted.len()).collect()
-    }
-
-    fn after_one(self, stops: &str) -> Vec<usize> {
-        let next = |(place, rest): (usize, &str)| {
-            rest.chars().next().filter(|c| !stops.contains(*c)).map(|c| place + c.len_utf8())
-        };
-        self.rests().filter_map(next).collect()
-    }
-
-    fn after_run(self, stops: &str) -> Vec<usize> {
-        let mut ends: Vec<usize> = Vec::new();
-        for (place, rest) in self.rests() {
-            // A run that has passed this place covers all that one from here could.
-            if ends.last().is_none_or(|last| *last < place) {
-                let run = rest.char_indices().take_while(|(_, c)| !stops.contains(*c));
-                ends.push(place);
-                ends.extend(run.map(|(offset, c)| place + offset + c.len_utf8()));
-            }
-        }
-        ends
-    }
-
-    fn after_value(self, kind: &VarType) -> Vec<usize> {
-        let mut ends = std::collections::BTreeSet::new();
-        for (place, rest) in self.rests() {
-            ends.extend(kind.lengths_at_start_of(rest).into_iter().map(|length| place + length));
-        }
-        ends.into_iter().collect()
     }
 }

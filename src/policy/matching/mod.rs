@@ -2,11 +2,17 @@
 
 mod arguments;
 mod decimal;
+mod destinations;
 mod glob;
 mod matcher;
 mod name;
+mod origin;
 mod path;
 mod pattern;
+mod place;
+mod reached;
+mod regex;
+mod segments;
 mod template;
 mod uri;
 

@@ -1,23 +1,33 @@
-//! Reading a path as text. We cannot know how the server reads it, so there are several readings.
+//! The main readings of a path or URL, and whether programs could disagree on where it leads.
 
 use std::borrow::Cow;
 
-use percent_encoding::percent_decode_str;
+use super::origin::Origin;
+use super::segments::{decode, has_drive, has_host, loosen, resolve, resolve_under, split_root};
 
-use crate::domain::text::with_plain_ascii;
-
-const MAX_DECODINGS: usize = 3;
+/// How a path begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Relative,
+    Slash,
+    /// Windows takes `//host/share` for another machine, also in a `file:` URL.
+    Share,
+    Drive,
+    Url,
+}
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Readings<'a> {
+    pub text: &'a str,
     /// With `.`, `..`, and repeated and trailing slashes resolved.
     pub plain: Cow<'a, str>,
     /// The same after all that a lenient server might do to it, if that changes anything.
     pub lenient: Option<String>,
     /// The lenient reading of what comes before a query, a fragment or a NUL, if there is one.
     pub cut: Option<String>,
-    pub is_url: bool,
-    pub is_absolute: bool,
+    pub start: Start,
+    /// Windows takes it as absolute, and on POSIX it could lead anywhere in the working folder.
+    pub is_relative_on_posix: bool,
     /// False if the readings may disagree on where a `..` leads, or it leaves a relative path.
     pub is_clear: bool,
 }
@@ -27,29 +37,38 @@ impl<'a> Readings<'a> {
         if !has_one_reading(text) {
             return Self::work_out(text);
         }
-        let (plain, is_absolute) = (text.into(), text.starts_with('/'));
-        Self { plain, lenient: None, cut: None, is_url: false, is_absolute, is_clear: true }
+        let start = if text.starts_with('/') { Start::Slash } else { Start::Relative };
+        let (plain, is_relative_on_posix) = (text.into(), false);
+        Self { text, plain, lenient: None, cut: None, start, is_relative_on_posix, is_clear: true }
     }
 
-    fn work_out(text: &str) -> Self {
-        let text = with_windows_separators(text);
-        let (root, rest) = split_root(&text);
-        let is_absolute = !root.is_empty() || rest.starts_with('/');
-        let (plain, is_url) = (resolve(root, rest), root.contains("://"));
-        let (decoded, is_settled) = decode(&text);
-        let loosened = Some(loosen(&decoded)).filter(|loosened| *loosened != text);
+    fn work_out(text: &'a str) -> Self {
+        let path = with_windows_separators(text);
+        let (root, rest) = split_root(&path);
+        let (plain, start) = (resolve_under(root, rest), start_of(root, rest));
+        let (decoded, is_settled) = decode(&path);
+        let loosened = Some(loosen(&decoded)).filter(|loosened| *loosened != path);
+
         let climbs = |text: &str| text.split('/').any(|segment| segment == "..");
-        let is_ambiguous = loosened.is_some() || is_url || has_dots_after_empty_segment(rest);
-        let may_climb = climbs(&text) || loosened.as_deref().is_some_and(climbs);
-        let is_clear =
-            is_settled && !(decoded.contains('\0') || is_ambiguous && may_climb || climbs(&plain));
-        let finish = |text: String| {
-            let (root, rest) = split_root(&text);
-            resolve(root, rest)
+        let may_climb = climbs(&path) || loosened.as_deref().is_some_and(climbs);
+        let is_ambiguous = loosened.is_some()
+            || matches!(start, Start::Url | Start::Share)
+            || has_dots_after_empty_segment(rest);
+        // A URL parser takes the `a` of `https:///a` for the host.
+        let lacks_host = Origin::split(root).is_some_and(|it| it.is_web() && it.host.is_empty());
+        let is_device =
+            has_host(text) && matches!(text.as_bytes(), [_, _, b'?' | b'.', b'/' | b'\\', ..]);
+        let is_clear = is_settled
+            && !(decoded.contains('\0') || is_ambiguous && may_climb || climbs(&plain))
+            && !(lacks_host || is_device);
+        let is_relative_on_posix = match start {
+            Start::Drive => leaves_first_segment(text) || leaves_first_segment(&path),
+            _ => start == Start::Share && text.starts_with('\\'),
         };
-        let cut = decoded.split_once(['?', '#', '\0']).map(|(start, _)| finish(loosen(start)));
-        let (plain, lenient) = (plain.into(), loosened.map(finish));
-        Self { plain, lenient, cut, is_url, is_absolute, is_clear }
+
+        let cut = decoded.split_once(['?', '#', '\0']).map(|(start, _)| resolve(&loosen(start)));
+        let (plain, lenient) = (plain.into(), loosened.as_deref().map(resolve));
+        Self { text, plain, lenient, cut, start, is_relative_on_posix, is_clear }
     }
 
     /// Whether one segment of the plain reading could be several.
@@ -60,7 +79,7 @@ impl<'a> Readings<'a> {
 }
 
 /// Most paths have only letters, digits and `_-.`, and no segment that is empty or ends in a dot.
-fn has_one_reading(text: &str) -> bool {
+pub fn has_one_reading(text: &str) -> bool {
     let mut before = 0;
     let is_plain = |byte: u8| match (std::mem::replace(&mut before, byte), byte) {
         (b'/' | b'.', b'/') => false,
@@ -69,88 +88,44 @@ fn has_one_reading(text: &str) -> bool {
     text.bytes().all(is_plain) && !text.ends_with(['/', '.'])
 }
 
+fn start_of(root: &str, rest: &str) -> Start {
+    let is_file = root.is_empty() || root.eq_ignore_ascii_case("file://");
+    match root {
+        _ if is_file && has_host(rest) => Start::Share,
+        "" if rest.starts_with('/') => Start::Slash,
+        "" => Start::Relative,
+        _ if root.contains("://") => Start::Url,
+        _ => Start::Drive,
+    }
+}
+
 /// In `a//..` a file system leaves `a`, and a URL parser only the empty segment.
 fn has_dots_after_empty_segment(path: &str) -> bool {
-    let mut kept = Vec::new();
+    let mut are_empty = Vec::new();
     path.trim_start_matches('/').split('/').any(|segment| match segment {
         "." => false,
-        ".." => kept.pop() == Some(""),
+        ".." => are_empty.pop() == Some(true),
         name => {
-            kept.push(name);
+            are_empty.push(name.is_empty());
             false
         }
     })
 }
 
-fn has_drive(text: &str) -> bool {
-    matches!(text.as_bytes(), [letter, b':', b'/' | b'\\', ..] if letter.is_ascii_alphabetic())
-}
-
-fn with_windows_separators(text: &str) -> Cow<'_, str> {
-    match text.split_at_checked(1).filter(|_| has_drive(text)) {
-        Some((drive, rest)) => (drive.to_ascii_uppercase() + &rest.replace('\\', "/")).into(),
-        None => text.into(),
-    }
-}
-
-/// Splits off `C:` or `scheme://host`, which no `..` removes.
-fn split_root(text: &str) -> (&str, &str) {
-    let is_scheme = |name: &str| {
-        name.starts_with(|c: char| c.is_ascii_alphabetic())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
-    };
-    text.split_at(match text.split_once("://") {
-        _ if has_drive(text) => 2,
-        Some((scheme, rest)) if is_scheme(scheme) => {
-            text.len() - rest.trim_start_matches(|c| c != '/').len()
-        }
-        _ => 0,
+/// On POSIX a drive is an ordinary name, which `..` removes.
+fn leaves_first_segment(path: &str) -> bool {
+    path.split_once('/').is_some_and(|(_, rest)| {
+        resolve_under("", rest.trim_start_matches('/')).split('/').next() == Some("..")
     })
 }
 
-fn resolve(root: &str, rest: &str) -> String {
-    let is_absolute = rest.starts_with('/');
-    let mut kept: Vec<&str> = Vec::new();
-    for segment in rest.split('/').filter(|segment| !matches!(*segment, "" | ".")) {
-        if segment != ".." || !is_absolute && kept.last().is_none_or(|last| *last == "..") {
-            kept.push(segment);
-        } else {
-            kept.pop();
+fn with_windows_separators(text: &str) -> Cow<'_, str> {
+    match text.split_at_checked(1) {
+        Some((drive, rest)) if has_drive(text) => {
+            (drive.to_ascii_uppercase() + &rest.replace('\\', "/")).into()
         }
-    }
-    let slash = if is_absolute && (root.is_empty() || !kept.is_empty()) { "/" } else { "" };
-    format!("{root}{slash}{}", kept.join("/"))
-}
-
-/// Decodes as URL parsers do, and returns whether the escapes came to an end.
-fn decode(text: &str) -> (String, bool) {
-    let mut text = text.to_owned();
-    for _ in 0..=MAX_DECODINGS {
-        let mut next = percent_decode_str(&text).decode_utf8_lossy().into_owned();
-        if !next.is_ascii() {
-            next = with_plain_ascii(&next);
-        }
-        next.retain(|c| !matches!(c, '\t' | '\r' | '\n'));
-        if next == text {
-            return (text, true);
-        }
-        text = next;
-    }
-    (text, false)
-}
-
-/// Normalizes as Windows and lenient servers do.
-fn loosen(text: &str) -> String {
-    text.split(['/', '\\']).map(bare_name).collect::<Vec<_>>().join("/")
-}
-
-/// Removes a query, a path parameter, an NTFS stream, quotes, and the dots that Windows drops.
-fn bare_name(segment: &str) -> &str {
-    let name = segment.split(['?', '#', ';']).next().unwrap_or_default();
-    let name = name.split("::").next().unwrap_or_default();
-    match name.trim_matches(|c: char| c.is_whitespace() || c == '"' || c == '\'') {
-        dots @ ("." | "..") => dots,
-        name => name.trim_end_matches(['.', ' ']),
+        Some(("\\", _)) if has_host(text) => text.replace('\\', "/").into(),
+        _ => text.into(),
     }
 }
 

@@ -1,7 +1,5 @@
 //! Comparing a server's URI template (RFC 6570) with a rule. This decides only what is listed.
 
-use std::collections::HashSet;
-
 use super::glob::{Glob, Piece};
 use crate::policy::{VarType, Vars};
 
@@ -32,20 +30,18 @@ pub fn sample(template: &str) -> String {
     parts(template).flat_map(|(text, expression)| [text, value(expression)]).collect()
 }
 
-fn template_steps(template: &str) -> Vec<Step> {
-    let mut steps = Vec::new();
-    for (text, expression) in parts(template) {
-        steps.extend(text.chars().map(Step::Exactly));
-        steps.extend(expression.map(|expression| {
-            let is_wide = expression.starts_with(['+', '#', '/']) || expression.contains('*');
-            match expression.starts_with(['?', '&']) {
-                true => Step::AnyBut("/"),
-                false if is_wide => Step::AnyBut(""),
-                false => WITHIN_SEGMENT,
-            }
-        }));
-    }
-    steps
+fn template_steps(template: &str) -> impl Iterator<Item = Step> {
+    let step = |expression: &str| {
+        let is_wide = expression.starts_with(['+', '#', '/']) || expression.contains('*');
+        match expression.starts_with(['?', '&']) {
+            true => Step::AnyBut("/"),
+            false if is_wide => Step::AnyBut(""),
+            false => WITHIN_SEGMENT,
+        }
+    };
+    parts(template).flat_map(move |(text, expression)| {
+        text.chars().map(Step::Exactly).chain(expression.map(step))
+    })
 }
 
 fn pattern_steps(pattern: &Glob, vars: &Vars) -> Vec<Step> {
@@ -66,27 +62,33 @@ fn pattern_steps(pattern: &Glob, vars: &Vars) -> Vec<Step> {
 
 /// Whether some text fits both.
 pub fn overlaps(template: &str, pattern: &Glob, vars: &Vars) -> bool {
-    let (theirs, ours) = (template_steps(template), pattern_steps(pattern, vars));
-    let (mut open, mut seen) = (vec![(0, 0)], HashSet::new());
-    while let Some((i, j)) = open.pop() {
-        if !seen.insert((i, j)) {
-            continue;
+    let ours: Vec<_> = pattern_steps(pattern, vars).into_iter().map(Some).chain([None]).collect();
+    // The positions in `ours` to which the template so far can lead, in rising order.
+    let mut reached = vec![0];
+    for theirs in template_steps(template).map(Some).chain([None]) {
+        let mut next = Vec::new();
+        let mut open = reached.into_iter();
+        let mut position = open.next();
+        while let Some((at, &step)) = position.and_then(|at| Some((at, ours.get(at)?))) {
+            match (theirs, step) {
+                (None, None) => return true,
+                (Some(Step::Exactly(a)), Some(Step::Exactly(b))) if a == b => next.push(at + 1),
+                _ if can_pass(theirs, step) => next.push(at),
+                _ => {}
+            }
+            position =
+                can_pass(step, theirs).then_some(at + 1).or_else(|| open.find(|it| *it > at));
         }
-        let takes = |stops: &str, step: Option<&Step>| matches!(step, Some(Step::Exactly(c)) if !stops.contains(*c));
-        let (a, b) = (theirs.get(i), ours.get(j));
-        match (a, b) {
-            (None, None) => return true,
-            (Some(Step::Exactly(a)), Some(Step::Exactly(b))) if a == b => open.push((i + 1, j + 1)),
-            _ => {}
-        }
-        if let Some(Step::AnyBut(stops)) = a {
-            open.push((i + 1, j));
-            open.extend(takes(stops, b).then_some((i, j + 1)));
-        }
-        if let Some(Step::AnyBut(stops)) = b {
-            open.push((i, j + 1));
-            open.extend(takes(stops, a).then_some((i + 1, j)));
-        }
+        reached = next;
     }
     false
+}
+
+/// Whether one side can move past its step while the other stays at its own.
+fn can_pass(step: Option<Step>, other: Option<Step>) -> bool {
+    match (step, other) {
+        (Some(Step::AnyBut(_)), _) => true,
+        (Some(Step::Exactly(c)), Some(Step::AnyBut(stops))) => !stops.contains(c),
+        _ => false,
+    }
 }

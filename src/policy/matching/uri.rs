@@ -6,6 +6,7 @@ use url::Url;
 
 use super::glob::{Glob, GlobSyntax, Piece};
 use super::pattern::{Context, Pattern, PatternSyntax};
+use super::place::Place;
 use super::template;
 use crate::domain::text::fold_case;
 use crate::policy::{Diagnostic, Effect, VarType, Vars};
@@ -17,7 +18,7 @@ pub struct Uris;
 struct UriPattern {
     effect: Effect,
     /// `None` stands for `"*"`, which is every URI.
-    pattern: Option<Glob>,
+    pattern: Option<Place>,
 }
 
 impl PatternSyntax for Uris {
@@ -30,21 +31,22 @@ impl PatternSyntax for Uris {
         if matches!(text.as_str(), "*" | "**") {
             return Ok(Box::new(UriPattern { effect, pattern: None }));
         }
-        let parse = |effect| Glob::parse(written, GlobSyntax::Uri, Context { effect, ..context });
+        let parse =
+            |text: &str| Glob::parse(&Spanned::new(written.span(), text), GlobSyntax::Uri, context);
         let never = |why| Diagnostic::never_matches(written.span(), why);
-        let as_written = parse(Effect::Allow)?;
+        let pattern = parse(text)?;
         let pattern = match effect {
-            Effect::Allow if !could_be_canonical(&as_written) => {
+            Effect::Allow if !could_be_canonical(&pattern) => {
                 return Err(never("it is not a URI in canonical form").help(CANONICAL_FORM));
             }
-            Effect::Allow => as_written,
+            Effect::Allow => pattern,
             Effect::Deny if !text.contains(':') && !text.starts_with("**") => {
                 let error = never("a URI is matched whole, with its scheme");
                 return Err(error.help("begin it with SCHEME:// or **/"));
             }
-            Effect::Deny => parse(effect)?.respelt(|text| fold_case(&decode(text))),
+            Effect::Deny => pattern.respelt(|text| fold_case(&decode(text))),
         };
-        Ok(Box::new(UriPattern { effect, pattern: Some(pattern) }))
+        Ok(Box::new(UriPattern { effect, pattern: Some(Place::new(pattern, text, parse)) }))
     }
 
     fn objection(&self, uri: &str) -> Option<String> {
@@ -54,11 +56,14 @@ impl PatternSyntax for Uris {
 
 impl Pattern for UriPattern {
     fn variables(&self) -> Vec<&str> {
-        self.pattern.iter().flat_map(Glob::variables).collect()
+        self.pattern.iter().flat_map(|place| place.written.variables()).collect()
     }
 
     fn matches(&self, uri: &str, vars: &Vars) -> bool {
-        let matches = |text: &str| self.pattern.as_ref().is_none_or(|p| p.matches(text, vars));
+        let Some(place) = &self.pattern else {
+            return self.effect == Effect::Deny || is_canonical(uri);
+        };
+        let matches = |text: &str| place.written.matches(text, vars);
         if self.effect == Effect::Allow {
             return matches(uri) && is_canonical(uri);
         }
@@ -66,7 +71,7 @@ impl Pattern for UriPattern {
         let unfragmented = uri.split('#').next().unwrap_or_default();
         let path = unfragmented.split('?').next().unwrap_or_default();
         let readings = [uri, unfragmented, path, path.trim_end_matches('/')];
-        readings.into_iter().any(|text| matches(&decode(text)))
+        readings.into_iter().any(|text| matches(&decode(text))) || place.is_reached_by(uri, vars)
     }
 
     fn matches_template(&self, template: &str, vars: &Vars) -> bool {
@@ -75,7 +80,9 @@ impl Pattern for UriPattern {
             (_, Effect::Deny) => self.matches(&template::sample(template), vars),
             (pattern, Effect::Allow) => {
                 has_plain_path(template)
-                    && pattern.as_ref().is_none_or(|p| template::overlaps(template, p, vars))
+                    && pattern
+                        .as_ref()
+                        .is_none_or(|p| template::overlaps(template, &p.written, vars))
             }
         }
     }

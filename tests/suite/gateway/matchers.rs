@@ -68,14 +68,40 @@ async fn in_an_allow() {
         ),
         (
             "{ under = '/srv/{v}/' }",
-            "'/srv/mine' | '//srv/./mine/a/../b/' | '/srv/mine/50%'",
-            "'/srv/mine2' | '/srv/mine/..' | 'srv/mine' | '~/../../srv/mine' | '/srv/mine/%2e%2e/a' | '/SRV/mine'",
+            "'/srv/mine' | '/srv//./mine/a/../b/' | '/srv/mine/50%'",
+            "'/srv/mine2' | '/srv/mine/..' | 'srv/mine' | '~/../../srv/mine' | '/srv/mine/%2e%2e/a' | '/SRV/mine' | '//srv/mine'",
         ),
         (
             "{ glob = 'https://*.h/**' }",
             "'https://a.h/b?c'",
             "'https://evil#.h/b' | 'https://evil?.h/b' | 'https://evil%2f.h/b'",
         ),
+        (
+            "{ under = 'https://h' }",
+            "'https://h?q=1' | 'https://h#a' | 'https://h/a?b=c@d'",
+            r"'https://h@evil' | 'https://h.evil?q' | 'https://h\@evil' | 'https://h:1'",
+        ),
+        ("{ under = 'https://h/a' }", "'https://h/a?q=1'", "'https://h?/a' | 'https://h/ab?q'"),
+        ("{ under = 's3://h/a' }", "'s3://h/a/b?c'", "'s3://h/a?b'"),
+        (
+            "{ glob = 'https://h*/a/**' }",
+            "'https://h:1/a?q=b@c' | 'https://h.h/a/b'",
+            "'https://h:1@evil/a' | 'https://h@evil/a/b'",
+        ),
+        (
+            "{ glob = 'https://*.h/**' }",
+            "'https://x@a.h/' | 'https://a.h?q'",
+            "'https://evil:1.h/'",
+        ),
+        ("{ glob = 'https://*/a/**' }", "'https://h/a/b'", "'https:///a/b'"),
+        ("{ glob = 'ssh://git@h*/**' }", "'ssh://git@h:22/a'", "'ssh://git@h@evil/a'"),
+        ("{ glob = '*.md' }", "'a.md' | 'ab:c.md'", "'C:a.md'"),
+        (
+            r"{ under = '\\h\s' }",
+            r"'\\h\s\a' | '//h/s'",
+            r"'/h/s' | '\\h\x\..\s' | '\\h\s2' | '\\?\UNC\h\s'",
+        ),
+        ("'{x:segment}{y:segment}-{z:int}'", "'ab--1' | 'a-1-0'", "'a-1' | '.a-1' | 'ab-1x'"),
         ("{ glob = '/é/**/*.md' }", "'/é/C#/a b.md'", "'/é/id.key#.md'"),
         ("{ under = '/' }", "'/' | '/a'", "'a' | '' | '~'"),
         (
@@ -116,6 +142,13 @@ async fn in_a_deny() {
             "'/etcetera' | ['/a']",
             "'/etc' | '/a/../ETC/b' | 'etc' | '~' | ['/a', '/etc/b']",
         ),
+        (
+            r"{ under = 'C:\etc' }",
+            r"'D:\etc' | 'C:\a/../b' | '/a'",
+            r"'/etc' | 'C:etc' | 'file:///c:/etc' | '//?/C:/etc' | '//h/C$/etc' | '//?/Volume{1}/a'",
+        ),
+        ("{ glob = 'file:///**' }", "'/a' | '/a b'", "'file:///a' | 'file:/a'"),
+        ("{ under = 'https://bücher.example:443' }", "'/a'", "'https://xn--bcher-kva.example'"),
         ("{ one_of = [{ under = '/etc' }, 'x'] }", "'/a'", "'x' | 'relative'"),
         ("{ each = 'x' }", "['x', 'y']", "['x'] | 'y'"),
     ] {
@@ -202,6 +235,12 @@ async fn names_and_uris() {
             "resource",
             "'k://h/a%20b/1'",
             "'k://h/a%20b/(1)' | 'k://h/a%20b/%281%29'",
+        ),
+        (
+            "resources = ['*']; DENY; resources = ['https://h:443/**', 'kk://h/**', 'file:///a/**', '**/.env']",
+            "resource",
+            "'https://h2/a' | 'kk://h2/a' | 'file:///C:/b'",
+            "'https://h/a' | 'kk://x@h./a' | 'file:///C:/a/b' | 'file:///b/.env.'",
         ),
         (
             "resources = ['file:///a/*']",

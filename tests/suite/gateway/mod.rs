@@ -13,6 +13,7 @@ mod properties;
 mod redaction;
 mod remote;
 mod results;
+mod spellings;
 
 use std::path::Path;
 

@@ -13,12 +13,13 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
+use regex_lite::RegexBuilder;
 use serde_json::{Value, json};
 
 use super::Rig;
 use crate::support::client::{ERAS, Era};
 
-fn samples<S: Strategy>(count: usize, strategy: S) -> Vec<S::Value> {
+pub fn samples<S: Strategy>(count: usize, strategy: S) -> Vec<S::Value> {
     let mut runner = TestRunner::deterministic();
     (0..count).map(|_| strategy.new_tree(&mut runner).unwrap().current()).collect()
 }
@@ -181,6 +182,51 @@ fn no_spelling_of_a_uri_escapes_a_template() {
             |place: &str| place.starts_with("/srv/mine/") && place.matches('/').count() <= deepest;
         assert_none_escapes(samples(12_000, spelling("/srv/mine")), is_allowed, stays);
     }
+}
+
+/// Release 390cad1 used `regex-lite`, so that says what a regex in a policy means.
+#[test]
+fn a_regex_means_what_it_did_in_the_release() {
+    let parts = r"a a b K k é É ſ . . . * * + ? *? {2} {0,2} {1,} | ^ $ \A \z \b \B \< \> \b{start-half}
+        \b{end-half} \w \W \d \D \s \S \n \r \x4b \u{e9} \xE9 \- \/ (?i) (?i) (?s) (?-s) (?m) (?R) (?mR) (?u) (?-u)
+        (?U) (?x) (a|é) (?i:k|.) (?-i:a) (?P<n>.) ((?i)b|k) (.\B)* () [a-k] [^a] [^é] [é-ſ] [X-b] [^\W\d]
+        [\s\S] [^\s\S] [[:upper:]] [[:^alpha:]] [^[:lower:]_] []a] [a-] [a&&b] [[a]] \pL ( [";
+    let letters = [
+        "a", "A", "b", "k", "K", "K", "x", "é", "É", "ſ", "🐝", "1", "٣", "_", " ", "\u{a0}", "\n",
+        "\r",
+    ];
+    let texts = samples(60, prop::collection::vec(select(letters.to_vec()), 0..4));
+    let texts =
+        Vec::from_iter(texts.iter().map(|text| text.concat()).chain(letters.map(String::from)));
+    let parts = prop::collection::vec(select(Vec::from_iter(parts.split_whitespace())), 1..5);
+    let (mut matches, mut loaded) = (0, 0);
+    for (parts, is_deny) in samples(2000, (parts, any::<bool>())) {
+        // `a(?i)*` once repeated the `a`. It is now an error.
+        let repeats_flags = |pair: &[&str]| {
+            let is_flags = pair[0].starts_with("(?") && !pair[0].contains([':', '<']);
+            is_flags && pair[1].starts_with(['*', '+', '?', '{'])
+        };
+        if parts.windows(2).any(repeats_flags) {
+            continue;
+        }
+        let regex = parts.concat();
+        let build = |text: &str| RegexBuilder::new(text).dot_matches_new_line(is_deny).build();
+        let Ok(before) = build(&regex).and_then(|_| build(&format!(r"\A(?:{regex})\z"))) else {
+            continue;
+        };
+        let rule = format!("tools = ['t']\nargs.a.regex = '{regex}'");
+        let judge = match is_deny {
+            true => Judge::of_rules(&[("allow", "tools = ['t']"), ("deny", &rule)]),
+            false => Judge::of_rules(&[("allow", &rule)]),
+        };
+        loaded += 1;
+        for text in &texts {
+            let is_match = judge.allows(tool_call("t", &json!({ "a": text }))) != is_deny;
+            assert_eq!(is_match, before.is_match(text), "{regex} on {text:?}");
+            matches += usize::from(is_match);
+        }
+    }
+    assert!(loaded > 1000 && matches > 3000, "{loaded} {matches}");
 }
 
 fn arguments() -> impl Strategy<Value = Value> {

@@ -2,30 +2,18 @@
 
 use std::cell::OnceCell;
 
-use regex_lite::Regex;
-
 use crate::policy::matching::decimal::Decimal;
 use crate::policy::matching::glob::{Glob, Piece};
+use crate::policy::matching::regex::Regex;
 use crate::policy::{Effect, VarType, Vars, matching::path::Readings};
 use crate::protocol::Json;
 
+mod fit;
+mod path;
 mod read;
 
-/// An `allow` takes only `Yes`. A `deny` on a named argument fires on all but `No`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fit {
-    No,
-    WrongType,
-    /// Programs read the value in different ways.
-    Unclear,
-    Yes,
-}
-
-impl From<bool> for Fit {
-    fn from(fits: bool) -> Self {
-        if fits { Self::Yes } else { Self::No }
-    }
-}
+pub use fit::Fit;
+use path::PathMatcher;
 
 #[derive(Clone, Debug)]
 pub enum Matcher {
@@ -41,11 +29,8 @@ pub enum Matcher {
     Max(Decimal),
     MaxLen(usize),
     Regex(Regex),
-    Glob {
-        pattern: Glob,
-        is_absolute: bool,
-    },
-    Under(Glob),
+    Glob(PathMatcher),
+    Under(PathMatcher),
     Each(Box<Matcher>),
 }
 
@@ -96,17 +81,14 @@ impl Matcher {
             Self::OneOf(choices) => best(choices.iter().map(fit)),
             Self::Text(pattern) => pattern.matches(text, vars).into(),
             Self::MaxLen(max) => text.chars().nth(*max).is_none().into(),
-            Self::Regex(regex) => regex.is_match(text).into(),
-            Self::Glob { pattern, is_absolute } => {
-                let path = readings();
-                // A wildcard must not stand for what ends a name or a host, or splits it.
-                let mut others = path.lenient.iter().chain(path.cut.iter().filter(|_| path.is_url));
-                let fit = fit_path(pattern, path, *is_absolute, vars, effect);
-                let differs = (fit, effect) == (Fit::Yes, Effect::Allow)
-                    && (path.hides_a_separator() || others.any(|it| !pattern.matches(it, vars)));
-                if differs { Fit::Unclear } else { fit }
-            }
-            Self::Under(root) => fit_path(root, readings(), true, vars, effect),
+            Self::Regex(regex) => regex.matches(text).into(),
+            Self::Glob(glob) => match (glob.fit(readings(), vars, effect), effect) {
+                (Fit::Yes, Effect::Allow) if glob.wildcard_misleads(readings(), vars) => {
+                    Fit::Unclear
+                }
+                (fit, _) => fit,
+            },
+            Self::Under(root) => root.fit(readings(), vars, effect),
             _ => Fit::WrongType,
         }
     }
@@ -131,9 +113,8 @@ impl Matcher {
                 inner.iter().flat_map(Self::variables).collect()
             }
             Self::Each(inner) => inner.variables(),
-            Self::Text(pattern) | Self::Glob { pattern, .. } | Self::Under(pattern) => {
-                pattern.variables().collect()
-            }
+            Self::Text(pattern) => pattern.variables().collect(),
+            Self::Glob(path) | Self::Under(path) => path.pattern().variables().collect(),
             _ => Vec::new(),
         }
     }
@@ -153,22 +134,4 @@ fn may_be_number(pattern: &Glob) -> bool {
         pattern.pieces.as_slice(),
         [Piece::Variable(_, VarType::Int | VarType::OneOf(_)) | Piece::Typed(VarType::Int)]
     )
-}
-
-fn fit_path(
-    pattern: &Glob,
-    path: &Readings<'_>,
-    must_be_absolute: bool,
-    vars: &Vars,
-    effect: Effect,
-) -> Fit {
-    let is_clear = path.is_clear && (path.is_absolute || !must_be_absolute);
-    let matches = |text: &str| pattern.matches(text, vars);
-    let mut others = path.lenient.iter().chain(&path.cut);
-    match effect {
-        Effect::Deny if matches(&path.plain) || others.any(|text| matches(text)) => Fit::Yes,
-        _ if !is_clear => Fit::Unclear,
-        Effect::Allow => matches(&path.plain).into(),
-        Effect::Deny => Fit::No,
-    }
 }
