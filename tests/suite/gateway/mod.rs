@@ -12,6 +12,7 @@ mod pins;
 mod properties;
 mod redaction;
 mod remote;
+mod resolvers;
 mod results;
 mod spellings;
 
