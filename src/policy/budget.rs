@@ -116,15 +116,21 @@ pub fn to_copy(value: &DeValue<'_>) -> usize {
 pub fn to_keep(value: &DeValue<'_>) -> usize {
     match value {
         DeValue::Table(members) => {
-            members.iter().map(|(key, it)| 80 + key.get_ref().len() + to_keep(it.get_ref())).sum()
+            // These two become a map or a box of their own.
+            let size =
+                |key: &str| key.len() + if matches!(key, "vars" | "each") { 640 } else { 80 };
+            members.iter().map(|(key, it)| size(key.get_ref()) + to_keep(it.get_ref())).sum()
         }
         DeValue::Array(items) => items.iter().map(|it| 40 + to_keep(it.get_ref())).sum(),
         DeValue::String(text) => {
             // A pattern has a piece for each wildcard, each variable and each text between them.
             let texts = text.split(['*', '?', '{']).filter(|text| !text.is_empty()).count();
             let (wildcards, places) = (text.matches(['*', '?']).count(), text.matches('{').count());
-            100 + 2 * text.len() + 72 * texts + 40 * wildcards + 130 * places
+            let pieces = 72 * texts + 48 * wildcards + 130 * places;
+            // A `deny` may keep a URL in a second spelling.
+            let second = if text.contains("://") { 170 + text.len() + pieces } else { 0 };
+            100 + 2 * text.len() + pieces + second
         }
-        _ => 40,
+        _ => 110,
     }
 }
