@@ -1,7 +1,7 @@
 //! How long a permit stays good.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::session::{NO_TURN, Session};
 use crate::domain::{Code, Moment, Refusal};
@@ -12,7 +12,8 @@ use crate::policy::Request;
 pub(super) struct Lease {
     session: Arc<Session>,
     turn: Option<u64>,
-    role_version: u64,
+    /// The latest version of the role that was seen to allow the request.
+    role_version: AtomicU64,
 }
 
 /// Why a permit, or a caller, has no authority now.
@@ -28,18 +29,24 @@ pub enum LeaseError {
 impl Lease {
     /// Take it before the request is evaluated, so that a reload in between counts as later.
     pub fn new(session: &Arc<Session>, turn: Option<u64>) -> Self {
-        let role_version = session.state.role_version.load(Ordering::Acquire);
+        let role_version = session.state.role_version.load(Ordering::Acquire).into();
         Self { session: Arc::clone(session), turn, role_version }
     }
 
-    /// `request` is called only if the policy has been reloaded.
+    pub fn is_stale(&self) -> bool {
+        self.session.state.role_version.load(Ordering::Acquire)
+            != self.role_version.load(Ordering::Relaxed)
+    }
+
+    /// `request` is called only if the policy has been reloaded since the last check.
     pub fn check<'r>(
         &self,
         request: impl Fn() -> Request<'r>,
         now: Moment,
     ) -> Result<(), LeaseError> {
         let session = &self.session;
-        let is_reloaded = session.state.role_version.load(Ordering::Acquire) != self.role_version;
+        let version = session.state.role_version.load(Ordering::Acquire);
+        let is_reloaded = version != self.role_version.load(Ordering::Relaxed);
         match self.turn {
             _ if !session.is_live(now) => Err(LeaseError::SessionEnded),
             Some(turn) if turn == NO_TURN || turn != session.turn() => Err(LeaseError::OutOfTurn),
@@ -47,7 +54,10 @@ impl Lease {
             _ if is_reloaded && !session.authority().allows(&request()) => {
                 Err(LeaseError::PolicyChanged)
             }
-            _ => Ok(()),
+            _ => {
+                self.role_version.store(version, Ordering::Relaxed);
+                Ok(())
+            }
         }
     }
 }

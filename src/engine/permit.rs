@@ -48,6 +48,11 @@ impl<A: Action> Permit<A> {
         &self.action
     }
 
+    /// Whether checking its lease would ask the rules again, which is slow for a large request.
+    pub fn is_stale(&self) -> bool {
+        self.lease.is_stale()
+    }
+
     pub fn check_lease(&self, now: Moment) -> Result<(), LeaseError> {
         self.lease.check(|| self.action.request(), now)
     }

@@ -22,7 +22,7 @@ use super::report::{Report, parse_channel};
 use super::state::{Activity, submit};
 use crate::domain::{Code, Refusal};
 use crate::engine::Caller;
-use crate::protocol::budget::Share;
+use crate::protocol::budget::{SMALL, Share};
 use crate::server::http::json;
 use crate::server::{AppState, Route};
 use crate::vault::ACTIVITY;
@@ -88,7 +88,11 @@ async fn read_payload(body: Body, share: &Share) -> Option<Payload> {
     held.admit(size.unwrap_or(MAX_ABRIDGED).min(MAX_ABRIDGED)).await;
     let mut body = Limited::new(body, MAX_PAYLOAD as usize);
     while let Some(Ok(frame)) = body.frame().await {
-        abridged.write_all(&frame.into_data().unwrap_or_default()).ok()?;
+        let bytes = frame.into_data().unwrap_or_default();
+        abridged.write_all(&bytes).ok()?;
+        if bytes.len() > SMALL {
+            tokio::task::yield_now().await;
+        }
     }
     Payload::parse(&abridged)
 }

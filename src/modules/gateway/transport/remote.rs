@@ -121,9 +121,11 @@ impl Link {
                 .header(CONTENT_TYPE, "application/json")
                 .header(CONTENT_LENGTH, message.text.len());
             headers = std::mem::take(&mut message.headers);
+            let share = self.share.clone();
             // It is first polled when a connection is ready, which may be long from now.
-            let text = async {
-                message.check_lease().map(|()| message.text).map_err(|_| "its lease has ended")
+            let text = async move {
+                let checked = message.check_lease(&share).await;
+                checked.map(|()| message.text).map_err(|_| "its lease has ended")
             };
             body = Body::from_stream(stream::once(text));
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use futures_util::{StreamExt, future, stream};
+use futures_util::{StreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -69,12 +69,15 @@ impl Connection {
             outgoing,
             calls: Mutex::default(),
         });
-        let weak = Arc::downgrade(&connection);
+        let (weak, own_share) = (Arc::downgrade(&connection), share.clone());
         let release = move |message: Outgoing| {
-            let refuse = |(id, error): (Option<u64>, LeaseError)| {
-                Some(weak.upgrade()?.settle(id?, Err(error.into())))
-            };
-            future::ready(message.release().map_err(refuse).ok())
+            let (weak, share) = (weak.clone(), own_share.clone());
+            async move {
+                let refuse = |(id, error): (Option<u64>, LeaseError)| {
+                    Some(weak.upgrade()?.settle(id?, Err(error.into())))
+                };
+                message.release(&share).await.map_err(refuse).ok()
+            }
         };
         let outgoing = stream::poll_fn(move |cx| queued.poll_recv(cx)).filter_map(release).boxed();
         (

@@ -13,6 +13,7 @@ use super::upkeep::{Upkeep, client_info};
 use crate::domain::{Code, Refusal};
 use crate::engine::{LeaseError, Permit, Session, SystemPermit, Verifier};
 use crate::modules::gateway::{Endpoint, Forward, Settings};
+use crate::protocol::budget::Share;
 use crate::protocol::mcp::ProtocolVersion::{self, Handshake, Stateless};
 use crate::protocol::mcp::{self, STATELESS_VERSION, meta};
 use crate::protocol::{Json, JsonBuf, Message, error_response, number, object};
@@ -119,8 +120,8 @@ impl Outgoing {
     }
 
     /// Gives up the message for writing, unless its lease has ended while it waited.
-    pub fn release(self) -> Result<WireMessage, (Option<u64>, LeaseError)> {
-        match self.0.check_lease() {
+    pub async fn release(self, share: &Share) -> Result<WireMessage, (Option<u64>, LeaseError)> {
+        match self.0.check_lease(share).await {
             Ok(()) => Ok(self.0),
             Err(error) => Err((self.0.awaited.map(|(id, _)| id), error)),
         }

@@ -52,10 +52,15 @@ pub struct WireMessage {
 
 /// A permit, whatever its action.
 pub(super) trait Leased: Send + Sync {
+    fn is_stale(&self) -> bool;
     fn check(&self) -> Result<(), LeaseError>;
 }
 
 impl<A: Action + Send + Sync> Leased for Permit<A> {
+    fn is_stale(&self) -> bool {
+        Permit::is_stale(self)
+    }
+
     fn check(&self) -> Result<(), LeaseError> {
         self.check_lease(os::now())
     }
@@ -63,8 +68,16 @@ impl<A: Action + Send + Sync> Leased for Permit<A> {
 
 impl WireMessage {
     /// A transport that must wait for a connection calls it again once it has one.
-    pub fn check_lease(&self) -> Result<(), LeaseError> {
-        self.permit.as_ref().map_or(Ok(()), |permit| permit.check())
+    pub async fn check_lease(&self, share: &Share) -> Result<(), LeaseError> {
+        let Some(permit) = &self.permit else { return Ok(()) };
+        while permit.is_stale() {
+            if self.awaited.as_ref().is_some_and(|(_, over)| over.is_cancelled()) {
+                return Err(LeaseError::PolicyChanged);
+            }
+            let permit = Arc::clone(permit);
+            share.judge(self.text.len(), move || permit.check()).await?;
+        }
+        permit.check()
     }
 }
 
