@@ -15,8 +15,8 @@ use std::time::{Instant, SystemTime};
 use std::{io, sync::LazyLock};
 
 pub use platform::{
-    LineWriter, child_output, editor_data_folder, firmware_uuid, max_descriptors, process_group,
-    signals,
+    LineWriter, child_output, editor_data_folder, firmware_uuid, lower_thread_priority,
+    max_descriptors, process_group, return_freed_memory_above, signals,
 };
 #[cfg(unix)]
 use unix as platform;

@@ -9,6 +9,8 @@ use super::budget::Reservation;
 /// How much of either end of a long line is kept: enough to find its id.
 const KEPT: usize = 4096;
 const MAX_GUESS: usize = 2 << 20;
+/// Other work gets to run after so many bytes.
+const BURST: usize = 512 << 10;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Line {
@@ -26,6 +28,7 @@ pub struct Lines<R> {
     skipping: bool,
     /// The length of the last line.
     last_length: usize,
+    since_yield: usize,
     /// Covers the lines that were read since it was last taken. Reading waits for it.
     pub held: Reservation,
 }
@@ -38,6 +41,7 @@ impl<R: AsyncBufRead + Unpin> Lines<R> {
             line: Vec::new(),
             skipping: false,
             last_length: 0,
+            since_yield: 0,
             held: Reservation::default(),
         }
     }
@@ -56,10 +60,15 @@ impl<R: AsyncBufRead + Unpin> Lines<R> {
         loop {
             // Lines that are in the buffer await nothing, so a flood of them would hold up all other work.
             tokio::task::coop::consume_budget().await;
+            if self.since_yield >= BURST {
+                self.since_yield = 0;
+                tokio::task::yield_now().await;
+            }
             let available = self.reader.fill_buf().await?;
             let ended = available.is_empty();
             let newline = memchr::memchr(b'\n', available);
             let length = newline.unwrap_or(available.len());
+            self.since_yield += length;
             if !self.skipping {
                 self.held.grow(length).await;
             }

@@ -29,6 +29,10 @@ const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
 /// The challenge is the only text of the relay's that we sign, so there is little of it.
 const MAX_CHALLENGE: usize = 512;
 const MAX_CHALLENGES: u32 = 16;
+/// Other work gets to run after so many bytes of events, since each is hashed and verified.
+const BURST: usize = 256 << 10;
+/// Verifying a signature takes as long as hashing so many bytes.
+const MIN_FRAME_COST: usize = 8 << 10;
 
 pub enum Ending {
     Unreachable(io::Error),
@@ -64,6 +68,7 @@ pub struct Socket<'a> {
     sign_in: SignIn,
     challenges: u32,
     heartbeat: Heartbeat,
+    since_yield: usize,
 }
 
 impl<'a> Socket<'a> {
@@ -83,6 +88,7 @@ impl<'a> Socket<'a> {
             pending: Pending::default(),
             sign_in: SignIn::new(information.auth_required, now),
             challenges: 0,
+            since_yield: 0,
             heartbeat: Heartbeat::PingAt(now + relay.settings.ping_interval.0),
         }
     }
@@ -153,6 +159,11 @@ impl<'a> Socket<'a> {
             Some(_) => return Ok(()),
         };
         trace!(bytes = text.len(), "frame from the relay");
+        self.since_yield += text.len().max(MIN_FRAME_COST);
+        if self.since_yield > BURST {
+            self.since_yield = 0;
+            tokio::task::yield_now().await;
+        }
         let Some(frame) = Frame::parse(&text) else { return Ok(()) };
         match frame {
             Frame::Auth { challenge } => self.answer_challenge(challenge, now).await?,

@@ -13,7 +13,16 @@ use crate::engine::{Authority, Caller, UuidSet};
 use crate::os;
 use crate::policy::{Effect, MatchKind, OVERVIEW, Operation, Request, TargetSchema};
 
+/// Describing a rule takes about as long as reading so many bytes through.
+const RULE_COST: usize = 512;
+
 pub(super) async fn describe(State(state): State<Arc<AppState>>, caller: Caller) -> Response {
+    let (share, role) = (state.pipeline.share(caller.session()), caller.session().role());
+    let text = share.scan(role.rules.len() * RULE_COST, move || description(&state, &caller)).await;
+    json_text(StatusCode::OK, text)
+}
+
+fn description(state: &AppState, caller: &Caller) -> String {
     let (session, mut grants) = (caller.session(), Vec::new());
     let authority = &session.authority();
     for target in &state.schemas {
@@ -30,7 +39,7 @@ pub(super) async fn describe(State(state): State<Arc<AppState>>, caller: Caller)
         "expires_at": caller.expires().rfc3339(),
         "grants": grants,
     });
-    json_text(StatusCode::OK, state.pipeline.redact_json(description.into()).to_string())
+    state.pipeline.redact_json(description.into()).to_string()
 }
 
 /// Returns the values for which one operation is allowed, if lists show it.

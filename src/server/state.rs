@@ -112,6 +112,8 @@ impl FromRequestParts<Arc<AppState>> for Caller {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, state: &Arc<AppState>) -> Result<Self, Refusal> {
-        state.pipeline.authenticate(&bearer_token(&parts.headers)?)
+        let caller = state.pipeline.authenticate(&bearer_token(&parts.headers)?)?;
+        state.pipeline.share(caller.session()).begin_request().await;
+        Ok(caller)
     }
 }

@@ -22,7 +22,7 @@ use super::report::{Report, parse_channel};
 use super::state::{Activity, submit};
 use crate::domain::{Code, Refusal};
 use crate::engine::Caller;
-use crate::protocol::budget::{SMALL, Share};
+use crate::protocol::budget::Share;
 use crate::server::http::json;
 use crate::server::{AppState, Route};
 use crate::vault::ACTIVITY;
@@ -82,17 +82,22 @@ async fn hook(
     Ok(response)
 }
 
+/// Abridging so many bytes takes about a millisecond at worst.
+const BURST: usize = 128 << 10;
+
 async fn read_payload(body: Body, share: &Share) -> Option<Payload> {
     let size = body.size_hint().upper().and_then(|size| usize::try_from(size).ok());
     let (mut held, mut abridged) = (share.reservation(), Abridged::default());
     held.admit(size.unwrap_or(MAX_ABRIDGED).min(MAX_ABRIDGED)).await;
-    let mut body = Limited::new(body, MAX_PAYLOAD as usize);
+    let (mut body, mut since_yield) = (Limited::new(body, MAX_PAYLOAD as usize), 0);
     while let Some(Ok(frame)) = body.frame().await {
         let bytes = frame.into_data().unwrap_or_default();
-        abridged.write_all(&bytes).ok()?;
-        if bytes.len() > SMALL {
-            tokio::task::yield_now().await;
+        since_yield += bytes.len();
+        if since_yield > BURST {
+            since_yield = 0;
+            share.make_way().await;
         }
+        abridged.write_all(&bytes).ok()?;
     }
     Payload::parse(&abridged)
 }

@@ -1,5 +1,6 @@
 //! Linux, and other systems of its kind.
 
+mod allocator;
 mod line_writer;
 pub(super) mod modes;
 mod pipe;
@@ -9,6 +10,7 @@ pub(super) mod socket;
 
 use std::{env, fs, io, path::PathBuf};
 
+pub use allocator::return_freed_memory_above;
 pub use line_writer::LineWriter;
 pub use pipe::child_output;
 use uuid::Uuid;
@@ -47,4 +49,10 @@ pub fn firmware_uuid() -> io::Result<Uuid> {
 pub fn max_descriptors() -> usize {
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
     limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
+}
+
+/// Only Linux gives each thread a priority of its own. If it refuses, the thread just competes.
+pub fn lower_thread_priority() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::nice(10);
 }

@@ -44,3 +44,9 @@ pub fn child_output<T>(stdout: T) -> io::Result<T> {
 pub fn max_descriptors() -> usize {
     usize::MAX
 }
+
+/// Nothing is done: Windows raises a thread that wakes for a socket.
+pub fn lower_thread_priority() {}
+
+/// Nothing is done: the Windows heap does that already.
+pub fn return_freed_memory_above(_: usize) {}

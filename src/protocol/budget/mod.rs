@@ -12,6 +12,7 @@ mod workers;
 
 pub use pool::{Budget, SMALL, Share, out_of_memory};
 pub use reservation::{Charged, Reservation, SharedReservation};
+pub use workers::let_others_run;
 
 #[cfg(test)]
 mod tests;

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, RandomState};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use tokio::sync::{Notify, Semaphore};
 
@@ -12,7 +14,7 @@ use crate::domain::{Code, Refusal, lock};
 /// A message up to this size is not charged, and is worked on at once. Limits on calls and
 /// connections bound how many there are.
 pub const SMALL: usize = 16 << 10;
-const WORKERS: usize = 2;
+pub(super) const WORKERS: usize = 2;
 
 pub struct Budget {
     pub(super) pool: usize,
@@ -22,6 +24,11 @@ pub struct Budget {
     pub(super) overdraft_turns: Turns,
     pub(super) workers: Arc<Semaphore>,
     pub(super) worker_turns: Turns,
+    pub(super) requests: AtomicUsize,
+    pub(super) request_turns: Turns,
+    /// When the last long step on the serving thread began.
+    pub(super) last_step: tokio::sync::Mutex<Option<Instant>>,
+    pub(super) step_turns: Turns,
     hasher: RandomState,
 }
 
@@ -41,21 +48,28 @@ pub struct Share {
 }
 
 impl Budget {
-    /// A quarter is set aside for the overdraft.
+    /// Half is set aside for the overdraft. By default that is the largest answer and one copy.
     pub fn new(bytes: usize) -> Arc<Self> {
-        let (usage, freed, overdraft_turns, worker_turns, hasher) = Default::default();
-        let (overdraft, workers) = (Semaphore::new(1).into(), Semaphore::new(WORKERS).into());
-        let pool = bytes - bytes / 4;
         Arc::new(Self {
-            pool,
-            usage,
-            freed,
-            overdraft,
-            overdraft_turns,
-            workers,
-            worker_turns,
-            hasher,
+            pool: bytes / 2,
+            usage: Mutex::default(),
+            freed: Notify::new(),
+            overdraft: Semaphore::new(1).into(),
+            overdraft_turns: Turns::default(),
+            workers: Semaphore::new(WORKERS).into(),
+            worker_turns: Turns::default(),
+            requests: AtomicUsize::default(),
+            request_turns: Turns::default(),
+            last_step: tokio::sync::Mutex::default(),
+            step_turns: Turns::default(),
+            hasher: RandomState::new(),
         })
+    }
+
+    /// Returns what a message of this cost must leave free, if its owner then holds so much. The last
+    /// eighth of the pool is for modest messages, or a dozen greedy owners would leave them nothing.
+    pub(super) fn kept_free(&self, cost: usize, held: usize) -> usize {
+        if cost > self.pool / 64 { held.max(self.pool / 8) } else { held }
     }
 
     pub fn share(self: &Arc<Self>, owner: impl Hash) -> Share {
@@ -86,7 +100,9 @@ impl Share {
     /// Whether something waits for memory, of which this owner holds more than its share.
     pub fn is_in_the_way(&self) -> bool {
         let usage = lock(&self.budget.usage);
-        let is_over = usage.held_by(self.owner) > self.budget.pool.saturating_sub(usage.used);
+        let held = usage.held_by(self.owner);
+        let is_over =
+            self.budget.kept_free(held, held) > self.budget.pool.saturating_sub(usage.used);
         usage.waiting > 0 && (is_over || usage.overdrawn == Some(self.owner))
     }
 }

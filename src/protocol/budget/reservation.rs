@@ -76,8 +76,8 @@ impl Reservation {
         };
         let mut usage = lock(&budget.usage);
         let more = bytes.saturating_sub(self.charged);
-        let free = budget.pool.saturating_sub(usage.used.saturating_add(more));
-        if more > 0 && usage.held_by(*owner).saturating_add(more) > free {
+        let [held, used] = [usage.held_by(*owner), usage.used].map(|it| it.saturating_add(more));
+        if more > 0 && budget.kept_free(bytes, held) > budget.pool.saturating_sub(used) {
             return false;
         }
         usage.change(*owner, std::mem::replace(&mut self.charged, bytes), bytes);

@@ -13,10 +13,12 @@ fn holding(share: &Share, bytes: usize) -> Option<Reservation> {
 fn each_owner_leaves_as_much_as_it_takes() {
     let budget = Budget::new(64 * MIB);
     let mut all = Vec::new();
-    for (owner, most) in [24, 12, 6, 3].into_iter().enumerate() {
+    for (owner, most) in [16, 8, 4].into_iter().enumerate() {
         assert!(holding(&budget.share(owner), most * MIB + 1).is_none());
         all.push(holding(&budget.share(owner), most * MIB).unwrap());
     }
+    assert!(holding(&budget.share("greedy"), MIB).is_none());
+    assert!(holding(&budget.share("modest"), MIB / 2).is_some());
     drop(all);
     assert_eq!(budget.used(), 0);
 }
@@ -44,8 +46,8 @@ async fn a_finished_message_that_fits_gives_up_the_overdraft_and_goes_to_its_rea
     answer.grow(16 * MIB).await;
     assert!(answer.is_overdrawn());
     answer.settle(16 * MIB, &reader);
-    assert!(!answer.is_overdrawn() && holding(&reader, 9 * MIB).is_none());
-    assert!(holding(&budget.share("server"), 9 * MIB).is_some());
+    assert!(!answer.is_overdrawn() && holding(&reader, 8 * MIB).is_none());
+    assert!(holding(&budget.share("server"), 8 * MIB).is_some());
 }
 
 #[tokio::test]
@@ -64,4 +66,21 @@ async fn only_large_work_leaves_the_thread() {
     let (share, id) = (Budget::new(MIB).share(1), || std::thread::current().id());
     assert_eq!(share.judge(SMALL, id).await, id());
     assert_ne!(share.judge(SMALL + 1, id).await, id());
+}
+
+/// Returns how many of the first owner's 100 pieces of work went before the second owner's one.
+async fn served_first(work: impl AsyncFn(&Share)) -> usize {
+    let (budget, order) = (Budget::new(MIB), std::sync::Mutex::new(Vec::new()));
+    let one = async |owner| {
+        work(&budget.share(owner)).await;
+        order.lock().unwrap().push(owner);
+    };
+    futures_util::future::join_all([1; 100].into_iter().chain([2]).map(one)).await;
+    order.into_inner().unwrap().iter().position(|owner| *owner == 2).unwrap()
+}
+
+#[tokio::test]
+async fn a_flood_of_requests_or_long_steps_does_not_go_before_a_neighbour() {
+    assert!(served_first(async |share| share.begin_request().await).await <= 4);
+    assert!(served_first(async |share| share.judge(SMALL, || ()).await).await <= 2);
 }

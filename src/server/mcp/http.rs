@@ -59,6 +59,7 @@ pub async fn serve(
     let has_sessions = options.has_sessions
         && head.headers.get(VERSION_HEADER).is_none_or(|version| version != STATELESS_VERSION);
     let share = pipeline.share(caller.session());
+    share.begin_request().await;
     let response = match head.method {
         Method::POST => {
             let limit = options.max_request.unwrap_or(state.limits.max_request.0);

@@ -47,6 +47,7 @@ pub async fn run(
     let Ends { outgoing, incoming, max_response, share, .. } = ends;
     let lost = async |why| drop(incoming.send(Incoming::Lost(ServerError::failed(why))).await);
     let is_quiet = settings.profile.is_some();
+    share.make_way().await;
     let spawned = services.launcher.wrap(command_of(&settings, &launch)).and_then(|mut command| {
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         command.stderr(if launch.logs_stderr { Stdio::piped() } else { Stdio::null() });

@@ -22,14 +22,14 @@ pub async fn pass_on(
     lines.held = share.reservation();
     loop {
         let line = tokio::select! {
-                    line = lines.next() => line,
-        () = &mut check => {
-                        check.as_mut().reset(Instant::now() + limit / 2);
-                        // Other messages wait while a line has the overdraft.
-                        overdue = if is_skipping || lines.held.is_overdrawn() { overdue + 1 } else { 0 };
-                        if overdue > 2 { return "it wrote a line that does not end" } else { continue }
-                    }
-                };
+            line = lines.next() => line,
+            () = &mut check => {
+                check.as_mut().reset(Instant::now() + limit / 2);
+                // Other messages wait while a line has the overdraft.
+                overdue = if is_skipping || lines.held.is_overdrawn() { overdue + 1 } else { 0 };
+                if overdue > 2 { return "it wrote a line that does not end" } else { continue }
+            }
+        };
         overdue = 0;
         is_skipping = matches!(line, Ok(Some(Line::TooLong(_))));
         let message = match line {
