@@ -157,8 +157,12 @@ impl Sidecar {
         let listener = Listener::bind(address, access).await.map_err(cannot)?;
         let bound = listener.address().map_err(cannot)?;
         let AppState { tasks, limits, .. } = &*self.state;
-        let Capacity { agent, operator, .. } = Capacity::of(limits);
-        let room = if name == "agent" { agent } else { operator };
+        let Capacity { agent, admin, control, .. } = Capacity::of(limits);
+        let room = match name {
+            "agent" => agent,
+            "admin" => admin,
+            _ => control,
+        };
         if name == "agent" && room.connections < limits.max_connections.get() {
             warn!(
                 connections = room.connections,

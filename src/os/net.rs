@@ -43,7 +43,7 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     // On Windows this would let another program take the port.
     socket.set_reuseaddr(cfg!(unix))?;
     socket.bind(address)?;
-    socket.listen(1_024)
+    socket.listen(4_096)
 }
 
 pub async fn connect(address: &Address) -> io::Result<Stream> {

@@ -5,11 +5,11 @@ use std::time::Duration;
 use crate::os;
 use crate::policy::Limits;
 
-/// A little over a quarter of the descriptors is left for servers, the relay and files.
+/// About a quarter of the descriptors is left for servers, the relay and files.
 pub struct Capacity {
     pub agent: Room,
-    /// For the admin listener, and the same again for the control socket.
-    pub operator: Room,
+    pub admin: Room,
+    pub control: Room,
     /// WebSockets that have signed in.
     pub upgraded: usize,
 }
@@ -21,6 +21,8 @@ pub struct Room {
     pub grace: Duration,
     /// So many over the limit are told why. More are just closed.
     pub turned_away: usize,
+    /// Whether a connection stays while its request is under way.
+    pub keeps_requests: bool,
 }
 
 impl Capacity {
@@ -31,11 +33,14 @@ impl Capacity {
             connections,
             grace: Duration::from_millis(millis),
             turned_away: part(128).min(32),
+            keeps_requests: true,
         };
         // With fewer places, each must come free sooner, or a flood would back up.
         Self {
-            agent: room(within(2), 100),
-            operator: room(within(32).min(64), 10),
+            agent: room(within(2), 25),
+            // Its requests change nothing, and anybody can send them.
+            admin: Room { keeps_requests: false, ..room(within(16).min(64), 5) },
+            control: room(within(32).min(64), 10),
             upgraded: within(8),
         }
     }

@@ -1,35 +1,41 @@
 //! Room for so many connections. One that is silent or deaf makes way for a new one, so that such
 //! clients cannot keep others out.
 
-use std::time::Duration;
-
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep_until};
 
-use super::Slot;
+use super::Room;
+use super::slot::{Priority, Slot};
 
 pub(super) struct ConnectionLimiter {
-    limit: usize,
-    grace: Duration,
+    room: Room,
     taken: Vec<(Slot, AbortHandle)>,
 }
 
 impl ConnectionLimiter {
-    pub fn new(limit: usize, grace: Duration) -> Self {
-        Self { limit, grace, taken: Vec::new() }
+    pub fn new(room: Room) -> Self {
+        Self { room, taken: Vec::new() }
     }
 
     /// Returns false if every connection is busy.
     pub async fn make_room(&mut self) -> bool {
-        let deadline = Instant::now() + self.grace;
+        let Room { connections, grace, keeps_requests, .. } = self.room;
+        if self.taken.len() < connections {
+            return true;
+        }
+        let deadline = Instant::now() + grace;
         loop {
             self.taken.retain(|(slot, _)| slot.is_in_use());
-            if self.taken.len() < self.limit {
+            if self.taken.len() < connections {
                 return true;
             }
-            let ranks = self.taken.iter().map(|(slot, _)| slot.rank()).zip(0..);
+            let ranks = self.taken.iter().map(|(slot, _)| slot.rank(keeps_requests)).zip(0..);
             let first = ranks.filter_map(|(rank, place)| Some((rank?, place))).min();
-            match first.map(|((_, since), place)| (since + self.grace, place)) {
+            let due = |(priority, since)| match priority {
+                Priority::Answered => since,
+                Priority::New | Priority::Served => since + grace,
+            };
+            match first.map(|(rank, place)| (due(rank), place)) {
                 Some((due, place)) if due <= Instant::now() => {
                     let (slot, task) = self.taken.swap_remove(place);
                     slot.evict();

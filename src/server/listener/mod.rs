@@ -32,16 +32,14 @@ use crate::domain::{Code, Refusal};
 use crate::os::net::{Duplex, Listener};
 use crate::policy::Limits;
 pub use capacity::{Capacity, Room};
-use http::HeaderValue;
 use http::header::{AUTHORIZATION, CONNECTION, UPGRADE};
+use http::{HeaderValue, StatusCode};
 use limiter::ConnectionLimiter;
-use slot::Busy;
 pub use slot::Slot;
+use slot::{Busy, Priority};
 use write_timeout::WriteTimeout;
 
 const LARGEST_HEAD: usize = 64 << 10;
-/// The connections that were accepted or evicted get to run after so many.
-const BATCH: usize = 16;
 const BRIEFLY: Duration = Duration::from_secs(1);
 
 type Answer = dyn Fn(Request) -> BoxFuture<'static, Response> + Send + Sync;
@@ -71,12 +69,14 @@ pub async fn serve_within(
 ) {
     let limit = room.connections;
     let (mut limiter, turned_away) =
-        (ConnectionLimiter::new(limit, room.grace), Arc::new(Semaphore::new(room.turned_away)));
+        (ConnectionLimiter::new(room), Arc::new(Semaphore::new(room.turned_away)));
     let full =
         Refusal::new(Code::Overloaded, format!("All {limit} connections are in use. Try again."));
     let turn_away =
         Routes::from(Router::new().fallback(async move || ([("connection", "close")], full)));
-    let (connections, mut batch) = (TaskTracker::new(), (1..=BATCH).cycle());
+    // The connections that were accepted or evicted get to run after so many.
+    let batch = (limit / 2).clamp(1, 32);
+    let (connections, mut count) = (TaskTracker::new(), (1..=batch).cycle());
 
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         let stream = match accepted {
@@ -88,7 +88,7 @@ pub async fn serve_within(
                 continue;
             }
         };
-        if batch.next() == Some(BATCH) {
+        if count.next() == Some(batch) {
             tokio::task::yield_now().await;
         }
         let (has_room, slot) = (limiter.make_room().await, Slot::default());
@@ -162,10 +162,12 @@ async fn answer_all(
 }
 
 fn while_it_streams(mut response: Response, mut busy: Busy, has_credential: bool) -> Response {
-    busy.answer(
-        has_credential && response.status().is_success(),
-        response.extensions_mut().remove(),
-    );
+    let priority = match response.status() {
+        StatusCode::SWITCHING_PROTOCOLS => Priority::New,
+        status if status.is_success() && has_credential && !busy.is_last => Priority::Served,
+        _ => Priority::Answered,
+    };
+    busy.answer(priority, response.extensions_mut().remove());
     if busy.is_last {
         response.headers_mut().entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
     }

@@ -20,11 +20,22 @@ struct Inner {
     evicted: CancellationToken,
 }
 
+/// In the order in which connections make way.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Priority {
+    /// It has had an answer, and has no claim to another.
+    Answered,
+    /// It has yet to send a request, or to sign in.
+    #[default]
+    New,
+    /// Its last request had a credential, and succeeded.
+    Served,
+}
+
 struct State {
     is_answering: bool,
     is_writing: bool,
-    /// Its last request had a credential, and succeeded.
-    was_served: bool,
+    priority: Priority,
     /// Whose memory its last answer holds, if that is large.
     share: Option<Share>,
     /// When it was opened or last served. A refused request buys no time.
@@ -36,12 +47,11 @@ struct State {
 
 impl Default for State {
     fn default() -> Self {
-        let (is_answering, is_writing, was_served, share, unasked, is_released) =
-            Default::default();
+        let (is_answering, is_writing, priority, share, unasked, is_released) = Default::default();
         Self {
             is_answering,
             is_writing,
-            was_served,
+            priority,
             share,
             since: Instant::now(),
             unasked,
@@ -53,7 +63,7 @@ impl Default for State {
 /// A request is under way while this lives.
 pub(super) struct Busy {
     slot: Slot,
-    is_served: bool,
+    priority: Priority,
     pub is_last: bool,
 }
 
@@ -61,7 +71,8 @@ impl Slot {
     pub(super) fn begin_request(&self) -> Busy {
         let mut state = lock(&self.0.state);
         (state.is_answering, state.unasked) = (true, state.unasked.saturating_add(1));
-        Busy { slot: self.clone(), is_served: false, is_last: state.unasked > MAX_PIPELINED }
+        let is_last = state.unasked > MAX_PIPELINED;
+        Busy { slot: self.clone(), priority: Priority::Answered, is_last }
     }
 
     pub(super) fn note_read(&self) {
@@ -79,10 +90,15 @@ impl Slot {
 
     /// The least goes first. Returns `None` for one that must stay. A large answer counts against
     /// its session's limits. A small one waits only if the client has left others unread.
-    pub(super) fn rank(&self) -> Option<(bool, Instant)> {
+    pub(super) fn rank(&self, keeps_requests: bool) -> Option<(Priority, Instant)> {
         let state = lock(&self.0.state);
-        let stays = if state.is_writing { state.share.is_some() } else { state.is_answering };
-        (!stays).then_some((state.was_served && !state.is_writing, state.since))
+        let stays = if state.is_writing {
+            state.share.is_some()
+        } else {
+            state.is_answering && keeps_requests
+        };
+        let priority = if state.is_writing { Priority::Answered } else { state.priority };
+        (!stays).then_some((priority, state.since))
     }
 
     /// Stops counting an upgraded connection, which now falls under its session's limits.
@@ -105,16 +121,16 @@ impl Slot {
 }
 
 impl Busy {
-    pub fn answer(&mut self, is_served: bool, share: Option<Share>) {
-        (self.is_served, lock(&self.slot.0.state).share) = (is_served, share);
+    pub fn answer(&mut self, priority: Priority, share: Option<Share>) {
+        (self.priority, lock(&self.slot.0.state).share) = (priority, share);
     }
 }
 
 impl Drop for Busy {
     fn drop(&mut self) {
         let state = &mut *lock(&self.slot.0.state);
-        (state.is_answering, state.was_served) = (false, self.is_served);
-        if self.is_served {
+        (state.is_answering, state.priority) = (false, self.priority);
+        if self.priority == Priority::Served {
             state.since = Instant::now();
         }
     }
