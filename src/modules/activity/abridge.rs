@@ -30,9 +30,9 @@ struct OpenString {
 
 impl Abridged {
     fn push(&mut self, byte: u8) {
-        match (self.string.take(), byte) {
-            (Some(string), b'"') if string.escape == 0 => {}
-            (Some(string), _) => self.string = Some(self.advance(string, byte)),
+        match (&mut self.string, byte) {
+            (Some(string), b'"') if string.escape == 0 => self.string = None,
+            (Some(string), _) => string.advance(&mut self.text, byte),
             (None, b' ' | b'\t' | b'\r' | b'\n') => return,
             (None, b'"') => {
                 self.string =
@@ -50,38 +50,55 @@ impl Abridged {
         self.keep(byte);
     }
 
+    /// Takes a string's bytes up to its next escape, end or cut in one step, and returns the rest.
+    fn push_plain<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
+        let Some(string) = self.string.as_ref().filter(|it| it.escape == 0) else { return bytes };
+        let cut = string.tail.map_or(string.head, |tail| tail + TAIL);
+        let before_cut = bytes.get(..cut.saturating_sub(self.text.len())).unwrap_or(bytes);
+        let length = memchr::memchr2(b'"', b'\\', before_cut).unwrap_or(before_cut.len());
+        let (plain, rest) = bytes.split_at(length);
+        let room = if self.skipping == 0 { MAX_ABRIDGED - self.text.len() } else { 0 };
+        self.text.extend_from_slice(plain.get(..room).unwrap_or(plain));
+        rest
+    }
+
     fn keep(&mut self, byte: u8) {
         if self.skipping == 0 && self.text.len() < MAX_ABRIDGED {
             self.text.push(byte);
         }
     }
+}
 
+impl OpenString {
     /// A string is cut only between two characters, and never inside an escape.
-    fn advance(&mut self, mut string: OpenString, byte: u8) -> OpenString {
-        let (length, is_boundary) = (self.text.len(), string.escape == 0 && byte & 0xc0 != 0x80);
-        match string.tail {
-            None if is_boundary && length >= string.head => {
-                (string.head, string.tail) = (length, Some(length))
+    fn advance(&mut self, text: &mut Vec<u8>, byte: u8) {
+        let (length, is_boundary) = (text.len(), self.escape == 0 && byte & 0xc0 != 0x80);
+        match self.tail {
+            None if is_boundary && length >= self.head => {
+                (self.head, self.tail) = (length, Some(length))
             }
             Some(tail) if is_boundary && length >= tail + TAIL => {
-                self.text.drain(string.head..tail);
-                string.tail = Some(self.text.len());
+                text.drain(self.head..tail);
+                self.tail = Some(text.len());
             }
             _ => {}
         }
-        string.escape = match (string.escape, byte) {
+        self.escape = match (self.escape, byte) {
             (0, b'\\') => 5,
             (5, b'u') => 4,
             (0 | 5, _) => 0,
             (left, _) => left - 1,
         };
-        string
     }
 }
 
 impl io::Write for Abridged {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        bytes.iter().for_each(|byte| self.push(*byte));
+        let mut rest = bytes;
+        while let Some((byte, after)) = rest.split_first() {
+            self.push(*byte);
+            rest = self.push_plain(after);
+        }
         Ok(bytes.len())
     }
 

@@ -7,7 +7,7 @@ use secrecy::zeroize::Zeroizing;
 
 /// Samples are taken from this much of each spelling's start, or from all of the shortest one.
 const MAX_PREFIX_LEN: usize = 32;
-const FILTER_BITS: u32 = 18;
+const FILTER_WORDS: usize = 4096;
 
 /// A spelling, and what replaces it.
 pub type Spelling = (Zeroizing<Vec<u8>>, String);
@@ -21,7 +21,7 @@ pub struct Searcher {
     prefixes: AhoCorasick,
     prefix_len: usize,
     sample_len: usize,
-    /// A bit for the hash of each sample that can be taken from a prefix.
+    /// A Bloom filter of the samples that can be taken from a prefix.
     filter: Vec<u64>,
     pub longest: usize,
 }
@@ -37,9 +37,9 @@ impl Searcher {
         let mut builder = AhoCorasick::builder();
         builder.kind(Some(AhoCorasickKind::ContiguousNFA)).match_kind(MatchKind::LeftmostLongest);
         let sample_len = if prefix_len < 16 { 4 } else { 8 };
-        let mut filter = vec![0; 1 << (FILTER_BITS - 6)];
-        for bit in starts().flat_map(|start| start.windows(sample_len)).map(hash) {
-            filter.get_mut(bit / 64).into_iter().for_each(|word| *word |= 1 << (bit % 64));
+        let mut filter = vec![0; FILTER_WORDS];
+        for (place, bits) in starts().flat_map(|start| start.windows(sample_len)).map(hash) {
+            filter.get_mut(place).into_iter().for_each(|word| *word |= bits);
         }
         let (whole, prefixes) = (builder.build(texts()).ok()?, builder.build(starts()).ok()?);
         let longest = texts().map(<[u8]>::len).max().unwrap_or(0);
@@ -47,10 +47,9 @@ impl Searcher {
     }
 
     fn is_known_sample(&self, text: &[u8]) -> bool {
-        let bit = text.get(..self.sample_len).map(hash);
-        bit.is_some_and(|bit| {
-            self.filter.get(bit / 64).is_some_and(|word| word >> (bit % 64) & 1 == 1)
-        })
+        let hashed = text.get(..self.sample_len).map(hash);
+        hashed
+            .is_some_and(|(place, bits)| self.filter.get(place).is_some_and(|it| it & bits == bits))
     }
 
     /// Returns where each spelling is, and what replaces it.
@@ -82,8 +81,11 @@ impl Searcher {
     }
 }
 
-fn hash(sample: &[u8]) -> usize {
+/// Returns a word of the filter, and three bits in it.
+fn hash(sample: &[u8]) -> (usize, u64) {
     let short = || sample.first_chunk().map_or(0, |four| u32::from_ne_bytes(*four).into());
     let word = sample.first_chunk().map_or_else(short, |eight| u64::from_ne_bytes(*eight));
-    (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - FILTER_BITS)) as usize
+    let mixed = word.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let bit = |shift: u32| 1 << (mixed >> shift & 63);
+    ((mixed >> 52) as usize % FILTER_WORDS, bit(46) | bit(40) | bit(34))
 }
