@@ -147,7 +147,7 @@ fn rule(number: usize) -> String {
 /// Memory is counted above that of an idle gateway.
 async fn growth() {
     let idle = Sidecar::start(&gateway_tables()).await.process.memory_mib("VmHWM");
-    for what in ["MiB in a read", "thousand sessions", "thousand rules"] {
+    for what in ["MiB in a read", "thousand sessions", "times 5,000 rules"] {
         let [(small_ms, small_mib), (large_ms, large_mib)] =
             [cost_of(what, 1).await, cost_of(what, 10).await];
         let [small_mib, large_mib] = [small_mib - idle, large_mib - idle];
@@ -160,7 +160,7 @@ async fn growth() {
 }
 
 async fn cost_of(what: &str, size: usize) -> (f64, f64) {
-    let rules: String = (0..size * 1_000).filter(|_| what.ends_with("rules")).map(rule).collect();
+    let rules: String = (0..size * 5_000).filter(|_| what.ends_with("rules")).map(rule).collect();
     let (mut times, mut peak) = (Vec::new(), 0.0);
     for _ in 0..5 {
         let sidecar =
@@ -168,7 +168,7 @@ async fn cost_of(what: &str, size: usize) -> (f64, f64) {
                 .await;
         let (mut client, start) = (sidecar.client().await, Instant::now());
         times.push(match what {
-            "thousand rules" => sidecar.start_ms,
+            "times 5,000 rules" => sidecar.start_ms,
             "thousand sessions" => sidecar
                 .mint(size * 1_000)
                 .await

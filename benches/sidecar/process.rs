@@ -108,6 +108,11 @@ impl Drop for Process {
     }
 }
 
+/// Lowers this thread's priority, so that a wait is the sidecar's and not that for a core.
+pub fn yield_the_cores() {
+    rustix::process::setpriority_process(None, 10).unwrap();
+}
+
 pub fn free_address() -> Address {
     Address::Tcp(TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap())
 }

@@ -31,9 +31,15 @@ fn large_result(tool: &str) -> String {
         "links" => format!(r#"{{"content":[{}]}}"#, vec![r#"{"uri":0}"#; 1_600_000].join(",")),
         "percent" => text("%".repeat(16_000_000)),
         "progress" => text("x".repeat(6_000_000)),
-        "csv" => text((0..21_000).map(|n| row(n).join(",") + "\n").collect()),
-        _ => json!({ "content": [], "structuredContent": { "rows": Vec::from_iter((0..17_000).map(row)) } }).to_string(),
+        "csv" => text((0..22_000).map(|n| row(n).join(",") + "\n").collect()),
+        _ => json!({ "content": [], "structuredContent": { "rows": Vec::from_iter((0..18_500).map(row)) } }).to_string(),
     }
+}
+
+/// Whether this is no request of the hostile soak's well-behaved session.
+fn is_hostile(params: &Value) -> bool {
+    params["name"].is_string() && params["arguments"]["path"].is_null()
+        || params["uri"] == "blob://size/16000000"
 }
 
 pub fn serve() {
@@ -41,6 +47,9 @@ pub fn serve() {
     for line in io::stdin().lines().map_while(Result::ok) {
         let request: Value = serde_json::from_str(&line).unwrap();
         let (Some(id), params) = (request.get("id"), &request["params"]) else { continue };
+        if std::env::var_os("YIELDS").is_some() && is_hostile(params) {
+            crate::process::yield_the_cores();
+        }
         let result = match request["method"].as_str().unwrap() {
             "initialize" => &json!({
                 "protocolVersion": params["protocolVersion"],

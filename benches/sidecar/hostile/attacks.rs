@@ -42,7 +42,8 @@ fn table<'a>(
     let (agent, admin) = (&sidecar.agent, &sidecar.admin);
     let item = format!("{}0{}", r#"{"a":"#.repeat(50), "}".repeat(50));
     let nested = format!(r#"{{"x":[{}]}}"#, vec![item; 3_400].join(","));
-    let result = json!({ "output": "x".repeat(60_000_000), "exit_code": 1 }).to_string();
+    let result = json!({ "output": ("word ".repeat(16) + "\n").repeat(730_000), "exit_code": 1 })
+        .to_string();
     let hook =
         json!({ "hook_event_name": "post_tool_call", "extra": { "result": result } }).to_string();
     let progress =
@@ -149,7 +150,10 @@ pub async fn run(
             }
             Ok(())
         };
-        clients.extend((0..*number).map(|_| repeat(once).boxed_local()));
+        // They arrive over a second. In one instant, they would measure the kernel's queue.
+        let arrival = |client: usize| sleep(SECOND.mul_f64(client as f64 / *number as f64));
+        let client = |client| arrival(client).then(move |()| repeat(once)).boxed_local();
+        clients.extend((0..*number).map(client));
     }
     clients.push(
         repeat(async || calls("denied", "/mcp/s", denied, &|_| tool("other", "{}")).await)

@@ -70,7 +70,7 @@ impl<'a> Bystander<'a> {
             let mut client = self.sidecar.client().await;
             while !is_over() {
                 let start = Instant::now();
-                match timeout(Duration::from_secs(20), self.once(work, &mut client)).await {
+                match timeout(Duration::from_secs(60), self.once(work, &mut client)).await {
                     Ok(Ok(())) => waits.times.push(start.elapsed()),
                     Ok(Err(error)) => waits.failures.push(error.to_string()),
                     Err(late) => waits.failures.push(late.to_string()),

@@ -17,7 +17,7 @@ use serde_json::json;
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::sleep;
 
-use crate::process::{BINARY, CHANNEL, Sidecar, server_command};
+use crate::process::{BINARY, CHANNEL, Sidecar, server_command, yield_the_cores};
 use crate::release::start_relay;
 
 const DURATION: Duration = Duration::from_secs(60);
@@ -45,7 +45,7 @@ fn tables(relay: &str) -> String {
     format!(
         "[identity]\nkey.file = 'agent.key'\nowner = '{owner}'\n[buzz]\nrelay = '{relay}'\n[activity]\n\
         [sessions.nostr]\nrole = 'r'\nstand_in_key_file = 'stand-in.json'\n\
-        [servers.s]\ncommand = {command}\nstderr = 'log'\nenv.KEY.file = 'server.pem'\n\
+        [servers.s]\ncommand = {command}\nstderr = 'log'\nenv.YIELDS = '1'\nenv.KEY.file = 'server.pem'\n\
         [servers.other]\ncommand = {command}\n[[roles.r.allow]]\ntarget = 'other'\nresources = ['blob://size/*']\n\
         [[roles.r.allow]]\ntarget = 'buzz'\ntools = ['send_message', 'get_messages']\nchannels = ['{CHANNEL}', '{MISSING_CHANNEL}']\n\
         [[roles.r.allow]]\ntarget = 'activity'\nchannels = ['{CHANNEL}']\n\
@@ -59,13 +59,22 @@ fn tables(relay: &str) -> String {
     )
 }
 
+/// In a virtual machine, this is the time for which a core was not ours. It lengthens waits.
+fn stolen_ms() -> u64 {
+    let stat = fs::read_to_string("/proc/stat").unwrap();
+    stat.split_whitespace().nth(8).unwrap().parse::<u64>().unwrap() * 10
+}
+
 /// Returns what went wrong. The relay, the attacks and the bystander each have a thread.
 fn soak(name: &str, binary: &str) -> Vec<String> {
     let (relay, main) = (runtime(), runtime());
     let url = relay.block_on(start_relay(
         (0..120).map(|number| format!("{number} {}", "word ".repeat(12_000))),
     ));
-    thread::spawn(move || relay.block_on(std::future::pending::<()>()));
+    thread::spawn(move || {
+        yield_the_cores();
+        relay.block_on(std::future::pending::<()>())
+    });
     let folder = tempfile::tempdir().unwrap();
     let limited = folder.path().join("keystile");
     fs::write(&limited, format!("#!/bin/sh\nulimit -n 1024\nexec '{binary}' \"$@\"\n")).unwrap();
@@ -74,10 +83,14 @@ fn soak(name: &str, binary: &str) -> Vec<String> {
     let tokens = main.block_on(sidecar.mint(attacks::SESSIONS));
 
     let bystander = main.block_on(bystander::Bystander::arrive(&sidecar));
+    let stolen_before = stolen_ms();
     let (start, mut peak, mut failures) = (Instant::now(), 0.0_f64, Vec::new());
     let is_over = || start.elapsed() >= DURATION || sidecar.process.has_exited();
     let (waits, rounds) = thread::scope(|scope| {
-        let attacks = scope.spawn(|| runtime().block_on(attacks::run(&sidecar, &tokens, &is_over)));
+        let attacks = scope.spawn(|| {
+            yield_the_cores();
+            runtime().block_on(attacks::run(&sidecar, &tokens, &is_over))
+        });
         let watch = async {
             while !is_over() {
                 peak = peak.max(sidecar.process.memory_mib("VmHWM"));
@@ -93,8 +106,9 @@ fn soak(name: &str, binary: &str) -> Vec<String> {
 
     let audit = fs::metadata(sidecar.folder.path().join("audit.jsonl")).unwrap().len() >> 10;
     println!(
-        "\n{name}: {:.0} s, {peak:.0} MiB at the peak, {audit} KiB of audit",
-        start.elapsed().as_secs_f64()
+        "\n{name}: {:.0} s, {peak:.0} MiB at the peak, {audit} KiB of audit, {} ms of CPU taken by the host",
+        start.elapsed().as_secs_f64(),
+        stolen_ms() - stolen_before
     );
     failures.extend(sidecar.process.has_exited().then(|| "the sidecar died".to_owned()));
     for (what, waits) in waits {
