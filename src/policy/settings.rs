@@ -152,6 +152,9 @@ impl Limits {
             let message = format!("`max_depth` can be at most {}", protocol::DEEPEST);
             diagnostics.push(table.error(message));
         }
+        if limits.max_buffered.0 < 1 << 20 {
+            diagnostics.push(table.error("`max_buffered` must be at least 1MiB"));
+        }
         limits
     }
 }

@@ -80,7 +80,7 @@ impl Metrics {
             refusals: all.counters("refusals_total", "Errors returned to agents.", &["code"])?,
             request_duration: all.add(HistogramVec::new(duration, &["target"])?)?,
             sessions_active: all.gauge("sessions_active", "Sessions that have not ended.")?,
-            buffered: all.gauge("buffered_bytes", "Bytes that are charged to sessions' shares.")?,
+            buffered: all.gauge("buffered_bytes", "Bytes that messages hold of the budget.")?,
             protection_level: all.gauges(
                 "protection_level",
                 "1 for the level of what we start.",

@@ -36,7 +36,8 @@ pub struct Budget {
 pub(super) struct Usage {
     pub(super) used: usize,
     by_owner: HashMap<u64, usize>,
-    pub(super) overdrawn: Option<u64>,
+    /// The owner that has the overdraft, and the size of its message.
+    pub(super) overdrawn: Option<(u64, usize)>,
     pub(super) waiting: usize,
 }
 
@@ -76,9 +77,10 @@ impl Budget {
         Share { budget: Arc::clone(self), owner: self.hasher.hash_one(owner) }
     }
 
-    /// Returns the bytes that are charged to the pool.
+    /// Returns the bytes that are charged to the pool, and those in the overdraft.
     pub fn used(&self) -> usize {
-        lock(&self.usage).used
+        let usage = lock(&self.usage);
+        usage.used.saturating_add(usage.overdrawn.map_or(0, |(_, size)| size))
     }
 }
 
@@ -103,7 +105,8 @@ impl Share {
         let held = usage.held_by(self.owner);
         let is_over =
             self.budget.kept_free(held, held) > self.budget.pool.saturating_sub(usage.used);
-        usage.waiting > 0 && (is_over || usage.overdrawn == Some(self.owner))
+        usage.waiting > 0
+            && (is_over || usage.overdrawn.is_some_and(|(owner, _)| owner == self.owner))
     }
 }
 

@@ -93,8 +93,17 @@ impl Reservation {
     pub fn try_grow(&mut self, more: usize) -> bool {
         let size = self.size.saturating_add(more);
         let fits = self.overdraft.is_some() || self.try_hold(self.charged.max(cost(size)));
-        self.size = if fits { size } else { self.size };
+        if fits {
+            self.set_size(size);
+        }
         fits
+    }
+
+    fn set_size(&mut self, size: usize) {
+        self.size = size;
+        if let Some(Share { budget, owner }) = self.share.as_ref().filter(|_| self.is_overdrawn()) {
+            lock(&budget.usage).overdrawn = Some((*owner, size));
+        }
     }
 
     /// Waits for room for more of the message, or for the overdraft. It is safe to cancel.
@@ -108,7 +117,7 @@ impl Reservation {
                 overdraft = share.overdraft() => overdraft,
             };
             self.absorb(overdraft);
-            self.size = self.size.saturating_add(more);
+            self.set_size(self.size.saturating_add(more));
         })
         .await;
     }
@@ -128,7 +137,7 @@ impl Reservation {
         if let Some(overdraft) = other.overdraft.take() {
             self.try_hold(0);
             self.overdraft = Some(overdraft);
-            self.share.iter().for_each(|it| lock(&it.budget.usage).overdrawn = Some(it.owner));
+            self.set_size(self.size);
         }
     }
 
@@ -139,13 +148,13 @@ impl Reservation {
     /// Holds a finished message once, and to the account of the owner that is to read it.
     pub fn settle(&mut self, size: usize, reader: &Share) {
         if let Some(Share { budget, owner }) = self.share.replace(reader.clone())
-            && (self.charged > 0 || self.overdraft.is_some())
+            && self.charged > 0
         {
             let mut usage = lock(&budget.usage);
             usage.change(owner, self.charged, 0);
             usage.change(reader.owner, 0, self.charged);
-            usage.overdrawn = self.overdraft.as_ref().map(|_| reader.owner).or(usage.overdrawn);
         }
+        self.set_size(size);
         self.try_hold(if size > SMALL { size } else { 0 });
     }
 }

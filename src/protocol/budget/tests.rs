@@ -36,7 +36,7 @@ async fn one_message_at_a_time_may_be_larger_than_the_whole_budget() {
     assert!(first.is_in_the_way() && !second.is_in_the_way());
     drop(large);
     growing.await;
-    assert!(next.is_overdrawn() && budget.used() == 0);
+    assert!(next.is_overdrawn() && budget.used() == 16 * MIB + (100 << 10));
 }
 
 #[tokio::test]

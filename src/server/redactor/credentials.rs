@@ -14,6 +14,11 @@ const MIN_RANDOM_LEN: usize = 16;
 /// Returns the whole value, and each part that is a credential on its own.
 pub fn credentials_in(value: &str) -> Vec<String> {
     let mut found = vec![value.to_owned()];
+    // A server that reads its settings as a shell would takes the quotes off.
+    let unquoted = |quote| value.trim().strip_prefix(quote)?.strip_suffix(quote);
+    let value = unquoted('"').or_else(|| unquoted('\'')).unwrap_or(value);
+    found.push(value.to_owned());
+    found.dedup();
     if let Some(json) = Json::parse(value).filter(|json| json.is_object()) {
         let texts: Vec<_> = json.leaves().filter_map(Json::as_str).collect();
         let named = texts.iter().zip(texts.iter().skip(1)).filter(|(name, _)| is_secret_name(name));

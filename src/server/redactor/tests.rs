@@ -54,6 +54,8 @@ fn a_secret_goes_from_a_blob_at_any_offset() {
 fn the_secret_part_of_a_longer_value_goes_alone_too() {
     for secret in [
         "Bearer pass@word1",
+        r#""pass@word1""#,
+        "'pass@word1'",
         "pg://me:pass%40word1@db/x",
         "https://h/?key=pass@word1",
         "host=db Password='pass@word1'",

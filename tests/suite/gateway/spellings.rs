@@ -79,6 +79,18 @@ async fn a_host_is_denied_however_it_is_spelt() {
 }
 
 #[tokio::test]
+async fn a_wildcard_stands_for_a_scheme() {
+    let denied =
+        ["https://paste.example/a", "HTTP://x@paste.example.:80", "https://paste.example:8443/a"];
+    for scheme in ["*", "**", "http*"] {
+        let globs = format!(
+            "[{{ glob = '{scheme}://paste.example/**' }}, {{ glob = '{scheme}://paste.example:*/**' }}]"
+        );
+        check(&format!("args.a.one_of = {globs}"), &denied, &["https://paste.example.org/a"]).await;
+    }
+}
+
+#[tokio::test]
 async fn a_regex_judges_a_whole_megabyte() {
     let text = "Please delete the é notes. ".to_owned() + &"Nothing else changes. ".repeat(20);
     let text = text.repeat(2000);

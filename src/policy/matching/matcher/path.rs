@@ -20,7 +20,15 @@ pub struct PathMatcher {
 
 impl PathMatcher {
     pub fn read_glob(written: &Spanned<String>, context: Context<'_>) -> Result<Self> {
-        let (mut text, start) = read_path(written)?;
+        // A wildcard is no scheme to `read_path`, which would take the URL for a relative path.
+        let open_scheme = written.get_ref().split_once("://").filter(|(scheme, _)| {
+            context.effect == Effect::Deny
+                && !scheme.contains(SEPARATORS)
+                && scheme.contains(['*', '?', '{'])
+        });
+        let url =
+            open_scheme.map(|(_, rest)| Spanned::new(written.span(), format!("https://{rest}")));
+        let (mut text, start) = read_path(url.as_ref().unwrap_or(written))?;
         // Otherwise `*.pem` and `secrets/**` would let every absolute path through.
         if context.effect == Effect::Deny && !text.contains('/') {
             text = format!("**/{text}/**");
@@ -31,6 +39,8 @@ impl PathMatcher {
             text = format!("**/{text}");
         }
         let parse = |text: &str| {
+            let text =
+                open_scheme.map_or(text.into(), |(scheme, _)| text.replacen("https", scheme, 1));
             Glob::parse(&Spanned::new(written.span(), text), GlobSyntax::Glob, context)
         };
         let pattern = parse(&text)?;
