@@ -1,14 +1,17 @@
 //! Which parts of a secret value are credentials. The rest, such as a host's name, is left alone.
 
 use percent_encoding::percent_decode_str;
+use serde_json::Value;
 use url::Url;
 
 use crate::domain::text::MIN_SECRET_LEN;
-use crate::protocol::Json;
 
 /// What follows a name that holds one of these is a credential.
-const SECRET_NAMES: [&str; 8] =
-    ["pass", "pwd", "secret", "token", "key", "auth", "bearer", "basic"];
+const SECRET_NAMES: [&str; 11] =
+    ["pass", "pwd", "secret", "token", "key", "auth", "bearer", "basic", "cred", "code", "sig"];
+/// That is unless the name ends in one of these, as `token_uri` and `authSource` do.
+const PUBLIC_ENDINGS: [&str; 9] =
+    ["uri", "url", "source", "mechanism", "method", "space", "type", "file", "path"];
 const MIN_RANDOM_LEN: usize = 16;
 
 /// Returns the whole value, and each part that is a credential on its own.
@@ -19,26 +22,23 @@ pub fn credentials_in(value: &str) -> Vec<String> {
     let value = unquoted('"').or_else(|| unquoted('\'')).unwrap_or(value);
     found.push(value.to_owned());
     found.dedup();
-    if let Some(json) = Json::parse(value).filter(|json| json.is_object()) {
-        let texts: Vec<_> = json.leaves().filter_map(Json::as_str).collect();
-        let named = texts.iter().zip(texts.iter().skip(1)).filter(|(name, _)| is_secret_name(name));
-        found.extend(named.flat_map(|(_, text)| credentials_in(text)));
+    if let Ok(json @ Value::Object(_)) = value.parse() {
+        found.extend(in_json(&json, false));
     } else if let Some(url) = Url::parse(value).ok().filter(Url::has_host) {
         found.extend(in_url(&url));
     }
     let mut before = "";
-    for word in value.split([' ', '\t', '\r', '\n', ';', '&']).filter(|word| !word.is_empty()) {
+    let words = value.split([' ', '\t', '\r', '\n', ';', '&']);
+    for word in words.filter(|word| !["", "=", ":"].contains(word)) {
         let bare = |text: &str| text.trim_matches(['"', '\'', ',']).to_owned();
-        found.extend(
+        // Neither a whole `name=value` nor the `KEY-----` of a PEM file names what follows it.
+        let is_name = !before.trim_end_matches('=').contains('=') && !before.ends_with("--");
+        let (name, text) =
             match word.split_once('=').filter(|(_, rest)| !rest.trim_matches('=').is_empty()) {
-                Some((name, text)) => {
-                    is_secret_name(name.rsplit('?').next().unwrap_or(name)).then(|| bare(text))
-                }
-                None => (is_secret_name(before) && !before.contains(['=', '-'])
-                    || looks_random(word))
-                .then(|| bare(word)),
-            },
-        );
+                Some((name, text)) if !name.is_empty() => (name.rsplit('?').next(), text),
+                _ => (is_name.then_some(before), word.trim_start_matches('=')),
+            };
+        found.extend((name.is_some_and(is_secret_name) || looks_random(text)).then(|| bare(text)));
         before = word;
     }
     found.retain(|part| part.len() >= MIN_SECRET_LEN);
@@ -53,6 +53,17 @@ pub fn other_parts_of(value: &str) -> Vec<String> {
     let in_query = url.iter().flat_map(Url::query_pairs).map(|(_, value)| value);
     let all = value.split_whitespace().map(Into::into).chain(password).chain(in_query);
     all.filter(|part| part.len() >= MIN_SECRET_LEN).map(Into::into).collect()
+}
+
+fn in_json(json: &Value, is_secret: bool) -> Vec<String> {
+    match json {
+        Value::String(text) if is_secret => credentials_in(text),
+        Value::Array(items) => items.iter().flat_map(|item| in_json(item, is_secret)).collect(),
+        Value::Object(members) => {
+            members.iter().flat_map(|(name, it)| in_json(it, is_secret_name(name))).collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 fn in_url(url: &Url) -> Vec<String> {
@@ -72,7 +83,9 @@ fn in_url(url: &Url) -> Vec<String> {
 
 fn is_secret_name(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
+    let name = name.trim_end_matches(|c: char| !c.is_ascii_alphanumeric());
     SECRET_NAMES.iter().any(|word| name.contains(word))
+        && !PUBLIC_ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 
 /// Whether it changes between letters, digits and cases more often than a name does.

@@ -8,8 +8,9 @@ use super::reading::Reading;
 use super::searcher::Spelling;
 use crate::domain::text::REDACTED;
 
-/// How many layers of escapes are taken off, such as a URL in JSON in JSON in a string.
-pub const MAX_LAYERS: usize = 4;
+/// How many layers of escapes are taken off, such as a URL in JSON in JSON in a string, and then
+/// the reply's own JSON.
+pub const MAX_LAYERS: usize = 5;
 const MIN_SPELLING_LEN: usize = 6;
 /// What forms, shells, SQL and CSV write for a character.
 const QUOTINGS: [(char, &str); 5] =

@@ -54,6 +54,12 @@ fn a_secret_goes_from_a_blob_at_any_offset() {
 fn the_secret_part_of_a_longer_value_goes_alone_too() {
     for secret in [
         "Bearer pass@word1",
+        "X-Api-Key: pass@word1",
+        "--password pass@word1",
+        "password = pass@word1",
+        "password= pass@word1",
+        "https://h/x?code=pass@word1",
+        r#"{"a":{"keys":["pass@word1"]}}"#,
         r#""pass@word1""#,
         "'pass@word1'",
         "pg://me:pass%40word1@db/x",
@@ -63,6 +69,7 @@ fn the_secret_part_of_a_longer_value_goes_alone_too() {
     ] {
         assert_eq!(redact(secret, "it is pass@word1."), "it is [redacted].");
     }
+    assert_eq!(redact("sid=x7Kq2mZp9Lw4Vt8R; a=b", "x7Kq2mZp9Lw4Vt8R"), REDACTED);
     assert_eq!(
         redact("https://hooks.example/services/x7Kq2mZp9Lw4Vt8R", "x7Kq2mZp9Lw4Vt8R"),
         REDACTED
@@ -75,6 +82,8 @@ fn the_other_parts_stay() {
     for secret in [
         "postgres://postgres:postgres@db/app?application_name=billing_service",
         "postgres://postgres:s3cret-pw@db.internal.example/customers",
+        "mongodb://u:s3cret-pw@db/?authSource=customers&keyspace=billing_service",
+        r#"{"private_key":"my-key-s3cret","billing_service":1,"token_uri":"db.internal.example"}"#,
         "host=db.internal.example password=s3cret-pw dbname=customers",
         "-----BEGIN PRIVATE KEY-----\nMC4CAQAwBQYDK2VwBCIEIHx7Kq2mZp9Lw4Vt8R\n-----END PRIVATE KEY-----",
     ] {
