@@ -1,4 +1,4 @@
-//! The records of all sessions, within limits in bytes. One whose outcome is unknown always stays.
+//! The records of all sessions, within limits in bytes. One whose outcome is unknown stays for a day at least.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -18,6 +18,8 @@ const MAX_BYTES: usize = 4 << 20;
 const OVERHEAD: usize = 256;
 /// Buzz takes no event that is older, so keeping it could settle nothing.
 const MAX_EVENT_AGE_SECONDS: u64 = 15 * 60;
+/// Nothing can settle an older one, so enough of them would stop all keyed posts for good.
+const MAX_UNKNOWN_AGE_SECONDS: u64 = 24 * 60 * 60;
 const PREFIX: &str = "key/";
 
 /// Whose keys they are.
@@ -34,14 +36,14 @@ pub type Key = (Owner, String);
 struct Row {
     text: Arc<[u8]>,
     outcome: Outcome,
-    /// When its event was signed, if it still has that.
-    event_since: Option<u64>,
+    signed_at: u64,
+    has_event: bool,
 }
 
 impl Row {
     fn new(record: &Record) -> Self {
-        let event_since = record.event.as_ref().map(|_| record.signed_at);
-        Self { text: record.to_text().into(), outcome: record.outcome, event_since }
+        let (signed_at, has_event) = (record.signed_at, record.event.is_some());
+        Self { text: record.to_text().into(), outcome: record.outcome, signed_at, has_event }
     }
 
     fn cost(&self) -> usize {
@@ -201,16 +203,23 @@ impl Table {
         self.bytes -= freed;
     }
 
-    /// The key stays without its event, so a retry still posts nothing.
+    /// For a day the key stays without its event, so a retry still posts nothing.
     fn drop_old_events(&mut self, now: Moment) {
-        let is_old = |since: u64| now.unix_seconds().saturating_sub(since) > MAX_EVENT_AGE_SECONDS;
-        let mut keys = Vec::new();
-        for (owner, rows) in &self.owners {
-            let old =
-                rows.with(Outcome::Unknown).filter(|(_, it)| it.event_since.is_some_and(is_old));
-            keys.extend(old.map(|(digest, _)| (owner.clone(), digest.clone())));
-        }
-        for key in keys {
+        let unknown_older_than = |table: &Self, seconds: u64, needs_event: bool| {
+            let is_old = |row: &Row| now.unix_seconds().saturating_sub(row.signed_at) > seconds;
+            let mut keys = Vec::new();
+            for (owner, rows) in &table.owners {
+                let old = rows
+                    .with(Outcome::Unknown)
+                    .filter(|(_, it)| is_old(it) && (it.has_event || !needs_event));
+                keys.extend(old.map(|(digest, _)| (owner.clone(), digest.clone())));
+            }
+            keys
+        };
+        unknown_older_than(self, MAX_UNKNOWN_AGE_SECONDS, false)
+            .iter()
+            .for_each(|key| self.remove(key));
+        for key in unknown_older_than(self, MAX_EVENT_AGE_SECONDS, true) {
             let Some(record) = self.get(&key) else { continue };
             // A smaller record always fits.
             let _ = self.write(&key, Row::new(&Record { event: None, ..record }));
@@ -227,7 +236,7 @@ fn name_in_journal((owner, digest): &Key) -> Option<String> {
 
 fn full() -> Refusal {
     let message = "Too many posts with an idempotency_key are unconfirmed, so this one was not \
-        sent. Repeat the calls that ended in outcome_unknown, and then this one.";
+        sent. Repeat the calls that ended in outcome_unknown, and then this one. Those that cannot be settled make way after a day.";
     Refusal::new(Code::Overloaded, message)
 }
 
@@ -283,5 +292,24 @@ mod tests {
         add(&mut table, &key(0, 16), Outcome::Unknown, later).unwrap();
         let kept = table.get(&key(0, 0)).unwrap();
         assert_eq!((kept.outcome, kept.event.is_none()), (Outcome::Unknown, true));
+    }
+
+    #[test]
+    fn unknown_outcomes_that_nothing_can_settle_make_way_after_a_day() {
+        let (mut table, now) = (Table::new(Journal::default()), os::now());
+        let record = Record {
+            fingerprint: String::new(),
+            id: EventId::from_byte_array([0; 32]),
+            signed_at: now.unix_seconds(),
+            result: ().into(),
+            outcome: Outcome::Unknown,
+            event: None,
+        };
+        (0..MAX_KEYS_PER_OWNER).for_each(|n| table.hold(&key(0, n), Row::new(&record)));
+        let mut add_after = |seconds| {
+            add(&mut table, &key(0, 9_999), Outcome::Stored, now + Duration::from_secs(seconds))
+        };
+        assert!(add_after(MAX_UNKNOWN_AGE_SECONDS).is_err());
+        assert!(add_after(MAX_UNKNOWN_AGE_SECONDS + 1).is_ok());
     }
 }
