@@ -37,6 +37,18 @@ async fn four_mebibytes_of_rules_load() {
 }
 
 #[tokio::test]
+async fn many_regexes_with_large_counts_load_and_match() {
+    let rule = |n| {
+        format!(
+            "[[roles.r.allow]]\ntarget = 's'\ntools = ['t{n}']\nargs.path.regex = '/.{{0,4096}}'\n"
+        )
+    };
+    let tests = test("t99", "/a", "allow") + &test("t99", "a", "deny");
+    let policy = (0..100).map(rule).collect::<String>() + &tests;
+    assert!(check(&policy).await.success().contains(" 2 test(s) passed"));
+}
+
+#[tokio::test]
 async fn a_shape_that_would_take_too_much_memory_is_refused() {
     let rule = "[[roles.r.allow]]\ntarget = 's'\n";
     for policy in [

@@ -16,6 +16,10 @@ use pool::Automaton;
 const MAX_NFA_BYTES: usize = 24 << 20;
 /// A regex up to this size is quick to compile again, so the policy keeps only its text.
 const SMALL_NFA_BYTES: usize = 32 << 10;
+/// With less of the policy's budget left, a large one is compiled again too, when it is needed.
+const ROOM_TO_KEEP: usize = 56 << 20;
+/// Such a regex is charged this part of its size, which bounds the time to load a policy.
+const UNKEPT_DIVISOR: usize = 32;
 const CACHE_BYTES: usize = 2 << 20;
 /// What parsing a regex can take for each byte of it.
 const PARSE_BYTES: usize = 700;
@@ -38,8 +42,12 @@ impl Regex {
         let limit = MAX_NFA_BYTES.min((budget.left() - text.len() * PARSE_BYTES) / 3);
         let nfa = compile(text, effect, limit)
             .map_err(|why| Diagnostic::at(written, format!("this regex cannot be used: {why}")))?;
-        let large = Some(nfa).filter(|nfa| nfa.memory_usage() > SMALL_NFA_BYTES);
-        budget.spend(large.as_ref().map_or(0, |nfa| 2 * nfa.memory_usage()), written.span())?;
+        let (large, cost) = match nfa.memory_usage() {
+            ..=SMALL_NFA_BYTES => (None, 0),
+            size if budget.left() > ROOM_TO_KEEP + 2 * size => (Some(nfa), 2 * size),
+            size => (None, size / UNKEPT_DIVISOR),
+        };
+        budget.spend(cost, written.span())?;
         Ok(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), text: text.into(), effect, large })
     }
 
