@@ -1,8 +1,10 @@
 //! What all HTTP routes share: reading a body or a header, and the shape of an error.
 
+use std::sync::Arc;
+
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-
+use bytes::Bytes;
 use http::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use http_body_util::BodyExt;
@@ -11,6 +13,7 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use crate::domain::{Code, Refusal, Token};
+use crate::engine::Caller;
 use crate::policy::Limits;
 use crate::protocol::budget::{Charged, SMALL, Share, out_of_memory};
 
@@ -29,6 +32,22 @@ pub fn charged_to(share: Share, mut response: Response) -> Response {
         response.extensions_mut().insert(share);
     }
     response
+}
+
+/// Makes the request count toward `max_calls` until this part of its answer has been written.
+pub fn in_flight(text: Charged<String>, caller: &Arc<Caller>) -> Bytes {
+    Bytes::from_owner(InFlight { text, _caller: Arc::clone(caller) })
+}
+
+struct InFlight {
+    text: Charged<String>,
+    _caller: Arc<Caller>,
+}
+
+impl AsRef<[u8]> for InFlight {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_ref()
+    }
 }
 
 impl IntoResponse for Refusal {

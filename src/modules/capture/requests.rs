@@ -105,7 +105,8 @@ impl Peer<'_> {
         // A server with a profile has no notifications.
         let ((notifications, _), headers) = (Notifier::new(share), Default::default());
         let (client, protocol) = (label.clone(), ProtocolVersion::Handshake);
-        let exchange = Exchange { client, protocol, id, message, headers, notifications };
-        Ok(Some(tokio::spawn(start_exchange(state, backend, caller, exchange, held))))
+        let arrived = std::time::Instant::now();
+        let exchange = Exchange { client, protocol, id, message, headers, notifications, arrived };
+        Ok(Some(tokio::spawn(start_exchange(state, backend, caller.into(), exchange, held))))
     }
 }

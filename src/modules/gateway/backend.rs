@@ -87,11 +87,11 @@ impl McpBackend for Backend {
         mut exchange: Exchange,
     ) -> BoxFuture<'static, Result<Outcome, Failure>> {
         let client = self.client(context, std::mem::take(&mut exchange.client));
-        let calls = self.server.lifetime.calls.token();
+        let (calls, arrived) = (self.server.lifetime.calls.token(), exchange.arrived);
         Box::pin(async move {
             let (_in_flight, (flow, message)) = (calls, Flow::new(client, exchange));
             let (token, _guard) =
-                self.cancellable.register(flow.client.key.clone(), flow.id.clone());
+                self.cancellable.register(flow.client.key.clone(), flow.id.clone(), arrived);
             let cancelled = || Ok(Outcome::new(OutcomeKind::Cancelled, Json::NULL));
             // In the handshake versions, hanging up does not cancel.
             let is_stateless = flow.protocol == ProtocolVersion::Stateless;

@@ -99,14 +99,18 @@ impl Usage {
 }
 
 impl Share {
-    /// Whether something waits for memory, of which this owner holds more than its share.
-    pub fn is_in_the_way(&self) -> bool {
+    /// Whether this owner has the overdraft, or more of the pool than it would be given now.
+    pub fn is_exceeded(&self) -> bool {
         let usage = lock(&self.budget.usage);
         let held = usage.held_by(self.owner);
-        let is_over =
-            self.budget.kept_free(held, held) > self.budget.pool.saturating_sub(usage.used);
-        usage.waiting > 0
-            && (is_over || usage.overdrawn.is_some_and(|(owner, _)| owner == self.owner))
+        self.budget.kept_free(held, held) > self.budget.pool.saturating_sub(usage.used)
+            || usage.overdrawn.is_some_and(|(owner, _)| owner == self.owner)
+    }
+
+    /// Whether something waits for memory, of which this owner holds more than its share.
+    pub fn is_in_the_way(&self) -> bool {
+        let is_wanted = lock(&self.budget.usage).waiting > 0;
+        is_wanted && self.is_exceeded()
     }
 }
 

@@ -1,6 +1,7 @@
 //! One connection's place at its listener, and how ready it is to make way for another.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -10,6 +11,8 @@ use crate::protocol::budget::Share;
 
 /// No stock client sends requests ahead of their answers. One that does is made to dial again.
 const MAX_PIPELINED: u8 = 2;
+/// How long one answer may wait for its reader in all, while it is in the way.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Default)]
 pub struct Slot(Arc<Inner>);
@@ -43,11 +46,14 @@ struct State {
     /// How many requests have begun since anything was read.
     unasked: u8,
     is_released: bool,
+    /// How long this answer has waited for its reader, not counting a stall that goes on.
+    waited: Duration,
 }
 
 impl Default for State {
     fn default() -> Self {
-        let (is_answering, is_writing, priority, share, unasked, is_released) = Default::default();
+        let (is_answering, is_writing, priority, share, unasked, is_released, waited) =
+            Default::default();
         Self {
             is_answering,
             is_writing,
@@ -56,6 +62,7 @@ impl Default for State {
             since: Instant::now(),
             unasked,
             is_released,
+            waited,
         }
     }
 }
@@ -71,6 +78,7 @@ impl Slot {
     pub(super) fn begin_request(&self) -> Busy {
         let mut state = lock(&self.0.state);
         (state.is_answering, state.unasked) = (true, state.unasked.saturating_add(1));
+        state.waited = Duration::ZERO;
         let is_last = state.unasked > MAX_PIPELINED;
         Busy { slot: self.clone(), priority: Priority::Answered, is_last }
     }
@@ -79,13 +87,29 @@ impl Slot {
         lock(&self.0.state).unasked = 0;
     }
 
-    /// It is writing while an answer waits for its reader.
-    pub(super) fn set_writing(&self, is_writing: bool) {
-        lock(&self.0.state).is_writing = is_writing;
+    /// A stall lasts while an answer waits for its reader.
+    pub(super) fn begin_stall(&self) {
+        lock(&self.0.state).is_writing = true;
     }
 
-    pub(super) fn is_in_the_way(&self) -> bool {
-        lock(&self.0.state).share.as_ref().is_some_and(Share::is_in_the_way)
+    pub(super) fn end_stall(&self, length: Duration) {
+        let mut state = lock(&self.0.state);
+        (state.is_writing, state.waited) = (false, state.waited.saturating_add(length));
+    }
+
+    /// A stream's earlier stalls are forgiven, unless more waits behind what was written.
+    pub(super) fn note_flush(&self) {
+        let mut state = lock(&self.0.state);
+        if !state.waited.is_zero() && !state.share.as_ref().is_some_and(Share::is_exceeded) {
+            state.waited = Duration::ZERO;
+        }
+    }
+
+    /// Whether it has been slow for too long, with memory that others wait for.
+    pub(super) fn is_in_the_way(&self, stall: Duration) -> bool {
+        let state = lock(&self.0.state);
+        state.waited.saturating_add(stall) >= PATIENCE
+            && state.share.as_ref().is_some_and(Share::is_in_the_way)
     }
 
     /// The least goes first. Returns `None` for one that must stay. A large answer counts against
@@ -102,8 +126,9 @@ impl Slot {
     }
 
     /// Stops counting an upgraded connection, which now falls under its session's limits.
-    pub fn release(&self) {
-        lock(&self.0.state).is_released = true;
+    pub fn release(&self, share: Share) {
+        let mut state = lock(&self.0.state);
+        (state.is_released, state.share) = (true, Some(share));
     }
 
     pub(super) fn is_in_use(&self) -> bool {

@@ -13,8 +13,6 @@ use super::Slot;
 use crate::os::net::Stream;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
-/// How long one answer may wait for its reader in all, while it is in the way.
-const PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) struct WriteTimeout {
     stream: Stream,
@@ -22,13 +20,11 @@ pub(super) struct WriteTimeout {
     slot: Slot,
     /// When the current stall began, and the timer for the next look at it.
     stalled: Option<(Instant, Pin<Box<Sleep>>)>,
-    /// The length of this answer's earlier stalls.
-    waited: Duration,
 }
 
 impl WriteTimeout {
     pub fn new(stream: Stream, limit: Duration, slot: Slot) -> Self {
-        Self { stream, limit, slot, stalled: None, waited: Duration::ZERO }
+        Self { stream, limit, slot, stalled: None }
     }
 
     fn in_time(
@@ -36,19 +32,19 @@ impl WriteTimeout {
         context: &mut Context<'_>,
         written: Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
-        if written.is_pending() != self.stalled.is_some() {
-            self.slot.set_writing(written.is_pending());
-        }
         if written.is_ready() {
-            self.waited += self.stalled.take().map_or(Duration::ZERO, |(since, _)| since.elapsed());
+            if let Some((since, _)) = self.stalled.take() {
+                self.slot.end_stall(since.elapsed());
+            }
             return written;
         }
-        let (since, timer) =
-            self.stalled.get_or_insert_with(|| (Instant::now(), Box::pin(sleep(CHECK_INTERVAL))));
+        let (since, timer) = self.stalled.get_or_insert_with(|| {
+            self.slot.begin_stall();
+            (Instant::now(), Box::pin(sleep(CHECK_INTERVAL)))
+        });
         loop {
             ready!(timer.as_mut().poll(context));
-            let is_slow = self.waited + since.elapsed() >= PATIENCE;
-            if since.elapsed() >= self.limit || is_slow && self.slot.is_in_the_way() {
+            if since.elapsed() >= self.limit || self.slot.is_in_the_way(since.elapsed()) {
                 return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
             }
             timer.as_mut().reset(Instant::now() + CHECK_INTERVAL);
@@ -93,8 +89,7 @@ impl AsyncWrite for WriteTimeout {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        // hyper flushes when it has written all that it had.
-        self.waited = Duration::ZERO;
+        self.slot.note_flush();
         Pin::new(&mut self.stream).poll_flush(context)
     }
 

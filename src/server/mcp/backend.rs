@@ -1,6 +1,7 @@
 //! What the front end needs of whatever answers MCP requests.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, StatusCode};
@@ -66,6 +67,8 @@ pub struct Exchange {
     pub headers: HeaderMap,
     /// Takes notifications before the answer.
     pub notifications: Notifier,
+    /// When it began to arrive. A cancellation that came since then is for it.
+    pub arrived: Instant,
 }
 
 /// What a backend answers.

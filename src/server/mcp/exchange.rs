@@ -50,11 +50,11 @@ impl Redact for Outcome {
 pub fn start_exchange(
     state: &Arc<AppState>,
     backend: &Arc<dyn McpBackend>,
-    caller: Caller,
+    caller: Arc<Caller>,
     mut exchange: Exchange,
     request: Reservation,
 ) -> BoxFuture<'static, Option<Answer>> {
-    let (own, backend, caller) = (Arc::clone(state), Arc::clone(backend), Arc::new(caller));
+    let (own, backend) = (Arc::clone(state), Arc::clone(backend));
     let in_flight = state.pipeline.calls.token();
     Box::pin(async move {
         let _in_flight = (in_flight, request);

@@ -2,6 +2,7 @@
 
 use std::future::ready;
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
@@ -27,7 +28,9 @@ use crate::protocol::mcp::{
 };
 use crate::protocol::number::INVALID_REQUEST;
 use crate::protocol::{Fault, Json, JsonBuf, Message};
-use crate::server::http::{bearer_token, charged_to, json_text, read_body, wrong_method};
+use crate::server::http::{
+    bearer_token, charged_to, in_flight, json_text, read_body, wrong_method,
+};
 use crate::server::{AppState, Pipeline};
 
 /// Requests beyond `max_calls` that are read far enough to see if they cancel one.
@@ -41,7 +44,8 @@ pub async fn serve(
 ) -> Result<Response, Refusal> {
     let (pipeline, (head, body)) = (&state.pipeline, request.into_parts());
     let spare = if backend.is_some_and(|it| !it.options().is_builtin) { SPARE_CALLS } else { 0 };
-    let caller = pipeline.authenticate_with_spare(&bearer_token(&head.headers)?, spare)?;
+    let caller = Arc::new(pipeline.authenticate_with_spare(&bearer_token(&head.headers)?, spare)?);
+    let arrived = Instant::now();
     let unknown = || {
         let message = "No such target. GET /v1/session lists the ones that this session may use.";
         Refusal::new(Code::NotFound, message)
@@ -66,7 +70,7 @@ pub async fn serve(
             let body = read_body(body, limit, &state.limits, &share).await;
             let body = body.map_err(|refusal| pipeline.reject(&caller, options.name, refusal))?;
 
-            post(state, backend, caller, client, head.headers, body).await?
+            post(state, backend, (caller, arrived), client, head.headers, body).await?
         }
         Method::GET if has_sessions && names_media_type(head.headers.get(ACCEPT), EVENT_STREAM) => {
             pipeline.check_room(&caller)?;
@@ -76,10 +80,10 @@ pub async fn serve(
                     Arc::clone(backend).open_stream(context, client, sender).map(|()| Value::Null),
                 )
             };
-            pipeline.run(caller, options.name, Json::NULL.into(), open).await?;
+            pipeline.run(Arc::clone(&caller), options.name, Json::NULL.into(), open).await?;
             let (all, pipeline) =
                 (stream::poll_fn(move |cx| receiver.poll_recv(cx)), Arc::clone(pipeline));
-            reply::events(all.map(move |notification| redacted(&pipeline, notification)))
+            reply::events(all.map(move |notification| redacted(&pipeline, &caller, notification)))
         }
         Method::DELETE if has_sessions => {
             backend.forget(caller.session(), &client);
@@ -93,14 +97,18 @@ pub async fn serve(
     Ok(charged_to(share, response))
 }
 
-fn redacted(pipeline: &Pipeline, Charged(json, held): Charged<JsonBuf>) -> Bytes {
-    Bytes::from_owner(Charged(pipeline.redact_json(json).between("", ""), held))
+fn redacted(
+    pipeline: &Pipeline,
+    caller: &Arc<Caller>,
+    Charged(json, held): Charged<JsonBuf>,
+) -> Bytes {
+    in_flight(Charged(pipeline.redact_json(json).between("", ""), held), caller)
 }
 
 async fn post(
     state: &Arc<AppState>,
     backend: &Arc<dyn McpBackend>,
-    caller: Caller,
+    (caller, arrived): (Arc<Caller>, Instant),
     client: String,
     headers: HeaderMap,
     Charged(body, held): Charged<Vec<u8>>,
@@ -141,9 +149,9 @@ async fn post(
     let takes_stream = is_listen || names_media_type(headers.get(ACCEPT), EVENT_STREAM);
     let _timer = (!is_listen).then(|| state.time_request(options.name));
     let (notifications, receiver) = Notifier::new(share);
-    let exchange = Exchange { client, protocol, id, message, headers, notifications };
-    let call = Some(start_exchange(state, backend, caller, exchange, held));
-    let replies = Replies { pipeline: Arc::clone(&state.pipeline), receiver, call, _timer };
+    let exchange = Exchange { client, protocol, id, message, headers, notifications, arrived };
+    let call = Some(start_exchange(state, backend, Arc::clone(&caller), exchange, held));
+    let replies = Replies { pipeline: Arc::clone(&state.pipeline), caller, receiver, call, _timer };
     let mut response = replies.into_response(takes_stream).await;
     if opens_session {
         let client = HeaderValue::try_from(hex::encode(random::<16>()?));
@@ -155,6 +163,7 @@ async fn post(
 /// What comes back for one request.
 struct Replies {
     pipeline: Arc<Pipeline>,
+    caller: Arc<Caller>,
     receiver: Notifications,
     /// It runs in the connection's task for as long as that polls it, which saves a spawn.
     call: Option<BoxFuture<'static, Option<Answer>>>,
@@ -175,13 +184,15 @@ impl Drop for Replies {
 impl Replies {
     async fn next(&mut self) -> Next {
         tokio::select! {
-                    biased;
-                    Some(text) = self.receiver.recv() => Next::Notification(redacted(&self.pipeline, text)),
-                    answer = OptionFuture::from(self.call.as_mut()) => {
-        self.call = None;
-        Next::End(answer.flatten())
+            biased;
+            Some(text) = self.receiver.recv() => {
+                Next::Notification(redacted(&self.pipeline, &self.caller, text))
+            }
+            answer = OptionFuture::from(self.call.as_mut()) => {
+                self.call = None;
+                Next::End(answer.flatten())
+            }
         }
-                }
     }
 
     /// Answers in plain JSON unless a notification comes first: some clients take only small events.

@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 use keystile::os::net::Stream;
 use serde_json::json;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{head, nested, send};
 use crate::gateway::Rig;
@@ -130,6 +130,69 @@ async fn a_client_that_does_not_read_is_cut_off_when_another_needs_its_memory() 
         let _ = in_time(deaf.read_to_end(&mut rest)).await;
         assert!(rest.len() < 15 << 20);
     }
+}
+
+#[tokio::test]
+async fn notifications_buy_a_slow_reader_no_more_time() {
+    let message = "x".repeat(32_000);
+    let progress = json!({ "progressToken": "$ID", "progress": 1, "message": message });
+    let progress = notification("progress", progress).replace(r#""$ID""#, "$ID");
+    let (rig, reply) = (Rig::new(Era::Handshake).await, text_result(15 << 20));
+    rig.world.set("limits", "max_buffered = '40MiB'\nread_timeout = '1h'");
+    let (sidecar, agent) = rig.set("timeout = '10m'").serve(Era::Handshake).await;
+    let lines: Vec<&str> = std::iter::repeat_n(&*progress, 250).chain([&*reply]).collect();
+    let mut slow = deaf(&rig, &agent, &lines).await;
+    let sip = async {
+        // At this pace the notifications alone would take minutes.
+        while slow.read(&mut [0; 8192]).await.is_ok_and(|length| length > 0) {
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        }
+        std::future::pending().await
+    };
+    let neighbour = async {
+        let is_held = async || sidecar.metric("buffered_bytes").await > Some(f64::from(15 << 20));
+        eventually("its answer is held", is_held).await;
+        rig.puppet.plan("tools/call", &[&text_result(12 << 20)]);
+        rig.other(&agent, "theirs").await.call("echo", json!({})).await
+    };
+    let answer = tokio::select! { answer = neighbour => answer, never = sip => never };
+    assert_eq!(text_of(&answer).len(), 12 << 20);
+}
+
+#[tokio::test]
+async fn a_request_that_is_cancelled_before_it_has_been_read_is_not_sent() {
+    let rig = Rig::new(Era::Handshake).await;
+    let (sidecar, agent) = rig.serve(Era::Handshake).await;
+    let body = tool_call("echo", &json!({ "text": "x".repeat(100_000) }).to_string());
+    let head = head("/mcp/s", &agent.client.token, body.len())
+        .replace("host:", "connection: close\r\nhost:");
+    let mut stream = send(&agent.client.address, &head).await;
+    eventually("it is admitted", async || sidecar.metric("buffered_bytes").await > Some(0.0)).await;
+    let cancel = notification("cancelled", json!({ "requestId": 1 }));
+    assert_eq!(agent.client.http("POST", "/mcp/s", &[], &cancel).await.status, 202);
+    stream.write_all(body.as_bytes()).await.unwrap();
+    in_time(stream.read_to_end(&mut Vec::new())).await.unwrap();
+    rig.assert_nothing_sent();
+    // The same id is good again afterwards.
+    text_of(&agent.client.http("POST", "/mcp/s", &[], &body).await.json);
+}
+
+#[tokio::test]
+async fn a_cancelled_call_counts_while_its_notifications_are_unread() {
+    let progress = json!({ "progressToken": "$ID", "progress": 1, "message": "x".repeat(60_000) });
+    let progress = notification("progress", progress).replace(r#""$ID""#, "$ID");
+    let rig = Rig::new(Era::Handshake).await;
+    rig.world.set("limits", "max_calls = 1\nread_timeout = '1h'");
+    let (sidecar, agent) = rig.serve(Era::Handshake).await;
+    let _deaf = deaf(&rig, &agent, &[&*progress; 250]).await;
+    eventually("more waits than the kernel takes", async || {
+        sidecar.metric("buffered_bytes").await > Some(8e6)
+    })
+    .await;
+    let cancel = notification("cancelled", json!({ "requestId": 1 }));
+    assert_eq!(agent.client.http("POST", "/mcp/s", &[], &cancel).await.status, 202);
+    rig.puppet.until_received("notifications/cancelled", 1).await;
+    assert_eq!(agent.client.session().await.refusal(), (503, "overloaded"));
 }
 
 #[tokio::test]

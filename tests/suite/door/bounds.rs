@@ -1,13 +1,17 @@
 //! Sockets that are too many, or send too much.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use futures_util::future::join_all;
 use futures_util::{FutureExt, SinkExt};
+use keystile::os::net::connect;
 use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_tungstenite::tungstenite::Message;
 
-use super::{Guest, code_in, world};
+use super::{Guest, code_in, sign_tags, world};
 use crate::bounds::nested;
-use crate::support::sign;
+use crate::support::{GENERAL, World, in_time, sign};
 
 #[tokio::test]
 async fn sockets_that_never_sign_in_make_way_for_one_that_does() {
@@ -53,4 +57,45 @@ async fn a_large_frame_is_not_read_before_sign_in_and_one_of_small_objects_is_re
     assert_eq!(code_in(&socket.next().await[1]), "too_large");
     assert_eq!(stranger.next().await, Value::Null);
     assert_eq!(world.relay.received("REQ"), [] as [Value; 0]);
+}
+
+/// Its channel holds more than the kernel buffers for a client that does not read.
+async fn full_world(limits: &str) -> (World, Value) {
+    let world = world().await;
+    world.set("limits", &format!("read_timeout = '1h'\n{limits}"));
+    world.set("buzz", "timeout = '2m'");
+    for number in 0..120 {
+        let content = format!("{number} {}", "word ".repeat(12_000));
+        world.store(&world.owner, 9, &content, &[&["h", GENERAL]]);
+    }
+    (world, json!({ "kinds": [9], "#h": [GENERAL], "limit": 120 }))
+}
+
+#[tokio::test]
+async fn a_socket_that_does_not_read_is_cut_off_when_its_memory_is_needed() {
+    let (world, filter) = full_world("max_buffered = '1MiB'").await;
+    let (sidecar, guest) = Guest::enter(&world).await;
+    let mut deaf = guest.socket().await;
+    assert_eq!(deaf.ask(json!(["REQ", "r", filter])).await[0], "EVENT");
+    let page = sidecar.agent.call("get_messages", json!({ "limit": 4 })).await;
+    assert_eq!(page["messages"].as_array().map(Vec::len), Some(4), "{:.300}", page.to_string());
+}
+
+#[tokio::test]
+async fn an_unread_answer_to_a_query_counts_as_a_call() {
+    let (world, filter) = full_world("max_calls = 1").await;
+    let (sidecar, guest) = Guest::enter(&world).await;
+    let body = json!([filter]).to_string();
+    let proof = sign_tags(&guest.keys, 27235, "", &guest.proof_tags("/query", &body));
+    let request = format!(
+        "POST /query HTTP/1.1\r\nhost: {}\r\nauthorization: Nostr {}\r\ncontent-length: {}\r\n\r\n{body}",
+        guest.address,
+        STANDARD.encode(json!(proof).to_string()),
+        body.len()
+    );
+    let (mut deaf, mut start) = (connect(&guest.address).await.unwrap(), [0; 12]);
+    deaf.write_all(request.as_bytes()).await.unwrap();
+    in_time(deaf.read_exact(&mut start)).await.unwrap();
+    assert_eq!(&start, b"HTTP/1.1 200");
+    assert_eq!(sidecar.agent.session().await.refusal(), (503, "overloaded"));
 }

@@ -139,7 +139,7 @@ impl<'a> Conversation<'a> {
         let unknown = || Refusal::new(Code::Unauthenticated, "Answer the AUTH challenge first.");
         let (key, ..) = self.signed_in.get().ok_or_else(unknown)?;
         let pipeline = &self.state.pipeline;
-        let caller = (pipeline.authenticate_stand_in(key)?, *key);
+        let caller = (pipeline.authenticate_stand_in(key)?.into(), *key);
         self.endpoint.run(pipeline, caller, self.abandoned.token().clone(), input, handle).await
     }
 
@@ -190,7 +190,7 @@ impl<'a> Conversation<'a> {
             let slots = self.endpoint.admit_socket(&session)?;
             self.signed_in.get_or_init(|| (key, session, slots));
             self.intake.sign_in(&self.share());
-            self.slot.release();
+            self.slot.release(self.share());
             return Ok(());
         };
         (*known == key)
@@ -225,7 +225,8 @@ impl<'a> Conversation<'a> {
             (stored, *opened) = request.subscribe(filters).await?;
             Ok(json!(stored))
         };
-        let Charged(answer, _held) = self.run(filters, handle).await?;
+        let Charged(answer, mut held) = self.run(filters, handle).await?;
+        held.settle(held.size(), &self.share());
         let stored = match answer {
             Value::Array(stored) => stored,
             count => {

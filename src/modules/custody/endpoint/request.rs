@@ -83,7 +83,7 @@ impl NostrEndpoint {
     pub async fn run<F: Future<Output = Result<Value, Refusal>>>(
         &self,
         pipeline: &Arc<Pipeline>,
-        (caller, stand_in): (Caller, PublicKey),
+        (caller, stand_in): (Arc<Caller>, PublicKey),
         abandoned: CancellationToken,
         input: JsonBuf,
         handle: impl FnOnce(NostrRequest, Value) -> F,

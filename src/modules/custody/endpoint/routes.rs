@@ -5,7 +5,6 @@ use std::sync::Arc;
 use axum::extract::{Request, State};
 use axum::response::Response;
 use axum::routing::any;
-use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, UPGRADE};
 use http::{HeaderValue, Method, StatusCode};
 use serde_json::{Value, json};
@@ -18,7 +17,7 @@ use super::{proof, socket};
 use crate::domain::{Code, Refusal};
 use crate::protocol::budget::Charged;
 use crate::relay::MAX_ROWS;
-use crate::server::http::{charged_to, json, json_text, no_route, wrong_method};
+use crate::server::http::{charged_to, in_flight, json, json_text, no_route, wrong_method};
 use crate::server::{AppState, ErrorFormat, Route};
 use crate::vault::BUZZ;
 
@@ -93,7 +92,7 @@ async fn post(
 ) -> Result<Response, Refusal> {
     let (head, body) = request.into_parts();
     let (proof, route) = (proof::of_request(&head)?, head.uri.path());
-    let caller = state.pipeline.authenticate_stand_in(&proof.pubkey)?;
+    let caller = Arc::new(state.pipeline.authenticate_stand_in(&proof.pubkey)?);
     let _timer = state.time_request(BUZZ);
     let share = state.pipeline.share(caller.session());
     let read = async {
@@ -105,7 +104,13 @@ async fn post(
     let Charged(input, _held) =
         read.await.map_err(|refusal| state.pipeline.reject(&caller, BUZZ, refusal))?;
     let handle = |request, input| answer(request, route, input);
-    let run = endpoint.run(&state.pipeline, (caller, proof.pubkey), abandoned, input, handle);
+    let run = endpoint.run(
+        &state.pipeline,
+        (Arc::clone(&caller), proof.pubkey),
+        abandoned,
+        input,
+        handle,
+    );
     let Charged(answer, mut held) = match run.await {
         // Over HTTP, Buzz answers such a filter with no events.
         Err(refusal) if refusal == outside() => {
@@ -116,7 +121,7 @@ async fn post(
     };
     let text = share.scan(held.size(), move || answer.to_string()).await;
     held.settle(text.len(), &share);
-    Ok(charged_to(share, json_text(StatusCode::OK, Bytes::from_owner(Charged(text, held)))))
+    Ok(charged_to(share, json_text(StatusCode::OK, in_flight(Charged(text, held), &caller))))
 }
 
 async fn answer(request: NostrRequest, route: &str, body: Value) -> Result<Value, Refusal> {
