@@ -144,50 +144,44 @@ fn rule(number: usize) -> String {
     )
 }
 
-/// Memory is counted above that of an idle gateway.
+/// Memory is counted above that of an idle gateway. The two sizes take turns, and each figure is
+/// the median of the turns, so that a change in the machine's speed hits both alike.
 async fn growth() {
-    let idle = Sidecar::start(&gateway_tables()).await.process.memory_mib("VmHWM");
-    for what in ["MiB in a read", "thousand sessions", "times 5,000 rules"] {
-        let [(small_ms, small_mib), (large_ms, large_mib)] =
-            [cost_of(what, 1).await, cost_of(what, 10).await];
-        let [small_mib, large_mib] = [small_mib - idle, large_mib - idle];
+    for what in ["MiB in a read", "times 5,000 sessions", "times 5,000 rules"] {
+        let mut turns = Vec::new();
+        for _ in 0..9 {
+            let idle = Sidecar::start(&gateway_tables()).await.process.memory_mib("VmHWM");
+            let [(small_ms, small_mib), (large_ms, large_mib)] =
+                [cost_of(what, 1).await, cost_of(what, 10).await];
+            let [small_mib, large_mib] = [small_mib - idle, large_mib - idle];
+            turns.push([large_ms, large_ms / small_ms, large_mib, large_mib / small_mib]);
+        }
+        let median =
+            |place: usize| percentile(&mut Vec::from_iter(turns.iter().map(|it| it[place])), 50);
+        let [ms, slower, mib, larger] = [0, 1, 2, 3].map(median);
         println!(
-            "1 and 10 {what}: {small_ms:.2} and {large_ms:.2} ms ({:.1} times), {small_mib:.1} and {large_mib:.1} MiB ({:.1} times)",
-            large_ms / small_ms,
-            large_mib / small_mib
+            "from 1 to 10 {what}: {slower:.1} times the time, to {ms:.1} ms; {larger:.1} times the memory, to {mib:.1} MiB"
         );
     }
 }
 
+/// Returns the time in ms, and the peak of memory in MiB.
 async fn cost_of(what: &str, size: usize) -> (f64, f64) {
     let rules: String = (0..size * 5_000).filter(|_| what.ends_with("rules")).map(rule).collect();
-    let (mut times, mut peak) = (Vec::new(), 0.0);
-    for _ in 0..5 {
-        let sidecar =
-            Sidecar::start(&format!("limits.max_sessions = 20000\n{}{rules}", gateway_tables()))
-                .await;
-        let (mut client, start) = (sidecar.client().await, Instant::now());
-        times.push(match what {
-            "times 5,000 rules" => sidecar.start_ms,
-            "thousand sessions" => sidecar
-                .mint(size * 1_000)
-                .await
-                .first()
-                .map(|_| start.elapsed().as_secs_f64() * 1e3)
-                .unwrap(),
-            _ => {
-                let (params, reads) =
-                    (json!({ "uri": format!("blob://size/{}", size * MIB) }), 400 / size);
-                for _ in 0..reads {
-                    assert!(
-                        client.request("/mcp/s", "resources/read", &params).await.len()
-                            > size * MIB
-                    );
-                }
-                sidecar.process.cpu_ms() / reads as f64
-            }
-        });
-        peak = sidecar.process.memory_mib("VmHWM");
-    }
-    (percentile(&mut times, 50), peak)
+    let sidecar =
+        Sidecar::start(&format!("limits.max_sessions = 60000\n{}{rules}", gateway_tables())).await;
+    let (mut client, before) = (sidecar.client().await, sidecar.process.exact_cpu_ms());
+    let ms = if what.ends_with("rules") {
+        before
+    } else if what.ends_with("sessions") {
+        sidecar.mint(size * 5_000).await;
+        sidecar.process.exact_cpu_ms() - before
+    } else {
+        let (params, reads) = (json!({ "uri": format!("blob://size/{}", size * MIB) }), 400 / size);
+        for _ in 0..reads {
+            assert!(client.request("/mcp/s", "resources/read", &params).await.len() > size * MIB);
+        }
+        (sidecar.process.exact_cpu_ms() - before) / reads as f64
+    };
+    (ms, sidecar.process.memory_mib("VmHWM"))
 }

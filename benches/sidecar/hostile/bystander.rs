@@ -30,7 +30,8 @@ enum Work {
 
 #[derive(Default)]
 pub struct Waits {
-    pub times: Vec<Duration>,
+    /// How long each took, and how far into the soak it began.
+    pub times: Vec<(Duration, Duration)>,
     pub failures: Vec<String>,
     /// It is false if the wait is not the sidecar's alone.
     pub is_timed: bool,
@@ -64,6 +65,7 @@ impl<'a> Bystander<'a> {
             ("a post, with the relay's time", Work::Post, 200),
             ("a 1 MiB read", Work::Read, 200),
         ];
+        let began = Instant::now();
         join_all(all.map(async |(name, work, pause)| {
             let mut waits =
                 Waits { is_timed: ![Work::Post, Work::Read].contains(&work), ..Waits::default() };
@@ -71,7 +73,7 @@ impl<'a> Bystander<'a> {
             while !is_over() {
                 let start = Instant::now();
                 match timeout(Duration::from_secs(60), self.once(work, &mut client)).await {
-                    Ok(Ok(())) => waits.times.push(start.elapsed()),
+                    Ok(Ok(())) => waits.times.push((start.elapsed(), start - began)),
                     Ok(Err(error)) => waits.failures.push(error.to_string()),
                     Err(late) => waits.failures.push(late.to_string()),
                 }

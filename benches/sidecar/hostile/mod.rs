@@ -112,9 +112,10 @@ fn soak(name: &str, binary: &str) -> Vec<String> {
     );
     failures.extend(sidecar.process.has_exited().then(|| "the sidecar died".to_owned()));
     for (what, waits) in waits {
-        let longest = waits.times.iter().max().copied().unwrap_or(Duration::MAX);
+        let (longest, at) =
+            waits.times.iter().max().copied().unwrap_or((Duration::MAX, Duration::ZERO));
         println!(
-            "  {what}: {} answered, {} not, longest wait {longest:.0?}",
+            "  {what}: {} answered, {} not, longest wait {longest:.0?}, at {at:.1?}",
             waits.times.len(),
             waits.failures.len()
         );
