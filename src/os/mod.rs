@@ -16,7 +16,7 @@ use std::{io, sync::LazyLock};
 
 pub use platform::{
     LineWriter, child_output, editor_data_folder, firmware_uuid, lower_thread_priority,
-    max_descriptors, process_group, return_freed_memory_above, signals,
+    max_descriptors, process_group, reserve_descriptors, return_freed_memory_above, signals,
 };
 #[cfg(unix)]
 use unix as platform;

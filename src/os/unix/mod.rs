@@ -56,3 +56,10 @@ pub fn lower_thread_priority() {
     #[cfg(target_os = "linux")]
     let _ = rustix::process::nice(10);
 }
+
+/// Makes the kernel grow the table of descriptors now. Once there is a second thread, each growth
+/// stops the caller for about 10 ms, and it would come in the middle of a flood.
+pub fn reserve_descriptors() {
+    let last = i32::try_from(max_descriptors().min(1_024)).unwrap_or(1) - 1;
+    let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), last);
+}

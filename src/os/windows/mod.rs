@@ -50,3 +50,6 @@ pub fn lower_thread_priority() {}
 
 /// Nothing is done: the Windows heap does that already.
 pub fn return_freed_memory_above(_: usize) {}
+
+/// Nothing is done: handles have no such table to grow.
+pub fn reserve_descriptors() {}

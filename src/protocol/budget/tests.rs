@@ -81,6 +81,6 @@ async fn served_first(work: impl AsyncFn(&Share)) -> usize {
 
 #[tokio::test]
 async fn a_flood_of_requests_or_long_steps_does_not_go_before_a_neighbour() {
-    assert!(served_first(async |share| share.begin_request().await).await <= 4);
+    assert!(served_first(async |share| share.begin_request().await).await <= 16);
     assert!(served_first(async |share| share.judge(SMALL, || ()).await).await <= 2);
 }

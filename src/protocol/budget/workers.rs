@@ -16,7 +16,7 @@ const SCAN_SPEED: usize = 8;
 /// Work on up to so many bytes is done at once.
 const TINY: usize = SMALL / SCAN_SPEED;
 /// A session begins at most so many requests before the others' sockets are looked at.
-const BURST: usize = 4;
+const BURST: usize = 16;
 const MAX_PAUSE: Duration = Duration::from_millis(8);
 
 /// These threads are for nothing else, since what they start would inherit their low priority.
