@@ -1,6 +1,5 @@
 use std::sync::Arc;
 
-
 use keystile::modules::gateway::Ends;
 use keystile::server::{Pipeline, RequestContext};
 
