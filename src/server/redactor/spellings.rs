@@ -19,10 +19,13 @@ const QUOTINGS: [(char, &str); 5] =
 pub fn spellings_of(credential: &str) -> Vec<Spelling> {
     let mut all = Vec::new();
     let quoted = QUOTINGS.iter().filter(|(c, _)| credential.contains(*c));
-    for text in quoted.map(|(c, to)| credential.replace(*c, to)).chain([credential.to_owned()]) {
+    let texts = quoted.map(|(c, to)| credential.replace(*c, to)).chain([credential.to_owned()]);
+    let special = (!credential.is_ascii())
+        .then(|| [with_latin1_bytes(credential), shell_escaped(credential)]);
+    for text in texts.map(String::into_bytes).chain(special.into_iter().flatten()) {
         // What looks like an escape in the credential itself is decoded along with real ones.
         let decode = |text: &Vec<u8>| Some(Reading::of(text, true)?.bytes);
-        let readings = std::iter::successors(Some(text.into_bytes()), decode).take(MAX_LAYERS + 1);
+        let readings = std::iter::successors(Some(text), decode).take(MAX_LAYERS + 1);
         all.extend(readings.map(|text| (text.into(), REDACTED.to_owned())));
     }
     // Encoded bytes are replaced by encoded stars, so that a blob still decodes.
@@ -39,4 +42,24 @@ pub fn spellings_of(credential: &str) -> Vec<Spelling> {
     }
     all.retain(|(text, _)| text.len() >= MIN_SPELLING_LEN);
     all
+}
+
+/// Python's `ascii` writes `é` as `\xe9`, which reads as that one byte.
+fn with_latin1_bytes(text: &str) -> Vec<u8> {
+    let bytes =
+        |c: char| u8::try_from(c).map_or_else(|_| c.to_string().into_bytes(), |it| vec![it]);
+    text.chars().flat_map(bytes).collect()
+}
+
+/// In the C locale, coreutils leaves the quotes for each run of other bytes: `'a'$'\303\251''b'`.
+fn shell_escaped(text: &str) -> Vec<u8> {
+    let (quoted, mut escaped) = (text.replace('\'', r"'\''"), Vec::new());
+    for run in quoted.as_bytes().chunk_by(|one, next| one.is_ascii() == next.is_ascii()) {
+        let joint: &[u8] = if run.is_ascii() { b"''" } else { b"'$'" };
+        if !escaped.is_empty() {
+            escaped.extend_from_slice(joint);
+        }
+        escaped.extend_from_slice(run);
+    }
+    escaped
 }

@@ -36,6 +36,13 @@ fn a_secret_goes_whichever_of_its_bytes_are_percent_encoded() {
 }
 
 #[test]
+fn a_hex_escape_may_be_a_byte_or_a_character() {
+    for spelling in [r"caf\xe9-\u20ac-123", r"caf\xc3\xa9-\xe2\x82\xac-123"] {
+        assert_eq!(redact("café-€-123", spelling), REDACTED);
+    }
+}
+
+#[test]
 fn what_stands_before_a_secret_does_not_make_an_escape_of_it() {
     assert_eq!(redact("ab12cd34ef", "100%ab12cd34ef"), "100%[redacted]");
     assert_eq!(redact("token-1234", r"C:\token-1234"), r"C:\[redacted]");

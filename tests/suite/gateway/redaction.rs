@@ -27,15 +27,16 @@ async fn through(secret: &str, texts: &[&str]) -> Vec<String> {
 
 /// Each spelling must go whole: its middle may not be left, whatever is.
 async fn assert_removed(spellings: &[&str]) {
+    let mut leaks = Vec::new();
     for (spelling, answer) in spellings.iter().zip(through(SECRET, spellings).await) {
         let plain = |text: &str| text.bytes().filter(u8::is_ascii_alphanumeric).collect::<Vec<_>>();
         let (sent, got) = (plain(spelling), plain(&answer));
         let middle = &sent[sent.len() / 2 - 6..sent.len() / 2 + 6];
-        assert!(
-            !got.windows(12).any(|part| part == middle) && !answer.contains("mVb2n"),
-            "{spelling} came as {answer}"
-        );
+        if got.windows(12).any(|part| part == middle) || answer.contains("mVb2n") {
+            leaks.push(format!("{spelling} came as {answer}"));
+        }
     }
+    assert!(leaks.is_empty(), "{}", leaks.join("\n"));
 }
 
 #[tokio::test]
