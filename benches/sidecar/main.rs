@@ -1,10 +1,11 @@
 //! The real binary from outside, on Linux: `cargo bench --bench sidecar -- NAME…`, where a name is
-//! `peers`, `release`, `own`, `soak` or `hostile`. `.ci/bench` installs the peers and builds the release. With
+//! `peers`, `release`, `own`, `growth`, `soak` or `hostile`. `.ci/bench` installs the peers and builds the release. With
 //! `--serve`, this program is the MCP server behind each.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, clippy::indexing_slicing)]
 
 mod client;
 mod connection;
+mod growth;
 mod hostile;
 mod own;
 mod peers;
@@ -25,9 +26,10 @@ fn main() {
             "peers" => runtime.block_on(peers::compare()),
             "release" => runtime.block_on(release::compare()),
             "own" => runtime.block_on(own::measure()),
+            "growth" => runtime.block_on(growth::measure()),
             "hostile" => hostile::compare(),
             "soak" => runtime.block_on(soak::hold()),
-            other => panic!("{other} is none of peers, release, own, soak and hostile"),
+            other => panic!("{other} is none of peers, release, own, growth, soak and hostile"),
         }
     }
 }

@@ -9,8 +9,8 @@ use nostr::key::Keys;
 use serde_json::json;
 
 use crate::client::call;
+use crate::growth::rule;
 use crate::process::{BINARY, CHANNEL, Sidecar, buzz_tables, gateway_tables};
-use crate::server::MIB;
 use crate::{percentile, relay};
 
 const TEXT: &str =
@@ -44,7 +44,6 @@ pub async fn measure() {
         percentile(&mut (0..101).map(|_| hook(&sidecar)).collect::<Vec<_>>(), 50)
     );
     redaction().await;
-    growth().await;
     largest_policy().await;
 }
 
@@ -136,52 +135,4 @@ async fn largest_policy() {
         sidecar.start_ms,
         sidecar.process.memory_mib("VmHWM")
     );
-}
-
-fn rule(number: usize) -> String {
-    format!(
-        "[[roles.r.allow]]\ntarget = 's'\ntools = ['tool_{number}']\nargs.path.under = '/srv'\n"
-    )
-}
-
-/// Memory is counted above that of an idle gateway. The two sizes take turns, and each figure is
-/// the median of the turns, so that a change in the machine's speed hits both alike.
-async fn growth() {
-    for what in ["MiB in a read", "times 5,000 sessions", "times 5,000 rules"] {
-        let mut turns = Vec::new();
-        for _ in 0..9 {
-            let idle = Sidecar::start(&gateway_tables()).await.process.memory_mib("VmHWM");
-            let [(small_ms, small_mib), (large_ms, large_mib)] =
-                [cost_of(what, 1).await, cost_of(what, 10).await];
-            let [small_mib, large_mib] = [small_mib - idle, large_mib - idle];
-            turns.push([large_ms, large_ms / small_ms, large_mib, large_mib / small_mib]);
-        }
-        let median =
-            |place: usize| percentile(&mut Vec::from_iter(turns.iter().map(|it| it[place])), 50);
-        let [ms, slower, mib, larger] = [0, 1, 2, 3].map(median);
-        println!(
-            "from 1 to 10 {what}: {slower:.1} times the time, to {ms:.1} ms; {larger:.1} times the memory, to {mib:.1} MiB"
-        );
-    }
-}
-
-/// Returns the time in ms, and the peak of memory in MiB.
-async fn cost_of(what: &str, size: usize) -> (f64, f64) {
-    let rules: String = (0..size * 5_000).filter(|_| what.ends_with("rules")).map(rule).collect();
-    let sidecar =
-        Sidecar::start(&format!("limits.max_sessions = 60000\n{}{rules}", gateway_tables())).await;
-    let (mut client, before) = (sidecar.client().await, sidecar.process.exact_cpu_ms());
-    let ms = if what.ends_with("rules") {
-        before
-    } else if what.ends_with("sessions") {
-        sidecar.mint(size * 5_000).await;
-        sidecar.process.exact_cpu_ms() - before
-    } else {
-        let (params, reads) = (json!({ "uri": format!("blob://size/{}", size * MIB) }), 400 / size);
-        for _ in 0..reads {
-            assert!(client.request("/mcp/s", "resources/read", &params).await.len() > size * MIB);
-        }
-        (sidecar.process.exact_cpu_ms() - before) / reads as f64
-    };
-    (ms, sidecar.process.memory_mib("VmHWM"))
 }

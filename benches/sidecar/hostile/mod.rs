@@ -17,6 +17,7 @@ use serde_json::json;
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::sleep;
 
+use crate::percentile;
 use crate::process::{BINARY, CHANNEL, Sidecar, server_command, yield_the_cores};
 use crate::release::start_relay;
 
@@ -114,8 +115,10 @@ fn soak(name: &str, binary: &str) -> Vec<String> {
     for (what, waits) in waits {
         let (longest, at) =
             waits.times.iter().max().copied().unwrap_or((Duration::MAX, Duration::ZERO));
+        let mut all = Vec::from_iter(waits.times.iter().map(|(wait, _)| wait.as_secs_f64() * 1e3));
+        let median = if all.is_empty() { f64::NAN } else { percentile(&mut all, 50) };
         println!(
-            "  {what}: {} answered, {} not, longest wait {longest:.0?}, at {at:.1?}",
+            "  {what}: {} answered, {} not, median {median:.0} ms, longest {longest:.0?}, at {at:.1?}",
             waits.times.len(),
             waits.failures.len()
         );
