@@ -37,6 +37,7 @@ pub struct Sidecar {
 impl Sidecar {
     /// Starts the log and the modules. No listener is open yet.
     pub fn start(loaded: Loaded) -> Result<(Self, Policy), String> {
+        os::reserve_descriptors();
         logs::start(loaded.policy.log.level(), loaded.policy.log.format, || STDERR.handle());
         // The protection level is measured with the journal in place.
         loaded.open_state()?;
@@ -169,7 +170,7 @@ impl Sidecar {
                 "`max_connections` is lowered to fit `ulimit -n`"
             );
         }
-        tasks.spawn(listener::serve_within(
+        tasks.spawn(listener::serve(
             listener,
             router.into(),
             room,

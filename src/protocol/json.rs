@@ -10,30 +10,35 @@ use serde::de::IgnoredAny;
 use serde::ser::{Error, Serialize, Serializer};
 use serde_json::{Value, value::RawValue};
 
-use super::tokens::{Elements, Token, Tokens};
+use super::tokens::{Elements, Shape, Token, Tokens};
 use crate::domain::{Code, Refusal};
 
-/// The text of one valid JSON value.
+/// The text of one valid JSON value, and the longest string of its message, if that is known.
 #[derive(Clone, Copy, Debug)]
-pub struct Json<'a>(pub(super) &'a str);
+pub struct Json<'a>(pub(super) &'a str, pub(super) &'a str);
 
 /// An owned [`Json`]. It can be cut out of a message and put into another without a copy.
 #[derive(Clone, Debug)]
 pub struct JsonBuf {
     text: String,
     start: usize,
+    longest_string: Range<usize>,
 }
 
 /// An object with its members indexed. Two are equal whatever the order of their members.
 pub type Object = indexmap::IndexMap<String, JsonBuf>;
 
 impl<'a> Json<'a> {
-    pub const NULL: Self = Self("null");
-    pub const EMPTY_OBJECT: Self = Self("{}");
+    pub const NULL: Self = Self::of_valid("null");
+    pub const EMPTY_OBJECT: Self = Self::of_valid("{}");
+
+    pub(super) const fn of_valid(text: &'a str) -> Self {
+        Self(text, "")
+    }
 
     /// Checks only the syntax. What will be judged and passed on goes through `parse_strict`.
     pub fn parse(text: &'a str) -> Option<Self> {
-        serde_json::from_str::<IgnoredAny>(text).ok().map(|_| Self(text.trim_ascii()))
+        serde_json::from_str::<IgnoredAny>(text).ok().map(|_| Self::of_valid(text.trim_ascii()))
     }
 
     pub fn text(self) -> &'a str {
@@ -73,12 +78,13 @@ impl<'a> Json<'a> {
 
     /// Returns the items, if it is an array.
     pub fn items(self) -> Option<impl Iterator<Item = Self> + Clone> {
-        Some(Elements::inside(self.0, '[')?.map(Self))
+        Some(Elements::inside(self.0, self.1, '[')?.map(move |item| Self(item, self.1)))
     }
 
     /// Returns the members. What is not an object has none.
     pub fn members(self) -> impl Iterator<Item = (Cow<'a, str>, Self)> {
-        let mut parts = Elements::inside(self.0, '{').into_iter().flatten().map(Self);
+        let parts = Elements::inside(self.0, self.1, '{').into_iter().flatten();
+        let mut parts = parts.map(move |part| Self(part, self.1));
         std::iter::from_fn(move || Some((parts.next()?.as_str_lossy()?, parts.next()?)))
     }
 
@@ -93,7 +99,7 @@ impl<'a> Json<'a> {
     /// Returns each key, string and number, at any depth.
     pub fn leaves(self) -> impl Iterator<Item = Self> {
         Tokens::new(self.0.as_bytes()).filter_map(move |token| match token {
-            Token::String(place) | Token::Number(place) => self.0.get(place).map(Self),
+            Token::String(place) | Token::Number(place) => self.0.get(place).map(Self::of_valid),
             _ => None,
         })
     }
@@ -144,7 +150,7 @@ impl Serialize for Json<'_> {
 
 impl JsonBuf {
     pub(super) fn of_valid(text: String) -> Self {
-        Self { text, start: 0 }
+        Self { text, start: 0, longest_string: 0..0 }
     }
 
     pub fn encode(value: &impl Serialize) -> Self {
@@ -153,14 +159,16 @@ impl JsonBuf {
 
     /// Checks only the syntax, and gives back what fails. Line breaks become spaces.
     pub fn parse(text: String) -> Result<Self, String> {
+        Self::parse_with_depth(text).map(|(json, _)| json)
+    }
+
+    pub fn parse_with_depth(text: String) -> Result<(Self, usize), String> {
         let valid = Json::parse(text.trim_start_matches('\u{feff}'));
         let Some(valid) = valid else { return Err(text) };
-        let place = place_in(&text, valid);
-        let text = match memchr::memchr2(b'\n', b'\r', valid.0.as_bytes()) {
-            Some(_) => text.replace(['\n', '\r'], " "),
-            None => text,
-        };
-        Ok(Self::of_valid(text).cut(place))
+        let (place, Shape { depth, has_line_break, longest_string }) =
+            (place_in(&text, valid), Shape::of(&text));
+        let text = if has_line_break { text.replace(['\n', '\r'], " ") } else { text };
+        Ok((Self { text, start: 0, longest_string }.cut(place), depth))
     }
 
     /// Returns the length of its text.
@@ -169,7 +177,8 @@ impl JsonBuf {
     }
 
     pub fn json(&self) -> Json<'_> {
-        Json(self.text.get(self.start..).unwrap_or_default())
+        let longest_string = self.text.get(self.longest_string.clone()).unwrap_or_default();
+        Json(self.text.get(self.start..).unwrap_or_default(), longest_string)
     }
 
     /// Returns where a part of it is, for [`Self::cut`].
@@ -199,7 +208,7 @@ impl JsonBuf {
 /// Where a value is in a [`JsonBuf`].
 pub struct Place(Range<usize>);
 
-fn place_in(text: &str, Json(part): Json<'_>) -> Place {
+fn place_in(text: &str, Json(part, _): Json<'_>) -> Place {
     let start = part.as_ptr().addr().saturating_sub(text.as_ptr().addr());
     Place(start..start + part.len())
 }
@@ -219,7 +228,7 @@ pub fn rewrite_strings(json: &str, rewrite: impl Fn(&str) -> Option<String>) -> 
             place.end = next.end;
         }
         let written = json.get(place.clone()).unwrap_or_default();
-        let decoded = if is_number { None } else { Json(written).as_str_lossy() };
+        let decoded = if is_number { None } else { Json::of_valid(written).as_str_lossy() };
         let changed = rewrite(&decoded.unwrap_or(written.into()));
         if let Some(text) = changed {
             rewritten.reserve(json.len() - copied);

@@ -8,7 +8,6 @@ use super::budget::Reservation;
 
 /// How much of either end of a long line is kept: enough to find its id.
 const KEPT: usize = 4096;
-const MAX_GUESS: usize = 2 << 20;
 /// Other work gets to run after so many bytes.
 const BURST: usize = 512 << 10;
 
@@ -74,7 +73,7 @@ impl<R: AsyncBufRead + Unpin> Lines<R> {
             }
             if self.line.is_empty() && newline.is_none() {
                 // Long lines come in runs, as frames do. This saves growing the buffer step by step.
-                self.line.reserve(self.last_length.min(MAX_GUESS) + KEPT);
+                self.line.reserve(self.last_length + KEPT);
             }
             self.line.extend_from_slice(available.split_at(length).0);
             if self.skipping {

@@ -9,9 +9,9 @@ use crate::domain::text::folds_to;
 /// Only a protocol's own objects are opened, and those have a handful.
 const MAX_MEMBERS: usize = 1024;
 
-/// An object whose values are still JSON text.
+/// An object whose values are still JSON text, and the longest string of its message.
 #[derive(Clone, Debug, Default)]
-pub struct Members<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
+pub struct Members<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>, &'a str);
 
 impl<'a> Members<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
@@ -20,14 +20,15 @@ impl<'a> Members<'a> {
 
     /// Returns `None` if it is not an object, or repeats a key.
     pub fn of(json: Json<'a>) -> Option<Self> {
-        let (mut elements, mut members) = (Elements::inside(json.0, '{')?, Vec::with_capacity(4));
+        let (mut elements, mut members) =
+            (Elements::inside(json.0, json.1, '{')?, Vec::with_capacity(4));
         while let Some(key) = elements.next().filter(|_| members.len() <= MAX_MEMBERS) {
-            members.push((Json(key).as_str()?, Cow::from(elements.next()?)));
+            members.push((Json::of_valid(key).as_str()?, Cow::from(elements.next()?)));
         }
         let mut keys: Vec<&str> = members.iter().map(|(key, _)| &**key).collect();
         keys.sort_unstable();
         let is_sound = keys.len() <= MAX_MEMBERS && keys.is_sorted_by(|one, next| one != next);
-        is_sound.then_some(Self(members))
+        is_sound.then_some(Self(members, json.1))
     }
 
     /// Also returns `None` if a key differs only by case from one of `read`, as some parsers allow.
@@ -40,7 +41,7 @@ impl<'a> Members<'a> {
     }
 
     pub fn get(&self, name: &str) -> Option<Json<'_>> {
-        self.0.iter().find(|(key, _)| key == name).map(|(_, value)| Json(value))
+        self.0.iter().find(|(key, _)| key == name).map(|(_, value)| Json(value, self.1))
     }
 
     pub fn string(&self, name: &str) -> Option<String> {
@@ -74,7 +75,7 @@ impl<'a> Members<'a> {
     }
 
     pub fn to_json(&self) -> JsonBuf {
-        join(self.0.iter().map(|(name, value)| (&**name, Json(value))))
+        join(self.0.iter().map(|(name, value)| (&**name, Json::of_valid(value))))
     }
 }
 
@@ -113,6 +114,21 @@ mod tests {
         let members = Members::parse(r#"{"z":1.50,"b":0,"a":["\u00e9", 1e999]}"#).unwrap();
         let edited = members.with("b", serde_json::json!(true)).to_json();
         assert_eq!(edited.to_string(), r#"{"z":1.50,"b":true,"a":["\u00e9", 1e999]}"#);
+    }
+
+    #[test]
+    fn members_are_the_same_whether_or_not_the_longest_string_is_known() {
+        let text = r#" {"a":{"b":["x","the \"longest\", one\\",{"c":"]"}],"d":1},"e":"y"}"#;
+        let known = JsonBuf::parse(text.into()).unwrap();
+        let place = known.place_of(known.json().get("a").unwrap());
+        assert_eq!(known.json().string("e").unwrap(), "y");
+        let known = known.cut(place);
+        for json in [known.json(), Json::parse(text).unwrap().get("a").unwrap()] {
+            let members = Members::of(json).unwrap();
+            let items = Vec::from_iter(members.get("b").unwrap().items().unwrap().map(Json::text));
+            assert_eq!(items, [r#""x""#, r#""the \"longest\", one\\""#, r#"{"c":"]"}"#]);
+            assert_eq!(members.get("d").unwrap().text(), "1");
+        }
     }
 
     #[test]

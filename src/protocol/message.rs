@@ -55,7 +55,7 @@ impl Fault {
 pub fn salvage_id(bytes: &[u8]) -> Value {
     // It is not valid, so the search ends at the first thing that is not a member.
     let start = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-    Json(start.trim_ascii()).get("id").map(id_in).unwrap_or_default()
+    Json::of_valid(start.trim_ascii()).get("id").map(id_in).unwrap_or_default()
 }
 
 /// Returns the id from the last bytes of a message, for the SDKs that write the id last.

@@ -18,14 +18,23 @@ pub enum Token {
 pub struct Tokens<'a> {
     text: &'a [u8],
     next: usize,
+    /// See [`Shape::longest_string`].
+    known_string: &'a [u8],
 }
 
 impl<'a> Tokens<'a> {
     pub fn new(text: &'a [u8]) -> Self {
-        Self { text, next: 0 }
+        Self { text, next: 0, known_string: &[] }
     }
 
     fn skip_string(&mut self) -> Option<()> {
+        let rest = self.text.get(self.next..)?;
+        if rest.get(..self.known_string.len()).is_some_and(|it| std::ptr::eq(it, self.known_string))
+            && !self.known_string.is_empty()
+        {
+            self.next += self.known_string.len();
+            return Some(());
+        }
         loop {
             let rest = self.text.get(self.next..)?;
             let before = rest.get(..memchr::memchr(b'"', rest)?)?;
@@ -64,11 +73,15 @@ impl Iterator for Tokens<'_> {
 
 /// The items of a valid array, or the keys and values of a valid object by turns.
 #[derive(Clone)]
-pub(super) struct Elements<'a>(&'a str);
+pub(super) struct Elements<'a> {
+    rest: &'a str,
+    known_string: &'a [u8],
+}
 
 impl<'a> Elements<'a> {
-    pub fn inside(json: &'a str, bracket: char) -> Option<Self> {
-        json.trim_ascii_start().strip_prefix(bracket).map(Self)
+    pub fn inside(json: &'a str, known_string: &'a str, bracket: char) -> Option<Self> {
+        let rest = json.trim_ascii_start().strip_prefix(bracket)?;
+        Some(Self { rest, known_string: known_string.as_bytes() })
     }
 }
 
@@ -76,7 +89,8 @@ impl<'a> Iterator for Elements<'a> {
     type Item = &'a str;
 
     fn next(&mut self) -> Option<&'a str> {
-        let (mut scan, mut depth) = (Tokens::new(self.0.as_bytes()), 0_usize);
+        let (mut scan, mut depth) = (Tokens::new(self.rest.as_bytes()), 0_usize);
+        scan.known_string = self.known_string;
         loop {
             let byte = scan.text.get(scan.next)?;
             scan.next += 1;
@@ -88,27 +102,55 @@ impl<'a> Iterator for Elements<'a> {
                 _ => {}
             }
         }
-        let part = self.0.get(..scan.next - 1)?.trim_ascii();
-        self.0 = self.0.get(scan.next..)?;
+        let part = self.rest.get(..scan.next - 1)?.trim_ascii();
+        self.rest = self.rest.get(scan.next..)?;
         (!part.is_empty()).then_some(part)
     }
 }
 
-pub fn nests_deeper(text: &str, limit: usize) -> bool {
-    let mut depth = 0_usize;
-    Tokens::new(text.as_bytes()).any(|token| {
-        match token {
-            Token::OpenArray | Token::OpenObject => depth += 1,
-            Token::Close => depth = depth.saturating_sub(1),
-            Token::String(_) | Token::Number(_) | Token::Word => {}
+/// What one pass over a valid text finds.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Shape {
+    pub depth: usize,
+    pub has_line_break: bool,
+    /// What follows its opening quote. A large result is mostly one string, and knowing where that
+    /// ends saves reading it again for each object around it.
+    pub longest_string: Range<usize>,
+}
+
+impl Shape {
+    pub fn of(text: &str) -> Self {
+        let (mut scan, mut shape, mut depth) = (Tokens::new(text.as_bytes()), Self::default(), 0);
+        while let Some(byte) = scan.text.get(scan.next) {
+            scan.next += 1;
+            match byte {
+                b'"' => {
+                    let start = scan.next;
+                    let Some(()) = scan.skip_string() else { break };
+                    if scan.next - start > shape.longest_string.len() {
+                        shape.longest_string = start..scan.next;
+                    }
+                }
+                b'{' | b'[' => (depth, shape.depth) = (depth + 1, shape.depth.max(depth + 1)),
+                b'}' | b']' => depth = usize::saturating_sub(depth, 1),
+                b'\n' | b'\r' => shape.has_line_break = true,
+                _ => {}
+            }
         }
-        depth > limit
-    })
+        shape
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_shape_ignores_what_is_inside_a_string() {
+        let shape = Shape::of("{\"a\":[[\"[[\\n\"]],\r\"b\":{}}");
+        assert_eq!(shape, Shape { depth: 3, has_line_break: true, longest_string: 8..13 });
+        assert!(!Shape::of(r#"["\n"]"#).has_line_break);
+    }
 
     #[test]
     fn what_is_inside_a_string_is_not_a_token() {

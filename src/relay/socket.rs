@@ -30,9 +30,9 @@ const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
 const MAX_CHALLENGE: usize = 512;
 const MAX_CHALLENGES: u32 = 16;
 /// Other work gets to run after so many bytes of events, since each is hashed and verified.
-const BURST: usize = 256 << 10;
+const BURST: usize = 64 << 10;
 /// Verifying a signature takes as long as hashing so many bytes.
-const MIN_FRAME_COST: usize = 8 << 10;
+const MIN_FRAME_COST: usize = 4 << 10;
 
 pub enum Ending {
     Unreachable(io::Error),

@@ -72,7 +72,7 @@ fn json_rpc(input: &[u8]) -> bool {
     }
     let Ok(ours) = parse_strict(input, 16) else { return false };
     assert_eq!(serde_json::from_str::<Value>(&ours.to_string()).unwrap(), theirs.unwrap());
-    assert!(!tokens::nests_deeper(str::from_utf8(input).unwrap(), 16));
+    assert!(tokens::Shape::of(str::from_utf8(input).unwrap()).depth <= 16);
     let Ok(rebuilt) = Message::parse(input, 16).map(Message::into_text) else { return false };
     assert_eq!(Message::parse(rebuilt.as_bytes(), 16).map(Message::into_text).ok(), Some(rebuilt));
     true

@@ -106,7 +106,14 @@ impl Peer<'_> {
         let ((notifications, _), headers) = (Notifier::new(share), Default::default());
         let (client, protocol) = (label.clone(), ProtocolVersion::Handshake);
         let arrived = std::time::Instant::now();
+        let name = backend.audit_name(&message);
         let exchange = Exchange { client, protocol, id, message, headers, notifications, arrived };
-        Ok(Some(tokio::spawn(start_exchange(state, backend, caller.into(), exchange, held))))
+        Ok(Some(tokio::spawn(start_exchange(
+            state,
+            backend,
+            caller.into(),
+            (exchange, name),
+            held,
+        ))))
     }
 }

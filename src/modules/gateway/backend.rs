@@ -89,7 +89,9 @@ impl McpBackend for Backend {
         let client = self.client(context, std::mem::take(&mut exchange.client));
         let (calls, arrived) = (self.server.lifetime.calls.token(), exchange.arrived);
         Box::pin(async move {
-            let (_in_flight, (flow, message)) = (calls, Flow::new(client, exchange));
+            let (_in_flight, share) = (calls, client.context.share().clone());
+            let size = exchange.message.params().text().len();
+            let (flow, request) = share.scan(size, move || Flow::new(client, exchange)).await;
             let (token, _guard) =
                 self.cancellable.register(flow.client.key.clone(), flow.id.clone(), arrived);
             let cancelled = || Ok(Outcome::new(OutcomeKind::Cancelled, Json::NULL));
@@ -99,7 +101,7 @@ impl McpBackend for Backend {
                 biased;
                 () = token.cancelled() => cancelled(),
                 () = flow.notifications.closed(), if is_stateless => cancelled(),
-                outcome = exchange::handle(&flow, message) => outcome,
+                outcome = exchange::handle(&flow, request) => outcome,
             }
         })
     }

@@ -1,7 +1,7 @@
 //! The memory and the worker threads that all sessions share.
 //!
-//! An owner may hold as many bytes as are left free, so one takes half of the pool at most, and
-//! there is always something left for the next. Beside the pool, one message at a time may take the
+//! The more an owner holds, the more of the pool it must leave free, so there is always something
+//! left for one that holds little. Beside the pool, one message at a time may take the
 //! overdraft, which has no size of its own. So a message within its own limit always gets through,
 //! and messages that grow side by side cannot block one another for good.
 

@@ -14,7 +14,8 @@ use crate::domain::{Code, Refusal, lock};
 /// A message up to this size is not charged, and is worked on at once. Limits on calls and
 /// connections bound how many there are.
 pub const SMALL: usize = 16 << 10;
-pub(super) const WORKERS: usize = 2;
+/// There are more than cores, so that the system shares the time and a short job passes long ones.
+pub(super) const WORKERS: usize = 16;
 
 pub struct Budget {
     pub(super) pool: usize,
@@ -67,10 +68,18 @@ impl Budget {
         })
     }
 
-    /// Returns what a message of this cost must leave free, if its owner then holds so much. The last
-    /// eighth of the pool is for modest messages, or a dozen greedy owners would leave them nothing.
-    pub(super) fn kept_free(&self, cost: usize, held: usize) -> usize {
-        if cost > self.pool / 64 { held.max(self.pool / 8) } else { held }
+    /// Whether an owner may hold so much, with a message of this cost, if so much is then in use.
+    /// The more it wants, the sooner it stops, or a dozen greedy owners would leave nothing.
+    pub(super) fn allows(&self, cost: usize, held: usize, used: usize) -> bool {
+        let modest = self.pool / 12;
+        let kept_free = match (cost <= self.pool / 64, held <= modest) {
+            (true, true) => held / 4,
+            (true, false) => held,
+            (false, true) => held.max(self.pool / 16),
+            (false, false) if used - held <= modest => held,
+            (false, false) => self.pool / 4 * 3,
+        };
+        kept_free <= self.pool.saturating_sub(used)
     }
 
     pub fn share(self: &Arc<Self>, owner: impl Hash) -> Share {
@@ -103,7 +112,7 @@ impl Share {
     pub fn is_exceeded(&self) -> bool {
         let usage = lock(&self.budget.usage);
         let held = usage.held_by(self.owner);
-        self.budget.kept_free(held, held) > self.budget.pool.saturating_sub(usage.used)
+        !self.budget.allows(held, held, usage.used)
             || usage.overdrawn.is_some_and(|(owner, _)| owner == self.owner)
     }
 

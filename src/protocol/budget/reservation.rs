@@ -70,6 +70,10 @@ impl Reservation {
 
     /// Holds exactly so many bytes of the pool, if the share has room, and gives up the overdraft.
     pub fn try_hold(&mut self, bytes: usize) -> bool {
+        self.try_hold_as(bytes, false)
+    }
+
+    fn try_hold_as(&mut self, bytes: usize, is_request: bool) -> bool {
         let is_same = bytes == self.charged && self.overdraft.is_none();
         let Some(Share { budget, owner }) = self.share.as_ref().filter(|_| !is_same) else {
             return true;
@@ -77,7 +81,9 @@ impl Reservation {
         let mut usage = lock(&budget.usage);
         let more = bytes.saturating_sub(self.charged);
         let [held, used] = [usage.held_by(*owner), usage.used].map(|it| it.saturating_add(more));
-        if more > 0 && budget.kept_free(bytes, held) > budget.pool.saturating_sub(used) {
+        // A request cannot wait for the overdraft, so an owner's only one needs less room.
+        let is_only_request = is_request && held == bytes && used <= budget.pool / 4 * 3;
+        if more > 0 && !is_only_request && !budget.allows(bytes, held, used) {
             return false;
         }
         usage.change(*owner, std::mem::replace(&mut self.charged, bytes), bytes);
@@ -127,8 +133,8 @@ impl Reservation {
     pub async fn admit(&mut self, size: usize) {
         let Some(Share { budget, .. }) = self.share.clone() else { return };
         let bytes = cost(size).min(budget.pool / 2);
-        if !self.try_hold(bytes) {
-            Box::pin(until_freed(&budget, || self.try_hold(bytes))).await;
+        if !self.try_hold_as(bytes, true) {
+            Box::pin(until_freed(&budget, || self.try_hold_as(bytes, true))).await;
         }
     }
 

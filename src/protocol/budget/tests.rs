@@ -10,16 +10,17 @@ fn holding(share: &Share, bytes: usize) -> Option<Reservation> {
 }
 
 #[test]
-fn each_owner_leaves_as_much_as_it_takes() {
+fn the_more_an_owner_wants_the_sooner_it_stops() {
     let budget = Budget::new(64 * MIB);
-    let mut all = Vec::new();
-    for (owner, most) in [16, 8, 4].into_iter().enumerate() {
-        assert!(holding(&budget.share(owner), most * MIB + 1).is_none());
-        all.push(holding(&budget.share(owner), most * MIB).unwrap());
-    }
-    assert!(holding(&budget.share("greedy"), MIB).is_none());
-    assert!(holding(&budget.share("modest"), MIB / 2).is_some());
-    drop(all);
+    assert!(holding(&budget.share("alone"), 16 * MIB + 1).is_none());
+    assert!(holding(&budget.share("alone"), 16 * MIB).is_some());
+    let large = holding(&budget.share("large"), 8 * MIB).unwrap();
+    assert!(holding(&budget.share("also large"), 3 * MIB).is_none());
+    let medium = Vec::from_iter((0..20).map_while(|it| holding(&budget.share(it), 2 * MIB)));
+    assert_eq!(medium.len(), 11);
+    // What an owner holds already does not stop its modest messages.
+    assert!(holding(&budget.share(0), MIB / 2).is_some());
+    drop((large, medium));
     assert_eq!(budget.used(), 0);
 }
 
@@ -29,25 +30,25 @@ async fn one_message_at_a_time_may_be_larger_than_the_whole_budget() {
     let (first, second) = (budget.share(1), budget.share(2));
     let (mut large, mut next) = (first.reservation(), second.reservation());
     assert!(large.grow(16 * MIB).now_or_never().is_some() && !first.is_in_the_way());
-    assert!(next.grow(100 << 10).now_or_never().is_some());
+    assert!(next.grow(20 << 10).now_or_never().is_some());
 
     let mut growing = Box::pin(next.grow(16 * MIB));
     assert!((&mut growing).now_or_never().is_none());
     assert!(first.is_in_the_way() && !second.is_in_the_way());
     drop(large);
     growing.await;
-    assert!(next.is_overdrawn() && budget.used() == 16 * MIB + (100 << 10));
+    assert!(next.is_overdrawn() && budget.used() == 16 * MIB + (20 << 10));
 }
 
 #[tokio::test]
 async fn a_finished_message_that_fits_gives_up_the_overdraft_and_goes_to_its_reader() {
     let budget = Budget::new(64 * MIB);
     let (mut answer, reader) = (budget.share("server").reservation(), budget.share("session"));
-    answer.grow(16 * MIB).await;
+    answer.grow(12 * MIB).await;
     assert!(answer.is_overdrawn());
-    answer.settle(16 * MIB, &reader);
-    assert!(!answer.is_overdrawn() && holding(&reader, 8 * MIB).is_none());
-    assert!(holding(&budget.share("server"), 8 * MIB).is_some());
+    answer.settle(12 * MIB, &reader);
+    assert!(!answer.is_overdrawn() && holding(&reader, 6 * MIB).is_none());
+    assert!(holding(&budget.share("server"), 2 * MIB).is_some());
 }
 
 #[tokio::test]

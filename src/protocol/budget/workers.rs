@@ -80,21 +80,17 @@ impl Share {
             self.make_way().await;
             return work();
         }
-        let output = self.on_worker(work).await;
-        // What the caller does next with a large message is a long step too.
-        self.make_way().await;
-        output
+        self.on_worker(work).await
     }
 
     async fn on_worker<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let turn = self.budget.worker_turns.wait(self.owner).await;
         let worker = Arc::clone(&self.budget.workers).acquire_owned().await;
         let threads = THREADS.as_ref().map_or_else(|_| Handle::current(), |it| it.handle().clone());
-        let resident_limit = self.budget.pool.saturating_add(self.budget.pool / 2);
-        let work = move || {
-            os::return_freed_memory_above(resident_limit);
-            work()
-        };
+        // A worker would keep the allocator locked while it waits for a core.
+        if self.budget.used() > self.budget.pool / 8 {
+            os::return_freed_memory_above(self.budget.pool.saturating_add(self.budget.pool / 2));
+        }
         // The work keeps its place even if nobody waits for it any more.
         let done = threads.spawn_blocking(move || (work(), turn, worker).0).await;
         match done.map_err(tokio::task::JoinError::try_into_panic) {

@@ -30,7 +30,6 @@ use tracing::warn;
 
 use crate::domain::{Code, Refusal};
 use crate::os::net::{Duplex, Listener};
-use crate::policy::Limits;
 pub use capacity::{Capacity, Room};
 use http::header::{AUTHORIZATION, CONNECTION, UPGRADE};
 use http::{HeaderValue, StatusCode};
@@ -56,11 +55,7 @@ impl From<Router> for Routes {
 }
 
 /// Returns once `stop` is cancelled and every request under way has been answered.
-pub async fn serve(listener: Listener, routes: Routes, limits: Limits, stop: CancellationToken) {
-    serve_within(listener, routes, Capacity::of(&limits).agent, limits.read_timeout.0, stop).await;
-}
-
-pub async fn serve_within(
+pub async fn serve(
     listener: Listener,
     routes: Routes,
     room: Room,

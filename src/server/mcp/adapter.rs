@@ -8,7 +8,7 @@ use axum::body::Body;
 use axum::extract::Request;
 use futures_util::future::BoxFuture;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH};
-use http::{HeaderValue, Method, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body_util::BodyExt;
 use rmcp::model::{
     CacheScope, CallToolRequestParams, CallToolResult, ErrorData, Implementation, ListToolsResult,
@@ -52,34 +52,33 @@ impl McpBackend for ToolServer {
     fn answer(
         self: Arc<Self>,
         context: RequestContext,
-        Exchange { message, mut headers, notifications, protocol, .. }: Exchange,
+        Exchange { message, headers, notifications, protocol, .. }: Exchange,
     ) -> BoxFuture<'static, Result<Outcome, Failure>> {
-        if let Err(refusal) = message.params().check_tree_size() {
-            return Box::pin(std::future::ready(Err(refusal.into())));
-        }
-        let handler = Handler { tools: Arc::clone(&self.0), context };
-        // A call takes only `rmcp`'s types. Its service would cost three tasks and four copies.
-        let is_call = message.method == "tools/call";
-        if let Some(Ok(call)) = is_call.then(|| serde_json::from_str(message.params().text())) {
-            return Box::pin(async move {
-                let abandoned = CancellationToken::new();
-                let mut answer = pin!(handler.call(call, protocol, abandoned.clone()));
-                tokio::select! {
-                    biased;
-                    answer = &mut answer => return answer,
-                    () = notifications.closed() => abandoned.cancel(),
-                }
-                answer.await
-            });
-        }
-        // Every answer is plain JSON, so a client need not also offer to take a stream.
-        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-        headers.remove(CONTENT_LENGTH);
-        headers.remove(AUTHORIZATION);
-        let mut request = Request::new(Body::from(message.into_text()));
-        (*request.method_mut(), *request.headers_mut()) = (Method::POST, headers);
-        Box::pin(Arc::new(handler).ask_rmcp(request))
+        Box::pin(async move {
+            let size = message.params().text().len();
+            let (call, message) = context.share().scan(size, move || read_call(message)).await?;
+            let handler = Handler { tools: Arc::clone(&self.0), context };
+            // A call takes only `rmcp`'s types. Its service would cost three tasks and four copies.
+            let Some(call) = call else {
+                return Box::pin(Arc::new(handler).ask_rmcp(message, headers)).await;
+            };
+            let abandoned = CancellationToken::new();
+            let mut answer = pin!(handler.call(call, protocol, abandoned.clone()));
+            tokio::select! {
+                biased;
+                answer = &mut answer => return answer,
+                () = notifications.closed() => abandoned.cancel(),
+            }
+            answer.await
+        })
     }
+}
+
+/// Returns the message, and its parameters if it is a well-formed call.
+fn read_call(message: Message) -> Result<(Option<CallToolRequestParams>, Message), Refusal> {
+    let params =
+        Some(message.params().check_tree_size()?).filter(|_| message.method == "tools/call");
+    Ok((params.and_then(|params| serde_json::from_str(params.text()).ok()), message))
 }
 
 impl Handler {
@@ -106,7 +105,17 @@ impl Handler {
         Ok(Outcome { held: context.held().take(), ..outcome })
     }
 
-    async fn ask_rmcp(self: Arc<Self>, request: Request) -> Result<Outcome, Failure> {
+    async fn ask_rmcp(
+        self: Arc<Self>,
+        message: Message,
+        mut headers: HeaderMap,
+    ) -> Result<Outcome, Failure> {
+        // Every answer is plain JSON, so a client need not also offer to take a stream.
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+        headers.remove(CONTENT_LENGTH);
+        headers.remove(AUTHORIZATION);
+        let mut request = Request::new(Body::from(message.into_text()));
+        (*request.method_mut(), *request.headers_mut()) = (Method::POST, headers);
         // The guard has checked Host and the body's size already.
         let config = StreamableHttpServerConfig::default()
             .with_legacy_session_mode(false)

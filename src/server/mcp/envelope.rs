@@ -22,15 +22,16 @@ fn header_mismatch() -> Refusal {
 /// Headers are only compared. Everything is decided from the body.
 pub(super) fn version_of(
     headers: &HeaderMap,
-    id: &Value,
     message: &Message,
 ) -> Result<ProtocolVersion, Mismatch> {
-    let fault = |number, refusal, data| Box::new((Fault { number, id: id.clone(), refusal }, data));
+    let id = || message.id.clone().unwrap_or_default();
+    let fault = |number, refusal, data| Box::new((Fault { number, id: id(), refusal }, data));
     let says = |name: HeaderName, wanted: &str| {
         let values: Vec<_> = headers.get_all(name).iter().map(mcp::decode_header).collect();
         values == [Some(wanted.to_owned())]
     };
-    let declared = message.meta().string(meta::VERSION);
+    let given = message.meta();
+    let declared = given.string(meta::VERSION);
     if declared.as_ref().is_some_and(|version| !says(VERSION_HEADER, version)) {
         return Err(fault(HEADER_MISMATCH, header_mismatch(), None));
     }
@@ -46,7 +47,7 @@ pub(super) fn version_of(
         }
         _ => return Ok(ProtocolVersion::Handshake),
     }
-    if declared.is_none() || !message.meta().get(meta::CAPABILITIES).is_some_and(Json::is_object) {
+    if declared.is_none() || !given.get(meta::CAPABILITIES).is_some_and(Json::is_object) {
         let refusal = Refusal::invalid(
             "`_meta` must hold the protocol version and the client's capabilities.",
         );

@@ -51,7 +51,7 @@ pub fn start_exchange(
     state: &Arc<AppState>,
     backend: &Arc<dyn McpBackend>,
     caller: Arc<Caller>,
-    mut exchange: Exchange,
+    (mut exchange, audit_name): (Exchange, &'static str),
     request: Reservation,
 ) -> BoxFuture<'static, Option<Answer>> {
     let (own, backend) = (Arc::clone(state), Arc::clone(backend));
@@ -59,7 +59,7 @@ pub fn start_exchange(
     Box::pin(async move {
         let _in_flight = (in_flight, request);
         let (options, protocol, id) = (backend.options(), exchange.protocol, exchange.id.clone());
-        let names = (options.name, backend.audit_name(&exchange.message));
+        let names = (options.name, audit_name);
         let is_tool_call = exchange.message.method == "tools/call";
         let input = exchange.message.params.take().unwrap_or_else(|| Json::NULL.into());
         let handle = |context, input: JsonBuf| {

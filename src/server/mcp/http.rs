@@ -119,10 +119,17 @@ async fn post(
         Ok(reply::fault(&fault, data))
     };
     let (share, max_depth) = (state.pipeline.share(caller.session()), state.limits.max_depth.get());
-    let parsed = share.scan(body.len(), move || Message::parse(&body, max_depth)).await;
-    let message = match parsed {
-        Ok(message) if names_media_type(headers.get(CONTENT_TYPE), "application/json") => message,
-        Ok(Message { id, .. }) => {
+    let (size, naming) = (body.len(), Arc::clone(backend));
+    // All that reads through the message is done at once, since a large one goes to a worker.
+    let read = move || {
+        let message = Message::parse(&body, max_depth)?;
+        let (version, name) =
+            (envelope::version_of(&headers, &message), naming.audit_name(&message));
+        Ok((message, headers, version, name))
+    };
+    let (message, headers, version, name) = match share.scan(size, read).await {
+        Ok(read) if names_media_type(read.1.get(CONTENT_TYPE), "application/json") => read,
+        Ok((Message { id, .. }, ..)) => {
             let refusal = Refusal::invalid("Content-Type must be application/json.");
             return fail(
                 Fault { number: INVALID_REQUEST, id: id.unwrap_or_default(), refusal },
@@ -137,7 +144,7 @@ async fn post(
             .map_or_else(|fault| fail(fault, None), |()| Ok(StatusCode::ACCEPTED.into_response()));
     };
     state.pipeline.check_room(&caller)?;
-    let protocol = match envelope::version_of(&headers, &id, &message) {
+    let protocol = match version {
         Ok(protocol) => protocol,
         Err(mismatch) => return fail(mismatch.0, mismatch.1),
     };
@@ -150,7 +157,7 @@ async fn post(
     let _timer = (!is_listen).then(|| state.time_request(options.name));
     let (notifications, receiver) = Notifier::new(share);
     let exchange = Exchange { client, protocol, id, message, headers, notifications, arrived };
-    let call = Some(start_exchange(state, backend, Arc::clone(&caller), exchange, held));
+    let call = Some(start_exchange(state, backend, Arc::clone(&caller), (exchange, name), held));
     let replies = Replies { pipeline: Arc::clone(&state.pipeline), caller, receiver, call, _timer };
     let mut response = replies.into_response(takes_stream).await;
     if opens_session {

@@ -272,7 +272,8 @@ impl Puppet {
         tokio::spawn(keystile::server::listener::serve(
             listener,
             router.into(),
-            Default::default(),
+            keystile::server::listener::Capacity::of(&Default::default()).agent,
+            std::time::Duration::from_secs(10),
             Default::default(),
         ));
         url

@@ -8,10 +8,10 @@ use serde_json::Value;
 use crate::domain::Refusal;
 use crate::engine::{Permit, Session};
 use crate::modules::gateway::{
-    ClientKey, Forward, Instance, Instances, Live, Local, Server, Settings,
+    ClientKey, Forward, Instance, Instances, Live, Local, Request, Server, Settings,
 };
+use crate::protocol::JsonBuf;
 use crate::protocol::mcp::{BRIDGED_HEADER, ProtocolVersion, meta};
-use crate::protocol::{JsonBuf, Message};
 use crate::server::RequestContext;
 use crate::server::mcp::{Exchange, Failure, Notifier, Outcome};
 
@@ -63,7 +63,8 @@ pub struct Flow {
 }
 
 impl Flow {
-    pub fn new(client: Client, exchange: Exchange) -> (Self, Message) {
+    /// Also returns the request, unless its method is not carried. That is slow for a large one.
+    pub fn new(client: Client, exchange: Exchange) -> (Self, Result<Option<Request>, Refusal>) {
         let Exchange { protocol, id, message, headers, notifications, .. } = exchange;
         let is_mirrored =
             protocol == ProtocolVersion::Stateless && !headers.contains_key(BRIDGED_HEADER);
@@ -71,9 +72,15 @@ impl Flow {
         let (meta, size) = (message.meta(), message.params().text().len());
         let [progress_token, log_level] =
             ["progressToken", meta::LOG_LEVEL].map(|key| meta.get(key).map(JsonBuf::from));
+        let Settings { profile, max_uri, .. } = &*client.server.settings;
+        let request = match profile.as_ref().is_none_or(|profile| profile.carries(&message.method))
+        {
+            true => Request::parse(&message.method, message.params(), protocol, *max_uri),
+            false => Ok(None),
+        };
         let flow =
             Self { client, protocol, id, notifications, size, mirrored, progress_token, log_level };
-        (flow, message)
+        (flow, request)
     }
 
     pub fn settings(&self) -> &Settings {

@@ -10,22 +10,17 @@ pub use flow::{CallResult, Client, Flow};
 use super::request::Upstream::{List, Subscribe};
 use super::{Request, versions};
 use crate::domain::{Code, Refusal};
-use crate::protocol::Message;
 use crate::protocol::number::METHOD_NOT_FOUND;
 use crate::server::mcp::{Failure, Outcome};
 
-pub async fn handle(flow: &Flow, message: Message) -> CallResult {
+pub async fn handle(flow: &Flow, request: Result<Option<Request>, Refusal>) -> CallResult {
     let (client, settings) = (&flow.client, flow.settings());
     let profile = settings.profile.as_ref();
     profile.map_or(Ok(()), |profile| profile.admit(client.session().vars()))?;
-    let is_carried = profile.is_none_or(|profile| profile.carries(&message.method));
-    let parse =
-        || Request::parse(&message.method, message.params(), flow.protocol, settings.max_uri);
-    let Some(request) = (if is_carried { parse()? } else { None }) else {
+    let Some(request) = request? else {
         let message = "This method is not carried. The server's capabilities show which are.";
         return Err(Failure::Numbered(METHOD_NOT_FOUND, Refusal::new(Code::Unsupported, message)));
     };
-    drop(message);
     match request {
         Request::Describe(version) => {
             let method = if version.is_some() { "initialize" } else { "server/discover" };

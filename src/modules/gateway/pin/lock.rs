@@ -53,7 +53,7 @@ impl Lock {
         self.servers.sort_keys();
         let lock = object([("version", json!(VERSION))]).with("servers", &self.servers).to_json();
         let text = serde_json::to_string_pretty(&lock.json()).map_err(|error| error.to_string())?;
-        if text.len() > MAX_BYTES / 2 || tokens::nests_deeper(&text, DEEPEST) {
+        if text.len() > MAX_BYTES / 2 || tokens::Shape::of(&text).depth > DEEPEST {
             return Err("the server's definitions are too large or too deep for a lock".into());
         }
         files::replace(&self.path, &(escape_unseen(&text) + "\n"), 0o644)

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::connection::Reply;
-use crate::protocol::{Json, JsonBuf, Members, object, tokens};
+use crate::protocol::{Json, JsonBuf, Members, object};
 
 const MAX_NOTIFICATION: usize = 64 << 10;
 
@@ -17,8 +17,9 @@ pub enum Classified {
 
 pub fn classify(bytes: Vec<u8>, max_depth: usize) -> Classified {
     let text = String::from_utf8(bytes).map_err(|error| error.into_bytes());
-    let whole = match text.and_then(|text| JsonBuf::parse(text).map_err(String::into_bytes)) {
-        Ok(whole) => whole,
+    let parse = |text| JsonBuf::parse_with_depth(text).map_err(String::into_bytes);
+    let (whole, depth) = match text.and_then(parse) {
+        Ok(parsed) => parsed,
         Err(bytes) => return Classified::Unreadable(bytes),
     };
     let unreadable = |whole: JsonBuf| Classified::Unreadable(whole.between("", "").into_bytes());
@@ -34,8 +35,7 @@ pub fn classify(bytes: Vec<u8>, max_depth: usize) -> Classified {
         };
     let (id, place) =
         (message.get("id").and_then(|id| id.text().parse().ok()), whole.place_of(json));
-    let fits = !tokens::nests_deeper(whole.json().text(), max_depth);
-    Classified::Answer(id, fits.then(|| reply(whole.cut(place))))
+    Classified::Answer(id, (depth <= max_depth).then(|| reply(whole.cut(place))))
 }
 
 /// Keeps the members that are read. One that is too large becomes `false`, which nothing takes.
