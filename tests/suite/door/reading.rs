@@ -213,12 +213,14 @@ async fn a_busy_channel_is_followed_across_a_reconnect_in_pages() {
     // On a busy machine, a debug build needs longer than the default to page through all this.
     world.set("buzz", "timeout = '1h'");
     let (sidecar, guest) = Guest::enter(&world).await;
+    // No second has more than can be read at once, however fast this machine signs.
     let fill = |name: &str, count: u64, size| {
+        let (now, per_second) = (unix_now(), if size == 0 { 120 } else { 10 });
         let text = |number| format!("{name} {number} {}", "x".repeat(size));
         (0..count)
             .map(|number| {
                 world.store_at(
-                    unix_now() - number / 120,
+                    now - number / per_second,
                     &world.owner,
                     9,
                     &text(number),
