@@ -2,13 +2,14 @@
 
 use std::{env, path::PathBuf, sync::Arc};
 
-use indexmap::IndexSet;
 use toml::Spanned;
-use tracing::{info, warn};
 
-use super::{agent_settings::Agent, state_folder::StateFolder};
-use crate::domain::{Level, text::printable};
-use crate::modules::{acp, gateway::lock_path};
+use super::agent_settings::{Agent, AgentPath};
+use super::{missing_paths::MissingPaths, protection::Protection, state_folder::StateFolder};
+use crate::domain::Level;
+use crate::modules::acp;
+use crate::modules::gateway::{SERVERS, lock_path};
+use crate::modules::network::{APIS, NETWORK};
 use crate::os::files;
 use crate::policy::{Document, NamedFile, Policy, SecretSource, Source};
 use crate::sandbox::plan::{Finding, Guard, Guarded, Plan, ProgramPaths, Report, find_program};
@@ -24,28 +25,27 @@ const UNCONFINED_REMEDY: &str = match CAN_CONFINE {
 pub struct Confinement {
     pub sandbox: Arc<Sandbox>,
     min_level: Level,
-    hidden_folders: Vec<PathBuf>,
+    pub requires_fence: bool,
+    missing: MissingPaths,
+    /// `None` until an agent is added.
+    pub fences_agent: Option<bool>,
     pub programs: Vec<ProgramPaths>,
     /// What the servers that run unconfined could read.
     exposed: Vec<Finding>,
 }
 
-pub struct Protection {
-    pub level: Level,
-    pub gap: Option<Gap>,
-    pub caution: Option<String>,
-}
-
-/// Why the level is below `confined`.
-pub struct Gap {
-    pub reachable: String,
-    pub remedy: String,
-}
-
 impl Confinement {
     /// A gateway alone leaves its servers as they are, unless the policy says how to confine them.
     pub fn is_for_servers(document: &Document<'_>) -> bool {
-        document.has(Identity::TABLE) || document.has(Agent::TABLE)
+        let servers =
+            document.peek(SERVERS).and_then(|it| it.into_named().ok()).unwrap_or_default();
+        [Identity::TABLE, Agent::TABLE, NETWORK, APIS].into_iter().any(|name| document.has(name))
+            || servers.iter().any(|(_, server)| server.get("hosts").is_some())
+    }
+
+    pub fn add_agent(&mut self, paths: ProgramPaths) {
+        self.fences_agent = Some(paths.isolation.fence.is_some());
+        self.programs.push(paths);
     }
 
     /// Settles how the modules' programs are started, and makes the level cover them.
@@ -88,11 +88,11 @@ impl Confinement {
         let paths = |is_secret| {
             named.iter().filter(|it| it.is_secret == is_secret).map(|it| it.path.clone()).collect()
         };
-        let hide = agent.hide.iter().map(|path| source.resolve(&path.0));
-        let hidden_folders: Vec<PathBuf> =
-            hide.chain(acp::desktop_store()).chain(state.hidden()).collect();
+        let resolved = |all: &[AgentPath]| Vec::from_iter(all.iter().map(|it| it.resolve(source)));
+        let stores = Vec::from_iter(acp::desktop_store().into_iter().chain(state.hidden()));
         guard(Guard::Hidden, true, paths(true));
-        guard(Guard::HiddenFolder, true, hidden_folders.clone());
+        guard(Guard::HiddenFolder, true, [resolved(&agent.hide), stores.clone()].concat());
+        guard(Guard::Listed, false, resolved(&agent.read_only));
         guard(Guard::HiddenFolder, true, acp::desktop_keyring());
         guard(Guard::Socket, true, owned(&policy.listen.control));
         guard(Guard::ReadOnly, true, paths(false));
@@ -118,7 +118,9 @@ impl Confinement {
             key_folder_prefixes: acp::KEY_FOLDER_PREFIXES.map(str::to_owned).into(),
         };
         let (sandbox, min_level) = (Arc::new(Sandbox::new(plan)), agent.min_level);
-        Self { sandbox, min_level, hidden_folders, programs: Vec::new(), exposed: Vec::new() }
+        let (missing, (requires_fence, fences_agent, programs, exposed)) =
+            (MissingPaths::new(agent, source, stores), Default::default());
+        Self { sandbox, min_level, requires_fence, missing, fences_agent, programs, exposed }
     }
 
     /// Returns `None` if there is nothing to measure.
@@ -132,38 +134,21 @@ impl Confinement {
         };
         report.findings.extend_from_slice(&self.exposed);
         report.findings.extend(key_on_a_command_line(vault));
-        let list = |texts: IndexSet<&String>| {
-            Some(printable(&Vec::from_iter(texts.into_iter().cloned()).join("; ")))
-                .filter(|text| !text.is_empty())
-        };
-        let reachable = list(report.findings.iter().map(|finding| &finding.reachable).collect());
-        let remedy = list(report.findings.iter().map(|finding| &finding.remedy).collect());
-        let gap = reachable.zip(remedy).map(|(reachable, remedy)| Gap { reachable, remedy });
-        let caution = list(report.cautions.iter().collect());
-        Ok(Some(Protection { level: report.level(), gap, caution }))
+        let wants_fence = self.programs.iter().any(|it| it.isolation.fence.is_some());
+        Ok(Some(Protection::of(&report, wants_fence)))
     }
 
-    /// Probes the level, logs it, and holds it to `min_level`.
-    pub fn measure(&self, vault: Option<&Vault>) -> Result<Option<Level>, String> {
-        let hides = self.sandbox.plan.confine && !self.programs.is_empty();
-        for folder in self.hidden_folders.iter().filter(|it| hides && confine::prepare_folder(it)) {
-            let folder = printable(&folder.to_string_lossy());
-            info!(folder, "created, so that it can be hidden");
-        }
-        let Some(Protection { level, gap, caution }) = self.probe(vault)? else { return Ok(None) };
-        let (protection_level, min) = (level.as_str(), self.min_level);
-        let below = format!("the protection level is {level}, and `min_level` is {min}");
-        match gap {
-            Some(Gap { reachable, remedy }) if level < min => {
-                return Err(format!("{below}. Within reach: {reachable}. To close that: {remedy}"));
-            }
-            None if level < min => return Err(format!("{below}; set `agent.user`")),
-            Some(Gap { reachable, remedy }) => {
-                warn!(protection_level, reachable, remedy, caution, "what we start is not confined")
-            }
-            None => info!(protection_level, caution, "what we start is confined"),
-        }
-        Ok(Some(level))
+    /// Makes the missing folders that a launch needs. Keep the result until that has ended.
+    pub fn prepare_paths(&self) -> Vec<confine::Placeholder> {
+        let launches = self.sandbox.plan.confine && !self.programs.is_empty();
+        if launches { self.missing.prepare(self.fences_agent.is_some()) } else { Vec::new() }
+    }
+
+    /// Probes, logs what it found, and holds that to the policy.
+    pub fn measure(&self, vault: Option<&Vault>) -> Result<Option<Protection>, String> {
+        let protection = self.probe(vault)?;
+        protection.iter().try_for_each(|it| it.enforce(self.min_level, self.requires_fence))?;
+        Ok(protection)
     }
 }
 

@@ -1,26 +1,25 @@
 //! The one loader. `check` and every command that serves call it, so they cannot disagree.
 
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{collections::BTreeMap, collections::HashSet, io};
 
 use http::Extensions;
-use tokio::process::Command;
 use toml::Spanned;
 
+use super::modules::{dialer, named_files};
 use super::rules::Rules;
 use super::state_folder::{JournalUse, StateFolder};
-use super::{agent_settings::Agent, confinement::Confinement, modules::named_files, parts::Parts};
+use super::{agent_settings::Agent, confinement::Confinement, parts::Parts};
 use crate::domain::Address;
 use crate::journal::Journal;
-use crate::modules::gateway::lock_path;
+use crate::modules::{gateway::lock_path, network::Network};
 use crate::os::Hardened;
 use crate::policy::{
     Diagnostic, Diagnostics, Document, Fingerprint, Listen, NamedFile, Policy, Role, SecretSource,
-    Source, TargetSchema, check_outputs,
+    Source, TargetSchema, Upstream, check_outputs,
 };
 use crate::relay::RelaySettings;
-use crate::sandbox::{Sandbox, plan::ProgramPaths};
 use crate::server::{Host, Program, Target, agent};
 use crate::vault::{ACTIVITY, BUZZ, Identity, Vault};
 
@@ -76,10 +75,8 @@ impl Loaded {
         self.identity.is_some() && self.parts.vault.is_none()
     }
 
-    /// Notes a command that is to be started, so that the level is measured where that runs too.
-    pub fn sandbox_for(&mut self, command: &Command) -> io::Result<Arc<Sandbox>> {
-        self.confinement.programs.push(ProgramPaths::of(command.as_std())?);
-        Ok(Arc::clone(&self.confinement.sandbox))
+    pub(super) fn network(&self) -> Option<&Arc<Network>> {
+        self.built.handles.get()
     }
 
     /// Returns the targets that speak MCP, and that the role has an `allow` for.
@@ -128,6 +125,8 @@ pub fn try_load(
         Confinement::plan(&rules.policy, &rules.agent, &rules.state, &source, &named, has_harness);
     let programs = std::mem::take(&mut built.programs);
     confinement.add_servers(&rules.tables, programs, &secrets, &parts.launcher);
+    confinement.requires_fence =
+        built.handles.get().is_some_and(|it: &Arc<Network>| it.requires_fence());
 
     let reports_turns = rules.tables.has(ACTIVITY);
     let journal_use = if reports_turns { JournalUse::Turns } else { JournalUse::Nothing };
@@ -165,7 +164,9 @@ fn build(
 ) -> Result<(Parts, Built), Diagnostic> {
     let Rules { policy, catalog, identity, tables, modules, handles, .. } = rules;
     let audit = policy.log.audit.clone().map(Spanned::into_inner);
-    let mut parts = Parts::new(policy.limits, policy.roles.clone(), audit, &catalog.targets)?;
+    let dialer = diagnostics.or_default(dialer(tables));
+    let mut parts =
+        Parts::new((policy.limits, dialer), policy.roles.clone(), audit, &catalog.targets)?;
     if let Some(table) = tables.peek(BUZZ).filter(|_| !tables.has(Identity::TABLE)) {
         let missing = table.error("[buzz] needs a key to sign with");
         diagnostics.push(missing.help(r#"add an [identity] table with key = { file = "PATH" }"#));
@@ -173,13 +174,17 @@ fn build(
     // A harness without a key may have set no relay either.
     let is_wanted = hardened.is_some() || !identity.as_ref().is_some_and(Identity::lacks_key);
     let relay = tables.peek(BUZZ).filter(|_| is_wanted);
-    let relay = relay.and_then(|table| RelaySettings::read(table, diagnostics));
+    let relay =
+        relay.and_then(|table| RelaySettings::read(table, parts.dialer.clone(), diagnostics));
     if let Some((hardened, identity)) = hardened.zip(identity.as_ref()) {
         parts.open_vault(hardened, identity, relay, diagnostics);
     }
     let journal = Journal::default();
     handles.insert(journal.clone());
     let mut host = parts.host(tables, std::mem::take(handles), diagnostics);
+    // A proxy's URL that is kept outside the policy may hold a password.
+    let proxy = tables.peek(Upstream::TABLE).and_then(|it| it.get("proxy")?.decode().ok());
+    proxy.inspect(|source| drop(host.secret(source)));
     let mut targets = Vec::new();
     for module in modules {
         let built = module.build(tables.peek(module.table()), &mut host);

@@ -2,13 +2,16 @@
 
 pub mod admin_client;
 mod agent_environment;
+mod agent_launch;
 mod agent_settings;
 mod confinement;
 pub mod doctor;
 mod load;
+mod missing_paths;
 mod modules;
 mod parts;
 mod policy_watch;
+mod protection;
 mod recorder;
 mod reload;
 mod rules;
@@ -19,6 +22,7 @@ mod survey;
 mod watcher;
 
 pub use agent_environment::AgentEnvironment;
+pub use agent_launch::AgentLaunch;
 pub use load::{Loaded, admin_address, control_socket, load, load_for_harness};
 pub use modules::{MoreModules, add_modules, policy_schema};
 pub use policy_watch::{PolicyWatch, read_policy};

@@ -6,8 +6,10 @@ use schemars::{Schema, json_schema};
 
 use super::{agent_settings::Agent, state_folder::StateFolder};
 use crate::modules::gateway::Gateway;
+use crate::modules::network::{ApisModule, NETWORK, NetworkModule};
 use crate::modules::{activity::ActivityModule, capture::Capture, custody::CustodyModule};
-use crate::policy::{Document, FileUse, NamedFile, file_schema};
+use crate::policy::{Diagnostic, Document, FileUse, NamedFile, Upstream, file_schema};
+use crate::protocol::dial::Dialer;
 use crate::server::Module;
 use crate::vault::Identity;
 
@@ -22,9 +24,11 @@ pub fn add_modules(more: MoreModules) {
 
 /// Returns them in the order in which they are built.
 pub fn all() -> Vec<Box<dyn Module>> {
-    let own: [Box<dyn Module>; 4] = [
+    let own: [Box<dyn Module>; 6] = [
         Box::new(CustodyModule),
         Box::new(ActivityModule),
+        Box::new(ApisModule),
+        Box::new(NetworkModule),
         Box::new(Gateway),
         Box::<Capture>::default(),
     ];
@@ -40,6 +44,7 @@ pub fn policy_schema() -> Schema {
             (StateFolder::KEY, json_schema!({ "type": "string", "description": state })),
             (Identity::TABLE, generator.subschema_for::<Identity>()),
             (Agent::TABLE, generator.subschema_for::<Agent>()),
+            (Upstream::TABLE, generator.subschema_for::<Upstream>()),
         ];
         modules.iter().map(|module| (module.table(), module.schema(generator))).chain(own).collect()
     })
@@ -50,9 +55,17 @@ pub fn named_files(document: &Document<'_>) -> Vec<NamedFile> {
     let modules = all();
     document.named_files(|keys| match keys {
         [Identity::TABLE, keys @ ..] => Identity::file_use(keys),
+        [Upstream::TABLE, ..] => FileUse::Secret,
         [table, keys @ ..] if let Some(it) = modules.iter().find(|it| it.table() == *table) => {
             it.file_use(keys)
         }
         _ => FileUse::Setting,
     })
+}
+
+/// With `[network]` the agent's own proxy variables are replaced, so we obey them in its place.
+pub fn dialer(document: &Document<'_>) -> Result<Dialer, Diagnostic> {
+    let default =
+        || if document.has(NETWORK) { Dialer::from_environment() } else { Dialer::default() };
+    Ok(Upstream::dialer(document)?.unwrap_or_else(default))
 }

@@ -6,10 +6,10 @@ use http::Extensions;
 
 use super::recorder::Recorder;
 use crate::engine::{Engine, SESSION_TARGET, Sessions, SystemPermit};
-use crate::modules::gateway::Upkeep;
+use crate::modules::{gateway::Upkeep, network::Connect};
 use crate::os::Hardened;
 use crate::policy::{Diagnostic, Diagnostics, Document, Limits, Roles, TargetSchema};
-use crate::protocol::budget::Budget;
+use crate::protocol::{budget::Budget, dial::Dialer};
 use crate::relay::{Lookup, Relay, RelayMetrics, RelaySettings};
 use crate::server::{Host, Launcher, Pipeline, Secrets};
 use crate::vault::{AnswerCancel, EndTurn, Identity, TestFrame, Vault, WatchFrames};
@@ -21,6 +21,7 @@ pub struct Parts {
     budget: Arc<Budget>,
     roles: Roles,
     relay_metrics: RelayMetrics,
+    pub dialer: Dialer,
     pub recorder: Arc<Recorder>,
     pub vault: Option<Arc<Vault>>,
     pub relay: Option<Arc<Relay>>,
@@ -30,7 +31,7 @@ pub struct Parts {
 
 impl Parts {
     pub fn new(
-        limits: Limits,
+        (limits, dialer): (Limits, Dialer),
         roles: Roles,
         audit: Option<PathBuf>,
         targets: &[Arc<TargetSchema>],
@@ -47,6 +48,7 @@ impl Parts {
             budget,
             roles,
             relay_metrics,
+            dialer,
             recorder,
             vault,
             relay,
@@ -85,12 +87,14 @@ impl Parts {
         handles.insert(self.engine.system_permits::<EndTurn>());
         handles.insert(self.engine.system_permits::<TestFrame>());
         handles.insert(self.engine.system_permits::<Upkeep>());
+        handles.insert(self.engine.system_permits::<Connect>());
         handles.insert(self.engine.sessions());
         Host {
             tables,
             roles: &self.roles,
             limits: self.limits,
             budget: Arc::clone(&self.budget),
+            dialer: self.dialer.clone(),
             metrics: &self.recorder.metrics.registry,
             diagnostics,
             verifier: self.engine.verifier(),

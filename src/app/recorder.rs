@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info};
 
-use crate::domain::{Code, EventId, Moment, SessionId, lock};
+use crate::domain::{Code, EventId, SessionId, lock};
 use crate::engine::{Record, Sink, Unrecorded};
 use crate::os::{self, STDERR, log_file};
 use crate::telemetry::{Audit, Floods, Metrics};
@@ -24,7 +24,8 @@ pub struct Recorder {
     is_failing: AtomicBool,
 }
 
-/// What a line says, apart from when and how often.
+/// What a line says, apart from when and how often. A sum leaves hosts out, since a caller can
+/// make up any number of them.
 #[derive(PartialEq, Eq, Hash, Serialize)]
 struct Entry<'a> {
     session: Cow<'a, str>,
@@ -47,6 +48,10 @@ struct Line<'a> {
     time: String,
     #[serde(flatten)]
     entry: &'a Entry<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    port: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
     count: Option<u64>,
 }
@@ -89,17 +94,14 @@ impl Recorder {
         {
             return if self.is_failing.load(Ordering::Relaxed) { Err(Unrecorded) } else { Ok(()) };
         }
-        self.write_line(&Entry::of(record, &role.name, Cow::Borrowed), record.time, None)
+        let entry = &Entry::of(record, &role.name, Cow::Borrowed);
+        let (host, port) = record.host.map(|it| (it.host.as_str(), it.port)).unzip();
+        self.write_line(&Line { time: record.time.rfc3339(), entry, host, port, count: None })
     }
 
     /// Only a change is logged, or a full disk would flood the log too.
-    fn write_line(
-        &self,
-        entry: &Entry<'_>,
-        time: Moment,
-        count: Option<u64>,
-    ) -> Result<(), Unrecorded> {
-        let written = self.audit.write(&Line { time: time.rfc3339(), entry, count });
+    fn write_line(&self, line: &Line<'_>) -> Result<(), Unrecorded> {
+        let written = self.audit.write(line);
         match (&written, self.is_failing.swap(written.is_err(), Ordering::Relaxed)) {
             (Err(error), false) => {
                 error!(%error, "cannot write the audit trail; requests are refused until it works")
@@ -112,8 +114,10 @@ impl Recorder {
 
     fn write_sums(&self) {
         let now = os::now();
-        lock(&self.floods)
-            .write_sums(now.steady, |it, count| self.write_line(it, now, Some(count)).is_ok());
+        lock(&self.floods).write_sums(now.steady, |entry, count| {
+            let (time, count) = (now.rfc3339(), Some(count));
+            self.write_line(&Line { time, entry, host: None, port: None, count }).is_ok()
+        });
     }
 
     pub async fn write_sums_until(self: Arc<Self>, stop: CancellationToken) {

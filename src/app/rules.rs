@@ -9,6 +9,7 @@ use super::{agent_settings::Agent, modules, state_folder::StateFolder};
 use crate::engine::Authority;
 use crate::policy::{
     Catalog, Diagnostic, Diagnostics, Document, Effect, Policy, PolicyTest, Source, TargetSchema,
+    Upstream,
 };
 use crate::server::Module;
 use crate::vault::{BUZZ, Identity};
@@ -38,7 +39,7 @@ impl<'s> Rules<'s> {
         let names: Vec<_> = modules
             .iter()
             .map(|it| it.table())
-            .chain([Identity::TABLE, Agent::TABLE, StateFolder::KEY])
+            .chain([Identity::TABLE, Agent::TABLE, Upstream::TABLE, StateFolder::KEY])
             .collect();
         let tables = document.split_off(&names);
         for module in &modules {

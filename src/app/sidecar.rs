@@ -12,12 +12,13 @@ use tracing::{info, warn};
 use super::load::{Built, Loaded};
 use super::parts::Parts;
 use crate::domain::{Address, text::printable};
-use crate::engine::{Minted, NewSession, Session};
+use crate::engine::{Minted, NewSession, Session, SessionKind};
 use crate::modules::acp::{self, Wrapper};
 use crate::os::net::{Access, Listener, Stream};
 use crate::os::{self, STDERR};
-use crate::policy::{Listen, Policy};
+use crate::policy::{Listen, Policy, Role, Vars};
 use crate::relay::keep_connected;
+use crate::sandbox::confine::Placeholder;
 use crate::server::listener::{self, Capacity, Routes, Slot};
 use crate::server::{self, AppState, Target};
 use crate::telemetry::logs;
@@ -32,6 +33,7 @@ pub struct Sidecar {
     pub(super) targets: Vec<Arc<dyn Target>>,
     pub(super) parts: Parts,
     handles: Extensions,
+    _placeholders: Vec<Placeholder>,
 }
 
 impl Sidecar {
@@ -55,7 +57,12 @@ impl Sidecar {
                 opened => opened.map_err(cannot)?,
             }
         }
-        metrics.set_protection_level(confinement.measure(parts.vault.as_deref())?);
+        let _placeholders = confinement.prepare_paths();
+        let protection = confinement.measure(parts.vault.as_deref())?;
+        metrics.set_protection_level(protection.as_ref().map(|it| it.level));
+        let has_way_out = protection.is_some_and(|it| it.way_out.is_some());
+        metrics.network_fenced.set((confinement.fences_agent == Some(true) && !has_way_out).into());
+        metrics.network_fence_missing.set(has_way_out.into());
         metrics.set_policy(&source.digest());
         let public_key = parts.vault.as_ref().map(|vault| vault.public_key().to_hex());
         info!(version = env!("CARGO_PKG_VERSION"), public_key, "starting");
@@ -72,26 +79,29 @@ impl Sidecar {
         for target in &targets {
             state.tasks.spawn(Arc::clone(target).run(stop.clone()));
         }
-        Ok((Self { state: Arc::new(state), stop, targets, parts, handles }, policy))
+        Ok((Self { state: Arc::new(state), stop, targets, parts, handles, _placeholders }, policy))
+    }
+
+    pub(super) fn agent_routes(&self) -> Routes {
+        server::agent::routes(&self.state, &self.targets)
     }
 
     async fn open_agent(&self, address: &Address) -> Result<Address, String> {
-        let router = server::agent::routes(&self.state, &self.targets);
-        self.open("agent", address, Access::Anyone, router, &self.state.draining).await
+        self.open("agent", address, Access::Anyone, self.agent_routes(), &self.state.draining).await
     }
 
-    /// Opens the listeners of `run` or `acp`, and returns the agent's URL.
-    pub async fn open_private(&self, admin: Option<Address>) -> Result<String, String> {
+    /// Opens the listeners of `run` or `acp`, and returns the agent's.
+    pub async fn open_private(&self, admin: Option<Address>) -> Result<Address, String> {
         let agent = self.open_agent(&Address::loopback(0)).await?;
         if let Some(admin) = admin {
             self.open_admin(&admin).await?;
         }
-        Ok(agent.to_url())
+        Ok(agent)
     }
 
     /// Serves the agent's routes with no socket. Each call of the result makes one connection.
     pub fn open_in_process(&self) -> impl Fn() -> Stream + use<> {
-        let router = server::agent::routes(&self.state, &self.targets);
+        let router = self.agent_routes();
         let (read_timeout, until) = (self.state.limits.read_timeout.0, self.state.draining.clone());
         let tasks = self.state.tasks.clone();
         move || {
@@ -102,10 +112,18 @@ impl Sidecar {
         }
     }
 
+    /// Mints the session of a process whose own sessions take turns. It has no variables.
+    pub fn mint_for_process(&self, role: Arc<Role>) -> Result<Minted, String> {
+        let session =
+            NewSession { kind: SessionKind::Process, ..NewSession::new(role, Vars::new()) };
+        self.parts.sessions().mint(session, os::now()).map_err(|refusal| refusal.to_string())
+    }
+
     pub fn wrapper(&self, settings: acp::Settings) -> Wrapper {
+        let taken = self.parts.sessions().live(os::now()).len();
         let services = acp::Services {
             sessions: self.parts.sessions(),
-            max_sessions: self.state.limits.max_sessions.get(),
+            max_sessions: self.state.limits.max_sessions.get().saturating_sub(taken),
             pipeline: Arc::clone(&self.state.pipeline),
             secrets: Arc::clone(&self.parts.secrets),
             custody: self.handles.get().cloned(),

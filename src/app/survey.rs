@@ -14,6 +14,7 @@ use crate::modules::gateway::{Lock, SERVERS, Settings, Survey, prepare_server};
 use crate::os::STDERR;
 use crate::policy::{Diagnostics, Document, Limits, Roles, Source, Table};
 use crate::protocol::Object;
+use crate::sandbox::confine::Placeholder;
 use crate::telemetry::logs;
 
 /// A server, and the lock that it is pinned in.
@@ -21,6 +22,7 @@ pub struct LockedServer {
     pub settings: Arc<Settings>,
     pub lock: Lock,
     pub survey: Survey,
+    _placeholders: Vec<Placeholder>,
 }
 
 impl LockedServer {
@@ -54,7 +56,8 @@ impl LockedServer {
         for mut module in modules::all() {
             module.amend(&tables, &mut [], &mut handles, &mut diagnostics);
         }
-        let parts = Parts::new(limits, Roles::default(), None, &[]).map_err(render)?;
+        let dialer = modules::dialer(&document).map_err(render)?;
+        let parts = Parts::new((limits, dialer), Roles::default(), None, &[]).map_err(render)?;
         let mut host = parts.host(&tables, handles, &mut diagnostics);
         let (server, programs) = (prepare_server(name, table, &mut host), host.programs);
         let server = server.filter(|_| !diagnostics.has_errors());
@@ -62,12 +65,19 @@ impl LockedServer {
 
         logs::start(LevelFilter::INFO, logs::Format::Text, || STDERR.handle());
         parts.launcher.settle(confinement.as_ref().map(|it| Arc::clone(&it.sandbox)));
+        let mut _placeholders = Vec::new();
         if let Some(confinement) = &mut confinement {
             confinement.programs.extend(programs.into_iter().map(|program| program.paths));
+            _placeholders = confinement.prepare_paths();
             confinement.measure(None).map_err(plain)?;
         }
         let lock = Lock::read(source.folder()).map_err(plain)?;
-        Ok(Self { settings: Arc::clone(&server.settings), lock, survey: Survey(server) })
+        Ok(Self {
+            settings: Arc::clone(&server.settings),
+            lock,
+            survey: Survey(server),
+            _placeholders,
+        })
     }
 
     /// Returns how it differs from the lock, and its resources if asked for.

@@ -10,7 +10,7 @@ use super::parts::Parts;
 use crate::domain::{PublicKey, RelayUrl, text::printable};
 use crate::engine::SystemPermit;
 use crate::os::{Hardened, STDERR};
-use crate::policy::{Diagnostic, Diagnostics, Document, Limits, Roles, SecretSource, Source};
+use crate::policy::{Diagnostic, Diagnostics, Document, Roles, SecretSource, Source};
 use crate::relay::{Generation, Rejection, Relay, RelaySettings, Subscription, keep_connected};
 use crate::telemetry::logs::{self, Format};
 use crate::vault::{ACTIVITY, BUZZ, Identity, Vault, WatchFrames};
@@ -35,7 +35,7 @@ impl Watcher {
     ) -> Result<Self, String> {
         let (mut diagnostics, has_own_key) = (Diagnostics::default(), key.is_some());
         let (identity, settings, source) = configure(policy, key, relay)?;
-        let mut parts = Parts::new(Limits::default(), Roles::default(), None, &[])
+        let mut parts = Parts::new(Default::default(), Roles::default(), None, &[])
             .map_err(|_| "cannot register metrics")?;
         parts.open_vault(hardened, &identity, Some(settings), &mut diagnostics);
         let permit = parts.permit_to_watch();
@@ -106,7 +106,8 @@ fn configure(
     });
     let settings = relay.or_else(|| {
         let table = diagnostics.ok(document.peek(BUZZ).ok_or_else(|| lacks("relay", "--relay")))?;
-        RelaySettings::read(table, &mut diagnostics)
+        let dialer = diagnostics.or_default(super::modules::dialer(&document));
+        RelaySettings::read(table, dialer, &mut diagnostics)
     });
     let (identity, settings) = identity.zip(settings).ok_or_else(|| source.render(&diagnostics))?;
     Ok((identity, settings, Some(source)))

@@ -6,7 +6,7 @@ use tokio::time::timeout;
 use tracing::info;
 
 use super::arguments::PrivateSidecarArgs;
-use crate::app::{self, AgentEnvironment, Sidecar};
+use crate::app::{self, AgentEnvironment, AgentLaunch, Sidecar};
 use crate::modules::acp::{Bridges, Launch, Settings, serve_stdio, switch_off_signing};
 use crate::os::Hardened;
 use crate::os::console::{Failure, Result};
@@ -41,7 +41,7 @@ pub async fn acp(path: Option<&Path>, options: Options, hardened: &Hardened) -> 
     switch_off_signing(&mut variables);
     let mut command = environment.command(words, &session.vars).map_err(Failure::Usage)?;
     command.envs(variables);
-    let sandbox = loaded.sandbox_for(&command)?;
+    let mut agent = AgentLaunch::new(&mut loaded, &command, Some(&session.role))?;
 
     let lacks_key = loaded.lacks_key();
     let targets = if lacks_key { Vec::new() } else { loaded.mcp_targets_of(&session.role) };
@@ -56,10 +56,14 @@ pub async fn acp(path: Option<&Path>, options: Options, hardened: &Hardened) -> 
     let (sidecar, _) = Sidecar::start(loaded)?;
     info!(lacks_key, reports_activity, "wrapping an agent");
     let supervised = async {
-        let url = sidecar.open_private(admin).await?;
+        let address = sidecar.open_private(admin).await?;
+        let minted = agent
+            .uses_network()
+            .then(|| sidecar.mint_for_process(session.role.clone()))
+            .transpose()?;
         let wrapper = sidecar.wrapper(Settings {
             session,
-            bridges: Bridges { program, url, targets },
+            bridges: Bridges { program, url: address.to_url(), targets },
             is_secret: Box::new(move |name, value| environment.is_secret(name, value)),
             launch,
             lacks_key,
@@ -69,7 +73,7 @@ pub async fn acp(path: Option<&Path>, options: Options, hardened: &Hardened) -> 
         });
         let mut signals = Signals::for_daemon()?;
         let name = command.as_std().get_program().to_owned();
-        let mut command = sandbox.wrap(command)?;
+        let mut command = agent.wrap(command, &sidecar, &address, minted)?;
         let streams = Streams::for_stderr(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
         let agent =
             ProcessGroup::spawn(command).map_err(|error| Failure::CannotStart(name, error))?;

@@ -16,7 +16,7 @@ use crate::protocol::parse_strict;
 pub struct Options {
     #[command(flatten)]
     session: SessionArgs,
-    /// The name of a server, `buzz` or `activity`
+    /// The name of a server or an API, `network`, `buzz` or `activity`
     target: String,
     /// Ask about a call to this tool
     #[arg(long, value_name = "NAME", group = "about")]
@@ -27,6 +27,21 @@ pub struct Options {
     /// Ask about reading this resource
     #[arg(long, value_name = "URI", group = "about")]
     resource: Option<String>,
+    /// Ask about a connection to this host. Without a port, that is 443
+    #[arg(long, value_name = "HOST[:PORT]", group = "about")]
+    host: Option<String>,
+    /// Ask about this request to an API
+    #[arg(long, value_name = "METHOD PATH", group = "about")]
+    request: Option<String>,
+    /// Ask about git's fetch, push or delete
+    #[arg(long, value_name = "OPERATION", group = "about", requires = "repo")]
+    git: Option<String>,
+    /// The repository, for --git
+    #[arg(long, value_name = "PATH", requires = "git")]
+    repo: Option<String>,
+    /// The ref, for --git push or delete
+    #[arg(long = "ref", value_name = "REF", requires = "git")]
+    git_ref: Option<String>,
     /// The arguments, as a JSON object
     #[arg(long, value_name = "JSON", conflicts_with = "resource")]
     args: Option<String>,
@@ -38,7 +53,20 @@ pub struct Options {
 /// Returns the exit status, which is 1 if the request would be denied.
 pub fn explain(path: &Path, options: Options) -> Result<u8> {
     let (policy, catalog) = app::load_rules(path).map_err(Failure::Report)?;
-    let Options { session, target, tool, prompt, resource, args, json } = options;
+    let Options {
+        session,
+        target,
+        tool,
+        prompt,
+        resource,
+        host,
+        request,
+        git,
+        repo,
+        git_ref,
+        args,
+        json,
+    } = options;
     let session = session.check(&policy.roles)?;
     let args = match args.map(|text| parse_strict(text.as_bytes(), policy.limits.max_depth.get())) {
         None => None,
@@ -46,7 +74,16 @@ pub fn explain(path: &Path, options: Options) -> Result<u8> {
         Some(Ok(args)) if args.json().is_object() => Some(args),
         Some(_) => return usage("--args takes one JSON object, with no key twice"),
     };
-    let given = [("tool", tool), ("prompt", prompt), ("resource", resource)];
+    let given = [
+        ("tool", tool),
+        ("prompt", prompt),
+        ("resource", resource),
+        ("host", host),
+        ("request", request),
+        ("git", git),
+        ("repo", repo),
+        ("ref", git_ref),
+    ];
     let attributes = given.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
     let request =
         Question { target, attributes, args }.to_request(&catalog).map_err(Failure::Usage)?;

@@ -8,6 +8,8 @@ use crate::os::console::{Result, say};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Template {
+    /// A coding agent, with `keystile run`: a network fence, API tokens and git
+    Agent,
     /// An ACP agent under Buzz's harness, with `keystile acp`
     Buzz,
     /// An agent beside `keystile serve`, with a token file
@@ -20,6 +22,7 @@ pub enum Template {
 
 pub fn init(template: Template) -> Result {
     let policy = match template {
+        Template::Agent => include_str!("../../config/agent.toml"),
         Template::Buzz => include_str!("../../config/buzz.toml"),
         Template::Sidecar => include_str!("../../config/sidecar.toml"),
         Template::Mcp => include_str!("../../config/filesystem.toml"),

@@ -1,11 +1,9 @@
 //! `keystile run`.
 
-use std::{ffi::OsString, path::Path};
+use std::{ffi::OsString, path::Path, sync::Arc};
 
 use super::arguments::PrivateSidecarArgs;
-use crate::app::{self, AgentEnvironment, Sidecar};
-use crate::domain::{TOKEN_VARIABLE, URL_VARIABLE};
-use crate::engine::Minted;
+use crate::app::{self, AgentEnvironment, AgentLaunch, Sidecar};
 use crate::os::Hardened;
 use crate::os::console::{Failure, Result};
 use crate::os::signals::Signals;
@@ -27,17 +25,17 @@ pub async fn run(path: &Path, options: Options, hardened: &Hardened) -> Result<u
     let environment = AgentEnvironment::new(&loaded);
     let mut command = environment.command(words, &session.vars).map_err(Failure::Usage)?;
     command.envs(environment.inherited());
-    let sandbox = loaded.sandbox_for(&command)?;
+    let mut launch = AgentLaunch::new(&mut loaded, &command, Some(&session.role))?;
 
     let (sidecar, _) = Sidecar::start(loaded)?;
     let supervised = async {
-        let url = sidecar.open_private(admin).await?;
+        let address = sidecar.open_private(admin).await?;
         let mut signals = Signals::for_child()?;
-        let Minted { session, token } = sidecar.mint_private(session)?;
-        command.env(URL_VARIABLE, url).env(TOKEN_VARIABLE, token.expose());
-        let program = command.as_std().get_program().to_owned();
-        let mut command = sandbox.wrap(command)?;
-        let streams = Streams::for_command(&sandbox.plan, &mut command)?;
+        let minted = sidecar.mint_private(session)?;
+        let (session, program) =
+            (Arc::clone(&minted.session), command.as_std().get_program().to_owned());
+        let mut command = launch.wrap(command, &sidecar, &address, Some(minted))?;
+        let streams = Streams::for_command(&launch.sandbox.plan, &mut command)?;
         let spawned = command.spawn();
         drop(command);
         let status = match spawned {

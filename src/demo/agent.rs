@@ -5,7 +5,7 @@ use std::{env, path::Path, process::Stdio, time::Duration};
 use serde_json::{Value, json};
 use tokio::{io::AsyncWriteExt, process::Command};
 
-use super::{capture, fixture::PAYROLL, servers};
+use super::{capture, fixture::PAYROLL, network, servers};
 use crate::domain::{Code, TOKEN_VARIABLE};
 use crate::os::console::{Result, say};
 use crate::protocol::bridge::Bridge;
@@ -30,6 +30,7 @@ pub enum Script {
     Read,
     Reread,
     Broker,
+    Shell,
     /// Not agents, but the servers that they read from.
     Notes,
     Actor,
@@ -51,6 +52,7 @@ pub async fn run(script: Script) -> Result {
             read("../agent.key", Some(Code::Denied)).await
         }
         Script::Reread => read("build.md", Some(Code::PinMismatch)).await,
+        Script::Shell => network::play().await,
         Script::Snoop => snoop(),
         Script::Chat => chat().await,
         Script::Work => work().await,

@@ -3,6 +3,7 @@
 mod agent;
 mod capture;
 mod fixture;
+mod network;
 pub mod relay;
 mod servers;
 mod stay;
@@ -64,6 +65,7 @@ async fn show(fixture: &Fixture) -> Result {
 
     show_gateway(fixture).await?;
     capture::show(fixture).await?;
+    network::show(fixture).await?;
 
     say("\nWhat the relay holds, with every signature verified:")?;
     fixture.messages().iter().try_for_each(|message| fixture.show_message(message))?;

@@ -65,7 +65,7 @@ impl fmt::Display for Address {
 }
 
 /// A name or IP address (without brackets), and a port.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct HostPort {
     pub host: String,
     pub port: u16,
@@ -82,13 +82,24 @@ impl HostPort {
     }
 
     pub fn is_loopback(&self) -> bool {
-        self.host.eq_ignore_ascii_case("localhost")
-            || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+        self.host.eq_ignore_ascii_case("localhost") || self.ip().is_some_and(|ip| ip.is_loopback())
+    }
+
+    /// Returns the address, if the host is one and not a name.
+    pub fn ip(&self) -> Option<IpAddr> {
+        self.host.parse().ok()
     }
 
     /// Reads the value of a `Host` header, where the port is optional.
     pub fn from_authority(text: &str) -> Option<Self> {
         text.parse().or_else(|_| format!("{text}:80").parse()).ok()
+    }
+}
+
+impl fmt::Display for HostPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
 }
 
@@ -153,7 +164,7 @@ impl FromStr for RelayUrl {
     }
 }
 
-/// An MCP server's URL: `https`, or `http` on loopback.
+/// The URL of a server or an API: `https`, or `http` on loopback.
 #[derive(Clone, PartialEq, Eq)]
 pub struct ServerUrl(Url);
 

@@ -33,7 +33,7 @@ impl Authorizer {
         }
         let acting = lock(&self.0.turns).acting_session(&session);
         let mut caller = Caller::new(Arc::clone(&acting), acting.expires(), Some(acting.turn()));
-        caller.token_session = (acting.id != session.id).then(|| session.id.clone());
+        caller.token_session = (acting.id != session.id).then_some(session);
         self.admit(caller, spare, now)
     }
 
@@ -87,10 +87,18 @@ impl Authorizer {
         now: Moment,
     ) -> Result<Permit<A>, Refusal> {
         let request = action.request();
+        let process =
+            Some(caller.own_session()).filter(|it| it.is_process() && !action.needs_turn());
+        let needs_turn =
+            request.operation != OVERVIEW && (process.is_none() || !caller.session().is_process());
         let lease =
-            Lease::new(caller.session(), caller.turn.filter(|_| request.operation != OVERVIEW));
+            Lease::new(caller.session(), caller.turn.filter(|_| needs_turn), process.cloned());
         let authority = caller.session().authority();
-        let (rule, result) = self.decide(caller, &authority, &request, action.is_metered(), now);
+        let (rule, result) =
+            match if needs_turn { caller.check_may_act(now) } else { caller.check_live(now) } {
+                Ok(()) => self.decide(caller, &authority, &request, action.is_metered(), now),
+                Err(error) => (None, Err(error.into())),
+            };
 
         let name = action.audit_name().unwrap_or(request.operation);
         let rule = rule.map(|rule| rule.label.as_str());
@@ -113,11 +121,6 @@ impl Authorizer {
         now: Moment,
     ) -> (Option<&'r Rule>, Result<(), Refusal>) {
         let is_overview = request.operation == OVERVIEW;
-        if let Err(error) =
-            if is_overview { caller.check_live(now) } else { caller.check_may_act(now) }
-        {
-            return (None, Err(error.into()));
-        }
         let rules = match authority.evaluate(request) {
             Ok(allowed) => allowed.rules,
             Err(denial) => return (denial.rule(), Err(caller.session().refusal_for(denial))),

@@ -1,11 +1,11 @@
 //! One authenticated request.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::lease::LeaseError;
 use super::session::{NO_TURN, Session};
-use crate::domain::{Moment, SessionId};
+use crate::domain::{HostPort, Moment, SessionId};
 use crate::policy::Fingerprint;
 
 /// Only the engine makes one. While it lives, it counts as a call in flight.
@@ -13,7 +13,7 @@ use crate::policy::Fingerprint;
 pub struct Caller {
     session: Arc<Session>,
     /// The token's own session, if the token stands in for another's turn.
-    pub(super) token_session: Option<SessionId>,
+    pub(super) token_session: Option<Arc<Session>>,
     expires: Moment,
     /// The turn in which it came, if it may act only in that.
     pub(super) turn: Option<u64>,
@@ -27,6 +27,7 @@ pub struct Caller {
 pub(super) struct Progress {
     /// A request may be authorised in several steps, but pays each rule's rate once.
     pub paid_rules: Mutex<Vec<Fingerprint>>,
+    pub host: OnceLock<Box<HostPort>>,
     pub was_allowed: AtomicBool,
     /// It was allowed more than an overview.
     pub has_acted: AtomicBool,
@@ -46,7 +47,16 @@ impl Caller {
 
     /// Returns the id of the token's own session, even if it stands in for another's turn.
     pub fn own_session_id(&self) -> &SessionId {
-        self.token_session.as_ref().unwrap_or(&self.session.id)
+        &self.own_session().id
+    }
+
+    pub(super) fn own_session(&self) -> &Arc<Session> {
+        self.token_session.as_ref().unwrap_or(&self.session)
+    }
+
+    /// Names, in this request's audit lines, the host that it asks for.
+    pub fn note_host(&self, host: &HostPort) {
+        self.progress.host.get_or_init(|| host.clone().into());
     }
 
     /// Returns when the token that was presented stops working.

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::verdict::{Allowed, Denial, UuidSet, Verdict};
 use crate::domain::Uuid;
-use crate::policy::{Attribute, Condition, Effect, OVERVIEW, Request, Role, Rule, Test, Vars};
+use crate::policy::{
+    Attribute, Ceiling, Condition, Effect, OVERVIEW, Request, Role, Rule, Test, Vars,
+};
 
 /// A role and the values of its variables. Asking it grants nothing, and leaves no record.
 pub struct Authority<'a> {
@@ -24,7 +26,14 @@ impl Authority<'_> {
     /// No match is a denial, and a `deny` beats any `allow`.
     pub fn evaluate(&self, request: &Request<'_>) -> Verdict<'_> {
         let is_overview = request.operation == OVERVIEW;
-        self.evaluate_in(if is_overview { Mode::Listing } else { Mode::Decision }, request)
+        let mode = if is_overview { Mode::Listing } else { Mode::Decision };
+        let mut allowed = self.evaluate_in(mode, request)?;
+        for further in &request.also {
+            let mut more = self.evaluate(further)?.rules;
+            more.retain(|new| !allowed.rules.iter().any(|known| std::ptr::eq(*known, *new)));
+            allowed.rules.extend(more);
+        }
+        Ok(allowed)
     }
 
     pub fn allows(&self, request: &Request<'_>) -> bool {
@@ -53,7 +62,7 @@ impl Authority<'_> {
                 (Effect::Deny, Err(_)) => {}
             }
         }
-        if self.exceeds_ceiling(request) {
+        if self.exceeded_ceiling(request).is_some() {
             return Err(Denial::NoRule);
         }
         let uuids = match open {
@@ -80,10 +89,9 @@ impl Authority<'_> {
         }
     }
 
-    pub(super) fn exceeds_ceiling(&self, request: &Request<'_>) -> bool {
-        let any_rule = self.role.candidates(request).next();
-        let ceiling = any_rule.and_then(|rule| rule.target.ceiling.as_ref());
-        ceiling.is_some_and(|ceiling| !ceiling.permits(request, self.vars))
+    pub(super) fn exceeded_ceiling(&self, request: &Request<'_>) -> Option<&dyn Ceiling> {
+        let ceiling = self.role.candidates(request).next()?.target.ceiling.as_deref()?;
+        (!ceiling.permits(request, self.vars)).then_some(ceiling)
     }
 
     /// Returns the UUIDs that the rules leave, and keeps only the `allow`s that cover them all.

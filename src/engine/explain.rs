@@ -26,9 +26,8 @@ impl Authority<'_> {
                 near_misses.extend(value.and_then(|value| syntax.objection(value)));
             }
         }
-        if self.exceeds_ceiling(request) {
-            near_misses
-                .push("The target's profile does not permit it, whatever the rules say.".into());
+        if let Some(ceiling) = self.exceeded_ceiling(request) {
+            near_misses.push(ceiling.objection().into());
         } else {
             near_misses.extend(rules().filter_map(|rule| {
                 Some(format!("`{}`: {}", rule.label, rule.check(request, self.vars).err()??))

@@ -14,6 +14,8 @@ pub(super) struct Lease {
     turn: Option<u64>,
     /// The latest version of the role that was seen to allow the request.
     role_version: AtomicU64,
+    /// If this session allows the request too, the lease outlasts the turn.
+    process: Option<Arc<Session>>,
 }
 
 /// Why a permit, or a caller, has no authority now.
@@ -28,9 +30,9 @@ pub enum LeaseError {
 
 impl Lease {
     /// Take it before the request is evaluated, so that a reload in between counts as later.
-    pub fn new(session: &Arc<Session>, turn: Option<u64>) -> Self {
+    pub fn new(session: &Arc<Session>, turn: Option<u64>, process: Option<Arc<Session>>) -> Self {
         let role_version = session.state.role_version.load(Ordering::Acquire).into();
-        Self { session: Arc::clone(session), turn, role_version }
+        Self { session: Arc::clone(session), turn, role_version, process }
     }
 
     pub fn is_stale(&self) -> bool {
@@ -38,8 +40,21 @@ impl Lease {
             != self.role_version.load(Ordering::Relaxed)
     }
 
-    /// `request` is called only if the policy has been reloaded since the last check.
+    /// `request` is called only if the policy has been reloaded since the last check, or the turn is over.
     pub fn check<'r>(
+        &self,
+        request: impl Fn() -> Request<'r>,
+        now: Moment,
+    ) -> Result<(), LeaseError> {
+        let own = self.check_own(&request, now);
+        match &self.process {
+            Some(process) if !process.is_live(now) => Err(LeaseError::SessionEnded),
+            Some(process) if own.is_err() && process.authority().allows(&request()) => Ok(()),
+            _ => own,
+        }
+    }
+
+    fn check_own<'r>(
         &self,
         request: impl Fn() -> Request<'r>,
         now: Moment,

@@ -21,6 +21,11 @@ pub trait Action {
     fn is_metered(&self) -> bool {
         true
     }
+
+    /// Whether a process whose sessions take turns may ask for it only in a turn.
+    fn needs_turn(&self) -> bool {
+        true
+    }
 }
 
 impl Action for Request<'_> {

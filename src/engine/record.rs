@@ -1,8 +1,8 @@
-//! What the engine reports. No member can hold a caller's text.
+//! What the engine reports. No member can hold a caller's text, but for a host's name.
 
 use super::caller::Caller;
 use super::session::Session;
-use crate::domain::{Code, EventId, Moment, Refusal, SessionId};
+use crate::domain::{Code, EventId, HostPort, Moment, Refusal, SessionId};
 use crate::policy::Effect;
 
 /// The audit target of a session's own life: its start, its end, and use after its end.
@@ -16,6 +16,7 @@ pub struct Record<'a> {
     pub token_session: Option<&'a SessionId>,
     pub target: &'a str,
     pub action: &'a str,
+    pub host: Option<&'a HostPort>,
     pub decision: Effect,
     pub rule: Option<&'a str>,
     pub code: Option<Code>,
@@ -38,6 +39,7 @@ impl<'a> Record<'a> {
             token_session,
             target,
             action,
+            host: None,
             decision,
             rule,
             code,
@@ -47,8 +49,9 @@ impl<'a> Record<'a> {
     }
 
     pub(super) fn of(caller: &'a Caller, target: &'a str, action: &'a str, time: Moment) -> Self {
-        let token_session = caller.token_session.as_ref();
-        Self { token_session, ..Self::new(caller.session(), target, action, time) }
+        let token_session = caller.token_session.as_ref().map(|own| &own.id);
+        let host = caller.progress.host.get().map(Box::as_ref);
+        Self { token_session, host, ..Self::new(caller.session(), target, action, time) }
     }
 }
 

@@ -30,6 +30,9 @@ pub enum SessionKind {
     /// Its token may list at any time, and act only in a turn. Its `ttl` bounds each turn.
     /// `when_unset` is what its agent is told when a denial is due to an unset variable.
     TakesTurns { when_unset: &'static str },
+    /// It belongs to the process whose sessions take turns. Its token acts as the running turn.
+    /// At other times it may only do what needs no turn.
+    Process,
 }
 
 impl NewSession {
@@ -62,6 +65,8 @@ pub(super) struct State {
     pub turn: AtomicU64,
     /// The newest turn of any session that had begun when its own last one ended.
     pub ended_during: AtomicU64,
+    /// Another turn has run beside its own.
+    pub has_overlapped: AtomicBool,
     pub has_spoken: AtomicBool,
     pub calls: AtomicUsize,
     pub dead_token_seen: AtomicBool,
@@ -102,7 +107,11 @@ impl Session {
     }
 
     pub(super) fn takes_turns(&self) -> bool {
-        matches!(self.kind, SessionKind::TakesTurns { .. })
+        matches!(self.kind, SessionKind::TakesTurns { .. } | SessionKind::Process)
+    }
+
+    pub(super) fn is_process(&self) -> bool {
+        matches!(self.kind, SessionKind::Process)
     }
 
     pub fn role(&self) -> Arc<Role> {

@@ -5,3 +5,4 @@ pub mod activity;
 pub mod capture;
 pub mod custody;
 pub mod gateway;
+pub mod network;

@@ -1,12 +1,16 @@
 //! Listening and dialling on TCP and Unix sockets alike.
 
-use std::{io, net::SocketAddr};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::{io, sync::Mutex};
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream, ToSocketAddrs};
 
 use super::platform::socket::Socket;
 pub use super::stream::{Access, Duplex, Stream};
-use crate::domain::Address;
+use crate::domain::{Address, lock};
+
+/// The TCP ports on which this process listens.
+static OWN_PORTS: Mutex<Vec<u16>> = Mutex::new(Vec::new());
 
 #[derive(Debug)]
 pub enum Listener {
@@ -38,12 +42,23 @@ impl Listener {
 }
 
 /// Listens with a long backlog. With the usual 128, a burst would cost some connections a second.
-fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     // On Windows this would let another program take the port.
     socket.set_reuseaddr(cfg!(unix))?;
     socket.bind(address)?;
+    lock(&OWN_PORTS).push(socket.local_addr()?.port());
     socket.listen(4_096)
+}
+
+pub fn is_own_port(port: u16) -> bool {
+    lock(&OWN_PORTS).contains(&port)
+}
+
+/// Whether the address is one of this machine's. It sends nothing.
+pub fn is_own_address(ip: IpAddr) -> bool {
+    // Some systems let any address be bound, but none lets a foreign one be a source.
+    UdpSocket::bind((ip, 0)).and_then(|socket| socket.connect((ip, 9))).is_ok()
 }
 
 pub async fn connect(address: &Address) -> io::Result<Stream> {

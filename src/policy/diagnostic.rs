@@ -30,7 +30,7 @@ impl Diagnostic {
         Self::new(Some(place.span()), message)
     }
 
-    pub(super) fn never_matches(span: Range<usize>, why: &str) -> Self {
+    pub fn never_matches(span: Range<usize>, why: &str) -> Self {
         Self::new(Some(span), format!("this rule can never match: {why}"))
     }
 

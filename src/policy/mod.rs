@@ -24,6 +24,7 @@ mod settings;
 mod source;
 mod target;
 mod typing;
+mod upstream;
 mod values;
 mod variables;
 
@@ -37,7 +38,7 @@ pub use document::{Document, Table};
 pub use effect::Effect;
 pub use file_schema::file_schema;
 pub use fingerprint::Fingerprint;
-pub use matching::{Context, Glob, Mismatch, Names, Pattern, PatternSyntax, Uris};
+pub use matching::{Context, Glob, GlobSyntax, Mismatch, Names, Pattern, PatternSyntax, Uris};
 pub use named_files::{FileUse, NamedFile};
 pub use question::{PolicyTest, Question};
 pub use request::{Attribute, OVERVIEW, Request};
@@ -48,6 +49,7 @@ pub use sessions::SessionEntry;
 pub use settings::{Limits, Listen, Log};
 pub use source::Source;
 pub use target::{Catalog, Ceiling, MatchKind, Operation, Selector, TargetSchema};
+pub use upstream::Upstream;
 pub use values::check_name;
 pub use variables::{VarType, Vars};
 

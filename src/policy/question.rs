@@ -42,7 +42,7 @@ impl Question {
         if has_args && args.is_some() && !target.selectors_of(operation).any(is_for_args) {
             return Err(format!("a {} takes no args", operation.name));
         }
-        let mut request = target.open_request(operation).into_owned();
+        let (mut request, mut others) = (target.open_request(operation).into_owned(), Vec::new());
         for Selector { attribute, kind, .. } in target.selectors_of(operation) {
             let in_args =
                 args.as_ref().filter(|_| !has_args).and_then(|all| all.json().get(attribute));
@@ -59,12 +59,19 @@ impl Question {
                     Attribute::Uuid(uuid.map_err(|_| format!("`{attribute}` must be a UUID"))?)
                 }
                 (MatchKind::Patterns(syntax), Some(text)) => {
-                    Attribute::Text(syntax.normalize(text)?.into())
+                    let text = syntax.normalize(text)?;
+                    others.extend(syntax.other_reading(&text).map(|other| (*attribute, other)));
+                    Attribute::Text(text.into())
+                }
+                (MatchKind::Patterns(syntax), None) if let Some(text) = syntax.when_absent() => {
+                    text.into()
                 }
                 _ => continue,
             };
             request = request.with(attribute, value);
         }
+        let reread = |(name, text)| request.clone().with(name, Attribute::Text(Cow::Owned(text)));
+        request.also = others.into_iter().map(reread).collect();
         Ok(request)
     }
 

@@ -15,6 +15,8 @@ pub struct Request<'a> {
     /// A value for each of the operation's attributes. If one is missing, no `allow` that tests
     /// it matches, and every such `deny` does.
     attributes: Vec<(&'static str, Attribute<'a>)>,
+    /// Further requests that the same act makes. It is allowed only if each of them is.
+    pub also: Vec<Request<'a>>,
 }
 
 /// What a request says about one attribute.
@@ -34,7 +36,7 @@ pub enum Attribute<'a> {
 
 impl<'a> Request<'a> {
     pub fn new(target: &'a str, operation: &'static str) -> Self {
-        Self { target: target.into(), operation, attributes: Vec::new() }
+        Self { target: target.into(), operation, attributes: Vec::new(), also: Vec::new() }
     }
 
     /// Sets an attribute, in place of any earlier value.
@@ -43,6 +45,13 @@ impl<'a> Request<'a> {
         self.attributes.retain(|(known, _)| *known != name);
         self.attributes.push((name, value.into()));
         self
+    }
+
+    /// Returns it without its further requests.
+    #[must_use]
+    pub fn alone(&self) -> Self {
+        let (target, attributes) = (self.target.clone(), self.attributes.clone());
+        Self { target, operation: self.operation, attributes, also: Vec::new() }
     }
 
     pub fn get(&self, name: &str) -> Option<&Attribute<'a>> {
@@ -74,7 +83,8 @@ impl<'a> Request<'a> {
             Attribute::PartialArguments(some) => (name, Attribute::PartialArguments(own(some))),
         });
         let (target, operation) = (own(self.target), self.operation);
-        Request { target, operation, attributes: attributes.collect() }
+        let also = self.also.into_iter().map(Self::into_owned).collect();
+        Request { target, operation, attributes: attributes.collect(), also }
     }
 }
 

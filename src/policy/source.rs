@@ -133,12 +133,14 @@ impl Source {
 /// These have no shape to know them by, so what follows the word goes, unless it is a table.
 /// So does a URL that could hold a credential.
 fn mask_literals(text: &str) -> String {
-    const WORDS: [&str; 3] = ["passphrase", "bearer", "authorization"];
+    const WORDS: [&str; 6] =
+        ["passphrase", "password", "bearer", "authorization", "api-key", "-token"];
+    const URL_KEYS: [&str; 3] = ["url", "relay", "proxy"];
     let mask_line = |line: &str| {
         let lower = line.to_ascii_lowercase();
         let in_url = lower.split_once("://").filter(|(_, rest)| rest.contains(['@', '?']));
         let ends = WORDS.iter().filter_map(|word| Some(lower.find(word)? + word.len()));
-        let in_url = in_url.filter(|(key, _)| key.contains("url") || key.contains("relay"));
+        let in_url = in_url.filter(|(key, _)| URL_KEYS.iter().any(|it| key.contains(it)));
         let end = ends.chain(in_url.map(|(key, _)| key.len())).min();
         let (before, after) = end.and_then(|end| line.split_at_checked(end)).unwrap_or((line, ""));
         if after.trim_start_matches([' ', '\t', '=', '"']).starts_with('{') {

@@ -41,6 +41,11 @@ pub struct Operation {
 /// The most that any rule can allow of a target.
 pub trait Ceiling: Debug + Send + Sync {
     fn permits(&self, request: &Request<'_>, vars: &Vars) -> bool;
+
+    /// Tells the operator why it does not permit a request.
+    fn objection(&self) -> &'static str {
+        "The target's profile does not permit it, whatever the rules say."
+    }
 }
 
 /// What rules may say about one target.

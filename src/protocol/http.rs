@@ -1,4 +1,4 @@
-//! The HTTP/1.1 client. It follows no redirect and uses no proxy.
+//! The HTTP/1.1 client. It follows no redirect.
 
 use std::error::Error as _;
 use std::io::{self, ErrorKind};
@@ -21,8 +21,9 @@ use tokio::time::timeout;
 use tokio_util::io::StreamReader;
 
 use super::budget::Reservation;
+use super::dial::{Dialer, STREAM_BUFFER};
 use super::mcp::{EVENT_STREAM, names_media_type};
-use super::{Events, tls};
+use super::{Events, tls::Trust};
 use crate::domain::{Address, HostPort};
 use crate::os::net::{self, Stream};
 
@@ -37,7 +38,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(120);
 #[derive(Clone)]
 pub enum Connector {
     /// `connect_to` changes only the address that is dialled: the certificate must be `server`'s.
-    Remote { server: HostPort, tls: bool, connect_to: Option<HostPort> },
+    Remote { server: HostPort, tls: Option<Trust>, connect_to: Option<HostPort>, dialer: Dialer },
     /// A listener of ours, on TCP or a Unix socket.
     Listener(Address),
     /// A server in this process. Each call opens one connection.
@@ -47,10 +48,12 @@ pub enum Connector {
 impl Connector {
     pub async fn connect(self) -> io::Result<Stream> {
         match self {
-            Self::Remote { server, tls, connect_to } => {
-                let HostPort { host, port } = connect_to.as_ref().unwrap_or(&server);
-                let stream = net::connect_tcp((host.as_str(), *port)).await?;
-                if tls { tls::secure(stream, &server.host).await } else { Ok(stream) }
+            Self::Remote { server, tls, connect_to, dialer } => {
+                let stream = dialer.connect(connect_to.as_ref().unwrap_or(&server)).await?;
+                match tls {
+                    Some(trust) => trust.secure(stream, &server.host).await,
+                    None => Ok(stream),
+                }
             }
             Self::Listener(address) => net::connect(&address).await,
             Self::InProcess(open) => Ok(open()),
@@ -95,18 +98,17 @@ pub struct Client(legacy::Client<Connector, Body>);
 impl Client {
     /// Returns a client that opens a connection for each request.
     pub fn new(connector: Connector) -> Self {
-        Self::keeping_idle(0, connector)
+        Self(builder(0).build(connector))
     }
 
     /// Returns a client that reuses connections which were in use a moment ago.
     pub fn pooled(connector: Connector) -> Self {
-        Self::keeping_idle(MAX_IDLE, connector)
+        Self(builder(MAX_IDLE).build(connector))
     }
 
-    fn keeping_idle(max_idle: usize, connector: Connector) -> Self {
-        let mut builder = legacy::Client::builder(TokioExecutor::new());
-        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT);
-        Self(builder.pool_max_idle_per_host(max_idle).build(connector))
+    /// The same, with small buffers, for bodies that are passed on as they arrive.
+    pub fn streaming(connector: Connector) -> Self {
+        Self(builder(MAX_IDLE).http1_max_buf_size(STREAM_BUFFER).build(connector))
     }
 
     /// Sends a request to its URI's path and query. Without a `Host` header, that is `localhost`.
@@ -145,6 +147,13 @@ impl Client {
         };
         timeout(within, fetching).await?
     }
+}
+
+fn builder(max_idle: usize) -> legacy::Builder {
+    let mut builder = legacy::Client::builder(TokioExecutor::new());
+    builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT);
+    builder.pool_max_idle_per_host(max_idle);
+    builder
 }
 
 /// The JSON-RPC messages of a response: its whole body, or each of its events.

@@ -2,6 +2,7 @@
 
 pub mod bridge;
 pub mod budget;
+pub mod dial;
 mod events;
 pub mod http;
 mod json;

@@ -12,7 +12,7 @@ use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 
 use crate::os;
 use crate::os::net::Stream;
-use crate::protocol::http::{Client, Connector};
+use crate::protocol::http::Client;
 use crate::relay::RelaySettings;
 
 const INFORMATION_TIMEOUT: Duration = Duration::from_secs(3);
@@ -40,7 +40,7 @@ pub async fn ask_information(settings: &RelaySettings) -> Information {
             .header(ACCEPT, "application/nostr+json")
             .body(())
             .ok()?;
-        let client = Client::new(connector(settings));
+        let client = Client::new(settings.connector());
         client.fetch(request, MAX_DOCUMENT, INFORMATION_TIMEOUT).await.ok()
     };
     let response = ask.await.unwrap_or_default();
@@ -62,14 +62,9 @@ pub async fn open(settings: &RelaySettings) -> io::Result<WebSocket> {
         .max_message_size(Some(MAX_INCOMING_FRAME))
         .max_frame_size(Some(MAX_INCOMING_FRAME));
     let open = async {
-        let stream = connector(settings).connect().await?;
+        let stream = settings.connector().connect().await?;
         let opened = client_async_with_config(settings.relay.as_str(), stream, Some(config)).await;
         opened.map(|(socket, _)| socket).map_err(io::Error::other)
     };
     timeout(DIAL_TIMEOUT, open).await.map_err(|_| io::ErrorKind::TimedOut)?
-}
-
-fn connector(settings: &RelaySettings) -> Connector {
-    let (server, tls) = (settings.relay.host_port(), settings.relay.is_secure());
-    Connector::Remote { server, tls, connect_to: Some(settings.dial_address()) }
 }

@@ -12,7 +12,8 @@ use std::{io, sync::OnceLock};
 
 use tokio::process::Command;
 
-use plan::{Plan, ProgramPaths, Report};
+use confine::FenceLink;
+use plan::{Isolation, Plan, ProgramPaths, Report};
 
 #[derive(Debug)]
 pub struct Sandbox {
@@ -37,13 +38,21 @@ impl Sandbox {
             all.is_another_user = report.is_another_user;
             all.findings.extend(report.findings);
             all.cautions.extend(report.cautions);
+            all.lacks_network_namespace |= report.lacks_network_namespace;
+            all.ways_out.extend(report.ways_out);
+            all.open_to_writes.extend(report.open_to_writes);
         }
         Ok(self.report.get_or_init(|| all).clone())
     }
 
-    /// Returns a command that runs this one confined. Set its streams afterwards.
-    pub fn wrap(&self, command: Command) -> io::Result<Command> {
+    /// Returns a command that runs this one confined, and the link to its fence if it gets one.
+    /// Set its streams afterwards.
+    pub fn wrap(
+        &self,
+        command: Command,
+        isolation: Isolation,
+    ) -> io::Result<(Command, Option<FenceLink>)> {
         let report = self.report.get().ok_or(io::Error::other("confinement was not tried"))?;
-        confine::wrap(&self.plan, report, command)
+        confine::wrap(&self.plan, report, command, isolation)
     }
 }

@@ -1,6 +1,7 @@
 //! What confinement is asked to do, and what it found. Both cross a process boundary.
 
 use std::ffi::{OsStr, OsString};
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::{env, io, process::Command};
 
@@ -37,6 +38,8 @@ pub enum Guard {
     /// Hidden, and perhaps not there yet.
     Socket,
     ReadOnly,
+    /// Read-only, since `agent.read_only` lists it.
+    Listed,
     /// Read-only. While it runs, nobody can write to it through another name.
     Program,
 }
@@ -49,6 +52,34 @@ pub struct ProgramPaths {
     pub named: Vec<OsString>,
     /// The paths in its variables, which also stay visible. One of them is that folder itself.
     pub mentioned: Vec<OsString>,
+    pub isolation: Isolation,
+}
+
+/// Limits for one program, beyond the plan that all share.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Isolation {
+    /// With it, all else is read-only.
+    pub writable: Option<Vec<OsString>>,
+    /// The path sockets that stay open inside a fence, or their folders.
+    pub sockets: Vec<OsString>,
+    pub fence: Option<Fence>,
+}
+
+/// A network namespace whose only way out is by listeners that we hold.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Fence {
+    /// We listen on each, at every address inside.
+    pub ports: Vec<u16>,
+    /// More addresses for its loopback device.
+    pub addresses: Vec<Ipv4Addr>,
+    /// Whether we will also connect to servers inside.
+    pub dials_in: bool,
+}
+
+impl Isolation {
+    pub fn open_paths(&self) -> impl Iterator<Item = &OsString> {
+        self.writable.iter().flatten().chain(&self.sockets)
+    }
 }
 
 impl ProgramPaths {
@@ -63,7 +94,13 @@ impl ProgramPaths {
         let named = fixed.chain(command.get_args().flat_map(paths_in)).collect();
         let mentioned =
             command.get_envs().filter_map(|(_, value)| value).flat_map(paths_in).collect();
-        Ok(Self { folder: folder.into(), named, mentioned })
+        Ok(Self { folder: folder.into(), named, mentioned, isolation: Isolation::default() })
+    }
+
+    #[must_use]
+    pub fn isolated(mut self, isolation: Isolation) -> Self {
+        self.named.extend(isolation.open_paths().cloned());
+        Self { isolation, ..self }
     }
 }
 
@@ -93,6 +130,24 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// What is out of reach now, and may not stay so.
     pub cautions: Vec<String>,
+    /// The kernel would not give a network namespace to a program that is to be fenced.
+    pub lacks_network_namespace: bool,
+    /// What a program that is to be fenced can reach all the same.
+    pub ways_out: Vec<Gap>,
+    /// What can be written in spite of `writable` or `read_only`.
+    pub open_to_writes: Vec<Gap>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Gap {
+    pub reachable: String,
+    pub remedy: String,
+}
+
+impl Gap {
+    pub fn new(reachable: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { reachable: reachable.into(), remedy: remedy.into() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]

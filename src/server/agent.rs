@@ -36,12 +36,17 @@ pub fn routes(state: &Arc<AppState>, targets: &[Arc<dyn Target>]) -> Routes {
         targets: targets.into(),
         router: router.into(),
     });
-    Routes(Arc::new(move |request| Box::pin(Arc::clone(&guard).handle(request))))
+    Routes::new(move |request| Arc::clone(&guard).handle(request))
 }
 
 impl Guard {
     async fn handle(self: Arc<Self>, request: Request) -> Response {
         let state = &self.state;
+        if request.uri().authority().is_some()
+            && let Some(proxy) = self.targets.iter().find_map(|it| it.proxy(request.uri()))
+        {
+            return proxy(Arc::clone(state), request).await;
+        }
         let format = self.targets.iter().find_map(|target| target.error_format(state, &request));
         let target = request.uri().path().strip_prefix("/mcp/");
         let target = target.filter(|name| !name.is_empty() && !name.contains('/'));
@@ -49,7 +54,7 @@ impl Guard {
             (Ok(()), Some(name)) => {
                 mcp::serve(state, state.backend(name), request).await.into_response()
             }
-            (Ok(()), None) => self.router.0(request).await,
+            (Ok(()), None) => self.router.answer(request).await,
             (Err(refusal), _) => refusal.into_response(),
         };
         let Some(refusal) = response.extensions().get::<Refusal>() else { return response };

@@ -12,10 +12,10 @@ use super::{redactor::has_ordinary_word, secrets::Secrets};
 use crate::domain::text::MIN_SECRET_LEN;
 use crate::engine::Verifier;
 use crate::policy::{Diagnostic, Diagnostics, Document, Limits, Roles, SecretSource};
-use crate::protocol::budget::Budget;
+use crate::protocol::{budget::Budget, dial::Dialer};
 use crate::relay::Relay;
-use crate::sandbox::Sandbox;
-use crate::sandbox::plan::ProgramPaths;
+use crate::sandbox::plan::{Isolation, ProgramPaths};
+use crate::sandbox::{Sandbox, confine::FenceLink};
 use crate::telemetry::Registry;
 use crate::vault::{HOLDS_THE_KEY, Vault};
 
@@ -26,6 +26,8 @@ pub struct Host<'a> {
     pub limits: Limits,
     /// Whatever a module holds of a request or a reply is charged to it.
     pub budget: Arc<Budget>,
+    /// The way to other machines.
+    pub dialer: Dialer,
     pub metrics: &'a Registry,
     pub diagnostics: &'a mut Diagnostics,
     /// An upstream checks each permit with it before it sends.
@@ -58,10 +60,14 @@ impl Launcher {
     }
 
     /// Set the command's streams afterwards.
-    pub fn wrap(&self, command: Command) -> io::Result<Command> {
+    pub fn wrap(
+        &self,
+        command: Command,
+        isolation: Isolation,
+    ) -> io::Result<(Command, Option<FenceLink>)> {
         match self.0.get().ok_or_else(|| io::Error::other("it cannot be confined as required"))? {
-            Some(sandbox) => sandbox.wrap(command),
-            None => Ok(command),
+            Some(sandbox) => sandbox.wrap(command, isolation),
+            None => Ok((command, None)),
         }
     }
 }

@@ -63,6 +63,7 @@ impl IntoResponse for Refusal {
             Code::UpstreamFailed | Code::PinMismatch | Code::BindingMismatch => {
                 StatusCode::BAD_GATEWAY
             }
+            Code::UpstreamTimeout => StatusCode::GATEWAY_TIMEOUT,
             Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
             _ => StatusCode::BAD_REQUEST,
         };

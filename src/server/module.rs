@@ -6,7 +6,7 @@ use axum::extract::Request;
 use axum::response::Response;
 use axum::routing::MethodRouter;
 use futures_util::future::BoxFuture;
-use http::Extensions;
+use http::{Extensions, Uri};
 use schemars::{Schema, SchemaGenerator};
 use tokio_util::sync::CancellationToken;
 
@@ -62,6 +62,8 @@ pub trait Module {
 
 /// A path at the agent listener, and its handler.
 pub type Route = (&'static str, MethodRouter<Arc<AppState>>);
+/// It answers a request that names another host, as one to a proxy does.
+pub type Proxy = Box<dyn FnOnce(Arc<AppState>, Request) -> BoxFuture<'static, Response> + Send>;
 pub type ErrorFormat = fn(&Refusal) -> Response;
 
 /// What `doctor` gives to each check.
@@ -80,6 +82,11 @@ pub trait Target: Send + Sync + 'static {
 
     fn routes(self: Arc<Self>) -> Vec<Route> {
         Vec::new()
+    }
+
+    /// Claims a request whose URI has a host. No guard has looked at it.
+    fn proxy(&self, _: &Uri) -> Option<Proxy> {
+        None
     }
 
     /// Returns another shape for any refusal of this request, if its client needs one.

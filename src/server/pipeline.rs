@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio_util::task::TaskTracker;
 
-use super::secrets::Secrets;
+use super::{secrets::Secrets, stream_mask::StreamMask};
 use crate::domain::{Code, EventId, PublicKey, Refusal, Token};
 use crate::engine::{Action, Authority, Authorizer, Caller, Permit, Session};
 use crate::os;
@@ -53,11 +53,8 @@ impl Pipeline {
         self.authenticate_with_spare(token, 0)
     }
 
-    pub(super) fn authenticate_with_spare(
-        &self,
-        token: &Token,
-        spare: usize,
-    ) -> Result<Caller, Refusal> {
+    /// Admits so many calls more than `max_calls`. Another limit must bound them.
+    pub fn authenticate_with_spare(&self, token: &Token, spare: usize) -> Result<Caller, Refusal> {
         self.authorizer.authenticate(token, spare, os::now())
     }
 
@@ -131,6 +128,23 @@ impl Pipeline {
         share.scan(size, redact).await
     }
 
+    /// Screens a request's head, and has it decided. What comes back then streams, so whoever
+    /// passes that on must redact it, with [`Self::mask`].
+    pub async fn admit<T: Send + 'static, F: Future<Output = Result<T, Refusal>>>(
+        self: &Arc<Self>,
+        caller: Arc<Caller>,
+        names: (&str, &str),
+        head: &str,
+        handle: impl FnOnce(RequestContext) -> F,
+    ) -> Result<T, Refusal> {
+        let handle = async |context, _| handle(context).await.map(Streaming);
+        self.run_as(caller, names, head.into(), handle).await.map(|Streaming(reply)| reply)
+    }
+
+    pub fn mask(&self) -> StreamMask {
+        StreamMask::new(Arc::clone(&self.secrets))
+    }
+
     /// Other secrets are not looked for, since a refusal would confirm a guess at a password.
     fn holds_credential(&self, input: Json<'_>) -> bool {
         // The parts are joined, so that a key is also found as a list of bytes.
@@ -167,6 +181,16 @@ impl Pipeline {
         }
         clean
     }
+}
+
+struct Streaming<T>(T);
+
+impl<T: Send + 'static> Redact for Streaming<T> {
+    fn size(&self) -> usize {
+        0
+    }
+
+    fn redact(&mut self, _: &Pipeline) {}
 }
 
 impl Redact for Value {

@@ -23,8 +23,13 @@ impl Secrets {
     }
 
     pub(super) fn register(&self, source: SecretSource, value: &str) {
-        self.redactor.write().unwrap_or_else(PoisonError::into_inner).add(value);
+        self.add_spelling(value);
         lock(&self.sources).push(source);
+    }
+
+    /// Also redacts a text that was made from a registered secret.
+    pub fn add_spelling(&self, text: &str) {
+        self.redactor.write().unwrap_or_else(PoisonError::into_inner).add(text);
     }
 
     /// Returns where the modules' secrets are kept.
@@ -32,13 +37,17 @@ impl Secrets {
         lock(&self.sources).clone()
     }
 
-    fn redactor(&self) -> RwLockReadGuard<'_, Redactor> {
+    pub(super) fn redactor(&self) -> RwLockReadGuard<'_, Redactor> {
         self.redactor.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Returns false if no string in the JSON need be looked at.
     pub(super) fn may_be_in(&self, json: &str) -> bool {
         self.vault.is_some() || self.redactor().finds_secret_in(json.as_bytes())
+    }
+
+    pub(super) fn has_keys(&self) -> bool {
+        self.vault.is_some()
     }
 
     pub fn key_appears_in(&self, bytes: &[u8]) -> bool {

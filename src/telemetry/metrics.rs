@@ -52,6 +52,8 @@ pub struct Metrics {
     pub sessions_active: IntGauge,
     pub buffered: IntGauge,
     protection_level: IntGaugeVec,
+    pub network_fenced: IntGauge,
+    pub network_fence_missing: IntGauge,
     pub audit_failures: IntCounter,
     policy_reloads: IntCounterVec,
     policy_info: IntGaugeVec,
@@ -85,6 +87,14 @@ impl Metrics {
                 "protection_level",
                 "1 for the level of what we start.",
                 &["level"],
+            )?,
+            network_fenced: all.gauge(
+                "network_fenced",
+                "1 if a probe from inside the agent's fence found no way out.",
+            )?,
+            network_fence_missing: all.gauge(
+                "network_fence_missing",
+                "1 if a program that is to be fenced has a way out.",
             )?,
             audit_failures: all
                 .counter("audit_failures_total", "Audit lines that were not written.")?,

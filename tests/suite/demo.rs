@@ -46,12 +46,17 @@ async fn it_shows_every_scene() {
         "~ tools > read_note > description",
         "read: image/png",
         "refused (not_found)",
+        "TRACKER_TOKEN=keystile-placeholder-",
+        "3 open issues. You sent: Bearer ************************\n",
+        "DELETE /issues: HTTP 403",
+        "network fence",
         "↳ Scout",
     ];
     let places =
         scenes.map(|scene| shown.find(scene).unwrap_or_else(|| panic!("no {scene}:\n{shown}")));
     assert!(places.is_sorted(), "{shown}");
     assert!(!(shown.contains("inside: confined") && shown.contains("READ")), "{shown}");
+    assert!(!(shown.contains("inside: confined") && shown.contains("CONNECTED")), "{shown}");
     assert_left_no_trace(&world);
 }
 

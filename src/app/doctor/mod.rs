@@ -2,6 +2,7 @@
 //! a running sidecar's files alone.
 
 mod listeners;
+mod protection;
 
 use std::path::Path;
 
@@ -9,11 +10,10 @@ use http::Extensions;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::level_filters::LevelFilter;
 
-use super::confinement::Protection;
-use super::load::{Loaded, try_load};
+use super::load::try_load;
 use super::state_folder::StateFolder;
 use crate::domain::{ChannelId, npub};
-use crate::modules::{capture::LINK, custody::ChannelsToCheck};
+use crate::modules::custody::ChannelsToCheck;
 use crate::os::Hardened;
 use crate::policy::{Diagnostic, Diagnostics, Source};
 use crate::relay::keep_connected;
@@ -42,7 +42,7 @@ pub async fn examine(path: &Path, channels: Vec<ChannelId>, hardened: &Hardened)
         findings.push(of_owner(vault));
     }
     // This comes first, since a server is started only under a confinement that has been tried.
-    let protection = of_protection(&mut loaded);
+    let protection = protection::examine(&mut loaded);
     let connect = |relay| tokio::spawn(keep_connected(relay, Default::default()));
     let _connected = loaded.parts.relay.clone().map(connect).map(AbortOnDropHandle::new);
     let mut examination = Examination { policy: &loaded.policy, handles: Extensions::new() };
@@ -91,33 +91,4 @@ fn of_state(state: &StateFolder) -> Option<Finding> {
     let remedy = "let the sidecar's user read and write there, and run `doctor` as that user";
     let (message, remedy) = why.rsplit_once("; ").unwrap_or((&why, remedy));
     Some(Finding::fail("state", message, remedy))
-}
-
-/// Measures the level as for an agent that is started in this folder.
-fn of_protection(loaded: &mut Loaded) -> Option<Finding> {
-    let mut shell = tokio::process::Command::new("sh");
-    shell.envs(std::env::home_dir().map(|home| ("HOME", home)));
-    // With `[sessions.*]` the agent runs beside `serve`, which does not confine it.
-    let is_served = !loaded.policy.sessions.is_empty() || loaded.baseline.tables.contains_key(LINK);
-    if !is_served && loaded.vault().is_some() {
-        let _ = loaded.sandbox_for(&shell);
-    }
-    let fail = |message: String, remedy: &str| Finding::fail("protection", message, remedy);
-    let warn = |message: String, remedy| Finding::warn("protection", message, remedy);
-    let Protection { level, gap, caution } = match loaded.confinement.probe(loaded.vault()) {
-        Ok(protection) => protection?,
-        Err(why) => return Some(fail(why, "correct the [agent] table")),
-    };
-    let min = loaded.agent.min_level;
-    let state = format!("the level is {level}");
-    let below = format!("{state}, and `min_level` is {min}");
-    Some(match (gap, caution) {
-        (Some(gap), _) if level < min => {
-            fail(format!("{below}. Within reach: {}", gap.reachable), &gap.remedy)
-        }
-        (None, _) if level < min => fail(below, "set `agent.user`"),
-        (Some(gap), _) => warn(format!("{state}. Within reach: {}", gap.reachable), gap.remedy),
-        (None, Some(caution)) => warn(format!("{state} for now"), caution),
-        (None, None) => Finding::ok("protection", format!("what Keystile starts is {level}")),
-    })
 }

@@ -16,7 +16,7 @@ use crate::domain::{Code, Refusal, Token, lock};
 use crate::engine::{NewSession, Sessions};
 use crate::modules::gateway::Settings;
 use crate::os;
-use crate::os::net::{Stream, without_delay};
+use crate::os::net::{Stream, listen, without_delay};
 use crate::server::AppState;
 use crate::telemetry::Registry;
 
@@ -88,7 +88,7 @@ impl LinkListener {
         self.end.check_vm()?;
         let address = self.end.listen;
         let cannot = |error| format!("cannot open the link listener at {address}: {error}");
-        let listener = TcpListener::bind(address).await.map_err(cannot)?;
+        let listener = listen(address).map_err(cannot)?;
         let address = listener.local_addr().map_err(cannot)?.to_string();
         info!(door = "link", address, "listening");
         state.tasks.clone().spawn(self.accept(listener, state));

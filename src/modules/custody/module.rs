@@ -48,8 +48,8 @@ impl Module for CustodyModule {
         &SELECTORS
     }
 
-    fn file_use(&self, _: &[&str]) -> FileUse {
-        FileUse::Setting
+    fn file_use(&self, keys: &[&str]) -> FileUse {
+        if keys == ["ca"] { FileUse::Path } else { FileUse::Setting }
     }
 
     fn targets(&self, _: &Table<'_>) -> Vec<TargetSchema> {

@@ -47,7 +47,7 @@ impl Module for Gateway {
         match keys {
             // There, `file` would be the name of a server, a variable or a header.
             [] | [_] | [_, "env" | "headers"] => FileUse::None,
-            [_, "guest", "binding"] => FileUse::Path,
+            [_, "guest", "binding"] | [_, "ca"] => FileUse::Path,
             _ => FileUse::Secret,
         }
     }
@@ -66,6 +66,9 @@ impl Module for Gateway {
         let (lock, mut servers) = (LazyCell::new(|| Lock::read(folder)), Vec::new());
         for (name, table) in table.map(Table::into_named).transpose()?.unwrap_or_default() {
             let Some((settings, extension)) = read_server(name, table, host) else { continue };
+            if matches!(&settings.endpoint, Endpoint::Child(launch) if launch.hosts.is_some()) {
+                services.egress.announce_server(&settings.name);
+            }
             let pinned = pin_of(&settings, &lock).and_then(|pinned| {
                 extension.map_or(Ok(()), |it| it.check_pin(&settings, pinned.as_ref()))?;
                 Ok(pinned)
@@ -103,6 +106,8 @@ fn read_server(
         && let Ok(paths) = ProgramPaths::of(command_of(&settings, launch).as_std())
     {
         let (name, secrets) = (settings.name.clone(), settings.secrets.clone());
+        let isolation = launch.hosts.as_ref().map(|hosts| hosts.isolation());
+        let paths = paths.isolated(isolation.unwrap_or_default());
         host.programs.push(Program { name, paths, secrets });
     }
     Some((settings, extension))

@@ -6,6 +6,7 @@ use prometheus::{IntCounterVec, IntGaugeVec};
 
 use super::upstream::Upkeep;
 use crate::engine::{SystemPermits, Verifier};
+use crate::modules::network::Egress;
 use crate::policy::Diagnostic;
 use crate::protocol::budget::Budget;
 use crate::server::{Host, Launcher, Secrets};
@@ -15,6 +16,7 @@ pub struct Services {
     pub upkeep: SystemPermits<Upkeep>,
     pub secrets: Arc<Secrets>,
     pub launcher: Launcher,
+    pub egress: Arc<Egress>,
     pub budget: Arc<Budget>,
     pub instances: IntGaugeVec,
     pub failures: IntCounterVec,
@@ -42,6 +44,7 @@ impl Services {
             upkeep,
             secrets,
             launcher,
+            egress: Egress::of(host)?,
             budget,
             instances,
             failures,

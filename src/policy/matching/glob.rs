@@ -56,7 +56,7 @@ impl Glob {
         Self { pieces, effect: Effect::Allow, ignores_case: false }
     }
 
-    pub(super) fn parse(
+    pub fn parse(
         written: &Spanned<impl AsRef<str>>,
         syntax: GlobSyntax,
         context: Context<'_>,
@@ -118,7 +118,7 @@ impl Glob {
         self
     }
 
-    pub(super) fn variables(&self) -> impl Iterator<Item = &str> {
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
         self.pieces.iter().filter_map(|piece| match piece {
             Piece::Variable(name, _) => Some(name.as_str()),
             _ => None,

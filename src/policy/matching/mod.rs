@@ -17,7 +17,7 @@ mod template;
 mod uri;
 
 pub use arguments::{ARGUMENT_KEYS, Arguments, Mismatch, Others};
-pub use glob::Glob;
+pub use glob::{Glob, GlobSyntax};
 pub use name::{MAX_NAME_LEN, Names};
 pub use pattern::{Context, Pattern, PatternSyntax};
 pub use uri::Uris;

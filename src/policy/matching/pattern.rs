@@ -28,6 +28,16 @@ pub trait PatternSyntax: Debug + Sync {
         Ok(value.to_owned())
     }
 
+    /// Returns what such a question means if it leaves the value out. By default, any value.
+    fn when_absent(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Returns another way in which a server may read the value. Both must be allowed.
+    fn other_reading(&self, _value: &str) -> Option<String> {
+        None
+    }
+
     /// Says why no `allow` could match the value, if that is so.
     fn objection(&self, _value: &str) -> Option<String> {
         None

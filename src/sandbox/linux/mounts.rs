@@ -1,6 +1,7 @@
 //! The agent's view of the file system: ours, with masks over some of it.
 
-use std::{collections::BTreeSet, fs, io, os::unix::fs::PermissionsExt, path::Path};
+use std::path::{Path, PathBuf};
+use std::{collections::BTreeSet, fs, io, os::unix::fs::PermissionsExt};
 
 use nix::sched::{CloneFlags, unshare};
 use rustix::fs::{CWD, StatVfsMountFlags};
@@ -43,12 +44,7 @@ pub fn build(
     for file in kept.filter(|file| file.is_still_there()) {
         let _ = bind_read_only(&file.path, &file.path);
     }
-    let _ = with_staging_folder(|staging| {
-        let blank = staging.join("blank");
-        write_read_only(&blank, b"")?;
-        masks.paths.iter().for_each(|path| _ = mask(path, &blank));
-        Ok(())
-    });
+    let _ = mask_all(&masks.paths);
     cautions.extend(masks.replaceable.iter().map(|path| {
         let path = path.display();
         format!("{path} shows again if it is replaced; give secrets a folder of their own")
@@ -59,6 +55,29 @@ pub fn build(
         false => _ = mount_ssh_copies(),
     }
     Ok(cautions)
+}
+
+pub fn mask_all(paths: &BTreeSet<PathBuf>) -> io::Result<()> {
+    with_staging_folder(|staging| {
+        let blank = staging.join("blank");
+        write_read_only(&blank, b"")?;
+        paths.iter().for_each(|path| _ = mask(path, &blank));
+        Ok(())
+    })
+}
+
+/// Mounts a file with this text over another. A link is covered itself, if `covers_link`, so that
+/// it does not matter whether its target is there or is replaced.
+pub fn cover(path: &Path, text: &str, covers_link: bool) -> io::Result<()> {
+    with_staging_folder(|staging| {
+        let copy = staging.join("copy");
+        write_read_only(&copy, text.as_bytes())?;
+        Ok(if covers_link {
+            mount_without_following(&copy, path)
+        } else {
+            bind_read_only(&copy, path)
+        }?)
+    })
 }
 
 pub fn enter_namespaces() -> io::Result<()> {
@@ -87,18 +106,23 @@ fn mount_ssh_copies() -> io::Result<()> {
 
 /// Makes the path a mount point, which cannot be renamed or removed.
 fn pin(path: &Path) -> rustix::io::Result<()> {
-    if !path.is_symlink() {
-        return mount_bind_recursive(path, path);
+    if path.is_symlink() {
+        mount_without_following(path, path)
+    } else {
+        mount_bind_recursive(path, path)
     }
+}
+
+fn mount_without_following(source: &Path, path: &Path) -> rustix::io::Result<()> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
-    let link = mount::open_tree(CWD, path, flags)?;
-    mount::move_mount(link, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
+    let copy = mount::open_tree(CWD, source, flags)?;
+    mount::move_mount(copy, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
 }
 
 /// Mounts a file system of our own for a moment, to make files in that are then mounted elsewhere.
-fn with_staging_folder(work: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+pub fn with_staging_folder<T>(work: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     // Nothing is being read from these.
     let staging = ["/sys", "/dev/shm"].map(Path::new).into_iter().find(|path| path.is_dir());
     let staging = staging.ok_or(io::ErrorKind::NotFound)?;

@@ -8,7 +8,6 @@ use std::{collections::HashMap, ffi::OsString};
 use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, StatVfsMountFlags};
 use rustix::{io::Errno, process::geteuid};
 
-use crate::os::files;
 use crate::sandbox::plan::{Guard, Guarded, Plan};
 
 const MAX_LINKS: usize = 40;
@@ -143,15 +142,6 @@ pub fn walk(path: &Path) -> (Vec<PathStep>, Option<FileSnapshot>) {
         }
         ahead = rest;
     }
-}
-
-/// A folder that is made after the launch could not be masked, so this makes it now.
-/// Returns true if it did.
-pub fn prepare_folder(path: &Path) -> bool {
-    // Our folder in someone else's home would be in their way.
-    let nearest = path.ancestors().find(|above| above.exists());
-    let is_own = |above: &Path| above != path && above.canonicalize().is_ok_and(|it| is_ours(&it));
-    nearest.is_some_and(is_own) && files::create_private_folders(path).is_ok()
 }
 
 pub fn may(path: &Path, access: Access) -> bool {

@@ -1,9 +1,10 @@
 //! Giving up who we are, and what we may do.
 
-use std::{ffi::CString, io, os::fd::AsFd};
+use std::{ffi::CString, io, os::fd::AsFd, path::PathBuf};
 
 use landlock::{
-    AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError, Scope, path_beneath_rules,
+    ABI, AccessFs, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr,
+    RulesetError, RulesetStatus, Scope, path_beneath_rules,
 };
 use nix::unistd::{self, User};
 use rustix::fs::FileType;
@@ -58,17 +59,37 @@ pub fn drop_capabilities() -> io::Result<()> {
     Ok(set_capabilities(None, sets)?)
 }
 
-/// Enters a Landlock domain. That keeps us from reading or signalling the processes outside it.
-pub fn enter_landlock(allows_mounts: bool) -> Result<(), RulesetError> {
-    let ruleset = Ruleset::default().scope(Scope::Signal)?;
+/// What Landlock is to allow only beneath certain paths.
+#[derive(Default)]
+pub struct FileRules {
+    /// Connecting to a socket that was made outside.
+    pub sockets: Option<Vec<PathBuf>>,
+    pub writable: Option<Vec<PathBuf>>,
+}
+
+/// Linux can since 7.1.
+pub fn can_shut_sockets() -> bool {
+    let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    strict.handle_access(AccessFs::ResolveUnix).is_ok()
+}
+
+/// Enters a Landlock domain, and returns whether there is one. That keeps us from reading or
+/// signalling the processes outside it.
+pub fn enter_landlock(allows_mounts: bool, rules: &FileRules) -> Result<bool, RulesetError> {
     // This gives a domain where there are no scopes yet, and lets the agent's own Landlock rules
     // allow a rename. But any rule about files rules out mounting.
-    let ruleset = match allows_mounts {
-        true => ruleset.create()?,
-        false => ruleset
-            .handle_access(AccessFs::Refer)?
-            .create()?
-            .add_rules(path_beneath_rules(["/"], AccessFs::Refer))?,
-    };
-    ruleset.restrict_self().map(drop)
+    let everywhere = (!allows_mounts || rules.writable.is_some()).then(|| vec!["/".into()]);
+    let all: [(BitFlags<AccessFs>, &Option<Vec<PathBuf>>); 3] = [
+        (AccessFs::Refer.into(), &everywhere),
+        (AccessFs::ResolveUnix.into(), &rules.sockets),
+        (AccessFs::from_write(ABI::V3) & !AccessFs::Refer, &rules.writable),
+    ];
+    let wanted = || all.iter().filter_map(|(access, paths)| Some((*access, paths.as_ref()?)));
+    let ruleset = Ruleset::default().scope(Scope::Signal)?;
+    let mut ruleset =
+        wanted().try_fold(ruleset, |it, (access, _)| it.handle_access(access))?.create()?;
+    for (access, paths) in wanted() {
+        ruleset = ruleset.add_rules(path_beneath_rules(paths, access))?;
+    }
+    Ok(ruleset.restrict_self()?.ruleset != RulesetStatus::NotEnforced)
 }

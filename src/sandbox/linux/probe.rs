@@ -15,7 +15,10 @@ use super::mounts::NAMESPACE_LIMIT;
 use super::paths::{PathStep, ResolvedPath, could_change, is_ours, may};
 use super::{privileges::drop_capabilities, task::Task};
 use crate::domain::Level;
-use crate::sandbox::plan::{Finding, Guard};
+use crate::sandbox::plan::{Finding, Gap, Guard, Isolation};
+
+const NAMESPACE_HINT: &str = "on Ubuntu with an AppArmor profile for Keystile, and in a container \
+    with a seccomp profile that allows `unshare`; or use `serve` behind firewall rules, as in a pod";
 
 /// An ordinary process of the agent's user, outside its confinement, as the harness is.
 pub struct DecoyProcess(Child);
@@ -50,12 +53,26 @@ pub struct Layers {
     pub is_wanted: bool,
     pub no_namespace: Option<String>,
     pub is_another_user: bool,
+    pub limits_writes: bool,
 }
 
 impl Layers {
     fn finding(&self, ceiling: Level, reachable: impl Into<String>, remedy: &str) -> Finding {
         let remedy = if self.is_wanted { remedy } else { "set `confine = true` under [agent]" };
         Finding { ceiling, reachable: reachable.into(), remedy: remedy.to_owned() }
+    }
+
+    /// `why` is for a kernel that gave the other namespaces.
+    pub fn no_fence(&self, why: Option<&str>) -> Gap {
+        let why = self.no_namespace.as_deref().or(why).unwrap_or_default();
+        let remedy =
+            format!("allow unprivileged user and network namespaces ({why}): {NAMESPACE_HINT}");
+        self.gap("the whole network", &remedy)
+    }
+
+    fn gap(&self, reachable: impl Into<String>, remedy: &str) -> Gap {
+        let Finding { reachable, remedy, .. } = self.finding(Level::Confined, reachable, remedy);
+        Gap { reachable, remedy }
     }
 
     fn remedy_for_files(&self) -> String {
@@ -94,6 +111,20 @@ pub fn run(layers: &Layers, targets: &[ResolvedPath], decoy: Option<DecoyProcess
     findings
 }
 
+/// Returns what can be written that `writable` and `read_only` were to prevent.
+pub fn writes(layers: &Layers, isolation: &Isolation, targets: &[ResolvedPath]) -> Vec<Gap> {
+    let listed = targets.iter().filter(|target| target.guarded.guard == Guard::Listed);
+    let listed = listed.filter_map(|it| it.file.as_ref().filter(|file| file.is_still_there()));
+    let open =
+        listed.filter(|file| could_change(&file.path)).map(|it| it.path.display().to_string());
+    let is_unlimited = isolation.writable.is_some() && !layers.limits_writes;
+    let open = open.chain(is_unlimited.then(|| "all of this user's files".into()));
+    let remedy = format!(
+        "use Linux 5.12 or later, and allow unprivileged user namespaces: {NAMESPACE_HINT}"
+    );
+    open.map(|what| layers.gap(what, &remedy)).collect()
+}
+
 /// Returns how the path can be reached and the remedy, or `None` if it cannot be.
 fn probe_path(layers: &Layers, target: &ResolvedPath) -> Option<(&'static str, String)> {
     let reachable = |how| Some((how, layers.remedy_for_files()));
@@ -109,7 +140,9 @@ fn probe_path(layers: &Layers, target: &ResolvedPath) -> Option<(&'static str, S
             (may(path, Access::WRITE_OK) || is_ours(path)).then_some("to connect")
         }
         (Guard::Socket, None) => is_shared.then_some("once it is open"),
-        (Guard::ReadOnly | Guard::Program, Some(path)) => could_change(path).then_some("to change"),
+        (Guard::ReadOnly | Guard::Listed | Guard::Program, Some(path)) => {
+            could_change(path).then_some("to change")
+        }
         (_, None) => None,
     };
     if let Some(how) = how {

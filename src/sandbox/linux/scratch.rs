@@ -38,7 +38,12 @@ pub fn narrow(plan: &Plan, paths: &ProgramPaths) -> ProgramPaths {
         Some(entries) => (Vec::new(), entries.into_iter().map(Into::into).collect()),
         None => (vec![plan.scratch.clone()], Vec::new()),
     };
-    ProgramPaths { folder: paths.folder.clone(), named, mentioned }
+    ProgramPaths {
+        folder: paths.folder.clone(),
+        named,
+        mentioned,
+        isolation: paths.isolation.clone(),
+    }
 }
 
 /// Mounts a private folder, in which the entries that the program names stay visible. Returns false

@@ -1,6 +1,7 @@
 //! What the helper process is told to do, and how it is told.
 
-use std::{env, io, os::unix::process::CommandExt, process::Command};
+use std::os::{fd::RawFd, unix::process::CommandExt};
+use std::{env, io, process::Command};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,22 +17,42 @@ pub enum Task {
     Decoy,
     /// Confine itself, and print a report.
     DryRun(Spec),
-    /// Confine itself, and execute the program if it reaches this level.
-    Launch(Spec, Level),
+    /// Confine itself, and execute the program if that works as well as the dry run did.
+    Launch(Spec, Promise),
+    /// Make sockets inside a fence, for us to connect with.
+    MakeSockets,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Promise {
+    pub level: Level,
+    pub is_fenced: bool,
+    pub limits_writes: bool,
 }
 
 /// How to confine one program.
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Spec {
     pub plan: Plan,
     pub paths: ProgramPaths,
     /// Why a namespace is not to be tried. A failed try cannot be undone.
     pub no_namespace: Option<String>,
+    /// The same for a network namespace.
+    pub no_fence: Option<String>,
+    /// The descriptor by which a fence's sockets go to us.
+    pub link: Option<RawFd>,
 }
 
 impl Spec {
-    pub fn new(plan: &Plan, paths: &ProgramPaths, no_namespace: Option<String>) -> Self {
-        Self { plan: plan.clone(), paths: scratch::narrow(plan, paths), no_namespace }
+    pub fn new(plan: &Plan, paths: &ProgramPaths) -> Self {
+        let (no_namespace, no_fence, link) = Default::default();
+        Self {
+            plan: plan.clone(),
+            paths: scratch::narrow(plan, paths),
+            no_namespace,
+            no_fence,
+            link,
+        }
     }
 }
 

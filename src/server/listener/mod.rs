@@ -1,6 +1,7 @@
 //! Accepting HTTP connections, within limits, until told to stop.
 
 mod capacity;
+mod framing;
 mod limiter;
 mod slot;
 mod write_timeout;
@@ -29,10 +30,11 @@ use tokio_util::task::TaskTracker;
 use tracing::warn;
 
 use crate::domain::{Code, Refusal};
-use crate::os::net::{Duplex, Listener};
+use crate::os::net::{Duplex, Listener, Stream};
 pub use capacity::{Capacity, Room};
-use http::header::{AUTHORIZATION, CONNECTION, UPGRADE};
-use http::{HeaderValue, StatusCode};
+pub use framing::TwoLengths;
+use http::header::{AUTHORIZATION, CONNECTION, TRANSFER_ENCODING, UPGRADE};
+use http::{HeaderValue, Method, StatusCode};
 use limiter::ConnectionLimiter;
 pub use slot::Slot;
 use slot::{Busy, Priority};
@@ -45,12 +47,24 @@ type Answer = dyn Fn(Request) -> BoxFuture<'static, Response> + Send + Sync;
 
 /// What a listener answers with.
 #[derive(Clone)]
-pub struct Routes(pub(super) Arc<Answer>);
+pub struct Routes(Arc<Answer>);
+
+impl Routes {
+    pub fn new<F: Future<Output = Response> + Send + 'static>(
+        answer: impl Fn(Request) -> F + Send + Sync + 'static,
+    ) -> Self {
+        Self(Arc::new(move |request| answer(request).boxed()))
+    }
+
+    pub fn answer(&self, request: Request) -> BoxFuture<'static, Response> {
+        self.0(request)
+    }
+}
 
 impl From<Router> for Routes {
     fn from(router: Router) -> Self {
         let router = TowerToHyperService::new(router);
-        Self(Arc::new(move |request| router.call(request).map(|Ok(response)| response).boxed()))
+        Self::new(move |request| router.call(request).map(|Ok(response)| response))
     }
 }
 
@@ -108,6 +122,12 @@ pub async fn serve(
     connections.wait().await;
 }
 
+/// Serves one connection that did not come from a listener of [`serve`].
+pub async fn serve_one(stream: Stream, routes: Routes, limit: Duration, stop: CancellationToken) {
+    let slot = Slot::default();
+    converse(WriteTimeout::new(stream, limit, slot.clone()), routes, limit, slot, stop).await;
+}
+
 /// Boxed here, where the compiler can still see that an upgradeable connection is `Send`.
 pub fn converse(
     stream: impl Duplex + 'static,
@@ -129,8 +149,11 @@ async fn answer_all(
     let answer = |mut request: http::Request<Incoming>| {
         let (busy, has_credential) =
             (slot.begin_request(), request.headers().contains_key(AUTHORIZATION));
-        if request.headers().contains_key(UPGRADE) {
+        if request.headers().contains_key(UPGRADE) || request.method() == Method::CONNECT {
             request.extensions_mut().insert(slot.clone());
+        }
+        if busy.has_content_length && request.headers().contains_key(TRANSFER_ENCODING) {
+            request.extensions_mut().insert(TwoLengths);
         }
         routes.0(request.map(Body::new)).map(move |response| {
             Ok::<_, Infallible>(while_it_streams(response, busy, has_credential))

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::framing::HeadScanner;
 use crate::domain::lock;
 use crate::protocol::budget::Share;
 
@@ -45,7 +46,9 @@ struct State {
     since: Instant,
     /// How many requests have begun since anything was read.
     unasked: u8,
+    head: HeadScanner,
     is_released: bool,
+    is_tunnel: bool,
     /// How long this answer has waited for its reader, not counting a stall that goes on.
     waited: Duration,
 }
@@ -61,7 +64,9 @@ impl Default for State {
             share,
             since: Instant::now(),
             unasked,
+            head: HeadScanner::default(),
             is_released,
+            is_tunnel: false,
             waited,
         }
     }
@@ -72,6 +77,7 @@ pub(super) struct Busy {
     slot: Slot,
     priority: Priority,
     pub is_last: bool,
+    pub has_content_length: bool,
 }
 
 impl Slot {
@@ -80,11 +86,16 @@ impl Slot {
         (state.is_answering, state.unasked) = (true, state.unasked.saturating_add(1));
         state.waited = Duration::ZERO;
         let is_last = state.unasked > MAX_PIPELINED;
-        Busy { slot: self.clone(), priority: Priority::Answered, is_last }
+        let has_content_length = std::mem::take(&mut state.head).has_content_length;
+        Busy { slot: self.clone(), priority: Priority::Answered, is_last, has_content_length }
     }
 
-    pub(super) fn note_read(&self) {
-        lock(&self.0.state).unasked = 0;
+    pub(super) fn note_read(&self, bytes: &[u8]) {
+        let mut state = lock(&self.0.state);
+        state.unasked = 0;
+        if !state.is_answering && !state.is_released {
+            state.head.feed(bytes);
+        }
     }
 
     /// A stall lasts while an answer waits for its reader.
@@ -129,6 +140,16 @@ impl Slot {
     pub fn release(&self, share: Share) {
         let mut state = lock(&self.0.state);
         (state.is_released, state.share) = (true, Some(share));
+    }
+
+    /// Stops counting a connection that now carries another protocol, whose reader may pause.
+    pub fn release_as_tunnel(&self) {
+        let mut state = lock(&self.0.state);
+        (state.is_released, state.is_tunnel) = (true, true);
+    }
+
+    pub(super) fn is_tunnel(&self) -> bool {
+        lock(&self.0.state).is_tunnel
     }
 
     pub(super) fn is_in_use(&self) -> bool {

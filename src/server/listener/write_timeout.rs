@@ -38,6 +38,9 @@ impl WriteTimeout {
             }
             return written;
         }
+        if self.slot.is_tunnel() {
+            return written;
+        }
         let (since, timer) = self.stalled.get_or_insert_with(|| {
             self.slot.begin_stall();
             (Instant::now(), Box::pin(sleep(CHECK_INTERVAL)))
@@ -58,8 +61,9 @@ impl AsyncRead for WriteTimeout {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        let earlier = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
-        self.slot.note_read();
+        self.slot.note_read(buffer.filled().split_at(earlier).1);
         Poll::Ready(Ok(()))
     }
 }

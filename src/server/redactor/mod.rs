@@ -55,7 +55,7 @@ impl Redactor {
     pub fn text(&self, text: &str) -> Option<String> {
         self.finds_secret_in(text.as_bytes()).then(|| {
             let mut clean = Vec::with_capacity(text.len());
-            self.copy_settled(text.as_bytes(), true, &mut clean);
+            self.copy(text.as_bytes(), &mut clean);
             String::from_utf8(clean).unwrap_or_else(|_| REDACTED.into())
         })
     }
@@ -67,10 +67,8 @@ impl Redactor {
         }
     }
 
-    /// Redacts what has arrived of a stream into `output`, and returns how much of it that used.
-    /// The rest could be the start of a secret. Give it again, with what follows it.
-    pub fn copy_settled(&self, text: &[u8], is_whole: bool, output: &mut Vec<u8>) -> usize {
-        let copy = |(window, found): (&[u8], Found<'_>)| {
+    fn copy(&self, text: &[u8], output: &mut Vec<u8>) {
+        for (window, found) in self.windows(text, true) {
             let mut copied = 0;
             for (place, replacement) in found {
                 if let Some(before) = window.get(copied..place.start) {
@@ -80,17 +78,36 @@ impl Redactor {
                 copied = copied.max(place.end);
             }
             output.extend_from_slice(window.get(copied..).unwrap_or_default());
-            window.len()
-        };
-        self.windows(text, is_whole).map(copy).sum()
+        }
+    }
+
+    /// Stars out the secrets in what has arrived of a stream, and returns how much of it is settled.
+    /// The rest could be the start of a secret. Give it again, with what follows it.
+    pub fn mask_settled(&self, text: &mut [u8], is_whole: bool) -> usize {
+        let (mut settled, mut all) = (0, Vec::new());
+        for (window, found) in self.windows(text, is_whole) {
+            let shift = |it: Range<usize>| it.start + settled..it.end + settled;
+            all.extend(found.into_iter().map(|(place, by)| (shift(place), by)));
+            settled += window.len();
+        }
+        for (place, replacement) in all {
+            match text.get_mut(place).unwrap_or_default() {
+                // Encoded stars keep a blob readable.
+                secret if secret.len() == replacement.len() && replacement != REDACTED => {
+                    secret.copy_from_slice(replacement.as_bytes());
+                }
+                secret => secret.fill(b'*'),
+            }
+        }
+        settled
     }
 
     /// Splits the text where no secret is cut, and finds the secrets in each part.
-    fn windows<'a>(
+    fn windows<'a, 't>(
         &'a self,
-        mut text: &'a [u8],
+        mut text: &'t [u8],
         is_whole: bool,
-    ) -> impl Iterator<Item = (&'a [u8], Found<'a>)> {
+    ) -> impl Iterator<Item = (&'t [u8], Found<'a>)> {
         std::iter::from_fn(move || {
             let (length, found) =
                 match self.searcher.get_or_init(|| Searcher::new(self.spellings.clone())) {

@@ -7,6 +7,9 @@ use secrecy::zeroize::Zeroizing;
 
 /// Samples are taken from this much of each spelling's start, or from all of the shortest one.
 const MAX_PREFIX_LEN: usize = 32;
+/// Whether the end of a stream is held back depends on only so many bytes of each spelling.
+/// Otherwise a caller who has text echoed could guess a secret a byte at a time.
+const TELLING_LEN: usize = 4;
 const FILTER_WORDS: usize = 4096;
 
 /// A spelling, and what replaces it.
@@ -23,6 +26,8 @@ pub struct Searcher {
     sample_len: usize,
     /// A Bloom filter of the samples that can be taken from a prefix.
     filter: Vec<u64>,
+    /// The bytes that tokens are made of, and any others that a spelling has.
+    alphabet: [bool; 256],
     pub longest: usize,
 }
 
@@ -43,7 +48,12 @@ impl Searcher {
         }
         let (whole, prefixes) = (builder.build(texts()).ok()?, builder.build(starts()).ok()?);
         let longest = texts().map(<[u8]>::len).max().unwrap_or(0);
-        Some(Self { spellings, whole, prefixes, prefix_len, sample_len, filter, longest })
+        let alphabet = std::array::from_fn(|byte| {
+            let byte = byte as u8;
+            let is_usual = byte.is_ascii_alphanumeric() || b"-._~+/=".contains(&byte);
+            is_usual || texts().any(|text| text.contains(&byte))
+        });
+        Some(Self { spellings, whole, prefixes, prefix_len, sample_len, filter, alphabet, longest })
     }
 
     fn is_known_sample(&self, text: &[u8]) -> bool {
@@ -69,15 +79,15 @@ impl Searcher {
 
     /// Returns where the text's end could be the start of a spelling, or else its length.
     pub fn unfinished_at(&self, text: &[u8]) -> usize {
-        let could_go_on = |rest: &[u8]| {
-            let next = self.spellings.partition_point(|(spelling, _)| spelling.as_slice() <= rest);
-            self.spellings.get(next).is_some_and(|(spelling, _)| spelling.starts_with(rest))
+        let could_go_on = |rest: &&[u8]| {
+            let start = rest.get(..TELLING_LEN).unwrap_or(rest);
+            let next = self.spellings.partition_point(|(spelling, _)| spelling.as_slice() < start);
+            self.spellings.get(next).is_some_and(|(spelling, _)| spelling.starts_with(start))
         };
-        let rests =
-            (text.len().saturating_sub(self.longest)..text.len()).map(|at| text.split_at(at).1);
-        let mut likely =
-            rests.filter(|rest| rest.len() < self.sample_len || self.is_known_sample(rest));
-        text.len() - likely.find(|rest| could_go_on(rest)).map_or(0, <[u8]>::len)
+        let is_known = |byte: &&u8| self.alphabet.get(usize::from(**byte)) == Some(&true);
+        let run = text.iter().rev().take(self.longest - 1).take_while(is_known).count();
+        let mut rests = (text.len() - run..text.len()).map(|at| text.split_at(at).1);
+        text.len() - rests.find(could_go_on).map_or(0, <[u8]>::len)
     }
 }
 

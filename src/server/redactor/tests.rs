@@ -116,7 +116,14 @@ fn a_secret_goes_wherever_a_window_ends() {
 #[test]
 fn an_event_that_has_ended_is_not_held_back() {
     let event = b"data: {\"text\":\"50% &amp; s3\\n\"}\n\n";
-    assert_eq!(redactor("s3cr/t &12").copy_settled(event, false, &mut Vec::new()), event.len());
+    assert_eq!(redactor("s3cr/t &12").mask_settled(&mut event.to_vec(), false), event.len());
+}
+
+#[test]
+fn what_is_held_back_does_not_tell_a_right_guess_from_a_wrong_one() {
+    let settled =
+        |text: &str| redactor("ghp_Secret123456").mask_settled(&mut Vec::from(text), false);
+    assert_eq!([settled("a ghp_Secr"), settled("a ghp_Wron"), settled("a xyz_Secr ")], [2, 2, 11]);
 }
 
 proptest! {
@@ -130,9 +137,13 @@ proptest! {
         let (redactor, mut held, mut output) = (redactor("s3cr/t &12"), Vec::new(), Vec::new());
         for chunk in text.as_bytes().chunks(size) {
             held.extend_from_slice(chunk);
-            held.drain(..redactor.copy_settled(&held, false, &mut output));
+            let settled = redactor.mask_settled(&mut held, false);
+            output.extend(held.drain(..settled));
         }
-        redactor.copy_settled(&held, true, &mut output);
-        prop_assert_eq!(String::from_utf8(output).unwrap(), redactor.text(&text).unwrap_or(text));
+        redactor.mask_settled(&mut held, true);
+        let mut whole = Vec::from(text.as_str());
+        redactor.mask_settled(&mut whole, true);
+        prop_assert_eq!(whole == text.as_bytes(), redactor.text(&text).is_none());
+        prop_assert_eq!([output, held].concat(), whole);
     }
 }

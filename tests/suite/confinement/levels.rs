@@ -1,30 +1,15 @@
 //! The level that is reported when something is missing.
 
 use nix::libc;
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
-use super::{DAEMON, Home, POLICY, ROOT, level_line, with_open_stdin};
+use super::{DAEMON, Home, POLICY, ROOT, level_line, spawn_without, with_open_stdin};
 use crate::support::{Ended, World, finish};
 
 const NAMESPACES: i64 = libc::SYS_unshare;
 const LANDLOCK: i64 = libc::SYS_landlock_create_ruleset;
 
-/// As on a kernel that lacks these calls. The filter belongs to one thread, and to what that starts.
 async fn shell_without(calls: &[i64], home: &Home, script: &str) -> Ended {
-    let (rules, missing) =
-        (calls.iter().map(|call| (*call, Vec::new())).collect(), libc::ENOSYS as u32);
-    let machine = std::env::consts::ARCH.try_into().unwrap();
-    let filter =
-        SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(missing), machine);
-    let (program, mut harness) =
-        (BpfProgram::try_from(filter.unwrap()).unwrap(), home.harness(script));
-    let runtime = tokio::runtime::Handle::current();
-    let spawn = move || {
-        let _entered = runtime.enter();
-        seccompiler::apply_filter(&program).unwrap();
-        harness.spawn().unwrap()
-    };
-    with_open_stdin(std::thread::spawn(spawn).join().unwrap()).await
+    with_open_stdin(spawn_without(calls, home.harness(script))).await
 }
 
 #[tokio::test]
@@ -208,14 +193,12 @@ async fn a_link_named_like_a_key_folder_lifts_no_layer() {
 #[ignore = "needs root, and Linux 6.12 with user namespaces"]
 async fn a_folder_that_we_made_lowers_no_level_and_none_is_made_in_anothers_home() {
     let home = Home::of(DAEMON, "").await;
-    let ended = shell_without(&[NAMESPACES], &home, "$K run -- true").await;
-    assert!(home.world.path("home/later").is_dir() && ended.stderr.contains("created, so that"));
+    let ended = shell_without(&[NAMESPACES], &home, "$K run -- test -d ~/later").await;
+    assert!(ended.code == Some(0) && !home.world.path("home/later").exists());
     let reachable = level_line(&ended.stderr)["reachable"].to_string();
     assert!(reachable.contains("notes") && !reachable.contains("later"), "{reachable}");
 
-    std::fs::remove_dir(home.world.path("home/later")).unwrap();
-    finish(home.harness("$K run -- true").uid(ROOT)).await.success();
-    assert!(!home.world.path("home/later").exists());
+    finish(home.harness("$K run -- test ! -e ~/later").uid(ROOT)).await.success();
 }
 
 #[tokio::test]

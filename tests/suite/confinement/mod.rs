@@ -7,6 +7,7 @@ mod work;
 use std::os::unix::fs::symlink;
 use std::process::Stdio;
 
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use serde_json::Value;
 use tokio::process::Command;
 
@@ -109,6 +110,24 @@ impl Home {
         let got = |line: &&str| line.contains(&self.world.secret_hex()) || line.ends_with(" open");
         found.lines().filter(got).map(|line| line.split(' ').next().unwrap().to_owned()).collect()
     }
+}
+
+/// As on a kernel that lacks these calls. The filter belongs to one thread, and to what that starts.
+pub fn spawn_without(calls: &[i64], mut command: Command) -> tokio::process::Child {
+    let rules = calls.iter().map(|call| (*call, Vec::new())).collect();
+    let (missing, machine) = (
+        SeccompAction::Errno(nix::libc::ENOSYS as u32),
+        std::env::consts::ARCH.try_into().unwrap(),
+    );
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, missing, machine);
+    let (program, runtime) =
+        (BpfProgram::try_from(filter.unwrap()).unwrap(), tokio::runtime::Handle::current());
+    let spawn = move || {
+        let _entered = runtime.enter();
+        seccompiler::apply_filter(&program).unwrap();
+        command.spawn().unwrap()
+    };
+    std::thread::spawn(spawn).join().unwrap()
 }
 
 /// `acp` ends its agent when its stdin closes.

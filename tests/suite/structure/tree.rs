@@ -26,8 +26,8 @@ const LAYERS: [&[&str]; 12] = [
 ];
 
 /// The first module of each pair may import what the second one's `mod.rs` offers.
-const BUILDS_ON: [(&str, &str); 3] =
-    [("capture", "gateway"), ("acp", "activity"), ("acp", "custody")];
+const BUILDS_ON: [(&str, &str); 4] =
+    [("capture", "gateway"), ("gateway", "network"), ("acp", "activity"), ("acp", "custody")];
 
 pub struct File {
     /// From `src`, such as `engine/rate.rs`.
@@ -172,7 +172,8 @@ impl Tree {
         for file in self.files_in(folders) {
             for (line, number) in file.text.lines().zip(1..) {
                 let rest = line.replace("mpsc::channel", "").replace("oneshot::channel", "");
-                let rest = rest.replace("BAD_GATEWAY", "").to_lowercase();
+                let rest =
+                    rest.replace("BAD_GATEWAY", "").replace("GATEWAY_TIMEOUT", "").to_lowercase();
                 if words.iter().any(|word| rest.contains(word)) {
                     found.push(format!("{}:{number}: {}", file.path, line.trim()));
                 }

@@ -8,6 +8,8 @@ use secrecy::zeroize::Zeroizing;
 
 use crate::domain::ServerUrl;
 use crate::modules::gateway::upstream::Transport;
+use crate::modules::network::ServerHosts;
+use crate::protocol::http::Connector;
 
 pub enum Endpoint {
     Child(Arc<Launch>),
@@ -21,9 +23,12 @@ pub struct Launch {
     pub arguments: Vec<String>,
     pub environment: Vec<(String, Zeroizing<String>)>,
     pub logs_stderr: bool,
+    /// With it, the child runs inside a network fence.
+    pub hosts: Option<Arc<ServerHosts>>,
 }
 
 pub struct Remote {
     pub url: ServerUrl,
     pub headers: HeaderMap,
+    pub connector: Connector,
 }

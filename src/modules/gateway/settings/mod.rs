@@ -20,9 +20,8 @@ use crate::domain::{ByteSize, Count, Period};
 use crate::engine::SESSION_TARGET;
 use crate::policy::schema::{self, Given};
 use crate::policy::{Diagnostic, SecretSource, Table, check_name};
-use crate::server::{Host, Redactor};
+use crate::server::{self, Host, Redactor};
 use crate::vault::{ACTIVITY, BUZZ};
-use values::Values;
 
 pub const SERVERS: &str = "servers";
 
@@ -75,6 +74,9 @@ pub struct Spec {
     /// The child's variables.
     #[schemars(with = "Option<BTreeMap<String, Given>>")]
     env: Option<IgnoredAny>,
+    /// The only hosts that the child may reach. An empty list gives it no network.
+    #[schemars(with = "Option<Vec<String>>")]
+    hosts: Option<IgnoredAny>,
     /// A remote server: https, or http on loopback.
     #[schemars(with = "Option<Given>")]
     url: Option<IgnoredAny>,
@@ -84,6 +86,9 @@ pub struct Spec {
     /// More headers for it.
     #[schemars(with = "Option<BTreeMap<String, Given>>")]
     headers: Option<IgnoredAny>,
+    /// A file of further certificates to trust for it.
+    #[schemars(with = "Option<String>")]
+    ca: Option<IgnoredAny>,
     /// Holds it to keystile.lock.
     #[schemars(with = "Option<Pin>")]
     pin: Option<IgnoredAny>,
@@ -134,17 +139,20 @@ impl Settings {
             return Err(at_name("this name is reserved; choose another"));
         }
         let folder = table.source().folder().to_owned();
-        let [command, env, url, bearer, headers, pin] =
-            ["command", "env", "url", "bearer", "headers", "pin"].map(|key| table.take(key));
+        let (ca, trust) = (table.get("ca"), table.take_trust()?);
+        let [command, env, hosts, url, bearer, headers, pin] =
+            ["command", "env", "hosts", "url", "bearer", "headers", "pin"]
+                .map(|key| table.take(key));
         preset.iter().flat_map(|preset| preset.keys).for_each(|key| _ = table.take(key));
         let spec: Spec = table.with_references()?.decode()?;
         let pin = pin.map(read_pin).transpose()?.flatten();
         let limits = host.limits;
-        let mut values = Values { host, redactor: Redactor::default(), secrets: Vec::new() };
+        let mut values = server::Given::new(host);
         let stderr = spec.stderr.filter(|to| *to.get_ref() == Stderr::Log).map(|to| to.span());
         let files = pin.as_ref().filter(|files| !files.get_ref().is_empty()).map(Spanned::span);
-        let for_a_child = env.as_ref().map(Table::span).or(stderr.clone()).or(files);
-        let for_a_url = bearer.as_ref().or(headers.as_ref()).map(Table::span);
+        let for_a_child =
+            env.as_ref().or(hosts.as_ref()).map(Table::span).or(stderr.clone()).or(files);
+        let for_a_url = bearer.as_ref().or(headers.as_ref()).or(ca.as_ref()).map(Table::span);
         let link = preset.as_ref().and_then(|preset| preset.link.clone());
         let is_linked = link.is_some();
         let endpoint = match (command, url, &preset) {
@@ -154,14 +162,15 @@ impl Settings {
             }
             (Some(command), None, _) if !is_linked => {
                 only_with("url", for_a_url)?;
-                let mut launch = values.launch(command, env, stderr.is_some())?;
+                let mut launch =
+                    values::launch(&mut values, command, env, stderr.is_some(), hosts)?;
                 let given = preset.iter().flat_map(|preset| preset.environment.clone());
                 launch.environment.extend(given.map(|(name, value)| (name, value.into())));
                 Endpoint::Child(launch.into())
             }
             (None, Some(url), None) => {
                 only_with("command", for_a_child)?;
-                Endpoint::Remote(values.remote(url, bearer, headers)?.into())
+                Endpoint::Remote(values::remote(&mut values, url, [bearer, headers], trust)?.into())
             }
             (None, None, _) if let Some(link) = link => {
                 only_with("command", for_a_child).and(only_with("url", for_a_url))?;

@@ -48,13 +48,17 @@ pub async fn run(
     let lost = async |why| drop(incoming.send(Incoming::Lost(ServerError::failed(why))).await);
     let is_quiet = settings.profile.is_some();
     share.make_way().await;
-    let spawned = services.launcher.wrap(command_of(&settings, &launch)).and_then(|mut command| {
+    let isolation = launch.hosts.as_ref().map(|hosts| hosts.isolation()).unwrap_or_default();
+    let wrapped = services.launcher.wrap(command_of(&settings, &launch), isolation);
+    let spawned = wrapped.and_then(|(mut command, fence)| {
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         command.stderr(if launch.logs_stderr { Stdio::piped() } else { Stdio::null() });
-        ProcessGroup::spawn(command)
+        let fence = launch.hosts.clone().zip(fence);
+        let serving = fence.map(|(hosts, it)| hosts.serve(&settings.name, &services.egress, it));
+        Ok((ProcessGroup::spawn(command)?, serving))
     });
-    let mut group = match spawned {
-        Ok(group) => group,
+    let (mut group, _serving) = match spawned {
+        Ok(started) => started,
         Err(error) => {
             let program = printable(&launch.program.to_string_lossy());
             let program = if is_quiet { "the first word of its `command`" } else { &program };

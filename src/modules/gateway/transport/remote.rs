@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::domain::{Refusal, lock};
 use crate::modules::gateway::{Ends, Incoming, Outbound, Remote, ServerError, WireMessage, failed};
 use crate::protocol::budget::{Charged, Share};
-use crate::protocol::http::{Client, Connector, Messages, SendError};
+use crate::protocol::http::{Client, Messages, SendError};
 use crate::protocol::mcp::{
     CANCELLED, EVENT_STREAM, INITIALIZED, ProtocolVersion::Stateless, SESSION_HEADER,
 };
@@ -33,8 +33,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(30);
 const JSON_OR_EVENTS: &str = "application/json, text/event-stream";
 
 pub async fn run(remote: Arc<Remote>, Ends { outgoing, incoming, max_response, share, .. }: Ends) {
-    let (server, tls) = (remote.url.host_port(), remote.url.is_secure());
-    let client = Client::pooled(Connector::Remote { server, tls, connect_to: None });
+    let client = Client::pooled(remote.connector.clone());
     let link =
         Link { remote, max_response, share, incoming, client, session_headers: Mutex::default() };
     tokio::select! {
@@ -111,7 +110,7 @@ impl Link {
         method: Method,
         message: Option<WireMessage>,
     ) -> Result<Response<hyper::body::Incoming>, Refusal> {
-        let Remote { url, headers: configured } = &*self.remote;
+        let Remote { url, headers: configured, .. } = &*self.remote;
         let accept = if method == Method::GET { EVENT_STREAM } else { JSON_OR_EVENTS };
         let request = Request::builder().method(method).uri(url.path_and_query());
         let mut request = request.header(HOST, url.authority()).header(ACCEPT, accept);

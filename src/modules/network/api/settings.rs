@@ -1,0 +1,189 @@
+//! `[apis.NAME]`.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine as _, engine::general_purpose::STANDARD};
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderValue};
+use schemars::JsonSchema;
+use secrecy::zeroize::Zeroizing;
+use serde::{Deserialize, de::IgnoredAny};
+use toml::Spanned;
+
+use crate::domain::{HostPort, Period, ServerUrl};
+use crate::engine::{SESSION_TARGET, Verifier};
+use crate::modules::network::{host, path, rules::NETWORK};
+use crate::policy::{Diagnostic, SecretSource, Table, check_name, schema};
+use crate::protocol::http::{Client, Connector};
+use crate::server::{Given, Host};
+use crate::vault::{ACTIVITY, BUZZ};
+
+const RESERVED_NAMES: [&str; 6] = [BUZZ, ACTIVITY, NETWORK, SESSION_TARGET, ".", ".."];
+
+pub struct Api {
+    pub name: String,
+    pub url: ServerUrl,
+    pub host: HostPort,
+    /// The URL's path, with no slash at its end. Nothing outside it is sent.
+    pub prefix: String,
+    /// Its credential is among them.
+    pub(super) headers: HeaderMap,
+    pub(super) timeout: Period,
+    pub(super) client: Client,
+    pub(super) verifier: Verifier,
+    pub connector: Connector,
+    pub dial_address: HostPort,
+    /// It names a credential, and that is optional and absent.
+    pub lacks_credential: bool,
+    pub placeholder: Option<String>,
+    /// The variables that its secrets were read from.
+    pub secret_variables: Vec<String>,
+    pub base_url_env: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+#[schemars(rename = "Api", transform = schema::allow_references)]
+#[expect(dead_code, reason = "some keys are only named here")]
+pub struct Spec {
+    /// https, or http on loopback.
+    #[schemars(with = "String")]
+    url: Spanned<String>,
+    /// Dials this instead, under the name in `url`.
+    connect_to: Option<HostPort>,
+    /// How long the API may be silent.
+    timeout: Option<Period>,
+    /// The agent's variable for a text that takes the credential's place.
+    #[schemars(with = "Option<String>")]
+    placeholder: Option<Spanned<String>>,
+    /// The agent's variable for this API's URL at the sidecar.
+    #[schemars(with = "Option<String>")]
+    base_url_env: Option<Spanned<String>>,
+    // The rest are read on their own. Named here for the schema, and for suggestions.
+    /// Its credential, in a file or a variable.
+    #[schemars(with = "Option<SecretSource>")]
+    bearer: Option<IgnoredAny>,
+    /// Its credential, as a user and a password.
+    #[schemars(with = "Option<Basic>")]
+    basic: Option<IgnoredAny>,
+    /// Headers that each request gets, such as a key.
+    #[schemars(with = "Option<BTreeMap<String, schema::Given>>")]
+    headers: Option<IgnoredAny>,
+    /// A file of further certificates to trust for it.
+    #[schemars(with = "Option<String>")]
+    ca: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+#[expect(dead_code, reason = "its keys are read on their own")]
+struct Basic {
+    #[schemars(with = "schema::Given")]
+    user: IgnoredAny,
+    #[schemars(with = "SecretSource")]
+    password: IgnoredAny,
+}
+
+impl Api {
+    pub fn read(
+        name: Spanned<String>,
+        mut table: Table<'_>,
+        host: &mut Host<'_>,
+    ) -> Result<Self, Diagnostic> {
+        check_name(&name)?;
+        if RESERVED_NAMES.contains(&name.get_ref().as_str()) {
+            return Err(Diagnostic::at(&name, "this name is reserved; choose another"));
+        }
+        let trust = table.take_trust()?;
+        let [bearer, basic, headers] = ["bearer", "basic", "headers"].map(|key| table.take(key));
+        let spec: Spec = table.with_references()?.decode()?;
+        let (url, server, prefix) = Self::read_url(&spec.url)?;
+        let dial_address = spec.connect_to.clone().unwrap_or_else(|| server.clone());
+        if !url.is_secure() && !dial_address.is_loopback() {
+            return Err(Diagnostic::at(
+                &spec.url,
+                "with http, `connect_to` must be loopback too; use https",
+            ));
+        }
+        let names_credential = bearer.is_some() || basic.is_some() || headers.is_some();
+        let mut given = Given::new(host);
+        let is_ours = |name: &str| ["accept-encoding", "upgrade", "expect", "te"].contains(&name);
+        let mut headers = given.headers(bearer, headers, is_ours)?;
+        if let Some(basic) = basic {
+            let taken =
+                basic.error("give only one of `bearer`, `basic` and an `authorization` header");
+            (!headers.contains_key(AUTHORIZATION)).then_some(()).ok_or(taken)?;
+            headers.extend(read_basic(basic, &mut given)?.map(|value| (AUTHORIZATION, value)));
+        }
+        let secret_variables =
+            given.secrets.iter().filter_map(SecretSource::variable).map(Into::into).collect();
+        let (tls, dialer) = (url.is_secure().then_some(trust), host.dialer.clone());
+        let connector =
+            Connector::Remote { server: server.clone(), tls, connect_to: spec.connect_to, dialer };
+        Ok(Self {
+            name: name.into_inner(),
+            url,
+            host: server,
+            prefix,
+            lacks_credential: names_credential && headers.is_empty(),
+            headers,
+            timeout: spec.timeout.unwrap_or(Period::seconds(600)),
+            client: Client::streaming(connector.clone()),
+            verifier: host.verifier,
+            connector,
+            dial_address,
+            placeholder: spec.placeholder.map(read_variable).transpose()?,
+            secret_variables,
+            base_url_env: spec.base_url_env.map(read_variable).transpose()?,
+        })
+    }
+
+    /// Returns the URL, its host and its prefix.
+    pub fn read_url(text: &Spanned<String>) -> Result<(ServerUrl, HostPort, String), Diagnostic> {
+        let at = |why: &str| {
+            Diagnostic::at(text, why.replace("https://tracker.example/mcp", "https://api.example"))
+        };
+        let url: ServerUrl = text.get_ref().parse().map_err(at)?;
+        let host = host::parse(&url.host_port().to_string(), None)
+            .ok_or_else(|| at("this is not a host's name"))?;
+        let prefix =
+            path::canonical(url.path_and_query()).map_err(at)?.trim_end_matches('/').to_owned();
+        Ok((url, host, prefix))
+    }
+
+    pub fn covers(&self, path: &str) -> bool {
+        path.strip_prefix(&self.prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+}
+
+fn read_basic(
+    mut table: Table<'_>,
+    given: &mut Given<'_, '_>,
+) -> Result<Option<HeaderValue>, Diagnostic> {
+    table.clone().decode::<Basic>()?;
+    let error = table.error("a user's name has no `:`");
+    let [user, password] = ["user", "password"].map(|key| table.take(key));
+    password.iter().try_for_each(|it| it.clone().decode::<SecretSource>().map(drop))?;
+    let [user, password] = [user, password].map(|part| part.map(|it| given.read(it)).transpose());
+    let Some((user, password)) = user?.flatten().zip(password?.flatten()) else { return Ok(None) };
+    let encoded =
+        Zeroizing::new(STANDARD.encode(Zeroizing::new(format!("{}:{}", *user, *password))));
+    given.host.secrets.add_spelling(&encoded);
+    let value = HeaderValue::from_str(&Zeroizing::new(format!("Basic {}", *encoded)));
+    let mut value = value.ok().filter(|_| !user.contains(':')).ok_or(error)?;
+    value.set_sensitive(true);
+    Ok(Some(value))
+}
+
+fn read_variable(name: Spanned<String>) -> Result<String, Diagnostic> {
+    let text = name.get_ref();
+    let is_plain =
+        !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    match is_plain && text.len() <= 64 && !text.starts_with("KEYSTILE_") {
+        true => Ok(name.into_inner()),
+        false => Err(Diagnostic::at(
+            &name,
+            "give a variable's name, such as GH_TOKEN, that is not one of Keystile's own",
+        )),
+    }
+}

@@ -1,0 +1,54 @@
+//! Whoever uses the network: a session, or a server inside a fence.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use super::egress::{Egress, Grant, Way};
+use super::places::Place;
+use crate::domain::{HostPort, Refusal};
+use crate::os::net::Stream;
+use crate::protocol::budget::Share;
+use crate::server::listener::Routes;
+
+pub trait Client: Send + Sync + 'static {
+    fn egress(&self) -> &Arc<Egress>;
+
+    /// Returns whether some rule could let it connect to this name, on one of the ports. If none
+    /// could and `is_recorded`, that goes on record as a denial.
+    fn may_resolve<'a>(
+        &'a self,
+        name: &'a str,
+        ports: &'a [u16],
+        is_recorded: bool,
+    ) -> BoxFuture<'a, bool>;
+
+    /// Decides one connection, and dials. `head` is what will be sent first, to be screened.
+    fn open<'a>(
+        &'a self,
+        to: &'a HostPort,
+        head: &'a str,
+    ) -> BoxFuture<'a, Result<Opened, Refusal>>;
+
+    /// Records a refusal that no rule made, and returns it.
+    fn reject(&self, to: Option<&HostPort>, refusal: Refusal) -> Refusal;
+
+    /// Serves a connection's HTTP requests.
+    fn converse(&self, stream: Stream, routes: Routes) -> BoxFuture<'static, ()>;
+
+    /// Whether the host is an API's, which is never tunnelled.
+    fn is_intercepted(&self, _: &HostPort) -> bool {
+        false
+    }
+
+    /// Serves a connection to such a host.
+    fn intercept(self: Arc<Self>, _: Stream, _: HostPort, _: Place) -> BoxFuture<'static, ()> {
+        Box::pin(async {})
+    }
+}
+
+pub struct Opened {
+    pub way: Way,
+    pub grant: Grant,
+    pub share: Share,
+}

@@ -1,0 +1,125 @@
+//! Bodies that are passed on as they arrive, within a lease and a time.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use axum::body::Body;
+use bytes::Bytes;
+use futures_util::stream;
+use http_body_util::BodyExt;
+use hyper::body::Body as _;
+use tokio::time::{Instant, timeout};
+
+use super::tunnel::CHECK_INTERVAL;
+use crate::domain::{Code, Refusal, lock};
+use crate::protocol::budget::Share;
+use crate::server::StreamMask;
+
+/// One request and its response. What `is_live` owns is kept until both bodies have ended.
+pub struct Flow {
+    is_live: Box<dyn Fn() -> bool + Send + Sync>,
+    pub share: Share,
+    /// How long neither body may move.
+    max_silence: Duration,
+    moved: Mutex<Instant>,
+}
+
+impl Flow {
+    pub fn new(
+        share: Share,
+        max_silence: Duration,
+        is_live: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            is_live: Box::new(is_live),
+            share,
+            max_silence,
+            moved: Instant::now().into(),
+        })
+    }
+
+    pub fn is_live(&self) -> bool {
+        (self.is_live)()
+    }
+
+    /// Awaits the work, unless the exchange falls silent, or `needs_lease` and that ends.
+    pub async fn watch<T>(
+        &self,
+        needs_lease: bool,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Refusal> {
+        let mut work = std::pin::pin!(work);
+        loop {
+            let done = timeout(CHECK_INTERVAL.min(self.max_silence), &mut work).await;
+            if needs_lease && !self.is_live() {
+                return Err(Refusal::new(
+                    Code::Denied,
+                    "The session, its turn or its rule has ended.",
+                ));
+            }
+            let mut moved = lock(&self.moved);
+            match done {
+                Ok(done) => {
+                    *moved = Instant::now();
+                    return Ok(done);
+                }
+                Err(_) if moved.elapsed() < self.max_silence => {}
+                Err(_) => {
+                    let message = "The server was silent for too long (timeout). It may have acted on the request.";
+                    return Err(Refusal::new(Code::UpstreamTimeout, message));
+                }
+            }
+        }
+    }
+
+    /// Passes a request's body on. Trailers are dropped.
+    pub fn upload(self: &Arc<Self>, start: Bytes, rest: Body) -> Body {
+        match rest.is_end_stream() {
+            true => start.into(),
+            false => {
+                let start = stream::iter((!start.is_empty()).then_some(Ok(start)));
+                Body::from_stream(futures_util::StreamExt::chain(
+                    start,
+                    self.pass(rest, true, None),
+                ))
+            }
+        }
+    }
+
+    /// Passes a response's body on. One whose length is known is a call that finishes, and any other
+    /// is a stream that needs the lease.
+    pub fn download(self: &Arc<Self>, body: Body, mask: Option<StreamMask>) -> Body {
+        let is_stream = body.size_hint().exact().is_none();
+        if body.is_end_stream() {
+            body
+        } else {
+            Body::from_stream(self.pass(body, is_stream, mask))
+        }
+    }
+
+    fn pass(
+        self: &Arc<Self>,
+        body: Body,
+        needs_lease: bool,
+        mask: Option<StreamMask>,
+    ) -> impl stream::Stream<Item = io::Result<Bytes>> + use<> {
+        stream::try_unfold(Some((Arc::clone(self), body, mask)), move |state| async move {
+            let Some((flow, mut body, mask)) = state else { return Ok(None) };
+            let frame = flow.watch(needs_lease, body.frame()).await.map_err(io::Error::other)?;
+            let frame = frame.transpose().map_err(io::Error::other)?;
+            let is_last = frame.is_none() || body.is_end_stream();
+            let bytes = frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
+            let (bytes, mask) = match mask {
+                Some(mut mask) => {
+                    let size = bytes.len();
+                    flow.share
+                        .scan(size, move || (mask.push(&bytes, is_last).into(), Some(mask)))
+                        .await
+                }
+                None => (bytes, None),
+            };
+            Ok(Some((bytes, (!is_last).then_some((flow, body, mask)))))
+        })
+    }
+}

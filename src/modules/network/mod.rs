@@ -1,0 +1,38 @@
+//! The agent's network: tunnels to allowed hosts, APIs whose credentials we hold, and the fence.
+//!
+//! Other modules use only the names that are exported here.
+
+mod address;
+mod api;
+mod authority;
+mod client;
+mod denial;
+mod egress;
+mod fence;
+mod flow;
+mod git;
+mod headers;
+mod hello;
+mod host;
+mod launch;
+mod module;
+mod path;
+mod places;
+mod plain;
+mod proxy;
+mod rules;
+mod server_hosts;
+mod session;
+mod settings;
+mod state;
+mod target;
+mod tunnel;
+
+pub use egress::{Connect, Egress};
+pub use git::commands::CommandList;
+pub use hello::{Hello, HelloReader};
+pub use launch::Launch;
+pub use module::{APIS, ApisModule, NetworkModule};
+pub use rules::NETWORK;
+pub use server_hosts::ServerHosts;
+pub use state::Network;

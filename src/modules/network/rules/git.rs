@@ -1,0 +1,113 @@
+//! The entries of `repos`, `git` and `refs`.
+
+use toml::Spanned;
+
+use crate::modules::network::git::{commands::is_ref, route::repository};
+use crate::policy::{Context, Diagnostic, Effect, Glob, GlobSyntax, Pattern, PatternSyntax, Vars};
+
+pub const FETCH: &str = "fetch";
+pub const PUSH: &str = "push";
+pub const DELETE: &str = "delete";
+const ALL: [&str; 3] = [FETCH, PUSH, DELETE];
+
+#[derive(Debug)]
+pub struct Repos;
+#[derive(Debug)]
+pub struct Operations;
+#[derive(Debug)]
+pub struct Refs;
+
+/// A request with no ref, such as a fetch, has an empty one. `refs` has no say in that.
+#[derive(Debug)]
+struct GitPattern(Glob, Effect);
+
+/// `*` alone is everything, however many segments that has.
+fn glob(
+    entry: &Spanned<String>,
+    text: &str,
+    context: Context<'_>,
+) -> Result<Box<dyn Pattern>, Diagnostic> {
+    let text = Spanned::new(entry.span(), if text == "*" { "**" } else { text });
+    Ok(Box::new(GitPattern(Glob::parse(&text, GlobSyntax::Glob, context)?, context.effect)))
+}
+
+/// Returns a value that the pattern could match.
+fn sample(pattern: &str) -> String {
+    pattern
+        .replace(['*', '?', '{', '}'], "a")
+        .replace(':', if pattern.contains('{') { "a" } else { ":" })
+}
+
+impl Pattern for GitPattern {
+    fn matches(&self, value: &str, vars: &Vars) -> bool {
+        if value.is_empty() { self.1 == Effect::Allow } else { self.0.matches(value, vars) }
+    }
+
+    fn variables(&self) -> Vec<&str> {
+        self.0.variables().collect()
+    }
+}
+
+impl PatternSyntax for Repos {
+    fn parse(
+        &self,
+        entry: &Spanned<String>,
+        context: Context<'_>,
+    ) -> Result<Box<dyn Pattern>, Diagnostic> {
+        let text = entry.get_ref().trim_matches('/');
+        match repository(&sample(text)) {
+            Some(_) => glob(entry, text.strip_suffix(".git").unwrap_or(text), context),
+            None => Err(Diagnostic::never_matches(entry.span(), "that is not a repository's path")
+                .help(r#"leave out the host: "acme/web""#)),
+        }
+    }
+
+    fn normalize(&self, value: &str) -> Result<String, &'static str> {
+        repository(value.trim_matches('/'))
+            .map(str::to_owned)
+            .ok_or("a repository is a path, such as acme/web")
+    }
+}
+
+impl PatternSyntax for Operations {
+    fn parse(
+        &self,
+        entry: &Spanned<String>,
+        context: Context<'_>,
+    ) -> Result<Box<dyn Pattern>, Diagnostic> {
+        let name = self
+            .normalize(entry.get_ref())
+            .map_err(|_| Diagnostic::unknown("git operation", entry, ALL))?;
+        glob(entry, &name, context)
+    }
+
+    fn normalize(&self, value: &str) -> Result<String, &'static str> {
+        ALL.contains(&value).then(|| value.to_owned()).ok_or("`git` is fetch, push or delete")
+    }
+}
+
+impl PatternSyntax for Refs {
+    fn parse(
+        &self,
+        entry: &Spanned<String>,
+        context: Context<'_>,
+    ) -> Result<Box<dyn Pattern>, Diagnostic> {
+        match entry.get_ref().as_str() {
+            text if matches!(text, "*" | "**") || is_ref(&sample(text)) => {
+                glob(entry, text, context)
+            }
+            _ => Err(Diagnostic::never_matches(entry.span(), "that is not a ref's full name")
+                .help(r#"a branch is "refs/heads/NAME""#)),
+        }
+    }
+
+    fn normalize(&self, value: &str) -> Result<String, &'static str> {
+        is_ref(value)
+            .then(|| value.to_owned())
+            .ok_or("give a ref's full name, such as refs/heads/main")
+    }
+
+    fn when_absent(&self) -> Option<&'static str> {
+        Some("")
+    }
+}

@@ -1,0 +1,60 @@
+//! What rules may say about the network and about an API.
+
+mod git;
+mod hosts;
+mod requests;
+
+pub use git::{DELETE, FETCH, PUSH};
+pub use hosts::{HostPattern, Name};
+pub use requests::{is_method, objection};
+
+use crate::policy::{MatchKind, Operation, PatternSyntax, Selector, TargetSchema};
+
+pub const NETWORK: &str = "network";
+/// Each of these three names an operation, and the attribute that says what is asked for.
+pub const HOST: &str = "host";
+pub const REQUEST: &str = "request";
+pub const GIT: &str = "git";
+pub const REPO: &str = "repo";
+pub const REF: &str = "ref";
+
+type Text = &'static str;
+
+const fn list(
+    key: Text,
+    attribute: Text,
+    syntax: &'static dyn PatternSyntax,
+    example: Text,
+) -> Selector {
+    let misplaced = "a rule for git needs both `repos` and `git`";
+    Selector {
+        key,
+        attribute,
+        kind: MatchKind::Patterns(syntax),
+        required: true,
+        example,
+        misplaced,
+    }
+}
+
+pub static HOST_SELECTORS: [Selector; 1] =
+    [list("hosts", HOST, &hosts::Hosts, r#"["registry.npmjs.org"]"#)];
+
+pub static API_SELECTORS: [Selector; 4] = [
+    list("requests", REQUEST, &requests::Requests, r#"["GET /**"]"#),
+    list("repos", REPO, &git::Repos, r#"["OWNER/NAME"]"#),
+    list("git", GIT, &git::Operations, r#"["fetch"]"#),
+    Selector { required: false, ..list("refs", REF, &git::Refs, r#"["refs/heads/agent/**"]"#) },
+];
+
+pub fn network_schema() -> TargetSchema {
+    TargetSchema::new(NETWORK, vec![Operation { name: HOST, attributes: &[HOST] }], &HOST_SELECTORS)
+}
+
+pub fn api_schema(name: &str) -> TargetSchema {
+    let operations = vec![
+        Operation { name: REQUEST, attributes: &[REQUEST] },
+        Operation { name: GIT, attributes: &[GIT, REPO, REF] },
+    ];
+    TargetSchema::new(name, operations, &API_SELECTORS)
+}

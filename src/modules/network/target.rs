@@ -1,0 +1,173 @@
+//! The network as the core knows it: `/api/`, the proxy, and its checks.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::any;
+use futures_util::future::{BoxFuture, FutureExt, join_all};
+use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use http::{HeaderName, HeaderValue, Uri};
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+use super::api::{self, Api, Arrival};
+use super::authority::BUNDLE_NOTE;
+use super::egress::{Connect, Grant};
+use super::rules::{FETCH, GIT, REF};
+use super::{headers, host, proxy, state::Network};
+use crate::domain::{Code, Refusal, Token};
+use crate::os::{files, net};
+use crate::policy::{Diagnostic, Diagnostics, Roles};
+use crate::server::http::only_header;
+use crate::server::{AppState, Examination, Finding, Proxy, Route, Target};
+
+const DOCTOR_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_BUNDLE: usize = 16 << 20;
+
+pub struct NetworkTarget(pub Arc<Network>);
+
+impl Target for NetworkTarget {
+    fn routes(self: Arc<Self>) -> Vec<Route> {
+        let serve = async move |State(state): State<Arc<AppState>>, request| {
+            serve_api(&self.0, &state, request).await
+        };
+        vec![("/api/{*rest}", any(serve))]
+    }
+
+    fn proxy(&self, uri: &Uri) -> Option<Proxy> {
+        // A client may send a request for our own routes through its proxy.
+        let to = uri.authority().and_then(|it| host::parse(it.as_str(), None));
+        let is_ours = uri.scheme().is_some()
+            && to.is_some_and(|it| it.is_loopback() && net::is_own_port(it.port));
+        let network = (self.0.settings.is_some() && !is_ours).then(|| Arc::clone(&self.0))?;
+        Some(Box::new(|state, request| proxy::serve(network, state, request).boxed()))
+    }
+
+    fn check_rules(&self, roles: &Roles, diagnostics: &mut Diagnostics) {
+        for role in roles.iter() {
+            diagnostics.ok(self.0.fence_for(role));
+            for rule in self.0.apis.iter().flat_map(|api| role.rules_for(&api.name)) {
+                let operations = rule.patterns(GIT);
+                let only_fetches = !operations.is_empty()
+                    && operations.iter().all(|(it, _)| it.get_ref() == FETCH);
+                let refs = rule.patterns(REF).first().filter(|_| only_fetches);
+                let message =
+                    "`refs` limits only push and delete; a fetch gets the whole repository";
+                diagnostics.extend(refs.map(|(entry, _)| Diagnostic::at(entry, message)));
+            }
+        }
+    }
+
+    fn listen(self: Arc<Self>, _: Arc<AppState>) -> BoxFuture<'static, Result<(), String>> {
+        Box::pin(async move {
+            let Some(settings) = &self.0.settings else { return Ok(()) };
+            let unfenced = "`serve` gives the agent a proxy and no fence; use `run`, or firewall rules as in the shipped pod";
+            if self.0.requires_fence() {
+                warn!("{unfenced}")
+            } else {
+                info!("{unfenced}")
+            }
+            let Some(path) = settings.ca_file.as_ref().map(|it| it.get_ref()) else {
+                return Ok(());
+            };
+            let written = check_bundle(path)
+                .and_then(|()| files::replace(path, &self.0.authority.bundle(), 0o644));
+            written.map_err(|error| format!("cannot write `ca_file` {}: {error}", path.display()))
+        })
+    }
+
+    fn diagnose<'a>(&'a self, _: &'a Examination<'_>) -> BoxFuture<'a, Vec<Finding>> {
+        Box::pin(async {
+            let mut findings = join_all(self.0.apis.iter().map(|api| examine(&self.0, api))).await;
+            for path in self.0.settings.iter().flat_map(|it| &it.ca_file).map(|it| it.get_ref()) {
+                findings.push(match check_bundle(path) {
+                    Ok(()) => Finding::ok("network", format!("{} can be written", path.display())),
+                    Err(error) => Finding::fail(
+                        "network",
+                        format!("cannot write {}: {error}", path.display()),
+                        "change `network.ca_file`",
+                    ),
+                });
+            }
+            findings
+        })
+    }
+}
+
+/// Answers at `/api/NAME/PATH`.
+async fn serve_api(
+    network: &Network,
+    state: &AppState,
+    request: Request,
+) -> Result<Response, Refusal> {
+    let rest = request.uri().path().strip_prefix("/api/").unwrap_or_default();
+    let (name, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    let key =
+        only_header(request.headers(), HeaderName::from_static("x-api-key")).map(str::to_owned);
+    let mut given = headers::credential(request.headers(), AUTHORIZATION).into_iter().chain(key);
+    let Some(token) = given.find_map(|it| {
+        Token::parse(&it).map(Arc::new).or_else(|| network.placeholders.find(name, &it))
+    }) else {
+        return Ok(challenge());
+    };
+    let caller = state.pipeline.authenticate(&token)?;
+    state.pipeline.share(caller.session()).begin_request().await;
+    let unknown =
+        || Refusal::new(Code::NotFound, "No such API. GET /v1/session lists the targets.");
+    let api = network.apis.iter().find(|api| api.name == name).ok_or_else(unknown)?;
+    let place = network.egress.place(caller.own_session_id().as_str()).await;
+    let place = place.map_err(|why| state.pipeline.reject(&caller, &api.name, why))?.into();
+    let path =
+        Some(format!("{}{path}", api.prefix)).filter(|it| !it.is_empty()).unwrap_or("/".into());
+    Ok(api::serve(api, state, Arrival { caller, path, place }, request).await)
+}
+
+/// git sends a password only once it is asked for one in this way.
+fn challenge() -> Response {
+    let message = "Send your session's token or this API's placeholder: as a bearer token, an x-api-key or a Basic password.";
+    let mut response = Refusal::new(Code::Unauthenticated, message).into_response();
+    let basic = HeaderValue::from_static(r#"Basic realm="keystile""#);
+    response.headers_mut().insert(WWW_AUTHENTICATE, basic);
+    response
+}
+
+/// A mistake in the path must not make us write over another file.
+fn check_bundle(path: &Path) -> io::Result<()> {
+    let is_ours = |text: &str| text.trim().is_empty() || text.starts_with(BUNDLE_NOTE);
+    let is_replaceable = |it: fs::Metadata| {
+        it.is_file() && files::read_text(path, MAX_BUNDLE).is_ok_and(|it| is_ours(&it))
+    };
+    match fs::symlink_metadata(path).map(is_replaceable) {
+        Ok(false) => Err(io::Error::other("it holds something else; remove it first")),
+        _ => files::check_creatable(path),
+    }
+}
+
+/// Connects, and sends no request.
+async fn examine(network: &Network, api: &Api) -> Finding {
+    let name = &api.name;
+    if api.lacks_credential {
+        return Finding::warn(
+            "api",
+            format!("{name} has no credential"),
+            "set its variable or file, or take it out of the policy",
+        );
+    }
+    let grant = Grant::Server(network.egress.for_servers.grant(Connect(api.host.clone())));
+    let connecting = async {
+        network.egress.check(&grant).map_err(io::Error::other)?;
+        timeout(DOCTOR_TIMEOUT, api.connector.clone().connect()).await?
+    };
+    match connecting.await {
+        Ok(_) => Finding::ok("api", format!("{name} can be reached; its credential was not tried")),
+        Err(error) => Finding::fail(
+            "api",
+            format!("cannot reach {name}: {error}"),
+            "check its `url` and `ca`, and `upstream.proxy`",
+        ),
+    }
+}
