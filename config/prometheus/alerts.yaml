@@ -54,6 +54,18 @@ groups:
         annotations:
           summary: What Keystile starts is not confined
           description: The log names what is within reach, and how to close it.
+      - alert: KeystileNotFenced
+        expr: keystile_network_fence_missing == 1
+        labels: { severity: warning }
+        annotations:
+          summary: The policy asks for a network fence, and there is none
+          description: The log names what is within reach, and how to get one.
+      - alert: KeystileServerHostRefused
+        expr: increase(keystile_network_server_connections_total{decision="deny"}[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: A server tried to reach a host that its `hosts` does not list
+          description: It was refused. The log names the host.
       - alert: KeystileManyDenials
         expr: rate(keystile_decisions_total{decision="deny"}[5m]) > 0.2
         for: 5m

@@ -8,6 +8,7 @@ use keystile::engine::Authority;
 use keystile::modules::acp::{Launch, Rewriter};
 use keystile::modules::capture::{png, virtualbox};
 use keystile::modules::gateway::{RESOURCE, SELECTORS, expand_template, target_schema};
+use keystile::modules::network::{CommandList, Hello, HelloReader};
 use keystile::policy::{Attribute, Catalog, Diagnostics, Document, Policy, Request, Source};
 use keystile::protocol::{
     JsonBuf, Members, Message, Object, parse_strict, quote, salvage_id, salvage_last_id, tokens,
@@ -24,7 +25,7 @@ pub struct Parser {
 
 const CHANNEL: &str = "3f0c1a52-7b1e-4c55-9d0a-6e2f8b7c4d11";
 
-pub static PARSERS: [Parser; 5] = [
+pub static PARSERS: [Parser; 7] = [
     Parser {
         name: "jsonrpc",
         check: json_rpc,
@@ -54,6 +55,19 @@ pub static PARSERS: [Parser; 5] = [
         seeds: &[b"name=\"a\\\"b\"\nUUID=\"vm\"\nVMState=\"running\"\nnatnet1=\"nat\"\nnic1=\"nat\"\nForwarding(0)=\"link,tcp,127.0.0.1,1,,7452\"\nnic2=\"none\"\n rec_screen0\n"],
     },
     Parser { name: "png", check: picture, seeds: &[b"\x0dIHDR\0\0\0\x02\0\0\0\x03\x08\x02\0\0\0\x01IDATx\0IEND"] },
+    Parser {
+        name: "hello",
+        check: hello,
+        seeds: &[b"\x16\x03\x01\0\x49\x01\0\0\x45\x03\x03thirty-two bytes, and not random\0\0\x02\xc0\x2b\x01\0\0\x1a\
+            \0\0\0\x0e\0\x0c\0\0\x09a.example\0\x0d\0\x04\0\x02\x04\x03"],
+    },
+    Parser {
+        name: "push",
+        check: push,
+        seeds: &[b"0034shallow 2222222222222222222222222222222222222222\
+            00700000000000000000000000000000000000000000 1111111111111111111111111111111111111111 refs/heads/a\0report-status\
+            00621111111111111111111111111111111111111111 0000000000000000000000000000000000000000 refs/tags/b\n0000PACK"],
+    },
 ];
 
 /// What we take, another parser reads alike, and so does ours when we have rebuilt it.
@@ -175,4 +189,42 @@ fn picture(input: &[u8]) -> bool {
     );
     assert!(!is_accepted || png::check(&file[..file.len() - 1]).is_err());
     is_accepted
+}
+
+/// A name that we find is in the input, and a hello reads the same however it is cut.
+fn hello(input: &[u8]) -> bool {
+    let read = |size| {
+        let mut reader = HelloReader::default();
+        input.chunks(size).find_map(|part| reader.feed(part))
+    };
+    let (whole, by_byte) = (read(input.len().max(1)), read(1));
+    assert_eq!(whole == Some(Hello::NotTls), by_byte == Some(Hello::NotTls));
+    assert!(whole != Some(Hello::NotTls) || input[0] != 0x16);
+    let Some(Hello::Tls { name: Some(name) }) = &whole else { return false };
+    let mut rest = input.iter();
+    assert!(name.bytes().all(|wanted| rest.any(|byte| byte.eq_ignore_ascii_case(&wanted))));
+    assert_eq!(whole, by_byte);
+    true
+}
+
+/// We find the commands that a lenient server would, however the list is cut.
+fn push(input: &[u8]) -> bool {
+    let (mut whole, mut by_byte) = (CommandList::default(), CommandList::default());
+    let outcome = whole.read(input);
+    let stepwise =
+        (0..=input.len()).map(|end| by_byte.read(&input[..end])).find(|it| *it != Ok(false));
+    assert_eq!((outcome, &whole), (stepwise.unwrap_or(Ok(false)), &by_byte));
+    if outcome != Ok(true) {
+        return false;
+    }
+    let (mut rest, mut theirs) = (input, Vec::new());
+    while let size @ 1.. = usize::from_str_radix(str::from_utf8(&rest[..4]).unwrap(), 16).unwrap() {
+        let line = str::from_utf8(&rest[4..size]).unwrap().split('\0').next().unwrap();
+        if let [_, new, name] = line.split_whitespace().collect::<Vec<_>>()[..] {
+            theirs.push((name, new.trim_matches('0').is_empty()));
+        }
+        rest = &rest[size..];
+    }
+    assert_eq!(Vec::from_iter(whole.commands.iter().map(|it| (&*it.name, it.is_delete))), theirs);
+    true
 }

@@ -100,3 +100,19 @@ tests:
       - expr: count by (instance) (ALERTS{alertname="KeystileOverloaded",alertstate="firing"})
         eval_time: 15m
         exp_samples: [{ labels: '{instance="bad"}', value: 1 }]
+  - interval: 1m
+    input_series:
+      - { series: 'keystile_network_fence_missing{instance="bad"}', values: 1x20 }
+      - { series: 'keystile_network_fence_missing{instance="good"}', values: 0x20 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="KeystileNotFenced",alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{ labels: '{instance="bad"}', value: 1 }]
+  - interval: 1m
+    input_series:
+      - { series: 'keystile_network_server_connections_total{decision="deny",instance="bad"}', values: 0 0 1x18 }
+      - { series: 'keystile_network_server_connections_total{decision="allow",instance="good"}', values: 0 0 1x18 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="KeystileServerHostRefused",alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{ labels: '{instance="bad"}', value: 1 }]

@@ -26,6 +26,7 @@ mod guard;
 mod http_client;
 mod keys;
 mod large_policies;
+mod network;
 mod operating;
 mod peers;
 mod plugin;

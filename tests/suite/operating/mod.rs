@@ -16,7 +16,12 @@ fn shipped(path: &str) -> String {
 
 /// The policy in the pod's ConfigMap.
 fn pods_policy() -> String {
-    let manifest = shipped("config/kubernetes/pod.yaml");
-    let block = manifest.split_once("keystile.toml: |\n").unwrap().1.split_once("---").unwrap().0;
-    block.lines().map(|line| format!("{}\n", line.trim_start())).collect()
+    in_config_map("pod.yaml", "keystile.toml")
+}
+
+pub fn in_config_map(manifest: &str, file: &str) -> String {
+    let manifest = shipped(&format!("config/kubernetes/{manifest}"));
+    let lines = manifest.split_once(&format!("  {file}: |\n")).unwrap().1.lines();
+    let block = lines.take_while(|line| line.is_empty() || line.starts_with("    "));
+    block.map(|line| format!("{}\n", line.trim_start())).collect()
 }

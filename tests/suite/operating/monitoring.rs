@@ -30,7 +30,7 @@ async fn each_alert_fires_when_it_should_and_only_then() {
 #[ignore = "needs prometheus"]
 async fn prometheus_scrapes_it_alerts_fire_and_every_dashboard_query_has_data() {
     let world = World::new().await;
-    world.append_to_policy("[activity]\n[servers.s]\ncommand = ['true']\n[[roles.assistant.allow]]\ntarget = 'activity'\nchannels = ['*']");
+    world.append_to_policy("[activity]\n[servers.s]\ncommand = ['true']\nhosts = []\n[[roles.assistant.allow]]\ntarget = 'activity'\nchannels = ['*']");
     let sidecar = world.serve().await;
     let settings = json!({
         "global": { "scrape_interval": "250ms", "evaluation_interval": "250ms" },

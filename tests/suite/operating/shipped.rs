@@ -93,6 +93,7 @@ async fn init_and_schema_print_the_shipped_files() {
     let world = World::new().await;
     for (words, file) in [
         (&["init", "buzz"][..], "buzz.toml"),
+        (&["init", "agent"], "agent.toml"),
         (&["init", "sidecar"], "sidecar.toml"),
         (&["init", "mcp"], "filesystem.toml"),
         (&["init", "hermes"], "hermes.toml"),

@@ -3,6 +3,10 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use rcgen::{
+    BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair,
+    KeyUsagePurpose,
+};
 use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
 use tokio::net::{TcpListener, TcpStream};
@@ -11,11 +15,27 @@ use tokio_rustls::TlsAcceptor;
 /// An acceptor for the name, and its self-signed certificate as PEM.
 pub fn issue(name: &str) -> (TlsAcceptor, String) {
     let issued = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
-    let key = PrivateKeyDer::try_from(issued.signing_key.serialize_der()).unwrap();
+    (acceptor(&issued.cert, &issued.signing_key), issued.cert.pem())
+}
+
+/// An acceptor for the names, which have spaces between them, and the root that vouches for it.
+pub fn issue_under_root(names: &str) -> (TlsAcceptor, String) {
+    let mut root = CertificateParams::default();
+    (root.is_ca, root.key_usages) =
+        (IsCa::Ca(BasicConstraints::Unconstrained), vec![KeyUsagePurpose::KeyCertSign]);
+    root.distinguished_name.push(DnType::CommonName, "Mock root");
+    let root = CertifiedIssuer::self_signed(root, KeyPair::generate().unwrap()).unwrap();
+    let names = Vec::from_iter(names.split_whitespace().map(str::to_owned));
+    let (mut leaf, key) = (CertificateParams::new(names).unwrap(), KeyPair::generate().unwrap());
+    leaf.use_authority_key_identifier_extension = true;
+    (acceptor(&leaf.signed_by(&key, &root).unwrap(), &key), root.pem())
+}
+
+fn acceptor(certificate: &Certificate, key: &KeyPair) -> TlsAcceptor {
+    let key = PrivateKeyDer::try_from(key.serialize_der()).unwrap();
     #[expect(deprecated, reason = "the provider that the product uses")]
     let config = ServerConfig::builder().with_no_client_auth();
-    let config = config.with_single_cert(vec![issued.cert.der().clone()], key).unwrap();
-    (Arc::new(config).into(), issued.cert.pem())
+    Arc::new(config.with_single_cert(vec![certificate.der().clone()], key).unwrap()).into()
 }
 
 /// Puts TLS for `localhost` in front of a plain server. Gives the port and the certificate.
