@@ -1,5 +1,5 @@
 //! The real binary from outside, on Linux: `cargo bench --bench sidecar -- NAME…`, where a name is
-//! `peers`, `release`, `own`, `growth`, `soak` or `hostile`. `.ci/bench` installs the peers and builds the release. With
+//! `peers`, `release`, `own`, `growth`, `network`, `soak` or `hostile`. `.ci/bench` installs the peers and builds the release. With
 //! `--serve`, this program is the MCP server behind each.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, clippy::indexing_slicing)]
 
@@ -7,6 +7,9 @@ mod client;
 mod connection;
 mod growth;
 mod hostile;
+#[path = "../../tests/suite/network/namespaces.rs"]
+mod namespaces;
+mod network;
 mod own;
 mod peers;
 mod process;
@@ -14,6 +17,9 @@ mod relay;
 mod release;
 mod server;
 mod soak;
+#[path = "../../tests/suite/support/tls.rs"]
+#[expect(dead_code, reason = "the test suite uses the rest")]
+mod tls;
 
 fn main() {
     let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
@@ -28,8 +34,11 @@ fn main() {
             "own" => runtime.block_on(own::measure()),
             "growth" => runtime.block_on(growth::measure()),
             "hostile" => hostile::compare(),
+            "network" => runtime.block_on(network::compare()),
             "soak" => runtime.block_on(soak::hold()),
-            other => panic!("{other} is none of peers, release, own, growth, soak and hostile"),
+            other => {
+                panic!("{other} is none of peers, release, own, growth, network, soak and hostile")
+            }
         }
     }
 }
