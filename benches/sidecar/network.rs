@@ -100,10 +100,7 @@ fn measure(folder: &Path) {
     let sides = [
         ("alone", "env".to_owned()),
         ("Keystile", format!("{BINARY} run -c ../keystile.toml --")),
-        (
-            "nono",
-            format!("{} run --silent --allow-cwd --profile ../nono.json --", peer("PEER_NONO")),
-        ),
+        ("nono", format!("{} run --silent --allow . --profile ../nono.json --", peer("PEER_NONO"))),
         ("sandbox-runtime", format!("{} --settings ../srt.json --", peer("PEER_SRT"))),
     ];
     let mut empty = [0.0; 4];

@@ -6,9 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::domain::Level;
-use crate::policy::Source;
+use crate::policy::{Source, WORKING_FOLDER};
 
-const WORKSPACE: &str = "{cwd}";
 /// How the names end of the files that people most often hide.
 const FILE_ENDINGS: [&str; 9] =
     ["rc", ".env", "credentials", "history", "token", "pass", "cfg", "gitconfig", "key"];
@@ -89,7 +88,7 @@ impl TryFrom<String> for AgentPath {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let path = Path::new(&text);
         let is_unexpanded = |start: &str| text.starts_with(start) && !path.starts_with(start);
-        if text.contains(['*', '?', '$']) || is_unexpanded("~") || is_unexpanded(WORKSPACE) {
+        if text.contains(['*', '?', '$']) || is_unexpanded("~") || is_unexpanded(WORKING_FOLDER) {
             return Err("write each path out: only a leading `~/` or `{cwd}` is expanded");
         }
         path.parent().ok_or("name a file or a folder below the root")?;
@@ -100,7 +99,7 @@ impl TryFrom<String> for AgentPath {
 impl AgentPath {
     pub fn resolve(&self, source: &Source) -> PathBuf {
         let in_workspace =
-            Path::new(&self.0).strip_prefix(WORKSPACE).ok().zip(std::env::current_dir().ok());
+            Path::new(&self.0).strip_prefix(WORKING_FOLDER).ok().zip(std::env::current_dir().ok());
         let path = in_workspace
             .map_or_else(|| source.resolve(self.0.as_ref()), |(rest, folder)| folder.join(rest));
         path.components().collect()

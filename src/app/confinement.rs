@@ -5,7 +5,11 @@ use std::{env, path::PathBuf, sync::Arc};
 use toml::Spanned;
 
 use super::agent_settings::{Agent, AgentPath};
-use super::{missing_paths::MissingPaths, protection::Protection, state_folder::StateFolder};
+use super::{
+    missing_paths::{MissingPaths, Prepared},
+    protection::Protection,
+    state_folder::StateFolder,
+};
 use crate::domain::Level;
 use crate::modules::acp;
 use crate::modules::gateway::{SERVERS, lock_path};
@@ -139,15 +143,21 @@ impl Confinement {
     }
 
     /// Makes the missing folders that a launch needs. Keep the result until that has ended.
-    pub fn prepare_paths(&self) -> Vec<confine::Placeholder> {
+    pub fn prepare_paths(&self) -> Prepared {
         let launches = self.sandbox.plan.confine && !self.programs.is_empty();
-        if launches { self.missing.prepare(self.fences_agent.is_some()) } else { Vec::new() }
+        if launches {
+            self.missing.prepare(self.fences_agent.is_some())
+        } else {
+            Prepared::default()
+        }
     }
 
     /// Probes, logs what it found, and holds that to the policy.
     pub fn measure(&self, vault: Option<&Vault>) -> Result<Option<Protection>, String> {
         let protection = self.probe(vault)?;
-        protection.iter().try_for_each(|it| it.enforce(self.min_level, self.requires_fence))?;
+        protection.iter().try_for_each(|it| {
+            it.enforce(self.min_level, self.requires_fence, self.fences_agent == Some(true))
+        })?;
         Ok(protection)
     }
 }

@@ -13,7 +13,11 @@ use super::state_folder::{JournalUse, StateFolder};
 use super::{agent_settings::Agent, confinement::Confinement, parts::Parts};
 use crate::domain::Address;
 use crate::journal::Journal;
-use crate::modules::{gateway::lock_path, network::Network};
+use crate::modules::{
+    custody::{Custody, FileFolder},
+    gateway::lock_path,
+    network::Network,
+};
 use crate::os::Hardened;
 use crate::policy::{
     Diagnostic, Diagnostics, Document, Fingerprint, Listen, NamedFile, Policy, Role, SecretSource,
@@ -76,6 +80,10 @@ impl Loaded {
     }
 
     pub(super) fn network(&self) -> Option<&Arc<Network>> {
+        self.built.handles.get()
+    }
+
+    pub(super) fn custody(&self) -> Option<&Arc<Custody>> {
         self.built.handles.get()
     }
 
@@ -162,7 +170,7 @@ fn build(
     hardened: Option<&Hardened>,
     diagnostics: &mut Diagnostics,
 ) -> Result<(Parts, Built), Diagnostic> {
-    let Rules { policy, catalog, identity, tables, modules, handles, .. } = rules;
+    let Rules { policy, catalog, identity, tables, modules, handles, state, .. } = rules;
     let audit = policy.log.audit.clone().map(Spanned::into_inner);
     let dialer = diagnostics.or_default(dialer(tables));
     let mut parts =
@@ -181,6 +189,7 @@ fn build(
     }
     let journal = Journal::default();
     handles.insert(journal.clone());
+    handles.insert(FileFolder(state.path().map_or_else(std::env::temp_dir, Path::to_owned)));
     let mut host = parts.host(tables, std::mem::take(handles), diagnostics);
     // A proxy's URL that is kept outside the policy may hold a password.
     let proxy = tables.peek(Upstream::TABLE).and_then(|it| it.get("proxy")?.decode().ok());

@@ -6,6 +6,7 @@ mod agent_launch;
 mod agent_settings;
 mod confinement;
 pub mod doctor;
+mod git_identity;
 mod load;
 mod missing_paths;
 mod modules;

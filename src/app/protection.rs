@@ -32,7 +32,12 @@ impl Protection {
     }
 
     /// Logs it, or returns why nothing may start.
-    pub fn enforce(&self, min: Level, requires_fence: bool) -> Result<(), String> {
+    pub fn enforce(
+        &self,
+        min: Level,
+        requires_fence: bool,
+        fences_agent: bool,
+    ) -> Result<(), String> {
         let (level, protection_level, caution) = (self.level, self.level.as_str(), &self.caution);
         let below = format!("the protection level is {level}, and `min_level` is {min}");
         match &self.gap {
@@ -45,6 +50,7 @@ impl Protection {
             }
             None => info!(protection_level, caution, "what we start is confined"),
         }
+        let whose = if fences_agent { "agent" } else { "servers" };
         match &self.way_out {
             Some(Gap { reachable, remedy }) if requires_fence => {
                 return Err(format!(
@@ -52,10 +58,10 @@ impl Protection {
                 ));
             }
             Some(Gap { reachable, remedy }) => {
-                warn!(fenced = false, reachable, remedy, "there is no network fence")
+                warn!(fenced = false, whose, reachable, remedy, "there is no network fence")
             }
             None if self.wants_fence => {
-                info!(fenced = true, "the probe found no way out of the network fence")
+                info!(fenced = true, whose, "the probe found no way out of the network fence")
             }
             None => {}
         }

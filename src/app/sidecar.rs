@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::load::{Built, Loaded};
-use super::parts::Parts;
+use super::{missing_paths::Prepared, parts::Parts};
 use crate::domain::{Address, text::printable};
 use crate::engine::{Minted, NewSession, Session, SessionKind};
 use crate::modules::acp::{self, Wrapper};
@@ -18,7 +18,6 @@ use crate::os::net::{Access, Listener, Stream};
 use crate::os::{self, STDERR};
 use crate::policy::{Listen, Policy, Role, Vars};
 use crate::relay::keep_connected;
-use crate::sandbox::confine::Placeholder;
 use crate::server::listener::{self, Capacity, Routes, Slot};
 use crate::server::{self, AppState, Target};
 use crate::telemetry::logs;
@@ -33,7 +32,7 @@ pub struct Sidecar {
     pub(super) targets: Vec<Arc<dyn Target>>,
     pub(super) parts: Parts,
     handles: Extensions,
-    _placeholders: Vec<Placeholder>,
+    _paths: Prepared,
 }
 
 impl Sidecar {
@@ -57,7 +56,7 @@ impl Sidecar {
                 opened => opened.map_err(cannot)?,
             }
         }
-        let _placeholders = confinement.prepare_paths();
+        let _paths = confinement.prepare_paths();
         let protection = confinement.measure(parts.vault.as_deref())?;
         metrics.set_protection_level(protection.as_ref().map(|it| it.level));
         let has_way_out = protection.is_some_and(|it| it.way_out.is_some());
@@ -79,7 +78,7 @@ impl Sidecar {
         for target in &targets {
             state.tasks.spawn(Arc::clone(target).run(stop.clone()));
         }
-        Ok((Self { state: Arc::new(state), stop, targets, parts, handles, _placeholders }, policy))
+        Ok((Self { state: Arc::new(state), stop, targets, parts, handles, _paths }, policy))
     }
 
     pub(super) fn agent_routes(&self) -> Routes {

@@ -7,6 +7,7 @@ use http::Extensions;
 use tracing::level_filters::LevelFilter;
 
 use super::confinement::Confinement;
+use super::missing_paths::Prepared;
 use super::modules::{self, named_files};
 use super::{parts::Parts, rules::Rules};
 use crate::domain::text::{printable, suggest};
@@ -14,7 +15,6 @@ use crate::modules::gateway::{Lock, SERVERS, Settings, Survey, prepare_server};
 use crate::os::STDERR;
 use crate::policy::{Diagnostics, Document, Limits, Roles, Source, Table};
 use crate::protocol::Object;
-use crate::sandbox::confine::Placeholder;
 use crate::telemetry::logs;
 
 /// A server, and the lock that it is pinned in.
@@ -22,7 +22,7 @@ pub struct LockedServer {
     pub settings: Arc<Settings>,
     pub lock: Lock,
     pub survey: Survey,
-    _placeholders: Vec<Placeholder>,
+    _paths: Prepared,
 }
 
 impl LockedServer {
@@ -65,19 +65,14 @@ impl LockedServer {
 
         logs::start(LevelFilter::INFO, logs::Format::Text, || STDERR.handle());
         parts.launcher.settle(confinement.as_ref().map(|it| Arc::clone(&it.sandbox)));
-        let mut _placeholders = Vec::new();
+        let mut _paths = Prepared::default();
         if let Some(confinement) = &mut confinement {
             confinement.programs.extend(programs.into_iter().map(|program| program.paths));
-            _placeholders = confinement.prepare_paths();
+            _paths = confinement.prepare_paths();
             confinement.measure(None).map_err(plain)?;
         }
         let lock = Lock::read(source.folder()).map_err(plain)?;
-        Ok(Self {
-            settings: Arc::clone(&server.settings),
-            lock,
-            survey: Survey(server),
-            _placeholders,
-        })
+        Ok(Self { settings: Arc::clone(&server.settings), lock, survey: Survey(server), _paths })
     }
 
     /// Returns how it differs from the lock, and its resources if asked for.

@@ -7,6 +7,7 @@ mod check;
 mod connect;
 mod doctor;
 mod explain;
+mod files;
 mod health;
 mod hook;
 mod keygen;
@@ -82,6 +83,12 @@ enum Command {
     /// Bridge a stdio MCP client to a sidecar. Needs no key and no policy
     #[command(after_help = connect::HELP)]
     Connect(connect::Options),
+    /// Give the sidecar a file to attach, and print its handle. Needs no key and no policy
+    #[command(after_help = example("upload build.log"))]
+    Upload(files::Upload),
+    /// Write a message's attachment to stdout. Needs no key and no policy
+    #[command(after_help = example("download EVENT_ID --index 1 > picture.png"))]
+    Download(files::Download),
     /// Forward one of an agent's hook events from stdin. Prints nothing, and always exits 0
     #[command(
         after_help = "It reads the same variables as `connect`.\n\nExample: keystile hook claude"
@@ -192,6 +199,8 @@ impl Cli {
             Command::Watch(args) => watch::watch(policy, args, hardened()?).await,
             Command::Serve(args) => serve::serve(policy, &args, hardened()?).await,
             Command::Connect(args) => connect::connect(args).await,
+            Command::Upload(args) => files::upload(args).await,
+            Command::Download(args) => files::download(args).await,
             Command::Session(args) => session::session(policy, args).await,
         }
         .map(|()| 0)

@@ -12,6 +12,8 @@ pub enum Template {
     Agent,
     /// An ACP agent under Buzz's harness, with `keystile acp`
     Buzz,
+    /// The same with git, files and canvases, as `keystile acp --full` has them
+    BuzzFull,
     /// An agent beside `keystile serve`, with a token file
     Sidecar,
     /// An MCP server, read-only and in one folder
@@ -24,6 +26,7 @@ pub fn init(template: Template) -> Result {
     let policy = match template {
         Template::Agent => include_str!("../../config/agent.toml"),
         Template::Buzz => include_str!("../../config/buzz.toml"),
+        Template::BuzzFull => include_str!("../../config/buzz-full.toml"),
         Template::Sidecar => include_str!("../../config/sidecar.toml"),
         Template::Mcp => include_str!("../../config/filesystem.toml"),
         Template::Hermes => include_str!("../../config/hermes.toml"),

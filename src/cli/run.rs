@@ -34,7 +34,7 @@ pub async fn run(path: &Path, options: Options, hardened: &Hardened) -> Result<u
         let minted = sidecar.mint_private(session)?;
         let (session, program) =
             (Arc::clone(&minted.session), command.as_std().get_program().to_owned());
-        let mut command = launch.wrap(command, &sidecar, &address, Some(minted))?;
+        let (mut command, _) = launch.wrap(command, &sidecar, &address, Some(minted))?;
         let streams = Streams::for_command(&launch.sandbox.plan, &mut command)?;
         let spawned = command.spawn();
         drop(command);

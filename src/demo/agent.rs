@@ -5,7 +5,7 @@ use std::{env, path::Path, process::Stdio, time::Duration};
 use serde_json::{Value, json};
 use tokio::{io::AsyncWriteExt, process::Command};
 
-use super::{capture, fixture::PAYROLL, network, servers};
+use super::{capture, coding, fixture::PAYROLL, network, servers};
 use crate::domain::{Code, TOKEN_VARIABLE};
 use crate::os::console::{Result, say};
 use crate::protocol::bridge::Bridge;
@@ -31,6 +31,7 @@ pub enum Script {
     Reread,
     Broker,
     Shell,
+    Code,
     /// Not agents, but the servers that they read from.
     Notes,
     Actor,
@@ -53,6 +54,12 @@ pub async fn run(script: Script) -> Result {
         }
         Script::Reread => read("build.md", Some(Code::PinMismatch)).await,
         Script::Shell => network::play().await,
+        Script::Code => {
+            let attach = async |file: &str| {
+                send(json!({ "content": "The log:", "attachments": [file] }), None).await
+            };
+            coding::play(attach).await
+        }
         Script::Snoop => snoop(),
         Script::Chat => chat().await,
         Script::Work => work().await,

@@ -1,4 +1,4 @@
-//! What the demo runs against: a relay with two channels, two throwaway keys, a note, and a policy.
+//! What the demo runs against: a relay with two channels, a repository, two throwaway keys, a note, and a policy.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use tokio::process::Command;
 
 use super::relay::{Hub, Relay};
 use super::servers::DESCRIPTION_FILE;
-use crate::domain::{Address, OwnerTag, random, text::printable};
+use crate::domain::{Address, OwnerTag, kind::REPOSITORY, random, text::printable};
 use crate::os::console::{Result, say};
 use crate::os::net::{Access, Listener};
 use crate::os::{self, files};
@@ -24,6 +24,8 @@ pub struct Fixture {
     agent: Keys,
     owner: Keys,
     pub question: Event,
+    /// Its URL.
+    pub repository: String,
 }
 
 struct TempFolder(PathBuf);
@@ -48,9 +50,12 @@ impl Fixture {
         let name = format!("keystile-demo-{}", hex::encode(random::<6>()?));
         let path = std::path::absolute(std::env::temp_dir().join(name))?;
         files::create_private_folder(&path)?;
+        hub.with(|relay| relay.repositories = Some(path.join("repositories")));
+        let repository =
+            format!("{}/git/{}/web", url.replacen("ws", "http", 1), owner.public_key());
         let signature = owner.sign_schnorr(OwnerTag::digest(&agent.public_key(), ""));
         let owner_tag = json!(["auth", owner.public_key(), "", signature]).to_string();
-        let fixture = Self { folder: TempFolder(path), hub, agent, owner, question };
+        let fixture = Self { folder: TempFolder(path), hub, agent, owner, question, repository };
 
         let policy = include_str!("policy.toml")
             .replace("RELAY_URL", &url)
@@ -108,7 +113,10 @@ impl Fixture {
         let channel = if in_general { "general" } else { "payroll" };
         let author = if message.pubkey == self.agent.public_key() { "Scout" } else { "Olive" };
         let indent = if message.tags.event_ids().next().is_some() { "  ↳ " } else { "" };
-        say(format!("  #{channel}  {indent}{author}: {}", printable(&message.content)))
+        say(format!(
+            "  #{channel}  {indent}{author}: {}",
+            printable(&message.content.replace('\n', " "))
+        ))
     }
 }
 
@@ -132,5 +140,6 @@ fn populate(relay: &mut Relay, owner: &Keys, agent: &Keys) -> Result<Event, Stri
         add(owner, 9007, "", &[["h", channel], ["name", name], ["visibility", "private"]])?;
         add(owner, 9000, "", &[["h", channel], ["p", &scout], ["role", "bot"]])?;
     }
+    add(owner, REPOSITORY, "", &[["d", "web"], ["buzz-channel", GENERAL]])?;
     add(owner, 9, "@Scout is the build green?", &[["h", GENERAL], ["p", &scout]])
 }

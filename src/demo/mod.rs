@@ -2,6 +2,7 @@
 
 mod agent;
 mod capture;
+mod coding;
 mod fixture;
 mod network;
 pub mod relay;
@@ -66,6 +67,7 @@ async fn show(fixture: &Fixture) -> Result {
     show_gateway(fixture).await?;
     capture::show(fixture).await?;
     network::show(fixture).await?;
+    run_agent(fixture, "coder", "code").await?;
 
     say("\nWhat the relay holds, with every signature verified:")?;
     fixture.messages().iter().try_for_each(|message| fixture.show_message(message))?;
@@ -144,6 +146,7 @@ fn agent_command(fixture: &Fixture, role: &str, script: &str) -> Result<Command>
     command.arg(std::env::current_exe()?).args(["demo", "--play", script]);
     command.env(agent::QUESTION_VARIABLE, fixture.question.id.to_hex());
     command.env(agent::NOTES_VARIABLE, fixture.path("notes"));
+    command.env(coding::REPOSITORY_VARIABLE, &fixture.repository);
     // As Buzz's harness would set it. The agent looks for it, and `run` must have removed it.
     command.env(agent::KEY_VARIABLE, fixture.agent_secret());
     command.stdin(Stdio::null());

@@ -136,6 +136,17 @@ impl RelayUrl {
         &self.0[Position::BeforePath..]
     }
 
+    /// Returns the path under which its HTTP routes lie, with no slash at the end.
+    pub fn base_path(&self) -> &str {
+        self.0.path().trim_end_matches('/')
+    }
+
+    /// Returns the URL of that path.
+    pub fn http_base(&self) -> String {
+        let scheme = if self.is_secure() { "https" } else { "http" };
+        format!("{scheme}://{}{}", self.authority(), self.base_path())
+    }
+
     /// The URL as a relay expects it in an AUTH event.
     pub fn as_str(&self) -> &str {
         match self.path_and_query() {

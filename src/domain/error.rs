@@ -33,6 +33,7 @@ codes! {
     SecretInContent = "secret_in_content",
     TooLarge = "too_large",
     NotFound = "not_found",
+    Conflict = "conflict",
     Unsupported = "unsupported",
     RelayRejected = "relay_rejected",
     RelayUnavailable = "relay_unavailable",

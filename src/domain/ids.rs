@@ -16,6 +16,10 @@ pub type ChannelId = Uuid;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Uuid(uuid::Uuid);
 
+impl Uuid {
+    pub const NIL: Self = Self(uuid::Uuid::nil());
+}
+
 impl FromStr for Uuid {
     type Err = &'static str;
 

@@ -3,6 +3,7 @@
 pub mod activity;
 mod address;
 mod error;
+pub mod git;
 mod ids;
 pub mod kind;
 mod level;

@@ -100,7 +100,8 @@ impl Authorizer {
                 Err(error) => (None, Err(error.into())),
             };
 
-        let name = action.audit_name().unwrap_or(request.operation);
+        let name = action.audit_name().filter(|_| result.is_ok() || !action.is_preliminary());
+        let name = name.unwrap_or(request.operation);
         let rule = rule.map(|rule| rule.label.as_str());
         let is_routine = request.operation == OVERVIEW;
         let record = Record { rule, is_routine, ..Record::of(caller, &request.target, name, now) };

@@ -17,6 +17,11 @@ pub trait Action {
         None
     }
 
+    /// Whether it only prepares for the operation. Its denial is then recorded as the operation's.
+    fn is_preliminary(&self) -> bool {
+        false
+    }
+
     /// Whether it is charged to the rates of the rules that allow it.
     fn is_metered(&self) -> bool {
         true

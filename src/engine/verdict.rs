@@ -45,7 +45,7 @@ impl<'r> Denial<'r> {
                 format!("This session has no {attribute}. Ask your operator to set its variables.")
             }
             (Self::Forbidden(_) | Self::NoRule, _) => "The policy does not allow this session to \
-                do that there. GET /v1/session lists what it may do; ask your operator for more."
+                do that there. Trying again will not help; ask your operator if you need it."
                 .to_owned(),
         };
         Refusal::new(Code::Denied, message)

@@ -47,7 +47,7 @@ pub use rule::Rule;
 pub use secret::SecretSource;
 pub use sessions::SessionEntry;
 pub use settings::{Limits, Listen, Log};
-pub use source::Source;
+pub use source::{Source, WORKING_FOLDER};
 pub use target::{Catalog, Ceiling, MatchKind, Operation, Selector, TargetSchema};
 pub use upstream::Upstream;
 pub use values::check_name;

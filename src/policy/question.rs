@@ -78,16 +78,19 @@ impl Question {
     /// Finds the operation by its name, or else by its first attribute.
     fn operation<'t>(&self, target: &'t TargetSchema) -> Result<&'t Operation, String> {
         let names = || target.operations.iter().map(|one| one.name);
+        let is_named = |one: &&Operation| {
+            one.attributes.first().is_some_and(|a| self.attributes.contains_key(a))
+        };
+        if let Some(keyed) = target.keyed.as_ref().filter(is_named) {
+            return Ok(keyed);
+        }
         if let Some(Selector { attribute, .. }) = target.operations_selector() {
             let name = self.attributes.get(attribute).map_or("", String::as_str);
             let unknown =
                 || format!("name a {attribute} of this target; {}", suggest(name, names()));
             return target.operations.iter().find(|one| one.name == name).ok_or_else(unknown);
         }
-        let is_meant = |one: &&Operation| {
-            let is_named = one.attributes.first().is_some_and(|a| self.attributes.contains_key(a));
-            is_named || target.operations.len() == 1
-        };
+        let is_meant = |one: &&Operation| is_named(one) || target.operations.len() == 1;
         match target.operations.iter().filter(is_meant).collect::<Vec<_>>()[..] {
             [only] => Ok(only),
             _ => Err(format!("name one {}", list_with_or(names().map(str::to_owned)))),

@@ -118,12 +118,31 @@ impl Rule {
             let keys = list_with_or(own().map(|key| format!("`{key}`")));
             return Err(error.help(format!("its rules take {keys}")));
         }
-        let mut operations = match effect {
-            Effect::Allow => allowed_operations(&target, named, &conditions, span)?,
-            Effect::Deny => named.unwrap_or_else(|| denied_operations(&target, &conditions)),
+        let keyed =
+            target.keyed.filter(|_| conditions.iter().any(|it| target.is_keyed_by(it.selector)));
+        let mut operations = match (effect, named) {
+            (_, None) if keyed.is_some() => Vec::new(),
+            (Effect::Allow, named) => {
+                allowed_operations(&target, named, &conditions, span.clone())?
+            }
+            (Effect::Deny, named) => {
+                named.unwrap_or_else(|| denied_operations(&target, &conditions))
+            }
         };
+        let is_given =
+            |selector: &Selector| conditions.iter().any(|it| it.selector.key == selector.key);
+        let mut needed = target.selectors.iter().filter(|it| it.required && target.is_keyed_by(it));
+        if let Some(missing) =
+            needed.find(|it| keyed.is_some() && effect == Effect::Allow && !is_given(it))
+        {
+            return Err(lacks(vec![missing], span));
+        }
+        operations.extend(keyed);
         for (selector, place) in &places {
-            let has_it = |one: &Operation| one.attributes.contains(&selector.attribute);
+            // An operation with no attribute is not narrowed by any key, and is not spoilt by one.
+            let has_it = |one: &Operation| {
+                one.attributes.contains(&selector.attribute) || one.attributes.is_empty()
+            };
             if !matches!(selector.kind, MatchKind::Operations) && !operations.iter().any(has_it) {
                 return Err(Diagnostic::new(Some(place.clone()), selector.misplaced));
             }
@@ -158,12 +177,7 @@ fn allowed_operations(
     conditions: &[Condition],
     span: Range<usize>,
 ) -> Result<Vec<Operation>> {
-    let lacks = |missing: Vec<&Selector>| {
-        let keys = list_with_or(missing.iter().map(|selector| format!("`{}`", selector.key)));
-        let example = missing.first().map(|one| format!("add {} = {}", one.key, one.example));
-        let error = Diagnostic::never_matches(span.clone(), &format!("an `allow` needs {keys}"));
-        error.help(example.unwrap_or_default())
-    };
+    let lacks = |missing| lacks(missing, span.clone());
     let is_missing = |selector: &&Selector| {
         selector.required && conditions.iter().all(|one| one.selector.key != selector.key)
     };
@@ -176,10 +190,28 @@ fn allowed_operations(
         (None, None) => {
             let covered = target.operations.iter().filter(|one| missing(one).is_none());
             let covered: Vec<Operation> = covered.copied().collect();
-            let all_missing = || target.selectors.iter().filter(is_missing).collect();
+            // The hint is for the operation that the rule has begun to describe, if there is one.
+            let is_begun = |one: &&Operation| {
+                let is_listed = |it: &&Condition| !matches!(it.test, Test::Arguments(_));
+                conditions
+                    .iter()
+                    .filter(is_listed)
+                    .any(|it| one.attributes.contains(&it.selector.attribute))
+            };
+            let all_missing = || match target.operations.iter().find(is_begun).and_then(missing) {
+                Some(selector) => vec![selector],
+                None => target.selectors.iter().filter(is_missing).collect(),
+            };
             if covered.is_empty() { Err(lacks(all_missing())) } else { Ok(covered) }
         }
     }
+}
+
+fn lacks(missing: Vec<&Selector>, span: Range<usize>) -> Diagnostic {
+    let keys = list_with_or(missing.iter().map(|selector| format!("`{}`", selector.key)));
+    let example = missing.first().map(|one| format!("add {} = {}", one.key, one.example));
+    Diagnostic::never_matches(span, &format!("an `allow` needs {keys}"))
+        .help(example.unwrap_or_default())
 }
 
 /// A `deny` that names no operation covers those that its lists are about, or else those that its
@@ -192,7 +224,7 @@ fn denied_operations(target: &TargetSchema, conditions: &[Condition]) -> Vec<Ope
         conditions.is_empty()
             || deciding.any(|one| operation.attributes.contains(&one.selector.attribute))
     };
-    target.operations.iter().filter(is_covered).copied().collect()
+    target.operations.iter().chain(&target.keyed).filter(is_covered).copied().collect()
 }
 
 fn find_target(name: &Spanned<String>, catalog: &Catalog) -> Result<Arc<TargetSchema>> {

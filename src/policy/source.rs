@@ -11,6 +11,9 @@ use super::{Diagnostic, Diagnostics};
 use crate::domain::text::{mask_secrets, printable};
 use crate::os::files;
 
+/// In some paths this stands for our own working directory.
+pub const WORKING_FOLDER: &str = "{cwd}";
+
 const MAX_POLICY_BYTES: usize = 4 << 20;
 const MAX_SHOWN: usize = 20;
 /// The renderer takes many times the size of the lines that it is given.

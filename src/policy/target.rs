@@ -53,18 +53,27 @@ pub trait Ceiling: Debug + Send + Sync {
 pub struct TargetSchema {
     pub name: String,
     pub operations: Vec<Operation>,
+    /// One more, which the `Operations` key cannot name. A rule is about it if the rule has a key
+    /// that no other operation has.
+    pub keyed: Option<Operation>,
     pub selectors: &'static [Selector],
     pub ceiling: Option<Arc<dyn Ceiling>>,
 }
 
 impl TargetSchema {
     pub fn new(name: &str, operations: Vec<Operation>, selectors: &'static [Selector]) -> Self {
-        Self { name: name.to_owned(), operations, selectors, ceiling: None }
+        Self { name: name.to_owned(), operations, keyed: None, selectors, ceiling: None }
     }
 
     /// Returns the selector by which rules name operations, if they do.
     pub fn operations_selector(&self) -> Option<&'static Selector> {
         self.selectors.iter().find(|selector| matches!(selector.kind, MatchKind::Operations))
+    }
+
+    /// Whether the selector is for the keyed operation alone.
+    pub fn is_keyed_by(&self, selector: &Selector) -> bool {
+        let has_it = |operation: &Operation| operation.attributes.contains(&selector.attribute);
+        self.keyed.iter().any(has_it) && !self.operations.iter().any(has_it)
     }
 
     pub fn selectors_of(&self, operation: &Operation) -> impl Iterator<Item = &'static Selector> {

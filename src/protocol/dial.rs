@@ -46,6 +46,15 @@ impl Dialer {
         matcher.intercept(&format!("{scheme}://{to}").parse().ok()?).map(Proxy)
     }
 
+    /// Returns each proxy's user and password, as they are sent.
+    pub fn credentials(&self) -> impl Iterator<Item = String> {
+        let proxies = [80, 443]
+            .into_iter()
+            .filter_map(|port| self.proxy_for(&HostPort { host: "any.invalid".into(), port }));
+        proxies
+            .filter_map(|it| Some(it.0.basic_auth()?.to_str().ok()?.strip_prefix("Basic ")?.into()))
+    }
+
     pub async fn connect(&self, to: &HostPort) -> io::Result<Stream> {
         match self.proxy_for(to) {
             Some(proxy) => proxy.tunnel(to).await,

@@ -4,8 +4,10 @@ use std::env;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use axum::body::Body;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderMap, Method, Request};
+use http::{HeaderMap, HeaderValue, Method, Request};
+use hyper::body::Incoming;
 use serde_json::Value;
 
 use crate::domain::{
@@ -82,24 +84,49 @@ impl SidecarClient {
         headers: HeaderMap,
         body: String,
     ) -> Result<Response, Refusal> {
+        let json = HeaderValue::from_static("application/json");
+        let usual = [
+            (CONTENT_TYPE, json),
+            (ACCEPT, HeaderValue::from_static("application/json, text/event-stream")),
+        ];
+        let mut all = HeaderMap::from_iter(usual);
+        all.extend(headers);
+        let response = self.exchange(method, route, all, body.into()).await?;
+        let head = response.headers().clone();
+        Ok(Response { head, messages: Messages::of(response, MAX_RESPONSE) })
+    }
+
+    /// Sends bytes of any kind. Both bodies stream.
+    pub async fn stream(
+        &self,
+        method: Method,
+        route: &str,
+        body: Body,
+    ) -> Result<http::Response<Incoming>, Refusal> {
+        self.exchange(method, route, HeaderMap::new(), body).await
+    }
+
+    async fn exchange(
+        &self,
+        method: Method,
+        route: &str,
+        headers: HeaderMap,
+        body: Body,
+    ) -> Result<http::Response<Incoming>, Refusal> {
         let mut request = Request::builder()
             .method(method)
             .uri(route)
             .header(AUTHORIZATION, format!("Bearer {}", self.token()?.expose()))
-            .header(CONTENT_TYPE, "application/json")
-            .header(ACCEPT, "application/json, text/event-stream")
             .body(body)
             .map_err(|_| Refusal::invalid("The request cannot be sent over HTTP."))?;
         request.headers_mut().extend(headers);
-        let response = self.http.send(request).await.map_err(|error| match error {
+        self.http.send(request).await.map_err(|error| match error {
             SendError::NotSent(cause) => {
                 let message = format!("Cannot reach the sidecar, so nothing was sent: {cause}.");
                 Refusal::new(Code::UpstreamFailed, message)
             }
             SendError::Broken(_) => unanswered(),
-        })?;
-        let head = response.headers().clone();
-        Ok(Response { head, messages: Messages::of(response, MAX_RESPONSE) })
+        })
     }
 
     /// Posts JSON. Returns the response's body, whatever the status.

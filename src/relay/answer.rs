@@ -3,6 +3,7 @@
 use futures_util::future::BoxFuture;
 
 use super::rejection::Rejection;
+use crate::domain::ChannelId;
 use crate::engine::LeaseError;
 
 /// Counts up each time a socket becomes usable, which includes signing in late on an open one.
@@ -16,6 +17,21 @@ pub type Answer<T> = BoxFuture<'static, Result<T, Failure>>;
 pub enum Stored {
     Now,
     Already,
+    /// It asked for a direct conversation, which is this channel.
+    Opened(ChannelId),
+}
+
+impl Stored {
+    /// Reads the text of an `OK` that accepts.
+    pub(super) fn of(reason: &str) -> Self {
+        let response =
+            reason.strip_prefix("response:").and_then(|it| it.parse::<serde_json::Value>().ok());
+        match response.and_then(|it| it.get("channel_id")?.as_str()?.parse().ok()) {
+            Some(channel) => Self::Opened(channel),
+            None if reason.starts_with("duplicate:") => Self::Already,
+            None => Self::Now,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -89,15 +89,19 @@ impl Connection {
     }
 
     /// Once it has answered, new events go to `live`. That is dropped when the subscription ends,
-    /// as it does if `live` is full.
+    /// as it does if `live` is full. The answer has the newest stored events from `since` on.
     pub fn follow(
         &self,
         permits: &[Permit<Lookup>],
+        (since, limit): (u64, usize),
         live: mpsc::Sender<Event>,
         held: &SharedReservation,
     ) -> Events {
-        // To some relays a limit of 0 is none.
-        let filters = permits.iter().map(|permit| Ok(self.filter(permit)?.limit(1)));
+        let narrow = |mut filter: Filter| {
+            filter.since = filter.since.max(Some(since.into()));
+            filter.limit(limit)
+        };
+        let filters = permits.iter().map(|permit| self.filter(permit).map(narrow));
         self.request(filters.collect(), Some(live), held)
     }
 

@@ -7,7 +7,7 @@ use http::Request;
 use http::header::{ACCEPT, DATE, HOST};
 use serde_json::Value;
 use tokio::time::timeout;
-use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::tungstenite::{Error, client::IntoClientRequest, protocol::WebSocketConfig};
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 
 use crate::os;
@@ -28,6 +28,7 @@ pub type WebSocket = WebSocketStream<Stream>;
 pub struct Information {
     pub max_frame: usize,
     pub auth_required: bool,
+    pub wants_identity: bool,
     /// By how many seconds our clock is ahead of the relay's.
     pub clock_ahead: Option<i64>,
 }
@@ -35,11 +36,12 @@ pub struct Information {
 /// Returns the relay's limits, or the defaults if it does not say.
 pub async fn ask_information(settings: &RelaySettings) -> Information {
     let ask = async {
-        let request = Request::get(settings.relay.path_and_query())
+        let mut request = Request::get(settings.relay.path_and_query())
             .header(HOST, settings.relay.authority())
             .header(ACCEPT, "application/nostr+json")
             .body(())
             .ok()?;
+        request.headers_mut().extend(settings.headers().unwrap_or_default());
         let client = Client::new(settings.connector());
         client.fetch(request, MAX_DOCUMENT, INFORMATION_TIMEOUT).await.ok()
     };
@@ -53,18 +55,35 @@ pub async fn ask_information(settings: &RelaySettings) -> Information {
     let limit = document.pointer("/limitation/max_message_length").and_then(Value::as_u64);
     let limit = limit.and_then(|bytes| usize::try_from(bytes).ok()).filter(|bytes| *bytes > 0);
     let auth_required = document.pointer("/limitation/auth_required").is_some_and(|is| *is == true);
-    Information { max_frame: limit.unwrap_or(DEFAULT_MAX_FRAME), auth_required, clock_ahead }
+    let wants_identity = document
+        .pointer("/limitation/federated_identity")
+        .is_some_and(|it| !it.is_null() && *it != false);
+    Information {
+        max_frame: limit.unwrap_or(DEFAULT_MAX_FRAME),
+        auth_required,
+        wants_identity,
+        clock_ahead,
+    }
 }
 
+/// The error is `PermissionDenied` if the relay answers 401.
 pub async fn open(settings: &RelaySettings) -> io::Result<WebSocket> {
     let config = WebSocketConfig::default()
         .read_buffer_size(16 << 10)
         .max_message_size(Some(MAX_INCOMING_FRAME))
         .max_frame_size(Some(MAX_INCOMING_FRAME));
     let open = async {
+        let mut request =
+            settings.relay.as_str().into_client_request().map_err(io::Error::other)?;
+        request.headers_mut().extend(settings.headers()?);
         let stream = settings.connector().connect().await?;
-        let opened = client_async_with_config(settings.relay.as_str(), stream, Some(config)).await;
-        opened.map(|(socket, _)| socket).map_err(io::Error::other)
+        let opened = client_async_with_config(request, stream, Some(config)).await;
+        opened.map(|(socket, _)| socket).map_err(|error| match &error {
+            Error::Http(answer) if answer.status() == 401 => {
+                io::Error::new(io::ErrorKind::PermissionDenied, error)
+            }
+            _ => io::Error::other(error),
+        })
     };
     timeout(DIAL_TIMEOUT, open).await.map_err(|_| io::ErrorKind::TimedOut)?
 }

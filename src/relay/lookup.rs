@@ -3,7 +3,7 @@
 use nostr::event::Kind;
 use nostr::filter::{Filter, SingleLetterTag};
 
-use crate::domain::{ChannelId, EventId, PublicKey, kind};
+use crate::domain::{ChannelId, EventId, PublicKey, git::Repository, kind};
 use crate::engine::Action;
 use crate::policy::Request;
 use crate::vault::{MemoryAddress, in_channel, in_memory};
@@ -31,12 +31,16 @@ pub enum Wanted {
     /// The member lists that have this key.
     ListsWith(PublicKey),
     Description,
+    /// The same, before a message is posted.
+    ChannelType,
     Profiles(Vec<PublicKey>),
     Messages(Selection, Window),
     /// The newest edits and deletions of these messages.
     Changes(Vec<EventId>, usize),
-    /// One key's reactions to one message.
-    Reactions(PublicKey, EventId),
+    /// The reactions to one message, by one key or by any.
+    Reactions(Option<PublicKey>, EventId),
+    Canvas,
+    Announcement(Repository),
     Memory(MemoryAddress),
     /// A client's filter that the Nostr endpoint has checked. It has kinds, and names no channel.
     Filtered(Box<Filter>),
@@ -70,7 +74,7 @@ impl Lookup {
             Wanted::Event(id) => Filter::new().id(*id).limit(1),
             Wanted::Members => describing(kind::CHANNEL_MEMBERS),
             Wanted::ListsWith(key) => describing(kind::CHANNEL_MEMBERS).pubkey(*key),
-            Wanted::Description => describing(kind::CHANNEL_DESCRIPTION),
+            Wanted::Description | Wanted::ChannelType => describing(kind::CHANNEL_DESCRIPTION),
             Wanted::Profiles(keys) => {
                 of_kinds(&[kind::PROFILE]).authors(keys.clone()).limit(keys.len())
             }
@@ -78,8 +82,14 @@ impl Lookup {
             Wanted::Changes(ids, limit) => {
                 inside(&[kind::EDIT, kind::DELETE_MESSAGE]).events(ids.clone()).limit(*limit)
             }
-            Wanted::Reactions(by, to) => {
-                of_kinds(&[kind::REACTION]).author(*by).event(*to).limit(MAX_ROWS)
+            Wanted::Reactions(by, to) => by
+                .iter()
+                .fold(of_kinds(&[kind::REACTION]), |all, by| all.author(*by))
+                .event(*to)
+                .limit(MAX_ROWS),
+            Wanted::Canvas => inside(&[kind::CANVAS]).limit(1),
+            Wanted::Announcement(it) => {
+                of_kinds(&[kind::REPOSITORY]).author(it.owner).identifier(it.name()).limit(1)
             }
             Wanted::Filtered(filter) => {
                 let by_d_tag = [kind::CHANNEL_DESCRIPTION, kind::CHANNEL_MEMBERS];
@@ -124,15 +134,21 @@ impl Action for Lookup {
         }
     }
 
+    fn is_preliminary(&self) -> bool {
+        matches!(self.wanted, Wanted::ChannelType)
+    }
+
     fn audit_name(&self) -> Option<&str> {
         Some(match self.wanted {
             Wanted::Event(_) => "look_up_event",
             Wanted::Members => "look_up_members",
-            Wanted::ListsWith(_) | Wanted::Description => "look_up_channels",
+            Wanted::ListsWith(_) | Wanted::Description | Wanted::ChannelType => "look_up_channels",
             Wanted::Profiles(_) => "look_up_profiles",
             Wanted::Messages(..) => "look_up_messages",
             Wanted::Changes(..) => "look_up_edits",
             Wanted::Reactions(..) => "look_up_reactions",
+            Wanted::Canvas => "look_up_canvas",
+            Wanted::Announcement(_) => "look_up_repository",
             Wanted::Filtered(_) => "look_up_filter",
             Wanted::Memory(_) => "look_up_memory",
         })

@@ -6,6 +6,7 @@ mod connection;
 mod dial;
 mod frame;
 mod lookup;
+mod media;
 mod pending;
 mod query;
 mod rejection;

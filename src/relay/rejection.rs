@@ -58,6 +58,9 @@ impl Rejection {
         Self::Final("its answer is over 8 MiB. Ask for less, such as with a lower `limit`");
     pub const NOT_AT_RELAY: Self = Self::Final(NOT_AT_RELAY);
     pub const NOT_THE_OWNER: Self = Self::Final(NOT_THE_OWNER);
+    pub const WANTS_IDENTITY: Self = Self::Final(
+        "it wants a federated identity. The operator must give a valid Nostr-Federated-Identity in `buzz.headers`",
+    );
     pub const UNVERIFIED: Self = Self::Final(UNVERIFIED);
 
     pub fn from_reason(reason: &str) -> Self {
@@ -114,7 +117,7 @@ impl fmt::Display for Rejection {
 
 impl From<Rejection> for Refusal {
     fn from(rejection: Rejection) -> Self {
-        let message = format!("Nothing was posted. The relay refused: {rejection}.");
+        let message = format!("Nothing was done. The relay refused: {rejection}.");
         match rejection {
             Rejection::RateLimited(wait) => Self::new(Code::RateLimited, message).retry_after(wait),
             _ => Self::new(Code::RelayRejected, message).retryable(rejection == Rejection::Fault),

@@ -194,9 +194,7 @@ impl<'a> Socket<'a> {
             accepted.then_some(()).ok_or_else(|| Ending::Refused(Rejection::of_sign_in(reason)))?;
             self.open_generation(true);
         } else if accepted {
-            let stored =
-                if reason.starts_with("duplicate:") { Stored::Already } else { Stored::Now };
-            self.pending.handle_ok(id, Ok(stored), now);
+            self.pending.handle_ok(id, Ok(Stored::of(reason)), now);
         } else {
             let rejection = Rejection::from_reason(reason);
             let sent_in = self.pending.handle_ok(id, Err(Failure::Rejected(rejection)), now);

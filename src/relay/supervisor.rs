@@ -29,7 +29,7 @@ pub async fn keep_connected(relay: Arc<Relay>, stop: CancellationToken) {
             Some(Ok((stream, information))) => {
                 Socket::new(&relay, stream, information, &mut generation).run(&stop).await
             }
-            Some(Err(error)) => Ending::Unreachable(error),
+            Some(Err(ending)) => ending,
             None => Ending::Stopped,
         };
         relay.metrics.connected.set(0);
@@ -55,7 +55,7 @@ pub async fn keep_connected(relay: Arc<Relay>, stop: CancellationToken) {
     }
 }
 
-async fn connect(relay: &Relay) -> io::Result<(WebSocket, Information)> {
+async fn connect(relay: &Relay) -> Result<(WebSocket, Information), Ending> {
     let information = dial::ask_information(&relay.settings).await;
     lock(&relay.information).clock_ahead = information.clock_ahead;
     let opened = dial::open(&relay.settings).await;
@@ -63,7 +63,12 @@ async fn connect(relay: &Relay) -> io::Result<(WebSocket, Information)> {
     if opened.is_ok() || relay.max_frame().is_none() {
         lock(&relay.information).max_frame = information.max_frame;
     }
-    opened.map(|stream| (stream, information))
+    opened.map(|stream| (stream, information)).map_err(|error| match error.kind() {
+        io::ErrorKind::PermissionDenied if information.wants_identity => {
+            Ending::Refused(Rejection::WANTS_IDENTITY)
+        }
+        _ => Ending::Unreachable(error),
+    })
 }
 
 async fn back_off(relay: &Relay, failures: u32) {

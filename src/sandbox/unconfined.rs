@@ -70,6 +70,10 @@ pub fn run_helper(_: &[OsString]) -> io::Result<Option<io::Error>> {
     Err(io::Error::other("only Linux has confinement"))
 }
 
+pub fn check_links(_: &ProgramPaths) -> Result<(), String> {
+    Ok(())
+}
+
 pub fn prepare_folder(_: &Path) -> bool {
     false
 }

@@ -141,8 +141,14 @@ impl Pipeline {
         self.run_as(caller, names, head.into(), handle).await.map(|Streaming(reply)| reply)
     }
 
+    /// Whether part of a file holds a key or a live token.
+    pub fn holds_credential_in(&self, bytes: &[u8]) -> bool {
+        self.secrets.key_appears_in(bytes)
+            || self.without_tokens(&String::from_utf8_lossy(bytes)).is_some()
+    }
+
     pub fn mask(&self) -> StreamMask {
-        StreamMask::new(Arc::clone(&self.secrets))
+        self.secrets.mask()
     }
 
     /// Other secrets are not looked for, since a refusal would confirm a guess at a password.

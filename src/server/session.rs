@@ -27,8 +27,13 @@ fn description(state: &AppState, caller: &Caller) -> String {
     let authority = &session.authority();
     for target in &state.schemas {
         match target.operations_selector().is_some() || target.operations.len() == 1 {
-            true => grants
-                .extend(target.operations.iter().filter_map(|one| grant(authority, target, one))),
+            true => grants.extend(
+                target
+                    .operations
+                    .iter()
+                    .chain(&target.keyed)
+                    .filter_map(|one| grant(authority, target, one)),
+            ),
             false => grants.extend(listed_patterns(authority, target)),
         }
     }
@@ -47,7 +52,13 @@ fn grant(authority: &Authority<'_>, target: &TargetSchema, operation: &Operation
     let request = target.open_request(operation);
     authority.lists(&request).then_some(())?;
     let mut members = vec![("target", json!(target.name))];
-    members.extend(target.operations_selector().map(|one| (one.attribute, json!(operation.name))));
+    let is_keyed = target.keyed.is_some_and(|it| it.name == operation.name);
+    members.extend(
+        target
+            .operations_selector()
+            .filter(|_| !is_keyed)
+            .map(|one| (one.attribute, json!(operation.name))),
+    );
     for selector in target.selectors_of(operation) {
         let patterns = |effect| -> Value {
             let rules = authority.role.candidates(&request).filter(|rule| rule.effect == effect);
@@ -61,6 +72,9 @@ fn grant(authority: &Authority<'_>, target: &TargetSchema, operation: &Operation
             (MatchKind::Uuids, UuidSet::Only(listed)) => vec![(selector.key, json!(listed))],
             (MatchKind::Uuids, UuidSet::AllBut(denied)) => {
                 vec![(selector.key, json!(["*"])), ("except", json!(denied))]
+            }
+            (MatchKind::Patterns(_), _) if is_keyed => {
+                vec![(selector.key, patterns(Effect::Allow))]
             }
             (MatchKind::Patterns(_), _) => {
                 vec![(selector.key, patterns(Effect::Allow)), ("except", patterns(Effect::Deny))]

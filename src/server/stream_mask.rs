@@ -19,12 +19,15 @@ pub struct StreamMask {
     recent: Vec<u8>,
 }
 
-impl StreamMask {
-    pub(super) fn new(secrets: Arc<Secrets>) -> Self {
-        Self { secrets, unsettled: Vec::new(), sent: 0, recent: Vec::new() }
+impl Secrets {
+    pub fn mask(self: &Arc<Self>) -> StreamMask {
+        StreamMask { secrets: Arc::clone(self), unsettled: Vec::new(), sent: 0, recent: Vec::new() }
     }
+}
 
+impl StreamMask {
     /// Takes the next bytes, and returns those that may be sent now. After the last, it starts afresh.
+    /// Each byte is returned once and in order, and the last push leaves none behind.
     pub fn push(&mut self, bytes: &[u8], is_last: bool) -> Vec<u8> {
         let mut text = [&self.unsettled, bytes].concat();
         let redactor = self.secrets.redactor();
@@ -70,7 +73,7 @@ mod tests {
     use super::*;
 
     fn sent(writes: &[&str]) -> Vec<String> {
-        let mut mask = StreamMask::new(Arc::default());
+        let mut mask = Arc::<Secrets>::default().mask();
         mask.secrets.add_spelling("ghp_Secret123456");
         let each = writes.iter().zip((0..writes.len()).rev());
         each.map(|(it, left)| String::from_utf8(mask.push(it.as_bytes(), left == 0)).unwrap())

@@ -3,6 +3,7 @@
 use nostr::event::Event;
 
 use crate::domain::activity::Alias;
+use crate::domain::git::{GIT, REF, REPO, Repository};
 use crate::domain::{ChannelId, EventId, Moment, PublicKey, Slug};
 use crate::engine::Action;
 use crate::policy::{Attribute, MatchKind, Request, Selector};
@@ -27,8 +28,11 @@ pub const CHANNELS: Selector = Selector {
 };
 
 /// Without a channel, it asks in which channels the tool is allowed.
+/// For git, that is whether it is allowed for some repository and ref.
 pub fn in_channel(tool: &'static str, channel: Option<ChannelId>) -> Request<'static> {
-    Request::new(BUZZ, tool).with(CHANNEL, Attribute::Uuid(channel))
+    let request = Request::new(BUZZ, tool).with(CHANNEL, Attribute::Uuid(channel));
+    let open = [GIT, REPO, REF].into_iter().filter(|_| tool == GIT);
+    open.fold(request, |request, name| request.with(name, Attribute::Any))
 }
 
 /// Without a slug, it asks whether the tool is allowed for some.
@@ -47,6 +51,10 @@ pub mod tool {
     pub const DELETE_MESSAGE: &str = "delete_message";
     pub const ADD_REACTION: &str = "add_reaction";
     pub const REMOVE_REACTION: &str = "remove_reaction";
+    pub const SEND_DIFF: &str = "send_diff";
+    pub const MESSAGE_OWNER: &str = "message_owner";
+    pub const SET_CANVAS: &str = "set_canvas";
+    pub const GET_ATTACHMENT: &str = "get_attachment";
     pub const SET_MEMORY: &str = "set_memory";
     pub const GET_MEMORY: &str = "get_memory";
     pub const LIST_MEMORY: &str = "list_memory";
@@ -56,10 +64,42 @@ pub mod tool {
 pub struct SendMessage {
     pub channel: ChannelId,
     pub content: String,
+    pub form: Form,
     pub reply: Option<Reply>,
     pub mentions: Vec<PublicKey>,
+    pub attachments: Vec<Attachment>,
     /// An equal message of this second is known to exist, so this one must differ from it.
     pub distinct: bool,
+}
+
+/// What a message is, which decides its kind and the tool that may send it.
+#[derive(Clone)]
+pub enum Form {
+    Chat,
+    /// A forum lists only messages of this kind.
+    Topic,
+    Diff(Box<Diff>),
+    ToOwner,
+}
+
+#[derive(Clone)]
+pub struct Diff {
+    pub repo: String,
+    pub commit: String,
+    pub file: Option<String>,
+    pub description: Option<String>,
+}
+
+/// A file that the relay has stored, as the relay describes it.
+#[derive(Clone)]
+pub struct Attachment {
+    pub name: String,
+    pub url: String,
+    pub media_type: String,
+    pub digest: [u8; 32],
+    pub size: u64,
+    /// For a picture, such as `640x480`.
+    pub dimensions: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,7 +112,80 @@ pub struct Reply {
 
 impl Action for SendMessage {
     fn request(&self) -> Request<'_> {
-        in_channel(tool::SEND_MESSAGE, Some(self.channel))
+        let tool = match self.form {
+            Form::Chat | Form::Topic => tool::SEND_MESSAGE,
+            Form::Diff(_) => tool::SEND_DIFF,
+            Form::ToOwner => tool::MESSAGE_OWNER,
+        };
+        in_channel(tool, Some(self.channel))
+    }
+}
+
+/// Asking the relay for the direct conversation with the owner, which it makes if there is none.
+pub struct OpenConversation;
+
+impl Action for OpenConversation {
+    fn request(&self) -> Request<'_> {
+        in_channel(tool::MESSAGE_OWNER, None)
+    }
+
+    fn audit_name(&self) -> Option<&str> {
+        Some("open_conversation")
+    }
+}
+
+pub struct SetCanvas {
+    pub channel: ChannelId,
+    pub content: String,
+    /// The time of the version that it replaces.
+    pub after: Option<u64>,
+}
+
+impl Action for SetCanvas {
+    fn request(&self) -> Request<'_> {
+        in_channel(tool::SET_CANVAS, Some(self.channel))
+    }
+}
+
+/// Storing one file for a message in this channel, or fetching one that such a message has.
+pub struct Transfer {
+    pub channel: ChannelId,
+    pub digest: [u8; 32],
+    pub is_upload: bool,
+}
+
+impl Action for Transfer {
+    fn request(&self) -> Request<'_> {
+        in_channel(
+            if self.is_upload { tool::SEND_MESSAGE } else { tool::GET_ATTACHMENT },
+            Some(self.channel),
+        )
+    }
+
+    fn audit_name(&self) -> Option<&str> {
+        Some(if self.is_upload { "upload" } else { "download" })
+    }
+}
+
+/// Signing in to one repository, for a request whose refs have been allowed.
+pub struct OpenRepository {
+    pub repository: Repository,
+    pub operation: &'static str,
+    pub channel: ChannelId,
+}
+
+impl Action for OpenRepository {
+    fn request(&self) -> Request<'_> {
+        let repo = Attribute::Text(self.repository.to_string().into());
+        in_channel(GIT, Some(self.channel)).with(GIT, self.operation).with(REPO, repo).with(REF, "")
+    }
+
+    fn audit_name(&self) -> Option<&str> {
+        Some("open_repository")
+    }
+
+    fn is_metered(&self) -> bool {
+        false
     }
 }
 

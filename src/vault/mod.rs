@@ -8,6 +8,7 @@ mod chat;
 mod cipher;
 mod detector;
 mod frame;
+mod http;
 mod identity;
 mod memory;
 mod new_keys;

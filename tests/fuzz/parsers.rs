@@ -199,7 +199,7 @@ fn hello(input: &[u8]) -> bool {
     };
     let (whole, by_byte) = (read(input.len().max(1)), read(1));
     assert_eq!(whole == Some(Hello::NotTls), by_byte == Some(Hello::NotTls));
-    assert!(whole != Some(Hello::NotTls) || input[0] != 0x16);
+    assert!(whole != Some(Hello::NotTls) || !input.starts_with(&[0x16, 3]));
     let Some(Hello::Tls { name: Some(name) }) = &whole else { return false };
     let mut rest = input.iter();
     assert!(name.bytes().all(|wanted| rest.any(|byte| byte.eq_ignore_ascii_case(&wanted))));

@@ -1,14 +1,16 @@
-//! Puts a relay's behaviour on a socket: NIP-11 and WebSocket on one port.
+//! Puts a relay's behaviour on a socket: NIP-11, WebSocket and its other routes on one port.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::{collections::HashMap, convert::Infallible};
 
 use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
 use http::header::{CONNECTION, CONTENT_TYPE, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, UPGRADE};
 use http::{HeaderMap, StatusCode};
-use hyper::{server::conn::http1, service::service_fn, upgrade::Upgraded};
+use http_body_util::BodyExt;
+use hyper::{body::Incoming, server::conn::http1, service::service_fn, upgrade::Upgraded};
 use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -36,6 +38,11 @@ pub trait Behaviour: Send + 'static {
     fn connect(&mut self, client: ClientId, challenge: &str) -> Vec<Output>;
     fn handle(&mut self, client: ClientId, text: &str, now: u64) -> Vec<Output>;
     fn disconnect(&mut self, client: ClientId);
+
+    /// Answers a request for files or git.
+    fn handle_http(&mut self, _request: http::Request<Bytes>, _now: u64) -> Response {
+        StatusCode::NOT_FOUND.into_response()
+    }
 }
 
 pub struct Hub<B> {
@@ -77,10 +84,9 @@ impl<B: Behaviour> Hub<B> {
 
     pub async fn serve_connection(self: Arc<Self>, stream: Stream) {
         let upgrade = Mutex::new(None);
-        let service = service_fn(|request: http::Request<_>| {
-            let response = self.answer(request.headers());
-            *lock(&upgrade) = Some(hyper::upgrade::on(request));
-            async { Ok::<_, Infallible>(response) }
+        let service = service_fn(|mut request: http::Request<Incoming>| {
+            *lock(&upgrade) = Some(hyper::upgrade::on(&mut request));
+            self.answer(request)
         });
         let connection = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
         let _ = connection.with_upgrades().await;
@@ -92,7 +98,16 @@ impl<B: Behaviour> Hub<B> {
         }
     }
 
-    fn answer(&self, headers: &HeaderMap) -> Response {
+    async fn answer(&self, request: http::Request<Incoming>) -> hyper::Result<Response> {
+        let (head, body) = request.into_parts();
+        if !["/git/", "/media/", "/upload"].iter().any(|it| head.uri.path().starts_with(it)) {
+            return Ok(self.answer_at_root(&head.headers));
+        }
+        let request = http::Request::from_parts(head, body.collect().await?.to_bytes());
+        Ok(self.with(|behaviour| behaviour.handle_http(request, os::now().unix_seconds())))
+    }
+
+    fn answer_at_root(&self, headers: &HeaderMap) -> Response {
         match (headers.get(SEC_WEBSOCKET_KEY), self.with(|behaviour| behaviour.information())) {
             (Some(key), _) => {
                 let accept = [(SEC_WEBSOCKET_ACCEPT, derive_accept_key(key.as_bytes()))];

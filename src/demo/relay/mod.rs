@@ -1,15 +1,21 @@
 //! A mock of Buzz's relay, in memory, for the demo and the tests.
 //!
-//! It gives the real relay's answers for sign-in, channels, messages, activity frames and stored
-//! queries. It has no HTTP bridge or quotas, and searches for a substring.
+//! It gives the real relay's answers for sign-in, channels, messages, activity frames, stored
+//! queries, files and git. It has no HTTP bridge or quotas, and searches for a substring.
 //! This part has no socket and no clock.
 
+mod credentials;
+mod git;
 mod hub;
+mod media;
 mod observer;
 mod store;
 
 use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
 
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
 use nostr::event::{Event, Tag};
 use nostr::filter::{Filter, MatchEventOptions};
 use nostr::key::Keys;
@@ -17,10 +23,10 @@ use serde_json::{Value, json};
 
 pub use hub::{Behaviour, ClientId, Hub, Output};
 
-use crate::domain::kind::{CLIENT_AUTH, OBSERVER_FRAME};
+use crate::domain::kind::{CLIENT_AUTH, OBSERVER_FRAME, OPEN_CONVERSATION};
 use crate::domain::{OwnerTag, PublicKey, RelayUrl};
 use observer::Observer;
-use store::{Store, first_value, require, values_in};
+use store::{Store, conversation_of, first_value, require, values_in};
 
 const AUTH_WINDOW_SECONDS: u64 = 60;
 const NOT_AUTHENTICATED: &str = "auth-required: not authenticated";
@@ -33,6 +39,17 @@ pub struct Relay {
     observer: Observer,
     clients: BTreeMap<ClientId, Client>,
     pub max_frame: usize,
+    pub media: Media,
+    /// The folder for its repositories. Without one it serves no git.
+    pub repositories: Option<PathBuf>,
+}
+
+#[derive(Default)]
+pub struct Media {
+    /// By digest, in hex.
+    pub files: BTreeMap<String, Bytes>,
+    /// Relays after June 2026 take any file at `/upload`, and want a credential for a download.
+    pub is_later: bool,
 }
 
 struct Client {
@@ -48,9 +65,9 @@ enum Auth {
 
 impl Relay {
     pub fn new(url: &str, keys: Keys) -> Self {
-        let (members, observer, clients) = Default::default();
+        let (members, observer, clients, media, repositories) = Default::default();
         let (url, store) = (same_relay(url), Store::new(keys));
-        Self { url, members, store, observer, clients, max_frame: 65_536 }
+        Self { url, members, store, observer, clients, max_frame: 65_536, media, repositories }
     }
 
     /// Admits these keys, and agents that one of them attests.
@@ -78,6 +95,15 @@ impl Relay {
         if let Some(client) = self.clients.get_mut(&client) {
             client.auth = Auth::As(key);
         }
+    }
+
+    fn admits(&self, key: PublicKey, owner: Option<PublicKey>) -> bool {
+        let mut keys = owner.into_iter().chain([key]);
+        self.members.as_ref().is_none_or(|all| keys.any(|key| all.contains(&key)))
+    }
+
+    fn http_base(&self) -> String {
+        self.url.as_ref().map(RelayUrl::http_base).unwrap_or_default()
     }
 
     fn signed_in_as(&self, client: ClientId) -> Option<PublicKey> {
@@ -108,10 +134,8 @@ impl Relay {
         require(is_valid, "auth-required: verification failed")?;
         let verify = |tag: &Tag| OwnerTag::verify(tag.as_slice(), &event.pubkey).ok();
         let owner = event.tags.iter().find_map(verify).map(|tag| tag.owner());
-        let mut keys = owner.into_iter().chain([event.pubkey]);
-        let is_member = self.members.as_ref().is_none_or(|all| keys.any(|key| all.contains(&key)));
-        require(is_member, "restricted: not a relay member")?;
-        *auth = Auth::As(event.pubkey);
+        require(self.admits(event.pubkey, owner), "restricted: not a relay member")?;
+        self.sign_in(client, event.pubkey);
         owner.into_iter().for_each(|owner| self.observer.attest(event.pubkey, owner));
         Ok(())
     }
@@ -124,13 +148,21 @@ impl Relay {
                 Err("invalid: event pubkey does not match authenticated identity".into())
             }
             Some(_) if is_frame => self.observer.check(event, now),
-            Some(_) => self.store.ingest(event, now),
+            Some(_) => self.check_attachments(event).and_then(|()| self.store.ingest(event, now)),
         };
-        let (accepted, reason) = match &stored {
-            Ok(stored) => (true, if stored.is_empty() && !is_frame { "duplicate:" } else { "" }),
-            Err(reason) => (false, reason.as_str()),
+        let reason = match &stored {
+            Ok(stored) if stored.is_empty() && !is_frame => "duplicate:".into(),
+            Ok(stored) if event.kind.as_u16() == OPEN_CONVERSATION => {
+                let channel = conversation_of(event);
+                format!(
+                    "response:{}",
+                    json!({ "channel_id": channel, "created": stored.len() > 1 })
+                )
+            }
+            Ok(_) => String::new(),
+            Err(reason) => reason.clone(),
         };
-        let ok = Output::Frame(client, json!(["OK", event.id, accepted, reason]));
+        let ok = Output::Frame(client, json!(["OK", event.id, stored.is_ok(), reason]));
         let live = stored.iter().flatten().flat_map(|event| self.fan_out(event));
         [ok].into_iter().chain(live).collect()
     }
@@ -225,6 +257,13 @@ impl Behaviour for Relay {
         self.handle_frame(client, text, now).unwrap_or_else(|why| {
             vec![Output::Frame(client, json!(["NOTICE", format!("invalid message: {why}")]))]
         })
+    }
+
+    fn handle_http(&mut self, request: http::Request<Bytes>, now: u64) -> Response {
+        match request.uri().path().starts_with("/git/") {
+            true => self.serve_git(&request, now).into_response(),
+            false => self.serve_media(&request, now),
+        }
     }
 
     fn disconnect(&mut self, client: ClientId) {

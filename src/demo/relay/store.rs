@@ -1,16 +1,19 @@
 //! The mock relay's events and channels, and Buzz's rules for them.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use nostr::event::{Event, EventBuilder, FinalizeEvent, Kind, Tag};
 use nostr::filter::{Filter, MatchEventOptions};
 use nostr::key::Keys;
+use sha2::{Digest, Sha256};
 
+use crate::domain::git::Repository;
 use crate::domain::kind::{
-    AGENT_LISTING, CHANNEL_DESCRIPTION, CHANNEL_MEMBERS, DELETE_MESSAGE, DELETION, EDIT, MEMORY,
-    MESSAGES, OBSERVER_FRAME, PROFILE, REACTION,
+    AGENT_LISTING, CANVAS, CHANNEL_DESCRIPTION, CHANNEL_MEMBERS, DELETE_MESSAGE, DELETION, DIFF,
+    EDIT, MEMORY, MESSAGES, OBSERVER_FRAME, OPEN_CONVERSATION, PROFILE, REACTION, REPOSITORY,
 };
-use crate::domain::{ChannelId, EventId, PublicKey, parse_event_id, parse_public_key};
+use crate::domain::{ChannelId, EventId, OwnerTag, PublicKey, parse_event_id, parse_public_key};
 
 const ADD_MEMBER: u16 = 9000;
 const CHANGE_CHANNEL: u16 = 9002;
@@ -57,7 +60,20 @@ pub fn first_value<'e>(event: &'e Event, name: &str) -> Option<&'e str> {
     event.tags.iter().find(|tag| tag.kind() == name)?.content()
 }
 
+fn parties_of(event: &Event) -> BTreeSet<PublicKey> {
+    event.tags.public_keys().chain([event.pubkey]).collect()
+}
+
+/// Returns the channel that an event opens. The same people get the same one.
+pub fn conversation_of(event: &Event) -> Option<ChannelId> {
+    let digest = Sha256::digest(String::from_iter(parties_of(event).iter().map(PublicKey::to_hex)));
+    hex::encode(digest.get(..16)?).parse().ok()
+}
+
 fn channel_of(event: &Event) -> Option<ChannelId> {
+    if event.kind.as_u16() == OPEN_CONVERSATION {
+        return conversation_of(event);
+    }
     let describes = [CHANNEL_DESCRIPTION, CHANNEL_MEMBERS].contains(&event.kind.as_u16());
     first_value(event, if describes { "d" } else { "h" })?.parse().ok()
 }
@@ -101,6 +117,14 @@ impl Store {
         self.events.iter().filter(|event| MESSAGES.contains(&event.kind.as_u16()))
     }
 
+    /// A name belongs to whoever announced it first.
+    pub fn has(&self, repository: &Repository) -> bool {
+        let announces = |it: &&Event| {
+            it.kind.as_u16() == REPOSITORY && first_value(it, "d") == Some(repository.name())
+        };
+        self.events.iter().find(announces).is_some_and(|it| it.pubkey == repository.owner)
+    }
+
     fn find(&self, id: EventId) -> Option<&Event> {
         self.events.iter().find(|event| event.id == id)
     }
@@ -133,14 +157,24 @@ impl Store {
 
     fn check(&self, event: &Event) -> Result<(), &'static str> {
         let is_own = || self.target_of(event).is_some_and(|target| target.pubkey == event.pubkey);
+        // Relays after June 2026 let an agent's owner edit its messages.
+        let is_owners = |target: &Event| {
+            let mut tags =
+                target.tags.iter().map(|it| OwnerTag::verify(it.as_slice(), &target.pubkey));
+            tags.any(|tag| tag.is_ok_and(|it| it.owner() == event.pubkey))
+        };
         match event.kind.as_u16() {
-            PROFILE | MEMORY | AGENT_LISTING => Ok(()),
+            PROFILE | MEMORY | AGENT_LISTING | REPOSITORY | OPEN_CONVERSATION => Ok(()),
+            DIFF if first_value(event, "repo").is_none() => {
+                Err("invalid: diff event requires a repo tag")
+            }
             CREATE_CHANNEL => channel_of(event).map(drop).ok_or(NEEDS_CHANNEL),
-            ADD_MEMBER | CHANGE_CHANNEL => self.check_channel(event),
+            ADD_MEMBER | CHANGE_CHANNEL | CANVAS => self.check_channel(event),
             REACTION => self.check_reaction(event),
-            EDIT => self
-                .check_channel(event)
-                .and(require(is_own(), "invalid: must be event author to edit")),
+            EDIT => self.check_channel(event).and(require(
+                is_own() || self.target_of(event).is_some_and(is_owners),
+                "invalid: must be event author to edit",
+            )),
             DELETION | DELETE_MESSAGE => {
                 require(is_own(), "invalid: must be event author or channel owner/admin")
             }
@@ -203,6 +237,19 @@ impl Store {
                     members: vec![(event.pubkey, "owner".into())],
                 };
                 self.channels.insert(channel_of(event).ok_or(NEEDS_CHANNEL)?, channel);
+                return self.describe(event, now);
+            }
+            (OPEN_CONVERSATION, None) => {
+                let members = parties_of(event).into_iter().map(|key| (key, "member".into()));
+                let channel = Channel {
+                    name: "DM".into(),
+                    about: None,
+                    form: "dm".into(),
+                    is_private: true,
+                    is_archived: false,
+                    members: members.collect(),
+                };
+                self.channels.insert(channel_of(event).ok_or(INTERNAL)?, channel);
                 return self.describe(event, now);
             }
             (ADD_MEMBER, Some(channel)) => {

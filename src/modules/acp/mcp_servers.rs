@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use tracing::warn;
 
 use super::harness::git;
+use crate::domain::git::{CONFIG_COUNT, config_variables};
 use crate::domain::{TOKEN_VARIABLE, Token, URL_VARIABLE};
 use crate::protocol::{Json, JsonBuf, Members};
 
@@ -18,6 +19,15 @@ pub struct Bridges {
     pub program: String,
     pub url: String,
     pub targets: Vec<String>,
+    pub shell: Shell,
+}
+
+/// What we have added to the agent's environment. Some agents keep theirs from a server, and have
+/// their shell in one, so each of the client's stdio servers gets it too.
+#[derive(Default)]
+pub struct Shell {
+    pub variables: Vec<(OsString, OsString)>,
+    pub git: Vec<(String, String)>,
 }
 
 #[derive(Deserialize)]
@@ -34,10 +44,15 @@ impl Bridges {
         token: &Token,
         is_secret: &IsSecret,
         is_confined: bool,
+        is_version_2: bool,
     ) {
         let env = variables([(URL_VARIABLE, self.url.as_str()), (TOKEN_VARIABLE, token.expose())]);
         let ours = self.targets.iter().map(|name| {
-            json!({ "name": name, "command": self.program, "args": ["connect", name], "env": env })
+            let mut server = json!({ "name": name, "command": self.program, "args": ["connect", name], "env": env });
+            if let Some(members) = server.as_object_mut().filter(|_| is_version_2) {
+                members.insert("type".into(), "stdio".into());
+            }
+            server
         });
         let given = params.get("mcpServers").and_then(Json::items).into_iter().flatten();
         let theirs = given.filter_map(|it| self.scrub(it, is_secret, is_confined));
@@ -62,6 +77,16 @@ impl Bridges {
         let mut kept = given.clone();
         kept.retain(|(name, value)| !is_secret(name, value));
         git::switch_off_signing(&mut kept);
+        if server.get("command").is_some() {
+            let count =
+                kept.iter().find(|(name, _)| name == CONFIG_COUNT).map(|(_, count)| &**count);
+            let git = config_variables(count, &self.shell.git)
+                .into_iter()
+                .map(|(name, value)| (name.into(), value.into()));
+            let added = Vec::from_iter(self.shell.variables.iter().cloned().chain(git));
+            kept.retain(|(name, _)| added.iter().all(|(new, _)| new != name));
+            kept.extend(added);
+        }
         if kept == given {
             return Some(written.into());
         }

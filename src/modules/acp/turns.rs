@@ -133,7 +133,9 @@ impl ActiveTurns {
             let tool = self.tool_name(update).into();
             self.report_step(turn, Step::ToolStarted { call: call.clone(), tool });
         }
+        let is_error = || update.get("rawOutput")?.get("isError").filter(|it| it.text() == "true");
         let end = match update.string("status").as_deref() {
+            Some("completed") if is_error().is_some() => ToolEnd::Failed,
             Some("completed") => ToolEnd::Completed,
             Some("failed" | "cancelled") => ToolEnd::Failed,
             _ => return,

@@ -8,11 +8,12 @@ use serde_json::Value;
 use tracing::warn;
 
 use super::client_access::{self, Blocked};
+use super::handshake::Handshake;
 use super::harness::{KeyLogWarning, Launch, Rewriter, Route};
 use super::mcp_servers::{Bridges, IsSecret};
 use super::turns::{ActiveTurns, CANCEL};
 use super::{services::Services, sessions::AcpSessions};
-use crate::domain::{Code, Refusal, Token};
+use crate::domain::{Code, Refusal, Token, git::GIT};
 use crate::engine::NewSession;
 use crate::policy::Effect;
 use crate::protocol::number::REFUSED;
@@ -20,10 +21,15 @@ use crate::protocol::{Json, JsonBuf, Members, error_response, rewrite_strings, s
 use crate::vault::BUZZ;
 
 /// Each agent takes its system prompt in a place of its own.
-const SYSTEM_PROMPTS: [&[&str]; 3] =
-    [&["systemPrompt"], &["_meta", "systemPrompt"], &["_meta", "systemPrompt", "append"]];
+const SYSTEM_PROMPTS: [&[&str]; 4] = [
+    &["systemPrompt"],
+    &["systemPrompt", "content", "text"],
+    &["_meta", "systemPrompt"],
+    &["_meta", "systemPrompt", "append"],
+];
 const NO_KEY: &str = "Keystile was started without the agent's key, so the agent could not \
-    answer. Give the harness its key in BUZZ_PRIVATE_KEY, not with --private-key.";
+    answer. Give the harness its key in BUZZ_PRIVATE_KEY, not with --private-key. If the app \
+    keeps the key and brings its own tools, give `acp` a policy with no [identity] and no [buzz].";
 const BLOCKED: &str = "The agent is confined, so its client may not read files or run commands \
     for it, and gets no message that could be read as asking to. Use the agent's own tools.";
 const MAX_ID_BYTES: usize = 4_096;
@@ -45,6 +51,7 @@ pub struct Wrapper {
     settings: Settings,
     services: Rc<Services>,
     rewriter: Rewriter,
+    handshake: Handshake,
     sessions: RefCell<AcpSessions>,
     pub(super) turns: ActiveTurns,
     blocked_warning: Once,
@@ -62,13 +69,15 @@ impl Wrapper {
         let allows = session.role.rules_for(BUZZ).filter(|rule| rule.effect == Effect::Allow);
         let granted: Vec<_> = allows.flat_map(|rule| &rule.operations).map(|it| it.name).collect();
         let offered = services.chat_tools().iter().map(|tool| tool.name);
-        let tools = offered.filter(|tool| granted.contains(tool)).collect();
+        let tools = offered.chain([GIT]).filter(|tool| granted.contains(tool)).collect();
         let services = Rc::new(services);
         Self {
-            rewriter: Rewriter::new(tools, launch),
+            rewriter: Rewriter::new(tools, launch)
+                .with_git_at(services.custody.as_ref().map(|it| it.git_url())),
             sessions: AcpSessions::new(services.clone(), session.clone()).into(),
             turns: ActiveTurns::new(services.clone(), *reports_activity, *reply_fallback),
             services,
+            handshake: Handshake::default(),
             blocked_warning: Once::new(),
             key_log_warning: KeyLogWarning::new(launch),
             settings,
@@ -86,6 +95,11 @@ impl Wrapper {
             if let Some(id) = request_id(&message) {
                 return Output::ToClient(error_line(&id, &refusal));
             }
+        }
+        if let Some(id) = request_id(&message)
+            .filter(|_| message.string("method").is_some_and(|it| it == "initialize"))
+        {
+            self.handshake.begin(id, &message);
         }
         let line = if message.is_changed() { message.to_json().to_string() } else { line };
         // Tokens stay, since this is how the agent gets its own.
@@ -115,9 +129,15 @@ impl Wrapper {
                 self.turns.begin(id, sessions.get_or_mint(&acp_id)?, acp_id, route)?;
             }
             (CANCEL, _, Some(acp_id)) => self.turns.cancel(&acp_id),
-            ("_session/steering" | "_goose/unstable/session/steer", ..) => {
+            ("_session/steering", ..) => {
                 self.rewrite_prompt(&mut params);
+                // A turn that the agent began by itself would have no tools.
+                let meta = params.get("_meta").and_then(Members::of).unwrap_or_default();
+                let steering = meta.get("steering").and_then(Members::of).unwrap_or_default();
+                let steering = steering.with("idleBehavior", "promptRequired").to_json();
+                params.set("_meta", meta.with("steering", steering).to_json());
             }
+            ("_goose/unstable/session/steer", ..) => drop(self.rewrite_prompt(&mut params)),
             ("_goose/unstable/session/system-prompt/set", ..) => {
                 self.rewrite_system_prompt(&mut params, &["text"]);
             }
@@ -131,26 +151,35 @@ impl Wrapper {
 
     fn set_up_session(&self, params: &mut Members<'_>, token: &Token) {
         let Settings { bridges, is_secret, is_confined, .. } = &self.settings;
-        bridges.add_to(params, token, &**is_secret, *is_confined);
+        bridges.add_to(params, token, &**is_secret, *is_confined, self.handshake.is_version_2());
         SYSTEM_PROMPTS.iter().for_each(|path| self.rewrite_system_prompt(params, path));
     }
 
     fn rewrite_system_prompt(&self, object: &mut Members<'_>, path: &[&'static str]) {
         let Some((name, deeper)) = path.split_first() else { return };
-        let rewritten = object.get(name).and_then(|written| {
-            if deeper.is_empty() {
-                let given = written.as_str()?;
-                let mut text = given.to_string();
-                self.rewriter.system_prompt(&mut text);
-                return (text != given).then(|| JsonBuf::from(&*text));
-            }
-            let mut inner = Members::of(written)?;
-            self.rewrite_system_prompt(&mut inner, deeper);
-            inner.is_changed().then(|| inner.to_json())
-        });
-        if let Some(rewritten) = rewritten {
+        if let Some(rewritten) = object.get(name).and_then(|it| self.rewritten(it, deeper)) {
             object.set(name, rewritten);
         }
+    }
+
+    /// Returns `None` if nothing changes. The path leads on through each item of a list.
+    fn rewritten(&self, written: Json<'_>, path: &[&'static str]) -> Option<JsonBuf> {
+        if path.is_empty() {
+            let given = written.as_str()?;
+            let mut text = given.to_string();
+            self.rewriter.system_prompt(&mut text);
+            return (text != given).then(|| JsonBuf::from(&*text));
+        }
+        let open = |json| {
+            let mut object = Members::of(json)?;
+            self.rewrite_system_prompt(&mut object, path);
+            Some(object)
+        };
+        let Some(items) = written.items() else {
+            return open(written).filter(Members::is_changed).map(|it| it.to_json());
+        };
+        let items: Vec<_> = items.map(open).collect::<Option<_>>()?;
+        items.iter().any(Members::is_changed).then(|| JsonBuf::from_iter(items))
     }
 
     fn rewrite_prompt(&self, params: &mut Members<'_>) -> Option<Route> {
@@ -184,6 +213,11 @@ impl Wrapper {
         let ended = match (message.string("method"), request_id(&message)) {
             (Some(method), _) if method == "session/update" => self.turns.handle_update(&message),
             (None, Some(id)) => {
+                if let Some(again) = self.handshake.handle_response(&id, &message) {
+                    return Some(Output::ToAgent(redact_line(again, |it| {
+                        self.services.secrets.remove_keys(it)
+                    })));
+                }
                 let result = message.get("result").and_then(Members::of).unwrap_or_default();
                 self.sessions.borrow_mut().confirm(&id, result.string("sessionId"));
                 self.turns.handle_response(&id, &result)

@@ -66,6 +66,13 @@ impl View {
     pub const HEADING: &str = "UTC       AGENT     CHANNEL   TURN";
 
     pub fn handle_frame(&mut self, agent: PublicKey, frame: &Value, now: Moment) -> Vec<Line> {
+        let batch = frame.pointer("/payload/events").filter(|_| text(frame, "/kind") == "batch");
+        let frames =
+            batch.and_then(Value::as_array).map_or(std::slice::from_ref(frame), Vec::as_slice);
+        frames.iter().flat_map(|frame| self.handle_one(agent, frame, now)).collect()
+    }
+
+    fn handle_one(&mut self, agent: PublicKey, frame: &Value, now: Moment) -> Vec<Line> {
         let (channel, id) = (text(frame, "/channelId"), text(frame, "/turnId"));
         let kind = text(frame, "/kind");
         let state = match (kind.as_str(), text(frame, "/payload/outcome").as_str()) {
@@ -114,7 +121,9 @@ impl Turn {
     fn handle_tool(&mut self, frame: &Value) -> Option<Line> {
         let update = frame.pointer("/payload/params/update")?;
         let (kind, status) = (text(update, "/sessionUpdate"), text(update, "/status"));
+        let is_error = update.pointer("/rawOutput/isError") == Some(&Value::Bool(true));
         let state = match (kind.as_str(), status.as_str()) {
+            ("tool_call" | "tool_call_update", "completed") if is_error => "failed",
             ("tool_call" | "tool_call_update", "completed") => "completed",
             ("tool_call" | "tool_call_update", "failed") => "failed",
             ("tool_call", _) => "running",

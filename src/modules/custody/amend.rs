@@ -58,7 +58,8 @@ impl Call<'_> {
         }
         let message = self.named_message().await?;
         let (by, to) = (self.custody.key, message.event.id);
-        let ours = self.relay.look_up(Some(message.channel), Wanted::Reactions(by, to)).await?;
+        let ours =
+            self.relay.look_up(Some(message.channel), Wanted::Reactions(Some(by), to)).await?;
         let same = ours.iter().find(|one| one.content == emoji && target_of(one) == Some(to));
         Ok((message, emoji.to_owned(), same.map(|reaction| reaction.id)))
     }

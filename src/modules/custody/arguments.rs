@@ -79,6 +79,17 @@ impl<'a> Arguments<'a> {
         limit.ok_or_else(|| must_be("limit", &format!("a whole number from 1 to {MAX_PAGE}")))
     }
 
+    pub fn whole_number(&self, name: &str) -> Result<Option<u32>, Refusal> {
+        let read = |given: &Value| given.as_f64()?.to_string().parse().ok();
+        let wrong = || must_be(name, &format!("a whole number from 0 to {}", u32::MAX));
+        self.get(name).map(|given| read(given).ok_or_else(wrong)).transpose()
+    }
+
+    /// Returns text that only the size of the request limits.
+    pub fn unlimited(&self, name: &str) -> Result<Option<&'a str>, Refusal> {
+        self.get(name).map(|value| value.as_str().ok_or_else(|| must_be(name, "text"))).transpose()
+    }
+
     /// Returns text of any length that the relay takes. It must be given, and null counts as "".
     pub fn long_text(&self, name: &str) -> Result<&'a str, Refusal> {
         let value = self.call.arguments.get(name).ok_or_else(|| must_be(name, "given"))?;
@@ -95,14 +106,26 @@ impl<'a> Arguments<'a> {
         self.checked(name, value, max)
     }
 
-    pub fn content(&self) -> Result<&'a str, Refusal> {
-        if self.call.arguments.get("content").is_some_and(Value::is_null) {
-            return Err(must_be("content", "text"));
+    /// The same, but null is an error.
+    pub fn text(&self, name: &str) -> Result<&'a str, Refusal> {
+        match self.call.arguments.get(name) {
+            Some(Value::Null) => Err(must_be(name, "text")),
+            _ => self.long_text(name),
         }
-        let content = self.long_text("content")?;
+    }
+
+    pub fn content(&self) -> Result<&'a str, Refusal> {
+        self.not_blank("content")
+    }
+
+    pub fn not_blank(&self, name: &str) -> Result<&'a str, Refusal> {
+        let content = self.text(name)?;
         let is_invisible = |c: char| matches!(c, '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}');
         if content.chars().all(|c| c.is_whitespace() || is_invisible(c)) {
-            return Err(Refusal::new(Code::EmptyContent, "`content` is blank. Write the message."));
+            return Err(Refusal::new(
+                Code::EmptyContent,
+                format!("`{name}` is blank. Write the message."),
+            ));
         }
         Ok(content)
     }

@@ -43,10 +43,12 @@ impl Changes {
         Ok(Self { is_incomplete: !unsettled.is_empty(), ..changes })
     }
 
-    /// Only its author's changes count. What a moderator deletes, Buzz itself hides.
+    /// Only its author's changes count, and those of an agent's owner. What a moderator deletes, Buzz itself hides.
     fn consider(&mut self, change: &Event, messages: &[&Message]) {
-        let about = (target_of(change), channel_of(change), change.pubkey);
-        let is_its = |m: &&&Message| about == (Some(m.event.id), Some(m.channel), m.event.pubkey);
+        let about = (target_of(change), channel_of(change));
+        let is_its = |m: &&&Message| {
+            about == (Some(m.event.id), Some(m.channel)) && m.may_be_changed_by(&change.pubkey)
+        };
         let Some(message) = messages.iter().find(is_its) else { return };
         let rank = |event: &Event| (!is_deletion(event), Position::of(event));
         if self.latest.get(&message.event.id).is_none_or(|known| rank(change) < rank(known)) {

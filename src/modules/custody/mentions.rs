@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::channel_types::ChannelType;
 use super::profiles::MAX_NAME;
 use super::prose::without_code;
 use super::roster::Roster;
@@ -97,11 +98,14 @@ impl<'a> Mentions<'a> {
         starts.filter_map(|(start, _)| self.prose.get(start..start + NPUB_LINK_LENGTH))
     }
 
-    /// An `@` counts only at the start or after white space, so an e-mail address is no mention.
+    /// An `@` counts where a word starts, also in emphasis or brackets, but not in an address or a URL.
     fn after_each_at(&self) -> impl Iterator<Item = &str> {
         self.prose.match_indices('@').filter_map(|(at, _)| {
             let (before, after) = (self.prose.get(..at)?, self.prose.get(at + 1..)?);
-            let starts_word = before.chars().next_back().is_none_or(char::is_whitespace);
+            let joins = |c: char| {
+                c.is_lowercase() || c.is_uppercase() || c.is_numeric() || r"./\@=%+-&#".contains(c)
+            };
+            let starts_word = !before.trim_end_matches(['_', '~']).ends_with(joins);
             let has_name = after.starts_with(|c: char| !c.is_whitespace() && c != '@');
             (starts_word && has_name).then_some(after)
         })
@@ -110,22 +114,29 @@ impl<'a> Mentions<'a> {
 
 /// Returns the longest member's name that the text starts with, or else its first word.
 fn name_at_start<'t>(text: &'t str, roster: &Roster) -> Option<&'t str> {
-    let ends_name = |c: char| c.is_whitespace() || ",;.!?:)]}".contains(c);
+    let ends_name =
+        |rest: &str| !rest.trim_start_matches(['_', '-']).starts_with(char::is_alphanumeric);
     let known = (1..=text.len().min(MAX_NAME))
         .rev()
         .filter_map(|end| text.split_at_checked(end))
-        .filter(|(_, rest)| rest.chars().next().is_none_or(ends_name))
+        .filter(|(_, rest)| ends_name(rest))
         .find(|(name, _)| roster.named(name).is_some());
     let word = || {
         let start = text.get(..text.floor_char_boundary(MAX_NAME + 1))?;
         let word = start.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c)).next()?;
-        Some(word.trim_end_matches('.')).filter(|word| !word.is_empty())
+        Some(word.trim_end_matches(['.', '_'])).filter(|word| !word.is_empty())
     };
     known.map(|(name, _)| name).or_else(word)
 }
 
 impl Report {
-    fn notify(&mut self, key: PublicKey) {
+    pub fn notify_parties(&mut self, channel: &ChannelType) {
+        if let ChannelType::Direct(parties) = channel {
+            parties.iter().for_each(|key| self.notify(*key));
+        }
+    }
+
+    pub fn notify(&mut self, key: PublicKey) {
         if !self.notified.contains(&key) {
             self.notified.push(key);
         }
@@ -175,7 +186,10 @@ mod tests {
             ("ask @Dana's team and @ZOË.", vec![0, 2]),
             ("hi @🐝 Bot!", vec![5]),
             ("@Dana @dana", vec![0]),
-            ("a@Dana **@Dana** `@Dana` ` @Dana `\n```\n@Dana\n```", vec![]),
+            ("**@Dana Lee** ready", vec![1]),
+            ("(@Dana) _@Zoë_ “@🐝 Bot”", vec![0, 2, 5]),
+            ("请@Dana。", vec![0]),
+            ("a@Dana a_@Dana https://x.example/@Dana `@Dana` ` @Dana `\n```\n@Dana\n```", vec![]),
             (&link, vec![9]),
             (&format!("`{link}`"), vec![]),
         ] {

@@ -1,10 +1,10 @@
 //! A verified message, with its channel and its thread.
 
-use nostr::event::Event;
+use nostr::event::{Event, Tag};
 
 use super::relay_client::RelayClient;
 use super::tags::{first_value, tags};
-use crate::domain::{ChannelId, Code, EventId, Refusal, kind, parse_event_id};
+use crate::domain::{ChannelId, Code, EventId, OwnerTag, PublicKey, Refusal, kind, parse_event_id};
 use crate::relay::Wanted;
 use crate::vault::Reply;
 
@@ -29,6 +29,15 @@ impl Message {
             })
         };
         marked("reply").map(|parent| (marked("root").unwrap_or(parent), parent))
+    }
+
+    pub fn may_be_changed_by(&self, key: &PublicKey) -> bool {
+        let attests = |tag: &Tag| {
+            tag.content() == Some(&key.to_hex())
+                && OwnerTag::verify(tag.as_slice(), &self.event.pubkey).is_ok()
+        };
+        *key == self.event.pubkey
+            || self.event.tags.iter().find(|tag| tag.kind() == "auth").is_some_and(attests)
     }
 
     pub fn root(&self) -> EventId {
@@ -80,4 +89,9 @@ pub fn channel_described_by(event: &Event) -> Option<ChannelId> {
 /// Returns the event that an edit or a deletion is about.
 pub fn target_of(event: &Event) -> Option<EventId> {
     first_value(event, "e").and_then(parse_event_id)
+}
+
+/// Of a reaction's several `e` tags, the last is the one that it is about.
+pub fn reacted_to(reaction: &Event) -> Option<EventId> {
+    parse_event_id(tags(reaction, "e").next_back()?.first()?)
 }

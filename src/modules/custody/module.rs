@@ -11,9 +11,11 @@ use super::endpoint::{self, NostrEndpoint};
 use super::idempotency::IdempotencyCache;
 use super::rules::SELECTORS;
 use super::state::Custody;
-use super::{doctor, tools};
+use super::{doctor, files, files::store::Files, git, tools};
+use crate::domain::git::{GIT, REF, REPO};
 use crate::engine::SystemPermits;
 use crate::journal::Journal;
+use crate::modules::network::GitProxy;
 use crate::policy::{Diagnostic, FileUse, Operation, Selector, Table, TargetSchema};
 use crate::relay::{Lookup, RelaySettings};
 use crate::server::mcp::{McpBackend, Tool, ToolServer};
@@ -25,14 +27,17 @@ pub struct CustodyModule;
 struct Buzz {
     custody: Arc<Custody>,
     endpoint: Arc<NostrEndpoint>,
+    git: Arc<GitProxy>,
     lookups: SystemPermits<Lookup>,
 }
 
 fn target_schema() -> TargetSchema {
     let having = |attributes| move |tool: Tool| Operation { name: tool.name, attributes };
     let by_channel = tools::by_channel().into_iter().map(having(&[CHANNEL]));
-    let operations = by_channel.chain(tools::by_slug().into_iter().map(having(&[SLUG])));
-    TargetSchema::new(BUZZ, operations.collect(), &SELECTORS)
+    let by_slug = tools::by_slug().into_iter().map(having(&[SLUG]));
+    let operations = by_channel.chain(by_slug).chain([tools::message_owner()].map(having(&[])));
+    let keyed = Some(Operation { name: GIT, attributes: &[GIT, REPO, REF, CHANNEL] });
+    TargetSchema { keyed, ..TargetSchema::new(BUZZ, operations.collect(), &SELECTORS) }
 }
 
 impl Module for CustodyModule {
@@ -49,7 +54,12 @@ impl Module for CustodyModule {
     }
 
     fn file_use(&self, keys: &[&str]) -> FileUse {
-        if keys == ["ca"] { FileUse::Path } else { FileUse::Setting }
+        match keys {
+            ["ca"] => FileUse::Path,
+            ["headers"] => FileUse::None,
+            ["headers", _] => FileUse::Secret,
+            _ => FileUse::Setting,
+        }
     }
 
     fn targets(&self, _: &Table<'_>) -> Vec<TargetSchema> {
@@ -59,7 +69,7 @@ impl Module for CustodyModule {
     /// `app` reads the table, since activity and the vault need the relay too.
     fn build(
         &mut self,
-        _: Option<Table<'_>>,
+        table: Option<Table<'_>>,
         host: &mut Host<'_>,
     ) -> Result<Vec<Arc<dyn Target>>, Diagnostic> {
         let published =
@@ -67,18 +77,39 @@ impl Module for CustodyModule {
         // Activity takes the handle, since its doctor needs it too.
         let lookups = host.take::<SystemPermits<Lookup>>()?;
         host.handles.insert(lookups.clone());
+        let headers = table.and_then(|it| it.get("headers")?.into_named().ok()).unwrap_or_default();
+        for source in headers.into_iter().filter_map(|(_, value)| value.decode().ok()) {
+            host.secret(&source)?;
+        }
         let Some((vault, relay)) = host.vault.clone().zip(host.relay.clone()) else {
             return Ok(Vec::new());
         };
-        let (schema, tools) = (target_schema(), [tools::by_channel(), tools::by_slug()].concat());
+        let (schema, tools) = (
+            target_schema(),
+            [tools::by_channel(), tools::by_slug(), vec![tools::message_owner()]].concat(),
+        );
         let journal = host.handles.get::<Journal>().cloned().unwrap_or_default();
         let idempotency = IdempotencyCache::new(journal);
         let (key, draining) = (vault.public_key(), CancellationToken::new());
-        let state = Custody { vault, key, relay, schema, tools, published, idempotency, draining };
+        let (files, (channel_types, canvas_turn)) = (Files::new(host)?, Default::default());
+        let state = Custody {
+            vault,
+            key,
+            relay,
+            schema,
+            tools,
+            published,
+            idempotency,
+            channel_types,
+            files,
+            canvas_turn,
+            draining,
+        };
         let custody = Arc::new(state);
         host.handles.insert(Arc::clone(&custody));
         let endpoint = NostrEndpoint::new(Arc::clone(&custody), &host.limits).into();
-        Ok(vec![Arc::new(Buzz { custody, endpoint, lookups })])
+        let git = git::proxy(&custody, host)?.into();
+        Ok(vec![Arc::new(Buzz { custody, endpoint, git, lookups })])
     }
 }
 
@@ -88,7 +119,12 @@ impl Target for Buzz {
     }
 
     fn routes(self: Arc<Self>) -> Vec<Route> {
+        let git = Arc::clone(&self.git).route(git::ROUTE);
         endpoint::routes(&self.endpoint)
+            .into_iter()
+            .chain(files::routes(&self.custody))
+            .chain([git])
+            .collect()
     }
 
     fn error_format(&self, state: &AppState, request: &Request) -> Option<ErrorFormat> {

@@ -62,6 +62,7 @@ pub struct Pager<'a> {
     channels: &'a [ChannelId],
     selection: Selection,
     after: Option<Position>,
+    since: u64,
     found: BTreeMap<Position, Message>,
     is_incomplete: bool,
 }
@@ -73,12 +74,28 @@ impl<'a> Pager<'a> {
         selection: Selection,
         after: Option<Position>,
     ) -> Self {
-        Self { relay, channels, selection, after, found: BTreeMap::new(), is_incomplete: false }
+        Self {
+            relay,
+            channels,
+            selection,
+            after,
+            since: 0,
+            found: BTreeMap::new(),
+            is_incomplete: false,
+        }
+    }
+
+    /// Leaves out what is dated before this second.
+    pub fn since(self, since: u64) -> Self {
+        Self { since, ..self }
     }
 
     pub fn add(&mut self, message: Message) {
         let position = Position::of(&message.event);
-        if self.after < Some(position) && self.channels.contains(&message.channel) {
+        if self.after < Some(position)
+            && position.second() >= self.since
+            && self.channels.contains(&message.channel)
+        {
             self.found.insert(position, message);
         }
     }

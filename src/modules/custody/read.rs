@@ -1,4 +1,4 @@
-//! `get_messages`, `get_thread`, `get_feed` and `search_messages`.
+//! `get_messages`, `get_thread`, `get_feed`, `search_messages` and `get_reactions`.
 
 use std::collections::BTreeSet;
 
@@ -8,17 +8,23 @@ use serde_json::{Value, json};
 use super::arguments::{DEFAULT_PAGE, DEFAULT_PAGE_ACROSS_CHANNELS};
 use super::call::Call;
 use super::changes::Changes;
-use super::message::Message;
-use super::pages::{Page, Pager, Position};
+use super::files::attached::Attached;
+use super::message::{Message, reacted_to};
+use super::pages::{Page, Pager, Position, hit_row_limit};
 use super::profiles::Profiles;
-use super::tags::tags;
-use crate::domain::{PublicKey, Refusal, kind};
+use super::tags::{first_value, tags};
+use super::tools::DIFF_DETAILS;
+use crate::domain::{ChannelId, PublicKey, Refusal, kind};
 use crate::relay::{Selection, Wanted};
 
 impl Call<'_> {
     pub async fn get_messages(&self) -> Result<Value, Refusal> {
         let ((after, limit), channel) = (self.paging(DEFAULT_PAGE)?, [self.given.channel()?]);
-        let page = Pager::new(self.relay, &channel, Selection::All, after).page(limit).await?;
+        let since = self.given.whole_number("since")?.map_or(0, u64::from);
+        let page = Pager::new(self.relay, &channel, Selection::All, after)
+            .since(since)
+            .page(limit)
+            .await?;
         self.show(page).await
     }
 
@@ -67,11 +73,8 @@ impl Call<'_> {
 
     async fn show(&self, mut page: Page) -> Result<Value, Refusal> {
         let changes = Changes::fetch(self.relay, &page.messages).await?;
-        let authors: BTreeSet<_> = page.messages.iter().map(|m| m.event.pubkey).collect();
-        let authors = Vec::from_iter(authors);
         let channel = page.messages.first().map(|message| message.channel);
-        let events = self.relay.unless_slow(self.relay.profiles(channel, &authors)).await;
-        let profiles = Profiles::of(events.and_then(Result::ok).unwrap_or_default());
+        let profiles = self.authors_of(page.messages.iter().map(|it| &it.event), channel).await;
         page.messages.sort_by_key(|m| (m.event.created_at, m.ancestry().is_some(), m.event.id));
         let shown = page.messages.iter().filter_map(|message| {
             Some(self.describe(message, changes.current(message)?, &profiles))
@@ -83,12 +86,41 @@ impl Call<'_> {
         }))
     }
 
+    pub async fn get_reactions(&self) -> Result<Value, Refusal> {
+        let Message { event, channel } = self.named_message().await?;
+        let mut found =
+            self.relay.look_up(Some(channel), Wanted::Reactions(None, event.id)).await?;
+        let incomplete = hit_row_limit(found.len()).then_some(true);
+        found.retain(|reaction| reacted_to(reaction) == Some(event.id));
+        found.sort_by_key(|reaction| reaction.created_at);
+        let profiles = self.authors_of(found.iter(), Some(channel)).await;
+        let describe = |it: &Event| json!({ "emoji": it.content, "author": it.pubkey, "author_name": profiles.name(&it.pubkey) });
+        Ok(
+            json!({ "reactions": Vec::from_iter(found.iter().map(describe)), "incomplete": incomplete }),
+        )
+    }
+
+    async fn authors_of(
+        &self,
+        events: impl Iterator<Item = &Event>,
+        channel: Option<ChannelId>,
+    ) -> Profiles {
+        let authors = Vec::from_iter(BTreeSet::from_iter(events.map(|event| event.pubkey)));
+        let events = self.relay.unless_slow(self.relay.profiles(channel, &authors)).await;
+        Profiles::of(events.and_then(Result::ok).unwrap_or_default())
+    }
+
     fn describe(&self, message: &Message, current: &Event, profiles: &Profiles) -> Value {
         let Message { event, channel } = message;
         let (root, parent) = message.ancestry().unzip();
         let mentions = tags(event, "p").filter_map(|p| PublicKey::from_hex(p.first()?).ok());
         let mentions: BTreeSet<PublicKey> = mentions.collect();
+        let attachments = Vec::from_iter(Attached::all_in(event).map(|it| it.describe()));
+        let details =
+            || Value::from_iter(DIFF_DETAILS.map(|name| (name, first_value(event, name))));
         json!({
+            "attachments": (!attachments.is_empty()).then_some(attachments),
+            "diff": (event.kind.as_u16() == kind::DIFF).then(details),
             "event_id": event.id,
             "channel": channel,
             "author": event.pubkey,

@@ -2,7 +2,7 @@
 
 use std::iter::repeat;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -15,7 +15,7 @@ use tracing::warn;
 use super::idempotency::DeliveryState;
 use super::rules::allowed_channels;
 use super::state::Custody;
-use crate::domain::{ChannelId, Code, EventId, Refusal};
+use crate::domain::{ChannelId, Code, EventId, Refusal, lock};
 use crate::engine::{Permit, UuidSet};
 use crate::protocol::budget::out_of_memory;
 use crate::relay::{Answer, Connection, Failure, Generation, Lookup, Rejection, Stored, Wanted};
@@ -37,7 +37,7 @@ pub struct RelayClient<'a> {
     pub tool: &'static str,
     abandoned: &'a CancellationToken,
     pub allowed: Result<UuidSet, Refusal>,
-    deadline: Instant,
+    deadline: Mutex<Instant>,
 }
 
 impl<'a> RelayClient<'a> {
@@ -48,12 +48,27 @@ impl<'a> RelayClient<'a> {
         abandoned: &'a CancellationToken,
     ) -> Self {
         let allowed = allowed_channels(context, tool);
-        let deadline = Instant::now() + custody.relay.timeout();
+        let deadline = Mutex::new(Instant::now() + custody.relay.timeout());
         Self { custody, context, tool, abandoned, allowed, deadline }
+    }
+
+    fn deadline(&self) -> Instant {
+        *lock(&self.deadline)
+    }
+
+    /// The time that a file takes does not count.
+    pub fn renew_deadline(&self) {
+        *lock(&self.deadline) = Instant::now() + self.custody.relay.timeout();
     }
 
     pub fn may_use(&self, channel: ChannelId) -> bool {
         self.allowed.as_ref().is_ok_and(|allowed| allowed.contains(&channel))
+    }
+
+    /// Refuses early what could never be sent. A channel outside the rules gets its denial instead.
+    pub fn check_room(&self, channel: ChannelId, size: usize) -> Result<(), Refusal> {
+        let limit = self.custody.relay.max_frame().filter(|it| size > *it && self.may_use(channel));
+        limit.map_or(Ok(()), |limit| Err(too_large(size, limit)))
     }
 
     pub async fn look_up(&self, channel: Option<ChannelId>, wanted: Wanted) -> Events {
@@ -168,6 +183,27 @@ impl<'a> RelayClient<'a> {
         }
     }
 
+    /// Returns the channel of the conversation that the event asks for.
+    pub async fn open_conversation(
+        &self,
+        sign: impl Fn() -> Result<Signed, Refusal>,
+    ) -> Result<ChannelId, Refusal> {
+        // The answer to a resend names no channel, so that takes a second event.
+        for _ in 0..2 {
+            let event = sign()?;
+            let asked = self
+                .ask(self.answer_timeout(), &mut false, |connection, _| connection.publish(&event))
+                .await;
+            if let Stored::Opened(channel) = asked? {
+                return Ok(channel);
+            }
+        }
+        Err(Refusal::new(
+            Code::RelayRejected,
+            "Nothing was posted. This relay opens no direct conversation.",
+        ))
+    }
+
     /// Repeats a request until it is answered. Sets `in_doubt` once a copy goes unanswered.
     async fn ask<T>(
         &self,
@@ -179,7 +215,7 @@ impl<'a> RelayClient<'a> {
         let mut at_deadline = unavailable();
         loop {
             let connection = self.connect(spent).await?.ok_or_else(|| at_deadline.clone())?;
-            let give_up = self.deadline.min(Instant::now() + answer_timeout);
+            let give_up = self.deadline().min(Instant::now() + answer_timeout);
             let Ok(answer) = timeout_at(give_up, request(&connection, *in_doubt)).await else {
                 *in_doubt = true;
                 continue;
@@ -193,7 +229,7 @@ impl<'a> RelayClient<'a> {
                 Failure::Lost => *in_doubt = true,
                 Failure::Rejected(why @ Rejection::AuthRequired) => at_deadline = why.into(),
                 Failure::Rejected(Rejection::RateLimited(wait))
-                    if *in_doubt && Instant::now() + wait < self.deadline =>
+                    if Instant::now() + wait < self.deadline() =>
                 {
                     let pause = self.custody.draining.run_until_cancelled(sleep(wait));
                     pause.await.ok_or_else(unavailable)?;
@@ -202,7 +238,8 @@ impl<'a> RelayClient<'a> {
                 Failure::Rejected(rejection) => return Err(rejection.into()),
                 Failure::TooLarge { size, limit } => return Err(too_large(size, limit)),
                 Failure::NoRoom => {
-                    let overdrawn = timeout_at(self.deadline, self.context.held().overdraw()).await;
+                    let overdrawn =
+                        timeout_at(self.deadline(), self.context.held().overdraw()).await;
                     overdrawn.map_err(|_| out_of_memory())?;
                     continue;
                 }
@@ -215,7 +252,7 @@ impl<'a> RelayClient<'a> {
 
     /// Returns `None` once there is no point in waiting.
     async fn connect(&self, spent: Generation) -> Result<Option<Arc<Connection>>, Refusal> {
-        if Instant::now() >= self.deadline {
+        if Instant::now() >= self.deadline() {
             return Ok(None);
         }
         tokio::select! {
@@ -223,7 +260,7 @@ impl<'a> RelayClient<'a> {
             () = self.abandoned.cancelled() => Ok(None),
             connection = self.custody.relay.connection_after(spent) => Ok(Some(connection?)),
             () = self.custody.draining.cancelled() => Ok(None),
-            () = sleep_until(self.deadline) => Ok(None),
+            () = sleep_until(self.deadline()) => Ok(None),
         }
     }
 }
@@ -233,13 +270,13 @@ pub fn accepted(event_id: EventId) -> Value {
 }
 
 fn unavailable() -> Refusal {
-    let message = "The relay cannot be reached, and nothing was posted. Try again later.";
+    let message = "The relay cannot be reached, and nothing was done. Try again later.";
     Refusal::new(Code::RelayUnavailable, message)
 }
 
 fn too_large(size: usize, limit: usize) -> Refusal {
     let message = format!(
-        "Signed and encoded, the message is {size} bytes, and the relay's limit is {limit}. \
+        "Signed and encoded, the message needs {size} bytes, and the relay's limit is {limit}. \
         Send it in parts."
     );
     Refusal::new(Code::ContentTooLarge, message)

@@ -4,11 +4,12 @@ use toml::Spanned;
 
 use crate::domain::{Refusal, Slug};
 use crate::engine::UuidSet;
+use crate::modules::network::{GIT_OPERATIONS, REFS, REPOS};
 use crate::policy::{Context, Diagnostic, Glob, MatchKind, Pattern, PatternSyntax, Selector, Vars};
 use crate::server::RequestContext;
 use crate::vault::{CHANNELS, SLUG, in_channel};
 
-pub static SELECTORS: [Selector; 3] = [
+pub static SELECTORS: [Selector; 6] = [
     Selector {
         key: "tools",
         attribute: "tool",
@@ -26,6 +27,9 @@ pub static SELECTORS: [Selector; 3] = [
         example: r#"["mem/notes/*"]"#,
         misplaced: "`slugs` is for memory tools, and this rule has none",
     },
+    Selector { example: r#"["OWNER_HEX/NAME"]"#, ..REPOS },
+    GIT_OPERATIONS,
+    REFS,
 ];
 
 #[derive(Debug)]

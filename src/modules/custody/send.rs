@@ -4,18 +4,23 @@ use serde_json::{Value, json};
 
 use super::arguments::Arguments;
 use super::call::Call;
+use super::channel_types::ChannelType;
 use super::idempotency::{Claim, DeliveryState, Outcome, Record, digest};
-use super::mentions::{MAX_MENTIONS, Mention, Mentions};
+use super::mentions::{MAX_MENTIONS, Mention, Mentions, Report};
 use super::roster::Roster;
 use super::tools::SEND_MESSAGE;
 use crate::domain::{ChannelId, Code, EventId, Refusal};
 use crate::engine::Action;
 use crate::os;
 use crate::policy::Request;
-use crate::vault::{SendMessage, Signed, in_channel};
+use crate::vault::{Form, Reply, SendMessage, Signed, in_channel};
 
 /// A refused event older than this is signed afresh. Buzz takes none older than 15 minutes.
 const MAX_RESEND_AGE_SECONDS: u64 = 10 * 60;
+const MAX_ATTACHMENTS: usize = 10;
+/// The most that a frame holds besides its text, mentions and files, and for each file besides its name.
+const ROOM_FOR_TAGS: usize = 1_536;
+const ROOM_FOR_FILE: usize = 1_536;
 
 struct Post<'a> {
     content: &'a str,
@@ -23,14 +28,21 @@ struct Post<'a> {
     reply_to: Option<EventId>,
     mentions: Vec<Mention<'a>>,
     broadcast: bool,
+    attachments: Vec<&'a str>,
     idempotency_key: Option<&'a str>,
 }
 
 impl<'a> Post<'a> {
     fn parse(given: &Arguments<'a>) -> Result<Self, Refusal> {
         let parse_all = |entries: Vec<_>| entries.into_iter().map(Mention::parse).collect();
+        let attachments = given.list("attachments", MAX_ATTACHMENTS)?;
         Ok(Self {
-            content: given.content()?,
+            content: if attachments.is_empty() {
+                given.content()?
+            } else {
+                given.text("content")?
+            },
+            attachments,
             channel: given.channel()?,
             reply_to: given.optional_event("reply_to")?,
             mentions: given.list("mentions", MAX_MENTIONS).and_then(parse_all)?,
@@ -47,7 +59,9 @@ impl<'a> Post<'a> {
         };
         let mentions: Vec<Value> = self.mentions.iter().map(describe).collect();
         let Self { content, channel, reply_to, broadcast, .. } = self;
-        digest(&json!([content, channel, reply_to, mentions, broadcast]).to_string())
+        let mut text = json!([content, channel, reply_to, mentions, broadcast]).to_string();
+        text.extend(self.attachments.iter().map(|handle| json!(handle).to_string()));
+        digest(&text)
     }
 }
 
@@ -70,7 +84,10 @@ impl Action for Repeat {
 
 impl Call<'_> {
     pub async fn send_message(&self) -> Result<Value, Refusal> {
-        let result = self.send_once().await;
+        self.noting_speech(self.send_once().await)
+    }
+
+    pub fn noting_speech(&self, result: Result<Value, Refusal>) -> Result<Value, Refusal> {
         if result.as_ref().err().is_none_or(|refusal| refusal.code == Code::OutcomeUnknown) {
             self.context.session().note_spoken();
         }
@@ -81,8 +98,7 @@ impl Call<'_> {
         let post = Post::parse(&self.given)?;
         let Some(key) = post.idempotency_key else {
             let (message, result) = self.compose(&post).await?;
-            let (id, state) = self.relay.publish(&|distinct| self.sign(&message, distinct)).await?;
-            return answer(state, with_id(result, id), || outcome_unknown(id, false));
+            return self.post(&message, result).await;
         };
         let claim = self.custody.idempotency.claim(self.context.session(), key).await;
         let fingerprint = post.fingerprint();
@@ -109,23 +125,44 @@ impl Call<'_> {
     async fn compose(&self, post: &Post<'_>) -> Result<(SendMessage, Value), Refusal> {
         let Post { channel, content, broadcast, .. } = *post;
         let mentions = Mentions::find(&post.mentions, content)?;
-        let reply = match post.reply_to {
-            Some(parent) => Some(self.relay.message(parent, Some(channel)).await?),
-            None => None,
-        };
-        let reply = reply.map(|parent| parent.place_reply(channel, broadcast)).transpose()?;
-        let mentions = match mentions.needs_roster() {
+        let files = self.custody.files.find(self.context.session(), &post.attachments)?;
+        let size = json!(content).to_string().len();
+        self.relay.check_room(channel, size)?;
+        let reply = self.place_reply(post.reply_to, channel, broadcast).await?;
+        let mut mentions = match mentions.needs_roster() {
             true => mentions.resolve(&Roster::fetch(self.relay, channel).await?)?,
             false => mentions.resolve(&Roster::default())?,
         };
-        let result = json!({
-            "channel": channel,
-            "root": reply.map(|reply| reply.root),
-            "accepted": true,
-            "mentions": mentions,
-        });
-        let (content, mentions) = (content.to_owned(), mentions.notified);
-        Ok((SendMessage { channel, content, reply, mentions, distinct: false }, result))
+        let channel_type = self.relay.channel_type(channel).await?;
+        mentions.notify_parties(&channel_type);
+        let form = if channel_type == ChannelType::Forum { Form::Topic } else { Form::Chat };
+        let (message, result) = draft((channel, reply), content, form, mentions);
+        if !files.is_empty() {
+            let names = files.iter().map(|it| ROOM_FOR_FILE + 5 * it.name.len()).sum::<usize>();
+            self.relay
+                .check_room(channel, size + ROOM_FOR_TAGS + 80 * message.mentions.len() + names)?;
+        }
+        // This comes last, so that no file is stored for a message that is refused.
+        Ok((
+            SendMessage { attachments: self.relay.upload_all(channel, &files).await?, ..message },
+            result,
+        ))
+    }
+
+    pub async fn place_reply(
+        &self,
+        parent: Option<EventId>,
+        channel: ChannelId,
+        broadcast: bool,
+    ) -> Result<Option<Reply>, Refusal> {
+        let Some(parent) = parent else { return Ok(None) };
+        self.relay.message(parent, Some(channel)).await?.place_reply(channel, broadcast).map(Some)
+    }
+
+    /// Posts a message that has no idempotency key.
+    pub async fn post(&self, message: &SendMessage, result: Value) -> Result<Value, Refusal> {
+        let (id, state) = self.relay.publish(&|distinct| self.sign(message, distinct)).await?;
+        answer(state, with_id(result, id), || outcome_unknown(id, false))
     }
 
     fn sign(&self, message: &SendMessage, distinct: bool) -> Result<Signed, Refusal> {
@@ -206,6 +243,18 @@ impl Call<'_> {
     fn can_settle(&self, claim: &Claim<'_>) -> bool {
         claim.is_durable() || !self.custody.draining.is_cancelled()
     }
+}
+
+/// Returns a message with no attachment, and the tool's result less the event's id.
+pub fn draft(
+    (channel, reply): (ChannelId, Option<Reply>),
+    content: &str,
+    form: Form,
+    mentions: Report,
+) -> (SendMessage, Value) {
+    let result = json!({ "channel": channel, "root": reply.map(|reply| reply.root), "accepted": true, "mentions": mentions });
+    let (content, mentions, attachments) = (content.to_owned(), mentions.notified, Vec::new());
+    (SendMessage { channel, content, form, reply, mentions, attachments, distinct: false }, result)
 }
 
 fn with_id(mut result: Value, id: EventId) -> Value {

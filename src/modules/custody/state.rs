@@ -5,7 +5,7 @@ use std::sync::Arc;
 use prometheus::IntCounter;
 use tokio_util::sync::CancellationToken;
 
-use super::idempotency::IdempotencyCache;
+use super::{channel_types::ChannelTypes, files::store::Files, idempotency::IdempotencyCache};
 use crate::domain::PublicKey;
 use crate::policy::TargetSchema;
 use crate::relay::Relay;
@@ -22,5 +22,9 @@ pub struct Custody {
     pub(super) tools: Vec<Tool>,
     pub(super) published: IntCounter,
     pub(super) idempotency: IdempotencyCache,
+    pub(super) channel_types: ChannelTypes,
+    pub(super) files: Files,
+    /// One canvas is replaced at a time, so two calls cannot both find their version current.
+    pub(super) canvas_turn: tokio::sync::Mutex<()>,
     pub(super) draining: CancellationToken,
 }

@@ -103,7 +103,7 @@ fn read_server(
     let settings = preset.and_then(|preset| Settings::read(name, table, preset, host));
     let settings = host.diagnostics.ok(settings)?;
     if let Endpoint::Child(launch) = &settings.endpoint
-        && let Ok(paths) = ProgramPaths::of(command_of(&settings, launch).as_std())
+        && let Ok(paths) = ProgramPaths::of(command_of(launch).as_std())
     {
         let (name, secrets) = (settings.name.clone(), settings.secrets.clone());
         let isolation = launch.hosts.as_ref().map(|hosts| hosts.isolation());

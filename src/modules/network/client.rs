@@ -1,6 +1,6 @@
 //! Whoever uses the network: a session, or a server inside a fence.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use futures_util::future::BoxFuture;
 
@@ -29,6 +29,11 @@ pub trait Client: Send + Sync + 'static {
         to: &'a HostPort,
         head: &'a str,
     ) -> BoxFuture<'a, Result<Opened, Refusal>>;
+
+    /// Whether the rules still let the host lead to this address. A reload may have denied that.
+    fn may_reach(&self, _: &HostPort, _: IpAddr) -> bool {
+        true
+    }
 
     /// Records a refusal that no rule made, and returns it.
     fn reject(&self, to: Option<&HostPort>, refusal: Refusal) -> Refusal;

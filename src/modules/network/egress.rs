@@ -15,12 +15,12 @@ use super::address::{Class, class_of, forms_of};
 use super::host::LOCALHOST;
 use super::places::{Place, Places};
 use crate::domain::{Code, HostPort, Refusal};
-use crate::engine::{Action, Permit, SystemPermit, SystemPermits, Verifier};
+use crate::engine::{Action, LeaseError, Permit, SystemPermit, SystemPermits, Verifier};
 use crate::os::net::{self, Stream};
 use crate::policy::{Diagnostic, Request};
 use crate::protocol::budget::Budget;
 use crate::protocol::dial::{Dialer, Proxy};
-use crate::server::Host;
+use crate::server::{Host, Secrets};
 use crate::{modules::network::rules, os};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -34,6 +34,7 @@ pub struct Egress {
     verifier: Verifier,
     pub(super) for_servers: SystemPermits<Connect>,
     pub(super) places: Places,
+    pub(super) secrets: Arc<Secrets>,
     pub(super) budget: Arc<Budget>,
     pub(super) read_timeout: Duration,
     pub(super) bytes: [IntCounter; 2],
@@ -80,7 +81,7 @@ pub(super) enum Listing {
 
 /// How an allowed host is to be reached.
 pub(super) enum Way {
-    Direct(Stream),
+    Direct(Stream, IpAddr),
     Through(Box<Proxy>),
 }
 
@@ -100,11 +101,13 @@ impl Egress {
         )?;
         let help = "Connections and look-ups of fenced servers.";
         let count = limits.max_connections.get().min(os::max_descriptors() / 8).max(1);
+        host.dialer.credentials().for_each(|it| host.secrets.add_spelling(&it));
         let egress = Arc::new(Self {
             dialer: host.dialer.clone(),
             verifier: host.verifier,
             for_servers: host.take()?,
             places: Places::new(count, in_use),
+            secrets: Arc::clone(&host.secrets),
             budget: Arc::clone(&host.budget),
             read_timeout: limits.read_timeout.0,
             bytes: ["out", "in"].map(|direction| bytes.with_label_values(&[direction])),
@@ -132,7 +135,7 @@ impl Egress {
             .map_err(|_| Refusal::new(Code::Overloaded, full))
     }
 
-    pub(super) fn check<'g>(&self, grant: &'g Grant) -> Result<&'g HostPort, Refusal> {
+    pub(super) fn check<'g>(&self, grant: &'g Grant) -> Result<&'g HostPort, LeaseError> {
         let Connect(to) = match grant {
             Grant::Session(permit) => self.verifier.check(permit, os::now()),
             Grant::Server(permit) => self.verifier.check_system(permit),
@@ -177,19 +180,19 @@ impl Egress {
                 if earlier > 0 {
                     sleep(STAGGER * earlier).await;
                 }
-                net::connect_tcp(address).await
+                net::connect_tcp(address).await.map(|stream| Way::Direct(stream, address.ip()))
             }
             .boxed()
         };
         let attempts = Vec::from_iter(good.into_iter().flatten().zip(0..).map(dial));
-        Ok(Way::Direct(in_time(select_ok(attempts)).await.map_err(failed)?.0))
+        Ok(in_time(select_ok(attempts)).await.map_err(failed)?.0)
     }
 }
 
 impl Way {
     pub async fn into_stream(self, to: &HostPort) -> Result<Stream, Refusal> {
         match self {
-            Self::Direct(stream) => Ok(stream),
+            Self::Direct(stream, _) => Ok(stream),
             Self::Through(proxy) => in_time(proxy.tunnel(to)).await.map_err(unreachable),
         }
     }

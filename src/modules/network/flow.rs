@@ -1,24 +1,31 @@
 //! Bodies that are passed on as they arrive, within a lease and a time.
 
-use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use std::{any::Any, io};
 
 use axum::body::Body;
 use bytes::Bytes;
 use futures_util::stream;
+use http::{HeaderMap, header::CONTENT_TYPE};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use tokio::time::{Instant, timeout};
 
 use super::tunnel::CHECK_INTERVAL;
 use crate::domain::{Code, Refusal, lock};
+use crate::engine::LeaseError;
 use crate::protocol::budget::Share;
+use crate::protocol::mcp::{EVENT_STREAM, names_media_type};
 use crate::server::StreamMask;
 
-/// One request and its response. What `is_live` owns is kept until both bodies have ended.
+/// One request and its response.
 pub struct Flow {
-    is_live: Box<dyn Fn() -> bool + Send + Sync>,
+    check_lease: Box<dyn Fn() -> Result<(), LeaseError> + Send + Sync>,
+    /// It is kept until both bodies have ended.
+    _kept: Box<dyn Any + Send + Sync>,
+    has_bad_upload: AtomicBool,
     pub share: Share,
     /// How long neither body may move.
     max_silence: Duration,
@@ -29,21 +36,32 @@ impl Flow {
     pub fn new(
         share: Share,
         max_silence: Duration,
-        is_live: impl Fn() -> bool + Send + Sync + 'static,
+        kept: impl Any + Send + Sync,
+        check_lease: impl Fn() -> Result<(), LeaseError> + Send + Sync + 'static,
     ) -> Arc<Self> {
+        let (check_lease, _kept, moved) =
+            (Box::new(check_lease), Box::new(kept), Instant::now().into());
         Arc::new(Self {
-            is_live: Box::new(is_live),
+            check_lease,
+            _kept,
+            has_bad_upload: false.into(),
             share,
             max_silence,
-            moved: Instant::now().into(),
+            moved,
         })
     }
 
     pub fn is_live(&self) -> bool {
-        (self.is_live)()
+        (self.check_lease)().is_ok()
     }
 
-    /// Awaits the work, unless the exchange falls silent, or `needs_lease` and that ends.
+    /// Whether the client's own body was malformed, or broke off.
+    pub fn has_bad_upload(&self) -> bool {
+        self.has_bad_upload.load(Relaxed)
+    }
+
+    /// Awaits the work, unless the exchange falls silent or its session ends. With `needs_lease`, the
+    /// end of its turn or rule stops it too.
     pub async fn watch<T>(
         &self,
         needs_lease: bool,
@@ -52,7 +70,8 @@ impl Flow {
         let mut work = std::pin::pin!(work);
         loop {
             let done = timeout(CHECK_INTERVAL.min(self.max_silence), &mut work).await;
-            if needs_lease && !self.is_live() {
+            if (self.check_lease)().is_err_and(|why| needs_lease || why == LeaseError::SessionEnded)
+            {
                 return Err(Refusal::new(
                     Code::Denied,
                     "The session, its turn or its rule has ended.",
@@ -79,18 +98,29 @@ impl Flow {
             true => start.into(),
             false => {
                 let start = stream::iter((!start.is_empty()).then_some(Ok(start)));
+                let own = Arc::clone(self);
+                let rest = rest.map_err(move |error| {
+                    own.has_bad_upload.store(true, Relaxed);
+                    error
+                });
                 Body::from_stream(futures_util::StreamExt::chain(
                     start,
-                    self.pass(rest, true, None),
+                    self.pass(Body::new(rest), true, None),
                 ))
             }
         }
     }
 
-    /// Passes a response's body on. One whose length is known is a call that finishes, and any other
-    /// is a stream that needs the lease.
-    pub fn download(self: &Arc<Self>, body: Body, mask: Option<StreamMask>) -> Body {
-        let is_stream = body.size_hint().exact().is_none();
+    /// Passes a response's body on. Events, or a body of unknown length, are a stream that needs
+    /// the lease. Any other is a call that finishes.
+    pub fn download(
+        self: &Arc<Self>,
+        headers: &HeaderMap,
+        body: Body,
+        mask: Option<StreamMask>,
+    ) -> Body {
+        let is_stream = body.size_hint().exact().is_none()
+            || names_media_type(headers.get(CONTENT_TYPE), EVENT_STREAM);
         if body.is_end_stream() {
             body
         } else {

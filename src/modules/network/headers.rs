@@ -115,3 +115,11 @@ pub fn as_plain_text(refusal: Refusal) -> Response {
         .insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
     response
 }
+
+/// Clients of APIs often show only a `message` at the top.
+pub fn as_json(refusal: Refusal) -> Response {
+    let mut body = refusal.to_json();
+    body.as_object_mut()
+        .map(|members| members.insert("message".into(), format!("keystile: {refusal}").into()));
+    refusal.into_response().map(|_| body.to_string().into())
+}

@@ -24,7 +24,11 @@ impl HelloReader {
     /// Takes a client's next bytes. Returns `None` if it needs more.
     pub fn feed(&mut self, mut bytes: &[u8]) -> Option<Hello> {
         // Some servers skip records of other kinds before the hello, so each kind counts as TLS.
-        if self.length == 0 && !matches!(bytes.first()?, 0x14..=0x18) {
+        // Its second byte is the major version.
+        let is_tls = |(at, byte): (usize, &u8)| {
+            if at == 0 { matches!(byte, 0x14..=0x18) } else { *byte == 3 }
+        };
+        if !(self.length..2).zip(bytes).all(is_tls) {
             return Some(Hello::NotTls);
         }
         self.length += bytes.len();

@@ -59,7 +59,8 @@ impl Network {
         let allows = role.rules_for(NETWORK).filter(|rule| rule.effect == Effect::Allow);
         let entries = allows.flat_map(|rule| rule.patterns(HOST)).map(|(text, _)| text);
         let apis = self.apis.iter().filter(|api| role.has_allow_for(&api.name));
-        let mut fence = fence::plan(entries, &Vec::from_iter(apis.map(|api| api.host.clone())))?;
+        let mut fence =
+            fence::plan(entries, &Vec::from_iter(apis.map(|api| api.remote.host.clone())))?;
         if let Some(port) =
             settings.publish.iter().find(|port| fence.ports.contains(port.get_ref()))
         {
@@ -136,6 +137,7 @@ impl Launch {
         Ok(all)
     }
 
+    /// It goes last, which is how `serve` knows its listener.
     pub fn add_own_port(&self, fence: &mut Fence) {
         fence.ports.retain(|port| *port != self.port);
         fence.ports.push(self.port);

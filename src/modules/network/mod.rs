@@ -28,11 +28,13 @@ mod state;
 mod target;
 mod tunnel;
 
+pub use api::{GitHost, GitProxy, Remote};
 pub use egress::{Connect, Egress};
 pub use git::commands::CommandList;
 pub use hello::{Hello, HelloReader};
 pub use launch::Launch;
 pub use module::{APIS, ApisModule, NetworkModule};
-pub use rules::NETWORK;
+pub use places::{Place, Places};
+pub use rules::{GIT_OPERATIONS, NETWORK, REFS, REPOS};
 pub use server_hosts::ServerHosts;
 pub use state::Network;

@@ -69,8 +69,10 @@ impl Module for ApisModule {
             let clash =
                 Diagnostic::at(&name, "another API has this host and port with the other scheme");
             let api = Api::read(name, table, host).and_then(|new| {
-                let clashes =
-                    |old: &Api| old.host == new.host && old.url.is_secure() != new.url.is_secure();
+                let clashes = |old: &Api| {
+                    old.remote.host == new.remote.host
+                        && old.remote.is_secure != new.remote.is_secure
+                };
                 if apis.iter().any(clashes) { Err(clash) } else { Ok(new) }
             });
             apis.extend(host.diagnostics.ok(api));
@@ -129,9 +131,9 @@ impl Module for NetworkModule {
         if settings.is_none() && apis.is_empty() {
             return Ok(Vec::new());
         }
-        let opened = apis.iter().filter(|api| settings.is_some() && api.url.is_secure());
+        let opened = apis.iter().filter(|api| settings.is_some() && api.remote.is_secure);
         let authority =
-            Authority::for_hosts(&Vec::from_iter(opened.map(|api| api.host.host.as_str())));
+            Authority::for_hosts(&Vec::from_iter(opened.map(|api| api.remote.host.host.as_str())));
         let authority = authority.map_err(|why| {
             Diagnostic::new(None, format!("cannot make the APIs' certificates: {why}"))
         })?;

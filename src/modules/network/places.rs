@@ -1,4 +1,4 @@
-//! How many connections the network may hold. Each takes up to two descriptors.
+//! Sharing a limited number of connections among their owners. Each takes up to two descriptors.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -10,8 +10,9 @@ use crate::domain::lock;
 
 pub struct Places {
     all: Arc<Semaphore>,
-    /// One owner leaves a quarter to the others.
-    per_owner: usize,
+    /// Each owner has a few of its own. Beyond those, all owners together leave a quarter free.
+    beyond_few: Arc<Semaphore>,
+    few: usize,
     owners: Mutex<HashMap<String, Weak<Semaphore>>>,
     in_use: IntGauge,
 }
@@ -24,7 +25,13 @@ pub struct Place {
 impl Places {
     pub fn new(count: usize, in_use: IntGauge) -> Self {
         let (all, owners) = (Semaphore::new(count).into(), Mutex::default());
-        Self { all, per_owner: count - count / 4, owners, in_use }
+        Self {
+            all,
+            beyond_few: Semaphore::new(count * 3 / 4).into(),
+            few: count.div_ceil(64),
+            owners,
+            in_use,
+        }
     }
 
     /// Waits for one. An owner is a session or a server.
@@ -32,13 +39,18 @@ impl Places {
         let own = {
             let mut owners = lock(&self.owners);
             owners.get(owner).and_then(Weak::upgrade).unwrap_or_else(|| {
-                let new = Arc::new(Semaphore::new(self.per_owner));
+                let new = Arc::new(Semaphore::new(self.few));
                 owners.retain(|_, others| others.strong_count() > 0);
                 owners.insert(owner.to_owned(), Arc::downgrade(&new));
                 new
             })
         };
-        let permits = [own.acquire_owned().await, Arc::clone(&self.all).acquire_owned().await];
+        let first = tokio::select! {
+            biased;
+            permit = own.acquire_owned() => permit,
+            permit = Arc::clone(&self.beyond_few).acquire_owned() => permit,
+        };
+        let permits = [first, Arc::clone(&self.all).acquire_owned().await];
         self.in_use.inc();
         Place { _permits: permits.into_iter().flatten().collect(), in_use: self.in_use.clone() }
     }

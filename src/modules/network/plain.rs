@@ -17,8 +17,9 @@ use super::flow::Flow;
 use super::headers;
 use super::host::{HTTP, HTTPS};
 use super::places::Place;
+use super::rules::REFUSED_METHODS;
 use super::tunnel::Copying;
-use crate::domain::{HostPort, Refusal};
+use crate::domain::{Code, HostPort, Refusal};
 use crate::protocol::dial::send_once;
 use crate::protocol::tls::Trust;
 use crate::server::listener::{Routes, Slot};
@@ -42,6 +43,13 @@ pub async fn forward(
     mut request: Request,
 ) -> Result<Response, Refusal> {
     let checked = headers::check_host(&request, to, if is_secure { HTTPS } else { HTTP });
+    let echoes =
+        REFUSED_METHODS.iter().any(|it| it.eq_ignore_ascii_case(request.method().as_str()));
+    let checked = checked.and(if echoes {
+        Err(Refusal::new(Code::Denied, "This method is always refused."))
+    } else {
+        Ok(())
+    });
     checked.map_err(|why| client.reject(Some(to), why))?;
     let slot = request.extensions().get::<Slot>().cloned();
     let switch = headers::is_websocket(request.headers()).then(|| hyper::upgrade::on(&mut request));
@@ -51,10 +59,9 @@ pub async fn forward(
     let Opened { way, grant, share } =
         client.open(to, &headers::as_text(&target, &head.headers)).await?;
     let egress = Arc::clone(client.egress());
-    let flow = Flow::new(share, MAX_SILENCE, move || {
-        let _until_the_end = &place;
-        egress.check(&grant).is_ok()
-    });
+    // A corporate proxy's error page could quote the password that we gave it.
+    let mask = matches!(way, Way::Through(_)).then(|| egress.secrets.mask());
+    let flow = Flow::new(share, MAX_SILENCE, place, move || egress.check(&grant).map(drop));
     head.extensions.clear();
     head.version = Version::HTTP_11;
     let mut request = Request::from_parts(head, flow.upload(Bytes::new(), body));
@@ -102,5 +109,6 @@ pub async fn forward(
         head.headers.remove(TRANSFER_ENCODING);
     }
     head.version = Version::HTTP_11;
-    Ok(Response::from_parts(head, flow.download(Body::new(body), None)))
+    let body = flow.download(&head.headers, Body::new(body), mask);
+    Ok(Response::from_parts(head, body))
 }

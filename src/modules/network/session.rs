@@ -1,6 +1,6 @@
 //! A session as a client of the network. Each connection and each request is authenticated afresh.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
@@ -8,13 +8,14 @@ use futures_util::future::{BoxFuture, FutureExt};
 use tokio::time::timeout;
 use tracing::warn;
 
-use super::api::{self, Arrival};
+use super::address::forms_of;
+use super::api::{self, Arrival, Placeholders};
 use super::client::{Client, Opened};
 use super::egress::{Connect, Egress, Grant, Listing, host_request};
 use super::host::{self, HTTP, HTTPS};
 use super::places::Place;
 use super::rules::{HOST, HostPattern, NETWORK};
-use super::{denial, headers, state::Network};
+use super::{denial, headers, path, state::Network};
 use crate::domain::{Code, HostPort, Refusal, Token};
 use crate::engine::{Authority, Caller, Denial};
 use crate::os::net::Stream;
@@ -51,6 +52,15 @@ impl SessionClient {
         self.network.apis_at(to).next().is_some() || self.caller().is_ok_and(allows)
     }
 
+    /// A name can be made to hold a secret, which is not for the audit trail.
+    fn note_host(&self, caller: &Caller, to: &HostPort) {
+        if self.state.pipeline.redact(&to.host).is_none()
+            && !Placeholders::appears_in(to.host.as_bytes())
+        {
+            caller.note_host(to);
+        }
+    }
+
     async fn admit<T: Send + 'static, F: Future<Output = Result<T, Refusal>>>(
         &self,
         (to, head): (&HostPort, &str),
@@ -60,7 +70,7 @@ impl SessionClient {
             let (pipeline, caller) = (&self.state.pipeline, self.caller()?);
             pipeline.share(caller.session()).begin_request().await;
             let handle = |context: RequestContext| {
-                context.caller().note_host(to);
+                self.note_host(context.caller(), to);
                 handle(context)
             };
             pipeline
@@ -78,8 +88,9 @@ impl SessionClient {
         request: Request,
     ) -> Response {
         let arrived = self.state.pipeline.authenticate(&self.token).and_then(|caller| {
-            let api = self.network.api_for(to, request.uri().path(), &caller.session().role());
-            let api = api.filter(|api| api.url.is_secure() == is_secure);
+            let path = path::canonical(request.uri().path()).unwrap_or_default();
+            let api = self.network.api_for(to, &path, &caller.session().role());
+            let api = api.filter(|api| api.remote.is_secure == is_secure);
             let api = api.ok_or_else(|| {
                 Refusal::invalid("This host is an API's. Use the scheme of its `url`.")
             });
@@ -174,13 +185,20 @@ impl Client for SessionClient {
         }))
     }
 
+    fn may_reach(&self, to: &HostPort, address: IpAddr) -> bool {
+        let forbids = |caller: Caller| {
+            let at = |form: IpAddr| HostPort { host: form.to_string(), port: to.port };
+            forms_of(address)
+                .any(|form| listing(&caller.session().authority(), &at(form)) == Listing::Forbidden)
+        };
+        !self.caller().is_ok_and(forbids)
+    }
+
     fn reject(&self, to: Option<&HostPort>, refusal: Refusal) -> Refusal {
         self.state.metrics.count_refusal(refusal.code);
         let is_failure = matches!(refusal.code, Code::UpstreamFailed | Code::UpstreamTimeout);
         let Some(caller) = self.caller().ok().filter(|_| !is_failure) else { return refusal };
-        // This name has not been screened.
-        to.filter(|it| self.state.pipeline.redact(&it.host).is_none())
-            .inspect(|it| caller.note_host(it));
+        to.inspect(|it| self.note_host(&caller, it));
         self.state.pipeline.reject(&caller, NETWORK, refusal)
     }
 
@@ -200,7 +218,7 @@ impl Client for SessionClient {
         place: Place,
     ) -> BoxFuture<'static, ()> {
         Box::pin(async move {
-            let is_secure = self.network.apis_at(&to).any(|api| api.url.is_secure());
+            let is_secure = self.network.apis_at(&to).any(|api| api.remote.is_secure);
             let Some(stream) =
                 (if is_secure { self.secure(stream, &to).await } else { Some(stream) })
             else {

@@ -25,13 +25,17 @@ impl Network {
     }
 
     pub(super) fn apis_at<'a>(&'a self, to: &HostPort) -> impl Iterator<Item = &'a Api> {
-        self.apis.iter().filter(move |api| api.host == *to)
+        self.apis.iter().filter(move |api| api.remote.host == *to)
     }
 
     /// Chooses among the APIs of one host: one that the role may use, and then the longest prefix.
     pub(super) fn api_for<'a>(&'a self, to: &HostPort, path: &str, role: &Role) -> Option<&'a Api> {
         let rank = |api: &&Api| {
-            (!api.covers(path), !role.has_allow_for(&api.name), usize::MAX - api.prefix.len())
+            (
+                !api.covers(path),
+                !role.has_allow_for(&api.name),
+                usize::MAX - api.remote.prefix.len(),
+            )
         };
         self.apis_at(to).min_by_key(rank)
     }

@@ -5,24 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
-use axum::extract::{Request, State};
-use axum::response::{IntoResponse, Response};
+use axum::extract::State;
 use axum::routing::any;
 use futures_util::future::{BoxFuture, FutureExt, join_all};
-use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
-use http::{HeaderName, HeaderValue, Uri};
+use http::Uri;
 use tokio::time::timeout;
+use toml::Spanned;
 use tracing::{info, warn};
 
-use super::api::{self, Api, Arrival};
+use super::api::{self, Api};
 use super::authority::BUNDLE_NOTE;
-use super::egress::{Connect, Grant};
-use super::rules::{FETCH, GIT, REF};
-use super::{headers, host, proxy, state::Network};
-use crate::domain::{Code, Refusal, Token};
+use super::rules::{FETCH, GIT, REF, REQUEST};
+use super::{fence::publish, host, proxy, state::Network};
 use crate::os::{files, net};
-use crate::policy::{Diagnostic, Diagnostics, Roles};
-use crate::server::http::only_header;
+use crate::policy::{Diagnostic, Diagnostics, Effect, Roles};
 use crate::server::{AppState, Examination, Finding, Proxy, Route, Target};
 
 const DOCTOR_TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,7 +29,8 @@ pub struct NetworkTarget(pub Arc<Network>);
 impl Target for NetworkTarget {
     fn routes(self: Arc<Self>) -> Vec<Route> {
         let serve = async move |State(state): State<Arc<AppState>>, request| {
-            serve_api(&self.0, &state, request).await
+            let Network { apis, egress, placeholders, .. } = &*self.0;
+            api::serve_by_name(&state, (apis, egress), placeholders, request).await
         };
         vec![("/api/{*rest}", any(serve))]
     }
@@ -50,6 +47,20 @@ impl Target for NetworkTarget {
     fn check_rules(&self, roles: &Roles, diagnostics: &mut Diagnostics) {
         for role in roles.iter() {
             diagnostics.ok(self.0.fence_for(role));
+            for api in &self.0.apis {
+                let allows = role.rules_for(&api.name).filter(|rule| rule.effect == Effect::Allow);
+                let entries =
+                    allows.flat_map(|rule| rule.patterns(REQUEST)).map(|(entry, _)| entry);
+                let never = |entry: &Spanned<String>| {
+                    let help =
+                        format!("a path begins with the URL's own, which is {}", api.remote.prefix);
+                    Diagnostic::never_matches(entry.span(), "it is outside the API's `url`")
+                        .help(help)
+                };
+                diagnostics.extend(
+                    entries.filter(|it| is_outside(it.get_ref(), &api.remote.prefix)).map(never),
+                );
+            }
             for rule in self.0.apis.iter().flat_map(|api| role.rules_for(&api.name)) {
                 let operations = rule.patterns(GIT);
                 let only_fetches = !operations.is_empty()
@@ -82,7 +93,7 @@ impl Target for NetworkTarget {
 
     fn diagnose<'a>(&'a self, _: &'a Examination<'_>) -> BoxFuture<'a, Vec<Finding>> {
         Box::pin(async {
-            let mut findings = join_all(self.0.apis.iter().map(|api| examine(&self.0, api))).await;
+            let mut findings = join_all(self.0.apis.iter().map(examine)).await;
             for path in self.0.settings.iter().flat_map(|it| &it.ca_file).map(|it| it.get_ref()) {
                 findings.push(match check_bundle(path) {
                     Ok(()) => Finding::ok("network", format!("{} can be written", path.display())),
@@ -93,46 +104,28 @@ impl Target for NetworkTarget {
                     ),
                 });
             }
+            for port in self.0.settings.iter().flat_map(|it| &it.publish) {
+                let taken = publish::bind(*port.get_ref()).err();
+                findings.extend(taken.map(|why| {
+                    Finding::warn(
+                        "network",
+                        why,
+                        "stop what listens there, or change `network.publish`",
+                    )
+                }));
+            }
             findings
         })
     }
 }
 
-/// Answers at `/api/NAME/PATH`.
-async fn serve_api(
-    network: &Network,
-    state: &AppState,
-    request: Request,
-) -> Result<Response, Refusal> {
-    let rest = request.uri().path().strip_prefix("/api/").unwrap_or_default();
-    let (name, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-    let key =
-        only_header(request.headers(), HeaderName::from_static("x-api-key")).map(str::to_owned);
-    let mut given = headers::credential(request.headers(), AUTHORIZATION).into_iter().chain(key);
-    let Some(token) = given.find_map(|it| {
-        Token::parse(&it).map(Arc::new).or_else(|| network.placeholders.find(name, &it))
-    }) else {
-        return Ok(challenge());
-    };
-    let caller = state.pipeline.authenticate(&token)?;
-    state.pipeline.share(caller.session()).begin_request().await;
-    let unknown =
-        || Refusal::new(Code::NotFound, "No such API. GET /v1/session lists the targets.");
-    let api = network.apis.iter().find(|api| api.name == name).ok_or_else(unknown)?;
-    let place = network.egress.place(caller.own_session_id().as_str()).await;
-    let place = place.map_err(|why| state.pipeline.reject(&caller, &api.name, why))?.into();
-    let path =
-        Some(format!("{}{path}", api.prefix)).filter(|it| !it.is_empty()).unwrap_or("/".into());
-    Ok(api::serve(api, state, Arrival { caller, path, place }, request).await)
-}
-
-/// git sends a password only once it is asked for one in this way.
-fn challenge() -> Response {
-    let message = "Send your session's token or this API's placeholder: as a bearer token, an x-api-key or a Basic password.";
-    let mut response = Refusal::new(Code::Unauthenticated, message).into_response();
-    let basic = HeaderValue::from_static(r#"Basic realm="keystile""#);
-    response.headers_mut().insert(WWW_AUTHENTICATE, basic);
-    response
+fn is_outside(entry: &str, prefix: &str) -> bool {
+    let fixed = entry
+        .split_whitespace()
+        .nth(1)
+        .and_then(|path| path.split(['*', '{', '%']).next())
+        .unwrap_or_default();
+    !fixed.starts_with(prefix) && !prefix.starts_with(fixed)
 }
 
 /// A mistake in the path must not make us write over another file.
@@ -148,7 +141,7 @@ fn check_bundle(path: &Path) -> io::Result<()> {
 }
 
 /// Connects, and sends no request.
-async fn examine(network: &Network, api: &Api) -> Finding {
+async fn examine(api: &Api) -> Finding {
     let name = &api.name;
     if api.lacks_credential {
         return Finding::warn(
@@ -157,11 +150,8 @@ async fn examine(network: &Network, api: &Api) -> Finding {
             "set its variable or file, or take it out of the policy",
         );
     }
-    let grant = Grant::Server(network.egress.for_servers.grant(Connect(api.host.clone())));
-    let connecting = async {
-        network.egress.check(&grant).map_err(io::Error::other)?;
-        timeout(DOCTOR_TIMEOUT, api.connector.clone().connect()).await?
-    };
+    let connecting =
+        async { timeout(DOCTOR_TIMEOUT, api.remote.connector.clone().connect()).await? };
     match connecting.await {
         Ok(_) => Finding::ok("api", format!("{name} can be reached; its credential was not tried")),
         Err(error) => Finding::fail(

@@ -1,15 +1,15 @@
 //! Copying between two connections, for as long as a lease lasts.
 
-use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
+use std::{io, net::IpAddr};
 
 use prometheus::IntCounter;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::client::{Client, Opened};
-use super::egress::Grant;
+use super::egress::{Grant, Way};
 use super::hello::{Hello, HelloReader};
 use super::host::{self, HTTPS};
 use crate::domain::{Code, HostPort, Refusal};
@@ -26,6 +26,8 @@ const MAX_HALF_CLOSED: u32 = 600;
 /// A connection to an allowed host.
 pub struct Tunnel {
     to: HostPort,
+    /// It is `None` if a corporate proxy dialled.
+    address: Option<IpAddr>,
     server: Stream,
     grant: Grant,
     share: Share,
@@ -34,52 +36,72 @@ pub struct Tunnel {
 impl Tunnel {
     pub async fn open(client: &dyn Client, to: HostPort) -> Result<Self, Refusal> {
         let Opened { way, grant, share } = client.open(&to, "").await?;
+        let address = if let Way::Direct(_, address) = way { Some(address) } else { None };
         let server = way.into_stream(&to).await.map_err(|why| client.reject(Some(&to), why))?;
-        Ok(Self { to, server, grant, share })
+        Ok(Self { to, address, server, grant, share })
     }
 
     /// The server may speak first, as one for ssh does. It gets nothing until the TLS name is checked.
     pub async fn run(self, client: &dyn Client, stream: Stream) {
-        let Self { to, server, grant, share } = self;
+        let Self { to, address, server, grant, share } = self;
         let (egress, ((mut from_client, to_client), (from_server, to_server))) =
             (client.egress(), (tokio::io::split(stream), tokio::io::split(server)));
         let (copying, [sent, received]) =
             (Copying::new(share, || egress.check(&grant).is_ok()), &egress.bytes);
         let out = async {
-            let (start, hello) = read_hello(&mut from_client).await?;
-            if let Err(refusal) = check_name(&hello, &to) {
+            let (start, hello) = read_hello(&mut from_client, egress.read_timeout).await?;
+            if let Err(refusal) = check_name(&hello, start.get_ref(), &to) {
                 return Err(io::Error::other(client.reject(Some(&to), refusal)));
             }
             copying.copy(start.chain(from_client), to_server, Some(sent)).await
         };
-        copying.both(out, copying.copy(from_server, to_client, Some(received))).await;
-    }
-}
-
-async fn read_hello(
-    from: &mut (impl AsyncRead + Unpin),
-) -> io::Result<(io::Cursor<Vec<u8>>, Hello)> {
-    let (mut reader, mut start) =
-        (Box::<HelloReader>::default(), Vec::with_capacity(SMALL_BUFFER / 2));
-    loop {
-        let earlier = start.len();
-        let hello = match from.read_buf(&mut start).await? {
-            0 if earlier == 0 => Some(Hello::NotTls),
-            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-            _ => reader.feed(start.split_at(earlier).1),
+        let denied = async {
+            loop {
+                sleep(CHECK_INTERVAL).await;
+                if address.is_some_and(|it| !client.may_reach(&to, it)) {
+                    return;
+                }
+            }
         };
-        if let Some(hello) = hello {
-            return Ok((io::Cursor::new(start), hello));
+        tokio::select! {
+            () = copying.both(out, copying.copy(from_server, to_client, Some(received))) => {}
+            () = denied => {}
         }
     }
 }
 
-fn check_name(hello: &Hello, to: &HostPort) -> Result<(), Refusal> {
+/// Once it has begun, the hello must arrive `within` this time.
+async fn read_hello(
+    from: &mut (impl AsyncRead + Unpin),
+    within: Duration,
+) -> io::Result<(io::Cursor<Vec<u8>>, Hello)> {
+    let (mut reader, mut start) =
+        (Box::<HelloReader>::default(), Vec::with_capacity(SMALL_BUFFER / 2));
+    let mut hello = if from.read_buf(&mut start).await? == 0 {
+        Some(Hello::NotTls)
+    } else {
+        reader.feed(&start)
+    };
+    let deadline = Instant::now() + within;
+    loop {
+        if let Some(hello) = hello {
+            return Ok((io::Cursor::new(start), hello));
+        }
+        hello = match timeout_at(deadline, from.read_buf(&mut start)).await?? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            size => reader.feed(start.split_at(start.len() - size).1),
+        };
+    }
+}
+
+/// A shared front end on port 443 would choose a site by the `Host` header alone, if it got no TLS name.
+fn check_name(hello: &Hello, start: &[u8], to: &HostPort) -> Result<(), Refusal> {
+    let may_be_nameless = to.ip().is_some() || to.port != HTTPS;
     let is_right = match hello {
-        Hello::NotTls => true,
+        // Forges also take ssh on that port.
+        Hello::NotTls => may_be_nameless || start.is_empty() || start.starts_with(b"SSH-"),
         Hello::Tls { name: Some(name) } => host::parse(name, Some(to.port)).as_ref() == Some(to),
-        // A shared front end would then choose a site by the `Host` header alone.
-        Hello::Tls { name: None } => to.ip().is_some() || to.port != HTTPS,
+        Hello::Tls { name: None } => may_be_nameless,
         Hello::Malformed => false,
     };
     is_right

@@ -2,8 +2,8 @@
 
 use std::{io, os::unix::process::ExitStatusExt, process::ExitStatus};
 
-use rustix::process::{Pid, Signal, kill_process};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, getpid, kill_process, waitid};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 use signal_hook::low_level::siginfo::{Cause, Origin};
 use signal_hook::{iterator::SignalsInfo, iterator::exfiltrator::WithOrigin};
 use tokio::{process::Child, sync::mpsc};
@@ -27,7 +27,8 @@ impl Signals {
     pub fn for_child() -> io::Result<Self> {
         let ignored = ignored_signals();
         let passed_on = [SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH];
-        Self::catch(passed_on.into_iter().filter(|signal| ignored & (1 << (signal - 1)) == 0))
+        let passed_on = passed_on.into_iter().filter(|signal| ignored & (1 << (signal - 1)) == 0);
+        Self::catch(passed_on.chain([SIGCHLD]))
     }
 
     fn catch(signals: impl IntoIterator<Item = i32>) -> io::Result<Self> {
@@ -55,12 +56,22 @@ impl Signals {
                     // The terminal sends these to the whole group, so the child has its own.
                     let from_terminal = origin.cause == Cause::Kernel
                         && [SIGINT, SIGQUIT, SIGWINCH].contains(&origin.signal);
-                    if !from_terminal {
+                    if origin.signal == SIGCHLD {
+                        stop_with(child);
+                    } else if !from_terminal {
                         send(child, origin.signal);
                     }
                 }
             }
         }
+    }
+}
+
+/// An agent that suspends itself stops only its own processes, but the user's shell waits for us.
+fn stop_with(child: &Child) {
+    let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG;
+    if pid_of(child).is_some_and(|pid| matches!(waitid(WaitId::Pid(pid), options), Ok(Some(_)))) {
+        let _ = kill_process(getpid(), Signal::TSTP);
     }
 }
 
@@ -70,10 +81,13 @@ pub fn terminate(child: &mut Child) {
 
 /// Signals the child. It has an id only until it is reaped, so this never hits another process.
 fn send(child: &Child, signal: i32) {
-    let pid = child.id().and_then(|id| Pid::from_raw(i32::try_from(id).ok()?));
-    if let (Some(pid), Some(signal)) = (pid, Signal::from_named_raw(signal)) {
+    if let (Some(pid), Some(signal)) = (pid_of(child), Signal::from_named_raw(signal)) {
         let _ = kill_process(pid, signal);
     }
+}
+
+fn pid_of(child: &Child) -> Option<Pid> {
+    Pid::from_raw(i32::try_from(child.id()?).ok()?)
 }
 
 pub fn shell_status(status: ExitStatus) -> u8 {

@@ -126,13 +126,16 @@ fn confine_self(spec: &Spec, is_dry_run: bool) -> Result<Report, Error> {
     if plan.confine {
         privileges::drop_permanently()?;
         // Whether these took effect is for the probe to say.
-        rules.writable =
-            writes::landlock_paths(plan, &paths.isolation).filter(|_| !layers.limits_writes);
+        // A read-only mount does not stop a write to a FIFO, so Landlock is wanted beside it.
+        rules.writable = writes::landlock_paths(plan, &paths.isolation)
+            .filter(|_| !(layers.limits_writes && plan.nested_sandboxes));
         let has_landlock =
             privileges::enter_landlock(plan.nested_sandboxes, &rules).unwrap_or(false);
         layers.limits_writes |= has_landlock && rules.writable.is_some();
         let _ = filter::install();
-        let _ = outside.as_ref().map(|_| filter::install_for_fence());
+        if outside.is_some() {
+            let _ = filter::install_for_fence();
+        }
     }
     if paths.isolation.fence.is_some() {
         report.lacks_network_namespace = outside.is_none();

@@ -29,6 +29,7 @@ pub use fence::FenceLink;
 pub use helper::run_helper;
 pub use placeholder::{Placeholder, prepare_folder};
 pub use streams::Streams;
+pub use writes::check_links;
 
 use super::plan::{Isolation, Plan, ProgramPaths, Report};
 use helper::{CARRIED_PREFIX, Error};

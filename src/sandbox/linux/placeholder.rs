@@ -3,12 +3,14 @@
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::paths::is_ours;
 use crate::os::files;
 
 /// The sticky bit means nothing on a private folder, so it marks one as a placeholder.
 const MODE: u32 = 0o1700;
+const REMOVAL_TIME: Duration = Duration::from_millis(50);
 
 /// An empty folder in the place of a path that is missing. A file may belong there, so the last
 /// launch that uses it removes it again.
@@ -27,8 +29,15 @@ impl Placeholder {
         let is_marked = |it: fs::Metadata| it.is_dir() && it.permissions().mode() & 0o7777 == MODE;
         fs::symlink_metadata(path).is_ok_and(is_marked).then_some(())?;
         let folder = File::open(path).ok()?;
-        folder.try_lock_shared().ok()?;
-        Some(Self { path: path.to_owned(), folder })
+        // Another launch holds the whole lock only while it removes the folder.
+        let is_held = folder.try_lock_shared().is_ok();
+        if !is_held {
+            std::thread::sleep(REMOVAL_TIME);
+        }
+        if !path.exists() {
+            return Self::hold(path);
+        }
+        is_held.then(|| Self { path: path.to_owned(), folder })
     }
 }
 

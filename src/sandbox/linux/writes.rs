@@ -7,7 +7,8 @@ use std::{collections::BTreeSet, fs, io};
 use rustix::fs::CWD;
 use rustix::mount::{self, MountFlags, MoveMountFlags, OpenTreeFlags};
 
-use crate::sandbox::plan::{Isolation, Plan};
+use super::paths::walk;
+use crate::sandbox::plan::{Isolation, Plan, ProgramPaths};
 
 const SHARED_MEMORY: &str = "/dev/shm";
 
@@ -39,11 +40,33 @@ pub fn limit_by_mounts(isolation: &Isolation) -> io::Result<bool> {
     Ok(true)
 }
 
-/// Returns what Landlock must leave writable where there are no mounts of our own. The temporary
-/// folder is then the shared one.
+/// Returns what Landlock must leave writable. With no mounts of our own, the temporary folder is the
+/// shared one.
 pub fn landlock_paths(plan: &Plan, isolation: &Isolation) -> Option<Vec<PathBuf>> {
     let listed = isolation.writable.as_ref()?.iter().chain([&plan.scratch]).map(PathBuf::from);
     Some(listed.chain(["/dev", "/proc"].map(PathBuf::from)).collect())
+}
+
+/// Refuses a listed path that leads through a link which an earlier agent could have made.
+pub fn check_links(ProgramPaths { folder, isolation, .. }: &ProgramPaths) -> Result<(), String> {
+    let writable = isolation.writable.as_deref().unwrap_or(std::slice::from_ref(folder));
+    let writable = Vec::from_iter(
+        writable
+            .iter()
+            .filter_map(|it| fs::canonicalize(it).ok())
+            .filter(|it| it.parent().is_some()),
+    );
+    let is_open = |path: &Path| writable.iter().any(|it| path.starts_with(it));
+    for (listed, (steps, file)) in isolation.open_paths().map(|it| (it, walk(it.as_ref()))) {
+        let link = steps.iter().find(|step| step.path.is_symlink() && is_open(&step.path));
+        if let Some((link, file)) = link.zip(file) {
+            let (listed, link, real) = (listed.display(), link.path.display(), file.path.display());
+            return Err(format!(
+                "{listed} leads through the link {link}, which the agent can change; if you mean {real}, list that"
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn copy_of(path: &Path) -> io::Result<OwnedFd> {

@@ -11,6 +11,7 @@ pub struct TwoLengths;
 pub(super) struct HeadScanner {
     matched: usize,
     line_breaks: u8,
+    has_begun: bool,
     pub has_content_length: bool,
 }
 
@@ -21,7 +22,9 @@ impl HeadScanner {
                 return;
             }
             let is_break = *byte == b'\n';
-            self.line_breaks = if is_break { self.line_breaks + 1 } else { 0 };
+            // Blank lines may come before a request.
+            self.has_begun |= !is_break;
+            self.line_breaks = if is_break && self.has_begun { self.line_breaks + 1 } else { 0 };
             let goes_on = NEEDLE.get(self.matched) == Some(&byte.to_ascii_lowercase());
             self.matched = if goes_on { self.matched + 1 } else { is_break.into() };
             self.has_content_length |= self.matched == NEEDLE.len();

@@ -86,7 +86,9 @@ impl Slot {
         (state.is_answering, state.unasked) = (true, state.unasked.saturating_add(1));
         state.waited = Duration::ZERO;
         let is_last = state.unasked > MAX_PIPELINED;
-        let has_content_length = std::mem::take(&mut state.head).has_content_length;
+        // The head of a pipelined request was not scanned, so it may have had one.
+        let has_content_length =
+            std::mem::take(&mut state.head).has_content_length || state.unasked > 1;
         Busy { slot: self.clone(), priority: Priority::Answered, is_last, has_content_length }
     }
 

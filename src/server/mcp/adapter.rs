@@ -11,16 +11,17 @@ use http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body_util::BodyExt;
 use rmcp::model::{
-    CacheScope, CallToolRequestParams, CallToolResult, ErrorData, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig, ToolAnnotations,
+    CacheScope, CallToolRequestParams, CallToolResult, ContentBlock, ErrorData, Implementation,
+    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, ToolAnnotations,
 };
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{RoleServer, ServerHandler, service};
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::backend::{Exchange, Failure, McpBackend, McpOptions, Outcome, OutcomeKind, Redacted};
-use super::tools::{CallError, Impact, Tools, call_tool};
+use super::tools::{CallError, Impact, PICTURE, Tools, call_tool};
 use crate::domain::{Code, Refusal};
 use crate::protocol::number::{INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND};
 use crate::protocol::{Json, JsonBuf, Message, mcp::ProtocolVersion};
@@ -89,7 +90,7 @@ impl Handler {
         abandoned: CancellationToken,
     ) -> Result<Outcome, Failure> {
         let (arguments, context) = (call.arguments.unwrap_or_default(), self.context.clone());
-        let result = match call_tool(self.tools, self.context, &call.name, arguments, abandoned)
+        let mut result = match call_tool(self.tools, self.context, &call.name, arguments, abandoned)
             .await
         {
             Ok(result) => result,
@@ -97,7 +98,12 @@ impl Handler {
             Err(CallError::UnknownTool(it)) => return Err(Failure::Numbered(INVALID_PARAMS, it)),
         };
         let encoded = context.share().scan(result.size(), move || {
+            let picture = result.as_object_mut().and_then(|members| members.remove(PICTURE));
+            let block = |it: Value| {
+                Some(ContentBlock::image(it.get("data")?.as_str()?, it.get("type")?.as_str()?))
+            };
             let mut result = CallToolResult::structured(result);
+            result.content.extend(picture.and_then(block));
             result.result_type.take_if(|_| protocol == ProtocolVersion::Handshake);
             JsonBuf::encode(&result)
         });

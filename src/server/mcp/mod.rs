@@ -14,4 +14,4 @@ pub use backend::{Exchange, Failure, McpBackend, McpOptions, Outcome, OutcomeKin
 pub use exchange::{Answer, start_exchange, take_notification};
 pub(super) use http::serve;
 pub use notifier::Notifier;
-pub use tools::{CallError, Impact, Tool, ToolCall, Tools, call_tool};
+pub use tools::{CallError, Impact, PICTURE, Tool, ToolCall, Tools, call_tool};

@@ -11,6 +11,9 @@ use crate::engine::Authority;
 use crate::policy::TargetSchema;
 use crate::server::RequestContext;
 
+/// A result may have this member, with `data` in base64 and a `type`. The model gets it as a picture.
+pub const PICTURE: &str = "$picture";
+
 pub trait Tools: Send + Sync + 'static {
     /// Each tool is the operation of the same name.
     fn schema(&self) -> &TargetSchema;

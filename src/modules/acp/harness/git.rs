@@ -2,9 +2,8 @@
 
 use std::ffi::{OsStr, OsString};
 
-const COUNT: &str = "GIT_CONFIG_COUNT";
-const KEY: &str = "GIT_CONFIG_KEY_";
-const VALUE: &str = "GIT_CONFIG_VALUE_";
+use crate::domain::git::{CONFIG_COUNT as COUNT, CONFIG_KEY as KEY, CONFIG_VALUE as VALUE};
+
 const SIGNING: [&str; 5] =
     ["commit.gpgsign", "tag.gpgsign", "gpg.format", "gpg.x509.program", "user.signingkey"];
 

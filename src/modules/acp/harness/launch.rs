@@ -9,6 +9,7 @@ use crate::protocol::quote;
 use crate::sandbox::confine::ancestors_arguments;
 
 const BUILT_IN_POLICY: &str = include_str!("../../../../config/buzz.toml");
+const FULL_POLICY: &str = include_str!("../../../../config/buzz-full.toml");
 const MAX_PERSONA_BYTES: usize = 1 << 20;
 const PART_WITH_OWNER: &str = "\n[activity]";
 const KEY_VARIABLES: [&str; 2] = ["BUZZ_PRIVATE_KEY", "BUZZ_ACP_PRIVATE_KEY"];
@@ -56,10 +57,10 @@ impl Launch {
         self.setting("--initial-message", "BUZZ_ACP_INITIAL_MESSAGE")
     }
 
-    pub fn built_in_policy(&self) -> Source {
+    pub fn built_in_policy(&self, is_full: bool) -> Source {
         let relay = self.setting("--relay-url", "BUZZ_RELAY_URL").unwrap_or(DEFAULT_RELAY.into());
         let owner = self.setting("--agent-owner", "BUZZ_ACP_AGENT_OWNER");
-        let mut text = BUILT_IN_POLICY.to_owned();
+        let mut text = if is_full { FULL_POLICY } else { BUILT_IN_POLICY }.to_owned();
         if owner.is_none() && non_empty_var("BUZZ_AUTH_TAG").is_none() {
             text.truncate(text.find(PART_WITH_OWNER).unwrap_or(text.len()));
         }

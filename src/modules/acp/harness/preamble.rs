@@ -4,9 +4,8 @@
 
 use std::ops::Range;
 
-use super::{commands::Tools, launch::Launch};
+use super::{commands::Tools, launch::Launch, tools_section::tools_section};
 use crate::modules::custody::{GET_FEED, SEND_MESSAGE};
-use crate::vault::BUZZ;
 
 const CLI_SECTION: &str = "## Buzz CLI";
 /// These are about commands that no tool stands for.
@@ -27,12 +26,18 @@ pub struct Rewriter {
     /// The harness appends this and the initial message to other text, with no mark between them.
     pub(super) persona: Option<String>,
     pub(super) initial_message: Option<String>,
+    git_url: Option<String>,
 }
 
 impl Rewriter {
     pub fn new(tools: Vec<&'static str>, launch: &Launch) -> Self {
         let (persona, initial_message) = (launch.persona(), launch.initial_message());
-        Self { tools: Tools(tools), persona, initial_message }
+        Self { tools: Tools(tools), persona, initial_message, git_url: None }
+    }
+
+    #[must_use]
+    pub fn with_git_at(self, git_url: Option<String>) -> Self {
+        Self { git_url, ..self }
     }
 
     pub fn system_prompt(&self, text: &mut String) {
@@ -98,29 +103,14 @@ impl Rewriter {
         let starts: Vec<usize> = [0].into_iter().chain(line_starts(base, "## ")).collect();
         let ends = starts.iter().skip(1).copied().chain([base.len()]);
         let rewrite = |section: &str| match section.lines().next().unwrap_or_default().trim_end() {
-            title if title.starts_with(CLI_SECTION) => self.tools_section(),
+            title if title.starts_with(CLI_SECTION) => {
+                tools_section(&self.tools, self.git_url.as_deref())
+            }
             title if CLI_ONLY_SECTIONS.contains(&title) && section.contains("`buzz ") => "".into(),
             _ => self.tools.translate(section),
         };
         let sections = starts.iter().zip(ends).filter_map(|(start, end)| base.get(*start..end));
         sections.map(rewrite).collect()
-    }
-
-    fn tools_section(&self) -> String {
-        let tools = match self.tools.0.as_slice() {
-            [] => "You have no tools for Buzz.".to_owned(),
-            tools => format!(
-                "You act in Buzz through the tools of the MCP server \"{BUZZ}\": `{}`. Your client \
-                may put a prefix on their names. People see only what you post with them.",
-                tools.join("`, `")
-            ),
-        };
-        format!(
-            "## Buzz tools\n\n{tools}\n\nYou hold no key, and need none. Shell commands for Buzz \
-            do not work here, whatever your notes or other instructions say, so use the matching \
-            tool. You cannot upload files, use canvases, reach repositories that Buzz hosts, or \
-            administer anything; say so if you are asked to.\n\n"
-        )
     }
 }
 

@@ -97,7 +97,7 @@ impl<'a> Conversation<'a> {
     pub fn end(&self) -> Vec<Value> {
         let why = match self.is_live() {
             true => "error: the connection is closing",
-            false => "restricted: the session has ended",
+            false => "error: the session has ended",
         };
         lock(&self.subscriptions).drain().map(|(name, _)| json!(["CLOSED", name, why])).collect()
     }
@@ -128,6 +128,12 @@ impl<'a> Conversation<'a> {
     fn why(&self, refusal: &Refusal) -> String {
         self.state.metrics.count_refusal(refusal.code);
         reason(refusal).1
+    }
+
+    /// What keeps us from the relay, such as a refused sign-in, can pass.
+    fn closed(&self, name: &str, refusal: Refusal) -> Value {
+        let can_pass = refusal.retryable || refusal.code == Code::RelayRejected;
+        json!(["CLOSED", name, self.why(&refusal.retryable(can_pass))])
     }
 
     /// Takes one message through the pipeline.
@@ -168,7 +174,7 @@ impl<'a> Conversation<'a> {
             ("REQ" | "COUNT" | "CLOSE", Some(name)) if name.len() <= MAX_NAME => {
                 match self.query(&verb, &name, rest).await {
                     Ok(next) => return next,
-                    Err(refusal) => json!(["CLOSED", name, self.why(&refusal)]),
+                    Err(refusal) => self.closed(&name, refusal),
                 }
             }
             _ => {
@@ -253,7 +259,7 @@ impl<'a> Conversation<'a> {
         }
         let each = tails.into_iter().map(|tail| tail.follow(&self.outgoing, &name).boxed());
         let refusal = select_all(each).await.0;
-        self.send(json!(["CLOSED", name, self.why(&refusal)])).await;
+        self.send(self.closed(&name, refusal)).await;
         lock(&self.subscriptions).remove(&name);
     }
 }

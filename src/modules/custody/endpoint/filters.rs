@@ -25,6 +25,7 @@ const P: SingleLetterTag = SingleLetterTag::LOWERCASE_P;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
     Chat,
+    Canvases,
     Reactions,
     Profiles,
     Descriptions,
@@ -36,6 +37,7 @@ impl Class {
         Some(match kind {
             kind::EDIT | kind::DELETE_MESSAGE => Self::Chat,
             kind if kind::MESSAGES.contains(&kind) => Self::Chat,
+            kind::CANVAS => Self::Canvases,
             kind::REACTION => Self::Reactions,
             kind::PROFILE => Self::Profiles,
             kind::CHANNEL_DESCRIPTION => Self::Descriptions,
@@ -60,6 +62,16 @@ pub struct Part {
     pub channels: Option<BTreeSet<ChannelId>>,
     /// It has no channel, and only the kinds of its class.
     pub filter: Filter,
+}
+
+impl Part {
+    /// Whether new events could match it, if they are dated from this second on.
+    pub fn is_followed(&self, since: u64) -> bool {
+        let is_over = self.filter.until.is_some_and(|until| until.as_secs() < since);
+        matches!(self.class, Class::Chat | Class::Canvases)
+            && self.filter.search.is_none()
+            && !is_over
+    }
 }
 
 pub struct CheckedFilter {
@@ -88,6 +100,13 @@ impl NostrRequest {
         }
         let mut members = written.as_object().cloned().ok_or_else(malformed)?;
         let before_id = members.remove("before_id");
+        let feeds = members.get("feed_types").and_then(Value::as_array);
+        if feeds.is_some_and(|all| all.iter().any(|feed| feed != "mentions")) {
+            return Err(Refusal::new(
+                Code::Unsupported,
+                "The only feed that Keystile serves is `mentions`.",
+            ));
+        }
         let lists = || members.values().filter_map(Value::as_array);
         let is_too_long = |words: &str| words.len() > MAX_SEARCH;
         if lists().map(Vec::len).sum::<usize>() > MAX_VALUES
@@ -149,7 +168,7 @@ impl NostrRequest {
         }
         if classes.is_empty() && !kinds.iter().all(|kind| MEMBERSHIP_NOTICES.contains(kind)) {
             let message = "Keystile serves messages, their edits and deletions, reactions by `#e`, \
-                profiles, channels and member lists, and no other kind.";
+                canvases, profiles, channels and member lists, and no other kind.";
             return Err(Refusal::new(Code::Unsupported, message));
         }
         let part = |class: Class| {
@@ -174,8 +193,14 @@ fn tools_for(class: Class, filter: &Filter, me: PublicKey) -> Vec<&'static str> 
             vec![(GET_THREAD, names_events), (GET_FEED, mentions_me), (GET_MESSAGES, true)]
         }
         Class::Reactions => {
-            vec![(GET_THREAD, true), (GET_MESSAGES, true), (REMOVE_REACTION, is_mine)]
+            vec![
+                (GET_THREAD, true),
+                (GET_MESSAGES, true),
+                (GET_REACTIONS, true),
+                (REMOVE_REACTION, is_mine),
+            ]
         }
+        Class::Canvases => vec![(GET_CANVAS, true)],
         Class::Profiles => vec![(GET_USERS, true)],
         Class::Descriptions => vec![(LIST_CHANNELS, true)],
         Class::MemberLists => vec![(LIST_CHANNEL_MEMBERS, true)],

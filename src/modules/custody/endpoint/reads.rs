@@ -11,12 +11,11 @@ use super::filters::{CheckedFilter, Class, E, Part};
 use super::reasons::{lacks, outside};
 use super::request::{NostrRequest, holds_no_secret};
 use crate::domain::{ChannelId, Code, EventId, Refusal, kind, parse_event_id};
-use crate::modules::custody::message::{channel_described_by, channel_of};
+use crate::modules::custody::message::{channel_described_by, channel_of, reacted_to};
 use crate::modules::custody::pages::{Position, SILENT_ROW_LIMIT};
 use crate::modules::custody::profiles::Profile;
 use crate::modules::custody::relay_client::{Events, RelayClient};
 use crate::modules::custody::roster::MAX_MEMBERS;
-use crate::modules::custody::tags::tags;
 use crate::relay::{Lookup, MAX_ROWS, Rejection, Wanted};
 
 /// The channels that a part is to read under one tool's name.
@@ -26,25 +25,44 @@ pub struct Share {
     pub channels: Option<Vec<ChannelId>>,
 }
 
+/// What the tails of a subscription found when they opened. Each request to the relay counts
+/// toward its quota, so it is not asked again.
+#[derive(Default)]
+pub struct Recent(pub BTreeMap<ChannelId, Known>);
+
+/// All that a subscription's filters match in one channel, from that second on.
+pub struct Known {
+    pub since: u64,
+    pub events: Vec<Event>,
+}
+
+impl Recent {
+    fn all_of(&self, part: &Part, channel: &ChannelId) -> Option<&[Event]> {
+        let known = self.0.get(channel)?;
+        let wanted = part.filter.since.map_or(0, |it| it.as_secs());
+        (part.is_followed(u64::MAX) && wanted >= known.since).then_some(&known.events)
+    }
+}
+
 impl NostrRequest {
     /// Counts as in NIP-45. A relay may stop at some number of rows, and not say so.
     pub async fn count(&self, filters: &[Value]) -> Result<Value, Refusal> {
         let mut requests = self.read_filters(filters).await?;
         requests.iter_mut().for_each(|request| request.limit = MAX_ROWS);
-        Ok(match self.stored(&requests).await?.len() {
+        Ok(match self.stored(&requests, &Recent::default()).await?.len() {
             count @ SILENT_ROW_LIMIT.. => json!({ "count": count, "approximate": true }),
             count => json!({ "count": count }),
         })
     }
 
     /// Returns each filter's events in turn, newest first.
-    pub async fn stored(&self, requests: &[CheckedFilter]) -> Events {
+    pub async fn stored(&self, requests: &[CheckedFilter], recent: &Recent) -> Events {
         let (mut events, mut given) = (Vec::new(), BTreeSet::new());
         let (mut denial, mut is_any_allowed) = (None, false);
         for request in requests {
             let mut found = BTreeMap::new();
             for part in &request.parts {
-                match self.read_part(request, part).await {
+                match self.read_part(request, part, recent).await {
                     Ok(events) => {
                         found.extend(events.into_iter().map(|e| (Position::of(&e), e)));
                         is_any_allowed = true;
@@ -77,7 +95,7 @@ impl NostrRequest {
                 (Some(named), _) => {
                     Some(named.iter().copied().filter(|one| allowed.contains(one)).collect())
                 }
-                (None, Class::Chat) if part.filter.ids.is_none() => {
+                (None, Class::Chat | Class::Canvases) if part.filter.ids.is_none() => {
                     let (channels, is_incomplete) = relay.channels().await?;
                     if is_incomplete {
                         let message = "This session has over 100 channels. Name some in `#h`.";
@@ -85,7 +103,7 @@ impl NostrRequest {
                     }
                     Some(channels)
                 }
-                (None, Class::Chat) => None,
+                (None, Class::Chat | Class::Canvases) => None,
                 (None, _) => allowed.listed(),
             };
             if let Some(channels) = &mut channels {
@@ -101,10 +119,15 @@ impl NostrRequest {
         if is_outside { Err(outside()) } else { Ok(shares) }
     }
 
-    async fn read_part(&self, request: &CheckedFilter, part: &Part) -> Events {
+    async fn read_part(&self, request: &CheckedFilter, part: &Part, recent: &Recent) -> Events {
         let mut events = Vec::new();
-        for Share { tool, channels } in self.shares(part).await? {
+        for Share { tool, mut channels } in self.shares(part).await? {
             let relay = &self.relay_for(tool);
+            if let Some(channels) = &mut channels {
+                channels.retain(|it| {
+                    recent.all_of(part, it).map(|all| events.extend_from_slice(all)).is_none()
+                });
+            }
             events.extend(match part.class {
                 _ if request.limit == 0 => Vec::new(),
                 Class::Reactions => reactions(relay, part, request.limit).await?,
@@ -156,11 +179,15 @@ async fn in_channels(
             None => relay.look_up(None, wanted).await?,
         });
     }
-    let its_channel = if part.class == Class::Chat { channel_of } else { channel_described_by };
+    let its_channel = if matches!(part.class, Class::Chat | Class::Canvases) {
+        channel_of
+    } else {
+        channel_described_by
+    };
     let is_wanted =
         |one: ChannelId| relay.may_use(one) && channels.is_none_or(|all| all.contains(&one));
     events.retain(|event| its_channel(event).is_some_and(is_wanted));
-    if channels.is_none() && part.class == Class::Chat {
+    if channels.is_none() && matches!(part.class, Class::Chat | Class::Canvases) {
         charge(relay, &events)?;
     }
     Ok(events)
@@ -197,8 +224,6 @@ async fn reactions(relay: &RelayClient<'_>, part: &Part, limit: usize) -> Events
     let mut filter = part.filter.clone().limit(limit);
     filter.generic_tags.insert(E, readable.iter().map(EventId::to_hex).collect());
     let mut events = relay.look_up(None, Wanted::Filtered(filter.into())).await?;
-    // Of several `e` tags, the last is the one that was reacted to.
-    let target = |event: &Event| parse_event_id(tags(event, "e").next_back()?.first()?);
-    events.retain(|event| target(event).is_some_and(|id| readable.contains(&id)));
+    events.retain(|event| reacted_to(event).is_some_and(|id| readable.contains(&id)));
     Ok(events)
 }

@@ -27,6 +27,8 @@ pub fn reason(refusal: &Refusal) -> (StatusCode, String) {
             return (StatusCode::UNAUTHORIZED, reason.into());
         }
         Code::Unauthenticated => (StatusCode::UNAUTHORIZED, "auth-required"),
+        // Some clients take `restricted` for final.
+        Code::Denied if refusal.retryable => (StatusCode::SERVICE_UNAVAILABLE, "error"),
         Code::Denied | Code::Unsupported => (StatusCode::BAD_REQUEST, "restricted"),
         Code::RelayRejected if !refusal.retryable => (StatusCode::BAD_REQUEST, "restricted"),
         Code::SecretInContent => (StatusCode::BAD_REQUEST, "blocked"),

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::conversation::MAX_SUBSCRIPTIONS;
+use super::reads::Recent;
 use super::reasons::{outside, refuse};
 use super::request::{NostrEndpoint, NostrRequest};
 use super::{proof, socket};
@@ -129,7 +130,8 @@ async fn answer(request: NostrRequest, route: &str, body: Value) -> Result<Value
         ("/events", event) => request.publish(event).await,
         ("/count", Value::Array(filters)) => request.count(&filters).await,
         (_, Value::Array(filters)) => {
-            Ok(json!(request.stored(&request.read_filters(&filters).await?).await?))
+            let filters = request.read_filters(&filters).await?;
+            Ok(json!(request.stored(&filters, &Recent::default()).await?))
         }
         _ => Err(Refusal::invalid("Send an array of filters.")),
     }

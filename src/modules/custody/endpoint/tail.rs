@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::{sleep, timeout};
 
-use super::filters::{CheckedFilter, Class};
-use super::reads::Share;
+use super::filters::CheckedFilter;
+use super::reads::{Known, Recent, Share};
 use super::recent::walk;
 use super::request::{NostrRequest, holds_no_secret};
 use crate::domain::{ChannelId, Code, EventId, Refusal};
@@ -26,6 +26,8 @@ use crate::server::Pipeline;
 const BACKDATING_SECONDS: u64 = 960;
 /// A tail that falls further behind is dropped by the socket, and catches up as after a reconnect.
 const BACKLOG: usize = 64;
+/// In a quiet channel, the answer to the subscription itself has all that is recent, or all there is.
+const FIRST_PAGE: usize = 100;
 const MAX_MISSED: usize = 5_000;
 const MAX_MISSED_BYTES: usize = 8 << 20;
 const MAX_REMEMBERED: usize = 20_000;
@@ -52,26 +54,34 @@ impl NostrRequest {
     /// The tails are opened first, so that nothing falls between the stored events and them.
     pub async fn subscribe(&self, filters: &[Value]) -> Result<(Vec<Event>, Vec<Tail>), Refusal> {
         let requests = self.read_filters(filters).await?;
-        let opening = try_join_all(self.tails_for(&requests).await?.into_iter().map(Tail::start));
+        let since = os::now().unix_seconds().saturating_sub(BACKDATING_SECONDS);
+        let opening =
+            try_join_all(self.tails_for(&requests, since).await?.into_iter().map(Tail::start));
         let message = "The relay cannot be reached. Subscribe again later.";
         let opened = timeout(self.custody.relay.timeout(), opening).await;
         let tails = opened.map_err(|_| Refusal::new(Code::RelayUnavailable, message))??;
-        let mut tails: Vec<Tail> = tails.into_iter().flatten().collect();
-        let stored = self.stored(&requests).await?;
+        let (mut tails, pages): (Vec<Tail>, Vec<_>) = tails.into_iter().flatten().unzip();
+        let events = tails
+            .iter()
+            .zip(pages)
+            .filter_map(|(tail, page)| Some((tail.channel, page?)))
+            .collect();
+        let stored = self.stored(&requests, &Recent(events)).await?;
         for tail in &mut tails {
             stored.iter().for_each(|event| _ = tail.is_new(event));
         }
         Ok((stored, tails))
     }
 
-    async fn tails_for(&self, requests: &[CheckedFilter]) -> Result<Vec<Tail>, Refusal> {
-        let since = os::now().unix_seconds().saturating_sub(BACKDATING_SECONDS);
+    async fn tails_for(
+        &self,
+        requests: &[CheckedFilter],
+        since: u64,
+    ) -> Result<Vec<Tail>, Refusal> {
         let mut permits = BTreeMap::<ChannelId, Vec<Permit<Lookup>>>::new();
-        for part in requests.iter().flat_map(|request| &request.parts) {
-            let is_over = part.filter.until.is_some_and(|until| until.as_secs() < since);
-            if part.class != Class::Chat || part.filter.search.is_some() || is_over {
-                continue;
-            }
+        for part in
+            requests.iter().flat_map(|request| &request.parts).filter(|it| it.is_followed(since))
+        {
             let shares = match self.shares(part).await {
                 Err(refusal) if refusal.code == Code::Denied => continue,
                 shares => shares?,
@@ -112,23 +122,24 @@ impl NostrRequest {
 #[derive(Default)]
 struct Unseen {
     times: HashMap<EventId, u64>,
-    /// It stays empty for a new tail, which does not pass them on.
     events: Vec<Event>,
+    /// A new tail has the events only if one page held them, and then has all from this second on.
+    whole_since: Option<u64>,
     bytes: usize,
     cut_at: Option<u64>,
 }
 
 impl Tail {
-    /// Returns `None` if the relay refuses us the channel.
-    async fn start(mut self) -> Result<Option<Self>, Refusal> {
-        let Unseen { times, cut_at, .. } = match self.open(false).await {
+    /// Returns `None` if the relay refuses us the channel. The recent events come with it, if they are few.
+    async fn start(mut self) -> Result<Option<(Self, Option<Known>)>, Refusal> {
+        let Unseen { times, cut_at, events, whole_since, .. } = match self.open(false).await {
             Err(refusal) if refusal == Rejection::NOT_IN_CHANNEL.into() => return Ok(None),
             unseen => unseen?,
         };
         let newest = times.values().copied().max().unwrap_or_else(|| os::now().unix_seconds());
         self.since = cut_at.map_or(self.since, |second| second.min(newest) + 1);
         self.seen = times;
-        Ok(Some(self))
+        Ok(Some((self, whole_since.map(|since| Known { since, events }))))
     }
 
     /// Waits out an outage. `keep` says whether the unseen events are to be passed on.
@@ -152,8 +163,43 @@ impl Tail {
     }
 
     async fn open_on(&mut self, connection: &Connection, keep: bool) -> Result<Unseen, Failure> {
-        let (sender, live) = mpsc::channel(BACKLOG);
-        self.relay.in_time(connection.follow(&self.permits, sender, &self.held)).await?;
+        // A new tail also asks for what is older, which its client may want.
+        let (since, is_recent) =
+            (if keep { self.since } else { 0 }, |it: &Event| it.created_at.as_secs() >= self.since);
+        let follow = async |limit| {
+            let (sender, live) = mpsc::channel(BACKLOG);
+            let asked = connection.follow(&self.permits, (since, limit), sender, &self.held);
+            self.relay.in_time(asked).await.map(|page| (page, live))
+        };
+        // A full page looks shorter when some of it failed verification.
+        let live = match follow(FIRST_PAGE).await {
+            Ok((mut events, live))
+                if events.iter().filter(|it| is_recent(it)).count() < FIRST_PAGE / 2 =>
+            {
+                let whole_since = if events.len() < FIRST_PAGE / 2 { since } else { self.since };
+                events.retain(|it| {
+                    it.created_at.as_secs() >= whole_since && !self.seen.contains_key(&it.id)
+                });
+                events.sort_by_key(|event| event.created_at);
+                let recent = events.iter().filter(|it| is_recent(it));
+                let times = recent.map(|it| (it.id, it.created_at.as_secs())).collect();
+                self.live = Some(live);
+                return Ok(Unseen {
+                    times,
+                    events,
+                    whole_since: Some(whole_since),
+                    ..Unseen::default()
+                });
+            }
+            Ok((_, live)) => live,
+            Err(Failure::NoRoom | Failure::Rejected(Rejection::TOO_MUCH)) => {
+                drop(self.held.take());
+                // To some relays a limit of 0 is none.
+                follow(1).await?.1
+            }
+            Err(failure) => return Err(failure),
+        };
+        drop(self.held.take());
         let mut unseen = Unseen::default();
         for permit in &self.permits {
             let take = |event: Event| {
@@ -236,7 +282,7 @@ impl Tail {
 fn ended(error: LeaseError) -> Refusal {
     match error {
         LeaseError::PolicyChanged => {
-            Refusal::new(Code::Denied, "The policy has changed. Subscribe again.")
+            Refusal::new(Code::Denied, "The policy has changed. Subscribe again.").retryable(true)
         }
         other => other.into(),
     }

@@ -1,5 +1,6 @@
 //! An event from a client, read as the tool call that it amounts to.
 
+use futures_util::future::OptionFuture;
 use nostr::event::Event;
 use serde_json::{Map, Value, json};
 
@@ -7,6 +8,7 @@ use super::reasons::lacks;
 use super::request::{NostrRequest, event_in};
 use crate::domain::{Code, EventId, Refusal, kind, parse_event_id, parse_public_key};
 use crate::modules::custody::message::{not_found, target_of};
+use crate::modules::custody::schema::{joined, members};
 use crate::modules::custody::tools::*;
 use crate::os;
 use crate::relay::Wanted;
@@ -15,8 +17,10 @@ use crate::server::mcp::{CallError, call_tool};
 /// Buzz has the same limit. It also keeps an old event from being posted again once its id is forgotten.
 const FRESH_FOR_SECONDS: u64 = 900;
 
+const STANDING_ALONE: [u16; 4] = [kind::CHAT_MESSAGE, kind::FORUM_POST, kind::DIFF, kind::CANVAS];
+
 const MESSAGE_TAGS: &str = "A message takes one `h` tag, an `e` tag marked `root` and one marked \
-    `reply`, `p` tags and `broadcast`";
+    `reply`, `p` tags and `broadcast`. A diff takes `repo`, `commit`, `file` and `description` in place of the last two";
 const OTHER_TAGS: &str = "This kind takes one `e` tag, and one `h` tag";
 
 /// Returns the answer to a post, in the shape of Buzz's HTTP route.
@@ -32,11 +36,13 @@ struct Tags<'e> {
     root: Option<EventId>,
     mentions: Vec<&'e str>,
     broadcast: bool,
+    /// A diff's, by name.
+    details: Map<String, Value>,
 }
 
 impl<'e> Tags<'e> {
     fn read(event: &'e Event, is_message: bool) -> Result<Self, Refusal> {
-        let mut read = Self::default();
+        let (mut read, is_diff) = (Self::default(), event.kind.as_u16() == kind::DIFF);
         for tag in event.tags.iter() {
             let words: Vec<&str> = tag.as_slice().iter().map(String::as_str).collect();
             let once = |place: &mut Option<EventId>, id| {
@@ -44,15 +50,22 @@ impl<'e> Tags<'e> {
             };
             let fits = match (words.as_slice(), is_message) {
                 (["auth", ..], _) => true,
+                ([name, value], _) if is_diff && DIFF_DETAILS.contains(name) => {
+                    read.details.insert((*name).into(), (*value).into()).is_none()
+                }
+                // Buzz's command derives these from the others.
+                (["l" | "alt", _], _) if is_diff => true,
                 (["h", id, ..], _) => !id.is_empty() && read.channel.replace(id).is_none(),
                 (["e", id, _, "root", ..], true) => once(&mut read.root, id),
                 (["e", id, _, "reply", ..], true) => once(&mut read.target, id),
                 (["e", id, ..], false) => once(&mut read.target, id),
-                (["p", key, ..], true) => {
+                (["p", key, ..], true) if !is_diff => {
                     read.mentions.push(key);
                     true
                 }
-                (["broadcast", "1"], true) => !std::mem::replace(&mut read.broadcast, true),
+                (["broadcast", "1"], true) if !is_diff => {
+                    !std::mem::replace(&mut read.broadcast, true)
+                }
                 _ => false,
             };
             if !fits {
@@ -86,33 +99,40 @@ impl NostrRequest {
             Err(CallError::Refused(refusal)) => return Err(refusal),
             Err(CallError::UnknownTool(_)) => return Err(lacks(tool)),
         };
-        *posted = result.get("event_id").and_then(Value::as_str).and_then(parse_event_id);
+        *posted = result
+            .get("event_id")
+            .or(result.get("version"))
+            .and_then(Value::as_str)
+            .and_then(parse_event_id);
         let id = posted.ok_or_else(|| Refusal::new(Code::Internal, "The call gave no id."))?;
         Ok(accepted(id, ""))
     }
 
     async fn as_call(&self, event: &Event) -> Result<(&'static str, Map<String, Value>), Refusal> {
         let tool = match event.kind.as_u16() {
-            kind::CHAT_MESSAGE | kind::FORUM_COMMENT => SEND_MESSAGE,
+            kind::CHAT_MESSAGE | kind::FORUM_POST | kind::FORUM_COMMENT => SEND_MESSAGE,
+            kind::DIFF => SEND_DIFF,
+            kind::CANVAS => SET_CANVAS,
             kind::EDIT => EDIT_MESSAGE,
             kind::DELETE_MESSAGE => DELETE_MESSAGE,
             kind::REACTION => ADD_REACTION,
             kind::DELETION => REMOVE_REACTION,
             _ => {
-                let message = "Keystile signs messages (kinds 9 and 45003), edits (40003), deletions \
+                let message = "Keystile signs messages (kinds 9, 45001 and 45003), diffs (40008), canvases (40100), \
+                    edits (40003), deletions \
                     (9005), reactions (7) and their removal (5), and no other kind.";
                 return Err(Refusal::new(Code::Unsupported, message));
             }
         };
-        let tags = Tags::read(event, tool == SEND_MESSAGE)?;
+        let tags = Tags::read(event, matches!(tool, SEND_MESSAGE | SEND_DIFF))?;
         let target = match tags.target.or(tags.root) {
             Some(id) => Some(self.client.aliases.real(id).await),
-            None if event.kind.as_u16() == kind::CHAT_MESSAGE => None,
+            None if STANDING_ALONE.contains(&event.kind.as_u16()) => None,
             None => return Err(Refusal::invalid("This kind needs an `e` tag.")),
         };
         let (content, channel) = (event.content.as_str(), tags.channel);
         let arguments = match (tool, target) {
-            (SEND_MESSAGE, _) if channel.is_none() => {
+            (SEND_MESSAGE | SEND_DIFF | SET_CANVAS, _) if channel.is_none() => {
                 return Err(Refusal::new(Code::InvalidChannel, "A message needs an `h` tag."));
             }
             (SEND_MESSAGE, _) => {
@@ -125,6 +145,17 @@ impl NostrRequest {
                     "broadcast": tags.broadcast,
                     "idempotency_key": format!("event {}", event.id),
                 })
+            }
+            (SEND_DIFF, _) => {
+                joined(tags.details.into(), json!({ "diff": content, "reply_to": target }))
+            }
+            // Nostr has no versions, so here the last write wins.
+            (SET_CANVAS, _) => {
+                let (relay, id) =
+                    (self.relay_for(SET_CANVAS), channel.and_then(|it| it.parse().ok()));
+                let current =
+                    OptionFuture::from(id.map(|id| relay.canvas(id))).await.transpose()?.flatten();
+                json!({ "content": content, "version": current.map(|it| it.id) })
             }
             (REMOVE_REACTION, Some(reaction)) => {
                 let (message, emoji) = self.own_reaction(reaction).await?;

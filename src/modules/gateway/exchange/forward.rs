@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio::time::timeout;
 use tracing::warn;
 
 use super::flow::{Authorized, CallResult, Client, Flow};
 use super::review::{Review, Round, not_found};
 use crate::domain::text::is_plain_name;
-use crate::domain::{Code, Refusal};
+use crate::domain::{Code, Period, Refusal};
 use crate::engine::{Action, LeaseError};
 use crate::modules::gateway::request::Completed::Prompt;
 use crate::modules::gateway::{
@@ -118,14 +118,21 @@ impl Flow {
             Stateless => asked_level,
         };
         let (session, notifications) = (Arc::clone(session), self.notifications.clone());
+        let is_renewed = self.settings().max_timeout.0 > self.settings().timeout.0;
         let requester = Requester {
+            progressed: is_renewed.then(Arc::default),
             session,
             protocol: self.protocol,
             notifications,
             progress_token,
             log_level,
         };
-        Ok(Outcome { turn, ..self.in_time(self.send_rounds(&authorized, &requester)).await? })
+        let sending = self.send_rounds(&authorized, &requester);
+        let outcome = match &requester.progressed {
+            Some(progressed) => Box::pin(self.while_it_progresses(sending, progressed)).await,
+            None => self.in_time(sending).await,
+        };
+        Ok(Outcome { turn, ..outcome? })
     }
 
     /// A large read waits until the last one has been sent.
@@ -171,12 +178,27 @@ impl Flow {
 
     pub async fn in_time(&self, work: impl Future<Output = CallResult>) -> CallResult {
         let limit = self.settings().timeout;
-        timeout(limit.0, work).await.unwrap_or_else(|_| {
-            Err(self.timed_out(format!(
-                "The server did not answer within {limit} (timeout), and was told to stop. The \
-                request may have been carried out."
-            )))
-        })
+        timeout(limit.0, work).await.unwrap_or_else(|_| Err(self.too_slow(limit, "timeout")))
+    }
+
+    async fn while_it_progresses(
+        &self,
+        work: impl Future<Output = CallResult>,
+        progressed: &Notify,
+    ) -> CallResult {
+        let (silence, longest) = (self.settings().timeout, self.settings().max_timeout);
+        let silent = async { while timeout(silence.0, progressed.notified()).await.is_ok() {} };
+        tokio::select! {
+            done = timeout(longest.0, work) => done.unwrap_or_else(|_| Err(self.too_slow(longest, "max_timeout"))),
+            () = silent => Err(self.too_slow(silence, "timeout")),
+        }
+    }
+
+    fn too_slow(&self, limit: Period, key: &str) -> Failure {
+        self.timed_out(format!(
+            "The server did not answer within {limit} ({key}), and was told to stop. The request \
+            may have been carried out."
+        ))
     }
 
     /// A `requestState` could hold anything, so it never passes through the client's hands.

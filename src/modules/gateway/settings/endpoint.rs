@@ -21,6 +21,7 @@ pub enum Endpoint {
 pub struct Launch {
     pub program: PathBuf,
     pub arguments: Vec<String>,
+    pub folder: PathBuf,
     pub environment: Vec<(String, Zeroizing<String>)>,
     pub logs_stderr: bool,
     /// With it, the child runs inside a network fence.

@@ -34,6 +34,8 @@ pub struct Settings {
     pub folder: PathBuf,
     pub is_shared: bool,
     pub timeout: Period,
+    /// Progress renews `timeout`, up to this.
+    pub max_timeout: Period,
     pub start_timeout: Period,
     pub idle_limit: Period,
     pub max_instances: usize,
@@ -60,6 +62,9 @@ pub struct Spec {
     #[schemars(with = "Option<Stderr>")]
     stderr: Option<Spanned<Stderr>>,
     timeout: Option<Period>,
+    /// Progress renews `timeout`, up to this.
+    #[schemars(with = "Option<Period>")]
+    max_timeout: Option<Spanned<Period>>,
     start_timeout: Option<Period>,
     /// An instance that is unused for this long is ended.
     idle_limit: Option<Period>,
@@ -71,6 +76,9 @@ pub struct Spec {
     /// A program and its arguments. There is no shell.
     #[schemars(with = "Option<Vec<Given>>")]
     command: Option<IgnoredAny>,
+    /// The child's working directory. "{cwd}" is Keystile's own.
+    #[schemars(with = "Option<String>")]
+    cwd: Option<IgnoredAny>,
     /// The child's variables.
     #[schemars(with = "Option<BTreeMap<String, Given>>")]
     env: Option<IgnoredAny>,
@@ -140,8 +148,8 @@ impl Settings {
         }
         let folder = table.source().folder().to_owned();
         let (ca, trust) = (table.get("ca"), table.take_trust()?);
-        let [command, env, hosts, url, bearer, headers, pin] =
-            ["command", "env", "hosts", "url", "bearer", "headers", "pin"]
+        let [command, env, hosts, cwd, url, bearer, headers, pin] =
+            ["command", "env", "hosts", "cwd", "url", "bearer", "headers", "pin"]
                 .map(|key| table.take(key));
         preset.iter().flat_map(|preset| preset.keys).for_each(|key| _ = table.take(key));
         let spec: Spec = table.with_references()?.decode()?;
@@ -150,8 +158,13 @@ impl Settings {
         let mut values = server::Given::new(host);
         let stderr = spec.stderr.filter(|to| *to.get_ref() == Stderr::Log).map(|to| to.span());
         let files = pin.as_ref().filter(|files| !files.get_ref().is_empty()).map(Spanned::span);
-        let for_a_child =
-            env.as_ref().or(hosts.as_ref()).map(Table::span).or(stderr.clone()).or(files);
+        let for_a_child = env
+            .as_ref()
+            .or(hosts.as_ref())
+            .or(cwd.as_ref())
+            .map(Table::span)
+            .or(stderr.clone())
+            .or(files);
         let for_a_url = bearer.as_ref().or(headers.as_ref()).or(ca.as_ref()).map(Table::span);
         let link = preset.as_ref().and_then(|preset| preset.link.clone());
         let is_linked = link.is_some();
@@ -163,7 +176,7 @@ impl Settings {
             (Some(command), None, _) if !is_linked => {
                 only_with("url", for_a_url)?;
                 let mut launch =
-                    values::launch(&mut values, command, env, stderr.is_some(), hosts)?;
+                    values::launch(&mut values, command, [env, hosts, cwd], stderr.is_some())?;
                 let given = preset.iter().flat_map(|preset| preset.environment.clone());
                 launch.environment.extend(given.map(|(name, value)| (name, value.into())));
                 Endpoint::Child(launch.into())
@@ -182,6 +195,13 @@ impl Settings {
         let defaults = preset.as_ref().map(|it| (it.timeout, it.max_response, it.max_uri));
         let (timeout, max_response, max_uri) =
             defaults.unwrap_or((Period::seconds(30), 16 << 20, 4096));
+        let timeout = spec.timeout.unwrap_or(timeout);
+        if let Some(short) = spec.max_timeout.as_ref().filter(|it| it.get_ref().0 < timeout.0) {
+            return Err(Diagnostic::at(
+                short,
+                format!("this is less than `timeout`, which is {timeout}"),
+            ));
+        }
         // Dialling again would hide that a link had broken meanwhile.
         let idle_limit = Period::seconds(if is_linked { u32::MAX.into() } else { 30 * 60 });
         Ok(Self {
@@ -189,7 +209,8 @@ impl Settings {
             endpoint,
             folder,
             is_shared: spec.instance.map_or(is_linked, |instance| instance == Sharing::Shared),
-            timeout: spec.timeout.unwrap_or(timeout),
+            timeout,
+            max_timeout: spec.max_timeout.map_or(timeout, Spanned::into_inner),
             start_timeout: spec.start_timeout.unwrap_or(Period::seconds(30)),
             idle_limit: spec.idle_limit.unwrap_or(idle_limit),
             max_instances: spec.max_instances.map_or(32, Count::get),

@@ -2,26 +2,34 @@
 
 use std::sync::Arc;
 
+use toml::Spanned;
+
 use super::endpoint::{Launch, Remote};
 use crate::domain::ServerUrl;
 use crate::modules::network::ServerHosts;
-use crate::policy::{Diagnostic, Table};
+use crate::policy::{Diagnostic, Table, WORKING_FOLDER};
 use crate::protocol::{http::Connector, tls::Trust};
 use crate::server::Given;
 
 pub fn launch(
     values: &mut Given<'_, '_>,
     command: Table<'_>,
-    env: Option<Table<'_>>,
+    [env, hosts, cwd]: [Option<Table<'_>>; 3],
     logs_stderr: bool,
-    hosts: Option<Table<'_>>,
 ) -> Result<Launch, Diagnostic> {
     let policy = command.source();
     let not_a_list = Diagnostic::new(Some(command.span()), "expected a program and its arguments")
         .help(r#"there is no shell; write each word on its own: ["node", "server.js"]"#);
     let mut words = Vec::new();
     for word in command.into_items().ok_or_else(|| not_a_list.clone())? {
-        words.extend(values.read(word)?.map(|word| word.to_string()));
+        // A secret is passed on as it is.
+        let (at, is_literal) = (word.span(), !word.is_table());
+        let Some(text) = values.read(word)? else { continue };
+        words.push(if is_literal {
+            with_own_folder(Spanned::new(at, &text))?
+        } else {
+            text.to_string()
+        });
     }
     let (program, arguments) =
         words.split_first().filter(|(program, _)| !program.is_empty()).ok_or(not_a_list)?;
@@ -35,7 +43,23 @@ pub fn launch(
         environment.extend(values.read(value)?.map(|value| (name.into_inner(), value)));
     }
     let hosts = hosts.map(ServerHosts::read).transpose()?.map(Arc::new);
-    Ok(Launch { program, arguments: arguments.to_vec(), environment, logs_stderr, hosts })
+    let folder = match cwd.map(Table::decode::<Spanned<String>>).transpose()? {
+        Some(cwd) => {
+            policy.resolve(with_own_folder(Spanned::new(cwd.span(), cwd.get_ref()))?.as_ref())
+        }
+        None => policy.folder().to_owned(),
+    };
+    Ok(Launch { program, arguments: arguments.to_vec(), folder, environment, logs_stderr, hosts })
+}
+
+fn with_own_folder(text: Spanned<&str>) -> Result<String, Diagnostic> {
+    if !text.get_ref().contains(WORKING_FOLDER) {
+        return Ok(text.into_inner().into());
+    }
+    let own = std::env::current_dir().ok().and_then(|it| it.into_os_string().into_string().ok());
+    let own =
+        own.ok_or_else(|| Diagnostic::at(&text, "the working directory is gone, or is not UTF-8"))?;
+    Ok(text.get_ref().replace(WORKING_FOLDER, &own))
 }
 
 pub fn remote(

@@ -30,10 +30,10 @@ const EXIT_GRACE: Duration = Duration::from_millis(100);
 /// A child is stuck if one message takes longer than this, and `timeout`, to pass its pipe.
 const MIN_PIPE_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub fn command_of(settings: &Settings, launch: &Launch) -> Command {
+pub fn command_of(launch: &Launch) -> Command {
     let inherited = INHERITED.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
     let mut command = Command::new(&launch.program);
-    command.args(&launch.arguments).current_dir(&settings.folder).env_clear().envs(inherited);
+    command.args(&launch.arguments).current_dir(&launch.folder).env_clear().envs(inherited);
     command.envs(launch.environment.iter().map(|(name, value)| (name, value.as_str())));
     command
 }
@@ -49,7 +49,7 @@ pub async fn run(
     let is_quiet = settings.profile.is_some();
     share.make_way().await;
     let isolation = launch.hosts.as_ref().map(|hosts| hosts.isolation()).unwrap_or_default();
-    let wrapped = services.launcher.wrap(command_of(&settings, &launch), isolation);
+    let wrapped = services.launcher.wrap(command_of(&launch), isolation);
     let spawned = wrapped.and_then(|(mut command, fence)| {
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         command.stderr(if launch.logs_stderr { Stdio::piped() } else { Stdio::null() });

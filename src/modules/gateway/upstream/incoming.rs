@@ -155,7 +155,9 @@ impl Connection {
     fn route_progress(&self, mut params: Members<'_>) -> Option<()> {
         let id: u64 = params.get("progressToken")?.text().parse().ok()?;
         let requester = lock(&self.calls).pending.get(&id)?.requester.clone()?;
-        params.set("progressToken", requester.progress_token.as_ref()?.json());
+        requester.progressed.iter().for_each(|it| it.notify_one());
+        let Some(token) = &requester.progress_token else { return requester.progressed.map(drop) };
+        params.set("progressToken", token.json());
         self.forward(&requester, notification("notifications/progress", &params));
         Some(())
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::HeaderMap;
 use serde_json::Value;
 
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::terms::LogLevel;
@@ -26,6 +27,8 @@ pub struct Requester {
     pub protocol: ProtocolVersion,
     pub notifications: Notifier,
     pub progress_token: Option<JsonBuf>,
+    /// It is told of progress, if that renews the request's timeout.
+    pub progressed: Option<Arc<Notify>>,
     pub log_level: Option<LogLevel>,
 }
 
@@ -92,7 +95,9 @@ impl Outgoing {
         };
         let has_headers = matches!(settings.endpoint, Endpoint::Remote(_));
         let mut headers = if has_headers { revision.headers() } else { HeaderMap::new() };
-        let wants_progress = extras.requester.is_some_and(|it| it.progress_token.is_some());
+        let wants_progress = extras
+            .requester
+            .is_some_and(|it| it.progress_token.is_some() || it.progressed.is_some());
         let progress_token = id.filter(|_| wants_progress);
         let mut envelope = object(progress_token.map(|id| ("progressToken", Value::from(id))));
         let is_stateless_request = protocol == Stateless && id.is_some();

@@ -27,8 +27,20 @@ const CREDENTIALS: [&str; 12] = [
     "sudo",
 ];
 /// Each makes some server act on another method, path or host than the one that was checked.
-const OVERRIDES: [&str; 6] =
-    ["x-http-", "x-method", "x-forwarded-", "x-original-", "x-rewrite-", "x-host"];
+const OVERRIDES: [&str; 7] =
+    ["x-http-", "x-method", "x-forwarded-", "x-original-", "x-rewrite-", "x-host", "x-envoy-"];
+/// With a range, a secret could be fetched in parts that are too short to be recognised.
+const OTHERS: [&str; 5] =
+    ["forwarded", "sec-websocket-extensions", "range", "if-range", "request-range"];
+/// A host of git alone gets only these.
+const FOR_GIT: [&str; 6] = [
+    "accept",
+    "content-encoding",
+    "content-length",
+    "content-type",
+    "git-protocol",
+    "transfer-encoding",
+];
 
 #[derive(Debug)]
 pub struct Call {
@@ -43,8 +55,24 @@ pub struct Call {
 #[derive(Debug)]
 pub struct Git {
     pub repo: String,
+    /// What its host knows of the repository.
+    pub described: Option<(&'static str, Attribute<'static>)>,
     /// Each operation and its ref, which is empty for a step that changes none. There is at least one.
     pub steps: Vec<(&'static str, String)>,
+}
+
+impl Git {
+    pub fn request<'a>(
+        &'a self,
+        api: &'a str,
+        (operation, name): (&'a str, &'a str),
+    ) -> Request<'a> {
+        let request =
+            Request::new(api, GIT).with(GIT, operation).with(REPO, &*self.repo).with(REF, name);
+        self.described
+            .iter()
+            .fold(request, |request, (key, value)| request.with(key, value.clone()))
+    }
 }
 
 impl Call {
@@ -65,7 +93,13 @@ impl Call {
             .flat_map(|it| it.split(';'))
             .flat_map(|it| url::form_urlencoded::parse(it.as_bytes()));
         let is_override = |name: &str| {
-            let name = name.trim().to_ascii_lowercase().replace(['.', '_'], "-");
+            let name = name
+                .split('\0')
+                .next()
+                .unwrap_or_default()
+                .trim()
+                .to_ascii_lowercase()
+                .replace(['.', '_'], "-");
             name == "-method"
                 || name.starts_with("-method[")
                 || name.contains("method-override")
@@ -89,14 +123,6 @@ impl Call {
         self.query.iter().fold(self.path.clone(), |path, query| format!("{path}?{query}"))
     }
 
-    pub fn git_request<'a>(
-        &'a self,
-        repo: &'a str,
-        (operation, name): (&'a str, &'a str),
-    ) -> Request<'a> {
-        Request::new(&self.api, GIT).with(GIT, operation).with(REPO, repo).with(REF, name)
-    }
-
     /// `headers` have been through [`keep_harmless`].
     pub fn to_http(
         &self,
@@ -108,7 +134,7 @@ impl Call {
             HttpRequest::builder().method(self.method.clone()).uri(self.target()).body(body)?;
         let all = request.headers_mut();
         *all = headers;
-        all.insert(HOST, api.url.authority().parse()?);
+        all.insert(HOST, api.remote.authority.parse()?);
         // What is compressed cannot be redacted.
         all.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         all.extend(api.headers.clone());
@@ -119,12 +145,13 @@ impl Call {
 pub fn keep_harmless(all: &mut HeaderMap, api: &Api) {
     headers::remove_hop_by_hop(all);
     let is_dropped = |(name, value): &(&http::HeaderName, &HeaderValue)| {
-        // Some servers take `_` for `-`.
-        let plain = name.as_str().replace('_', "-");
-        CREDENTIALS.contains(&&*plain)
+        // Some servers take `_` or `.` for `-`.
+        let plain = name.as_str().replace(['_', '.'], "-");
+        (api.git_host.is_some() && !FOR_GIT.contains(&name.as_str()))
+            || CREDENTIALS.contains(&&*plain)
             || OVERRIDES.iter().any(|start| plain.starts_with(start))
-            || ["forwarded", "sec-websocket-extensions"].contains(&&*plain)
-            || api.headers.keys().any(|own| own.as_str().replace('_', "-") == plain)
+            || OTHERS.contains(&&*plain)
+            || api.headers.keys().any(|own| own.as_str().replace(['_', '.'], "-") == plain)
             || (plain != name.as_str()
                 && ["content-length", "transfer-encoding"].contains(&&*plain))
             || Placeholders::appears_in(value.as_bytes())
@@ -136,9 +163,10 @@ pub fn keep_harmless(all: &mut HeaderMap, api: &Api) {
 impl Action for Call {
     fn request(&self) -> Request<'_> {
         let mut all: Vec<Request<'_>> = match &self.git {
-            Some(Git { repo, steps }) => steps
+            Some(git) => git
+                .steps
                 .iter()
-                .map(|(operation, name)| self.git_request(repo, (operation, name)))
+                .map(|(operation, name)| git.request(&self.api, (operation, name)))
                 .collect(),
             None => {
                 let written = format!("{} {}", self.method, path::for_rules(&self.path));
@@ -171,6 +199,6 @@ impl Action for Call {
     }
 
     fn needs_turn(&self) -> bool {
-        false
+        self.git.as_ref().is_some_and(|git| git.described.is_some())
     }
 }

@@ -1,29 +1,25 @@
 //! Taking one request to an API through the pipeline.
 
-use std::collections::HashMap;
+use std::mem::take;
 use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::Request;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use bytes::Bytes;
-use http::HeaderMap;
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, StatusCode};
 use tokio::time::timeout;
 
 use super::call::{Call, Git, keep_harmless};
-use super::push::{self, MAX_EXPLAINED, Push};
+use super::push::{self, Refused};
 use super::reply::{self, Switch};
-use super::settings::Api;
+use super::{git_request, settings::Api};
 use crate::domain::{Code, Refusal};
 use crate::engine::{Action, Caller, Permit};
 use crate::modules::network::egress::own_listener;
-use crate::modules::network::git::{
-    commands::CommandList,
-    route::{self, Route},
-};
-use crate::modules::network::rules::{DELETE, FETCH, PUSH, REF, REQUEST};
-use crate::modules::network::{denial, flow::Flow, headers, places::Place};
+use crate::modules::network::rules::REQUEST;
+use crate::modules::network::{denial, flow::Flow, git::route, headers, places::Place};
 use crate::os::{self, net};
 use crate::protocol::budget::{Reservation, out_of_memory};
 use crate::protocol::{dial::STREAM_BUFFER, http::SendError};
@@ -44,8 +40,7 @@ struct Exchange<'a> {
     headers: HeaderMap,
     body: Body,
     switch: Option<Switch>,
-    /// The list of a push that the rules have refused, and their reasons by ref.
-    refused: Option<(CommandList, HashMap<String, String>)>,
+    refused: Option<Refused>,
 }
 
 /// A refusal is in the response's extensions, whatever shape it has.
@@ -56,8 +51,7 @@ pub async fn serve(
     mut request: Request,
 ) -> Response {
     let _timer = state.time_request(&api.name);
-    let shape: fn(Refusal) -> Response =
-        if route::is_git(&path) { headers::as_plain_text } else { Refusal::into_response };
+    let shape = if route::is_git(&path) { headers::as_plain_text } else { headers::as_json };
     let call = headers::check_framing(&request)
         .and_then(|()| Call::read(api, request.method(), &path, request.uri().query()));
     let outside = Refusal::new(Code::Denied, "This path is outside the API's `url`.");
@@ -75,16 +69,15 @@ pub async fn serve(
     let text = headers::as_text(&call.target(), &head.headers);
     let mut exchange =
         Exchange { api, state, place, headers: head.headers, body, switch, refused: None };
-    let admitted = state
-        .pipeline
-        .admit(caller.into(), (&api.name, REQUEST), &text, |context| exchange.run(context, call));
-    let refusal = match admitted.await {
+    let run = |context| exchange.run(context, call);
+    let refusal = match state.pipeline.admit(caller.into(), (&api.name, REQUEST), &text, run).await
+    {
         Ok(response) => return response,
         Err(refusal) => refusal,
     };
-    if let Some((list, reasons)) = &exchange.refused
+    if let Some(refused) = exchange.refused
         && let Some(mut report) =
-            push::reject(list, (reasons, &refusal), exchange.body, api.timeout.0).await
+            refused.report(&refusal, exchange.body, state.limits.read_timeout.0).await
     {
         report.extensions_mut().insert(refusal);
         return report;
@@ -94,84 +87,32 @@ pub async fn serve(
 
 impl Exchange<'_> {
     async fn run(&mut self, context: RequestContext, mut call: Call) -> Result<Response, Refusal> {
-        let (read_timeout, mut held) =
-            (self.state.limits.read_timeout.0, context.share().reservation());
-        timeout(read_timeout, held.admit(STREAM_BUFFER)).await.map_err(|_| out_of_memory())?;
-        let late = |_| Refusal::invalid("A push's list of refs must arrive within `read_timeout`.");
-        let mut for_list = context.share().reservation();
-        let Push { list, start } =
-            timeout(read_timeout, self.read_git(&context, &mut call, &mut for_list))
-                .await
-                .map_err(late)??;
+        let (limits, mut buffers) = (&self.state.limits, context.share().reservation());
+        timeout(limits.read_timeout.0, buffers.admit(STREAM_BUFFER))
+            .await
+            .map_err(|_| out_of_memory())?;
+        let push = git_request::read(
+            (self.api, limits),
+            &context,
+            &mut call,
+            (&mut self.headers, &mut self.body),
+        )
+        .await?;
 
-        let (own, size) = (context.clone(), call.path.len() + list.length);
+        let (own, size) = (context.clone(), call.path.len() + push.list.length);
         let decide = move || {
             let request = call.request().into_owned();
-            denial::authorize(&own, call).map_err(|refusal| {
-                let (authority, all) =
-                    (own.authority(), [&request].into_iter().chain(&request.also));
-                let reasons = all.filter_map(|it| {
-                    Some((
-                        it.text(REF).filter(|it| !it.is_empty())?.to_owned(),
-                        denial::why(&authority, it)?,
-                    ))
-                });
-                (refusal, HashMap::from_iter(reasons.take(MAX_EXPLAINED)))
-            })
+            denial::authorize(&own, call)
+                .map_err(|refusal| (refusal, push::reasons(&own.authority(), &request)))
         };
         match context.share().judge(size, decide).await {
-            Ok(permit) => self.send(&context, permit, start.into(), held).await,
+            Ok(permit) => self.send(&context, permit, push.into_start(), buffers).await,
             Err((refusal, reasons)) => {
-                self.refused = (!list.commands.is_empty()).then_some((list, reasons));
+                self.refused = Some(Refused { push, reasons, context })
+                    .filter(|it| !it.push.list.commands.is_empty());
                 Err(refusal)
             }
         }
-    }
-
-    /// Tells the call what it asks of git, if anything. For a push, that takes its list of refs.
-    async fn read_git(
-        &mut self,
-        context: &RequestContext,
-        call: &mut Call,
-        held: &mut Reservation,
-    ) -> Result<Push, Refusal> {
-        let mut push = Push { list: CommandList::default(), start: Vec::new() };
-        let Some((route, repo)) =
-            route::parse(call.method.as_str(), &call.path, call.query.as_deref())
-        else {
-            return Ok(push);
-        };
-        if self.switch.is_some()
-            || route == Route::Push && self.headers.contains_key(CONTENT_ENCODING)
-        {
-            return Err(Refusal::invalid("git neither compresses a push nor switches protocols."));
-        }
-        if route == Route::Push {
-            push = Push::read(&mut self.body, held).await?;
-        }
-        let mut steps = Vec::from_iter(
-            push.list.commands.iter().map(|it| (push::operation(it), it.name.clone())),
-        );
-        if steps.is_empty() {
-            let may =
-                |operation| context.authority().allows(&call.git_request(repo, (operation, "")));
-            let operation = match route {
-                Route::Fetch => FETCH,
-                _ if !may(PUSH) && may(DELETE) => DELETE,
-                _ => PUSH,
-            };
-            steps.push((operation, String::new()));
-            // git tries a large push with an empty list first. Nothing may hide behind that.
-            if route != Route::Fetch {
-                (self.body, push.start) =
-                    (Body::empty(), if route == Route::Push { b"0000".into() } else { Vec::new() });
-                [CONTENT_LENGTH, TRANSFER_ENCODING]
-                    .into_iter()
-                    .for_each(|name| drop(self.headers.remove(name)));
-            }
-        }
-        call.git = Some(Git { repo: repo.to_owned(), steps });
-        Ok(push)
     }
 
     async fn send(
@@ -179,30 +120,33 @@ impl Exchange<'_> {
         context: &RequestContext,
         permit: Permit<Call>,
         start: Bytes,
-        held: Reservation,
+        buffers: Reservation,
     ) -> Result<Response, Refusal> {
-        let (api, permit) = (self.api, Arc::new(permit));
-        if api.dial_address.is_loopback() && net::is_own_port(api.dial_address.port) {
+        let (api, permit, address) = (self.api, Arc::new(permit), &self.api.remote.dial_address);
+        if address.is_loopback() && net::is_own_port(address.port) {
             return Err(own_listener());
         }
         let (lease, kept) = (
             Arc::clone(&permit),
-            (Arc::clone(&self.place), held, self.state.pipeline.calls.token()),
+            (Arc::clone(&self.place), buffers, self.state.pipeline.calls.token()),
         );
-        let flow = Flow::new(context.share().clone(), api.timeout.0, move || {
-            let _until_the_end = &kept;
-            lease.check_lease(os::now()).is_ok()
+        let flow = Flow::new(context.share().clone(), api.timeout.0, kept, move || {
+            lease.check_lease(os::now())
         });
-        let body = flow.upload(start, std::mem::take(&mut self.body));
-        let request = api.verifier.check(&permit, os::now())?.to_http(
-            api,
-            std::mem::take(&mut self.headers),
-            body,
-        );
-        let request =
-            request.map_err(|_| Refusal::invalid("This is not a well-formed request."))?;
-        let response =
+        let (call, body) =
+            (api.verifier.check(&permit, os::now())?, flow.upload(start, take(&mut self.body)));
+        if let (Some(host), Some(Git { repo, described: Some((_, described)), steps })) =
+            (&api.git_host, &call.git)
+            && let Some((operation, _)) = steps.first()
+        {
+            self.headers.extend(host.sign_in(context, (repo, operation), described)?);
+        }
+        let malformed =
+            || Refusal::invalid("This is not a well-formed request, or its body broke off.");
+        let request = call.to_http(api, take(&mut self.headers), body).map_err(|_| malformed())?;
+        let mut response =
             flow.watch(false, api.client.send(request)).await?.map_err(|error| match error {
+                SendError::Broken(_) if flow.has_bad_upload() => malformed(),
                 SendError::NotSent(why) => Refusal::new(
                     Code::UpstreamFailed,
                     format!("The API cannot be reached, so nothing was sent: {why}."),
@@ -214,6 +158,15 @@ impl Exchange<'_> {
                     Refusal::new(Code::UpstreamFailed, message).retryable(false)
                 }
             })?;
-        reply::pass_on(response, self.switch.take(), &flow, &self.state.pipeline)
+        if let Some(host) = &api.git_host {
+            // Any other answer, such as a gateway's page, could repeat the credential.
+            let kind = response.headers().get(CONTENT_TYPE).filter(|it| {
+                response.status() == StatusCode::OK
+                    && it.as_bytes().starts_with(b"application/x-git-")
+            });
+            let kind = kind.ok_or_else(|| host.failure(response.status()))?.clone();
+            *response.headers_mut() = [(CONTENT_TYPE, kind)].into_iter().collect();
+        }
+        reply::pass_on(response, (api, self.switch.take()), &flow, &self.state.pipeline)
     }
 }

@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::response::Response;
-use http::header::{CONTENT_ENCODING, SEC_WEBSOCKET_EXTENSIONS};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, SEC_WEBSOCKET_EXTENSIONS};
 use http::{HeaderValue, StatusCode};
 use hyper::body::{Body as _, Incoming};
 use hyper::upgrade::OnUpgrade;
 
-use super::websocket;
-use crate::domain::{Code, Refusal};
+use super::{settings::Api, websocket};
+use crate::domain::{Code, Refusal, text::MIN_SECRET_LEN};
 use crate::modules::network::{flow::Flow, headers};
 use crate::server::{Pipeline, listener::Slot};
 
 /// A cookie can be a credential of its own, and `alt-svc` would lead a client around us.
-const DROPPED: [&str; 3] = ["set-cookie", "alt-svc", "transfer-encoding"];
+const DROPPED: [&str; 4] = ["accept-ranges", "set-cookie", "alt-svc", "transfer-encoding"];
 
 /// The client's side of a WebSocket that it has asked for.
 pub struct Switch {
@@ -25,7 +25,7 @@ pub struct Switch {
 
 pub fn pass_on(
     mut theirs: http::Response<Incoming>,
-    switch: Option<Switch>,
+    (api, switch): (&Api, Option<Switch>),
     flow: &Arc<Flow>,
     pipeline: &Pipeline,
 ) -> Result<Response, Refusal> {
@@ -43,6 +43,9 @@ pub fn pass_on(
     if !is_readable && !theirs.body().is_end_stream() {
         return Err(unreadable("in a compressed form"));
     }
+    if theirs.status() == StatusCode::PARTIAL_CONTENT {
+        return Err(unreadable("with part of a file"));
+    }
     if theirs.status() == StatusCode::SWITCHING_PROTOCOLS {
         let is_bare = headers::is_websocket(theirs.headers())
             && !theirs.headers().contains_key(SEC_WEBSOCKET_EXTENSIONS);
@@ -54,15 +57,29 @@ pub fn pass_on(
     }
     let (mut head, body) = theirs.into_parts();
     headers::remove_hop_by_hop(&mut head.headers);
-    let mut ours = Response::new(flow.download(Body::new(body), Some(pipeline.mask())));
+    // The server may have written its length twice.
+    head.headers.extend(
+        body.size_hint().exact().filter(|it| *it > 0).map(|size| (CONTENT_LENGTH, size.into())),
+    );
+    let mut ours =
+        Response::new(flow.download(&head.headers, Body::new(body), Some(pipeline.mask())));
     *ours.status_mut() = head.status;
     let mut mask = pipeline.mask();
     for (name, value) in &head.headers {
-        let is_clean = mask.push(name.as_ref(), true) == name.as_str().as_bytes();
+        let is_clean = mask.push(name.as_ref(), true) == name.as_str().as_bytes()
+            && !repeats_credential(name.as_str(), api);
         if is_clean && !DROPPED.contains(&name.as_str()) {
             let value = HeaderValue::from_bytes(&mask.push(value.as_bytes(), true));
             value.into_iter().for_each(|value| _ = ours.headers_mut().append(name, value));
         }
     }
     Ok(ours)
+}
+
+/// A header's name has lost its case, so the mask would not know a secret in it.
+fn repeats_credential(name: &str, api: &Api) -> bool {
+    let words = api.headers.values().filter_map(|it| it.to_str().ok()?.rsplit(' ').next());
+    words
+        .filter(|it| (MIN_SECRET_LEN..=name.len()).contains(&it.len()))
+        .any(|it| name.contains(&it.to_ascii_lowercase()))
 }

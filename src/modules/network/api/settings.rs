@@ -1,6 +1,6 @@
 //! `[apis.NAME]`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use base64::{Engine as _, engine::general_purpose::STANDARD};
 use http::header::AUTHORIZATION;
@@ -10,6 +10,7 @@ use secrecy::zeroize::Zeroizing;
 use serde::{Deserialize, de::IgnoredAny};
 use toml::Spanned;
 
+use super::git_host::GitHost;
 use crate::domain::{HostPort, Period, ServerUrl};
 use crate::engine::{SESSION_TARGET, Verifier};
 use crate::modules::network::{host, path, rules::NETWORK};
@@ -20,19 +21,28 @@ use crate::vault::{ACTIVITY, BUZZ};
 
 const RESERVED_NAMES: [&str; 6] = [BUZZ, ACTIVITY, NETWORK, SESSION_TARGET, ".", ".."];
 
-pub struct Api {
-    pub name: String,
-    pub url: ServerUrl,
+/// Where an API is.
+pub struct Remote {
     pub host: HostPort,
+    /// The value of the `Host` header.
+    pub authority: String,
+    pub is_secure: bool,
     /// The URL's path, with no slash at its end. Nothing outside it is sent.
     pub prefix: String,
+    pub dial_address: HostPort,
+    pub connector: Connector,
+}
+
+pub struct Api {
+    pub name: String,
+    pub remote: Remote,
+    /// With it, this is a host of git alone, whose credentials another module makes.
+    pub(super) git_host: Option<Arc<dyn GitHost>>,
     /// Its credential is among them.
     pub(super) headers: HeaderMap,
     pub(super) timeout: Period,
     pub(super) client: Client,
     pub(super) verifier: Verifier,
-    pub connector: Connector,
-    pub dial_address: HostPort,
     /// It names a credential, and that is optional and absent.
     pub lacks_credential: bool,
     pub placeholder: Option<String>,
@@ -85,6 +95,26 @@ struct Basic {
 }
 
 impl Api {
+    /// Returns one with no credential.
+    pub(super) fn bare(name: String, remote: Remote, verifier: Verifier) -> Self {
+        let (git_host, headers, lacks_credential, placeholder, secret_variables, base_url_env) =
+            Default::default();
+        let (timeout, client) = (Period::seconds(600), Client::streaming(remote.connector.clone()));
+        Self {
+            name,
+            remote,
+            git_host,
+            headers,
+            timeout,
+            client,
+            verifier,
+            lacks_credential,
+            placeholder,
+            secret_variables,
+            base_url_env,
+        }
+    }
+
     pub fn read(
         name: Spanned<String>,
         mut table: Table<'_>,
@@ -120,29 +150,23 @@ impl Api {
         let (tls, dialer) = (url.is_secure().then_some(trust), host.dialer.clone());
         let connector =
             Connector::Remote { server: server.clone(), tls, connect_to: spec.connect_to, dialer };
+        let (authority, is_secure) = (url.authority().into(), url.is_secure());
+        let remote = Remote { host: server, authority, is_secure, prefix, dial_address, connector };
+        let bare = Self::bare(name.into_inner(), remote, host.verifier);
         Ok(Self {
-            name: name.into_inner(),
-            url,
-            host: server,
-            prefix,
             lacks_credential: names_credential && headers.is_empty(),
             headers,
-            timeout: spec.timeout.unwrap_or(Period::seconds(600)),
-            client: Client::streaming(connector.clone()),
-            verifier: host.verifier,
-            connector,
-            dial_address,
+            timeout: spec.timeout.unwrap_or(bare.timeout),
             placeholder: spec.placeholder.map(read_variable).transpose()?,
             secret_variables,
             base_url_env: spec.base_url_env.map(read_variable).transpose()?,
+            ..bare
         })
     }
 
     /// Returns the URL, its host and its prefix.
     pub fn read_url(text: &Spanned<String>) -> Result<(ServerUrl, HostPort, String), Diagnostic> {
-        let at = |why: &str| {
-            Diagnostic::at(text, why.replace("https://tracker.example/mcp", "https://api.example"))
-        };
+        let at = |why: &str| Diagnostic::at(text, why);
         let url: ServerUrl = text.get_ref().parse().map_err(at)?;
         let host = host::parse(&url.host_port().to_string(), None)
             .ok_or_else(|| at("this is not a host's name"))?;
@@ -152,7 +176,8 @@ impl Api {
     }
 
     pub fn covers(&self, path: &str) -> bool {
-        path.strip_prefix(&self.prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        path.strip_prefix(&self.remote.prefix)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 }
 

@@ -81,9 +81,10 @@ async fn answer(
         question.qname.as_bytes().map(String::from_utf8_lossy).collect::<Vec<_>>().join(".");
     let name = host::parse(&format!("{labels}:{HTTPS}"), None).filter(|it| it.ip().is_none());
     // Programs ask for both kinds of address at once, and one denial is enough.
-    let wants_address = question.qtype == QTYPE::TYPE(TYPE::A);
+    let [wants_address, is_second] =
+        [TYPE::A, TYPE::AAAA].map(|it| question.qtype == QTYPE::TYPE(it));
     match name {
-        Some(name) if client.may_resolve(&name.host, ports, wants_address).await => {
+        Some(name) if client.may_resolve(&name.host, ports, !is_second).await => {
             let record = |address: Ipv4Addr| {
                 ResourceRecord::new(
                     question.qname.clone(),

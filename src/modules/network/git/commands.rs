@@ -90,5 +90,7 @@ pub fn is_ref(name: &str) -> bool {
         && name.len() <= MAX_REF_LEN
         && name.split('/').all(is_sound)
         && !name.contains(|c: char| c.is_control() || c.is_whitespace() || r"~^:?*[\".contains(c))
+        // Apple's file systems ignore these, so they would be a second spelling.
+        && !name.contains(|c| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}'))
         && !(name.contains("..") || name.contains("@{") || name.ends_with('.'))
 }

@@ -7,16 +7,18 @@ pub const MEDIA_TYPE: &str = "application/x-git-receive-pack-result";
 const BAND_LEN: usize = 995;
 const END: &[u8] = b"0000";
 
-/// Returns `None` if the client did not ask for a report.
-pub fn rejecting(list: &CommandList, why: impl Fn(&Command) -> String) -> Option<Vec<u8>> {
-    (list.has("report-status") || list.has("report-status-v2")).then_some(())?;
+pub fn is_wanted(list: &CommandList) -> bool {
+    list.has("report-status") || list.has("report-status-v2")
+}
+
+pub fn rejecting(list: &CommandList, why: impl Fn(&Command) -> String) -> Vec<u8> {
     let lines = list.commands.iter().map(|it| format!("ng {} {}\n", it.name, why(it)));
     let lines = ["unpack ok\n".to_owned()].into_iter().chain(lines);
     let report = ended(lines.flat_map(|line| packet(line.as_bytes())));
-    Some(match list.has("side-band-64k") || list.has("side-band") {
+    match list.has("side-band-64k") || list.has("side-band") {
         true => ended(report.chunks(BAND_LEN).flat_map(|part| packet(&[&[1], part].concat()))),
         false => report,
-    })
+    }
 }
 
 fn packet(data: &[u8]) -> Vec<u8> {

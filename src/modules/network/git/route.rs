@@ -29,8 +29,12 @@ pub fn is_git(path: &str) -> bool {
     })
 }
 
-/// Returns the route and its repository, if the request is spelt exactly as git spells it.
-pub fn parse<'a>(method: &str, path: &'a str, query: Option<&str>) -> Option<(Route, &'a str)> {
+/// Returns the route, its repository and the rest of its path, if the request is spelt exactly as git spells it.
+pub fn parse<'a>(
+    method: &str,
+    path: &'a str,
+    query: Option<&str>,
+) -> Option<(Route, &'a str, &'static str)> {
     let (route, ending) = match (method, query) {
         ("GET", Some("service=git-upload-pack")) => (Route::Fetch, "/info/refs"),
         ("GET", Some("service=git-receive-pack")) => (Route::BeforePush, "/info/refs"),
@@ -38,7 +42,7 @@ pub fn parse<'a>(method: &str, path: &'a str, query: Option<&str>) -> Option<(Ro
         ("POST", None) => (Route::Push, "/git-receive-pack"),
         _ => return None,
     };
-    Some((route, repository(path.strip_suffix(ending)?.strip_prefix('/')?)?))
+    Some((route, repository(path.strip_suffix(ending)?.strip_prefix('/')?)?, ending))
 }
 
 /// Returns the path without `.git`, unless a server could take it for another repository's.
@@ -59,7 +63,10 @@ mod tests {
 
     #[test]
     fn another_spelling_is_git_and_has_no_route() {
-        assert_eq!(parse("POST", "/a/b.git/git-receive-pack", None), Some((Route::Push, "a/b")));
+        assert_eq!(
+            parse("POST", "/a/b.git/git-receive-pack", None),
+            Some((Route::Push, "a/b", "/git-receive-pack"))
+        );
         for path in [
             "/a/b.git/git-receive-pack/",
             "/a/b.git/GIT-Receive-Pack",

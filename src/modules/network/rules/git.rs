@@ -2,12 +2,10 @@
 
 use toml::Spanned;
 
+use crate::domain::git::{DELETE, FETCH, PUSH};
 use crate::modules::network::git::{commands::is_ref, route::repository};
 use crate::policy::{Context, Diagnostic, Effect, Glob, GlobSyntax, Pattern, PatternSyntax, Vars};
 
-pub const FETCH: &str = "fetch";
-pub const PUSH: &str = "push";
-pub const DELETE: &str = "delete";
 const ALL: [&str; 3] = [FETCH, PUSH, DELETE];
 
 #[derive(Debug)]

@@ -4,19 +4,16 @@ mod git;
 mod hosts;
 mod requests;
 
-pub use git::{DELETE, FETCH, PUSH};
 pub use hosts::{HostPattern, Name};
-pub use requests::{is_method, objection};
+pub use requests::{REFUSED_METHODS, is_method, objection};
 
+pub use crate::domain::git::{DELETE, FETCH, GIT, PUSH, REF, REPO};
 use crate::policy::{MatchKind, Operation, PatternSyntax, Selector, TargetSchema};
 
 pub const NETWORK: &str = "network";
-/// Each of these three names an operation, and the attribute that says what is asked for.
+/// Each of these two names an operation, and the attribute that says what is asked for.
 pub const HOST: &str = "host";
 pub const REQUEST: &str = "request";
-pub const GIT: &str = "git";
-pub const REPO: &str = "repo";
-pub const REF: &str = "ref";
 
 type Text = &'static str;
 
@@ -40,12 +37,13 @@ const fn list(
 pub static HOST_SELECTORS: [Selector; 1] =
     [list("hosts", HOST, &hosts::Hosts, r#"["registry.npmjs.org"]"#)];
 
-pub static API_SELECTORS: [Selector; 4] = [
-    list("requests", REQUEST, &requests::Requests, r#"["GET /**"]"#),
-    list("repos", REPO, &git::Repos, r#"["OWNER/NAME"]"#),
-    list("git", GIT, &git::Operations, r#"["fetch"]"#),
-    Selector { required: false, ..list("refs", REF, &git::Refs, r#"["refs/heads/agent/**"]"#) },
-];
+pub const REPOS: Selector = list("repos", REPO, &git::Repos, r#"["OWNER/NAME"]"#);
+pub const GIT_OPERATIONS: Selector = list("git", GIT, &git::Operations, r#"["fetch"]"#);
+pub const REFS: Selector =
+    Selector { required: false, ..list("refs", REF, &git::Refs, r#"["refs/heads/agent/**"]"#) };
+
+pub static API_SELECTORS: [Selector; 4] =
+    [list("requests", REQUEST, &requests::Requests, r#"["GET /**"]"#), REPOS, GIT_OPERATIONS, REFS];
 
 pub fn network_schema() -> TargetSchema {
     TargetSchema::new(NETWORK, vec![Operation { name: HOST, attributes: &[HOST] }], &HOST_SELECTORS)

@@ -10,7 +10,7 @@ use crate::policy::{
 const FORM: &str =
     r#"write a method in upper case or `*`, a space and a path: "GET /repos/acme/**""#;
 /// With these a server echoes the request, credential and all, or opens a tunnel.
-const REFUSED_METHODS: [&str; 3] = ["TRACE", "TRACK", "CONNECT"];
+pub const REFUSED_METHODS: [&str; 3] = ["TRACE", "TRACK", "CONNECT"];
 /// A `deny` takes a path for part of a URL, so that it fires on any reading of it.
 const ORIGIN: &str = "http://api";
 

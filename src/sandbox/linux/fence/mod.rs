@@ -24,7 +24,8 @@ const BACKLOG: i32 = 4_096;
 
 /// Enters a new network namespace. A dry run has no link, and just closes the sockets.
 pub fn enter(fence: &Fence, link: Option<RawFd>) -> io::Result<()> {
-    unshare(CloneFlags::CLONE_NEWNET)?;
+    // System V queues and shared memory would be a way out too.
+    unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC)?;
     loopback::set_up(fence.addresses.iter().copied().chain([SECOND_ADDRESS]))?;
     let mut sockets = vec![OwnedFd::from(UdpSocket::bind((Ipv4Addr::LOCALHOST, 53))?)];
     for port in &fence.ports {
