@@ -115,7 +115,15 @@ async fn no_tool_signs_on_request_or_returns_a_signature() {
             tool["inputSchema"]["properties"].as_object().unwrap().keys().collect();
         assert_eq!(
             inputs,
-            ["broadcast", "channel", "content", "idempotency_key", "mentions", "reply_to"]
+            [
+                "attachments",
+                "broadcast",
+                "channel",
+                "content",
+                "idempotency_key",
+                "mentions",
+                "reply_to"
+            ]
         );
 
         let arguments =

@@ -197,3 +197,37 @@ async fn an_outage_does_not_shrink_a_known_frame_limit() {
         assert_eq!(code(&sidecar.agent.say(&"x".repeat(100_000)).await), "relay_unavailable");
     }
 }
+
+#[tokio::test]
+async fn a_relay_that_wants_a_federated_identity_is_named_and_gets_the_header_afresh() {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    let (world, listener) =
+        (World::new().await, tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
+    world.edit_policy(&world.relay.url, &format!("ws://{}", listener.local_addr().unwrap()));
+    world.set("buzz", "headers = { Nostr-Federated-Identity = { file = 'identity' } }");
+    world.write("identity", "Bearer first-identity\n");
+    let heard = std::sync::Arc::new(std::sync::Mutex::new(String::new()));
+    let log = heard.clone();
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let (mut stream, mut head) = (BufReader::new(stream), String::new());
+            while stream.read_line(&mut head).await.is_ok_and(|size| size > 2) {}
+            let status = if head.contains("nostr+json") { 200 } else { 401 };
+            let body = r#"{"limitation":{"federated_identity":true}}"#;
+            *log.lock().unwrap() += &head;
+            let answer =
+                format!("HTTP/1.1 {status} X\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+            let _ = stream.write_all(answer.as_bytes()).await;
+        }
+    });
+    let sidecar = world.serve().await;
+    let answer = sidecar.agent.say("a").await;
+    assert!(answer.to_string().contains("Nostr-Federated-Identity"), "{answer}");
+    world.write("identity", "Bearer second-identity");
+    crate::support::eventually("it dials with the new one", async || {
+        heard.lock().unwrap().contains(": Bearer second-identity")
+    })
+    .await;
+    assert!(heard.lock().unwrap().contains(": Bearer first-identity\r\n"));
+    assert!(!sidecar.stop().await.contains("first-identity"));
+}

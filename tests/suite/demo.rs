@@ -50,7 +50,10 @@ async fn it_shows_every_scene() {
         "3 open issues. You sent: Bearer ************************\n",
         "DELETE /issues: HTTP 403",
         "network fence",
+        "scout/log: pushed",
+        "main: refused",
         "↳ Scout",
+        "Scout: The log: [build.log](http://127.0.0.1:",
     ];
     let places =
         scenes.map(|scene| shown.find(scene).unwrap_or_else(|| panic!("no {scene}:\n{shown}")));
@@ -58,6 +61,16 @@ async fn it_shows_every_scene() {
     assert!(!(shown.contains("inside: confined") && shown.contains("READ")), "{shown}");
     assert!(!(shown.contains("inside: confined") && shown.contains("CONNECTED")), "{shown}");
     assert_left_no_trace(&world);
+}
+
+#[tokio::test]
+async fn without_git_it_says_what_it_skips() {
+    let world = World::new().await;
+    let shown = finish(demo(&world, &[]).env("PATH", world.path("tmp"))).await.success();
+    assert!(
+        shown.contains("Skipped: git is not installed.") && shown.contains("[build.log]"),
+        "{shown}"
+    );
 }
 
 #[tokio::test]

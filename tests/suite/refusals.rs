@@ -12,6 +12,7 @@ use crate::support::{GENERAL, OTHER, World, sign};
 async fn bad_arguments_are_refused_in_both_eras() {
     let world = World::new().await;
     let sidecar = world.serve().await;
+    sidecar.until_connected(true).await;
     let (secret, token) = (world.secret_hex(), &sidecar.agent.token);
     let nsec = world.agent.secret_key().to_bech32().unwrap();
     let many = |count| (0..count).map(|_| Keys::generate().public_key()).collect::<Vec<_>>();
@@ -201,7 +202,7 @@ async fn each_refusal_of_the_relay_has_its_code_and_is_not_resent() {
 
 #[tokio::test]
 async fn the_relays_quota_is_rate_limited_however_it_is_told() {
-    const QUOTA: &str = "rate-limited: quota exceeded; retry in 7s";
+    const QUOTA: &str = "rate-limited: quota exceeded; retry in 70s";
     let world = World::new().await;
     let sidecar = world.serve().await;
     let reply = json!({ "content": "x", "reply_to": world.message_in(GENERAL) });
@@ -213,9 +214,19 @@ async fn the_relays_quota_is_rate_limited_however_it_is_told() {
         for result in [at_event, at_look_up] {
             assert_eq!(
                 (code(&result), &result["error"]["retry_after_ms"]),
-                ("rate_limited", &json!(7000))
+                ("rate_limited", &json!(70_000))
             );
         }
     }
     assert_eq!((world.relay.received("EVENT").len(), world.posts().len()), (2, 0));
+}
+
+#[tokio::test]
+async fn a_quota_that_ends_within_the_deadline_is_waited_out() {
+    let world = World::new().await;
+    let (sidecar, refusal) = (world.serve().await, Fault::Refuse("rate-limited: retry in 1s"));
+    world.relay.on_events([refusal.clone()]);
+    world.relay.on_requests([refusal]);
+    sidecar.agent.post(json!({ "content": "x", "reply_to": world.message_in(GENERAL) })).await;
+    assert_eq!((world.relay.received("EVENT").len(), world.posts().len()), (2, 1));
 }

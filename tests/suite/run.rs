@@ -125,3 +125,16 @@ async fn a_doubtful_start_runs_nothing() {
         .assert_failed(2, "name a role");
     assert!(!world.path("ran").exists());
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn an_agent_that_suspends_itself_suspends_us() {
+    let world = World::new().await;
+    let child = world.run(&["sh", "-c", "kill -STOP $$"]).process_group(0).spawn().unwrap();
+    let (pid, group) =
+        (child.id().unwrap(), rustix::process::Pid::from_raw(child.id().unwrap() as i32));
+    let status = || std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    crate::support::eventually("we have stopped", async || status().contains("State:\tT")).await;
+    rustix::process::kill_process_group(group.unwrap(), rustix::process::Signal::CONT).unwrap();
+    crate::support::ended(child).await.success();
+}

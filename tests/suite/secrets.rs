@@ -76,6 +76,8 @@ impl Table {
             let required = schema["required"].as_array().cloned().unwrap_or_default();
             for (argument, shape) in schema["properties"].as_object().into_iter().flatten() {
                 let value = match shape["type"].to_string() {
+                    // A handle never leaves us, and no control has one.
+                    _ if argument == "attachments" => continue,
                     kind if kind.contains("array") => json!(["$X"]),
                     kind if kind.contains("boolean") || kind.contains("integer") => continue,
                     _ => json!("$X"),

@@ -137,14 +137,14 @@ async fn a_member_list_that_does_not_come_does_not_stop_the_send() {
 }
 
 #[tokio::test]
-async fn every_look_up_is_closed_and_a_plain_post_makes_none() {
+async fn every_look_up_is_closed_and_a_channels_type_is_asked_for_once() {
     let world = World::new().await;
     let sidecar = world.serve().await;
     sidecar.agent.post(json!({ "content": "mail me@example.org" })).await;
-    assert!(world.relay.received("REQ").is_empty());
+    assert_eq!(world.relay.received("REQ").len(), 1);
 
     world.add_member(json!({ "name": "Dana" }));
     sidecar.agent.post(json!({ "content": "@Dana", "reply_to": world.message_in(GENERAL) })).await;
-    assert_eq!(world.relay.received("REQ").len(), 3);
+    assert_eq!(world.relay.received("REQ").len(), 4);
     assert_eq!(world.relay.received("CLOSE"), world.relay.received("REQ"));
 }

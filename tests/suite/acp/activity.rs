@@ -40,10 +40,18 @@ async fn the_stream_becomes_frames_that_hold_nothing_private() {
         let update = json!({ "sessionUpdate": kind, "toolCallId": id, "title": title, "kind": "execute", "status": status });
         rig.update("CANARY", update).await;
     }
+    let refused = json!({ "sessionUpdate": "tool_call", "toolCallId": "CANARY3", "kind": "read", "status": "completed", "rawOutput": { "isError": true } });
+    rig.update("CANARY", refused).await;
     rig.speak("CANARY", "CANARY").await;
     rig.end_turn().await;
     let mut story = vec!["started", "new session", "execute executing", "execute failed"];
-    story.extend(["send_message executing", "send_message completed", "success"]);
+    story.extend([
+        "send_message executing",
+        "send_message completed",
+        "read executing",
+        "read failed",
+        "success",
+    ]);
     world.expect_story(&story).await;
     assert_eq!(world.frames()[0]["payload"]["triggeringEventIds"], json!([trigger]));
 
@@ -112,7 +120,9 @@ async fn nothing_is_shown_twice_unless_the_policy_says_so() {
         rig.end_turn().await;
         rig.stop().await.success();
     }
-    assert_eq!((world.frames().len(), world.relay.received("REQ").len()), (0, 0));
+    let has_subscribed =
+        world.relay.with(|it| it.frames.iter().any(|(_, text)| text.contains("[24200]")));
+    assert_eq!((world.frames().len(), has_subscribed), (0, false));
 
     let mut insisting = world.acp_with(&[("[agent]", "[agent]\nreport_activity = true")]);
     insisting.env("BUZZ_ACP_RELAY_OBSERVER", "true");

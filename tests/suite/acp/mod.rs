@@ -2,6 +2,7 @@
 
 mod activity;
 mod client_access;
+mod handshake;
 mod key_log;
 mod launch;
 mod opencode;
@@ -59,6 +60,29 @@ impl End {
 
     pub async fn hear(&mut self) -> Value {
         serde_json::from_str(&self.line().await).unwrap()
+    }
+
+    /// Approves it if it is a question of the agent's, as the harness does.
+    pub async fn hear_and_approve(&mut self) -> Value {
+        let message = self.hear().await;
+        if message["method"] == "session/request_permission" {
+            let mut options = message["params"]["options"].as_array().unwrap().iter();
+            let option = &options.find(|it| it["kind"] == "allow_once").unwrap()["optionId"];
+            let outcome = json!({ "outcome": { "outcome": "selected", "optionId": option } });
+            self.say(json!({ "jsonrpc": "2.0", "id": message["id"], "result": outcome })).await;
+        }
+        message
+    }
+
+    /// Gives the result.
+    pub async fn ask(&mut self, id: u64, method: &str, params: Value) -> Value {
+        self.say(request(id, method, params)).await;
+        loop {
+            let message = self.hear_and_approve().await;
+            if message["id"] == id && message.get("method").is_none() {
+                return message.get("result").unwrap_or_else(|| panic!("{message}")).clone();
+            }
+        }
     }
 }
 

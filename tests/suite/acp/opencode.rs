@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::samples::{Format, Mention};
-use super::{End, bridge_in, prompt_params, request};
+use super::{End, bridge_in, prompt_params};
 use crate::support::client::code;
 use crate::support::{GENERAL, OTHER, World, ended, eventually};
 
@@ -69,23 +69,6 @@ async fn serve_model(listener: TcpListener, heard: Arc<Mutex<String>>) {
     }
 }
 
-/// Gives the result, having approved what the agent asks on the way, as the harness does.
-async fn ask(harness: &mut End, id: u64, method: &str, params: Value) -> Value {
-    harness.say(request(id, method, params)).await;
-    loop {
-        let message = harness.hear().await;
-        if message["method"] == "session/request_permission" {
-            let mut options = message["params"]["options"].as_array().unwrap().iter();
-            let option =
-                &options.find(|option| option["kind"] == "allow_once").unwrap()["optionId"];
-            let outcome = json!({ "outcome": { "outcome": "selected", "optionId": option } });
-            harness.say(json!({ "jsonrpc": "2.0", "id": message["id"], "result": outcome })).await;
-        } else if message["id"] == id {
-            return message.get("result").unwrap_or_else(|| panic!("{message}")).clone();
-        }
-    }
-}
-
 #[tokio::test]
 #[ignore = "needs OpenCode; see .ci/peers"]
 async fn opencode_answers_in_a_then_b_then_a_and_nowhere_else() {
@@ -116,27 +99,22 @@ async fn opencode_answers_in_a_then_b_then_a_and_nowhere_else() {
     wrapper.envs([("HTTP_PROXY", &*model), ("HTTPS_PROXY", &model), ("NO_PROXY", "127.0.0.1")]);
     let mut wrapper = wrapper.spawn().unwrap();
     let mut harness = End::of(&mut wrapper);
-    ask(&mut harness, 0, "initialize", json!({ "protocolVersion": 2, "clientCapabilities": {} }))
-        .await;
+    harness.ask(0, "initialize", json!({ "protocolVersion": 2, "clientCapabilities": {} })).await;
 
     let (mut sessions, mut expected) = (std::collections::HashMap::new(), Vec::new());
     for (id, channel, format) in
         [(2, GENERAL, Format::OneBlock), (4, OTHER, Format::Tagged), (6, GENERAL, Format::OneBlock)]
     {
         if !sessions.contains_key(channel) {
-            let created = ask(
-                &mut harness,
-                id - 1,
-                "session/new",
-                json!({ "cwd": world.path(""), "mcpServers": [] }),
-            )
-            .await;
+            let created = harness
+                .ask(id - 1, "session/new", json!({ "cwd": world.path(""), "mcpServers": [] }))
+                .await;
             sessions.insert(channel, created["sessionId"].as_str().unwrap().to_owned());
         }
         let trigger = world.message_in(channel);
         let params =
             prompt_params(&sessions[channel], &Mention::new(channel, &trigger).blocks(format));
-        assert_eq!(ask(&mut harness, id, "session/prompt", params).await["stopReason"], "end_turn");
+        assert_eq!(harness.ask(id, "session/prompt", params).await["stopReason"], "end_turn");
         expected.push(json!([
             ["h", channel],
             ["e", trigger, "", "reply"],

@@ -363,7 +363,9 @@ fn the_shipped_settings_name_every_event_that_their_source_acts_on() {
         let settings: Value = serde_json::from_str(settings).unwrap();
         let (events, _) = claude_or_codex(None, is_claude);
         let names = events.iter().map(|event| event["hook_event_name"].as_str().unwrap());
-        for name in names.filter(|name| *name != "SubagentStop") {
+        // Claude Code runs no HTTP hook at a session's start.
+        let skipped = ["SubagentStop", if target.starts_with('/') { "SessionStart" } else { "" }];
+        for name in names.filter(|name| !skipped.contains(name)) {
             assert!(settings["hooks"][name][0]["hooks"][0].to_string().contains(target), "{name}");
         }
     }

@@ -84,6 +84,9 @@ async fn only_names_and_states_of_genuine_frames_are_shown() {
     let mut forged = event(&world.agent, "turn_started", "forged", json!({}));
     forged["created_at"] = 1.into();
     let update = json!({ "sessionUpdate": "tool_call", "toolCallId": "c", "title": "CANARY", "kind": "execute" });
+    let refused = json!({ "sessionUpdate": "tool_call", "toolCallId": "d", "kind": "other", "status": "completed", "rawOutput": { "isError": true } });
+    let batch = [("turn_started", json!({})), ("acp_read", json!({ "params": { "update": refused } }))]
+        .map(|(kind, payload)| json!({ "kind": kind, "channelId": GENERAL, "turnId": "u", "payload": payload }));
     let subscription = world.relay.received("REQ").remove(0);
     for event in [
         forged,
@@ -91,7 +94,7 @@ async fn only_names_and_states_of_genuine_frames_are_shown() {
         event(&world.agent, "acp_read", "t", json!({ "params": { "update": update } })),
         event(&world.agent, "turn_error", "t", json!({ "outcome": "exited", "error": "CANARY" })),
         event(&world.agent, "turn_completed", "t", json!({})),
-        event(&world.agent, "turn_started", "u", json!({})),
+        event(&world.agent, "batch", "", json!({ "events": batch })),
     ] {
         world.relay.push(json!(["EVENT", subscription, event]));
     }
@@ -100,6 +103,7 @@ async fn only_names_and_states_of_genuine_frames_are_shown() {
         json!(["t", "execute", "running"]),
         json!(["t", null, "failed"]),
         json!(["u", null, "working"]),
+        json!(["u", "other", "failed"]),
     ] {
         let text = watch.line().await;
         let line: Value = serde_json::from_str(&text).unwrap();

@@ -202,7 +202,10 @@ fn new_audit_lines(audit: &mut File) -> Vec<String> {
     let lines = text.lines().map(summary).map(|line| line.trim_end_matches(" -").to_owned());
     let (look_ups, mut others): (Vec<_>, Vec<_>) =
         lines.partition(|line| line.contains(" look_up_"));
-    others.extend(BTreeSet::from_iter(look_ups));
+    // The release did not ask for a channel's type before it posted there.
+    let is_post = others.iter().any(|line| line.contains(" send_message "));
+    let is_new = |line: &String| is_post && line.contains(" look_up_channels allow");
+    others.extend(BTreeSet::from_iter(look_ups.into_iter().filter(|line| !is_new(line))));
     others
 }
 

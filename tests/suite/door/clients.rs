@@ -48,7 +48,7 @@ async fn nostr_sdk_sees_a_mention_replies_and_replies_to_its_own_reply() {
         .kind(Kind::from(9))
         .custom_tag(SingleLetterTag::lowercase(Alphabet::H), GENERAL);
     client.subscribe(filter, None).await.unwrap();
-    eventually("it has subscribed", async || world.relay.received("REQ").len() >= 3).await;
+    eventually("it has subscribed", async || !world.relay.received("REQ").is_empty()).await;
 
     let sent = mention(&world);
     let seen = loop {
@@ -98,8 +98,8 @@ async fn the_shipped_policy_serves_what_hermes_asks_for_and_reports_its_activity
     let world = World::new().await;
     let policy = include_str!("../../../config/hermes.toml")
         .replace("wss://buzz.example", &world.relay.url)
-        .replace("/etc/keystile/", "")
-        .replace("/run/keystile-agent/", "")
+        .replace("/run/credentials/keystile.service/", "")
+        .replace("/run/keystile/", "")
         .replace(":7450", ":0")
         .replace(":7451", ":0");
     world.write("keystile.toml", policy + "[log]\nformat = 'json'");

@@ -135,7 +135,7 @@ async fn the_key_outlives_the_token_and_is_refused_once_the_session_ends() {
     assert_eq!(socket.next_content().await, "still here");
 
     sidecar.agent.with_token(&world.read("token")).http("DELETE", "/v1/session", &[], "").await;
-    assert_eq!(socket.next().await, json!(["CLOSED", "chat", "restricted: the session has ended"]));
+    assert_eq!(socket.next().await, json!(["CLOSED", "chat", "error: the session has ended"]));
     assert_eq!(socket.next().await, Value::Null);
     assert_eq!(
         refusal(&guest.publish(9, "too late", &[&["h", GENERAL]]).await),

@@ -4,6 +4,7 @@ mod bounds;
 mod clients;
 mod credentials;
 mod properties;
+mod quota;
 mod reading;
 mod transcript;
 mod writing;

@@ -229,3 +229,27 @@ async fn an_event_that_the_relay_refuses_leaves_the_client_no_signature() {
         assert_eq!(guest.find(json!({ "ids": [event["id"]] })).await, [""; 0]);
     }
 }
+
+#[tokio::test]
+async fn canvases_topics_and_diffs_become_their_tools() {
+    let world = super::world().await;
+    world.append_to_policy(crate::tools::FULL_RULES);
+    let (_sidecar, guest) = Guest::enter(&world).await;
+    let last_sent = || crate::tools::last_sent(&world);
+    for text in ["one", "two"] {
+        assert_eq!(guest.publish(40100, text, &[&["h", GENERAL]]).await.status, 200);
+        assert_eq!(last_sent(), json!([40100, text, [["h", GENERAL]]]));
+    }
+    assert_eq!(guest.find(json!({ "kinds": [40100], "#h": [GENERAL], "limit": 1 })).await, ["two"]);
+    let tags: [&[&str]; 3] =
+        [&["h", GENERAL], &["repo", "https://example.com/r"], &["commit", "abcdef1"]];
+    guest.publish(40008, "+a", &[&tags[..], &[&["l", "rust"]]].concat()).await;
+    assert_eq!(last_sent(), json!([40008, "+a", tags]));
+    guest.publish(45001, "no forum", &[&["h", GENERAL]]).await;
+    assert_eq!(last_sent()[0], 9);
+
+    assert_eq!(refusal(&guest.publish(40100, "a", &[&["h", OTHER]]).await), (400, "denied"));
+    let feed = json!([{ "#p": [guest.key()], "feed_types": ["needs_action"] }]);
+    assert_eq!(refusal(&guest.post("/query", &feed).await), (400, "unsupported"));
+    assert_eq!(world.relay.received("EVENT").len(), 4);
+}

@@ -192,3 +192,18 @@ async fn a_drain_ends_the_streams_and_answers_every_call() {
     assert_eq!(refusal(&calls.remove(0).await.unwrap().next().await), "upstream_failed");
     stopping.await.unwrap();
 }
+
+#[tokio::test]
+async fn a_child_runs_in_the_policys_folder_or_in_cwd() {
+    for (line, folder) in [("", ""), ("cwd = 'a'", "a"), ("cwd = '{cwd}/b'", "a/b")] {
+        let rig = Rig::new(Era::Handshake).await;
+        std::fs::create_dir_all(rig.world.path("a/b")).unwrap();
+        rig.world.edit_policy(r#""puppet"]"#, &format!("{}]", json!(rig.world.path("puppet"))));
+        rig.set(line);
+        let mut serve = rig.world.keystile(&["serve", "-c", "../keystile.toml"]);
+        let sidecar = Sidecar::start(&rig.world, serve.current_dir(rig.world.path("a"))).await;
+        text_of(&Agent::of(&sidecar, Era::Handshake).call("echo", json!({})).await);
+        let link = format!("/proc/{}/cwd", rig.puppet.with(|script| script.pids[0]));
+        assert_eq!(std::fs::read_link(link).unwrap(), rig.world.path(folder), "{line}");
+    }
+}

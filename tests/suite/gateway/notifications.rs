@@ -171,3 +171,28 @@ async fn a_server_with_no_pin_stays_up_when_its_changed_list_does_not_come() {
     assert!(agent.call("echo", json!({})).await["result"].is_object());
     assert_eq!(rig.puppet.received("initialize").len(), 1);
 }
+
+#[tokio::test]
+async fn progress_renews_the_timeout_up_to_max_timeout() {
+    let rig = Rig::new(Era::Handshake).await;
+    let (_sidecar, agent) =
+        rig.set("timeout = '2s'\nmax_timeout = '4s'").serve(Era::Handshake).await;
+    rig.puppet.plan("tools/call", &[]);
+    let progress = async {
+        let sent = rig.puppet.until_received("tools/call", 1).await;
+        let token = &sent.json["params"]["_meta"]["progressToken"];
+        for count in 0.. {
+            rig.puppet.tell(
+                &sent,
+                &notification("progress", json!({ "progressToken": token, "progress": count })),
+            );
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        }
+    };
+    tokio::select! {
+        answer = agent.call("echo", json!({})) => assert!(answer.to_string().contains("(max_timeout)"), "{answer}"),
+        () = progress => panic!(),
+    }
+    rig.puppet.plan("tools/call", &[]);
+    assert!(agent.call("echo", json!({})).await.to_string().contains("(timeout)"));
+}

@@ -25,6 +25,8 @@ async fn the_api_gets_our_credential_and_none_of_the_agents() {
         "x-original-url",
         "x-forwarded-host",
         "proxy-authorization",
+        "range",
+        "if-range",
     ];
     let mut headers = Vec::from(dropped.map(|name| (name, "DELETE")));
     headers.extend([("accept", "text/x"), ("accept-encoding", "gzip")]);
@@ -142,6 +144,10 @@ async fn bad_or_ambiguous_http_gets_a_400_and_nothing_is_sent() {
         assert_eq!(served.status_of("POST", "/a", rest).await, 400, "{rest}");
     }
     assert_eq!(served.status_of("delete", "/a", "\n").await, 400);
+    let both =
+        "Authorization: Bearer TOKEN\nTransfer-Encoding: chunked\nContent-Length: 5\n\n0\n\n";
+    let after_blank_lines = format!("\n\nPOST /api/hub/a HTTP/1.1\nHost: localhost\n{both}");
+    assert_eq!(status(&read_until(&mut served.begin(&after_blank_lines).await, "\r\n").await), 400);
     assert_eq!(served.mock.connections(), 0);
 }
 
@@ -167,8 +173,9 @@ async fn no_reply_holds_the_credential_and_no_redirect_is_followed() {
     let dripped = get("drip").await.text;
     assert!(dripped.len() == starred().len() && dripped.ends_with(&starred()[10..]), "{dripped}");
     assert_eq!(get("encoded").await.refusal(), (502, "upstream_failed"));
+    assert_eq!(get("part").await.refusal(), (502, "upstream_failed"));
     assert_eq!(get("redirect").await.status, 302);
-    assert_eq!(served.mock.take().len(), 4);
+    assert_eq!(served.mock.take().len(), 5);
 }
 
 #[tokio::test]
@@ -244,4 +251,15 @@ async fn a_rate_and_a_timeout_hold() {
     assert_eq!(get().await.refusal(), (504, "upstream_timeout"));
     assert_eq!(get().await.refusal(), (429, "rate_limited"));
     assert!(served.mock.take().len() <= 1);
+}
+
+#[tokio::test]
+async fn an_upload_that_is_under_way_ends_with_its_session() {
+    let served = Served::allowing("['PUT /mirror']").await;
+    let mut stream = served.begin_call("PUT", "/mirror", "Content-Length: 9\n\nearly").await;
+    crate::support::eventually("it has begun", async || !served.mock.seen().is_empty()).await;
+    served.sidecar.agent.http("DELETE", "/v1/session", &[], "").await;
+    let _ = stream.write_all(b"late").await;
+    assert!(!read_all(stream).await.contains("late"));
+    assert_eq!(served.mock.seen()[0].body, b"");
 }

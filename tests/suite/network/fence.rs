@@ -131,3 +131,25 @@ async fn a_placeholder_opens_only_its_own_api() {
     assert_eq!(machine.run(script).await.success(), "200 401 401 ");
     assert_eq!(machine.mock.take(), ["GET /user"]);
 }
+
+#[tokio::test]
+#[ignore = "needs root, and Linux 6.12 with user namespaces"]
+async fn neither_a_fifo_nor_shared_memory_outside_can_be_written() {
+    let machine = Machine::new().await;
+    // The agent's temporary folder, where the test's home is, stays open to a FIFO that is carried in.
+    let script = r#"mkdir ~/tmp; export TMPDIR=~/tmp; mkfifo ~/fifo; readlink /proc/self/ns/ipc
+        $K run -- bash -c 'readlink /proc/self/ns/ipc; (exec 3<>~/fifo) || echo shut'"#;
+    let shown = finish(&mut machine.shell(script)).await.success();
+    let [outside, inside, fifo] = Vec::from_iter(shown.lines())[..] else { panic!("{shown}") };
+    assert!(outside != inside && fifo == "shut", "{shown}");
+}
+
+#[tokio::test]
+#[ignore = "needs root and user namespaces"]
+async fn a_link_that_an_agent_could_have_left_never_widens_a_launch() {
+    let machine = Machine::new().await;
+    machine.edit_policy(r#"writable = ["{cwd}", "#, r#"writable = ["{cwd}", "{cwd}/out", "#);
+    finish(&mut machine.shell("ln -s ~ out")).await.success();
+    machine.run("touch ~/new").await.assert_failed(1, "link");
+    assert!(!machine.world.path("home/new").exists());
+}

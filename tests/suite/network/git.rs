@@ -103,6 +103,7 @@ async fn a_push_that_git_would_not_send_is_refused() {
     for (header, body, expected) in [
         ("", list(&[&format!("{ids} refs/heads/agent/../main")]), 400),
         ("", list(&[&format!("{good} refs/heads/main")]), 400),
+        ("", list(&[&format!("{good}\u{200c}")]), 400),
         ("", list(&[&good, &format!("{good}\0refs/heads/main")]), 400),
         ("", list(&[&format!("{good}\0push-options")]), 400),
         ("", list(&["push-cert\0report-status"]), 400),

@@ -101,3 +101,15 @@ async fn a_child_server_reaches_only_its_own_hosts() {
         );
     }
 }
+
+#[tokio::test]
+#[ignore = "needs root and user namespaces"]
+async fn a_name_on_port_443_gets_nothing_that_is_neither_tls_nor_ssh() {
+    let machine = Machine::new().await;
+    let script = r#"exec 3<>/dev/tcp/pypi.org/443; printf 'GET / HTTP/1.1\r\nHost: evil.test\r\n\r\n' >&3; cat <&3 || true"#;
+    assert_eq!(machine.run(script).await.success(), "");
+    assert_eq!(
+        audited(&machine.world, "network", &["decision", "port"]),
+        ["allow 443", "deny 443"]
+    );
+}

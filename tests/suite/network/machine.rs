@@ -67,8 +67,9 @@ impl Machine {
             namespaces::replace_in_etc(name, text, &machine.world.path(""));
         }
         let policy = finish(&mut machine.world.keystile(&["init", "agent"])).await.success();
-        let log = "[log]\nformat = 'json'\naudit = '../audit.jsonl'\n";
-        machine.write("home/agent.toml", &(policy.replace("OWNER/REPO", "acme/web") + log));
+        machine.write("home/agent.toml", &policy.replace("OWNER/REPO", "acme/web"));
+        machine.edit_policy("level = \"warn\"", "format = 'json'");
+        machine.edit_policy("~/.local/state/keystile/agent-audit.jsonl", "../audit.jsonl");
         machine.write("home/.gitconfig", "[user]\nname = Agent\nemail = agent@example.com\n");
         machine.write("home/work/README", "");
         machine.write("audit.jsonl", "");

@@ -131,6 +131,7 @@ impl Mock {
             "echo" => ([("x-echo", &*credential), ("set-cookie", "session=1")], credential.clone())
                 .into_response(),
             "encoded" => ([("content-encoding", "gzip")], credential).into_response(),
+            "part" => (StatusCode::PARTIAL_CONTENT, credential[..20].to_owned()).into_response(),
             "drip" => {
                 let bytes = stream::iter(credential.into_bytes()).then(async |byte| {
                     tokio::task::yield_now().await;

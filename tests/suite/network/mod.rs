@@ -2,6 +2,8 @@
 
 mod acp;
 #[cfg(target_os = "linux")]
+mod adapters;
+#[cfg(target_os = "linux")]
 mod agents;
 mod api;
 #[cfg(target_os = "linux")]

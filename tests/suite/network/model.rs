@@ -25,9 +25,16 @@ pub fn answer(mock: &Mock, seen: &Seen) -> Response {
 /// Agents also ask for titles and warm up connections. Those requests take no step.
 fn next_step(mock: &Mock, request: &Value) -> Option<(Value, String)> {
     let mut steps = mock.steps.lock().unwrap();
-    let is_turn = request["tools"] != json!([]) && request["generate"] != false;
+    let has_no_tools = request["tools"] == json!([])
+        || request["tools"].is_null() && request["messages"].is_array();
+    let is_turn = !has_no_tools && request["generate"] != false;
     let step = steps.pop_front_if(|_| is_turn)?;
-    Some((step, format!("call_{}", steps.len())))
+    // The step says RESULT for the number that the last command printed.
+    let heard = request.to_string();
+    let result = heard.split("result=").find_map(|it| it.get(..2)?.parse::<u8>().ok());
+    let step =
+        step.to_string().replace("RESULT", &result.map_or("unknown".into(), |it| it.to_string()));
+    Some((step.parse().unwrap(), format!("call_{}", steps.len())))
 }
 
 fn message_events(mock: &Mock, request: &Value) -> Vec<Value> {

@@ -131,6 +131,10 @@ async fn plain_http_passes_with_a_true_host_and_without_the_token() {
             served.begin(&format!("GET http://localhost:{plain}/a?b HTTP/1.1\n{head}\n\n")).await;
         assert_eq!(status(&read_all(stream).await), expected);
     }
+    let trace = format!(
+        "TRACE http://localhost:{plain}/ HTTP/1.1\nHost: localhost:{plain}\nProxy-Authorization: BASIC\n\n"
+    );
+    assert_eq!(status(&read_until(&mut served.begin(&trace).await, "\r\n").await), 403);
     let [seen] = &served.mock.seen()[..] else { panic!("not one request") };
     assert_eq!((&*seen.target, seen.header("proxy-authorization")), ("/a?b", ""));
 }

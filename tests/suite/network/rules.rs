@@ -71,6 +71,11 @@ async fn a_slip_is_an_error_that_names_its_cause() {
             "the whole repository",
         ),
         (api("url = 'http://other.example'"), "https"),
+        (
+            api("url = 'https://other.example/v1'\n")
+                + &allow("other", "requests = ['GET /models']"),
+            "/v1",
+        ),
         (api("url = 'https://other.example'\nbearer = 'a-literal-credential'"), "file"),
         (api("url = 'https://other.example'\nca = 'owner.tag'"), "no certificate"),
         (api("url = 'https://other.example'\nplaceholder = 'KEYSTILE_TOKEN'"), "a variable's name"),

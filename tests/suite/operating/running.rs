@@ -31,6 +31,7 @@ async fn each_decision_has_one_audit_line_and_one_count() {
         [
             json!({ "target": "session", "action": "mint", "decision": "allow" }),
             json!({ "target": "buzz", "action": "look_up_event", "decision": "allow", "rule": "chat" }),
+            json!({ "target": "buzz", "action": "look_up_channels", "decision": "allow", "rule": "chat" }),
             json!({ "target": "buzz", "action": "send_message", "decision": "allow", "rule": "chat" }),
             json!({ "target": "buzz", "action": "publish", "decision": "allow", "event_id": id }),
             json!({ "target": "buzz", "action": "send_message", "decision": "deny", "code": "denied" }),
@@ -38,9 +39,9 @@ async fn each_decision_has_one_audit_line_and_one_count() {
     );
     assert_eq!(world.mode("audit.jsonl"), 0o600);
     for (series, value) in [
-        (r#"decisions_total{decision="allow",target="buzz"}"#, 2),
+        (r#"decisions_total{decision="allow",target="buzz"}"#, 3),
         (r#"decisions_total{decision="deny",target="buzz"}"#, 1),
-        (r#"rule_decisions_total{decision="allow",role="assistant",rule="chat"}"#, 2),
+        (r#"rule_decisions_total{decision="allow",role="assistant",rule="chat"}"#, 3),
         (r#"refusals_total{code="denied"}"#, 1),
         (r#"request_duration_seconds_count{target="buzz"}"#, 2),
         (concat!(r#"build_info{version=""#, env!("CARGO_PKG_VERSION"), r#""}"#), 1),
@@ -115,7 +116,7 @@ async fn a_drain_answers_truthfully_what_it_cuts_short() {
         let agent = sidecar.agent.clone();
         let stop = async {
             let under_way =
-                || world.audit().len() == 2 && world.posts().len() == usize::from(relay_is_up);
+                || world.audit().len() >= 2 && world.posts().len() == usize::from(relay_is_up);
             eventually("the call is under way", async || under_way()).await;
             sidecar.stop().await
         };

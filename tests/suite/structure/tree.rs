@@ -26,8 +26,13 @@ const LAYERS: [&[&str]; 12] = [
 ];
 
 /// The first module of each pair may import what the second one's `mod.rs` offers.
-const BUILDS_ON: [(&str, &str); 4] =
-    [("capture", "gateway"), ("gateway", "network"), ("acp", "activity"), ("acp", "custody")];
+const BUILDS_ON: [(&str, &str); 5] = [
+    ("capture", "gateway"),
+    ("custody", "network"),
+    ("gateway", "network"),
+    ("acp", "activity"),
+    ("acp", "custody"),
+];
 
 pub struct File {
     /// From `src`, such as `engine/rate.rs`.

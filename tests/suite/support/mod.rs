@@ -15,6 +15,7 @@ use std::path::PathBuf;
 use std::process::{Output, Stdio};
 use std::time::{Duration, Instant};
 
+use base64::{Engine as _, engine::general_purpose::STANDARD};
 use keystile::domain::OwnerTag;
 use nostr::event::{Event, EventBuilder, FinalizeEvent, Kind, Tag};
 use nostr::key::Keys;
@@ -120,6 +121,32 @@ impl World {
         self.store(&member, 0, &profile.to_string(), &[]);
         self.store(&self.owner, 9000, "", &[&["h", GENERAL], &["p", &key]]);
         key
+    }
+
+    /// Announces an empty repository.
+    pub fn add_repository(&self, author: &Keys, name: &str, channel: &str) {
+        self.relay.with(|script| script.buzz.repositories = Some(self.path("repositories")));
+        self.store(author, 30617, "", &[&["d", name], &["buzz-channel", channel]]);
+    }
+
+    /// How the URLs of this key's repositories begin.
+    pub fn git_url(&self, author: &Keys) -> String {
+        format!("http://127.0.0.1:{}/git/{}", self.relay.port, author.public_key())
+    }
+
+    /// The relay has been sent credentials for files or git, and the text has no signature of one.
+    #[track_caller]
+    pub fn assert_no_credential_in(&self, text: &str) {
+        let requests = self.relay.with(|script| script.requests.clone());
+        let sent =
+            Vec::from_iter(requests.iter().filter_map(|it| it.headers().get("authorization")));
+        assert!(!sent.is_empty());
+        for encoded in sent.iter().map(|it| &it.to_str().unwrap()["Nostr ".len()..]) {
+            let event: Value = serde_json::from_slice(&STANDARD.decode(encoded).unwrap()).unwrap();
+            assert!(!text.contains(&event["sig"].as_str().unwrap()[..32]), "{text}");
+            // git's trace breaks long lines, so a short piece is looked for.
+            assert!(!text.contains(&encoded[encoded.len() - 40..][..24]), "{text}");
+        }
     }
 
     /// What the relay holds from the agent.

@@ -4,6 +4,9 @@ use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::Arc;
 
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use http::{Request, StatusCode};
 use keystile::demo::relay::{Behaviour, ClientId, Hub, Output, Relay};
 use keystile::os::net::Stream;
 use nostr::event::Event;
@@ -47,7 +50,41 @@ pub struct Script {
     pub on_req: VecDeque<Fault>,
     pub connections: u64,
     pub frames: Vec<(ClientId, String)>,
+    /// The requests for files and git.
+    pub requests: Vec<Request<Bytes>>,
+    /// It answers those with this status, and repeats their credential.
+    pub http_fault: Option<StatusCode>,
+    pub quota: Option<Quota>,
     unsent_challenge: Vec<Output>,
+}
+
+/// The later relay's: 50 frames in each fixed window of 5 s.
+#[derive(Default)]
+pub struct Quota {
+    began: u64,
+    used: u32,
+    is_used_up: bool,
+    pub refused: u32,
+}
+
+impl Quota {
+    /// The next frame begins a window that is full.
+    pub fn use_up(&mut self) {
+        self.is_used_up = true;
+    }
+
+    fn refusal(&mut self, now: u64) -> Option<String> {
+        if now >= self.began + 5 {
+            (self.began, self.used) = (now, 0);
+        }
+        if std::mem::take(&mut self.is_used_up) {
+            (self.began, self.used) = (now, 50);
+        }
+        self.used += 1;
+        self.refused += u32::from(self.used > 50);
+        let wait = self.began + 5 - now;
+        (self.used > 50).then(|| format!("rate-limited: quota exceeded; retry in {wait}s"))
+    }
 }
 
 impl Behaviour for Script {
@@ -70,6 +107,14 @@ impl Behaviour for Script {
     fn handle(&mut self, client: ClientId, text: &str, now: u64) -> Vec<Output> {
         self.frames.push((client, text.to_owned()));
         let frame: Value = serde_json::from_str(text).unwrap();
+        let counted = self.quota.as_mut().filter(|_| frame[0] == "EVENT" || frame[0] == "REQ");
+        if let Some(why) = counted.and_then(|it| it.refusal(now)) {
+            let refusal = match frame[1].get("id") {
+                Some(id) => json!(["OK", id, false, why]),
+                None => json!(["CLOSED", frame[1], why]),
+            };
+            return vec![Output::Frame(client, refusal)];
+        }
         let (fault, is_event) = match frame[0].as_str() {
             Some("EVENT") => (self.on_event.pop_front(), true),
             Some("REQ") => (self.on_req.pop_front(), false),
@@ -103,6 +148,16 @@ impl Behaviour for Script {
         }
     }
 
+    fn handle_http(&mut self, request: Request<Bytes>, now: u64) -> Response {
+        self.requests.push(request.clone());
+        match self.http_fault.zip(request.headers().get("authorization").cloned()) {
+            Some((status, it)) => {
+                (status, [("x-echo", it.clone())], it.as_bytes().to_vec()).into_response()
+            }
+            None => self.buzz.handle_http(request, now),
+        }
+    }
+
     fn disconnect(&mut self, client: ClientId) {
         self.buzz.disconnect(client);
     }
@@ -131,6 +186,9 @@ impl TestRelay {
             on_req: VecDeque::new(),
             connections: 0,
             frames: Vec::new(),
+            requests: Vec::new(),
+            http_fault: None,
+            quota: None,
             unsent_challenge: Vec::new(),
         });
         let freeze = Arc::new(Notify::new());
@@ -155,6 +213,12 @@ impl TestRelay {
         let texts = self.with(|script| script.frames.clone());
         let frames = texts.iter().map(|(_, text)| serde_json::from_str::<Value>(text).unwrap());
         frames.filter(|frame| frame[0] == verb).map(|frame| frame[1].clone()).collect()
+    }
+
+    /// Takes the requests for files and git since the last call, as their methods and paths.
+    pub fn take_requests(&self) -> Vec<String> {
+        let line = |it: Request<Bytes>| format!("{} {}", it.method(), it.uri().path());
+        self.with(|script| script.requests.drain(..).map(line).collect())
     }
 
     pub fn connections(&self) -> u64 {

@@ -1,19 +1,11 @@
 //! Edits, deletions and reactions.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{texts, world};
+use super::{last_sent, texts, world};
+use crate::support::GENERAL;
 use crate::support::client::code;
 use crate::support::relay::Fault;
-use crate::support::{GENERAL, World};
-
-/// The kind, content and tags of the last event sent, having checked that the owner's tag ends it.
-fn last_sent(world: &World) -> Value {
-    let event = world.relay.received("EVENT").pop().unwrap();
-    let (attestation, tags) = event["tags"].as_array().unwrap().split_last().unwrap();
-    assert_eq!(attestation.to_string(), world.read("owner.tag"));
-    json!([event["kind"], event["content"], tags])
-}
 
 #[tokio::test]
 async fn the_last_of_several_quick_edits_wins_and_a_deletion_hides_the_message() {

@@ -111,7 +111,7 @@ async fn slugs_bound_the_memory_tools_and_a_deny_of_channels_spares_them() {
     );
     let grants = sidecar.agent.session().await.json["grants"].clone();
     let grant = json!({ "target": "buzz", "tool": "get_memory", "slugs": ["mem/notes/*"], "except": ["*/private"] });
-    assert_eq!((grants.as_array().unwrap().len(), &grants[0]), (3, &grant));
+    assert_eq!((grants.as_array().unwrap().len(), &grants[0]), (4, &grant));
 
     for (slug, status) in [("notes/a", 0), ("core", 1)] {
         let arguments = json!({ "slug": slug }).to_string();

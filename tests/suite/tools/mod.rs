@@ -1,9 +1,14 @@
 //! The tools of the target `buzz` besides `send_message`.
 
 mod amending;
+mod canvas;
 mod directory;
+mod files;
+mod forms;
+mod git;
 mod memory;
 mod reading;
+mod recorded;
 
 use serde_json::{Value, json};
 
@@ -13,6 +18,17 @@ use crate::support::{GENERAL, OTHER, World};
 pub const IN_CHANNELS: &str = r#"["send_message", "edit_message", "delete_message", "add_reaction",
     "remove_reaction", "get_messages", "get_thread", "get_feed", "search_messages", "list_channels",
     "list_channel_members", "get_users"]"#;
+/// What `acp --full` adds to those.
+pub const FULL_RULES: &str = r#"
+[[roles.assistant.allow]]
+name = "full"
+target = "buzz"
+tools = ["get_reactions", "send_diff", "get_canvas", "set_canvas", "upload_file", "get_attachment"]
+channels = ["{channel}"]
+
+[[roles.assistant.allow]]
+target = "buzz"
+tools = ["message_owner"]"#;
 const MEMORY_RULE: &str = r#"
 [[roles.assistant.allow]]
 name = "memory"
@@ -23,8 +39,17 @@ tools = ["get_memory", "set_memory", "list_memory"]"#;
 async fn world() -> World {
     let world = World::new().await;
     world.edit_policy(r#"["send_message"]"#, IN_CHANNELS);
+    world.append_to_policy(FULL_RULES);
     world.append_to_policy(MEMORY_RULE);
     world
+}
+
+/// The kind, content and tags of the last event sent, having checked that the owner's tag ends it.
+pub fn last_sent(world: &World) -> Value {
+    let event = world.relay.received("EVENT").pop().unwrap();
+    let (attestation, tags) = event["tags"].as_array().unwrap().split_last().unwrap();
+    assert_eq!(attestation.to_string(), world.read("owner.tag"));
+    json!([event["kind"], event["content"], tags])
 }
 
 /// One member of each entry of a result's list.
@@ -46,7 +71,7 @@ async fn every_tool_fits_the_strictest_agent() {
     for era in ERAS {
         let listed = sidecar.agent.mcp(era, "tools/list", json!({})).await.json;
         let tools = listed["result"]["tools"].as_array().unwrap();
-        assert_eq!(tools.len(), 15);
+        assert_eq!(tools.len(), 22);
         for tool in tools {
             let name = tool["name"].as_str().unwrap();
             assert!(format!("buzz__{name}").len() <= 64 && !name.contains("__"));
@@ -66,6 +91,11 @@ async fn bad_arguments_are_refused_before_the_relay_hears_of_them() {
     let world = world().await;
     let sidecar = world.serve().await;
     let (id, key) = (world.message_in(GENERAL), world.secret_hex());
+    let diff = |name: &str, value: &str| {
+        let mut all = json!({ "diff": "+a", "repo": "https://example.com/r", "commit": "abcdef1" });
+        all[name] = value.into();
+        all
+    };
     for (tool, arguments, expected) in [
         ("get_messages", json!({ "channel": OTHER }), "denied"),
         ("get_feed", json!({ "channel": OTHER }), "denied"),
@@ -78,7 +108,31 @@ async fn bad_arguments_are_refused_before_the_relay_hears_of_them() {
         ("get_messages", json!({ "limit": 1.5 }), "invalid_request"),
         ("get_messages", json!({ "cursor": "next" }), "invalid_request"),
         ("get_messages", json!({ "cursor": format!("{}:{id}", u64::MAX) }), "invalid_request"),
-        ("get_messages", json!({ "since": 1 }), "invalid_request"),
+        ("get_messages", json!({ "until": 1 }), "invalid_request"),
+        ("get_messages", json!({ "since": -1 }), "invalid_request"),
+        ("get_canvas", json!({ "channel": OTHER }), "denied"),
+        ("set_canvas", json!({ "channel": OTHER, "content": "a" }), "denied"),
+        ("set_canvas", json!({ "content": key }), "secret_in_content"),
+        ("set_canvas", json!({ "content": "a", "version": "new" }), "invalid_event_id"),
+        ("send_diff", diff("channel", OTHER), "denied"),
+        ("send_diff", diff("diff", &key), "secret_in_content"),
+        ("send_diff", diff("file", &key), "secret_in_content"),
+        ("send_diff", diff("diff", &"+".repeat(61_441)), "content_too_large"),
+        ("send_diff", diff("repo", "javascript:alert(1)"), "invalid_request"),
+        ("send_diff", diff("repo", "https://me:password@example.com/r"), "invalid_request"),
+        ("send_diff", diff("commit", "main"), "invalid_request"),
+        ("message_owner", json!({ "content": " " }), "empty_content"),
+        ("message_owner", json!({ "content": key }), "secret_in_content"),
+        ("message_owner", json!({ "content": "a", "to": id }), "invalid_request"),
+        ("upload_file", json!({ "name": "a" }), "invalid_request"),
+        ("upload_file", json!({ "name": "a", "text": "a", "data": "YQ==" }), "invalid_request"),
+        ("upload_file", json!({ "name": "a", "data": "*" }), "invalid_request"),
+        ("upload_file", json!({ "name": "../a", "text": "a" }), "invalid_request"),
+        ("upload_file", json!({ "name": "a\nb", "text": "a" }), "invalid_request"),
+        ("upload_file", json!({ "name": "a", "text": key }), "secret_in_content"),
+        ("send_message", json!({ "content": "a", "attachments": ["/etc/passwd"] }), "not_found"),
+        ("get_attachment", json!({ "event_id": id, "channel": OTHER }), "denied"),
+        ("get_reactions", json!({ "event_id": id, "channel": OTHER }), "denied"),
         ("get_thread", json!({}), "invalid_request"),
         ("get_thread", json!({ "event_id": "12" }), "invalid_event_id"),
         ("get_thread", json!({ "event_id": key }), "secret_in_content"),
@@ -101,6 +155,7 @@ async fn bad_arguments_are_refused_before_the_relay_hears_of_them() {
     }
     world.assert_nothing_sent();
     assert_eq!(world.relay.received("REQ"), [] as [Value; 0]);
+    assert_eq!(world.relay.take_requests(), [""; 0]);
 }
 
 #[tokio::test]
@@ -114,6 +169,8 @@ async fn an_event_outside_the_rules_answers_as_one_that_does_not_exist() {
         ("get_thread", json!({})),
         ("edit_message", json!({ "content": "new" })),
         ("delete_message", json!({})),
+        ("get_reactions", json!({})),
+        ("get_attachment", json!({})),
         ("add_reaction", json!({ "emoji": "👍" })),
         ("remove_reaction", json!({ "emoji": "👍" })),
     ] {
