@@ -21,7 +21,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::process::BINARY;
 use crate::{namespaces, percentile, server::MIB, tls};
 
-const TURNS: usize = 11;
+const TURNS: usize = 21;
 const TOKEN: &str = "sk-live-7Qm2vXc9Lr4Tz8WbN5hJ3kYd6Fs1Gp0A";
 const POLICY: &str = "version = 1\nlog = { level = 'error', audit = 'audit.jsonl' }\nnetwork.fence = 'required'
     agent.writable = ['{cwd}']\napis.api = { url = 'https://api.bench.test', bearer = { env = 'API_TOKEN' } }
@@ -133,7 +133,11 @@ fn measure(folder: &Path) {
 }
 
 fn script(folder: &Path, wrapper: &str, words: &str) -> Command {
-    let text = if words.is_empty() { String::new() } else { format!("{CURL} {words} >/dev/null") };
+    // curl reads its roots for each connection, so through a tunnel every side gets the same file.
+    let roots =
+        if words.contains("//host.") { "--cacert /etc/ssl/certs/ca-certificates.crt" } else { "" };
+    let text =
+        if words.is_empty() { String::new() } else { format!("{CURL} {roots} {words} >/dev/null") };
     fs::write(folder.join("work/script"), text).unwrap();
     let mut words = wrapper.split(' ');
     let mut command = Command::new(words.next().unwrap());

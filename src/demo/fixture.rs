@@ -112,11 +112,10 @@ impl Fixture {
         let in_general = message.tags.iter().any(|tag| tag.as_slice() == ["h", GENERAL]);
         let channel = if in_general { "general" } else { "payroll" };
         let author = if message.pubkey == self.agent.public_key() { "Scout" } else { "Olive" };
+        // A link's digest would be starred out, since it looks like a key.
+        let text = message.content.split("(http").next().unwrap_or_default().replace('\n', " ");
         let indent = if message.tags.event_ids().next().is_some() { "  ↳ " } else { "" };
-        say(format!(
-            "  #{channel}  {indent}{author}: {}",
-            printable(&message.content.replace('\n', " "))
-        ))
+        say(format!("  #{channel}  {indent}{author}: {}", printable(&text)))
     }
 }
 

@@ -17,7 +17,9 @@ pub type ChannelId = Uuid;
 pub struct Uuid(uuid::Uuid);
 
 impl Uuid {
-    pub const NIL: Self = Self(uuid::Uuid::nil());
+    pub fn generate() -> Result<Self, Refusal> {
+        Ok(Self(uuid::Uuid::from_bytes(random()?)))
+    }
 }
 
 impl FromStr for Uuid {

@@ -1,7 +1,7 @@
 //! A verdict in words, for `explain` and `[[tests]]`.
 
 use super::evaluator::Authority;
-use crate::policy::{Effect, MatchKind, Request};
+use crate::policy::{Condition, Effect, MatchKind, Request, Rule};
 
 #[derive(Debug)]
 pub struct Explanation {
@@ -16,7 +16,9 @@ impl Authority<'_> {
     pub fn explain(&self, request: &Request<'_>) -> Explanation {
         let (decision, rule) = match self.evaluate(request) {
             Ok(allowed) => (Effect::Allow, allowed.rules.first().copied()),
-            Err(denial) => (Effect::Deny, denial.rule()),
+            Err(denial) => {
+                (Effect::Deny, denial.rule().or_else(|| self.denying_everywhere(request)))
+            }
         };
         let rules = || self.role.rules_for(&request.target);
         let mut near_misses = Vec::new();
@@ -34,5 +36,16 @@ impl Authority<'_> {
             }));
         }
         Explanation { decision, rule: rule.map(|rule| rule.label.clone()), near_misses }
+    }
+
+    /// Returns a `deny` of the keyed operation that matches whichever UUID the request turns out to have.
+    fn denying_everywhere(&self, request: &Request<'_>) -> Option<&Rule> {
+        let (attribute, _) = request.uuid()?;
+        self.role.candidates(request).find(|it| {
+            it.effect == Effect::Deny
+                && it.target.keyed.is_some_and(|keyed| keyed.name == request.operation)
+                && it.condition(attribute).is_none_or(Condition::lists_everything)
+                && it.check(request, self.vars).is_ok()
+        })
     }
 }

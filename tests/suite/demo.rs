@@ -53,7 +53,7 @@ async fn it_shows_every_scene() {
         "scout/log: pushed",
         "main: refused",
         "↳ Scout",
-        "Scout: The log: [build.log](http://127.0.0.1:",
+        "Scout: The log: [build.log]",
     ];
     let places =
         scenes.map(|scene| shown.find(scene).unwrap_or_else(|| panic!("no {scene}:\n{shown}")));

@@ -61,8 +61,11 @@ impl<'a> Arguments<'a> {
 
     pub fn list(&self, name: &str, max: usize) -> Result<Vec<&'a str>, Refusal> {
         let Some(value) = self.get(name) else { return Ok(Vec::new()) };
-        let entries = value.as_array().filter(|entries| entries.len() <= max);
-        let entries = entries.ok_or_else(|| must_be(name, &format!("a list of at most {max}")))?;
+        let entries = value
+            .as_array()
+            .filter(|entries| entries.len() <= max && entries.iter().all(Value::is_string));
+        let entries =
+            entries.ok_or_else(|| must_be(name, &format!("a list of at most {max} texts")))?;
         entries.iter().map(|entry| self.checked(name, entry, MAX_OTHER_TEXT)).collect()
     }
 

@@ -1,7 +1,11 @@
 //! `get_canvas` and `set_canvas`. A canvas's version is the id of its newest event.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use futures_util::future::OptionFuture;
 use nostr::event::Event;
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
 
 use super::call::Call;
 use super::relay_client::RelayClient;
@@ -25,7 +29,12 @@ impl Call<'_> {
     pub async fn set_canvas(&self) -> Result<Value, Refusal> {
         let (content, channel) = (self.given.text("content")?, self.given.channel()?);
         let expected = self.given.optional_event("version")?;
-        let _turn = self.custody.canvas_turn.lock().await;
+        let (turns, hash) = (
+            &self.custody.canvas_turns,
+            BuildHasherDefault::<DefaultHasher>::new().hash_one(channel),
+        );
+        let _turn =
+            OptionFuture::from(turns.get(hash as usize % turns.len()).map(Mutex::lock)).await;
         let current = self.relay.canvas(channel).await?;
         let written = |version: Option<&Value>| json!({ "version": version, "accepted": true });
         if current.as_ref().map(|it| it.id) != expected {

@@ -14,14 +14,12 @@ use super::tools::{GET_ATTACHMENT, UPLOAD_FILE};
 use crate::domain::git::{GIT, Repository};
 use crate::domain::{ChannelId, Code, Refusal, Token, npub};
 use crate::modules::network::{GitHost, GitProxy, Remote};
-use crate::policy::{Attribute, Diagnostic, Effect, Role};
+use crate::policy::{Attribute, Diagnostic, Effect, Role, Rule};
 use crate::relay::Wanted;
 use crate::server::{Host, RequestContext};
 use crate::vault::{BUZZ, CHANNEL, OpenRepository, in_channel};
 
 pub const ROUTE: &str = "/api/buzz/git/{*rest}";
-/// The channel of a repository that is bound to none.
-const UNBOUND: ChannelId = ChannelId::NIL;
 
 pub fn proxy(custody: &Arc<Custody>, host: &mut Host<'_>) -> Result<GitProxy, Diagnostic> {
     let (settings, relay) = (&custody.relay.settings, &custody.relay.settings.relay);
@@ -79,22 +77,42 @@ impl Custody {
     ) -> Result<ChannelId, Refusal> {
         let (role, abandoned) = (context.session().role(), CancellationToken::new());
         if role.candidates(&in_channel(GIT, None)).all(|rule| rule.condition(CHANNEL).is_none()) {
-            return Ok(UNBOUND);
+            return Ok(self.unbound);
         }
         let (relay, announcer) =
             (RelayClient::new(self, context, GIT, &abandoned), repository.owner);
         let announcement = relay.look_up(None, Wanted::Announcement(repository)).await?.pop();
-        let named = announcement.and_then(|it| first_value(&it, "buzz-channel")?.parse().ok());
-        let Some(channel) = named else { return Ok(UNBOUND) };
+        let announcement = announcement
+            .ok_or(Refusal::new(Code::NotFound, "The relay has no such repository."))?;
+        let named = first_value(&announcement, "buzz-channel").and_then(|it| it.parse().ok());
+        let Some(channel) = named else { return Ok(self.unbound) };
         if Some(announcer) == self.vault.owner() || !relay.may_use(channel) {
             return Ok(channel);
         }
         let lists = relay.look_up(Some(channel), Wanted::Members).await?;
-        Ok(if lists.iter().flat_map(members_in).any(|(key, _)| key == announcer) {
-            channel
-        } else {
-            UNBOUND
-        })
+        if lists.iter().flat_map(members_in).any(|(key, _)| key == announcer) {
+            return Ok(channel);
+        }
+        // Such a binding grants nothing, but must not take the repository out from under a `deny`.
+        let mut denies = role.rules_for(BUZZ).filter(|it| {
+            it.effect == Effect::Deny && it.operations.iter().any(|it| it.name == GIT)
+        });
+        let lists_it = |rule: &Rule| {
+            rule.condition(CHANNEL)
+                .and_then(|it| it.uuids(context.session().vars()))
+                .is_some_and(|all| all.contains(&channel))
+        };
+        match denies.any(lists_it) {
+            true => Err(context.refuse(
+                BUZZ,
+                GIT,
+                Refusal::new(
+                    Code::Denied,
+                    "A `deny` names this repository's channel, whose member did not announce it.",
+                ),
+            )),
+            false => Ok(self.unbound),
+        }
     }
 }
 
@@ -126,7 +144,7 @@ impl GitHost for Custody {
         described: &Attribute<'_>,
     ) -> Result<HeaderMap, Refusal> {
         let channel =
-            if let Attribute::Uuid(Some(channel)) = described { *channel } else { UNBOUND };
+            if let Attribute::Uuid(Some(channel)) = described { *channel } else { self.unbound };
         let permit = context.authorize(OpenRepository {
             repository: repository(repo)?,
             operation,

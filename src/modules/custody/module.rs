@@ -12,6 +12,7 @@ use super::idempotency::IdempotencyCache;
 use super::rules::SELECTORS;
 use super::state::Custody;
 use super::{doctor, files, files::store::Files, git, tools};
+use crate::domain::ChannelId;
 use crate::domain::git::{GIT, REF, REPO};
 use crate::engine::SystemPermits;
 use crate::journal::Journal;
@@ -91,7 +92,7 @@ impl Module for CustodyModule {
         let journal = host.handles.get::<Journal>().cloned().unwrap_or_default();
         let idempotency = IdempotencyCache::new(journal);
         let (key, draining) = (vault.public_key(), CancellationToken::new());
-        let (files, (channel_types, canvas_turn)) = (Files::new(host)?, Default::default());
+        let (files, channel_types) = (Files::new(host)?, Default::default());
         let state = Custody {
             vault,
             key,
@@ -102,7 +103,8 @@ impl Module for CustodyModule {
             idempotency,
             channel_types,
             files,
-            canvas_turn,
+            canvas_turns: std::array::from_fn(|_| Default::default()),
+            unbound: ChannelId::generate().map_err(|why| Diagnostic::new(None, why.to_string()))?,
             draining,
         };
         let custody = Arc::new(state);

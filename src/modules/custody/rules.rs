@@ -2,9 +2,9 @@
 
 use toml::Spanned;
 
-use crate::domain::{Refusal, Slug};
+use crate::domain::{Refusal, Slug, git::Repository};
 use crate::engine::UuidSet;
-use crate::modules::network::{GIT_OPERATIONS, REFS, REPOS};
+use crate::modules::network::{GIT_OPERATIONS, REFS, REPOS, Repos};
 use crate::policy::{Context, Diagnostic, Glob, MatchKind, Pattern, PatternSyntax, Selector, Vars};
 use crate::server::RequestContext;
 use crate::vault::{CHANNELS, SLUG, in_channel};
@@ -27,10 +27,41 @@ pub static SELECTORS: [Selector; 6] = [
         example: r#"["mem/notes/*"]"#,
         misplaced: "`slugs` is for memory tools, and this rule has none",
     },
-    Selector { example: r#"["OWNER_HEX/NAME"]"#, ..REPOS },
+    Selector {
+        example: r#"["OWNER_HEX/NAME"]"#,
+        kind: MatchKind::Patterns(&Repositories),
+        ..REPOS
+    },
     GIT_OPERATIONS,
     REFS,
 ];
+
+/// They are written as at any git host, but each has just the two parts.
+#[derive(Debug)]
+struct Repositories;
+
+const REPOSITORY_FORM: &str =
+    "a repository at the relay is OWNER_HEX/NAME, with the key in lower case";
+
+impl PatternSyntax for Repositories {
+    fn parse(
+        &self,
+        entry: &Spanned<String>,
+        context: Context<'_>,
+    ) -> Result<Box<dyn Pattern>, Diagnostic> {
+        let first = entry.get_ref().trim_matches('/').split('/').next().unwrap_or_default();
+        match first.contains(['*', '?', '{'])
+            || entry.get_ref().contains('/') && Repository::parse(&format!("{first}/a")).is_some()
+        {
+            true => Repos.parse(entry, context),
+            false => Err(Diagnostic::never_matches(entry.span(), REPOSITORY_FORM)),
+        }
+    }
+
+    fn normalize(&self, value: &str) -> Result<String, &'static str> {
+        Repository::parse(&Repos.normalize(value)?).map(|it| it.to_string()).ok_or(REPOSITORY_FORM)
+    }
+}
 
 #[derive(Debug)]
 struct Slugs;

@@ -24,7 +24,9 @@ impl Call<'_> {
         }
         let is_plain =
             |url: url::Url| ["http", "https"].contains(&url.scheme()) && url.password().is_none();
-        if !repo.parse().is_ok_and(is_plain) {
+        if repo.contains(|c: char| c.is_whitespace() || c.is_control())
+            || !repo.parse().is_ok_and(is_plain)
+        {
             return Err(must_be("repo", "an http or https URL, with no password"));
         }
         if !(7..=64).contains(&commit.len()) || !commit.bytes().all(|byte| byte.is_ascii_hexdigit())

@@ -6,7 +6,7 @@ use prometheus::IntCounter;
 use tokio_util::sync::CancellationToken;
 
 use super::{channel_types::ChannelTypes, files::store::Files, idempotency::IdempotencyCache};
-use crate::domain::PublicKey;
+use crate::domain::{ChannelId, PublicKey};
 use crate::policy::TargetSchema;
 use crate::relay::Relay;
 use crate::server::mcp::Tool;
@@ -24,7 +24,9 @@ pub struct Custody {
     pub(super) idempotency: IdempotencyCache,
     pub(super) channel_types: ChannelTypes,
     pub(super) files: Files,
-    /// One canvas is replaced at a time, so two calls cannot both find their version current.
-    pub(super) canvas_turn: tokio::sync::Mutex<()>,
+    /// A canvas is replaced under one of these, so two calls cannot both find their version current.
+    pub(super) canvas_turns: [tokio::sync::Mutex<()>; 64],
+    /// It stands for the channel of a repository that has none. It is random, so no real one has it.
+    pub(super) unbound: ChannelId,
     pub(super) draining: CancellationToken,
 }

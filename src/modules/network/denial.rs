@@ -39,8 +39,11 @@ pub fn why(authority: &Authority<'_>, request: &Request<'_>) -> Option<String> {
         .map(|(key, value)| format!(", {key} = [{}]", quote(value)));
     let (target, needed) = (quote(&request.target), String::from_iter(needed));
     Some(format!(
-        "No rule allows this.{} Ask your operator for an `allow` with target = {target}{needed}.",
-        allowed_refs(authority, request)
+        "No rule allows this.{} Ask your operator for an `allow` with target = {target}{needed}.{}",
+        allowed_refs(authority, request),
+        request.uuid().map_or(String::new(), |(name, _)| format!(
+            " A rule's `{name}s` must have the repository's {name}."
+        ))
     ))
 }
 

@@ -35,6 +35,6 @@ pub use hello::{Hello, HelloReader};
 pub use launch::Launch;
 pub use module::{APIS, ApisModule, NetworkModule};
 pub use places::{Place, Places};
-pub use rules::{GIT_OPERATIONS, NETWORK, REFS, REPOS};
+pub use rules::{GIT_OPERATIONS, NETWORK, REFS, REPOS, Repos};
 pub use server_hosts::ServerHosts;
 pub use state::Network;

@@ -206,4 +206,8 @@ async fn a_child_runs_in_the_policys_folder_or_in_cwd() {
         let link = format!("/proc/{}/cwd", rig.puppet.with(|script| script.pids[0]));
         assert_eq!(std::fs::read_link(link).unwrap(), rig.world.path(folder), "{line}");
     }
+    let rig = Rig::new(Era::Handshake).await;
+    finish(&mut rig.set("cwd = 'absent'").world.keystile(&["check"]))
+        .await
+        .assert_failed(2, "is not a folder");
 }

@@ -101,6 +101,9 @@ async fn a_file_that_the_relay_refuses_stops_its_message() {
     let handle = keep(&sidecar.agent, "a.html", "<!DOCTYPE html>").await;
     let answer = sidecar.agent.send(json!({ "content": "a", "attachments": [handle] })).await;
     assert!(code(&answer) == "relay_rejected" && answer.to_string().contains("HTML"), "{answer}");
+    let both =
+        json!({ "content": "a", "attachments": [keep(&sidecar.agent, "a", "a").await, handle] });
+    assert!(sidecar.agent.send(both).await.to_string().contains("first 1 files stay at the relay"));
     world.assert_nothing_sent();
 }
 
@@ -196,4 +199,24 @@ async fn no_answer_holds_a_credential_that_the_relay_repeats() {
     }
     world.assert_no_credential_in(&(heard + &sidecar.stop().await + &world.read("audit.jsonl")));
     world.assert_nothing_sent();
+}
+
+#[tokio::test]
+async fn a_download_that_is_not_read_ends_with_its_session() {
+    use tokio::io::AsyncWriteExt;
+    let world = world().await;
+    let (sidecar, id) = (world.serve().await, attach(&world, GENERAL, &vec![0; 12 << 20], &[]));
+    let mut stream = keystile::os::net::connect(&sidecar.agent.address).await.unwrap();
+    let request = format!(
+        "GET /v1/files/{id}/0 HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {}\r\n\r\n",
+        sidecar.agent.token
+    );
+    stream.write_all(request.as_bytes()).await.unwrap();
+    tokio::io::AsyncReadExt::read_u8(&mut stream).await.unwrap();
+    assert_eq!(sidecar.metric("file_transfers").await, Some(1.0));
+    sidecar.agent.http("DELETE", "/v1/session", &[], "").await;
+    crate::support::eventually("its place is free", async || {
+        sidecar.metric("file_transfers").await == Some(0.0)
+    })
+    .await;
 }

@@ -82,13 +82,14 @@ async fn only_a_repository_that_the_owner_or_a_member_bound_to_the_channel_opens
     world.add_repository(&outsider, "trap", GENERAL);
     world.add_repository(&member, "docs", GENERAL);
     let (owners, outsiders) = (world.git_url(&world.owner), world.git_url(&outsider));
-    for url in ["payroll", "loose", "absent"]
+    for url in ["payroll", "loose"]
         .map(|it| format!("{owners}/{it}"))
         .into_iter()
         .chain([outsiders + "/trap"])
     {
         shell(&world, &format!("git ls-remote {url}")).await.assert_failed(128, "403");
     }
+    shell(&world, "git ls-remote $RELAY/absent").await.assert_failed(128, "no such repository");
     assert_eq!(world.relay.take_requests(), [""; 0]);
     shell(&world, &format!("git ls-remote {}/docs", world.git_url(&member))).await.success();
 }
@@ -134,4 +135,71 @@ async fn the_agent_never_sees_a_signed_credential() {
     }
     assert!(heard.contains("Recv header"), "{heard}");
     world.assert_no_credential_in(&heard);
+}
+
+#[tokio::test]
+#[ignore = "needs git"]
+async fn a_deny_of_a_channel_holds_whoever_announced_the_repository() {
+    let (world, outsider) = (world().await, Keys::generate());
+    world.edit_policy("channels = ['{channel}']", "channels = ['*']");
+    world.append_to_policy(&format!(
+        "[[roles.assistant.deny]]\ntarget = 'buzz'\nchannels = ['{OTHER}']\ngit = ['push']"
+    ));
+    world.add_repository(&outsider, "left", OTHER);
+    let script = format!(
+        "git init -q a; cd a; git commit -q --allow-empty -m a; git push {}/left HEAD:refs/heads/scout/a",
+        world.git_url(&outsider)
+    );
+    shell(&world, &script).await.assert_failed(128, "A `deny` names");
+    assert_eq!(world.relay.take_requests(), [""; 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs git"]
+async fn the_manuals_settings_work_under_serve() {
+    let world = world().await;
+    let (sidecar, manual) = (world.serve().await, include_str!("../../../docs/buzz.md"));
+    let settings = manual
+        .split("```sh\n")
+        .find(|it| it.starts_with("export GIT_CONFIG"))
+        .unwrap()
+        .split("```")
+        .next()
+        .unwrap();
+    let settings = settings
+        .replace("https://relay.example", &format!("http://127.0.0.1:{}", world.relay.port));
+    let mut shell = world.command(
+        "sh",
+        &["-ec", &format!("{settings}git ls-remote {}/web", world.git_url(&world.owner))],
+    );
+    finish(
+        shell
+            .env("KEYSTILE_URL", sidecar.agent.address.to_url())
+            .env("KEYSTILE_TOKEN_FILE", world.path("token")),
+    )
+    .await
+    .success();
+}
+
+#[tokio::test]
+async fn explain_names_a_deny_and_a_repository_without_its_owner_is_an_error() {
+    let world = world().await;
+    world.append_to_policy("[[roles.assistant.deny]]\nname = 'kept'\ntarget = 'buzz'\nrefs = ['refs/heads/scout/kept']");
+    let (channel, repo) =
+        (format!("channel={GENERAL}"), format!("{}/web", world.owner.public_key()));
+    let words = [
+        "explain",
+        "--var",
+        &channel,
+        "buzz",
+        "--git",
+        "push",
+        "--repo",
+        &repo,
+        "--ref",
+        "refs/heads/scout/kept",
+    ];
+    assert_eq!(finish(&mut world.keystile(&words)).await.stdout, "deny: by the rule `kept`\n");
+    world.edit_policy("repos = ['*']", "repos = ['acme/web']");
+    finish(&mut world.keystile(&["check"])).await.assert_failed(2, "OWNER_HEX/NAME");
 }

@@ -120,6 +120,8 @@ async fn bad_arguments_are_refused_before_the_relay_hears_of_them() {
         ("send_diff", diff("diff", &"+".repeat(61_441)), "content_too_large"),
         ("send_diff", diff("repo", "javascript:alert(1)"), "invalid_request"),
         ("send_diff", diff("repo", "https://me:password@example.com/r"), "invalid_request"),
+        ("send_diff", diff("repo", "https://example.com/\nr"), "invalid_request"),
+        ("upload_file", json!({ "name": "a", "data": "=" }), "invalid_request"),
         ("send_diff", diff("commit", "main"), "invalid_request"),
         ("message_owner", json!({ "content": " " }), "empty_content"),
         ("message_owner", json!({ "content": key }), "secret_in_content"),

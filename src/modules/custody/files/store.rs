@@ -21,7 +21,7 @@ use crate::vault::in_channel;
 const MAX_KEPT: u64 = 32;
 const MAX_KEPT_BYTES: u64 = 4 * MAX_FILE;
 const MAX_TRANSFERS: usize = 8;
-const TRANSFER_TIMEOUT: Duration = Duration::from_secs(600);
+pub(super) const TRANSFER_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_NAME: usize = 255;
 
 /// Where files wait. `app` gives it to the module.
@@ -106,7 +106,10 @@ impl Files {
         let receive = async |_place: Place| {
             Spooled::receive(body, &self.folder, context, (self.read_timeout, broken)).await
         };
-        let file = self.transfer(context, receive).await?.into();
+        let file = Arc::new(self.transfer(context, receive).await?);
+        if file.size == 0 {
+            return Err(Refusal::invalid("The file is empty, and Buzz takes no empty attachment."));
+        }
         permit.check_lease(os::now())?;
         let (handle, session) =
             (format!("att_{}", hex::encode(random::<12>()?)), Arc::clone(context.session()));

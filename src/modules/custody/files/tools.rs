@@ -46,7 +46,7 @@ impl Call<'_> {
         if attached.size.is_some_and(|size| size > limit) {
             return Ok(joined(attached.describe(), unseen));
         }
-        let (file, _place) = self.relay.download(&attached, channel).await?;
+        let (file, _place, _) = self.relay.download(&attached, channel).await?;
         let about = joined(attached.describe(), json!({ "size": file.size }));
         if file.size > limit || self.context.held().try_grow(2 * file.size as usize).is_none() {
             return Ok(joined(about, unseen));

@@ -8,6 +8,7 @@ use super::attached::Attached;
 use super::spool::Spooled;
 use super::store::Kept;
 use crate::domain::{ChannelId, Code, EventId, Refusal};
+use crate::engine::Permit;
 use crate::modules::custody::relay_client::RelayClient;
 use crate::modules::network::Place;
 use crate::vault::{Attachment, Transfer};
@@ -31,7 +32,8 @@ impl RelayClient<'_> {
                     .upload(&permit, name, file.size, Body::from_stream(Arc::clone(file).parts()))
                     .await
             };
-            all.push(self.custody.files.transfer(self.context, upload).await?);
+            let stored = self.custody.files.transfer(self.context, upload).await;
+            all.push(stored.map_err(|why| after(all.len(), why))?);
             self.renew_deadline();
         }
         Ok(all)
@@ -57,7 +59,7 @@ impl RelayClient<'_> {
         &self,
         attached: &Attached,
         channel: ChannelId,
-    ) -> Result<(Arc<Spooled>, Place), Refusal> {
+    ) -> Result<(Arc<Spooled>, Place, Permit<Transfer>), Refusal> {
         let (files, digest) = (&self.custody.files, attached.digest);
         let permit = self.context.authorize(Transfer { channel, digest, is_upload: false })?;
         let download = async |place| {
@@ -77,11 +79,20 @@ impl RelayClient<'_> {
         };
         let (file, place) = files.transfer(self.context, download).await?;
         match file.digest == digest {
-            true => Ok((file.into(), place)),
+            true => Ok((file.into(), place, permit)),
             false => Err(Refusal::new(
                 Code::RelayRejected,
                 "The relay's file is not the one that the message names, so it is withheld.",
             )),
         }
     }
+}
+
+/// The relay cannot take a file back.
+fn after(stored: usize, refusal: Refusal) -> Refusal {
+    let why = refusal.message.trim_start_matches("Nothing was done. ");
+    let message = format!(
+        "The message was not posted, but its first {stored} files stay at the relay. {why}"
+    );
+    if stored == 0 { refusal } else { Refusal { message: message.into(), ..refusal } }
 }

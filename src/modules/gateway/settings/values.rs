@@ -45,7 +45,10 @@ pub fn launch(
     let hosts = hosts.map(ServerHosts::read).transpose()?.map(Arc::new);
     let folder = match cwd.map(Table::decode::<Spanned<String>>).transpose()? {
         Some(cwd) => {
-            policy.resolve(with_own_folder(Spanned::new(cwd.span(), cwd.get_ref()))?.as_ref())
+            let folder =
+                policy.resolve(with_own_folder(Spanned::new(cwd.span(), cwd.get_ref()))?.as_ref());
+            let missing = Diagnostic::at(&cwd, format!("{} is not a folder", folder.display()));
+            folder.is_dir().then_some(folder).ok_or(missing)?
         }
         None => policy.folder().to_owned(),
     };

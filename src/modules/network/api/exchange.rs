@@ -7,8 +7,8 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::response::Response;
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
-use http::{HeaderMap, StatusCode};
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use tokio::time::timeout;
 
 use super::call::{Call, Git, keep_harmless};
@@ -24,6 +24,13 @@ use crate::os::{self, net};
 use crate::protocol::budget::{Reservation, out_of_memory};
 use crate::protocol::{dial::STREAM_BUFFER, http::SendError};
 use crate::server::{AppState, RequestContext, listener::Slot};
+
+const GIT_TYPES: [&str; 4] = [
+    "application/x-git-upload-pack-advertisement",
+    "application/x-git-upload-pack-result",
+    "application/x-git-receive-pack-advertisement",
+    "application/x-git-receive-pack-result",
+];
 
 /// How a request came to be for this API.
 pub struct Arrival {
@@ -160,12 +167,20 @@ impl Exchange<'_> {
             })?;
         if let Some(host) = &api.git_host {
             // Any other answer, such as a gateway's page, could repeat the credential.
-            let kind = response.headers().get(CONTENT_TYPE).filter(|it| {
-                response.status() == StatusCode::OK
-                    && it.as_bytes().starts_with(b"application/x-git-")
+            let given = response
+                .headers()
+                .get(CONTENT_TYPE)
+                .filter(|_| response.status() == StatusCode::OK);
+            let kind = GIT_TYPES.into_iter().find(|it| given.is_some_and(|given| given == it));
+            let kind =
+                HeaderValue::from_static(kind.ok_or_else(|| host.failure(response.status()))?);
+            let codings = [CONTENT_ENCODING, TRANSFER_ENCODING].into_iter().flat_map(|name| {
+                Vec::from_iter(
+                    response.headers().get_all(&name).iter().map(|it| (name.clone(), it.clone())),
+                )
             });
-            let kind = kind.ok_or_else(|| host.failure(response.status()))?.clone();
-            *response.headers_mut() = [(CONTENT_TYPE, kind)].into_iter().collect();
+            let kept = codings.chain([(CONTENT_TYPE, kind)]).collect();
+            *response.headers_mut() = kept;
         }
         reply::pass_on(response, (api, self.switch.take()), &flow, &self.state.pipeline)
     }

@@ -37,6 +37,8 @@ const fn list(
 pub static HOST_SELECTORS: [Selector; 1] =
     [list("hosts", HOST, &hosts::Hosts, r#"["registry.npmjs.org"]"#)];
 
+pub use git::Repos;
+
 pub const REPOS: Selector = list("repos", REPO, &git::Repos, r#"["OWNER/NAME"]"#);
 pub const GIT_OPERATIONS: Selector = list("git", GIT, &git::Operations, r#"["fetch"]"#);
 pub const REFS: Selector =
