@@ -111,7 +111,8 @@ impl Pager {
     async fn handle(&self, context: RequestContext, input: JsonBuf) -> Result<Value, Refusal> {
         let malformed = |_| Refusal::invalid("Send `team` and `text`.");
         let page: Page = serde_json::from_str(input.json().text()).map_err(malformed)?;
-        self.send(&context.authorize(page)?)
+        let shown = |Page { team, text }: &Page| json!({ "team": team, "text": text }).into();
+        self.send(&context.authorize_or_ask(page, shown).await?)
     }
 
     /// Like a careless service, the mock quotes the whole request in its answer.

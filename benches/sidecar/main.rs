@@ -1,8 +1,9 @@
 //! The real binary from outside, on Linux: `cargo bench --bench sidecar -- NAME…`, where a name is
-//! `peers`, `release`, `own`, `growth`, `network`, `soak` or `hostile`. `.ci/bench` installs the peers and builds the release. With
+//! `peers`, `release`, `own`, `chain`, `growth`, `network`, `soak` or `hostile`. `.ci/bench` installs the peers and builds the release. With
 //! `--serve`, this program is the MCP server behind each.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, clippy::indexing_slicing)]
 
+mod chain;
 mod client;
 mod connection;
 mod growth;
@@ -32,12 +33,15 @@ fn main() {
             "peers" => runtime.block_on(peers::compare()),
             "release" => runtime.block_on(release::compare()),
             "own" => runtime.block_on(own::measure()),
+            "chain" => runtime.block_on(chain::measure()),
             "growth" => runtime.block_on(growth::measure()),
             "hostile" => hostile::compare(),
             "network" => runtime.block_on(network::compare()),
             "soak" => runtime.block_on(soak::hold()),
             other => {
-                panic!("{other} is none of peers, release, own, growth, network, soak and hostile")
+                panic!(
+                    "{other} is none of peers, release, own, chain, growth, network, soak and hostile"
+                )
             }
         }
     }

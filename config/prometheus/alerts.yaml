@@ -92,3 +92,10 @@ groups:
         annotations:
           summary: Requests are turned away at a limit
           description: The refusal names the limit.
+      - alert: KeystileApprovalWaiting
+        expr: keystile_approvals_waiting > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: A call has waited ten minutes for a person's answer
+          description: Run `keystile approvals`.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use http::Extensions;
 use toml::Spanned;
 
+use super::approvals::{self, ApprovalSettings, Way};
 use super::modules::{dialer, named_files};
 use super::rules::Rules;
 use super::state_folder::{JournalUse, StateFolder};
@@ -25,7 +26,7 @@ use crate::policy::{
 };
 use crate::relay::RelaySettings;
 use crate::server::{Host, Program, Target, agent};
-use crate::vault::{ACTIVITY, BUZZ, Identity, Vault};
+use crate::vault::{ACTIVITY, AuditKey, BUZZ, Identity, Vault};
 
 /// A policy without errors, its key, and its modules. Nothing is running yet.
 pub struct Loaded {
@@ -46,6 +47,7 @@ pub struct Loaded {
 pub struct Built {
     pub targets: Vec<Arc<dyn Target>>,
     pub handles: Extensions,
+    pub approvals: ApprovalSettings,
     programs: Vec<Program>,
     journal: Journal,
 }
@@ -68,6 +70,10 @@ impl Loaded {
     #[must_use]
     pub fn for_serve(self) -> Self {
         Self { journal_use: JournalUse::Sessions, ..self }
+    }
+
+    pub(super) fn is_for_serve(&self) -> bool {
+        matches!(self.journal_use, JournalUse::Sessions)
     }
 
     pub(super) fn open_state(&self) -> Result<(), String> {
@@ -190,10 +196,21 @@ fn build(
     let journal = Journal::default();
     handles.insert(journal.clone());
     handles.insert(FileFolder(state.path().map_or_else(std::env::temp_dir, Path::to_owned)));
+    let approvals = diagnostics.or_default(ApprovalSettings::read(tables));
+    if approvals.goes(Way::Buzz) {
+        handles.insert(parts.for_asking_in_chat());
+    }
     let mut host = parts.host(tables, std::mem::take(handles), diagnostics);
     // A proxy's URL that is kept outside the policy may hold a password.
     let proxy = tables.peek(Upstream::TABLE).and_then(|it| it.get("proxy")?.decode().ok());
     proxy.inspect(|source| drop(host.secret(source)));
+    if let Some(place) = policy.log.audit_key.as_ref() {
+        let text =
+            host.secret(place)?.ok_or_else(|| Diagnostic::at(place, "a key is never optional"))?;
+        let key = AuditKey::parse(&text)
+            .map_err(|why| Diagnostic::at(place, format!("{} {why}", place.get_ref())))?;
+        parts.recorder.key.get_or_init(|| key);
+    }
     let mut targets = Vec::new();
     for module in modules {
         let built = module.build(tables.peek(module.table()), &mut host);
@@ -206,7 +223,7 @@ fn build(
         let taken = || Diagnostic::new(None, format!("two modules have the route {path}"));
         paths.insert(path).then_some(()).ok_or_else(taken)?;
     }
-    Ok((parts, Built { targets, handles, programs, journal }))
+    Ok((parts, Built { targets, handles, approvals, programs, journal }))
 }
 
 /// Reads the policy for a reload. It does not open the key.
@@ -239,6 +256,17 @@ pub fn control_socket(path: &Path) -> Result<PathBuf, String> {
     let missing = Diagnostic::new(None, "the policy names no control socket")
         .help(r#"add control = "PATH" under [listen], and restart `serve`"#);
     read_listen(&source)?.control.map(Spanned::into_inner).ok_or(source.render(&missing.into()))
+}
+
+/// Returns the sockets at which questions may wait. It needs no access to the key.
+pub fn approval_sockets(policy: Option<&Path>) -> Result<Vec<PathBuf>, String> {
+    let Some(source) = policy.map(Source::read).transpose()? else {
+        return Ok(approvals::sockets_in(&StateFolder::default()));
+    };
+    let state = Document::parse(&source)?.peek(StateFolder::KEY).map(StateFolder::read).transpose();
+    let state = state.map_err(|error| source.render(&error.into()))?.unwrap_or_default();
+    let control = read_listen(&source)?.control.map(Spanned::into_inner);
+    Ok(control.into_iter().chain(approvals::sockets_in(&state)).collect())
 }
 
 /// A sidecar goes on when its file breaks, so the default is tried then.

@@ -4,6 +4,7 @@ pub mod admin_client;
 mod agent_environment;
 mod agent_launch;
 mod agent_settings;
+mod approvals;
 mod confinement;
 pub mod doctor;
 mod git_identity;
@@ -24,7 +25,7 @@ mod watcher;
 
 pub use agent_environment::AgentEnvironment;
 pub use agent_launch::AgentLaunch;
-pub use load::{Loaded, admin_address, control_socket, load, load_for_harness};
+pub use load::{Loaded, admin_address, approval_sockets, control_socket, load, load_for_harness};
 pub use modules::{MoreModules, add_modules, policy_schema};
 pub use policy_watch::{PolicyWatch, read_policy};
 pub use reload::Reloader;

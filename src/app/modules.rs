@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use schemars::{Schema, json_schema};
 
-use super::{agent_settings::Agent, state_folder::StateFolder};
+use super::{agent_settings::Agent, approvals::ApprovalSettings, state_folder::StateFolder};
 use crate::modules::gateway::Gateway;
 use crate::modules::network::{ApisModule, NETWORK, NetworkModule};
 use crate::modules::{activity::ActivityModule, capture::Capture, custody::CustodyModule};
@@ -44,6 +44,7 @@ pub fn policy_schema() -> Schema {
             (StateFolder::KEY, json_schema!({ "type": "string", "description": state })),
             (Identity::TABLE, generator.subschema_for::<Identity>()),
             (Agent::TABLE, generator.subschema_for::<Agent>()),
+            (ApprovalSettings::TABLE, generator.subschema_for::<ApprovalSettings>()),
             (Upstream::TABLE, generator.subschema_for::<Upstream>()),
         ];
         modules.iter().map(|module| (module.table(), module.schema(generator))).chain(own).collect()
@@ -55,7 +56,7 @@ pub fn named_files(document: &Document<'_>) -> Vec<NamedFile> {
     let modules = all();
     document.named_files(|keys| match keys {
         [Identity::TABLE, keys @ ..] => Identity::file_use(keys),
-        [Upstream::TABLE, ..] => FileUse::Secret,
+        [Upstream::TABLE, ..] | ["log", "audit_key"] => FileUse::Secret,
         [table, keys @ ..] if let Some(it) = modules.iter().find(|it| it.table() == *table) => {
             it.file_use(keys)
         }

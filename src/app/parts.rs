@@ -5,13 +5,13 @@ use std::{path::PathBuf, sync::Arc};
 use http::Extensions;
 
 use super::recorder::Recorder;
-use crate::engine::{Engine, SESSION_TARGET, Sessions, SystemPermit};
-use crate::modules::{gateway::Upkeep, network::Connect};
+use crate::engine::{Approvals, Engine, SESSION_TARGET, Sessions, SystemPermit};
+use crate::modules::{custody::AskInChat, gateway::Upkeep, network::Connect};
 use crate::os::Hardened;
 use crate::policy::{Diagnostic, Diagnostics, Document, Limits, Roles, TargetSchema};
 use crate::protocol::{budget::Budget, dial::Dialer};
 use crate::relay::{Lookup, Relay, RelayMetrics, RelaySettings};
-use crate::server::{Host, Launcher, Pipeline, Secrets};
+use crate::server::{Host, Launcher, Pipeline, PipelineOptions, Secrets};
 use crate::vault::{AnswerCancel, EndTurn, Identity, TestFrame, Vault, WatchFrames};
 
 /// What modules are built on. Nothing in it runs, or has touched a file that it writes.
@@ -107,12 +107,25 @@ impl Parts {
         }
     }
 
-    pub fn pipeline(&self) -> Pipeline {
-        Pipeline::new(self.engine.authorizer(), Arc::clone(&self.secrets), Arc::clone(&self.budget))
+    pub fn pipeline(&self, options: PipelineOptions) -> Pipeline {
+        Pipeline::new(
+            self.engine.authorizer(),
+            Arc::clone(&self.secrets),
+            Arc::clone(&self.budget),
+            options,
+        )
     }
 
     pub fn sessions(&self) -> Sessions {
         self.engine.sessions()
+    }
+
+    pub fn approvals(&self) -> Approvals {
+        self.engine.approvals()
+    }
+
+    pub fn for_asking_in_chat(&self) -> AskInChat {
+        AskInChat(self.engine.approvals(), self.engine.system_permits())
     }
 
     pub fn permit_to_watch(&self) -> SystemPermit<WatchFrames> {

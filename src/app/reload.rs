@@ -41,7 +41,7 @@ impl<'a> Reloader<'a> {
     }
 
     pub fn reopen_audit(&self) {
-        if let Err(error) = self.sidecar.parts.recorder.audit.reopen() {
+        if let Err(error) = self.sidecar.parts.recorder.reopen() {
             error!(%error, "cannot reopen the audit file; requests are refused until it works");
         }
     }

@@ -5,10 +5,12 @@ use std::{path::Path, sync::Arc};
 
 use http::Extensions;
 
-use super::{agent_settings::Agent, modules, state_folder::StateFolder};
+use super::{
+    agent_settings::Agent, approvals::ApprovalSettings, modules, state_folder::StateFolder,
+};
 use crate::engine::Authority;
 use crate::policy::{
-    Catalog, Diagnostic, Diagnostics, Document, Effect, Policy, PolicyTest, Source, TargetSchema,
+    Catalog, Decision, Diagnostic, Diagnostics, Document, Policy, PolicyTest, Source, TargetSchema,
     Upstream,
 };
 use crate::server::Module;
@@ -39,7 +41,13 @@ impl<'s> Rules<'s> {
         let names: Vec<_> = modules
             .iter()
             .map(|it| it.table())
-            .chain([Identity::TABLE, Agent::TABLE, Upstream::TABLE, StateFolder::KEY])
+            .chain([
+                Identity::TABLE,
+                Agent::TABLE,
+                Upstream::TABLE,
+                ApprovalSettings::TABLE,
+                StateFolder::KEY,
+            ])
             .collect();
         let tables = document.split_off(&names);
         for module in &modules {
@@ -95,7 +103,7 @@ fn failure_of(test: &PolicyTest) -> Option<Diagnostic> {
     let name = test.name.as_ref().map_or("this test".into(), |name| format!("the test `{name}`"));
     let why = match &outcome.rule {
         Some(rule) => format!("the rule `{rule}` says {}", outcome.decision.as_str()),
-        None if outcome.decision == Effect::Allow => "it is allowed in some channels".into(),
+        None if outcome.decision == Decision::Allow => "it is allowed in some channels".into(),
         None => "no rule allows it".into(),
     };
     let message = format!("{name} failed: it expects {}, but {why}", test.expect.as_str());

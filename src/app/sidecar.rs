@@ -3,15 +3,17 @@
 use std::io::ErrorKind;
 use std::{sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use http::Extensions;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
+use super::approvals::{self, Way};
 use super::load::{Built, Loaded};
+use super::state_folder::StateFolder;
 use super::{missing_paths::Prepared, parts::Parts};
-use crate::domain::{Address, text::printable};
+use crate::domain::{Address, Level, text::printable};
 use crate::engine::{Minted, NewSession, Session, SessionKind};
 use crate::modules::acp::{self, Wrapper};
 use crate::os::net::{Access, Listener, Stream};
@@ -24,6 +26,7 @@ use crate::telemetry::logs;
 
 /// After the drain, the time for last answers to be written and sockets to close.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+const QUESTIONS_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Sidecar {
     pub(super) state: Arc<AppState>,
@@ -32,6 +35,7 @@ pub struct Sidecar {
     pub(super) targets: Vec<Arc<dyn Target>>,
     pub(super) parts: Parts,
     handles: Extensions,
+    takes_terminal_answers: bool,
     _paths: Prepared,
 }
 
@@ -42,14 +46,25 @@ impl Sidecar {
         logs::start(loaded.policy.log.level(), loaded.policy.log.format, || STDERR.handle());
         // The protection level is measured with the journal in place.
         loaded.open_state()?;
-        let Loaded { policy, source, warnings, baseline, confinement, parts, built, .. } = loaded;
-        let Built { targets, handles, .. } = built;
+        let has_control = loaded.is_for_serve() && loaded.policy.listen.control.is_some();
+        let Loaded {
+            policy,
+            source,
+            warnings,
+            baseline,
+            confinement,
+            parts,
+            built,
+            state: folder,
+            ..
+        } = loaded;
+        let Built { targets, handles, approvals, .. } = built;
         let metrics = Arc::clone(&parts.recorder.metrics);
         warnings.warnings().for_each(|warning| warn!("{}", printable(warning)));
         if let Some(path) = &policy.log.audit {
             let cannot =
                 |error| format!("cannot open the audit file {}: {error}", path.get_ref().display());
-            match parts.recorder.audit.reopen() {
+            match parts.recorder.reopen() {
                 Err(error) if error.kind() == ErrorKind::NotConnected => {
                     warn!(%error, "requests are refused until the audit trail can be written")
                 }
@@ -59,6 +74,8 @@ impl Sidecar {
         let _paths = confinement.prepare_paths();
         let protection = confinement.measure(parts.vault.as_deref())?;
         metrics.set_protection_level(protection.as_ref().map(|it| it.level));
+        let is_confined = protection.as_ref().is_some_and(|it| it.level >= Level::Confined)
+            && confinement.fences_agent.is_some();
         let has_way_out = protection.is_some_and(|it| it.way_out.is_some());
         metrics.network_fenced.set((confinement.fences_agent == Some(true) && !has_way_out).into());
         metrics.network_fence_missing.set(has_way_out.into());
@@ -67,18 +84,71 @@ impl Sidecar {
         info!(version = env!("CARGO_PKG_VERSION"), public_key, "starting");
 
         let backends = targets.iter().filter_map(|target| Arc::clone(target).mcp());
-        let (pipeline, sessions) = (parts.pipeline(), parts.sessions());
+        let options = approvals.for_pipeline(policy.log.audit_args.clone());
+        let (pipeline, sessions) = (parts.pipeline(options), parts.sessions());
         let state =
             AppState::new(pipeline, sessions, (metrics, policy.limits), baseline.targets, backends);
         let stop = CancellationToken::new();
-        state.tasks.spawn(Arc::clone(&parts.recorder).write_sums_until(stop.clone()));
+        state.tasks.spawn(Arc::clone(&parts.recorder).keep_up_until(stop.clone()));
         if let Some(relay) = parts.relay.clone() {
             state.tasks.spawn(keep_connected(relay, stop.clone()));
         }
         for target in &targets {
             state.tasks.spawn(Arc::clone(target).run(stop.clone()));
         }
-        Ok((Self { state: Arc::new(state), stop, targets, parts, handles, _paths }, policy))
+        let (state, takes_terminal_answers) = (Arc::new(state), approvals.goes(Way::Cli));
+        let own = Self { state, stop, targets, parts, handles, takes_terminal_answers, _paths };
+        own.tend_questions(
+            Some(folder).filter(|_| takes_terminal_answers && !has_control),
+            is_confined,
+        );
+        Ok((own, policy))
+    }
+
+    /// Counts the questions. Once a rule asks, which may be after a reload, it opens a socket for them in `folder`.
+    fn tend_questions(&self, folder: Option<StateFolder>, is_confined: bool) {
+        let (state, stop, questions, sessions) = (
+            Arc::clone(&self.state),
+            self.stop.clone(),
+            self.parts.approvals(),
+            self.parts.sessions(),
+        );
+        let mut unopened = self.takes_terminal_answers.then_some(folder);
+        let tend = async move {
+            loop {
+                if let Some(folder) = unopened.take_if(|_| approvals::has_asks(&sessions.roles())) {
+                    if !is_confined {
+                        warn!(
+                            "the agent is not confined by us, so if it runs as this user it could approve its own calls"
+                        );
+                    }
+                    match OptionFuture::from(folder.as_ref().map(approvals::bind)).await {
+                        Some(Ok(listener)) => {
+                            let (routes, room) = (
+                                server::approvals::router(questions.clone()),
+                                Capacity::of(&state.limits).control,
+                            );
+                            let until = state.draining.clone();
+                            state.tasks.spawn(listener::serve(
+                                listener,
+                                routes.into(),
+                                room,
+                                state.limits.read_timeout.0,
+                                until,
+                            ));
+                        }
+                        Some(Err(why)) => {
+                            warn!(why = printable(&why), "nobody can approve from the terminal")
+                        }
+                        None => {}
+                    }
+                }
+                let waiting = questions.waiting(os::now()).len();
+                state.metrics.approvals_waiting.set(waiting.try_into().unwrap_or_default());
+                sleep(QUESTIONS_INTERVAL).await;
+            }
+        };
+        self.state.tasks.spawn(stop.run_until_cancelled_owned(tend));
     }
 
     pub(super) fn agent_routes(&self) -> Routes {
@@ -150,7 +220,10 @@ impl Sidecar {
             Arc::clone(target).listen(Arc::clone(&self.state)).await?;
         }
         if let Some(path) = &listen.control {
-            let router = server::control::router(Arc::clone(&self.state));
+            let mut router = server::control::router(Arc::clone(&self.state));
+            if self.takes_terminal_answers {
+                router = router.merge(server::approvals::router(self.parts.approvals()));
+            }
             let address = Address::Unix(path.get_ref().clone());
             self.open("control", &address, Access::Owner, router, &self.state.draining).await?;
         }
@@ -212,6 +285,7 @@ impl Sidecar {
         self.stop.cancel();
         self.state.tasks.close();
         let _ = timeout(FLUSH_TIMEOUT, self.state.tasks.wait()).await;
+        self.parts.approvals().void("exit", os::now(), |_| true);
         self.parts.recorder.finish();
         match finished {
             Ok(()) => info!("drained"),

@@ -9,7 +9,7 @@ use crate::app;
 use crate::domain::text::printable;
 use crate::engine::Authority;
 use crate::os::console::{Failure, Result, say, usage};
-use crate::policy::{Effect, Question};
+use crate::policy::{Decision, Question};
 use crate::protocol::parse_strict;
 
 #[derive(clap::Args)]
@@ -50,7 +50,7 @@ pub struct Options {
     json: bool,
 }
 
-/// Returns the exit status, which is 1 if the request would be denied.
+/// Returns the exit status, which is 1 if the request would be denied, and 3 if a person would be asked.
 pub fn explain(path: &Path, options: Options) -> Result<u8> {
     let (policy, catalog) = app::load_rules(path).map_err(Failure::Report)?;
     let Options {
@@ -93,16 +93,20 @@ pub fn explain(path: &Path, options: Options) -> Result<u8> {
     let unset = authority.role.unset(authority.vars);
     let unset = unset.map(|name| format!("The variable `{name}` is unset; give it with --var."));
     let (decision, reasons) = (outcome.decision, outcome.near_misses.into_iter().chain(unset));
-    let reasons: Vec<String> = reasons.filter(|_| decision == Effect::Deny).collect();
+    let reasons: Vec<String> = reasons.filter(|_| decision == Decision::Deny).collect();
     let (verdict, rule) = (decision.as_str(), outcome.rule);
     match &rule {
         _ if json => say(json!({ "decision": verdict, "rule": rule, "reasons": reasons })),
         Some(rule) => say(format!("{verdict}: by the rule `{rule}`")),
-        None if decision == Effect::Allow => say("allow: in some channels; name one in --args"),
+        None if decision == Decision::Allow => say("allow: in some channels; name one in --args"),
         None => say("deny: no rule allows it"),
     }?;
     if !json {
         reasons.iter().try_for_each(|reason| say(format!("  {}", printable(reason))))?;
     }
-    Ok((decision == Effect::Deny).into())
+    Ok(match decision {
+        Decision::Allow => 0,
+        Decision::Deny => 1,
+        Decision::Ask => 3,
+    })
 }

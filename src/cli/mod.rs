@@ -1,7 +1,9 @@
 //! The commands. Results go to stdout, and everything else to stderr.
 
 mod acp;
+mod approvals;
 mod arguments;
+mod audit;
 mod capture;
 mod check;
 mod connect;
@@ -25,6 +27,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use futures_util::FutureExt;
 
 use crate::domain::text::mask_secrets;
+use crate::engine::Answer;
 use crate::os::console::{Failure, Result, say, usage};
 use crate::os::{self, Hardened};
 
@@ -103,6 +106,18 @@ enum Command {
     /// Mint, list and revoke sessions through the control socket
     #[command(after_help = example("session list"))]
     Session(session::Options),
+    /// List the calls that wait for a person's approval
+    #[command(after_help = example("approvals --follow"))]
+    Approvals(approvals::List),
+    /// Let one waiting call go ahead, once
+    #[command(after_help = example("approve apr_0123456789ab"))]
+    Approve(approvals::One),
+    /// Refuse one waiting call
+    #[command(after_help = example("reject apr_0123456789ab"))]
+    Reject(approvals::One),
+    /// Check an audit file for tampering
+    #[command(subcommand, after_help = example("audit verify audit.jsonl"))]
+    Audit(audit::Action),
     /// Exit with 0 if a running sidecar is ready
     #[command(after_help = example("health --admin 127.0.0.1:7451"))]
     Health(health::Options),
@@ -170,6 +185,7 @@ impl Cli {
         let hardened = || hardened.as_ref().map_err(cannot);
         let named = self.config.as_deref().filter(|path| !path.is_empty()).map(Path::new);
         let policy = named.unwrap_or(Path::new("keystile.toml"));
+        let if_any = named.or(Some(policy).filter(|it| it.exists()));
         let only_named = |command| match named {
             Some(path) => Ok(path),
             None => usage(format!(
@@ -201,6 +217,10 @@ impl Cli {
             Command::Connect(args) => connect::connect(args).await,
             Command::Upload(args) => files::upload(args).await,
             Command::Download(args) => files::download(args).await,
+            Command::Approvals(args) => approvals::list(if_any, args).await,
+            Command::Approve(args) => approvals::answer(if_any, args, Answer::Approve).await,
+            Command::Reject(args) => approvals::answer(if_any, args, Answer::Reject).await,
+            Command::Audit(action) => return audit::audit(action),
             Command::Session(args) => session::session(policy, args).await,
         }
         .map(|()| 0)

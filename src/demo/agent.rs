@@ -32,6 +32,7 @@ pub enum Script {
     Broker,
     Shell,
     Code,
+    Announce,
     /// Not agents, but the servers that they read from.
     Notes,
     Actor,
@@ -59,6 +60,10 @@ pub async fn run(script: Script) -> Result {
                 send(json!({ "content": "The log:", "attachments": [file] }), None).await
             };
             coding::play(attach).await
+        }
+        Script::Announce => {
+            say("\n17. In another role, each post needs Olive's approval. Scout's call waits.")?;
+            send(json!({ "content": "Releasing now." }), None).await
         }
         Script::Snoop => snoop(),
         Script::Chat => chat().await,

@@ -1,4 +1,4 @@
-//! What the demo runs against: a relay with two channels, a repository, two throwaway keys, a note, and a policy.
+//! What the demo runs against: a relay with two channels, a repository, throwaway keys, a note, and a policy.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,10 +10,13 @@ use tokio::process::Command;
 
 use super::relay::{Hub, Relay};
 use super::servers::DESCRIPTION_FILE;
-use crate::domain::{Address, OwnerTag, kind::REPOSITORY, random, text::printable};
+use crate::domain::{
+    Address, OwnerTag, PublicKey, kind::REACTION, kind::REPOSITORY, random, text::printable,
+};
 use crate::os::console::{Result, say};
 use crate::os::net::{Access, Listener};
 use crate::os::{self, files};
+use crate::vault::QUESTION_TAG;
 
 pub const GENERAL: &str = "3f0c1a52-7b1e-4c55-9d0a-6e2f8b7c4d11";
 pub const PAYROLL: &str = "9b7d2e40-5c1a-4f83-b6e2-0d4a8c3f7e55";
@@ -26,6 +29,7 @@ pub struct Fixture {
     pub question: Event,
     /// Its URL.
     pub repository: String,
+    pub audit_key: PublicKey,
 }
 
 struct TempFolder(PathBuf);
@@ -55,7 +59,16 @@ impl Fixture {
             format!("{}/git/{}/web", url.replacen("ws", "http", 1), owner.public_key());
         let signature = owner.sign_schnorr(OwnerTag::digest(&agent.public_key(), ""));
         let owner_tag = json!(["auth", owner.public_key(), "", signature]).to_string();
-        let fixture = Self { folder: TempFolder(path), hub, agent, owner, question, repository };
+        let signer = Keys::generate();
+        let fixture = Self {
+            folder: TempFolder(path),
+            hub,
+            agent,
+            owner,
+            question,
+            repository,
+            audit_key: signer.public_key(),
+        };
 
         let policy = include_str!("policy.toml")
             .replace("RELAY_URL", &url)
@@ -65,6 +78,7 @@ impl Fixture {
         fixture.write("keystile.toml", &policy)?;
         fixture.write("agent.key", &fixture.agent_secret())?;
         fixture.write("owner.key", &fixture.owner.secret_key().to_secret_hex())?;
+        fixture.write("audit.key", &signer.secret_key().to_secret_hex())?;
         fixture.write("owner.tag", &owner_tag)?;
         fixture.write("notes/build.md", "Release on Friday.")?;
         fixture.write(DESCRIPTION_FILE, "Reads a note.")?;
@@ -95,7 +109,18 @@ impl Fixture {
     }
 
     pub fn messages(&self) -> Vec<Event> {
-        self.hub.with(|relay| relay.messages().cloned().collect())
+        self.hub.with(|relay| relay.messages().filter(|it| !is_question(it)).cloned().collect())
+    }
+
+    pub fn question_to_owner(&self) -> Option<Event> {
+        self.hub.with(|relay| relay.messages().find(|it| is_question(it)).cloned())
+    }
+
+    pub fn react_as_owner(&self, message: &Event, emoji: &str) -> Result {
+        let reaction =
+            EventBuilder::new(Kind::from_u16(REACTION), emoji).tag(Tag::event(message.id));
+        let reaction = reaction.finalize(&self.owner)?;
+        Ok(self.hub.with(|relay| relay.ingest(&reaction, os::now().unix_seconds())).map(drop)?)
     }
 
     pub fn frames(&self) -> Vec<Event> {
@@ -117,6 +142,10 @@ impl Fixture {
         let indent = if message.tags.event_ids().next().is_some() { "  ↳ " } else { "" };
         say(format!("  #{channel}  {indent}{author}: {}", printable(&text)))
     }
+}
+
+fn is_question(message: &Event) -> bool {
+    message.tags.iter().any(|tag| tag.kind() == QUESTION_TAG)
 }
 
 /// Returns the path as a string of JSON or TOML.

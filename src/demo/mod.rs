@@ -1,6 +1,7 @@
 //! `keystile demo`: the real `run` path, on an embedded relay, with throwaway keys.
 
 mod agent;
+mod approval;
 mod capture;
 mod coding;
 mod fixture;
@@ -68,6 +69,11 @@ async fn show(fixture: &Fixture) -> Result {
     capture::show(fixture).await?;
     network::show(fixture).await?;
     run_agent(fixture, "coder", "code").await?;
+    tokio::select! {
+        done = run_agent(fixture, "careful", "announce") => done?,
+        failed = approval::answer_as_owner(fixture) => failed?,
+    }
+    approval::show_tampering(fixture).await?;
 
     say("\nWhat the relay holds, with every signature verified:")?;
     fixture.messages().iter().try_for_each(|message| fixture.show_message(message))?;

@@ -4,6 +4,8 @@ use std::{borrow::Cow, fmt, time::Duration};
 
 use serde_json::{Map, Value, json};
 
+use super::approval_id::ApprovalId;
+
 /// Declares each code once, with its name on the wire.
 macro_rules! codes {
     ($($code:ident = $name:literal,)*) => {
@@ -24,6 +26,8 @@ codes! {
     Unauthenticated = "unauthenticated",
     SessionExpired = "session_expired",
     Denied = "denied",
+    ApprovalPending = "approval_pending",
+    ApprovalRejected = "approval_rejected",
     RateLimited = "rate_limited",
     InvalidRequest = "invalid_request",
     InvalidChannel = "invalid_channel",
@@ -40,6 +44,7 @@ codes! {
     OutcomeUnknown = "outcome_unknown",
     UpstreamTimeout = "upstream_timeout",
     UpstreamFailed = "upstream_failed",
+    ToolError = "tool_error",
     PinMismatch = "pin_mismatch",
     BindingMismatch = "binding_mismatch",
     Overloaded = "overloaded",
@@ -55,15 +60,28 @@ pub struct Refusal {
     pub retry_after: Option<Duration>,
     /// Every later request to this target will get it too.
     pub is_final: bool,
+    /// The question that it is about.
+    pub approval: Option<ApprovalId>,
 }
 
 impl Refusal {
     pub fn new(code: Code, message: impl Into<Cow<'static, str>>) -> Self {
         let retryable = matches!(
             code,
-            Code::RateLimited | Code::RelayUnavailable | Code::UpstreamFailed | Code::Overloaded
+            Code::ApprovalPending
+                | Code::RateLimited
+                | Code::RelayUnavailable
+                | Code::UpstreamFailed
+                | Code::Overloaded
         );
-        Self { code, message: message.into(), retryable, retry_after: None, is_final: false }
+        Self {
+            code,
+            message: message.into(),
+            retryable,
+            retry_after: None,
+            is_final: false,
+            approval: None,
+        }
     }
 
     pub fn invalid(message: impl Into<Cow<'static, str>>) -> Self {
@@ -97,6 +115,7 @@ impl Refusal {
             error.insert("retry_after_ms".into(), millis.into());
         }
         error.extend(self.is_final.then(|| ("final".into(), true.into())));
+        error.extend(self.approval.map(|id| ("approval".into(), json!(id))));
         json!({ "error": error })
     }
 }

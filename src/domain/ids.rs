@@ -5,6 +5,7 @@ use std::{fmt, str::FromStr};
 pub use nostr::event::EventId;
 pub use nostr::key::PublicKey;
 use nostr::nips::nip19::FromBech32;
+use secp256k1::{Secp256k1, schnorr::Signature};
 use serde::{Serialize, Serializer};
 
 use super::{Refusal, random};
@@ -82,6 +83,13 @@ pub fn parse_public_key(text: &str) -> Option<PublicKey> {
         None => PublicKey::from_bech32(text.strip_prefix("nostr:").unwrap_or(text)).ok()?,
     };
     key.xonly().is_ok().then_some(key)
+}
+
+/// Whether it is this key's BIP-340 signature of the digest.
+pub fn is_signature(signature: [u8; 64], digest: &[u8; 32], key: &PublicKey) -> bool {
+    let (context, signature) =
+        (Secp256k1::verification_only(), Signature::from_byte_array(signature));
+    key.xonly().is_ok_and(|key| context.verify_schnorr(&signature, digest, &key).is_ok())
 }
 
 pub fn decode_hex<const N: usize>(text: &str) -> Option<[u8; N]> {

@@ -2,6 +2,7 @@
 
 pub mod activity;
 mod address;
+mod approval_id;
 mod error;
 pub mod git;
 mod ids;
@@ -15,9 +16,11 @@ mod token;
 mod units;
 
 pub use address::{Address, HostPort, RelayUrl, ServerUrl};
+pub use approval_id::ApprovalId;
 pub use error::{Code, Refusal};
 pub use ids::{
-    ChannelId, EventId, PublicKey, SessionId, Uuid, npub, parse_event_id, parse_public_key,
+    ChannelId, EventId, PublicKey, SessionId, Uuid, decode_hex, is_signature, npub, parse_event_id,
+    parse_public_key,
 };
 pub use level::Level;
 pub use moment::Moment;

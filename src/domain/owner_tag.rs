@@ -1,6 +1,5 @@
 //! The NIP-OA attestation by which an owner vouches for an agent's key. It is public.
 
-use secp256k1::{Secp256k1, schnorr::Signature};
 use sha2::{Digest, Sha256};
 
 use super::{PublicKey, ids::decode_hex};
@@ -28,10 +27,9 @@ impl OwnerTag {
         if !conditions.is_empty() && !conditions.split('&').all(is_clause) {
             return Err("its conditions are not `kind=N`, `created_at<T` or `created_at>T`");
         }
-        let (digest, key) = (Self::digest(agent, conditions), owner.xonly().map_err(|_| SHAPE)?);
-        Secp256k1::verification_only()
-            .verify_schnorr(&Signature::from_byte_array(signature), &digest, &key)
-            .map_err(|_| "its signature does not fit this key; it was issued for another agent")?;
+        if !super::is_signature(signature, &Self::digest(agent, conditions), &owner) {
+            return Err("its signature does not fit this key; it was issued for another agent");
+        }
         Ok(Self { owner, conditions: conditions.clone(), signature })
     }
 

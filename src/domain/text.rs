@@ -47,9 +47,12 @@ pub fn printable(text: &str) -> String {
 
 /// Writes what a reader would not see, such as a zero-width or tag character, as JSON escapes.
 pub fn escape_unseen(text: &str) -> String {
+    // Unicode counts these as letters or signs, but they are drawn as nothing.
+    const BLANK: [char; 7] =
+        ['\x7f', '\u{115f}', '\u{1160}', '\u{2800}', '\u{3164}', '\u{ffa0}', '\u{1d159}'];
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        match c.is_ascii() || c.escape_debug().len() == 1 {
+        match (c.is_ascii() || c.escape_debug().len() == 1) && !BLANK.contains(&c) {
             true => shown.push(c),
             false => {
                 shown.extend(c.encode_utf16(&mut [0; 2]).iter().map(|n| format!("\\u{n:04x}")))

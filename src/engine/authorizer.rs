@@ -3,15 +3,19 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::caller::Caller;
+use super::caller::{Asked, Caller};
 use super::evaluator::Authority;
 use super::lease::Lease;
 use super::permit::{Action, Permit};
-use super::record::{Record, SESSION_TARGET};
+use super::questions::{Call, Question, Stage};
+use super::record::{Cause, Record, SESSION_TARGET};
 use super::session_table::Credential;
 use super::state::State;
-use crate::domain::{Code, EventId, Moment, PublicKey, Refusal, Token, lock};
-use crate::policy::{Effect, OVERVIEW, Request, Rule};
+use crate::domain::{ApprovalId, Code, EventId, Moment, PublicKey, Refusal, Token, lock};
+use crate::policy::{Decision, OVERVIEW, Request, Rule};
+
+/// The rule that refused a request, why, and what its caller is told.
+type Denied<'r> = (Option<&'r Rule>, Cause<'r>, Refusal);
 
 pub struct Authorizer(pub(super) Arc<State>);
 
@@ -89,52 +93,144 @@ impl Authorizer {
         let request = action.request();
         let process =
             Some(caller.own_session()).filter(|it| it.is_process() && !action.needs_turn());
-        let needs_turn =
-            request.operation != OVERVIEW && (process.is_none() || !caller.session().is_process());
-        let lease =
+        let needs_turn = needs_turn(caller, &action, &request);
+        let mut lease =
             Lease::new(caller.session(), caller.turn.filter(|_| needs_turn), process.cloned());
+        lease.is_past_asks = !action.may_ask() || lock(&caller.progress.approved).is_some();
         let authority = caller.session().authority();
-        let (rule, result) =
-            match if needs_turn { caller.check_may_act(now) } else { caller.check_live(now) } {
-                Ok(()) => self.decide(caller, &authority, &request, action.is_metered(), now),
-                Err(error) => (None, Err(error.into())),
-            };
+        let outcome = match check_live(caller, needs_turn, now) {
+            Err(error) => Err((None, Cause::plain("not_live"), error)),
+            Ok(()) => match authority.evaluate(&request) {
+                Ok(_)
+                    if !lease.is_past_asks && is_stopped(caller, &authority, &action, &request) =>
+                {
+                    let message = "A person must approve this, and cannot be asked by this route. Use the tool itself.";
+                    return Err(Refusal::new(Code::Unsupported, message));
+                }
+                Ok(allowed) if action.is_metered() && request.operation != OVERVIEW => {
+                    self.charge(caller, &allowed.rules, now)
+                }
+                Ok(allowed) => Ok(allowed.rules.first().copied()),
+                Err(it) => Err((
+                    it.rule(),
+                    Cause::of(it, &authority, &request),
+                    caller.session().refusal_for(it),
+                )),
+            },
+        };
 
-        let name = action.audit_name().filter(|_| result.is_ok() || !action.is_preliminary());
-        let name = name.unwrap_or(request.operation);
-        let rule = rule.map(|rule| rule.label.as_str());
+        let name = action.audit_name().filter(|_| outcome.is_ok() || !action.is_preliminary());
         let is_routine = request.operation == OVERVIEW;
-        let record = Record { rule, is_routine, ..Record::of(caller, &request.target, name, now) };
-        result.map_err(|refusal| self.deny(caller, record, refusal))?;
-        self.0.sink.decided(&record)?;
+        let record = Record {
+            is_routine,
+            ..Record::of(caller, &request.target, name.unwrap_or(request.operation), now)
+        };
+        let rule = outcome.map_err(|(rule, cause, refusal)| {
+            self.deny(
+                caller,
+                Record { rule: rule.map(|it| &*it.label), cause: Some(cause), ..record },
+                refusal,
+            )
+        })?;
+        self.0.sink.decided(&Record { rule: rule.map(|it| &*it.label), ..record })?;
         caller.progress.was_allowed.store(true, Relaxed);
         caller.progress.has_acted.fetch_or(!is_routine, Relaxed);
         Ok(Permit::new(action, lease, self.0.verifier))
     }
 
-    /// Returns the rule that decided, and the outcome.
-    fn decide<'r>(
+    /// Returns the rule that decided.
+    fn charge<'r>(
         &self,
         caller: &Caller,
-        authority: &'r Authority<'_>,
-        request: &Request<'_>,
-        is_metered: bool,
+        rules: &[&'r Rule],
         now: Moment,
-    ) -> (Option<&'r Rule>, Result<(), Refusal>) {
-        let is_overview = request.operation == OVERVIEW;
-        let rules = match authority.evaluate(request) {
-            Ok(allowed) => allowed.rules,
-            Err(denial) => return (denial.rule(), Err(caller.session().refusal_for(denial))),
-        };
+    ) -> Result<Option<&'r Rule>, Denied<'r>> {
         let paid = &mut lock(&caller.progress.paid_rules);
-        if is_metered
-            && !is_overview
-            && let Err((rule, wait)) = lock(&self.0.buckets).charge(&rules, paid, now.steady)
-        {
+        lock(&self.0.buckets).charge(rules, paid, now.steady).map_err(|(rule, wait)| {
             let message = "This role's rate is used up. Try again after retry_after_ms.";
-            return (Some(rule), Err(Refusal::new(Code::RateLimited, message).retry_after(wait)));
+            (
+                Some(rule),
+                Cause::plain("rate"),
+                Refusal::new(Code::RateLimited, message).retry_after(wait),
+            )
+        })?;
+        Ok(rules.first().copied())
+    }
+
+    /// Whether the action lacks only a person's approval. An earlier one of this request does not cover it.
+    pub fn must_ask(&self, caller: &Caller, action: &impl Action, now: Moment) -> bool {
+        let authority = caller.session().authority();
+        if authority.role.asks.is_empty() || !action.may_ask() {
+            return false;
         }
-        (rules.first().copied(), Ok(()))
+        let request = action.request();
+        *lock(&caller.progress.approved) = None;
+        check_live(caller, needs_turn(caller, action, &request), now).is_ok()
+            && authority.allows(&request)
+            && is_stopped(caller, &authority, action, &request)
+    }
+
+    /// Asks about the call that an `ask` has stopped. Returns its question, and that too if it is a new one.
+    pub fn ask(
+        &self,
+        caller: &Caller,
+        call: Call,
+        expires: Moment,
+        now: Moment,
+    ) -> Result<(ApprovalId, Option<Arc<Question>>), Refusal> {
+        let asked = lock(&caller.progress.asked).as_deref().cloned();
+        let asked = asked
+            .ok_or(Refusal::new(Code::Internal, "Nothing needs approval. Tell your operator."))?;
+        let (new, mut all) =
+            (Arc::new(Question::new(caller, asked, call, expires)?), lock(&self.0.questions));
+        all.void(&*self.0.sink, now, |_| None);
+        if let Some(id) = all.same_as(&new) {
+            return Ok((id, None));
+        }
+        all.check_room(&new)?;
+        let Asked { target, action, rule } = &new.asked;
+        let record = Record::of(caller, target, action, now);
+        self.0.sink.decided(&Record {
+            decision: Decision::Ask,
+            rule: Some(rule),
+            approval: Some(new.id),
+            ..record
+        })?;
+        all.add(Arc::clone(&new));
+        Ok((new.id, Some(new)))
+    }
+
+    /// Uses the approval up for this request. Returns false while there is no answer.
+    pub fn claim(&self, caller: &Caller, id: ApprovalId, now: Moment) -> Result<bool, Refusal> {
+        caller.check_live(now)?;
+        // An approval that comes after the turn is left for the next one.
+        check_live(caller, !caller.session().is_process(), now)?;
+        let refusal = match lock(&self.0.questions).claim(id, now) {
+            Some(Stage::Waiting) => return Ok(false),
+            Some(Stage::Approved) => {
+                (*lock(&caller.progress.approved), *lock(&caller.progress.asked)) =
+                    (Some(id), None);
+                return Ok(true);
+            }
+            Some(Stage::Rejected) => Refusal::new(
+                Code::ApprovalRejected,
+                "A person rejected this call, and nothing was done. Do not ask for it again.",
+            ),
+            None => {
+                let message = "The question is void, or an identical call used its approval. Nothing was done by this one. Repeating it asks again.";
+                Refusal::new(Code::Denied, message).retryable(true)
+            }
+        };
+        Err(Refusal { approval: Some(id), ..refusal })
+    }
+
+    /// Records that the call which an `ask` has stopped goes no further.
+    pub fn refuse_unapproved(&self, caller: &Caller, refusal: Refusal, now: Moment) -> Refusal {
+        let Some(asked) = lock(&caller.progress.asked).take() else { return refusal };
+        let (rule, cause, approval) =
+            (Some(&*asked.rule), Some(Cause::plain("not_approved")), refusal.approval);
+        let record = Record::of(caller, &asked.target, &asked.action, now);
+        self.deny(caller, Record { rule, cause, approval, ..record }, refusal)
     }
 
     /// Records an error as a denial, unless this request's end is on record already.
@@ -146,15 +242,34 @@ impl Authorizer {
         refusal: Refusal,
         now: Moment,
     ) -> Refusal {
-        match caller.progress.is_concluded.load(Relaxed) {
-            true => refusal,
-            false => self.deny(caller, Record::of(caller, target, action, now), refusal),
+        self.refuse_for(caller, (target, action), None, refusal, now)
+    }
+
+    /// The same. If the rules deny `request`, the record says why.
+    pub fn refuse_for(
+        &self,
+        caller: &Caller,
+        (target, action): (&str, &str),
+        request: Option<&Request<'_>>,
+        refusal: Refusal,
+        now: Moment,
+    ) -> Refusal {
+        if caller.needs_approval() {
+            return self.refuse_unapproved(caller, refusal, now);
         }
+        if caller.progress.is_concluded.load(Relaxed) {
+            return refusal;
+        }
+        let authority = caller.session().authority();
+        let cause =
+            request.and_then(|it| Some(Cause::of(authority.evaluate(it).err()?, &authority, it)));
+        let cause = Some(cause.unwrap_or(Cause::plain("other")));
+        self.deny(caller, Record { cause, ..Record::of(caller, target, action, now) }, refusal)
     }
 
     /// Like [`Self::refuse`], but the failure of a request that was allowed is no denial.
     pub fn conclude(&self, caller: &Caller, target: &str, refusal: Refusal, now: Moment) {
-        if !caller.progress.was_allowed.load(Relaxed) {
+        if caller.needs_approval() || !caller.progress.was_allowed.load(Relaxed) {
             self.refuse(caller, target, "request", refusal, now);
         } else if !caller.progress.is_concluded.swap(true, Relaxed) {
             let record = Record::of(caller, target, "answer", now);
@@ -165,8 +280,12 @@ impl Authorizer {
 
     fn deny(&self, caller: &Caller, record: Record<'_>, refusal: Refusal) -> Refusal {
         caller.progress.is_concluded.store(true, Relaxed);
-        let record =
-            Record { decision: Effect::Deny, code: Some(refusal.code), is_routine: true, ..record };
+        let record = Record {
+            decision: Decision::Deny,
+            code: Some(refusal.code),
+            is_routine: true,
+            ..record
+        };
         // The request is refused either way, and the sink reports its own failure.
         let _ = self.0.sink.decided(&record);
         refusal
@@ -185,4 +304,26 @@ impl Authorizer {
         let record = Record::of(caller, target, "publish", now);
         self.0.sink.ended(&Record { event_id: Some(event_id), code: failure, ..record });
     }
+}
+
+fn needs_turn(caller: &Caller, action: &impl Action, request: &Request<'_>) -> bool {
+    request.operation != OVERVIEW && (action.needs_turn() || !caller.session().is_process())
+}
+
+fn check_live(caller: &Caller, needs_turn: bool, now: Moment) -> Result<(), Refusal> {
+    Ok(if needs_turn { caller.check_may_act(now) } else { caller.check_live(now) }?)
+}
+
+/// Notes what is to be asked, if an `ask` matches.
+fn is_stopped(
+    caller: &Caller,
+    authority: &Authority<'_>,
+    action: &impl Action,
+    request: &Request<'_>,
+) -> bool {
+    let Some(ask) = authority.asking(request) else { return false };
+    let action = action.asked_name().unwrap_or(request.operation).into();
+    let asked = Asked { target: request.target.to_string(), action, rule: ask.label.clone() };
+    *lock(&caller.progress.asked) = Some(asked.into());
+    true
 }

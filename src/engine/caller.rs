@@ -1,12 +1,17 @@
 //! One authenticated request.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use super::lease::LeaseError;
 use super::session::{NO_TURN, Session};
-use crate::domain::{HostPort, Moment, SessionId};
+use crate::domain::{ApprovalId, HostPort, Moment, SessionId, decode_hex, lock, random};
 use crate::policy::Fingerprint;
+use crate::protocol::JsonBuf;
+
+/// It starts anywhere, so that processes which share an audit file do not share numbers.
+static NEXT_NUMBER: LazyLock<AtomicU64> =
+    LazyLock::new(|| random().map_or(0, u64::from_be_bytes).into());
 
 /// Only the engine makes one. While it lives, it counts as a call in flight.
 #[derive(Debug)]
@@ -19,6 +24,8 @@ pub struct Caller {
     pub(super) turn: Option<u64>,
     /// How many calls of its session were in flight when it came.
     pub(super) ahead: usize,
+    /// It names the request in the audit trail.
+    pub(super) number: u64,
     pub(super) progress: Progress,
 }
 
@@ -28,6 +35,11 @@ pub(super) struct Progress {
     /// A request may be authorised in several steps, but pays each rule's rate once.
     pub paid_rules: Mutex<Vec<Fingerprint>>,
     pub host: OnceLock<Box<HostPort>>,
+    pub trace: OnceLock<[u8; 16]>,
+    pub arguments: OnceLock<Box<JsonBuf>>,
+    /// What it must have approved before it can go on.
+    pub asked: Mutex<Option<Box<Asked>>>,
+    pub approved: Mutex<Option<ApprovalId>>,
     pub was_allowed: AtomicBool,
     /// It was allowed more than an overview.
     pub has_acted: AtomicBool,
@@ -35,10 +47,27 @@ pub(super) struct Progress {
     pub is_concluded: AtomicBool,
 }
 
+/// An action that an `ask` has stopped.
+#[derive(Clone, Debug)]
+pub struct Asked {
+    pub target: String,
+    pub action: String,
+    pub rule: String,
+}
+
 impl Caller {
     pub(super) fn new(session: Arc<Session>, expires: Moment, turn: Option<u64>) -> Self {
         let ahead = session.state.calls.fetch_add(1, Ordering::Relaxed);
-        Self { session, token_session: None, expires, turn, ahead, progress: Progress::default() }
+        let number = NEXT_NUMBER.fetch_add(1, Ordering::Relaxed);
+        Self {
+            session,
+            token_session: None,
+            expires,
+            turn,
+            ahead,
+            number,
+            progress: Progress::default(),
+        }
     }
 
     pub fn session(&self) -> &Arc<Session> {
@@ -57,6 +86,23 @@ impl Caller {
     /// Names, in this request's audit lines, the host that it asks for.
     pub fn note_host(&self, host: &HostPort) {
         self.progress.host.get_or_init(|| host.clone().into());
+    }
+
+    /// Names there the trace of a W3C `traceparent`, if it is well formed.
+    pub fn note_trace(&self, parent: Option<&str>) {
+        let id =
+            parent.filter(|it| it.len() == 55).and_then(|it| decode_hex(it.split('-').nth(1)?));
+        id.into_iter().for_each(|id| _ = self.progress.trace.set(id));
+    }
+
+    /// Shows there these arguments, which must have been redacted.
+    pub fn note_arguments(&self, shown: JsonBuf) {
+        self.progress.arguments.get_or_init(|| shown.into());
+    }
+
+    /// Whether an `ask` has stopped it.
+    pub fn needs_approval(&self) -> bool {
+        lock(&self.progress.asked).is_some()
     }
 
     /// Returns when the token that was presented stops working.

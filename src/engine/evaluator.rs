@@ -1,12 +1,14 @@
 //! The one evaluator. Decisions, lists, `explain`, `[[tests]]` and `/v1/session` all ask it.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::verdict::{Allowed, Denial, UuidSet, Verdict};
 use crate::domain::Uuid;
 use crate::policy::{
-    Attribute, Ceiling, Condition, Effect, OVERVIEW, Request, Role, Rule, Test, Vars,
+    Attribute, Ceiling, Condition, Effect, MatchKind, Mismatch, OVERVIEW, Request, Role, Rule,
+    Test, Vars,
 };
 
 /// A role and the values of its variables. Asking it grants nothing, and leaves no record.
@@ -40,6 +42,50 @@ impl Authority<'_> {
         self.evaluate(request).is_ok()
     }
 
+    /// Returns an `ask` that matches the request, or one of its further ones. It has a say only
+    /// in what [`Self::evaluate`] allows.
+    pub fn asking(&self, request: &Request<'_>) -> Option<&Rule> {
+        let fires = |ask: &Rule, one: &Request<'_>| {
+            let is_spared =
+                ask.target.selectors.iter().any(|it| match (&it.kind, one.text(it.attribute)) {
+                    (MatchKind::Patterns(syntax), Some(value)) => syntax.is_never_asked(value),
+                    _ => false,
+                });
+            !is_spared && ask.check(one, self.vars).is_ok() && self.may_concern(ask, one)
+        };
+        let mut all = [request].into_iter().chain(&request.also);
+        all.find_map(|one| self.role.ask_candidates(one).find(|ask| fires(ask, one)))
+    }
+
+    /// A request with an open UUID concerns an `ask` that lists any of those that are allowed.
+    fn may_concern(&self, ask: &Rule, request: &Request<'_>) -> bool {
+        let Some((attribute, None)) = request.uuid() else { return true };
+        let (allowed, listed) = (self.allowed_uuids(request), ask.condition(attribute));
+        listed
+            .and_then(|it| it.uuids(self.vars))
+            .is_none_or(|all| all.iter().any(|it| allowed.contains(it)))
+    }
+
+    /// Returns the `allow` that came closest to a request that none allows.
+    pub(super) fn nearest(&self, request: &Request<'_>) -> Option<&Rule> {
+        let is_allow = |rule: &&Rule| rule.effect == Effect::Allow;
+        let candidates = self.role.candidates(request).filter(is_allow);
+        let closest = candidates.min_by_key(|it| Reverse(it.closeness(request, self.vars)));
+        closest.or_else(|| {
+            self.role.candidates(&Request::new(&request.target, OVERVIEW)).find(is_allow)
+        })
+    }
+
+    /// Returns the closest `allow` that only the request's arguments keep from matching, and why.
+    pub(super) fn nearest_mismatch(&self, request: &Request<'_>) -> Option<(&Rule, Mismatch<'_>)> {
+        let allows = self
+            .role
+            .candidates(request)
+            .filter(|rule| rule.effect == Effect::Allow && self.is_in_force(rule, Mode::Decision));
+        let missed = allows.filter_map(|rule| Some((rule, rule.check(request, self.vars).err()??)));
+        missed.min_by_key(|(rule, _)| Reverse(rule.closeness(request, self.vars)))
+    }
+
     /// Whether lists show what the request asks for.
     pub fn lists(&self, request: &Request<'_>) -> bool {
         self.evaluate_in(Mode::Listing, request).is_ok()
@@ -56,7 +102,7 @@ impl Authority<'_> {
         for rule in self.role.candidates(request).filter(|rule| self.is_in_force(rule, mode)) {
             match (rule.effect, rule.check(request, self.vars)) {
                 (Effect::Allow, Ok(())) => allows.push(rule),
-                (Effect::Allow, Err(why)) => mismatch = mismatch.or(why),
+                (Effect::Allow, Err(why)) => mismatch = mismatch.or(why.map(|it| (rule, it))),
                 (Effect::Deny, Ok(())) if open.is_some() => denies.push(rule),
                 (Effect::Deny, Ok(())) => return Err(Denial::Forbidden(rule)),
                 (Effect::Deny, Err(_)) => {}
@@ -72,7 +118,7 @@ impl Authority<'_> {
         };
         match (uuids.is_empty(), mismatch) {
             (false, _) => Ok(Allowed { rules: allows, uuids }),
-            (true, Some(mismatch)) => Err(Denial::Arguments(mismatch)),
+            (true, Some((rule, mismatch))) => Err(Denial::Arguments(rule, mismatch)),
             (true, None) => Err(self.why_no_rule(request)),
         }
     }

@@ -1,11 +1,11 @@
 //! A verdict in words, for `explain` and `[[tests]]`.
 
 use super::evaluator::Authority;
-use crate::policy::{Condition, Effect, MatchKind, Request, Rule};
+use crate::policy::{Condition, Decision, Effect, MatchKind, Request, Rule};
 
 #[derive(Debug)]
 pub struct Explanation {
-    pub decision: Effect,
+    pub decision: Decision,
     /// The rule that decided, if one did.
     pub rule: Option<String>,
     /// Why each `allow` that nearly matched did not.
@@ -15,9 +15,10 @@ pub struct Explanation {
 impl Authority<'_> {
     pub fn explain(&self, request: &Request<'_>) -> Explanation {
         let (decision, rule) = match self.evaluate(request) {
-            Ok(allowed) => (Effect::Allow, allowed.rules.first().copied()),
+            Ok(_) if let Some(ask) = self.asking(request) => (Decision::Ask, Some(ask)),
+            Ok(allowed) => (Decision::Allow, allowed.rules.first().copied()),
             Err(denial) => {
-                (Effect::Deny, denial.rule().or_else(|| self.denying_everywhere(request)))
+                (Decision::Deny, denial.rule().or_else(|| self.denying_everywhere(request)))
             }
         };
         let rules = || self.role.rules_for(&request.target);

@@ -7,7 +7,7 @@ use super::session::{NO_TURN, Session};
 use crate::domain::{Code, Moment, Refusal};
 use crate::policy::Request;
 
-/// It ends with its session or turn, or with a reload that would refuse its request.
+/// It ends with its session or turn, or with a reload that would refuse its request or ask about it.
 #[derive(Debug)]
 pub(super) struct Lease {
     session: Arc<Session>,
@@ -16,6 +16,8 @@ pub(super) struct Lease {
     role_version: AtomicU64,
     /// If this session allows the request too, the lease outlasts the turn.
     process: Option<Arc<Session>>,
+    /// It was approved, or no `ask` can stop it.
+    pub(super) is_past_asks: bool,
 }
 
 /// Why a permit, or a caller, has no authority now.
@@ -32,7 +34,7 @@ impl Lease {
     /// Take it before the request is evaluated, so that a reload in between counts as later.
     pub fn new(session: &Arc<Session>, turn: Option<u64>, process: Option<Arc<Session>>) -> Self {
         let role_version = session.state.role_version.load(Ordering::Acquire).into();
-        Self { session: Arc::clone(session), turn, role_version, process }
+        Self { session: Arc::clone(session), turn, role_version, process, is_past_asks: false }
     }
 
     pub fn is_stale(&self) -> bool {
@@ -49,9 +51,14 @@ impl Lease {
         let own = self.check_own(&request, now);
         match &self.process {
             Some(process) if !process.is_live(now) => Err(LeaseError::SessionEnded),
-            Some(process) if own.is_err() && process.authority().allows(&request()) => Ok(()),
+            Some(process) if own.is_err() && self.is_open_to(process, &request()) => Ok(()),
             _ => own,
         }
+    }
+
+    fn is_open_to(&self, session: &Session, request: &Request<'_>) -> bool {
+        let authority = session.authority();
+        authority.allows(request) && (self.is_past_asks || authority.asking(request).is_none())
     }
 
     fn check_own<'r>(
@@ -66,7 +73,7 @@ impl Lease {
             _ if !session.is_live(now) => Err(LeaseError::SessionEnded),
             Some(turn) if turn == NO_TURN || turn != session.turn() => Err(LeaseError::OutOfTurn),
             Some(_) if now.has_reached(session.expires()) => Err(LeaseError::SessionEnded),
-            _ if is_reloaded && !session.authority().allows(&request()) => {
+            _ if is_reloaded && !self.is_open_to(session, &request()) => {
                 Err(LeaseError::PolicyChanged)
             }
             _ => {

@@ -22,6 +22,16 @@ pub trait Action {
         false
     }
 
+    /// Returns its name in a question, if that is not the operation's. Never a caller's text.
+    fn asked_name(&self) -> Option<&str> {
+        None
+    }
+
+    /// Whether an `ask` can stop it. Only a step on the way to another action should say no.
+    fn may_ask(&self) -> bool {
+        true
+    }
+
     /// Whether it is charged to the rates of the rules that allow it.
     fn is_metered(&self) -> bool {
         true

@@ -1,9 +1,13 @@
-//! What the engine reports. No member can hold a caller's text, but for a host's name.
+//! What the engine reports. No member can hold a caller's text, but for a host's name, a trace's id,
+//! and the arguments that the policy asks to have recorded.
 
 use super::caller::Caller;
+use super::evaluator::Authority;
 use super::session::Session;
-use crate::domain::{Code, EventId, HostPort, Moment, Refusal, SessionId};
-use crate::policy::Effect;
+use super::verdict::Denial;
+use crate::domain::{ApprovalId, Code, EventId, HostPort, Moment, Refusal, SessionId, lock};
+use crate::policy::{Decision, Mismatch, Request};
+use crate::protocol::JsonBuf;
 
 /// The audit target of a session's own life: its start, its end, and use after its end.
 pub const SESSION_TARGET: &str = "session";
@@ -17,12 +21,55 @@ pub struct Record<'a> {
     pub target: &'a str,
     pub action: &'a str,
     pub host: Option<&'a HostPort>,
-    pub decision: Effect,
+    pub decision: Decision,
     pub rule: Option<&'a str>,
     pub code: Option<Code>,
+    /// A denial has one.
+    pub cause: Option<Cause<'a>>,
     pub event_id: Option<EventId>,
+    /// It is the same on each record of one request.
+    pub request: Option<u64>,
+    pub trace: Option<&'a [u8; 16]>,
+    pub arguments: Option<&'a JsonBuf>,
+    pub approval: Option<ApprovalId>,
+    /// Who or what answered a question, or ended it.
+    pub by: Option<&'static str>,
     /// It is a denial, or of a request that only looks at what there is. A flood of these is summed.
     pub is_routine: bool,
+}
+
+/// Why a request was denied, in our own words and the policy's.
+#[derive(Clone, Copy, Debug)]
+pub struct Cause<'a> {
+    pub reason: &'static str,
+    pub argument: Option<&'a str>,
+    pub nearest_rule: Option<&'a str>,
+}
+
+impl<'a> Cause<'a> {
+    pub(super) fn plain(reason: &'static str) -> Self {
+        Self { reason, argument: None, nearest_rule: None }
+    }
+
+    pub(super) fn of(
+        denial: Denial<'a>,
+        authority: &'a Authority<'_>,
+        request: &Request<'_>,
+    ) -> Self {
+        let (reason, argument, nearest) = match denial {
+            Denial::Forbidden(_) => ("deny_rule", None, None),
+            Denial::Arguments(first, why) => {
+                match authority.nearest_mismatch(request).unwrap_or((first, why)) {
+                    (rule, Mismatch::Missing(name)) => ("missing_argument", Some(name), Some(rule)),
+                    (rule, Mismatch::Outside(name)) => ("wrong_argument", Some(name), Some(rule)),
+                    (rule, Mismatch::Unlisted(_)) => ("unlisted_argument", None, Some(rule)),
+                }
+            }
+            Denial::UnsetVariable(_) => ("unset_variable", None, authority.nearest(request)),
+            Denial::NoRule => ("no_rule", None, authority.nearest(request)),
+        };
+        Self { reason, argument, nearest_rule: nearest.map(|rule| rule.label.as_str()) }
+    }
 }
 
 impl<'a> Record<'a> {
@@ -32,26 +79,38 @@ impl<'a> Record<'a> {
         action: &'a str,
         time: Moment,
     ) -> Self {
-        let (decision, (token_session, rule, code, event_id)) = (Effect::Allow, Default::default());
         Self {
             time,
             session,
-            token_session,
+            token_session: None,
             target,
             action,
             host: None,
-            decision,
-            rule,
-            code,
-            event_id,
+            decision: Decision::Allow,
+            rule: None,
+            code: None,
+            cause: None,
+            event_id: None,
+            request: None,
+            trace: None,
+            arguments: None,
+            approval: None,
+            by: None,
             is_routine: false,
         }
     }
 
     pub(super) fn of(caller: &'a Caller, target: &'a str, action: &'a str, time: Moment) -> Self {
-        let token_session = caller.token_session.as_ref().map(|own| &own.id);
-        let host = caller.progress.host.get().map(Box::as_ref);
-        Self { token_session, host, ..Self::new(caller.session(), target, action, time) }
+        let progress = &caller.progress;
+        Self {
+            token_session: caller.token_session.as_ref().map(|own| &own.id),
+            host: progress.host.get().map(Box::as_ref),
+            request: Some(caller.number),
+            trace: progress.trace.get(),
+            arguments: progress.arguments.get().map(Box::as_ref),
+            approval: *lock(&progress.approved),
+            ..Self::new(caller.session(), target, action, time)
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::caller::Caller;
+use super::questions::Question;
 use super::record::{Record, SESSION_TARGET};
 use super::session::{NewSession, Session};
 use super::state::State;
@@ -65,6 +66,8 @@ impl Sessions {
         }
         lock(&self.0.buckets).keep_only(&roles);
         *lock(&self.0.roles) = roles;
+        // A second reload could bring the old rules back.
+        lock(&self.0.questions).void(&*self.0.sink, now, |_| None);
     }
 
     pub fn live(&self, now: Moment) -> Vec<Arc<Session>> {
@@ -84,6 +87,13 @@ impl Sessions {
 
     pub fn end_turn(&self, session: &Session) {
         lock(&self.0.turns).end(session);
+    }
+
+    /// Ends a turn that a person has stopped. What the session has asked for is then void.
+    pub fn stop_turn(&self, session: &Session, now: Moment) {
+        self.end_turn(session);
+        let is_its = |it: &Question| (it.session.id == session.id).then_some("stop");
+        lock(&self.0.questions).void(&*self.0.sink, now, is_its);
     }
 
     /// Returns a caller for what a wrapper itself reports or posts. Rules apply, but turns do not.

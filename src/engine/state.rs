@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use super::permit::Verifier;
+use super::questions::Questions;
 use super::rate::Buckets;
 use super::record::Sink;
 use super::session::Session;
@@ -20,6 +21,7 @@ pub(super) struct State {
     pub roles: Mutex<Roles>,
     pub sessions: Mutex<SessionTable>,
     pub buckets: Mutex<Buckets>,
+    pub questions: Mutex<Questions>,
     pub turns: Mutex<ActiveTurns>,
     pub stand_ins: Mutex<HashMap<PublicKey, Arc<Session>>>,
 }

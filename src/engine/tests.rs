@@ -26,7 +26,7 @@ static SELECTORS: [Selector; 2] =
     [selector("tools", "tool", MatchKind::Operations), selector("rooms", "room", MatchKind::Uuids)];
 
 /// Without a room, it asks in which the tool is allowed.
-fn using(tool: &'static str, number: impl Into<Option<u8>>) -> Request<'static> {
+pub(super) fn using(tool: &'static str, number: impl Into<Option<u8>>) -> Request<'static> {
     Request::new("t", tool).with("room", Attribute::Uuid(number.into().map(room)))
 }
 
@@ -49,16 +49,16 @@ impl Sink for Trail {
     fn ended(&self, _: &Record<'_>) {}
 }
 
-struct Bench {
-    engine: Authorizer,
-    sessions: Sessions,
-    policy: Policy,
+pub(super) struct Bench {
+    pub(super) engine: Authorizer,
+    pub(super) sessions: Sessions,
+    pub(super) policy: Policy,
     trail: Arc<Trail>,
-    t0: Moment,
+    pub(super) t0: Moment,
 }
 
 /// A rule for the role `r`. A room is a digit, `*`, or `v` for the role's variable.
-fn rule(effect: &str, tool: &str, rooms: &str) -> String {
+pub(super) fn rule(effect: &str, tool: &str, rooms: &str) -> String {
     let spell = |c: char| match c {
         '*' => "*".to_owned(),
         'v' => "{v}".to_owned(),
@@ -69,7 +69,11 @@ fn rule(effect: &str, tool: &str, rooms: &str) -> String {
 }
 
 impl Bench {
-    fn new(rules: &str) -> Self {
+    pub(super) fn new(rules: &str) -> Self {
+        Self::with_calls(rules, 2)
+    }
+
+    pub(super) fn with_calls(rules: &str, max_calls: u32) -> Self {
         let text =
             format!("version = 1\n[roles.r]\nttl = '100s'\nvars = {{ v = 'uuid' }}\n{rules}");
         let source = Source::new(Path::new("/test.toml"), text);
@@ -82,7 +86,7 @@ impl Bench {
         let mut policy =
             Policy::read(Document::parse(&source).unwrap(), &catalog, &mut diagnostics);
         assert!(!diagnostics.has_errors(), "{}", source.render(&diagnostics));
-        (policy.limits.max_sessions, policy.limits.max_calls) = (Count(2), Count(2));
+        (policy.limits.max_sessions, policy.limits.max_calls) = (Count(2), Count(max_calls as _));
         let trail = Arc::new(Trail::default());
         let engine = Engine::new(&policy.limits, policy.roles.clone(), trail.clone());
         let t0 = Moment { steady: std::time::Instant::now(), wall: std::time::UNIX_EPOCH + SECOND };
@@ -95,7 +99,7 @@ impl Bench {
         NewSession::new(role, vars)
     }
 
-    fn mint(&self, variable: Option<u8>) -> Minted {
+    pub(super) fn mint(&self, variable: Option<u8>) -> Minted {
         self.sessions.mint(self.request(variable), self.t0).unwrap()
     }
 
@@ -103,7 +107,7 @@ impl Bench {
         self.engine.authorize(&self.engine.authenticate(token, 0, now)?, action, now).map(drop)
     }
 
-    fn allowed(&self, token: &Token, tool: &'static str) -> Vec<u8> {
+    pub(super) fn allowed(&self, token: &Token, tool: &'static str) -> Vec<u8> {
         (1..=4).filter(|n| self.attempt(token, using(tool, *n), self.t0).is_ok()).collect()
     }
 }

@@ -20,8 +20,8 @@ pub struct Allowed<'r> {
 pub enum Denial<'r> {
     /// This `deny` matches.
     Forbidden(&'r Rule),
-    /// An `allow` would match, but for the arguments.
-    Arguments(Mismatch<'r>),
+    /// This `allow` would match, but for the arguments.
+    Arguments(&'r Rule, Mismatch<'r>),
     /// No value of this attribute is allowed, and the session has a variable that is unset.
     UnsetVariable(&'static str),
     NoRule,
@@ -36,7 +36,7 @@ impl<'r> Denial<'r> {
     pub(super) fn to_refusal(self, when_unset: Option<&'static str>) -> Refusal {
         const CHANGE: &str = "Change the arguments, or ask your operator for more.";
         let message = match (self, when_unset) {
-            (Self::Arguments(mismatch), _) => format!("{mismatch} {CHANGE}"),
+            (Self::Arguments(_, mismatch), _) => format!("{mismatch} {CHANGE}"),
             (Self::Forbidden(rule), _) if rule.arguments().is_some() => {
                 format!("The policy does not allow one of these values. {CHANGE}")
             }

@@ -6,6 +6,9 @@ use std::path::Path;
 
 use super::{LineWriter, files};
 
+/// No line of ours is longer.
+pub const MAX_LINE: u64 = 256 << 10;
+
 /// Each `write` is one line.
 struct LogFile {
     file: File,
@@ -23,6 +26,16 @@ pub fn open(path: &Path) -> io::Result<Box<dyn Write + Send>> {
     let _ = File::open(path)
         .and_then(|mut it| it.seek(SeekFrom::End(-1)).and_then(|_| it.read(&mut last)));
     Ok(Box::new(LogFile { file, is_cut: last != [b'\n'] }))
+}
+
+/// Returns a regular file's last line, without its line break.
+pub fn last_line(path: &Path) -> Option<Vec<u8>> {
+    let length = path.metadata().ok().filter(|it| it.is_file() && it.len() > 0)?.len();
+    let (mut file, mut end) = (File::open(path).ok()?, Vec::new());
+    file.seek(SeekFrom::Start(length.saturating_sub(MAX_LINE))).ok()?;
+    file.take(length.min(MAX_LINE)).read_to_end(&mut end).ok()?;
+    end.pop_if(|last| *last == b'\n');
+    end.rsplit(|byte| *byte == b'\n').next().map(Vec::from)
 }
 
 impl Write for LogFile {

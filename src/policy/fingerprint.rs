@@ -14,6 +14,14 @@ impl Fingerprint {
         absorb(&mut digest, value);
         Self(digest.finalize().into())
     }
+
+    /// Returns one for all of these, each under its name.
+    pub(super) fn of_all<'a>(parts: impl Iterator<Item = (&'a str, Self)>) -> Self {
+        let add = |digest: Sha256, (name, part): (&str, Self)| {
+            digest.chain_update(name).chain_update(part.0)
+        };
+        Self(parts.fold(Sha256::new(), add).finalize().into())
+    }
 }
 
 fn absorb(digest: &mut Sha256, value: &DeValue<'_>) {

@@ -1,5 +1,6 @@
 //! Reading TOML into an immutable [`Policy`], or into diagnostics that point at the line.
 
+mod asks;
 mod budget;
 mod condition;
 mod diagnostic;
@@ -35,7 +36,7 @@ use toml::Spanned;
 pub use condition::{Condition, Test, UuidEntry};
 pub use diagnostic::{Diagnostic, Diagnostics};
 pub use document::{Document, Table};
-pub use effect::Effect;
+pub use effect::{Decision, Effect};
 pub use file_schema::file_schema;
 pub use fingerprint::Fingerprint;
 pub use matching::{Context, Glob, GlobSyntax, Mismatch, Names, Pattern, PatternSyntax, Uris};

@@ -64,7 +64,9 @@ pub fn find_items(text: &str) -> Vec<Item> {
 fn is_list(key: &Key<'_>) -> bool {
     match key.as_slice() {
         [top] => top == "tests",
-        [top, _, effect] => top == "roles" && (effect == "allow" || effect == "deny"),
+        [top, _, effect] => {
+            top == "roles" && (effect == "allow" || effect == "deny" || effect == "ask")
+        }
         _ => false,
     }
 }

@@ -9,7 +9,7 @@ use toml::Spanned;
 
 use super::document::Document;
 use super::values::Text;
-use super::{Attribute, Catalog, Diagnostic, Diagnostics, Effect, MatchKind, Operation, Request};
+use super::{Attribute, Catalog, Decision, Diagnostic, Diagnostics, MatchKind, Operation, Request};
 use super::{Role, Roles, Selector, Table, TargetSchema, Vars};
 use crate::domain::text::{list_with_or, printable, suggest};
 use crate::protocol::{Json, JsonBuf};
@@ -106,7 +106,7 @@ pub struct PolicyTest {
     pub role: Arc<Role>,
     pub vars: Vars,
     pub request: Request<'static>,
-    pub expect: Effect,
+    pub expect: Decision,
 }
 
 // The keys that every test takes. Each attribute that a module declares is one more.
@@ -122,7 +122,7 @@ pub struct TestSpec {
     vars: BTreeMap<Spanned<String>, Text>,
     target: String,
     args: Option<serde_json::Map<String, Value>>,
-    expect: Effect,
+    expect: Decision,
 }
 
 impl PolicyTest {

@@ -7,16 +7,18 @@ use schemars::JsonSchema;
 use serde::{Deserialize, de::IgnoredAny};
 use toml::Spanned;
 
-use super::budget;
 use super::document::Document;
 use super::matching::{Arguments, Context};
 use super::rule::{Rule, RuleSpec};
 use super::rule_index::RuleIndex;
 use super::values::{Text, check_name};
 use super::{Catalog, Diagnostic, Diagnostics, Effect, OVERVIEW, Request, Table, VarType, Vars};
+use super::{Decision, Fingerprint, asks, budget};
 use crate::domain::Period;
 use crate::domain::text::{printable, suggest};
 
+/// Each is compared with all the other rules.
+const MAX_ASKS: usize = 256;
 const DEFAULT_TTL: Period = Period::seconds(60 * 60);
 
 #[derive(Debug)]
@@ -24,8 +26,14 @@ pub struct Role {
     pub name: String,
     pub ttl: Period,
     pub vars: BTreeMap<String, VarType>,
+    /// Its `allow`s, and then its `deny`s.
     pub rules: Vec<Rule>,
     index: RuleIndex,
+    /// They are kept apart, since they neither grant nor refuse.
+    pub asks: Vec<Rule>,
+    ask_index: RuleIndex,
+    /// It changes with any of its rules.
+    pub fingerprint: Fingerprint,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -45,6 +53,9 @@ pub struct RoleSpec {
     #[serde(rename = "deny")]
     #[schemars(with = "Option<Vec<RuleSpec>>")]
     _deny: Option<IgnoredAny>,
+    #[serde(rename = "ask")]
+    #[schemars(with = "Option<Vec<RuleSpec>>")]
+    _ask: Option<IgnoredAny>,
 }
 
 impl Role {
@@ -57,37 +68,84 @@ impl Role {
     ) -> Option<Self> {
         let budget = Some(&document.budget).filter(|budget| !budget.is_exceeded())?;
         diagnostics.ok(check_name(name))?;
-        let lists = [Effect::Allow, Effect::Deny].map(|e| (e, table.take(e.as_str())));
+        let lists = [Decision::Allow, Decision::Deny, Decision::Ask]
+            .map(|it| (it, table.take(it.as_str())));
         diagnostics.ok(budget.spend(budget::to_keep(table.value.get_ref()), name.span()))?;
         let spec: RoleSpec = diagnostics.ok(table.decode())?;
         diagnostics.ok(spec.vars.keys().try_for_each(check_name))?;
         let vars = spec.vars.into_iter().map(|(name, kind)| (name.into_inner(), kind)).collect();
         let (name, mut rules, mut labels) = (name.get_ref().clone(), Vec::new(), HashSet::new());
-        for (effect, list) in lists {
+        let (mut asks, mut is_whole) = (Vec::new(), true);
+        for (kind, list) in lists {
             let Some(list) = list else { continue };
-            let help = format!("double the brackets: [[roles.{name}.{}]]", effect.as_str());
+            let help = format!("double the brackets: [[roles.{name}.{}]]", kind.as_str());
             let items = list.into_list("expected a list of rules").map_err(|it| it.help(help));
-            let context = Context { effect, vars: &vars, budget };
+            let effect = if kind == Decision::Allow { Effect::Allow } else { Effect::Deny };
+            let context = Context { effect, asks: kind == Decision::Ask, vars: &vars, budget };
             let items = diagnostics.or_default(items);
+            if context.asks && items.len() > MAX_ASKS {
+                diagnostics.push(Diagnostic::new(
+                    None,
+                    format!("role `{name}` has over {MAX_ASKS} `ask` rules"),
+                ));
+                continue;
+            }
             rules.reserve_exact(items.len());
             for (position, item) in (1..).zip(items).take_while(|_| !budget.is_exceeded()) {
+                let span = item.span();
                 let read =
-                    |item| Rule::read(item, (&name, position), context, &mut labels, catalog);
-                let rule = document.fill(item).and_then(read);
+                    |item| Rule::read(item, (&name, kind, position), context, &mut labels, catalog);
+                let rule = document.fill(item).and_then(read).map_err(|mut error| {
+                    if context.asks {
+                        error.message = error
+                            .message
+                            .replace("a `deny`", "an `ask`")
+                            .replace("`deny`", "`ask`");
+                    }
+                    error
+                });
+                is_whole &= rule.is_ok();
                 let Some(rule) = diagnostics.ok(rule) else { continue };
                 diagnostics.extend(rule.arguments().and_then(Arguments::caution));
-                rules.push(rule);
+                if context.asks {
+                    let why = asks::why_never(&rule, &rules).filter(|_| is_whole);
+                    diagnostics.extend(why.map(|why| Diagnostic::never_matches(span, why)));
+                    asks.push(rule);
+                } else {
+                    rules.push(rule);
+                }
             }
         }
-        let (ttl, index) = (spec.ttl.unwrap_or(DEFAULT_TTL), RuleIndex::of(&rules));
-        Some(Self { name, ttl, vars, rules, index })
+        Some(Self::new(name, (spec.ttl.unwrap_or(DEFAULT_TTL), vars), rules, asks))
+    }
+
+    fn new(
+        name: String,
+        (ttl, vars): (Period, BTreeMap<String, VarType>),
+        rules: Vec<Rule>,
+        asks: Vec<Rule>,
+    ) -> Self {
+        let (index, ask_index) = (RuleIndex::of(&rules), RuleIndex::of(&asks));
+        let kind = |rule: &Rule| if rule.effect == Effect::Allow { "allow" } else { "deny" };
+        let all = rules.iter().map(|it| (kind(it), it.fingerprint));
+        let fingerprint =
+            Fingerprint::of_all(all.chain(asks.iter().map(|it| ("ask", it.fingerprint))));
+        Self { name, ttl, vars, rules, index, asks, ask_index, fingerprint }
     }
 
     /// Returns a role of the same name and `ttl` that allows nothing.
     #[must_use]
     pub fn without_rules(&self) -> Self {
-        let (vars, rules, index) = Default::default();
-        Self { name: self.name.clone(), ttl: self.ttl, vars, rules, index }
+        Self::new(self.name.clone(), (self.ttl, BTreeMap::new()), Vec::new(), Vec::new())
+    }
+
+    /// Returns at least all the `ask`s that could match.
+    pub fn ask_candidates(&self, request: &Request<'_>) -> impl Iterator<Item = &Rule> + use<'_> {
+        self.ask_index.candidates(request).filter_map(|position| self.asks.get(position))
+    }
+
+    pub fn asks_for(&self, target: &str) -> impl Iterator<Item = &Rule> {
+        self.asks.iter().filter(move |rule| rule.target.name == target)
     }
 
     /// Returns, in order, at least all the rules that could match.

@@ -1,4 +1,4 @@
-//! One `allow` or `deny`, read against its target's schema. One that could never match is an error.
+//! One `allow`, `ask` or `deny`, read against its target's schema. One that could never match is an error.
 
 use std::{collections::HashSet, ops::Range, sync::Arc};
 
@@ -8,10 +8,11 @@ use toml::Spanned;
 
 use super::condition::{Condition, Test, UuidEntry, read_list};
 use super::matching::{ARGUMENT_KEYS, Arguments, Context, Mismatch, Pattern};
+use super::{Attribute, Selector, Table, TargetSchema, Vars};
 use super::{
-    Catalog, Diagnostic, Effect, Fingerprint, MatchKind, OVERVIEW, Operation, Request, Result,
+    Catalog, Decision, Diagnostic, Effect, Fingerprint, MatchKind, OVERVIEW, Operation, Request,
+    Result,
 };
-use super::{Selector, Table, TargetSchema, Vars};
 use crate::domain::Rate;
 use crate::domain::text::{list_with_or, printable};
 
@@ -57,6 +58,17 @@ impl Rule {
         })
     }
 
+    /// Returns how many of its conditions and arguments the request meets.
+    pub fn closeness(&self, request: &Request<'_>, vars: &Vars) -> usize {
+        let met = |it: &Condition| match (&it.test, request.get(it.selector.attribute)) {
+            (Test::Arguments(wanted), Some(Attribute::Arguments(given))) => {
+                wanted.fitting(given.json(), vars)
+            }
+            (_, value) => it.check(value, self.effect, vars).is_ok().into(),
+        };
+        self.conditions.iter().map(met).sum()
+    }
+
     pub fn condition(&self, attribute: &str) -> Option<&Condition> {
         self.conditions.iter().find(|one| one.selector.attribute == attribute)
     }
@@ -79,7 +91,7 @@ impl Rule {
     /// `labels` holds the names of the role's earlier rules.
     pub(super) fn read(
         table: Table<'_>,
-        (role, position): (&str, usize),
+        (role, list, position): (&str, Decision, usize),
         context: Context<'_>,
         labels: &mut HashSet<String>,
         catalog: &Catalog,
@@ -152,9 +164,9 @@ impl Rule {
         }
         let label = match spec.name {
             Some(name) => read_label(name, labels)?,
-            None => format!("{}#{position}", effect.as_str()),
+            None => format!("{}#{position}", list.as_str()),
         };
-        if effect == Effect::Allow || places.is_empty() {
+        if effect == Effect::Allow || places.is_empty() && !context.asks {
             operations.push(Operation { name: OVERVIEW, attributes: &[] });
         }
         let rate = spec.rate.map(Spanned::into_inner);

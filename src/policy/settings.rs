@@ -3,14 +3,16 @@
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use toml::Spanned;
 use tracing::level_filters::LevelFilter;
 
-use super::{Diagnostic, Diagnostics, Document, environment::unspanned, schema};
+use super::{Diagnostic, Diagnostics, Document, SecretSource, environment::unspanned, schema};
 use crate::domain::{Address, ByteSize, Count, Period};
 use crate::protocol;
 use crate::telemetry::logs::Format;
+
+const MAX_AUDIT_ARGS: usize = 16;
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
@@ -77,6 +79,14 @@ pub struct Log {
     #[serde(deserialize_with = "unspanned")]
     #[schemars(with = "Option<PathBuf>")]
     pub audit: Option<Spanned<PathBuf>>,
+    /// The arguments whose values audit lines show.
+    pub audit_args: Vec<String>,
+    /// A key of its own, which signs the audit file.
+    #[serde(rename = "audit_key")]
+    #[schemars(with = "Option<SecretSource>")]
+    _audit_key: Option<IgnoredAny>,
+    #[serde(skip)]
+    pub audit_key: Option<Spanned<SecretSource>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
@@ -94,9 +104,22 @@ enum Level {
 impl Log {
     pub(super) fn read(document: &mut Document<'_>, diagnostics: &mut Diagnostics) -> Self {
         let mut table = document.take_or_empty("log");
+        let key = table.take("audit_key").and_then(|it| diagnostics.ok(it.decode()));
         let mut log: Self = diagnostics.or_default(table.decode_with_environment("log"));
         log.audit = log.audit.map(|path| table.resolve_path("audit", &path));
-        log
+        if let Some(key) = key.as_ref().filter(|_| log.audit.is_none()) {
+            diagnostics.push(
+                Diagnostic::at(key, "only an audit file is signed").help(r#"add audit = "PATH""#),
+            );
+        }
+        if log._audit_key.is_some() {
+            diagnostics.push(Diagnostic::new(None, "`audit_key` can be set only in the policy"));
+        }
+        if log.audit_args.len() > MAX_AUDIT_ARGS {
+            diagnostics
+                .push(table.error(format!("`audit_args` may list {MAX_AUDIT_ARGS} arguments")));
+        }
+        Self { audit_key: key, ..log }
     }
 
     pub fn level(&self) -> LevelFilter {

@@ -116,7 +116,7 @@ impl Relay {
         }
     }
 
-    /// Makes one try at a request, for `doctor`.
+    /// Makes one try at a request of Keystile's own.
     pub async fn try_once<T>(
         &self,
         ask: impl FnOnce(&Connection) -> Answer<T>,
@@ -131,7 +131,7 @@ impl Relay {
 
     /// Returns the newest event that a look-up of `doctor`'s finds.
     pub async fn newest(&self, permit: SystemPermit<Lookup>) -> Result<Option<Event>, Rejection> {
-        match self.try_once(|connection| connection.inspect(&permit)).await {
+        match self.try_once(|connection| connection.inspect(&[permit])).await {
             Err(Rejection::NOT_IN_CHANNEL) => Ok(None),
             events => Ok(events?.into_iter().max_by_key(|event| event.created_at)),
         }

@@ -115,12 +115,10 @@ impl Connection {
         )
     }
 
-    pub(super) fn inspect(&self, permit: &SystemPermit<Lookup>) -> Events {
-        self.request(
-            self.verifier.check_system(permit).map(|lookup| vec![lookup.filter()]),
-            None,
-            &Default::default(),
-        )
+    /// Looks things up on Keystile's own account.
+    pub fn inspect(&self, permits: &[SystemPermit<Lookup>]) -> Events {
+        let filters = permits.iter().map(|it| self.verifier.check_system(it).map(Lookup::filter));
+        self.request(filters.collect(), None, &Default::default())
     }
 
     fn filter(&self, permit: &Permit<Lookup>) -> Result<Filter, LeaseError> {

@@ -3,7 +3,7 @@
 use nostr::event::Kind;
 use nostr::filter::{Filter, SingleLetterTag};
 
-use crate::domain::{ChannelId, EventId, PublicKey, git::Repository, kind};
+use crate::domain::{ChannelId, EventId, PublicKey, git::GIT, git::Repository, kind};
 use crate::engine::Action;
 use crate::policy::Request;
 use crate::vault::{MemoryAddress, in_channel, in_memory};
@@ -39,6 +39,10 @@ pub enum Wanted {
     Changes(Vec<EventId>, usize),
     /// The reactions to one message, by one key or by any.
     Reactions(Option<PublicKey>, EventId),
+    /// The reactions of one key to these messages.
+    ReactionsBy(PublicKey, Vec<EventId>),
+    /// Anyone's edits and deletions of them, in any channel.
+    AnyChanges(Vec<EventId>),
     Canvas,
     Announcement(Repository),
     Memory(MemoryAddress),
@@ -87,6 +91,14 @@ impl Lookup {
                 .fold(of_kinds(&[kind::REACTION]), |all, by| all.author(*by))
                 .event(*to)
                 .limit(MAX_ROWS),
+            Wanted::ReactionsBy(by, to) => {
+                of_kinds(&[kind::REACTION]).author(*by).events(to.clone()).limit(MAX_ROWS)
+            }
+            Wanted::AnyChanges(ids) => {
+                of_kinds(&[kind::EDIT, kind::DELETE_MESSAGE, kind::DELETION])
+                    .events(ids.clone())
+                    .limit(MAX_ROWS)
+            }
             Wanted::Canvas => inside(&[kind::CANVAS]).limit(1),
             Wanted::Announcement(it) => {
                 of_kinds(&[kind::REPOSITORY]).author(it.owner).identifier(it.name()).limit(1)
@@ -134,6 +146,11 @@ impl Action for Lookup {
         }
     }
 
+    /// The git request that needs it is asked about by itself.
+    fn may_ask(&self) -> bool {
+        self.tool != GIT
+    }
+
     fn is_preliminary(&self) -> bool {
         matches!(self.wanted, Wanted::ChannelType)
     }
@@ -145,8 +162,8 @@ impl Action for Lookup {
             Wanted::ListsWith(_) | Wanted::Description | Wanted::ChannelType => "look_up_channels",
             Wanted::Profiles(_) => "look_up_profiles",
             Wanted::Messages(..) => "look_up_messages",
-            Wanted::Changes(..) => "look_up_edits",
-            Wanted::Reactions(..) => "look_up_reactions",
+            Wanted::Changes(..) | Wanted::AnyChanges(_) => "look_up_edits",
+            Wanted::Reactions(..) | Wanted::ReactionsBy(..) => "look_up_reactions",
             Wanted::Canvas => "look_up_canvas",
             Wanted::Announcement(_) => "look_up_repository",
             Wanted::Filtered(_) => "look_up_filter",

@@ -54,9 +54,9 @@ impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let status = match self.code {
             Code::Unauthenticated | Code::SessionExpired => StatusCode::UNAUTHORIZED,
-            Code::Denied => StatusCode::FORBIDDEN,
+            Code::Denied | Code::ApprovalRejected => StatusCode::FORBIDDEN,
             Code::NotFound => StatusCode::NOT_FOUND,
-            Code::Conflict => StatusCode::CONFLICT,
+            Code::Conflict | Code::ApprovalPending => StatusCode::CONFLICT,
             Code::Unsupported => StatusCode::METHOD_NOT_ALLOWED,
             Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Code::RateLimited => StatusCode::TOO_MANY_REQUESTS,

@@ -2,6 +2,8 @@
 
 pub mod admin;
 pub mod agent;
+pub mod approvals;
+mod asking;
 pub mod control;
 mod finding;
 mod given;
@@ -21,7 +23,7 @@ pub use finding::{Finding, Status};
 pub use given::Given;
 pub use host::{Host, Launcher, Program};
 pub use module::{ErrorFormat, Examination, Module, Proxy, Route, Target};
-pub use pipeline::{Pipeline, RequestContext};
+pub use pipeline::{Pipeline, PipelineOptions, RequestContext};
 pub use redactor::Redactor;
 pub use secrets::Secrets;
 pub use state::AppState;

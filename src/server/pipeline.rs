@@ -3,17 +3,22 @@
 //! Types hold a route to them. Only authentication gives a `Caller`. Only [`Pipeline::run`] turns
 //! one into a [`RequestContext`], once it has screened the input. Only a context gives a `Permit`.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 use tokio_util::task::TaskTracker;
 
 use super::{secrets::Secrets, stream_mask::StreamMask};
-use crate::domain::{Code, EventId, PublicKey, Refusal, Token};
-use crate::engine::{Action, Authority, Authorizer, Caller, Permit, Session};
+use crate::domain::{
+    ApprovalId, Code, EventId, Moment, PublicKey, Refusal, Token, text::escape_unseen,
+};
+use crate::engine::{Action, Authority, Authorizer, Call, Caller, Permit, Question, Session};
 use crate::os;
+use crate::policy::Request;
 use crate::protocol::budget::{Budget, Share, SharedReservation};
-use crate::protocol::{Json, JsonBuf};
+use crate::protocol::{Json, JsonBuf, object};
+
+const MAX_AUDITED_VALUE: usize = 1_024;
 
 pub struct Pipeline {
     authorizer: Authorizer,
@@ -21,6 +26,18 @@ pub struct Pipeline {
     pub budget: Arc<Budget>,
     /// Requests that go on when their client hangs up. The drain waits for them.
     pub calls: TaskTracker,
+    pub(super) options: PipelineOptions,
+}
+
+#[derive(Clone)]
+pub struct PipelineOptions {
+    /// How long a call waits for a person's answer, and how long the question stands.
+    pub hold: Duration,
+    pub expires: Duration,
+    /// The most bytes that a person can be shown.
+    pub max_shown: usize,
+    /// The arguments whose values audit lines show.
+    pub audit_args: Vec<String>,
 }
 
 /// A request that has been authenticated and screened.
@@ -41,8 +58,13 @@ pub trait Redact: Send + 'static {
 }
 
 impl Pipeline {
-    pub fn new(authorizer: Authorizer, secrets: Arc<Secrets>, budget: Arc<Budget>) -> Self {
-        Self { authorizer, secrets, budget, calls: TaskTracker::new() }
+    pub fn new(
+        authorizer: Authorizer,
+        secrets: Arc<Secrets>,
+        budget: Arc<Budget>,
+        options: PipelineOptions,
+    ) -> Self {
+        Self { authorizer, secrets, budget, calls: TaskTracker::new(), options }
     }
 
     pub fn share(&self, session: &Session) -> Share {
@@ -257,8 +279,56 @@ impl RequestContext {
         self.session().authority()
     }
 
+    /// If an `ask` matches, this refuses, unless the request has been approved.
     pub fn authorize<A: Action>(&self, action: A) -> Result<Permit<A>, Refusal> {
         self.pipeline.authorizer.authorize(&self.caller, action, os::now())
+    }
+
+    /// Whether the action lacks only a person's approval.
+    pub fn must_ask(&self, action: &impl Action) -> bool {
+        self.pipeline.authorizer.must_ask(&self.caller, action, os::now())
+    }
+
+    pub(super) fn ask(
+        &self,
+        call: Call,
+        expires: Moment,
+    ) -> Result<(ApprovalId, Option<Arc<Question>>), Refusal> {
+        self.pipeline.authorizer.ask(&self.caller, call, expires, os::now())
+    }
+
+    pub(super) fn claim(&self, id: ApprovalId) -> Result<bool, Refusal> {
+        self.pipeline.authorizer.claim(&self.caller, id, os::now())
+    }
+
+    pub(super) fn refuse_unapproved(&self, refusal: Refusal) -> Refusal {
+        self.pipeline.authorizer.refuse_unapproved(&self.caller, refusal, os::now())
+    }
+
+    /// Has this request's audit lines show those of its arguments that the policy lists.
+    pub fn note_arguments(&self, argument: impl Fn(&str) -> Option<JsonBuf>) {
+        let shown = |value: JsonBuf| match value.size() {
+            ..=MAX_AUDITED_VALUE => self.pipeline.redact_json(value),
+            size => format!("[{size} bytes]").as_str().into(),
+        };
+        let listed = self.pipeline.options.audit_args.iter();
+        let all =
+            Vec::from_iter(listed.filter_map(|name| Some((name.as_str(), shown(argument(name)?)))));
+        if !all.is_empty() {
+            let text = escape_unseen(object(all).to_json().json().text());
+            JsonBuf::parse(text).into_iter().for_each(|it| self.caller.note_arguments(it));
+        }
+    }
+
+    /// Records that an allowed request has failed, though its caller gets an answer.
+    pub fn note_failure(&self, target: &str, code: Code) {
+        self.pipeline.authorizer.conclude(&self.caller, target, Refusal::new(code, ""), os::now());
+    }
+
+    /// Like [`Self::refuse`], for a request that the rules deny. The record says why.
+    pub fn refuse_denied(&self, request: &Request<'_>, action: &str, refusal: Refusal) -> Refusal {
+        let names = (&*request.target, action);
+        self.pipeline.authorizer.refuse_for(&self.caller, names, Some(request), refusal, os::now())
     }
 
     /// Records an error as the denial of this action, unless the request's end is on record already.

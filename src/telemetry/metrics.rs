@@ -54,6 +54,8 @@ pub struct Metrics {
     protection_level: IntGaugeVec,
     pub network_fenced: IntGauge,
     pub network_fence_missing: IntGauge,
+    pub approvals: IntCounterVec,
+    pub approvals_waiting: IntGauge,
     pub audit_failures: IntCounter,
     policy_reloads: IntCounterVec,
     policy_info: IntGaugeVec,
@@ -96,6 +98,13 @@ impl Metrics {
                 "network_fence_missing",
                 "1 if a program that is to be fenced has a way out.",
             )?,
+            approvals: all.counters(
+                "approvals_total",
+                "Questions, by how they ended.",
+                &["outcome"],
+            )?,
+            approvals_waiting: all
+                .gauge("approvals_waiting", "Questions that wait for a person's answer.")?,
             audit_failures: all
                 .counter("audit_failures_total", "Audit lines that were not written.")?,
             policy_reloads: all.counters(
@@ -121,6 +130,9 @@ impl Metrics {
         }
         metrics.policy_reloads.with_label_values(&["applied"]);
         metrics.policy_reloads.with_label_values(&["refused"]);
+        for outcome in ["approve", "reject", "void"] {
+            metrics.approvals.with_label_values(&[outcome]);
+        }
         for code in Code::ALL {
             metrics.refusals.with_label_values(&[code.as_str()]);
         }

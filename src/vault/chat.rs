@@ -57,15 +57,16 @@ impl Vault {
 
     pub fn sign_conversation(&self, permit: Permit<OpenConversation>) -> Result<Signed, Refusal> {
         let (OpenConversation, permit) = self.verifier.spend(permit, os::now())?;
+        Ok(Signed::new(self.open_conversation()?, Some(permit)))
+    }
+
+    pub(super) fn open_conversation(&self) -> Result<Event, Refusal> {
         let message = "This agent has no owner. Ask your operator to set `auth_tag` or `owner`.";
         let owner = self.owner().ok_or_else(|| Refusal::new(Code::Unsupported, message))?;
         // The relay answers a repeated event without the conversation's id.
         let tags =
             vec![Tag::custom("p", [owner.to_hex()]), Tag::identifier(hex::encode(random::<16>()?))];
-        Ok(Signed::new(
-            self.sign_in_chat(kind::OPEN_CONVERSATION, "", tags, None, false)?,
-            Some(permit),
-        ))
+        self.sign_in_chat(kind::OPEN_CONVERSATION, "", tags, None, false)
     }
 
     pub fn sign_canvas(&self, permit: Permit<SetCanvas>) -> Result<Signed, Refusal> {
@@ -114,7 +115,7 @@ impl Vault {
         Ok(Signed::new(event, Some(permit)))
     }
 
-    fn sign_in_chat(
+    pub(super) fn sign_in_chat(
         &self,
         kind: u16,
         content: &str,

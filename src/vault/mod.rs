@@ -4,6 +4,7 @@
 //! itself. Nothing here signs, encrypts or decrypts bytes that a caller chose.
 
 mod actions;
+mod audit_key;
 mod chat;
 mod cipher;
 mod detector;
@@ -14,6 +15,7 @@ mod memory;
 mod new_keys;
 mod observer;
 mod open;
+mod question;
 mod signed;
 mod stand_in;
 
@@ -28,10 +30,12 @@ use nostr::types::Timestamp;
 use secrecy::zeroize::Zeroizing;
 
 pub use actions::*;
+pub use audit_key::AuditKey;
 pub use frame::{Frame, Stamp};
 pub use identity::Identity;
 pub use memory::MemoryAddress;
 pub use observer::Reporter;
+pub use question::{AskOwner, QUESTION_TAG};
 pub use signed::Signed;
 pub use stand_in::StandIn;
 

@@ -88,7 +88,7 @@ fn read(place: &Place) -> Result<Option<Zeroizing<String>>, Diagnostic> {
 
 /// Returns the value in a one-setting file: bare or quoted, perhaps as `NAME=…` or `export NAME=…`,
 /// among blank lines and comments.
-fn unwrap_setting(text: &str) -> Result<&str, &'static str> {
+pub(super) fn unwrap_setting(text: &str) -> Result<&str, &'static str> {
     let lines = text.split(['\n', '\r']).map(str::trim);
     let mut lines = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
     let (Some(line), None) = (lines.next(), lines.next()) else {
@@ -100,7 +100,7 @@ fn unwrap_setting(text: &str) -> Result<&str, &'static str> {
     Ok(value.trim_matches(|c: char| c.is_whitespace() || "\"'“”‘’".contains(c)))
 }
 
-fn parse_key(text: &str) -> Result<SecretKey, &'static str> {
+pub(super) fn parse_key(text: &str) -> Result<SecretKey, &'static str> {
     if text.get(..5).is_some_and(|start| start.eq_ignore_ascii_case("npub1")) {
         return Err("holds a public key (npub); the secret key is needed");
     }

@@ -116,3 +116,11 @@ tests:
       - expr: count by (instance) (ALERTS{alertname="KeystileServerHostRefused",alertstate="firing"})
         eval_time: 15m
         exp_samples: [{ labels: '{instance="bad"}', value: 1 }]
+  - interval: 1m
+    input_series:
+      - { series: 'keystile_approvals_waiting{instance="bad"}', values: 1x20 }
+      - { series: 'keystile_approvals_waiting{instance="good"}', values: 0x9 1x2 0x9 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="KeystileApprovalWaiting",alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{ labels: '{instance="bad"}', value: 1 }]

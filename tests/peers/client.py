@@ -9,15 +9,14 @@ import json
 import os
 import sys
 
-import httpx2
 from mcp import Client, MCPError, StdioServerParameters, types
-from mcp.client.streamable_http import streamable_http_client
+from mcp.client.streamable_http import create_mcp_http_client, streamable_http_client
 
 
 def server(first, *arguments):
     if arguments:
         return StdioServerParameters(command=first, args=list(arguments), env=dict(os.environ))
-    http = httpx2.AsyncClient(headers={"Authorization": f"Bearer {os.environ['KEYSTILE_TOKEN']}"})
+    http = create_mcp_http_client(headers={"Authorization": f"Bearer {os.environ['KEYSTILE_TOKEN']}"})
     return streamable_http_client(f"{os.environ['KEYSTILE_URL']}/mcp/{first}", http_client=http)
 
 

@@ -52,6 +52,10 @@ async fn it_shows_every_scene() {
         "network fence",
         "scout/log: pushed",
         "main: refused",
+        "\"content\": \"Releasing now.\"",
+        "Olive reacts",
+        "audit.jsonl: ok",
+        "this line was changed",
         "↳ Scout",
         "Scout: The log: [build.log]",
     ];

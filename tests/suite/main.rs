@@ -6,6 +6,8 @@
 
 mod acp;
 mod activity;
+mod approvals;
+mod audit;
 mod authority;
 mod bounds;
 mod canary;

@@ -10,6 +10,7 @@ use http::Extensions;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::level_filters::LevelFilter;
 
+use super::approvals::{self, Way};
 use super::load::try_load;
 use super::state_folder::StateFolder;
 use crate::domain::{ChannelId, npub};
@@ -52,6 +53,10 @@ pub async fn examine(path: &Path, channels: Vec<ChannelId>, hardened: &Hardened)
     }
     findings.extend(listeners::examine(&loaded.policy, &loaded.source).await);
     findings.extend(of_state(&loaded.state));
+    if approvals::has_asks(&loaded.policy.roles) && loaded.built.approvals.goes(Way::Cli) {
+        let control = loaded.policy.listen.control.as_ref().map(|it| it.get_ref().as_path());
+        findings.push(approvals::examine(&loaded.state, control).await);
+    }
     findings.extend(protection);
     findings
 }

@@ -182,7 +182,7 @@ impl ActiveTurns {
     /// Takes the tools from a session's turn, which stays open until the agent ends it.
     pub fn cancel(&self, acp_id: &str) {
         for turn in self.turns.borrow().iter().filter(|turn| turn.acp_id == acp_id) {
-            self.services.sessions.end_turn(&turn.minted.session);
+            self.services.sessions.stop_turn(&turn.minted.session, os::now());
         }
     }
 
@@ -194,7 +194,7 @@ impl ActiveTurns {
             let turns = self.turns.borrow();
             let in_channel = |turn: &&Turn| turn.route.channel == Some(channel);
             for turn in turns.iter().filter(in_channel) {
-                self.services.sessions.end_turn(&turn.minted.session);
+                self.services.sessions.stop_turn(&turn.minted.session, os::now());
                 let params = json!({ "sessionId": turn.acp_id });
                 let line = json!({ "jsonrpc": "2.0", "method": CANCEL, "params": params });
                 send_to_agent(line.to_string());

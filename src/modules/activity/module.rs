@@ -15,7 +15,9 @@ use crate::domain::lock;
 use crate::engine::SystemPermits;
 use crate::journal::Journal;
 use crate::os;
-use crate::policy::{Diagnostic, FileUse, Operation, Selector, Table, TargetSchema};
+use crate::policy::{
+    Diagnostic, Diagnostics, FileUse, Operation, Roles, Selector, Table, TargetSchema,
+};
 use crate::server::{Examination, Finding, Host, Module, Route, Target};
 use crate::vault::{ACTIVITY, BUZZ, CHANNEL, CHANNELS, EndTurn, REPORT};
 
@@ -79,6 +81,16 @@ impl Module for ActivityModule {
 }
 
 impl Target for ActivityTarget {
+    fn check_rules(&self, roles: &Roles, diagnostics: &mut Diagnostics) {
+        for ask in roles.iter().flat_map(|role| role.asks_for(ACTIVITY)) {
+            let message = format!(
+                "the rule `{}` can never fire: nobody is asked about a report of activity",
+                ask.label
+            );
+            diagnostics.push(Diagnostic::new(None, message));
+        }
+    }
+
     fn routes(self: Arc<Self>) -> Vec<Route> {
         routes(self.activity.clone())
     }

@@ -7,9 +7,10 @@ use super::call::Call;
 use super::changes::Changes;
 use super::message::{Message, not_found, target_of};
 use super::relay_client::accepted;
+use super::tags::first_value;
 use crate::domain::{Code, EventId, Refusal};
 use crate::relay::Wanted;
-use crate::vault::{Amend, Amendment};
+use crate::vault::{Amend, Amendment, QUESTION_TAG};
 
 const MAX_EMOJI_CHARACTERS: usize = 64;
 
@@ -65,6 +66,14 @@ impl Call<'_> {
     }
 
     async fn amend(&self, message: &Message, amendment: Amendment) -> Result<Value, Refusal> {
+        if message.event.pubkey == self.custody.key
+            && first_value(&message.event, QUESTION_TAG).is_some()
+        {
+            return Err(Refusal::new(
+                Code::Denied,
+                "That is Keystile's question to your owner. You cannot change it or react to it.",
+            ));
+        }
         let (channel, message) = (message.channel, message.event.id);
         let sign = |distinct| {
             let amend = Amend { channel, message, amendment: amendment.clone(), distinct };

@@ -22,6 +22,19 @@ impl Tools for Custody {
         &self.tools
     }
 
+    /// A handle would tell a person nothing, so each attachment is shown by its name, size and digest.
+    fn describe(&self, call: &ToolCall) -> Value {
+        let mut shown = call.arguments.clone();
+        for handle in
+            shown.get_mut("attachments").and_then(Value::as_array_mut).into_iter().flatten()
+        {
+            let found =
+                self.files.find(call.context.session(), &[handle.as_str().unwrap_or_default()]);
+            found.iter().flatten().for_each(|file| *handle = file.describe());
+        }
+        shown.into()
+    }
+
     fn call<'a>(&'a self, call: &'a ToolCall) -> BoxFuture<'a, Result<Value, Refusal>> {
         Box::pin(dispatch(self, call))
     }

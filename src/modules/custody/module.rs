@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use axum::extract::Request;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use schemars::{Schema, SchemaGenerator};
 use tokio_util::sync::CancellationToken;
 
 use super::endpoint::{self, NostrEndpoint};
 use super::idempotency::IdempotencyCache;
+use super::questions::{AskInChat, Asker};
 use super::rules::SELECTORS;
 use super::state::Custody;
 use super::{doctor, files, files::store::Files, git, tools};
@@ -30,6 +31,7 @@ struct Buzz {
     endpoint: Arc<NostrEndpoint>,
     git: Arc<GitProxy>,
     lookups: SystemPermits<Lookup>,
+    asker: Option<Asker>,
 }
 
 fn target_schema() -> TargetSchema {
@@ -78,6 +80,7 @@ impl Module for CustodyModule {
         // Activity takes the handle, since its doctor needs it too.
         let lookups = host.take::<SystemPermits<Lookup>>()?;
         host.handles.insert(lookups.clone());
+        let in_chat = host.take::<AskInChat>().ok();
         let headers = table.and_then(|it| it.get("headers")?.into_named().ok()).unwrap_or_default();
         for source in headers.into_iter().filter_map(|(_, value)| value.decode().ok()) {
             host.secret(&source)?;
@@ -111,7 +114,19 @@ impl Module for CustodyModule {
         host.handles.insert(Arc::clone(&custody));
         let endpoint = NostrEndpoint::new(Arc::clone(&custody), &host.limits).into();
         let git = git::proxy(&custody, host)?.into();
-        Ok(vec![Arc::new(Buzz { custody, endpoint, git, lookups })])
+        let ask = |handles| {
+            let unowned = Diagnostic::new(None, "approvals in Buzz need an owner")
+                .help("set `identity.auth_tag` or `identity.owner`");
+            let owner = custody.vault.owner().ok_or(unowned)?;
+            Ok::<_, Diagnostic>(Asker {
+                custody: Arc::clone(&custody),
+                handles,
+                lookups: lookups.clone(),
+                owner,
+            })
+        };
+        let asker = in_chat.map(ask).transpose()?;
+        Ok(vec![Arc::new(Buzz { custody, endpoint, git, lookups, asker })])
     }
 }
 
@@ -133,14 +148,22 @@ impl Target for Buzz {
         endpoint::error_format(state, request)
     }
 
-    fn run(self: Arc<Self>, _: CancellationToken) -> BoxFuture<'static, ()> {
+    fn run(self: Arc<Self>, stop: CancellationToken) -> BoxFuture<'static, ()> {
         // The future may first be polled after a call has come in.
         self.custody.idempotency.restore();
-        Box::pin(async {})
+        Box::pin(async move {
+            if let Some(asker) = &self.asker {
+                stop.run_until_cancelled(asker.run()).await;
+            }
+        })
     }
 
     fn diagnose<'a>(&'a self, examination: &'a Examination<'_>) -> BoxFuture<'a, Vec<Finding>> {
-        Box::pin(doctor::examine(&self.custody, &self.lookups, examination))
+        Box::pin(async {
+            let mut findings = doctor::examine(&self.custody, &self.lookups, examination).await;
+            findings.extend(OptionFuture::from(self.asker.as_ref().map(Asker::diagnose)).await);
+            findings
+        })
     }
 
     fn drain(&self) -> BoxFuture<'_, ()> {

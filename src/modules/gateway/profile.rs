@@ -72,5 +72,12 @@ pub fn restate(error: Json<'_>) -> Option<Refusal> {
     let retry_after = wait.filter(|_| retryable).map(std::time::Duration::from_millis);
     let is_final =
         code == Code::SessionExpired || shape.get("final").and_then(Json::as_bool) == Some(true);
-    Some(Refusal { code, message: message.into(), retryable, retry_after, is_final })
+    Some(Refusal {
+        code,
+        message: message.into(),
+        retryable,
+        retry_after,
+        is_final,
+        approval: None,
+    })
 }

@@ -239,9 +239,25 @@ impl Action for Forward {
             request => request.method(),
         })
     }
+
+    fn asked_name(&self) -> Option<&str> {
+        self.audit_name()
+    }
+
+    fn may_ask(&self) -> bool {
+        !matches!(self.request, Upstream::Complete(_))
+    }
 }
 
 impl Forward {
+    /// Returns what the question's `action` does not say already.
+    pub(super) fn shown(&self) -> JsonBuf {
+        match &self.request {
+            Upstream::Call(TOOL, _, arguments) if self.is_known_tool => arguments.clone(),
+            _ => self.method_and_params(Handshake).1.to_json(),
+        }
+    }
+
     pub(super) fn method_and_params(
         &self,
         protocol: ProtocolVersion,

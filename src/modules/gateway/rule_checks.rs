@@ -6,9 +6,14 @@ use super::{Listing, PROMPT, Pinned, Profile, Server, TOOL, named};
 use crate::policy::{Diagnostic, Diagnostics, Effect, Roles, Rule, Vars};
 
 pub fn check(server: &Server, roles: &Roles, diagnostics: &mut Diagnostics) {
+    let asks = roles.iter().flat_map(|role| role.asks_for(&server.settings.name));
+    for (ask, pinned) in asks.flat_map(|ask| Some(ask).zip(server.pinned.as_ref())) {
+        check_names(pinned, ask, false, diagnostics);
+        check_argument_names(pinned, ask, diagnostics);
+    }
     for rule in roles.iter().flat_map(|role| role.rules_for(&server.settings.name)) {
         if let Some(pinned) = &server.pinned {
-            check_names(pinned, rule, diagnostics);
+            check_names(pinned, rule, rule.effect == Effect::Deny, diagnostics);
             check_argument_names(pinned, rule, diagnostics);
         }
         let profile = server.settings.profile.as_deref().filter(|_| rule.effect == Effect::Allow);
@@ -17,14 +22,14 @@ pub fn check(server: &Server, roles: &Roles, diagnostics: &mut Diagnostics) {
 }
 
 /// A pin says which names exist, so a misspelt one can be caught.
-fn check_names(pinned: &Pinned, rule: &Rule, diagnostics: &mut Diagnostics) {
+fn check_names(pinned: &Pinned, rule: &Rule, only_warns: bool, diagnostics: &mut Diagnostics) {
     for (kind, listing) in [(TOOL, Listing::Tools), (PROMPT, Listing::Prompts)] {
         let names = || pinned.definitions(listing).map(|(name, _)| name.as_str());
         for (written, pattern) in rule.patterns(kind) {
             let exists = names().any(|name| pattern.matches(name, &Vars::new()));
             if !exists && written.get_ref() != "*" {
                 let error = Diagnostic::unknown(kind, written, names());
-                diagnostics.push(if rule.effect == Effect::Deny { error.warning() } else { error });
+                diagnostics.push(if only_warns { error.warning() } else { error });
             }
         }
     }

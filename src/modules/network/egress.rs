@@ -54,6 +54,10 @@ impl Action for Connect {
         Some("connect")
     }
 
+    fn asked_name(&self) -> Option<&str> {
+        self.audit_name()
+    }
+
     fn needs_turn(&self) -> bool {
         false
     }

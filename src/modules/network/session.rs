@@ -176,7 +176,12 @@ impl Client for SessionClient {
     ) -> BoxFuture<'a, Result<Opened, Refusal>> {
         Box::pin(self.admit((to, head), move |context| async move {
             let _timer = self.state.time_request(NETWORK);
-            let grant = Grant::Session(denial::authorize(&context, Connect(to.clone()))?);
+            let connect = Connect(to.clone());
+            if context.must_ask(&connect) {
+                let shown = serde_json::json!({ "host": to.host, "port": to.port });
+                context.await_approval(shown.into(), std::future::pending()).await?;
+            }
+            let grant = Grant::Session(denial::authorize(&context, connect)?);
             let way = self.egress().open(&grant, |it| listing(&context.authority(), it)).await;
             let way = way.map_err(|why| {
                 if why.code == Code::Denied { context.refuse(NETWORK, "connect", why) } else { why }

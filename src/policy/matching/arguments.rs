@@ -108,6 +108,15 @@ impl Arguments {
         Ok(())
     }
 
+    /// Returns how many of a call's arguments an `allow` takes as they are.
+    pub fn fitting(&self, given: Json<'_>, vars: &Vars) -> usize {
+        let fits = |key: &str, value| {
+            let named = self.named.iter().find(|one| one.name() == key);
+            named.is_some_and(|one| one.matcher.fit(value, vars, Effect::Allow) == Fit::Yes)
+        };
+        given.members().filter(|(key, value)| fits(key, *value)).count()
+    }
+
     /// Checks a call against a `deny`.
     pub fn forbid(&self, given: Json<'_>, vars: &Vars) -> bool {
         self.named.iter().all(|one| match one.name() {

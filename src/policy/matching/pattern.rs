@@ -11,6 +11,8 @@ use crate::policy::{Diagnostic, Effect, VarType, Vars};
 #[derive(Clone, Copy, Debug)]
 pub struct Context<'a> {
     pub effect: Effect,
+    /// The rule is an `ask`.
+    pub asks: bool,
     pub vars: &'a BTreeMap<String, VarType>,
     pub(in crate::policy) budget: &'a Budget,
 }
@@ -36,6 +38,11 @@ pub trait PatternSyntax: Debug + Sync {
     /// Returns another way in which a server may read the value. Both must be allowed.
     fn other_reading(&self, _value: &str) -> Option<String> {
         None
+    }
+
+    /// Whether no `ask` fires on a request that has this value.
+    fn is_never_asked(&self, _value: &str) -> bool {
+        false
     }
 
     /// Says why no `allow` could match the value, if that is so.

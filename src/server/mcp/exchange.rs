@@ -61,6 +61,8 @@ pub fn start_exchange(
         let (options, protocol, id) = (backend.options(), exchange.protocol, exchange.id.clone());
         let names = (options.name, audit_name);
         let is_tool_call = exchange.message.method == "tools/call";
+        let in_header = exchange.headers.get("traceparent").and_then(|it| it.to_str().ok());
+        caller.note_trace(exchange.message.meta().string("traceparent").as_deref().or(in_header));
         let input = exchange.message.params.take().unwrap_or_else(|| Json::NULL.into());
         let handle = |context, input: JsonBuf| {
             exchange.message.params = Some(input).filter(|it| it.json().is_object());

@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use crate::domain::{Code, Refusal};
 use crate::engine::Authority;
 use crate::policy::TargetSchema;
+use crate::protocol::JsonBuf;
 use crate::server::RequestContext;
 
 /// A result may have this member, with `data` in base64 and a `type`. The model gets it as a picture.
@@ -20,8 +21,14 @@ pub trait Tools: Send + Sync + 'static {
 
     fn all(&self) -> &[Tool];
 
-    /// Carries out a call to a tool that the session can see.
+    /// Carries out a call to a tool that the session can see. If an `ask` stops it, it is called again
+    /// once it is approved.
     fn call<'a>(&'a self, call: &'a ToolCall) -> BoxFuture<'a, Result<Value, Refusal>>;
+
+    /// Returns the call as a person is to be shown it.
+    fn describe(&self, call: &ToolCall) -> Value {
+        call.arguments.clone().into()
+    }
 
     fn is_visible(&self, authority: &Authority<'_>, tool: &str) -> bool {
         let operation = self.schema().operations.iter().find(|one| one.name == tool);
@@ -76,14 +83,25 @@ pub async fn call_tool(
     let Some(tool) = known.filter(|tool| tools.is_visible(&context.authority(), tool)) else {
         let message = "Unknown tool. tools/list shows the ones that this session may use.";
         let denial = Refusal::new(Code::Denied, message);
-        context.refuse(&tools.schema().name, known.unwrap_or("unknown_tool"), denial);
+        let schema = tools.schema();
+        match schema.operations.iter().find(|it| Some(it.name) == known) {
+            Some(it) => context.refuse_denied(&schema.open_request(it), it.name, denial),
+            None => context.refuse(&schema.name, known.unwrap_or("unknown_tool"), denial),
+        };
         return Err(CallError::UnknownTool(Refusal::new(Code::NotFound, message)));
     };
     let (pipeline, share) = (Arc::clone(context.pipeline()), context.share().clone());
+    context.note_arguments(|name| arguments.get(name).map(JsonBuf::encode));
     let call = ToolCall { context, tool, arguments, abandoned };
     // It gets its own task, so that nobody can stop it between sending and recording.
     let task = pipeline.calls.spawn(async move {
-        let result = tools.call(&call).await;
+        let mut result = tools.call(&call).await;
+        if result.is_err() && call.context.caller().needs_approval() {
+            call.context
+                .await_approval(tools.describe(&call).into(), call.abandoned.cancelled())
+                .await?;
+            result = tools.call(&call).await;
+        }
         result.map_err(|refusal| call.context.refuse(&tools.schema().name, tool, refusal))
     });
     let crashed =

@@ -18,7 +18,7 @@ mod buzz;
 mod case;
 mod loading;
 mod observe;
-mod random;
+pub mod random;
 mod servers;
 
 use std::{env, fs};

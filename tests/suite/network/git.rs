@@ -5,14 +5,14 @@ use crate::support::{Ended, finish};
 
 const RULE: &str = "repos = ['acme/*']\ngit = ['fetch', 'push']\nrefs = ['refs/heads/agent/**']";
 
-async fn forge(rules: &str) -> Served {
+pub(super) async fn forge(rules: &str) -> Served {
     let served = Served::with(rules).await;
     ["acme/web", "other/web"].iter().for_each(|name| served.mock.add_repository(name));
     served
 }
 
 /// `$HUB` is the API's URL, with the token.
-async fn shell(served: &Served, script: &str) -> Ended {
+pub(super) async fn shell(served: &Served, script: &str) -> Ended {
     let agent = &served.sidecar.agent;
     let mut shell = served.world.command("sh", &["-ec", script]);
     shell.env("HUB", format!("http://agent:{}@{}/api/hub", agent.token, agent.address));
@@ -22,7 +22,7 @@ async fn shell(served: &Served, script: &str) -> Ended {
     finish(&mut shell).await
 }
 
-fn pushes(served: &Served) -> usize {
+pub(super) fn pushes(served: &Served) -> usize {
     let is_push =
         |it: &&super::mock::Seen| it.target.ends_with("/git-receive-pack") && it.body != b"0000";
     served.mock.seen().iter().filter(is_push).count()

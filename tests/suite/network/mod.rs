@@ -6,6 +6,7 @@ mod adapters;
 #[cfg(target_os = "linux")]
 mod agents;
 mod api;
+mod approvals;
 #[cfg(target_os = "linux")]
 mod clients;
 #[cfg(target_os = "linux")]

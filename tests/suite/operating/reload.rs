@@ -235,7 +235,7 @@ async fn the_audit_file_is_reopened_and_without_one_requests_are_refused() {
     world.append_to_policy("[roles");
     sidecar.reload().await;
     sidecar.agent.post(json!({ "content": "in the new file" })).await;
-    assert_eq!((world.read("audit.1").lines().count(), world.audit().len()), (1, 3));
+    assert_eq!((world.read("audit.1").lines().count(), world.audit().len()), (1, 4));
 
     std::fs::remove_file(world.path("audit.jsonl")).unwrap();
     std::fs::create_dir(world.path("audit.jsonl")).unwrap();

@@ -20,6 +20,7 @@ async fn each_decision_has_one_audit_line_and_one_count() {
     let mut lines = world.audit();
     for line in &mut lines {
         let line = line.as_object_mut().unwrap();
+        line.retain(|name, _| !["request", "chain", "seq", "prev"].contains(&name.as_str()));
         humantime::parse_rfc3339(line.remove("time").unwrap().as_str().unwrap()).unwrap();
         assert_eq!(
             [line.remove("session"), line.remove("role")],
@@ -34,7 +35,7 @@ async fn each_decision_has_one_audit_line_and_one_count() {
             json!({ "target": "buzz", "action": "look_up_channels", "decision": "allow", "rule": "chat" }),
             json!({ "target": "buzz", "action": "send_message", "decision": "allow", "rule": "chat" }),
             json!({ "target": "buzz", "action": "publish", "decision": "allow", "event_id": id }),
-            json!({ "target": "buzz", "action": "send_message", "decision": "deny", "code": "denied" }),
+            json!({ "target": "buzz", "action": "send_message", "decision": "deny", "code": "denied", "reason": "no_rule", "nearest_rule": "chat" }),
         ]
     );
     assert_eq!(world.mode("audit.jsonl"), 0o600);

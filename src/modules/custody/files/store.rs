@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::body::Body;
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::spool::{MAX_FILE, Spooled};
@@ -42,6 +43,12 @@ pub struct Kept {
     session: Arc<Session>,
     pub name: String,
     pub(super) file: Arc<Spooled>,
+}
+
+impl Kept {
+    pub fn describe(&self) -> Value {
+        json!({ "name": self.name, "size": self.file.size, "sha256": hex::encode(self.file.digest) })
+    }
 }
 
 struct Keep;

@@ -53,11 +53,11 @@ impl Flow {
 
         // The server starts before the decision, so that the decision is made just before the
         // request is sent. What a session cannot see starts no server.
-        let running = async {
+        let start = || async {
             let instance = self.client.instance()?;
             Ok::<_, Refusal>((instance.live().await?, instance))
         };
-        let running = if is_visible { Some(running.await) } else { None };
+        let mut running = if is_visible { Some(start().await) } else { None };
 
         let mut is_known_tool = false;
         if let Upstream::Call(TOOL, name, arguments) = &request {
@@ -77,7 +77,25 @@ impl Flow {
         }
 
         let is_tool_call = matches!(request, Upstream::Call(TOOL, ..));
-        let action = Forward { settings: Arc::clone(&server.settings), request, is_known_tool };
+        if let Upstream::Call(_, _, arguments) = &request {
+            context.note_arguments(|name| arguments.json().get(name).map(Into::into));
+        }
+        let mut action = Forward { settings: Arc::clone(&server.settings), request, is_known_tool };
+        if matches!(running, Some(Ok(_))) && !context.authority().role.asks.is_empty() {
+            let (own, must_ask);
+            own = context.clone();
+            (must_ask, action) =
+                context.share().judge(self.size, move || (own.must_ask(&action), action)).await;
+            if must_ask {
+                let approved =
+                    context.await_approval(action.shown(), self.notifications.closed()).await;
+                approved.map_err(|it| {
+                    if is_tool_call { Failure::ForTheModel(it) } else { it.into() }
+                })?;
+                // The server may have been restarted meanwhile.
+                running = Some(start().await);
+            }
+        }
         let (running, down) = match running.transpose() {
             Ok(running) => (running, None),
             Err(down) => (None, Some(down)),

@@ -57,6 +57,10 @@ impl Review {
         let kind = result.get("resultType").map(|kind| kind.as_str().unwrap_or_default());
         match kind.as_deref() {
             None | Some("complete") => {
+                let is_call = matches!(call.permit.action().request, Upstream::Call(..));
+                if is_call && json.json().get("isError").and_then(Json::as_bool) == Some(true) {
+                    self.client.context.note_failure(&settings.name, Code::ToolError);
+                }
                 Ok(Round::Last(Outcome::result(self.filter(result, call)?.unwrap_or(json))))
             }
             Some("input_required") if settings.profile.is_none() => {

@@ -33,7 +33,7 @@ const OVERRIDES: [&str; 7] =
 const OTHERS: [&str; 5] =
     ["forwarded", "sec-websocket-extensions", "range", "if-range", "request-range"];
 /// A host of git alone gets only these.
-const FOR_GIT: [&str; 6] = [
+pub const FOR_GIT: [&str; 6] = [
     "accept",
     "content-encoding",
     "content-length",
@@ -188,6 +188,10 @@ impl Action for Call {
         let operations =
             || self.git.iter().flat_map(|git| &git.steps).map(|(operation, _)| *operation);
         operations().find(|it| *it != PUSH).or(operations().next())
+    }
+
+    fn asked_name(&self) -> Option<&str> {
+        self.audit_name()
     }
 
     /// A push is charged once, though it takes up to three requests.

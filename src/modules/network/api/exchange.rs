@@ -1,5 +1,6 @@
 //! Taking one request to an API through the pipeline.
 
+use std::collections::HashMap;
 use std::mem::take;
 use std::sync::Arc;
 
@@ -12,9 +13,9 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 use tokio::time::timeout;
 
 use super::call::{Call, Git, keep_harmless};
-use super::push::{self, Refused};
+use super::push::{self, Push, Refused};
 use super::reply::{self, Switch};
-use super::{git_request, settings::Api};
+use super::{git_request, settings::Api, shown};
 use crate::domain::{Code, Refusal};
 use crate::engine::{Action, Caller, Permit};
 use crate::modules::network::egress::own_listener;
@@ -58,6 +59,7 @@ pub async fn serve(
     mut request: Request,
 ) -> Response {
     let _timer = state.time_request(&api.name);
+    caller.note_trace(request.headers().get("traceparent").and_then(|it| it.to_str().ok()));
     let shape = if route::is_git(&path) { headers::as_plain_text } else { headers::as_json };
     let call = headers::check_framing(&request)
         .and_then(|()| Call::read(api, request.method(), &path, request.uri().query()));
@@ -98,7 +100,7 @@ impl Exchange<'_> {
         timeout(limits.read_timeout.0, buffers.admit(STREAM_BUFFER))
             .await
             .map_err(|_| out_of_memory())?;
-        let push = git_request::read(
+        let mut push = git_request::read(
             (self.api, limits),
             &context,
             &mut call,
@@ -107,6 +109,17 @@ impl Exchange<'_> {
         .await?;
 
         let (own, size) = (context.clone(), call.path.len() + push.list.length);
+        if !context.authority().role.asks.is_empty() {
+            let (own, must_ask);
+            own = context.clone();
+            (must_ask, call) =
+                context.share().judge(size, move || (own.must_ask(&call), call)).await;
+            if must_ask && let Err(refusal) = self.await_approval(&context, &call, &mut push).await
+            {
+                self.refuse_push(Refused { push, reasons: HashMap::new(), context });
+                return Err(refusal);
+            }
+        }
         let decide = move || {
             let request = call.request().into_owned();
             denial::authorize(&own, call)
@@ -115,11 +128,27 @@ impl Exchange<'_> {
         match context.share().judge(size, decide).await {
             Ok(permit) => self.send(&context, permit, push.into_start(), buffers).await,
             Err((refusal, reasons)) => {
-                self.refused = Some(Refused { push, reasons, context })
-                    .filter(|it| !it.push.list.commands.is_empty());
+                self.refuse_push(Refused { push, reasons, context });
                 Err(refusal)
             }
         }
+    }
+
+    async fn await_approval(
+        &mut self,
+        context: &RequestContext,
+        call: &Call,
+        read: &mut Push,
+    ) -> Result<(), Refusal> {
+        let shown =
+            shown::of(call, (&mut self.headers, &mut self.body, read), context, &self.state.limits)
+                .await?;
+        // If the client hangs up, this whole request is dropped.
+        context.await_approval(shown, std::future::pending()).await
+    }
+
+    fn refuse_push(&mut self, refused: Refused) {
+        self.refused = Some(refused).filter(|it| !it.push.list.commands.is_empty());
     }
 
     async fn send(

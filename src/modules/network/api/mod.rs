@@ -10,6 +10,7 @@ mod push;
 mod reply;
 mod route;
 mod settings;
+mod shown;
 mod websocket;
 
 pub use exchange::{Arrival, serve};

@@ -9,6 +9,8 @@ const MALFORMED: &str = "This is not a push as git sends one.";
 pub struct Command {
     pub name: String,
     pub is_delete: bool,
+    /// The object ids before and after.
+    pub ids: [String; 2],
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -74,7 +76,11 @@ impl CommandList {
                 if is_id(old) && old.len() == new.len() && is_id(new) && is_ref(name) =>
             {
                 let is_delete = new.bytes().all(|digit| digit == b'0');
-                self.commands.push(Command { name: name.to_owned(), is_delete });
+                self.commands.push(Command {
+                    name: name.to_owned(),
+                    is_delete,
+                    ids: [old, new].map(Into::into),
+                });
                 Ok(())
             }
             _ => Err(MALFORMED),

@@ -76,6 +76,10 @@ impl PatternSyntax for Operations {
         let name = self
             .normalize(entry.get_ref())
             .map_err(|_| Diagnostic::unknown("git operation", entry, ALL))?;
+        if context.asks && name == FETCH {
+            let why = "a fetch takes several requests, so nobody can be asked about it";
+            return Err(Diagnostic::never_matches(entry.span(), why).help("allow it, or deny it"));
+        }
         glob(entry, &name, context)
     }
 
@@ -103,6 +107,11 @@ impl PatternSyntax for Refs {
         is_ref(value)
             .then(|| value.to_owned())
             .ok_or("give a ref's full name, such as refs/heads/main")
+    }
+
+    /// A push is asked about once, when its refs are known.
+    fn is_never_asked(&self, value: &str) -> bool {
+        value.is_empty()
     }
 
     fn when_absent(&self) -> Option<&'static str> {

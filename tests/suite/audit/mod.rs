@@ -1,0 +1,4 @@
+//! What the audit trail tells its reader, and how it shows tampering.
+
+mod chain;
+mod members;
