@@ -41,9 +41,13 @@ impl Signals {
     }
 
     pub async fn next_request(&mut self) -> Request {
-        match self.0.recv().await {
-            Some(origin) if origin.signal == SIGHUP => Request::Reload,
-            _ => Request::Stop,
+        loop {
+            match self.0.recv().await.map(|origin| origin.signal) {
+                Some(SIGHUP) => return Request::Reload,
+                // These are caught for a child's sake, and can arrive after it has ended.
+                Some(SIGCHLD | SIGWINCH | SIGUSR1 | SIGUSR2) => {}
+                _ => return Request::Stop,
+            }
         }
     }
 

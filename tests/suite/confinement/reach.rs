@@ -213,3 +213,20 @@ async fn a_server_is_confined_while_it_is_being_pinned() {
     home.shell("$K pin new").await.assert_failed(1, "cannot survey");
     assert_eq!(home.world.read("home/.config/keystile/copy"), "");
 }
+
+#[tokio::test]
+#[ignore = "needs root, and Linux 6.12 with user namespaces"]
+async fn a_signal_that_asks_for_no_stop_loses_none_of_the_last_output() {
+    use rustix::process::Signal;
+
+    let world = crate::support::World::new().await;
+    world.write("audit.jsonl", "");
+    // This is more than one pipe holds, so some is still with us when the agent has exited.
+    let child = world.run(&["head", "-c", "100000", "/dev/zero"]).spawn().unwrap();
+    eventually("the agent has exited", async || world.read("audit.jsonl").contains("revoke")).await;
+    for signal in [Signal::CHILD, Signal::WINCH, Signal::USR1] {
+        crate::support::signal(&child, signal);
+    }
+    tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+    assert_eq!(crate::support::ended(child).await.success().len(), 100_000);
+}
