@@ -16,7 +16,9 @@ from mcp.client.streamable_http import create_mcp_http_client, streamable_http_c
 def server(first, *arguments):
     if arguments:
         return StdioServerParameters(command=first, args=list(arguments), env=dict(os.environ))
-    http = create_mcp_http_client(headers={"Authorization": f"Bearer {os.environ['KEYSTILE_TOKEN']}"})
+    http = create_mcp_http_client(
+        headers={"Authorization": f"Bearer {os.environ['KEYSTILE_TOKEN']}"}
+    )
     return streamable_http_client(f"{os.environ['KEYSTILE_URL']}/mcp/{first}", http_client=http)
 
 
