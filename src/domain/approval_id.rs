@@ -4,6 +4,8 @@ use std::{fmt, str::FromStr};
 
 use serde::{Serialize, Serializer};
 
+use super::ids::decode_hex;
+
 const PREFIX: &str = "apr_";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -13,10 +15,8 @@ impl FromStr for ApprovalId {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (digits, mut bytes) = (text.strip_prefix(PREFIX).unwrap_or_default(), [0; 6]);
-        hex::decode_to_slice(digits, &mut bytes)
-            .map(|()| Self(bytes))
-            .map_err(|_| "an id is `apr_` and 12 hex digits; see `keystile approvals`")
+        let id = text.strip_prefix(PREFIX).and_then(decode_hex).map(Self);
+        id.ok_or("an id is `apr_` and 12 hex digits; see `keystile approvals`")
     }
 }
 

@@ -26,6 +26,15 @@ pub struct Call {
     pub shown: JsonBuf,
 }
 
+impl Call {
+    pub fn too_large() -> Refusal {
+        Refusal::new(
+            Code::TooLarge,
+            "A person must approve this call, and it is too large to show.",
+        )
+    }
+}
+
 #[derive(Debug)]
 pub struct Question {
     pub id: ApprovalId,
@@ -120,10 +129,7 @@ impl Questions {
         let bytes = |(it, _): &(Arc<Question>, Stage)| it.arguments.size();
         let size = new.arguments.size();
         if size > MAX_BYTES_FOR_ONE {
-            return Err(Refusal::new(
-                Code::TooLarge,
-                "A person must approve this call, and it is too large to show.",
-            ));
+            return Err(Call::too_large());
         }
         let has_room = own().filter(|(_, stage)| *stage == Stage::Waiting).count()
             < MAX_WAITING_FOR_ONE

@@ -29,6 +29,19 @@ impl RequestContext {
         self.authorize(action)
     }
 
+    /// Like [`Self::must_ask`], for an action of this many bytes. It gives the action back.
+    pub async fn must_ask_about<A: Action + Send + 'static>(
+        &self,
+        size: usize,
+        action: A,
+    ) -> (bool, A) {
+        if self.authority().role.asks.is_empty() {
+            return (false, action);
+        }
+        let own = self.clone();
+        self.share().judge(size, move || (own.must_ask(&action), action)).await
+    }
+
     /// Holds the call that an `ask` has stopped, until it is approved. `call` is all that would be sent.
     /// Once `abandoned` ends, an approval is left for the next identical call.
     pub async fn await_approval(
@@ -54,11 +67,7 @@ impl RequestContext {
                 .filter(|it| it.size() <= pipeline.options.max_shown)
                 .map(|shown| Call { digest, shown })
         };
-        let too_large = Refusal::new(
-            Code::TooLarge,
-            "A person must approve this call, and it is too large to show.",
-        );
-        let call = self.share().judge(size, prepare).await.ok_or(too_large)?;
+        let call = self.share().judge(size, prepare).await.ok_or_else(Call::too_large)?;
         let options = &self.pipeline().options;
         let (id, new) = self.ask(call, os::now() + options.expires)?;
         if let Some(question) = new {

@@ -14,14 +14,11 @@ use crate::server::listener::Routes;
 pub trait Client: Send + Sync + 'static {
     fn egress(&self) -> &Arc<Egress>;
 
-    /// Returns whether some rule could let it connect to this name, on one of the ports. If none
-    /// could and `is_recorded`, that goes on record as a denial.
-    fn may_resolve<'a>(
-        &'a self,
-        name: &'a str,
-        ports: &'a [u16],
-        is_recorded: bool,
-    ) -> BoxFuture<'a, bool>;
+    /// Whether it may connect to the host as that is spelt.
+    fn is_listed(&self, to: &HostPort) -> bool;
+
+    /// Records that it has looked up a host which is not listed.
+    fn refuse_lookup<'a>(&'a self, to: &'a HostPort) -> BoxFuture<'a, ()>;
 
     /// Decides one connection, and dials. `head` is what will be sent first, to be screened.
     fn open<'a>(

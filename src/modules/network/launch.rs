@@ -161,11 +161,7 @@ impl Launch {
                 state.tasks.spawn(state.draining.clone().run_until_cancelled_owned(serving));
             }
             state.tasks.spawn(serve_own_port(listeners.pop(), Arc::clone(&client), routes));
-            let asked = Arc::clone(&client);
-            let is_listed = Box::new(move |to: &_| asked.is_listed(to));
-            Inside { client, owner, is_listed, stop: state.draining.clone() }
-                .serve(dns, listeners)
-                .await;
+            Inside { client, owner, stop: state.draining.clone() }.serve(dns, listeners).await;
         };
         let AppState { tasks, draining, .. } = &*self.client.state;
         tasks.spawn(draining.clone().run_until_cancelled_owned(serving));

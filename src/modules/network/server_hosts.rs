@@ -11,7 +11,6 @@ use tracing::warn;
 use super::client::{Client, Opened};
 use super::egress::{Connect, Egress, Grant, Listing};
 use super::fence::{self, Inside};
-use super::host::HTTPS;
 use super::rules::HostPattern;
 use crate::domain::{Code, HostPort, Refusal, lock, text::printable};
 use crate::os::net::Stream;
@@ -59,14 +58,9 @@ impl ServerHosts {
     ) -> DropGuard {
         let (name, egress, stop) =
             (server.to_owned(), Arc::clone(egress), CancellationToken::new());
-        let client = Arc::new(ServerClient {
-            name: name.clone(),
-            hosts: Arc::clone(&self),
-            egress,
-            stop: stop.clone(),
-        });
-        let is_listed = Box::new(move |to: &HostPort| self.listing(to) != Listing::Unlisted);
-        let inside = Inside { client, owner: name, is_listed, stop: stop.clone() };
+        let client =
+            Arc::new(ServerClient { name: name.clone(), hosts: self, egress, stop: stop.clone() });
+        let inside = Inside { client, owner: name, stop: stop.clone() };
         tokio::spawn(async move {
             if let Ok((dns, listeners)) = link.receive().await {
                 inside.serve(dns, listeners).await;
@@ -95,24 +89,18 @@ impl Client for ServerClient {
         &self.egress
     }
 
-    fn may_resolve<'a>(
-        &'a self,
-        name: &'a str,
-        ports: &'a [u16],
-        is_recorded: bool,
-    ) -> BoxFuture<'a, bool> {
-        let at = |port| HostPort { host: name.to_owned(), port };
-        let is_listed =
-            ports.iter().any(|port| self.hosts.listing(&at(*port)) != Listing::Unlisted);
-        if !is_listed && is_recorded {
-            self.unlisted(&at(HTTPS));
-        }
-        ready(is_listed).boxed()
+    fn is_listed(&self, to: &HostPort) -> bool {
+        self.hosts.listing(to) != Listing::Unlisted
+    }
+
+    fn refuse_lookup<'a>(&'a self, to: &'a HostPort) -> BoxFuture<'a, ()> {
+        self.unlisted(to);
+        ready(()).boxed()
     }
 
     fn open<'a>(&'a self, to: &'a HostPort, _: &'a str) -> BoxFuture<'a, Result<Opened, Refusal>> {
         Box::pin(async move {
-            if self.hosts.listing(to) == Listing::Unlisted {
+            if !self.is_listed(to) {
                 return Err(self.unlisted(to));
             }
             let grant = Grant::Server(self.egress.for_servers.grant(Connect(to.clone())));

@@ -46,12 +46,6 @@ impl SessionClient {
         self.state.pipeline.authenticate_with_spare(&self.token, usize::MAX / 2)
     }
 
-    /// Whether an API has this host, or a rule allows it.
-    pub fn is_listed(&self, to: &HostPort) -> bool {
-        let allows = |caller: Caller| caller.session().authority().allows(&host_request(to));
-        self.network.apis_at(to).next().is_some() || self.caller().is_ok_and(allows)
-    }
-
     /// A name can be made to hold a secret, which is not for the audit trail.
     fn note_host(&self, caller: &Caller, to: &HostPort) {
         if self.state.pipeline.redact(&to.host).is_none()
@@ -150,23 +144,14 @@ impl Client for SessionClient {
         &self.network.egress
     }
 
-    fn may_resolve<'a>(
-        &'a self,
-        name: &'a str,
-        ports: &'a [u16],
-        is_recorded: bool,
-    ) -> BoxFuture<'a, bool> {
-        Box::pin(async move {
-            let at = |port| HostPort { host: name.to_owned(), port };
-            let is_listed = ports.iter().any(|port| self.is_listed(&at(*port)));
-            if !is_listed && is_recorded {
-                let to = &at(HTTPS);
-                let refuse =
-                    async |context| denial::authorize(&context, Connect(to.clone())).map(drop);
-                let _ = self.admit((to, ""), refuse).await;
-            }
-            is_listed
-        })
+    fn is_listed(&self, to: &HostPort) -> bool {
+        let allows = |caller: Caller| caller.session().authority().allows(&host_request(to));
+        self.is_intercepted(to) || self.caller().is_ok_and(allows)
+    }
+
+    fn refuse_lookup<'a>(&'a self, to: &'a HostPort) -> BoxFuture<'a, ()> {
+        let refuse = async |context| denial::authorize(&context, Connect(to.clone())).map(drop);
+        Box::pin(async move { drop(self.admit((to, ""), refuse).await) })
     }
 
     fn open<'a>(

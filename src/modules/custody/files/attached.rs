@@ -3,6 +3,7 @@
 use nostr::event::Event;
 use serde_json::{Value, json};
 
+use crate::domain::decode_hex;
 use crate::modules::custody::tags::tags;
 
 const MAX_SHOWN: usize = 50;
@@ -22,8 +23,7 @@ impl Attached {
     fn of(fields: &[String]) -> Option<Self> {
         let field =
             |name: &str| fields.iter().find_map(|it| it.strip_prefix(name)?.strip_prefix(' '));
-        let mut digest = [0; 32];
-        hex::decode_to_slice(field("x")?, &mut digest).ok()?;
+        let digest = decode_hex(field("x")?)?;
         let [name, media_type] = ["filename", "m"].map(|name| field(name).map(Into::into));
         Some(Self { name, media_type, size: field("size").and_then(|it| it.parse().ok()), digest })
     }

@@ -80,21 +80,18 @@ impl Flow {
         if let Upstream::Call(_, _, arguments) = &request {
             context.note_arguments(|name| arguments.json().get(name).map(Into::into));
         }
-        let mut action = Forward { settings: Arc::clone(&server.settings), request, is_known_tool };
-        if matches!(running, Some(Ok(_))) && !context.authority().role.asks.is_empty() {
-            let (own, must_ask);
-            own = context.clone();
-            (must_ask, action) =
-                context.share().judge(self.size, move || (own.must_ask(&action), action)).await;
-            if must_ask {
-                let approved =
-                    context.await_approval(action.shown(), self.notifications.closed()).await;
-                approved.map_err(|it| {
-                    if is_tool_call { Failure::ForTheModel(it) } else { it.into() }
-                })?;
-                // The server may have been restarted meanwhile.
-                running = Some(start().await);
-            }
+        let action = Forward { settings: Arc::clone(&server.settings), request, is_known_tool };
+        let (must_ask, action) = match running {
+            Some(Ok(_)) => context.must_ask_about(self.size, action).await,
+            _ => (false, action),
+        };
+        if must_ask {
+            let approved =
+                context.await_approval(action.shown(), self.notifications.closed()).await;
+            approved
+                .map_err(|it| if is_tool_call { Failure::ForTheModel(it) } else { it.into() })?;
+            // The server may have been restarted meanwhile.
+            running = Some(start().await);
         }
         let (running, down) = match running.transpose() {
             Ok(running) => (running, None),

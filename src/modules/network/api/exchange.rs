@@ -109,16 +109,10 @@ impl Exchange<'_> {
         .await?;
 
         let (own, size) = (context.clone(), call.path.len() + push.list.length);
-        if !context.authority().role.asks.is_empty() {
-            let (own, must_ask);
-            own = context.clone();
-            (must_ask, call) =
-                context.share().judge(size, move || (own.must_ask(&call), call)).await;
-            if must_ask && let Err(refusal) = self.await_approval(&context, &call, &mut push).await
-            {
-                self.refuse_push(Refused { push, reasons: HashMap::new(), context });
-                return Err(refusal);
-            }
+        let (must_ask, call) = context.must_ask_about(size, call).await;
+        if must_ask && let Err(refusal) = self.await_approval(&context, &call, &mut push).await {
+            self.refuse_push(Refused { push, reasons: HashMap::new(), context });
+            return Err(refusal);
         }
         let decide = move || {
             let request = call.request().into_owned();

@@ -8,7 +8,7 @@ use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 use tokio::net::UdpSocket;
 
-use crate::domain::lock;
+use crate::domain::{HostPort, lock};
 use crate::modules::network::client::Client;
 use crate::modules::network::host::{self, HTTPS};
 
@@ -83,8 +83,11 @@ async fn answer(
     // Programs ask for both kinds of address at once, and one denial is enough.
     let [wants_address, is_second] =
         [TYPE::A, TYPE::AAAA].map(|it| question.qtype == QTYPE::TYPE(it));
+    let is_listed = |name: &HostPort| {
+        ports.iter().any(|&port| client.is_listed(&HostPort { port, ..name.clone() }))
+    };
     match name {
-        Some(name) if client.may_resolve(&name.host, ports, !is_second).await => {
+        Some(name) if is_listed(&name) => {
             let record = |address: Ipv4Addr| {
                 ResourceRecord::new(
                     question.qname.clone(),
@@ -95,7 +98,12 @@ async fn answer(
             };
             reply.answers.extend(wants_address.then(|| record(lock(names).address_of(name.host))));
         }
-        _ => *reply.rcode_mut() = RCODE::NameError,
+        unlisted => {
+            if let Some(name) = unlisted.filter(|_| !is_second) {
+                client.refuse_lookup(&name).await;
+            }
+            *reply.rcode_mut() = RCODE::NameError;
+        }
     }
     reply.questions.push(question);
     reply.build_bytes_vec_compressed().ok()

@@ -5,11 +5,9 @@ pub mod publish;
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
-use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use toml::Spanned;
 
@@ -66,8 +64,6 @@ pub struct Inside {
     pub client: Arc<dyn Client>,
     /// Whose places its connections take.
     pub owner: String,
-    /// Whether a rule names this host as it is spelt. Loopback has two spellings.
-    pub is_listed: Box<dyn Fn(&HostPort) -> bool + Send + Sync>,
     pub stop: CancellationToken,
 }
 
@@ -83,18 +79,15 @@ impl Inside {
 
     async fn accept(&self, listener: &TcpListener, names: &Mutex<Names>) {
         loop {
-            let Ok((stream, _)) = listener.accept().await else {
-                // Usually no descriptor is free, and an immediate retry would spin.
-                sleep(Duration::from_millis(100)).await;
-                continue;
-            };
+            let stream = publish::accept(listener).await;
             let Ok(dialled) = stream.local_addr() else { continue };
             let name = lock(names).name_at(dialled.ip());
             let mut to = HostPort {
                 host: name.unwrap_or_else(|| dialled.ip().to_string()),
                 port: dialled.port(),
             };
-            if dialled.ip() == IpAddr::V4(Ipv4Addr::LOCALHOST) && !(self.is_listed)(&to) {
+            // Loopback has two spellings.
+            if dialled.ip() == IpAddr::V4(Ipv4Addr::LOCALHOST) && !self.client.is_listed(&to) {
                 to.host = LOCALHOST.into();
             }
             // Further connections wait in the kernel's backlog meanwhile.

@@ -18,12 +18,19 @@ pub fn bind(port: u16) -> Result<TcpListener, String> {
         .map_err(|error| format!("cannot publish port {port}: {error}"))
 }
 
+pub async fn accept(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => return stream,
+            // Usually no descriptor is free, and an immediate retry would spin.
+            Err(_) => sleep(Duration::from_millis(100)).await,
+        }
+    }
+}
+
 pub async fn serve(listener: TcpListener, link: Arc<FenceLink>, egress: Arc<Egress>) {
     loop {
-        let Ok((outer, _)) = listener.accept().await else {
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+        let outer = accept(&listener).await;
         let (place, link) = (egress.places.take(OWNER).await, Arc::clone(&link));
         let copying = Copying::new(egress.budget.share(OWNER), || true);
         tokio::spawn(async move {
