@@ -7,14 +7,13 @@ use std::sync::Arc;
 use tokio::process::Command;
 use tracing::info;
 
-use super::agent_settings::AgentPath;
 use super::{git_identity, load::Loaded, sidecar::Sidecar};
 use crate::domain::git::{CONFIG_COUNT, config_variables};
 use crate::domain::{Address, TOKEN_VARIABLE, URL_VARIABLE};
 use crate::engine::Minted;
 use crate::modules::network::{self, Network};
 use crate::modules::{acp::Shell, custody::Custody};
-use crate::policy::Role;
+use crate::policy::{AgentPath, Role};
 use crate::sandbox::plan::{Isolation, ProgramPaths};
 use crate::sandbox::{Sandbox, confine::check_links};
 
@@ -53,6 +52,7 @@ impl AgentLaunch {
             writable: loaded.agent.writable.as_ref().map(resolve),
             sockets: resolve(&loaded.agent.sockets),
             fence: fence.map_err(|error| loaded.source.locate(&error))?,
+            revealed: Vec::new(),
         };
         let paths = ProgramPaths::of(command.as_std())
             .map_err(|error| error.to_string())?

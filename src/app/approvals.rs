@@ -11,7 +11,7 @@ use crate::modules::custody::MAX_SHOWN_IN_CHAT;
 use crate::os::files;
 use crate::os::net::{Access, Listener};
 use crate::policy::{Diagnostic, Document, Roles};
-use crate::server::{Finding, PipelineOptions};
+use crate::server::{Finding, Learner, PipelineOptions};
 use crate::vault::BUZZ;
 
 const FOLDER: &str = "approvals";
@@ -61,9 +61,19 @@ impl ApprovalSettings {
         self.via.contains(&way)
     }
 
-    pub fn for_pipeline(&self, audit_args: Vec<String>) -> PipelineOptions {
+    pub fn for_pipeline(
+        &self,
+        audit_args: Vec<String>,
+        learner: Option<Learner>,
+    ) -> PipelineOptions {
         let max_shown = if self.goes(Way::Cli) { usize::MAX } else { MAX_SHOWN_IN_CHAT };
-        PipelineOptions { hold: self.hold.0, expires: self.expires.0, max_shown, audit_args }
+        PipelineOptions {
+            hold: self.hold.0,
+            expires: self.expires.0,
+            max_shown,
+            audit_args,
+            learner,
+        }
     }
 }
 
@@ -74,7 +84,7 @@ pub fn has_asks(roles: &Roles) -> bool {
 /// Opens a new socket in the state folder, which is hidden from what we confine.
 pub async fn bind(state: &StateFolder) -> Result<Listener, String> {
     let nowhere = "there is no state folder for the socket; set `state` or HOME";
-    let folder = state.hidden().into_iter().next().ok_or(nowhere)?.join(FOLDER);
+    let folder = state.place_for(FOLDER).ok_or(nowhere)?;
     let path = folder.join(hex::encode(random::<4>().map_err(|it| it.to_string())?));
     let cannot = |error| format!("cannot open the socket {}: {error}", path.display());
     files::create_private_folders(&folder).map_err(cannot)?;

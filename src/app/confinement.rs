@@ -2,9 +2,10 @@
 
 use std::{env, path::PathBuf, sync::Arc};
 
+use tempfile::TempDir;
 use toml::Spanned;
 
-use super::agent_settings::{Agent, AgentPath};
+use super::agent_settings::Agent;
 use super::{
     missing_paths::{MissingPaths, Prepared},
     protection::Protection,
@@ -15,7 +16,7 @@ use crate::modules::acp;
 use crate::modules::gateway::{SERVERS, lock_path};
 use crate::modules::network::{APIS, NETWORK};
 use crate::os::files;
-use crate::policy::{Document, NamedFile, Policy, SecretSource, Source};
+use crate::policy::{AgentPath, Document, NamedFile, Policy, SecretSource, Source};
 use crate::sandbox::plan::{Finding, Guard, Guarded, Plan, ProgramPaths, Report, find_program};
 use crate::sandbox::{CAN_CONFINE, Sandbox, confine};
 use crate::server::{Launcher, Program};
@@ -36,6 +37,8 @@ pub struct Confinement {
     pub programs: Vec<ProgramPaths>,
     /// What the servers that run unconfined could read.
     exposed: Vec<Finding>,
+    confines_servers: bool,
+    has_servers: bool,
 }
 
 impl Confinement {
@@ -60,7 +63,9 @@ impl Confinement {
         secrets: &[SecretSource],
         launcher: &Launcher,
     ) {
-        let is_confined = Self::is_for_servers(tables);
+        self.confines_servers |= Self::is_for_servers(tables);
+        self.has_servers = !servers.is_empty();
+        let is_confined = self.confines_servers;
         launcher.settle(is_confined.then(|| Arc::clone(&self.sandbox)));
         for Program { name, paths, secrets: own } in servers {
             match secrets.iter().find(|secret| !own.contains(secret)) {
@@ -84,29 +89,19 @@ impl Confinement {
         named: &[NamedFile],
         has_harness: bool,
     ) -> Self {
-        let mut guarded = Vec::new();
-        let mut guard = |guard, counts, paths: Vec<PathBuf>| {
-            let lasting = paths.into_iter().filter_map(files::lasting_name);
-            guarded.extend(lasting.map(|path| Guarded { path: path.into(), guard, counts }));
-        };
-        let paths = |is_secret| {
-            named.iter().filter(|it| it.is_secret == is_secret).map(|it| it.path.clone()).collect()
-        };
         let resolved = |all: &[AgentPath]| Vec::from_iter(all.iter().map(|it| it.resolve(source)));
         let stores = Vec::from_iter(acp::desktop_store().into_iter().chain(state.hidden()));
-        guard(Guard::Hidden, true, paths(true));
-        guard(Guard::HiddenFolder, true, [resolved(&agent.hide), stores.clone()].concat());
+        let mut guarded = guards_for_files(policy, source, named);
+        guarded.extend(
+            guards(Guard::HiddenFolder, true, resolved(&agent.hide))
+                .map(|it| Guarded { may_reveal: true, ..it }),
+        );
+        let mut guard = |guard, counts, paths| guarded.extend(guards(guard, counts, paths));
+        guard(Guard::HiddenFolder, true, [stores.clone(), acp::desktop_keyring()].concat());
         guard(Guard::Listed, false, resolved(&agent.read_only));
-        guard(Guard::HiddenFolder, true, acp::desktop_keyring());
         guard(Guard::Socket, true, owned(&policy.listen.control));
-        guard(Guard::ReadOnly, true, paths(false));
-        if source.path().is_absolute() {
-            let lock = Some(lock_path(source.folder())).filter(|lock| lock.exists());
-            guard(Guard::ReadOnly, true, lock.into_iter().chain([source.path().into()]).collect());
-        }
         guard(Guard::Program, true, own_names());
         guard(Guard::ReadOnly, false, owned(&policy.log.audit));
-        guard(Guard::Hidden, false, owned(policy.session_files()));
         if has_harness {
             // It is given the key at each start, and at debug level it logs the key.
             let (program, logs) = confine::parents_files();
@@ -120,11 +115,67 @@ impl Confinement {
             guarded,
             scratch: std::path::absolute(env::temp_dir()).unwrap_or_default().into(),
             key_folder_prefixes: acp::KEY_FOLDER_PREFIXES.map(str::to_owned).into(),
+            shared_scratch: None,
         };
-        let (sandbox, min_level) = (Arc::new(Sandbox::new(plan)), agent.min_level);
-        let (missing, (requires_fence, fences_agent, programs, exposed)) =
-            (MissingPaths::new(agent, source, stores), Default::default());
-        Self { sandbox, min_level, requires_fence, missing, fences_agent, programs, exposed }
+        Self::new(plan, agent.min_level, MissingPaths::new(agent, source, stores))
+    }
+
+    fn new(plan: Plan, min_level: Level, missing: MissingPaths) -> Self {
+        let (requires_fence, fences_agent, programs, exposed, confines_servers, has_servers) =
+            Default::default();
+        let sandbox = Arc::new(Sandbox::new(plan));
+        Self {
+            sandbox,
+            min_level,
+            requires_fence,
+            missing,
+            fences_agent,
+            programs,
+            exposed,
+            confines_servers,
+            has_servers,
+        }
+    }
+
+    /// Returns one with no programs yet, which also guards the files of a reloaded policy, and its launcher.
+    pub fn for_reload(
+        &self,
+        policy: &Policy,
+        tables: &Document<'_>,
+        named: &[NamedFile],
+    ) -> (Self, Launcher) {
+        let (mut plan, mut new) =
+            (self.sandbox.plan.clone(), guards_for_files(policy, tables.source(), named));
+        new.retain(|it| !plan.guarded.contains(it));
+        let is_stricter = match self.confines_servers {
+            true => plan.confine && new.iter().any(|it| it.guard == Guard::Hidden && it.counts),
+            false => Self::is_for_servers(tables),
+        };
+        plan.guarded.extend(new);
+        let fresh = Self::new(plan, self.min_level, self.missing.clone());
+        let next = Self {
+            requires_fence: self.requires_fence,
+            confines_servers: self.confines_servers,
+            ..fresh
+        };
+        (next, Launcher::for_reload(is_stricter))
+    }
+
+    /// Gives one agent and its servers a temporary folder in common, so that they can hand files over.
+    /// Keep the result until they have ended.
+    pub fn share_scratch(&self, launcher: &Launcher) -> Option<TempDir> {
+        let (plan, has_agent) = (&self.sandbox.plan, self.fences_agent.is_some());
+        let is_needed = plan.confine && self.has_servers && (has_agent || self.confines_servers);
+        let (folder, shared) =
+            is_needed.then(|| confine::share_scratch(plan, &self.programs).ok())??;
+        // What runs outside the confinement knows the folder only by its real path.
+        if !(has_agent && self.confines_servers) {
+            launcher.use_temporary_folder(shared.folder.clone());
+        }
+        if has_agent {
+            self.sandbox.shared_scratch.get_or_init(|| shared);
+        }
+        Some(folder)
     }
 
     /// Returns `None` if there is nothing to measure.
@@ -160,6 +211,34 @@ impl Confinement {
         })?;
         Ok(protection)
     }
+}
+
+fn guards(guard: Guard, counts: bool, paths: Vec<PathBuf>) -> impl Iterator<Item = Guarded> {
+    let lasting = paths.into_iter().filter_map(files::lasting_name);
+    lasting.map(move |path| Guarded { path: path.into(), guard, counts, may_reveal: false })
+}
+
+/// Returns the guards that a reload can add to.
+fn guards_for_files(policy: &Policy, source: &Source, named: &[NamedFile]) -> Vec<Guarded> {
+    let paths = |is_secret| {
+        Vec::from_iter(
+            named.iter().filter(|it| it.is_secret == is_secret).map(|it| it.path.clone()),
+        )
+    };
+    let mut read_only = paths(false);
+    if source.path().is_absolute() {
+        read_only.extend(
+            Some(lock_path(source.folder()))
+                .filter(|lock| lock.exists())
+                .into_iter()
+                .chain([source.path().into()]),
+        );
+    }
+    let tokens = guards(Guard::Hidden, false, owned(policy.session_files()));
+    guards(Guard::Hidden, true, paths(true))
+        .chain(guards(Guard::ReadOnly, true, read_only))
+        .chain(tokens)
+        .collect()
 }
 
 fn owned<'a>(paths: impl IntoIterator<Item = &'a Spanned<PathBuf>>) -> Vec<PathBuf> {

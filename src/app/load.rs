@@ -35,6 +35,8 @@ pub struct Loaded {
     pub source: Source,
     pub warnings: Diagnostics,
     pub baseline: Baseline,
+    /// The file of `--learn`.
+    pub(super) learning: Option<PathBuf>,
     pub(super) identity: Option<Identity>,
     pub(super) state: StateFolder,
     journal_use: JournalUse,
@@ -58,7 +60,16 @@ pub struct Baseline {
     pub(super) targets: Vec<Arc<TargetSchema>>,
     pub(super) tables: BTreeMap<String, Fingerprint>,
     /// The files that a new session's must not replace.
-    files: Vec<PathBuf>,
+    pub(super) files: Vec<PathBuf>,
+    pub(super) learns: bool,
+}
+
+/// How a command wants its policy loaded.
+#[derive(Clone, Copy, Default)]
+pub struct LoadOptions<'a> {
+    /// A harness that only asks for an agent's models sets no key. The modules that need one stay off.
+    pub has_harness: bool,
+    pub learn: Option<&'a Path>,
 }
 
 impl Loaded {
@@ -102,18 +113,21 @@ impl Loaded {
 }
 
 /// An error is a finished report, ready to print.
-pub fn load(path: &Path, hardened: &Hardened) -> Result<Loaded, String> {
-    try_load(Source::read(path)?, false, hardened).map_err(|refused| refused.0.render(&refused.1))
+pub fn load(path: &Path, learn: Option<&Path>, hardened: &Hardened) -> Result<Loaded, String> {
+    load_source(Source::read(path)?, LoadOptions { has_harness: false, learn }, hardened)
 }
 
-/// A harness that only asks for an agent's models sets no key. The modules that need one stay off.
-pub fn load_for_harness(source: Source, hardened: &Hardened) -> Result<Loaded, String> {
-    try_load(source, true, hardened).map_err(|refused| refused.0.render(&refused.1))
+pub fn load_source(
+    source: Source,
+    options: LoadOptions<'_>,
+    hardened: &Hardened,
+) -> Result<Loaded, String> {
+    try_load(source, options, hardened).map_err(|refused| refused.0.render(&refused.1))
 }
 
 pub fn try_load(
     source: Source,
-    has_harness: bool,
+    LoadOptions { has_harness, learn }: LoadOptions<'_>,
     hardened: &Hardened,
 ) -> Result<Loaded, (Source, Diagnostics)> {
     let mut diagnostics = Diagnostics::default();
@@ -121,7 +135,10 @@ pub fn try_load(
         return Err((source, diagnostics));
     };
     let (mut named, tables) = (named_files(&document), document.fingerprints());
-    let mut rules = Rules::read(document, &[], &mut diagnostics);
+    // An agent that could write to it could choose its own rules.
+    let learning = learn.map(|path| std::path::absolute(path).unwrap_or(path.into()));
+    named.extend(learning.clone().map(|path| NamedFile { path, is_secret: true }));
+    let mut rules = Rules::read(document, &[], learn.is_some(), &mut diagnostics);
     rules.check(&mut diagnostics);
     let has_key = !(has_harness && rules.identity.as_ref().is_some_and(Identity::lacks_key));
     let built = build(&mut rules, has_key.then_some(hardened), &mut diagnostics);
@@ -131,7 +148,8 @@ pub fn try_load(
 
     // A module may have read a secret from a file that it did not declare as one.
     let secrets = parts.secrets.sources();
-    for path in secrets.iter().filter_map(SecretSource::file) {
+    let is_login = |path: &Path| rules.state.logins().0.is_some_and(|it| path.starts_with(it));
+    for path in secrets.iter().filter_map(SecretSource::file).filter(|path| !is_login(path)) {
         named.retain(|file| file.path != path);
         named.push(NamedFile { path: path.to_owned(), is_secret: true });
     }
@@ -153,7 +171,7 @@ pub fn try_load(
         return Err((source, diagnostics));
     }
     let files = inputs.into_iter().chain(outputs().map(|path| path.get_ref().clone())).collect();
-    let baseline = Baseline { targets: catalog.targets, tables, files };
+    let baseline = Baseline { targets: catalog.targets, tables, files, learns: catalog.learns };
     let warnings = diagnostics;
     Ok(Loaded {
         policy,
@@ -161,6 +179,7 @@ pub fn try_load(
         source,
         warnings,
         baseline,
+        learning,
         identity,
         state,
         journal_use,
@@ -171,7 +190,7 @@ pub fn try_load(
 }
 
 /// The second half of a load. Without `hardened` it does not open the key.
-fn build(
+pub(super) fn build(
     rules: &mut Rules<'_>,
     hardened: Option<&Hardened>,
     diagnostics: &mut Diagnostics,
@@ -195,12 +214,13 @@ fn build(
     }
     let journal = Journal::default();
     handles.insert(journal.clone());
+    handles.insert(state.logins());
     handles.insert(FileFolder(state.path().map_or_else(std::env::temp_dir, Path::to_owned)));
     let approvals = diagnostics.or_default(ApprovalSettings::read(tables));
     if approvals.goes(Way::Buzz) {
         handles.insert(parts.for_asking_in_chat());
     }
-    let mut host = parts.host(tables, std::mem::take(handles), diagnostics);
+    let mut host = parts.host(tables, std::mem::take(handles), parts.launcher.clone(), diagnostics);
     // A proxy's URL that is kept outside the policy may hold a password.
     let proxy = tables.peek(Upstream::TABLE).and_then(|it| it.get("proxy")?.decode().ok());
     proxy.inspect(|source| drop(host.secret(source)));
@@ -224,24 +244,6 @@ fn build(
         paths.insert(path).then_some(()).ok_or_else(taken)?;
     }
     Ok((parts, Built { targets, handles, approvals, programs, journal }))
-}
-
-/// Reads the policy for a reload. It does not open the key.
-pub fn load_again(
-    document: Document<'_>,
-    baseline: &Baseline,
-    needs_restart: bool,
-    diagnostics: &mut Diagnostics,
-) -> Policy {
-    let mut rules = Rules::read(document, &baseline.targets, diagnostics);
-    rules.check(diagnostics);
-    check_outputs(rules.policy.session_files(), &baseline.files, diagnostics);
-    if needs_restart {
-        // They are built only to be checked, so that the restart that they wait for will work.
-        let built = build(&mut rules, None, diagnostics);
-        diagnostics.ok(built);
-    }
-    rules.policy
 }
 
 /// Reads `[listen]` alone, so that asking a sidecar needs no access to the key.

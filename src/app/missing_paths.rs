@@ -5,11 +5,12 @@ use std::time::SystemTime;
 
 use tracing::{info, warn};
 
-use super::agent_settings::{Agent, AgentPath};
+use super::agent_settings::Agent;
 use crate::domain::text::printable;
-use crate::policy::Source;
+use crate::policy::{AgentPath, Source};
 use crate::sandbox::confine::{Placeholder, prepare_folder};
 
+#[derive(Clone)]
 pub struct MissingPaths {
     /// These are known to be folders, so they stay.
     stores: Vec<PathBuf>,

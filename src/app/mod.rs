@@ -8,12 +8,15 @@ mod approvals;
 mod confinement;
 pub mod doctor;
 mod git_identity;
+pub mod import;
+mod learning;
 mod load;
 mod missing_paths;
 mod modules;
 mod parts;
 mod policy_watch;
 mod protection;
+mod rebuild;
 mod recorder;
 mod reload;
 mod rules;
@@ -25,7 +28,10 @@ mod watcher;
 
 pub use agent_environment::AgentEnvironment;
 pub use agent_launch::AgentLaunch;
-pub use load::{Loaded, admin_address, approval_sockets, control_socket, load, load_for_harness};
+pub use learning::suggest;
+pub use load::{
+    LoadOptions, Loaded, admin_address, approval_sockets, control_socket, load, load_source,
+};
 pub use modules::{MoreModules, add_modules, policy_schema};
 pub use policy_watch::{PolicyWatch, read_policy};
 pub use reload::Reloader;

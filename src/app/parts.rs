@@ -79,6 +79,7 @@ impl Parts {
         &'a self,
         tables: &'a Document<'a>,
         mut handles: Extensions,
+        launcher: Launcher,
         diagnostics: &'a mut Diagnostics,
     ) -> Host<'a> {
         handles.insert(self.engine.system_permits::<Lookup>());
@@ -101,7 +102,7 @@ impl Parts {
             vault: self.vault.clone(),
             relay: self.relay.clone(),
             secrets: Arc::clone(&self.secrets),
-            launcher: self.launcher.clone(),
+            launcher,
             programs: Vec::new(),
             handles,
         }

@@ -1,4 +1,4 @@
-//! Putting a changed policy's roles and sessions in force.
+//! Putting a changed policy's roles, sessions, servers and APIs in force.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -8,15 +8,14 @@ use std::time::Duration;
 use tokio::{task::spawn_blocking, time::sleep};
 use tracing::{error, info, warn};
 
-use super::load::{Baseline, load_again};
+use super::load::Baseline;
+use super::rebuild::{Checked, check};
 use super::{session_files::SessionFiles, sidecar::Sidecar};
 use crate::domain::text::printable;
 use crate::os;
-use crate::policy::{Diagnostics, Document, Policy, SessionEntry, Source};
-use crate::server::Target;
+use crate::policy::{SessionEntry, Source};
 
 const RETRY_DELAY: Duration = Duration::from_secs(2);
-const RELOADED_KEYS: [&str; 3] = ["roles", "sessions", "tests"];
 
 /// It holds the `[sessions.*]` entries, so dropping it removes their files.
 pub struct Reloader<'a> {
@@ -48,8 +47,9 @@ impl<'a> Reloader<'a> {
 
     pub async fn reload(&mut self, source: Result<Source, String>) {
         // A large policy takes a second to read, and requests go on meanwhile.
-        let (baseline, targets) = (self.baseline.clone(), self.sidecar.targets.clone());
-        let checked = spawn_blocking(move || check(&source?, &baseline, &targets)).await;
+        let (parts, baseline, running) =
+            (Arc::clone(&self.sidecar.parts), self.baseline.clone(), self.sidecar.running());
+        let checked = spawn_blocking(move || check(&source?, &parts, &baseline, running)).await;
         let outcome =
             checked.unwrap_or(Err("reading it crashed".into())).and_then(|it| self.apply(it));
         let metrics = &self.sidecar.state.metrics;
@@ -73,7 +73,7 @@ impl<'a> Reloader<'a> {
     /// Returns the tables that wait for a restart.
     fn apply(
         &mut self,
-        Checked { policy, digest, warnings, waiting }: Checked,
+        Checked { policy, digest, warnings, waiting, schemas, running, changes, protection }: Checked,
     ) -> Result<Vec<String>, String> {
         let mut new: Vec<&SessionEntry> = policy.sessions.iter().collect();
         new.retain(|entry| !self.sessions.values().any(|old| entry.is_same_as(&old.entry)));
@@ -89,7 +89,13 @@ impl<'a> Reloader<'a> {
             stays
         });
         sessions.rebind(policy.roles.clone(), now);
-        self.sidecar.state.metrics.set_policy(&digest);
+        self.sidecar.switch_to(running, schemas, changes);
+        let metrics = &self.sidecar.state.metrics;
+        metrics.set_policy(&digest);
+        if let Some((level, has_way_out)) = protection {
+            metrics.set_protection_level(level);
+            metrics.network_fence_missing.set(has_way_out.into());
+        }
         self.unstarted.clear();
         for entry in new {
             if let Err(why) = self.start_session(entry) {
@@ -121,36 +127,4 @@ impl<'a> Reloader<'a> {
         self.sessions.insert(entry.name.clone(), files);
         Ok(())
     }
-}
-
-/// A policy that has no errors.
-struct Checked {
-    policy: Policy,
-    digest: String,
-    warnings: Diagnostics,
-    /// The tables that wait for a restart.
-    waiting: Vec<String>,
-}
-
-fn check(
-    source: &Source,
-    baseline: &Baseline,
-    targets: &[Arc<dyn Target>],
-) -> Result<Checked, String> {
-    let mut diagnostics = Diagnostics::default();
-    let document = Document::read(source).map_err(|error| source.summarise(&error.into()))?;
-    let (tables, running) = (document.fingerprints(), &baseline.tables);
-    let names: BTreeSet<&String> = tables.keys().chain(running.keys()).collect();
-    let waits = |name: &&String| {
-        !RELOADED_KEYS.contains(&name.as_str()) && tables.get(*name) != running.get(*name)
-    };
-    let waiting: Vec<String> = names.into_iter().filter(waits).cloned().collect();
-    let policy = load_again(document, baseline, !waiting.is_empty(), &mut diagnostics);
-    for target in targets {
-        target.check_rules(&policy.roles, &mut diagnostics);
-    }
-    if diagnostics.has_errors() {
-        return Err(source.summarise(&diagnostics));
-    }
-    Ok(Checked { policy, digest: source.digest(), warnings: diagnostics, waiting })
 }

@@ -34,6 +34,7 @@ impl<'s> Rules<'s> {
     pub fn read(
         mut document: Document<'s>,
         running: &[Arc<TargetSchema>],
+        learns: bool,
         diagnostics: &mut Diagnostics,
     ) -> Self {
         let mut modules = modules::all();
@@ -69,7 +70,7 @@ impl<'s> Rules<'s> {
         };
         let targets = schemas.into_iter().map(in_force).collect();
         let selectors = modules.iter().flat_map(|module| module.selectors()).collect();
-        let catalog = Catalog { targets, tables: names, selectors };
+        let catalog = Catalog { targets, tables: names, selectors, learns };
         let policy = Policy::read(document, &catalog, diagnostics);
         let agent = tables.peek(Agent::TABLE).and_then(|it| diagnostics.ok(it.decode()));
         let agent = agent.unwrap_or_default();
@@ -97,9 +98,14 @@ impl<'s> Rules<'s> {
 }
 
 fn failure_of(test: &PolicyTest) -> Option<Diagnostic> {
-    let outcome =
-        Authority { role: Arc::clone(&test.role), vars: &test.vars }.explain(&test.request);
-    (outcome.decision != test.expect).then_some(())?;
+    let authority = Authority { role: Arc::clone(&test.role), vars: &test.vars };
+    let outcome = authority.explain(&test.request);
+    // A test is about the rules, which would deny what only `--learn` lets through.
+    let is_learned = authority
+        .evaluate(&test.request)
+        .is_ok_and(|it| it.rules.first().is_some_and(|rule| rule.is_learned));
+    (outcome.decision != test.expect && !(is_learned && test.expect == Decision::Deny))
+        .then_some(())?;
     let name = test.name.as_ref().map_or("this test".into(), |name| format!("the test `{name}`"));
     let why = match &outcome.rule {
         Some(rule) => format!("the rule `{rule}` says {}", outcome.decision.as_str()),
@@ -116,6 +122,6 @@ fn failure_of(test: &PolicyTest) -> Option<Diagnostic> {
 pub fn load_rules(path: &Path) -> Result<(Policy, Catalog), String> {
     let (source, mut diagnostics) = (Source::read(path)?, Diagnostics::default());
     let Rules { policy, catalog, .. } =
-        Rules::read(Document::parse(&source)?, &[], &mut diagnostics);
+        Rules::read(Document::parse(&source)?, &[], false, &mut diagnostics);
     if diagnostics.has_errors() { Err(source.render(&diagnostics)) } else { Ok((policy, catalog)) }
 }

@@ -1,10 +1,11 @@
 //! A running sidecar.
 
 use std::io::ErrorKind;
-use std::{sync::Arc, time::Duration};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use futures_util::future::{OptionFuture, join_all};
-use http::Extensions;
+use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
@@ -12,16 +13,16 @@ use tracing::{info, warn};
 use super::approvals::{self, Way};
 use super::load::{Built, Loaded};
 use super::state_folder::StateFolder;
-use super::{missing_paths::Prepared, parts::Parts};
-use crate::domain::{Address, Level, text::printable};
+use super::{learning, parts::Parts, rebuild::Running};
+use crate::domain::{Address, Level, lock, text::printable};
 use crate::engine::{Minted, NewSession, Session, SessionKind};
 use crate::modules::acp::{self, Wrapper};
 use crate::os::net::{Access, Listener, Stream};
 use crate::os::{self, STDERR};
-use crate::policy::{Listen, Policy, Role, Vars};
+use crate::policy::{Listen, Policy, Role, TargetSchema, Vars};
 use crate::relay::keep_connected;
 use crate::server::listener::{self, Capacity, Routes, Slot};
-use crate::server::{self, AppState, Target};
+use crate::server::{self, AppState, Rebuilt, Target};
 use crate::telemetry::logs;
 
 /// After the drain, the time for last answers to be written and sockets to close.
@@ -32,11 +33,11 @@ pub struct Sidecar {
     pub(super) state: Arc<AppState>,
     /// This is cancelled after the drain. Workers and the admin listener last until then.
     stop: CancellationToken,
-    pub(super) targets: Vec<Arc<dyn Target>>,
-    pub(super) parts: Parts,
-    handles: Extensions,
+    running: Mutex<Running>,
+    pub(super) parts: Arc<Parts>,
     takes_terminal_answers: bool,
-    _paths: Prepared,
+    /// These last as long as it does: the temporary folder of a launch, and the sign that it is learning.
+    _held: (Option<TempDir>, Option<std::fs::File>),
 }
 
 impl Sidecar {
@@ -46,7 +47,10 @@ impl Sidecar {
         logs::start(loaded.policy.log.level(), loaded.policy.log.format, || STDERR.handle());
         // The protection level is measured with the journal in place.
         loaded.open_state()?;
-        let has_control = loaded.is_for_serve() && loaded.policy.listen.control.is_some();
+        let learner = learning::start(&loaded)?;
+        let (sign, is_for_serve) =
+            (learner.as_ref().and_then(|_| learning::put_up_sign(&loaded)), loaded.is_for_serve());
+        let has_control = is_for_serve && loaded.policy.listen.control.is_some();
         let Loaded {
             policy,
             source,
@@ -71,7 +75,9 @@ impl Sidecar {
                 opened => opened.map_err(cannot)?,
             }
         }
-        let _paths = confinement.prepare_paths();
+        let _paths = confinement.prepare_paths().into();
+        // The sessions of `serve` are strangers to each other.
+        let scratch = (!is_for_serve).then(|| confinement.share_scratch(&parts.launcher)).flatten();
         let protection = confinement.measure(parts.vault.as_deref())?;
         metrics.set_protection_level(protection.as_ref().map(|it| it.level));
         let is_confined = protection.as_ref().is_some_and(|it| it.level >= Level::Confined)
@@ -80,29 +86,68 @@ impl Sidecar {
         metrics.network_fenced.set((confinement.fences_agent == Some(true) && !has_way_out).into());
         metrics.network_fence_missing.set(has_way_out.into());
         metrics.set_policy(&source.digest());
+        metrics.learning.set(learner.is_some().into());
         let public_key = parts.vault.as_ref().map(|vault| vault.public_key().to_hex());
         info!(version = env!("CARGO_PKG_VERSION"), public_key, "starting");
 
-        let backends = targets.iter().filter_map(|target| Arc::clone(target).mcp());
-        let options = approvals.for_pipeline(policy.log.audit_args.clone());
+        let options = approvals.for_pipeline(policy.log.audit_args.clone(), learner);
         let (pipeline, sessions) = (parts.pipeline(options), parts.sessions());
-        let state =
-            AppState::new(pipeline, sessions, (metrics, policy.limits), baseline.targets, backends);
+        let state = AppState::new(pipeline, sessions, (metrics, policy.limits));
         let stop = CancellationToken::new();
         state.tasks.spawn(Arc::clone(&parts.recorder).keep_up_until(stop.clone()));
         if let Some(relay) = parts.relay.clone() {
             state.tasks.spawn(keep_connected(relay, stop.clone()));
         }
-        for target in &targets {
-            state.tasks.spawn(Arc::clone(target).run(stop.clone()));
-        }
         let (state, takes_terminal_answers) = (Arc::new(state), approvals.goes(Way::Cli));
-        let own = Self { state, stop, targets, parts, handles, takes_terminal_answers, _paths };
+        let all_new = Rebuilt { added: targets.clone(), ..Rebuilt::default() };
+        let running = Running { targets, handles, confinement: confinement.into(), _paths };
+        let own = Self {
+            state,
+            stop,
+            running: running.clone().into(),
+            parts: parts.into(),
+            takes_terminal_answers,
+            _held: (scratch, sign),
+        };
+        own.switch_to(running, baseline.targets, all_new);
         own.tend_questions(
             Some(folder).filter(|_| takes_terminal_answers && !has_control),
             is_confined,
         );
         Ok((own, policy))
+    }
+
+    pub(super) fn running(&self) -> Running {
+        lock(&self.running).clone()
+    }
+
+    fn targets(&self) -> Vec<Arc<dyn Target>> {
+        lock(&self.running).targets.clone()
+    }
+
+    /// New requests go to the new targets at once. The removed ones finish what they have been sent.
+    pub(super) fn switch_to(
+        &self,
+        running: Running,
+        schemas: Vec<Arc<TargetSchema>>,
+        Rebuilt { added, removed, .. }: Rebuilt,
+    ) {
+        self.state
+            .set_targets(schemas, running.targets.iter().filter_map(|it| Arc::clone(it).mcp()));
+        *lock(&self.running) = running;
+        for target in added {
+            target.activate();
+            self.state.tasks.spawn(target.run(self.stop.clone()));
+        }
+        for target in removed {
+            // The person was asked about another server than the one that would now be called.
+            if let Some(backend) = Arc::clone(&target).mcp() {
+                self.parts
+                    .approvals()
+                    .void("reload", os::now(), |it| it.asked.target == backend.options().name);
+            }
+            self.state.tasks.spawn(async move { target.retire().await });
+        }
     }
 
     /// Counts the questions. Once a rule asks, which may be after a reload, it opens a socket for them in `folder`.
@@ -152,7 +197,7 @@ impl Sidecar {
     }
 
     pub(super) fn agent_routes(&self) -> Routes {
-        server::agent::routes(&self.state, &self.targets)
+        server::agent::routes(&self.state, &self.targets())
     }
 
     async fn open_agent(&self, address: &Address) -> Result<Address, String> {
@@ -190,13 +235,14 @@ impl Sidecar {
 
     pub fn wrapper(&self, settings: acp::Settings) -> Wrapper {
         let taken = self.parts.sessions().live(os::now()).len();
+        let handles = self.running().handles;
         let services = acp::Services {
             sessions: self.parts.sessions(),
             max_sessions: self.state.limits.max_sessions.get().saturating_sub(taken),
             pipeline: Arc::clone(&self.state.pipeline),
             secrets: Arc::clone(&self.parts.secrets),
-            custody: self.handles.get().cloned(),
-            activity: self.handles.get().cloned().flatten(),
+            custody: handles.get().cloned(),
+            activity: handles.get().cloned().flatten(),
         };
         Wrapper::new(services, settings)
     }
@@ -206,6 +252,7 @@ impl Sidecar {
         for variable in session.role.unset(&session.vars) {
             warn!(variable, "unset, so no `allow` that uses it matches; give it with --var");
         }
+        let session = NewSession { kind: SessionKind::Private, ..session };
         self.parts.sessions().mint(session, os::now()).map_err(|refusal| refusal.to_string())
     }
 
@@ -216,8 +263,8 @@ impl Sidecar {
     /// Opens the listeners of `serve`, all but the admin's.
     pub async fn open_listeners(&self, listen: &Listen) -> Result<(), String> {
         self.open_agent(&listen.agent.0).await?;
-        for target in &self.targets {
-            Arc::clone(target).listen(Arc::clone(&self.state)).await?;
+        for target in self.targets() {
+            target.listen(Arc::clone(&self.state)).await?;
         }
         if let Some(path) = &listen.control {
             let mut router = server::control::router(Arc::clone(&self.state));
@@ -278,7 +325,7 @@ impl Sidecar {
         let calls = &self.state.pipeline.calls;
         calls.close();
         let drained = async {
-            join_all(self.targets.iter().map(|target| target.drain())).await;
+            join_all(self.targets().iter().map(|target| target.drain())).await;
             calls.wait().await;
         };
         let finished = timeout(self.state.limits.drain.0, drained).await;

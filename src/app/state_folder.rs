@@ -8,6 +8,7 @@ use tracing::warn;
 
 use crate::domain::{PublicKey, text::printable};
 use crate::journal::{self, Journal};
+use crate::modules::gateway::LoginFolder;
 use crate::os::files;
 use crate::policy::{Diagnostic, Table};
 
@@ -61,6 +62,15 @@ impl StateFolder {
     pub fn hidden(&self) -> Vec<PathBuf> {
         let default = default_folder().filter(|default| Some(&**default) != self.path());
         self.path().map(Path::to_owned).into_iter().chain(default).collect()
+    }
+
+    /// Returns a place in the policy's folder, or else in the default one.
+    pub fn place_for(&self, name: &str) -> Option<PathBuf> {
+        Some(self.hidden().first()?.join(name))
+    }
+
+    pub fn logins(&self) -> LoginFolder {
+        LoginFolder(self.place_for("logins"))
     }
 
     /// Makes the folder, and opens the journal of this key.

@@ -9,7 +9,7 @@ use tracing::level_filters::LevelFilter;
 use super::confinement::Confinement;
 use super::missing_paths::Prepared;
 use super::modules::{self, named_files};
-use super::{parts::Parts, rules::Rules};
+use super::{agent_settings::Agent, parts::Parts, rules::Rules, state_folder::StateFolder};
 use crate::domain::text::{printable, suggest};
 use crate::modules::gateway::{Lock, SERVERS, Settings, Survey, prepare_server};
 use crate::os::STDERR;
@@ -26,6 +26,14 @@ pub struct LockedServer {
 }
 
 impl LockedServer {
+    /// Returns the names of a policy's servers. An error is a finished report, ready to print.
+    pub fn all_names(path: &Path) -> Result<Vec<String>, String> {
+        let source = Source::read(path)?;
+        let servers = Document::parse(&source)?.peek(SERVERS).map(Table::into_named).transpose();
+        let servers = servers.map_err(|error| source.render(&error.into()))?;
+        Ok(servers.into_iter().flatten().map(|(name, _)| name.into_inner()).collect())
+    }
+
     /// Without a name, it is the only server. An error is a finished report, ready to print.
     pub fn prepare(path: &Path, wanted: Option<&str>) -> Result<Self, String> {
         let source = Source::read(path)?;
@@ -36,11 +44,11 @@ impl LockedServer {
         let mut confinement = None;
         if Confinement::is_for_servers(&document) {
             let Rules { policy, agent, state, .. } =
-                Rules::read(Document::parse(&source)?, &[], &mut diagnostics);
+                Rules::read(Document::parse(&source)?, &[], false, &mut diagnostics);
             let named = named_files(&document);
             confinement = Some(Confinement::plan(&policy, &agent, &state, &source, &named, false));
         }
-        let tables = document.split_off(&[SERVERS]);
+        let tables = document.split_off(&[SERVERS, Agent::TABLE]);
         let servers =
             tables.peek(SERVERS).map_or(Ok(Vec::new()), Table::into_named).map_err(render)?;
         let is_meant = |name: &String| wanted.map_or(servers.len() == 1, |wanted| name == wanted);
@@ -53,12 +61,15 @@ impl LockedServer {
 
         let limits = Limits::read(&mut document, &mut diagnostics);
         let mut handles = Extensions::new();
+        let state =
+            document.peek(StateFolder::KEY).map(StateFolder::read).transpose().map_err(render)?;
+        handles.insert(state.unwrap_or_default().logins());
         for mut module in modules::all() {
             module.amend(&tables, &mut [], &mut handles, &mut diagnostics);
         }
         let dialer = modules::dialer(&document).map_err(render)?;
         let parts = Parts::new((limits, dialer), Roles::default(), None, &[]).map_err(render)?;
-        let mut host = parts.host(&tables, handles, &mut diagnostics);
+        let mut host = parts.host(&tables, handles, parts.launcher.clone(), &mut diagnostics);
         let (server, programs) = (prepare_server(name, table, &mut host), host.programs);
         let server = server.filter(|_| !diagnostics.has_errors());
         let server = server.ok_or_else(|| source.render(&diagnostics))?;

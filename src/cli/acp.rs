@@ -6,7 +6,7 @@ use tokio::time::timeout;
 use tracing::info;
 
 use super::arguments::PrivateSidecarArgs;
-use crate::app::{self, AgentEnvironment, AgentLaunch, Sidecar};
+use crate::app::{self, AgentEnvironment, AgentLaunch, LoadOptions, Sidecar};
 use crate::modules::acp::{
     Bridges, Launch, Settings, serve_stdio, switch_off_signing, warn_of_inner_sandbox,
 };
@@ -42,9 +42,12 @@ pub async fn acp(path: Option<&Path>, options: Options, hardened: &Hardened) -> 
     }
     let launch = Launch::of_parent();
     let source = path.map_or_else(|| Ok(launch.built_in_policy(options.full)), Source::read);
-    let loaded = source.and_then(|source| app::load_for_harness(source, hardened));
+    let wanted =
+        LoadOptions { has_harness: true, learn: options.sidecar.learning.learn.as_deref() };
+    let loaded = source.and_then(|source| app::load_source(source, wanted, hardened));
     let mut loaded = loaded.map_err(Failure::Report)?;
-    let Options { sidecar: PrivateSidecarArgs { session, admin }, command: words, .. } = options;
+    let Options { sidecar: PrivateSidecarArgs { session, admin, .. }, command: words, .. } =
+        options;
     let session = session.check(&loaded.policy.roles)?;
     let (environment, program_words) = (AgentEnvironment::new(&loaded), words.clone());
     let mut variables = environment.inherited();

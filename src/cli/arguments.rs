@@ -1,5 +1,7 @@
 //! Arguments that several commands share.
 
+use std::path::PathBuf;
+
 use clap::Args;
 
 use crate::domain::{Address, text::is_plain_name};
@@ -27,6 +29,15 @@ pub struct PrivateSidecarArgs {
     /// Also serve /metrics, /healthz and /readyz at this address
     #[arg(long, value_name = "ADDR")]
     pub admin: Option<Address>,
+    #[command(flatten)]
+    pub learning: Learning,
+}
+
+#[derive(Args)]
+pub struct Learning {
+    /// Let through the requests that no rule matches, writes included, and record all in this file
+    #[arg(long, value_name = "FILE")]
+    pub learn: Option<PathBuf>,
 }
 
 impl SessionArgs {

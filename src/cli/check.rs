@@ -17,7 +17,7 @@ pub struct Options {
 }
 
 pub fn check(path: &Path, options: &Options, hardened: &Hardened) -> Result {
-    let loaded = match app::load(path, hardened) {
+    let loaded = match app::load(path, None, hardened) {
         Ok(loaded) => loaded,
         Err(report) if options.json => {
             say(json!({ "ok": false, "report": report }))?;

@@ -15,5 +15,9 @@ pub struct Options {
 }
 
 pub async fn connect(options: Options) -> Result {
-    Ok(Bridge::new(SidecarClient::from_environment()?, &options.target).serve_stdio().await?)
+    connect_to(&options.target).await
+}
+
+pub async fn connect_to(target: &str) -> Result {
+    Ok(Bridge::new(SidecarClient::from_environment()?, target).serve_stdio().await?)
 }

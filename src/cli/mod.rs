@@ -12,13 +12,16 @@ mod explain;
 mod files;
 mod health;
 mod hook;
+mod import;
 mod keygen;
+mod login;
 mod pin;
 mod print;
 mod run;
 mod serve;
 mod session;
 mod stdio;
+mod suggest;
 mod watch;
 
 use std::{ffi::OsString, io, path::Path, process::ExitCode};
@@ -56,6 +59,18 @@ enum Command {
         #[arg(value_name = "USE")]
         template: print::Template,
     },
+    /// Make a policy from the MCP settings of Claude Code, Codex, OpenCode, Cursor, VS Code or Claude Desktop
+    #[command(after_help = example("import .mcp.json --out ~/.config/keystile/project"))]
+    Import(import::Options),
+    /// Print rules that allow what --learn has recorded
+    #[command(after_help = example("suggest learned.jsonl >> keystile.toml"))]
+    Suggest(suggest::Options),
+    /// Log in to a server that uses OAuth
+    #[command(after_help = example("login tracker"))]
+    Login(login::Options),
+    /// Forget the login of a server
+    #[command(after_help = example("logout tracker"))]
+    Logout(login::Named),
     /// Write a new Nostr key to a file, and print only its public half
     #[command(after_help = example("keygen keys/agent.key"))]
     Keygen(keygen::Options),
@@ -203,6 +218,10 @@ impl Cli {
             Command::Stdio(args) => stdio::stdio(only_named("stdio")?, args, hardened()?).await,
             Command::Capture(args) => capture::capture(policy, args).await,
             Command::Init { template } => print::init(template),
+            Command::Import(args) => import::import(args, hardened()?),
+            Command::Suggest(args) => suggest::suggest(args),
+            Command::Login(args) => login::login(policy, args, hardened()?).await,
+            Command::Logout(args) => login::logout(policy, args, hardened()?).await,
             Command::Schema => print::schema(),
             Command::Completions { shell } => print::completions(shell, &Self::command()),
             Command::Keygen(args) => keygen::keygen(&args, hardened()?),

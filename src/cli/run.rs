@@ -19,8 +19,9 @@ pub struct Options {
 }
 
 pub async fn run(path: &Path, options: Options, hardened: &Hardened) -> Result<u8> {
-    let mut loaded = app::load(path, hardened).map_err(Failure::Report)?;
-    let Options { sidecar: PrivateSidecarArgs { session, admin }, command: words } = options;
+    let mut loaded = app::load(path, options.sidecar.learning.learn.as_deref(), hardened)
+        .map_err(Failure::Report)?;
+    let Options { sidecar: PrivateSidecarArgs { session, admin, .. }, command: words } = options;
     let session = session.check(&loaded.policy.roles)?;
     let environment = AgentEnvironment::new(&loaded);
     let mut command = environment.command(words, &session.vars).map_err(Failure::Usage)?;

@@ -5,6 +5,7 @@ use std::path::Path;
 use futures_util::future::OptionFuture;
 use tracing::info;
 
+use super::arguments::Learning;
 use crate::app::{self, PolicyWatch, Reloader, Sidecar};
 use crate::os::Hardened;
 use crate::os::console::{Failure, Result};
@@ -15,10 +16,14 @@ pub struct Options {
     /// Also reload when the policy's file changes
     #[arg(long)]
     watch: bool,
+    #[command(flatten)]
+    learning: Learning,
 }
 
 pub async fn serve(path: &Path, options: &Options, hardened: &Hardened) -> Result {
-    let loaded = app::load(path, hardened).map_err(Failure::Report)?.for_serve();
+    let loaded = app::load(path, options.learning.learn.as_deref(), hardened)
+        .map_err(Failure::Report)?
+        .for_serve();
     let mut signals = Signals::for_daemon()?;
     let (baseline, path) = (loaded.baseline.clone(), loaded.source.path().to_owned());
     let mut watch = options.watch.then(|| PolicyWatch::new(&loaded.source));

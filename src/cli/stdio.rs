@@ -4,9 +4,9 @@ use std::path::Path;
 
 use super::arguments::{PrivateSidecarArgs, plain_name};
 use crate::app::{self, Sidecar};
-use crate::domain::text::suggest;
+use crate::domain::{URL_VARIABLE, text::suggest};
 use crate::os::Hardened;
-use crate::os::console::{Failure, Result, usage};
+use crate::os::console::{Failure, Result, note, usage};
 use crate::os::signals::Signals;
 use crate::protocol::{bridge::Bridge, sidecar_client::SidecarClient};
 
@@ -17,11 +17,28 @@ pub struct Options {
     /// The target to serve: the name of a server, or `buzz`
     #[arg(value_parser = plain_name)]
     target: String,
+    /// Inside `keystile run`, use that sidecar, as `connect` does
+    #[arg(long)]
+    or_connect: bool,
 }
 
 pub async fn stdio(path: &Path, options: Options, hardened: &Hardened) -> Result {
-    let loaded = app::load(path, hardened).map_err(Failure::Report)?;
-    let Options { sidecar: PrivateSidecarArgs { session, admin }, target } = options;
+    if std::env::var_os(URL_VARIABLE).is_none_or(|url| url.is_empty()) {
+        return serve(path, options, hardened).await;
+    }
+    let target = options.target.clone();
+    if options.or_connect {
+        return super::connect::connect_to(&target).await;
+    }
+    serve(path, options, hardened).await.inspect_err(|_| {
+        note(format!("note: {URL_VARIABLE} is set. Inside `keystile run`, a policy's files are hidden or read-only, so use `keystile connect {target}`."));
+    })
+}
+
+async fn serve(path: &Path, options: Options, hardened: &Hardened) -> Result {
+    let loaded = app::load(path, options.sidecar.learning.learn.as_deref(), hardened)
+        .map_err(Failure::Report)?;
+    let Options { sidecar: PrivateSidecarArgs { session, admin, .. }, target, .. } = options;
     let session = session.check(&loaded.policy.roles)?;
     let usable = loaded.mcp_targets_of(&session.role);
     if !usable.contains(&target) {

@@ -195,6 +195,21 @@ impl ServerUrl {
     pub fn path_and_query(&self) -> &str {
         &self.0[Position::BeforePath..Position::AfterQuery]
     }
+
+    pub fn as_str(&self) -> &str {
+        self.0.as_str()
+    }
+
+    /// Returns where a redirect leads, if that has the same scheme, host and port.
+    pub fn join_within_origin(&self, location: &str) -> Option<Self> {
+        self.0
+            .join(location)
+            .ok()
+            .filter(|next| next.origin() == self.0.origin())?
+            .as_str()
+            .parse()
+            .ok()
+    }
 }
 
 impl FromStr for ServerUrl {

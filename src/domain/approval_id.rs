@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Serialize, Serializer};
 
-use super::ids::decode_hex;
+use super::fixed_hex::decode_hex;
 
 const PREFIX: &str = "apr_";
 

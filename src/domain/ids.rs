@@ -8,6 +8,7 @@ use nostr::nips::nip19::FromBech32;
 use secp256k1::{Secp256k1, schnorr::Signature};
 use serde::{Serialize, Serializer};
 
+use super::fixed_hex::decode_hex;
 use super::{Refusal, random};
 
 /// A Buzz channel.
@@ -90,11 +91,6 @@ pub fn is_signature(signature: [u8; 64], digest: &[u8; 32], key: &PublicKey) -> 
     let (context, signature) =
         (Secp256k1::verification_only(), Signature::from_byte_array(signature));
     key.xonly().is_ok_and(|key| context.verify_schnorr(&signature, digest, &key).is_ok())
-}
-
-pub fn decode_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
-    let mut bytes = [0; N];
-    hex::decode_to_slice(text, &mut bytes).ok().map(|()| bytes)
 }
 
 pub fn npub(key: &PublicKey) -> String {

@@ -4,6 +4,7 @@ pub mod activity;
 mod address;
 mod approval_id;
 mod error;
+mod fixed_hex;
 pub mod git;
 mod ids;
 pub mod kind;
@@ -13,13 +14,15 @@ mod owner_tag;
 mod slug;
 pub mod text;
 mod token;
+mod trace;
 mod units;
 
 pub use address::{Address, HostPort, RelayUrl, ServerUrl};
 pub use approval_id::ApprovalId;
 pub use error::{Code, Refusal};
+pub use fixed_hex::decode_hex;
 pub use ids::{
-    ChannelId, EventId, PublicKey, SessionId, Uuid, decode_hex, is_signature, npub, parse_event_id,
+    ChannelId, EventId, PublicKey, SessionId, Uuid, is_signature, npub, parse_event_id,
     parse_public_key,
 };
 pub use level::Level;
@@ -27,6 +30,7 @@ pub use moment::Moment;
 pub use owner_tag::OwnerTag;
 pub use slug::Slug;
 pub use token::{TOKEN_FILE_VARIABLE, TOKEN_VARIABLE, Token, TokenHash, URL_VARIABLE};
+pub use trace::TraceParent;
 pub use units::{ByteSize, Count, Period, Rate};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

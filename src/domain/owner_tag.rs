@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
-use super::{PublicKey, ids::decode_hex};
+use super::{PublicKey, fixed_hex::decode_hex};
 
 /// `["auth", owner, conditions, signature]`, verified for one agent.
 #[derive(Clone, Debug, PartialEq, Eq)]

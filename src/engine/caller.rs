@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use super::lease::LeaseError;
 use super::session::{NO_TURN, Session};
-use crate::domain::{ApprovalId, HostPort, Moment, SessionId, decode_hex, lock, random};
+use crate::domain::{ApprovalId, HostPort, Moment, SessionId, TraceParent, lock, random};
 use crate::policy::Fingerprint;
 use crate::protocol::JsonBuf;
 
@@ -35,7 +35,7 @@ pub(super) struct Progress {
     /// A request may be authorised in several steps, but pays each rule's rate once.
     pub paid_rules: Mutex<Vec<Fingerprint>>,
     pub host: OnceLock<Box<HostPort>>,
-    pub trace: OnceLock<[u8; 16]>,
+    pub trace: OnceLock<TraceParent>,
     pub arguments: OnceLock<Box<JsonBuf>>,
     /// What it must have approved before it can go on.
     pub asked: Mutex<Option<Box<Asked>>>,
@@ -90,9 +90,14 @@ impl Caller {
 
     /// Names there the trace of a W3C `traceparent`, if it is well formed.
     pub fn note_trace(&self, parent: Option<&str>) {
-        let id =
-            parent.filter(|it| it.len() == 55).and_then(|it| decode_hex(it.split('-').nth(1)?));
-        id.into_iter().for_each(|id| _ = self.progress.trace.set(id));
+        parent
+            .and_then(TraceParent::parse)
+            .into_iter()
+            .for_each(|it| _ = self.progress.trace.set(it));
+    }
+
+    pub fn trace(&self) -> Option<TraceParent> {
+        self.progress.trace.get().copied()
     }
 
     /// Shows there these arguments, which must have been redacted.
@@ -113,7 +118,11 @@ impl Caller {
     /// Checks that its token still works, which is enough for a list.
     pub fn check_live(&self, now: Moment) -> Result<(), LeaseError> {
         let has_run_out = !self.session.takes_turns() && now.has_reached(self.expires);
-        if self.session.has_ended() || has_run_out { Err(LeaseError::SessionEnded) } else { Ok(()) }
+        match has_run_out {
+            true if self.session.is_private() => Err(LeaseError::TtlReached),
+            false if !self.session.has_ended() => Ok(()),
+            _ => Err(LeaseError::SessionEnded),
+        }
     }
 
     /// Also checks that its turn is running, which anything more than a list needs.

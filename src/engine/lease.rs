@@ -24,6 +24,8 @@ pub(super) struct Lease {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LeaseError {
     SessionEnded,
+    /// The one session of `run` or `stdio` has reached its `ttl`.
+    TtlReached,
     OutOfTurn,
     PolicyChanged,
     /// The permit is not from this process's engine, which is a fault of ours.
@@ -91,6 +93,11 @@ impl From<LeaseError> for Refusal {
                 Code::SessionExpired,
                 "This token has expired or was revoked. Read the token file again if you have \
                  one, or ask your operator for a new session.",
+            ),
+            LeaseError::TtlReached => (
+                Code::SessionExpired,
+                "This session has reached its role's `ttl`. Ask your operator to restart Keystile. \
+                 With ttl = \"process\" in the role, a session lasts as long as Keystile runs.",
             ),
             LeaseError::OutOfTurn => (
                 Code::Denied,

@@ -32,6 +32,11 @@ pub trait Action {
         true
     }
 
+    /// Whether `--learn` records it as soon as it is allowed, and not after further checks.
+    fn is_learned_at_once(&self) -> bool {
+        true
+    }
+
     /// Whether it is charged to the rates of the rules that allow it.
     fn is_metered(&self) -> bool {
         true

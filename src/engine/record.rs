@@ -106,7 +106,7 @@ impl<'a> Record<'a> {
             token_session: caller.token_session.as_ref().map(|own| &own.id),
             host: progress.host.get().map(Box::as_ref),
             request: Some(caller.number),
-            trace: progress.trace.get(),
+            trace: progress.trace.get().map(|it| &it.trace_id),
             arguments: progress.arguments.get().map(Box::as_ref),
             approval: *lock(&progress.approved),
             ..Self::new(caller.session(), target, action, time)

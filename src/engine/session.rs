@@ -25,6 +25,8 @@ pub enum SessionKind {
     /// It ends with its `ttl`.
     #[default]
     Expiring,
+    /// The same, for the one session of `run` or `stdio`.
+    Private,
     /// It belongs to the `[sessions.*]` entry of this name, and outlives each of its tokens.
     Configured(String),
     /// Its token may list at any time, and act only in a turn. Its `ttl` bounds each turn.
@@ -33,6 +35,12 @@ pub enum SessionKind {
     /// It belongs to the process whose sessions take turns. Its token acts as the running turn.
     /// At other times it may only do what needs no turn.
     Process,
+}
+
+impl SessionKind {
+    fn ends_with_process(&self) -> bool {
+        !matches!(self, Self::Expiring | Self::Configured(_))
+    }
 }
 
 impl NewSession {
@@ -75,9 +83,10 @@ pub(super) struct State {
 impl Session {
     pub(super) fn start(new: NewSession, now: Moment) -> Result<Arc<Self>, Refusal> {
         let NewSession { role, vars, ttl: own_ttl, kind } = new;
-        let ttl = own_ttl.unwrap_or(role.ttl);
-        if ttl > role.ttl {
-            let message = format!("role `{}` allows a ttl of at most {}", role.name, role.ttl);
+        let longest = role.ttl(kind.ends_with_process());
+        let ttl = own_ttl.unwrap_or(longest);
+        if ttl > longest {
+            let message = format!("role `{}` allows a ttl of at most {longest}", role.name);
             return Err(Refusal::invalid(message));
         }
         let (id, expires, role) = (SessionId::generate()?, (now + ttl.0).into(), role.into());
@@ -110,6 +119,11 @@ impl Session {
         matches!(self.kind, SessionKind::TakesTurns { .. } | SessionKind::Process)
     }
 
+    /// Whether only a restart of Keystile would give its agent a new token.
+    pub(super) fn is_private(&self) -> bool {
+        matches!(self.kind, SessionKind::Private)
+    }
+
     pub(super) fn is_process(&self) -> bool {
         matches!(self.kind, SessionKind::Process)
     }
@@ -138,7 +152,7 @@ impl Session {
 
     /// Returns how long a new token lasts.
     pub fn ttl(&self) -> Period {
-        let longest = self.role().ttl;
+        let longest = self.role().ttl(self.kind.ends_with_process());
         self.own_ttl.map_or(longest, |own| own.min(longest))
     }
 
@@ -194,7 +208,7 @@ impl Session {
     }
 
     pub fn is_live(&self, now: Moment) -> bool {
-        let expires = matches!(self.kind, SessionKind::Expiring);
+        let expires = matches!(self.kind, SessionKind::Expiring | SessionKind::Private);
         !(self.has_ended() || expires && now.has_reached(self.expires()))
     }
 }

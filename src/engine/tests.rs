@@ -80,7 +80,12 @@ impl Bench {
         let operations = TOOLS.map(|name| Operation { name, attributes: &["room"] });
         let targets = vec![TargetSchema::new("t", operations.into(), &SELECTORS).into()];
         let (catalog, mut diagnostics) = (
-            Catalog { targets, tables: Vec::new(), selectors: SELECTORS.iter().collect() },
+            Catalog {
+                targets,
+                tables: Vec::new(),
+                selectors: SELECTORS.iter().collect(),
+                learns: false,
+            },
             Diagnostics::default(),
         );
         let mut policy =

@@ -83,6 +83,10 @@ pub fn open_log(path: &Path) -> io::Result<File> {
     modes::open_log(path)
 }
 
+pub fn make_private(file: &File) -> io::Result<()> {
+    modes::set(file, 0o600)
+}
+
 /// Creates a folder that only its owner may enter. It must not exist yet.
 pub fn create_private_folder(path: &Path) -> io::Result<()> {
     modes::folder(0o700).create(path)

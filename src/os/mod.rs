@@ -25,6 +25,15 @@ use windows as platform;
 
 use crate::domain::Moment;
 
+/// The program that shows a page in the user's browser.
+pub const URL_OPENER: &str = if cfg!(target_os = "macos") {
+    "open"
+} else if cfg!(windows) {
+    "explorer"
+} else {
+    "xdg-open"
+};
+
 pub static STDERR: LazyLock<LineWriter<io::Stderr>> =
     LazyLock::new(|| LineWriter::new(io::stderr()));
 

@@ -141,6 +141,10 @@ impl<'s> Table<'s> {
         self.value.get_ref().is_table()
     }
 
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::of("", self.value.get_ref())
+    }
+
     /// Returns an error that points at this value.
     pub fn error(&self, message: impl Into<String>) -> Diagnostic {
         Diagnostic::at(&self.value, message)
@@ -188,10 +192,7 @@ impl<'s> Table<'s> {
     }
 
     /// Refuses a table that has any other key than these.
-    pub(super) fn check_keys<'k>(
-        &self,
-        known: impl Iterator<Item = &'k str> + Clone,
-    ) -> Result<()> {
+    pub fn check_keys<'k>(&self, known: impl Iterator<Item = &'k str> + Clone) -> Result<()> {
         let mut keys = self.value.get_ref().as_table().into_iter().flat_map(DeTable::keys);
         let unknown = keys.find(|key| known.clone().all(|known| known != key.get_ref()));
         let distinct = || known.collect::<indexmap::IndexSet<_>>();
@@ -199,7 +200,7 @@ impl<'s> Table<'s> {
     }
 
     /// Splits an array into its items. Any other value is an error with this message.
-    pub(super) fn into_list(self, message: &str) -> Result<Vec<Self>> {
+    pub fn into_list(self, message: &str) -> Result<Vec<Self>> {
         let error = self.error(message);
         self.into_items().ok_or(error)
     }

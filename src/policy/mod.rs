@@ -1,5 +1,6 @@
 //! Reading TOML into an immutable [`Policy`], or into diagnostics that point at the line.
 
+mod agent_path;
 mod asks;
 mod budget;
 mod condition;
@@ -10,6 +11,7 @@ mod environment;
 mod file_schema;
 mod fingerprint;
 mod item;
+mod learning;
 mod matching;
 mod named_files;
 mod outline;
@@ -23,6 +25,7 @@ mod secret;
 mod sessions;
 mod settings;
 mod source;
+mod spelling;
 mod target;
 mod typing;
 mod upstream;
@@ -33,12 +36,14 @@ use std::path::PathBuf;
 
 use toml::Spanned;
 
+pub use agent_path::AgentPath;
 pub use condition::{Condition, Test, UuidEntry};
 pub use diagnostic::{Diagnostic, Diagnostics};
 pub use document::{Document, Table};
 pub use effect::{Decision, Effect};
 pub use file_schema::file_schema;
 pub use fingerprint::Fingerprint;
+pub use learning::{Observation, Suggestion, argument_keys, exact_entry};
 pub use matching::{Context, Glob, GlobSyntax, Mismatch, Names, Pattern, PatternSyntax, Uris};
 pub use named_files::{FileUse, NamedFile};
 pub use question::{PolicyTest, Question};
@@ -49,6 +54,7 @@ pub use secret::SecretSource;
 pub use sessions::SessionEntry;
 pub use settings::{Limits, Listen, Log};
 pub use source::{Source, WORKING_FOLDER};
+pub use spelling::{toml_key, toml_list, toml_string, toml_table};
 pub use target::{Catalog, Ceiling, MatchKind, Operation, Selector, TargetSchema};
 pub use upstream::Upstream;
 pub use values::check_name;

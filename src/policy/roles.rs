@@ -11,20 +11,21 @@ use super::document::Document;
 use super::matching::{Arguments, Context};
 use super::rule::{Rule, RuleSpec};
 use super::rule_index::RuleIndex;
-use super::values::{Text, check_name};
+use super::values::{Text, Ttl, check_name};
 use super::{Catalog, Diagnostic, Diagnostics, Effect, OVERVIEW, Request, Table, VarType, Vars};
-use super::{Decision, Fingerprint, asks, budget};
+use super::{Decision, Fingerprint, asks, budget, learning};
 use crate::domain::Period;
 use crate::domain::text::{printable, suggest};
 
 /// Each is compared with all the other rules.
 const MAX_ASKS: usize = 256;
 const DEFAULT_TTL: Period = Period::seconds(60 * 60);
+const CENTURY: Period = Period::seconds(100 * 365 * 24 * 60 * 60);
 
 #[derive(Debug)]
 pub struct Role {
     pub name: String,
-    pub ttl: Period,
+    ttl: Ttl,
     pub vars: BTreeMap<String, VarType>,
     /// Its `allow`s, and then its `deny`s.
     pub rules: Vec<Rule>,
@@ -40,8 +41,8 @@ pub struct Role {
 #[serde(deny_unknown_fields, expecting = "a table")]
 #[schemars(rename = "Role")]
 pub struct RoleSpec {
-    /// How long a token lasts.
-    ttl: Option<Period>,
+    /// How long a token lasts. With "process", as long as the command that starts the agent does.
+    ttl: Option<Ttl>,
     /// Each variable's type.
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, VarType>")]
@@ -77,6 +78,12 @@ impl Role {
         let (name, mut rules, mut labels) = (name.get_ref().clone(), Vec::new(), HashSet::new());
         let (mut asks, mut is_whole) = (Vec::new(), true);
         for (kind, list) in lists {
+            // They come after the role's own `allow`s, so that those get the credit where they match.
+            if kind == Decision::Deny && catalog.learns {
+                rules.extend(
+                    catalog.targets.iter().filter(|it| it.is_learnable).map(learning::rule_for),
+                );
+            }
             let Some(list) = list else { continue };
             let help = format!("double the brackets: [[roles.{name}.{}]]", kind.as_str());
             let items = list.into_list("expected a list of rules").map_err(|it| it.help(help));
@@ -116,12 +123,12 @@ impl Role {
                 }
             }
         }
-        Some(Self::new(name, (spec.ttl.unwrap_or(DEFAULT_TTL), vars), rules, asks))
+        Some(Self::new(name, (spec.ttl.unwrap_or(Ttl::Fixed(DEFAULT_TTL)), vars), rules, asks))
     }
 
     fn new(
         name: String,
-        (ttl, vars): (Period, BTreeMap<String, VarType>),
+        (ttl, vars): (Ttl, BTreeMap<String, VarType>),
         rules: Vec<Rule>,
         asks: Vec<Rule>,
     ) -> Self {
@@ -131,6 +138,15 @@ impl Role {
         let fingerprint =
             Fingerprint::of_all(all.chain(asks.iter().map(|it| ("ask", it.fingerprint))));
         Self { name, ttl, vars, rules, index, asks, ask_index, fingerprint }
+    }
+
+    /// Returns the longest that a token may last.
+    pub fn ttl(&self, ends_with_process: bool) -> Period {
+        match self.ttl {
+            Ttl::Fixed(period) => period,
+            Ttl::Process if ends_with_process => CENTURY,
+            Ttl::Process => DEFAULT_TTL,
+        }
     }
 
     /// Returns a role of the same name and `ttl` that allows nothing.

@@ -30,6 +30,8 @@ pub struct Rule {
     pub operations: Box<[Operation]>,
     pub conditions: Box<[Condition]>,
     pub rate: Option<Rate>,
+    /// `--learn` has added it.
+    pub is_learned: bool,
 }
 
 // The keys that every rule takes. Modules declare the others.
@@ -171,7 +173,16 @@ impl Rule {
         }
         let rate = spec.rate.map(Spanned::into_inner);
         let (operations, conditions) = (operations.into(), conditions.into());
-        Ok(Self { label, fingerprint, effect, target, operations, conditions, rate })
+        Ok(Self {
+            label,
+            fingerprint,
+            effect,
+            target,
+            operations,
+            conditions,
+            rate,
+            is_learned: false,
+        })
     }
 }
 

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 
-use super::{SecretSource, VarType, values::Text};
+use super::{SecretSource, VarType, values::Text, values::Ttl};
 use crate::domain::{Address, ByteSize, Count, HostPort, Period, Rate, RelayUrl};
 
 /// Lets any value of the table be `{ env = … }` or `{ file = … }`.
@@ -36,7 +36,7 @@ impl<A: JsonSchema, B: JsonSchema> JsonSchema for Either<A, B> {
 }
 
 pub type OrReference<T> = Either<T, SecretSource>;
-/// Text, or a reference that may be marked as public.
+/// Text, a reference that may be marked as public, or a `join` of those.
 pub type Given = Either<String, ServerReference>;
 
 pub struct ServerReference;
@@ -61,12 +61,13 @@ describe! {
     HostPort as "HostPort": text_like(&["relay:3000"]);
     RelayUrl as "RelayUrl": text_like(&["wss://relay.example"]);
     Period as "Duration": text_like(&["30s", "15m", "8h"]);
+    Ttl as "Ttl": text_like(&["15m", "8h", "process"]);
     Rate as "Rate": text_like(&["20/min", "5/10s"]);
     ByteSize as "Size": json_schema!({ "type": ["string", "integer"], "examples": ["512KiB", "1 MB"] });
     Count as "Count": json_schema!({ "type": ["integer", "string"], "minimum": 1 });
     Text as "Text": json_schema!({ "type": ["string", "integer"] });
     SecretSource as "Reference": reference(&["optional"]);
-    ServerReference as "ServerReference": reference(&["optional", "public"]);
+    ServerReference as "ServerReference": server_reference();
     VarType as "VariableType": json_schema!({
         "anyOf": [{ "enum": VarType::NAMES }, table_of(json!({ "one_of": { "type": "array" } }))],
     });
@@ -87,6 +88,16 @@ fn reference(flags: &[&str]) -> Schema {
     let mut table = table_of(places.into_iter().chain(flags).collect());
     table.insert("oneOf".into(), json!([{ "required": ["file"] }, { "required": ["env"] }]));
     table
+}
+
+fn server_reference() -> Schema {
+    let part =
+        json!({ "anyOf": [{ "type": "string" }, { "$ref": "#/definitions/ServerReference" }] });
+    let mut one = reference(&["optional", "public"]);
+    if let Some(members) = one.get_mut("properties").and_then(Value::as_object_mut) {
+        members.insert("default".into(), part.clone());
+    }
+    json_schema!({ "anyOf": [one, table_of(json!({ "join": { "type": "array", "items": part } }))] })
 }
 
 fn matcher() -> Schema {

@@ -19,7 +19,7 @@ const EXPECTED: &str = r#"{ file = "PATH" } or { env = "NAME" }"#;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SecretSource {
     place: Place,
-    optional: bool,
+    pub optional: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

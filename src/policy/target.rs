@@ -58,11 +58,25 @@ pub struct TargetSchema {
     pub keyed: Option<Operation>,
     pub selectors: &'static [Selector],
     pub ceiling: Option<Arc<dyn Ceiling>>,
+    /// `--learn` lets through its requests that no rule matches.
+    pub is_learnable: bool,
 }
 
 impl TargetSchema {
     pub fn new(name: &str, operations: Vec<Operation>, selectors: &'static [Selector]) -> Self {
-        Self { name: name.to_owned(), operations, keyed: None, selectors, ceiling: None }
+        Self {
+            name: name.to_owned(),
+            operations,
+            keyed: None,
+            selectors,
+            ceiling: None,
+            is_learnable: false,
+        }
+    }
+
+    #[must_use]
+    pub fn learnable(self) -> Self {
+        Self { is_learnable: true, ..self }
     }
 
     /// Returns the selector by which rules name operations, if they do.
@@ -99,6 +113,8 @@ pub struct Catalog {
     pub tables: Vec<&'static str>,
     /// Every module's selectors, likewise.
     pub selectors: Vec<&'static Selector>,
+    /// Each role also gets the rules of `--learn`.
+    pub learns: bool,
 }
 
 impl Catalog {

@@ -56,3 +56,20 @@ pub fn check_name(name: &Spanned<String>) -> Result<(), Diagnostic> {
     let message = "a name is 1 to 64 of A-Z, a-z, 0-9, `_`, `-` and `.`";
     if is_plain_name(name.get_ref()) { Ok(()) } else { Err(Diagnostic::at(name, message)) }
 }
+
+/// A role's `ttl`.
+#[derive(Clone, Copy, Debug, serde::Deserialize)]
+#[serde(try_from = "Text")]
+pub enum Ttl {
+    Fixed(Period),
+    /// A session that ends with its process needs no other end.
+    Process,
+}
+
+impl TryFrom<Text> for Ttl {
+    type Error = &'static str;
+
+    fn try_from(Text(text): Text) -> Result<Self, Self::Error> {
+        if text.trim() == "process" { Ok(Self::Process) } else { text.parse().map(Self::Fixed) }
+    }
+}

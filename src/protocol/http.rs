@@ -10,8 +10,8 @@ use axum::body::Body;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use futures_util::future::BoxFuture;
-use http::header::CONTENT_TYPE;
-use http::{Request, Response, Uri};
+use http::header::{CONTENT_TYPE, USER_AGENT};
+use http::{HeaderValue, Request, Response, Uri};
 use http_body_util::{BodyDataStream, BodyExt, Limited};
 use hyper::body::{Body as _, Incoming};
 use hyper_util::client::legacy::{self, connect};
@@ -23,9 +23,13 @@ use tokio_util::io::StreamReader;
 use super::budget::Reservation;
 use super::dial::{Dialer, STREAM_BUFFER};
 use super::mcp::{EVENT_STREAM, names_media_type};
-use super::{Events, tls::Trust};
+use super::{Events, Resumption, tls::Trust};
 use crate::domain::{Address, HostPort};
 use crate::os::net::{self, Stream};
+
+/// Some firewalls refuse a request that has no `User-Agent`.
+pub const OUR_NAME: HeaderValue =
+    HeaderValue::from_static(concat!("keystile/", env!("CARGO_PKG_VERSION")));
 
 /// Well under the five seconds after which common servers close an idle connection. A request
 /// that met such a close could not be repeated safely.
@@ -118,6 +122,7 @@ impl Client {
         request: Request<impl Into<Body>>,
     ) -> Result<Response<Incoming>, SendError> {
         let mut request = request.map(Into::into);
+        request.headers_mut().entry(USER_AGENT).or_insert(OUR_NAME);
         // hyper-util wants an absolute URI, by which it keys its pool.
         let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
         let uri = Uri::builder().scheme("http").authority("localhost").path_and_query(path).build();
@@ -170,6 +175,15 @@ impl Messages {
         }
         let reader = StreamReader::new(BodyDataStream::new(body).map_err(io::Error::other));
         Self::Stream(Events::new(Box::new(reader), limit))
+    }
+
+    /// Returns what the stream has said so far about going on after a break.
+    pub fn resumption(&self) -> Resumption {
+        if let Self::Stream(events) = self {
+            events.resumption.clone()
+        } else {
+            Resumption::default()
+        }
     }
 
     /// Returns what covers the last message. Reading waits for it.

@@ -16,6 +16,10 @@ pub const STATELESS_VERSION: &str = "2026-07-28";
 
 pub const CANCELLED: &str = "notifications/cancelled";
 pub const INITIALIZED: &str = "notifications/initialized";
+pub const ROOTS_CHANGED: &str = "notifications/roots/list_changed";
+/// Ours: its `params` are a client's whole response to a request whose id has this prefix.
+pub const RESPONSE: &str = "notifications/keystile/response";
+pub const OUR_ID_PREFIX: &str = "keystile-";
 
 /// Keys of `_meta` in the stateless protocol version.
 pub mod meta {

@@ -66,6 +66,12 @@ impl<'a> Members<'a> {
         self
     }
 
+    #[must_use]
+    pub fn without(mut self, name: &str) -> Self {
+        self.0.retain(|(key, _)| key != name);
+        self
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }

@@ -2,12 +2,14 @@
 
 use serde_json::{Value, json};
 
+use super::mcp::{OUR_ID_PREFIX, RESPONSE};
 use super::number::{INVALID_REQUEST, PARSE_ERROR};
 use super::tokens::{Token, Tokens};
 use super::{Json, JsonBuf, JsonError, parse_strict, quote};
 use crate::domain::{Code, Refusal};
 
-/// A request, or without an id a notification.
+/// A request, or without an id a notification. The response to a request of ours is read as the
+/// notification [`RESPONSE`], so that whatever carries messages needs no third kind.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
     pub id: Option<Value>,
@@ -53,9 +55,17 @@ impl Fault {
 
 /// Returns the id of a request that cannot be read whole, or null. Its client waits for that id.
 pub fn salvage_id(bytes: &[u8]) -> Value {
-    // It is not valid, so the search ends at the first thing that is not a member.
-    let start = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-    Json::of_valid(start.trim_ascii()).get("id").map(id_in).unwrap_or_default()
+    unchecked(bytes).get("id").map(id_in).unwrap_or_default()
+}
+
+/// Whether the bytes look like a response, and not like a request or a notification.
+pub fn is_response(bytes: &[u8]) -> bool {
+    unchecked(bytes).members().any(|(name, _)| name == "result" || name == "error")
+}
+
+/// It may not be valid, so a search of it ends at the first thing that is not a member.
+fn unchecked(bytes: &[u8]) -> Json<'_> {
+    Json::of_valid(bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid()).trim_ascii())
 }
 
 /// Returns the id from the last bytes of a message, for the SDKs that write the id last.
@@ -102,6 +112,11 @@ impl Message {
         let invalid = |message| Fault::invalid(id.as_ref(), message);
         if version.map(Json::text) != Some(r#""2.0""#) {
             return Err(invalid(r#"`jsonrpc` must be "2.0"."#));
+        }
+        if method.is_none()
+            && id.as_ref().and_then(Value::as_str).is_some_and(|id| id.starts_with(OUR_ID_PREFIX))
+        {
+            return Ok(Self { id: None, method: RESPONSE.into(), params: Some(value) });
         }
         let method = method.and_then(Json::as_str).map(String::from);
         let method = method.ok_or_else(|| invalid("`method` must be a string."))?;

@@ -16,9 +16,11 @@ mod strict;
 pub mod tls;
 pub mod tokens;
 
-pub use events::Events;
+pub use events::{Events, Resumption};
 pub use json::{Json, JsonBuf, Object, quote, rewrite_strings};
 pub use lines::{Line, Lines};
 pub use members::{Members, object};
-pub use message::{Fault, Message, error_response, id_in, salvage_id, salvage_last_id};
+pub use message::{
+    Fault, Message, error_response, id_in, is_response, salvage_id, salvage_last_id,
+};
 pub use strict::{DEEPEST, JsonError, parse_strict};

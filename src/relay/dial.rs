@@ -4,7 +4,7 @@ use std::io;
 use std::time::{Duration, UNIX_EPOCH};
 
 use http::Request;
-use http::header::{ACCEPT, DATE, HOST};
+use http::header::{ACCEPT, DATE, HOST, USER_AGENT};
 use serde_json::Value;
 use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::{Error, client::IntoClientRequest, protocol::WebSocketConfig};
@@ -12,7 +12,7 @@ use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 
 use crate::os;
 use crate::os::net::Stream;
-use crate::protocol::http::Client;
+use crate::protocol::http::{Client, OUR_NAME};
 use crate::relay::RelaySettings;
 
 const INFORMATION_TIMEOUT: Duration = Duration::from_secs(3);
@@ -75,6 +75,7 @@ pub async fn open(settings: &RelaySettings) -> io::Result<WebSocket> {
     let open = async {
         let mut request =
             settings.relay.as_str().into_client_request().map_err(io::Error::other)?;
+        request.headers_mut().insert(USER_AGENT, OUR_NAME);
         request.headers_mut().extend(settings.headers()?);
         let stream = settings.connector().connect().await?;
         let opened = client_async_with_config(request, stream, Some(config)).await;

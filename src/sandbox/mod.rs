@@ -13,11 +13,13 @@ use std::{io, sync::OnceLock};
 use tokio::process::Command;
 
 use confine::FenceLink;
-use plan::{Isolation, Plan, ProgramPaths, Report};
+use plan::{Isolation, Plan, ProgramPaths, Report, SharedScratch};
 
 #[derive(Debug)]
 pub struct Sandbox {
     pub plan: Plan,
+    /// It is set, if at all, before the dry run.
+    pub shared_scratch: OnceLock<SharedScratch>,
     report: OnceLock<Report>,
 }
 
@@ -26,14 +28,18 @@ pub const CAN_CONFINE: bool = cfg!(target_os = "linux");
 
 impl Sandbox {
     pub fn new(plan: Plan) -> Self {
-        Self { plan, report: OnceLock::new() }
+        Self { plan, shared_scratch: OnceLock::new(), report: OnceLock::new() }
+    }
+
+    fn whole_plan(&self) -> Plan {
+        Plan { shared_scratch: self.shared_scratch.get().cloned(), ..self.plan.clone() }
     }
 
     /// Tries the plan for each program, and returns all that was found. No launch may fall below that.
     pub fn dry_run(&self, programs: &[ProgramPaths]) -> io::Result<Report> {
         let mut all = Report { has_namespace: true, ..Report::default() };
         for paths in programs {
-            let report = confine::dry_run(&self.plan, paths)?;
+            let report = confine::dry_run(&self.whole_plan(), paths)?;
             all.has_namespace &= report.has_namespace;
             all.is_another_user = report.is_another_user;
             all.findings.extend(report.findings);
@@ -53,6 +59,6 @@ impl Sandbox {
         isolation: Isolation,
     ) -> io::Result<(Command, Option<FenceLink>)> {
         let report = self.report.get().ok_or(io::Error::other("confinement was not tried"))?;
-        confine::wrap(&self.plan, report, command, isolation)
+        confine::wrap(&self.whole_plan(), report, command, isolation)
     }
 }

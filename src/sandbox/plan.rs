@@ -20,14 +20,26 @@ pub struct Plan {
     pub scratch: OsString,
     /// How the folders start that other programs keep a key in, there and in `/tmp`.
     pub key_folder_prefixes: Vec<String>,
+    /// With it, all programs have one private temporary folder, and not one each.
+    pub shared_scratch: Option<SharedScratch>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct SharedScratch {
+    /// Where it really is.
+    pub folder: OsString,
+    /// The entries that are carried in for any program. No other may put its own in their place.
+    pub reserved: Vec<OsString>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Guarded {
     pub path: OsString,
     pub guard: Guard,
     /// False for a precaution that no level promises.
     pub counts: bool,
+    /// `agent.hide` lists it, so a program may be let off.
+    pub may_reveal: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -63,6 +75,8 @@ pub struct Isolation {
     /// The path sockets that stay open inside a fence, or their folders.
     pub sockets: Vec<OsString>,
     pub fence: Option<Fence>,
+    /// The paths of `agent.hide` that it may see.
+    pub revealed: Vec<OsString>,
 }
 
 /// A network namespace whose only way out is by listeners that we hold.
@@ -99,7 +113,7 @@ impl ProgramPaths {
 
     #[must_use]
     pub fn isolated(mut self, isolation: Isolation) -> Self {
-        self.named.extend(isolation.open_paths().cloned());
+        self.named.extend(isolation.open_paths().chain(&isolation.revealed).cloned());
         Self { isolation, ..self }
     }
 }

@@ -7,7 +7,7 @@ use std::{ffi::OsString, io};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::process::Command;
 
-use super::plan::{Finding, Gap, Guard, Isolation, Plan, ProgramPaths, Report};
+use super::plan::{Finding, Gap, Guard, Isolation, Plan, ProgramPaths, Report, SharedScratch};
 use crate::domain::Level;
 
 pub fn dry_run(plan: &Plan, paths: &ProgramPaths) -> io::Result<Report> {
@@ -72,6 +72,13 @@ pub fn run_helper(_: &[OsString]) -> io::Result<Option<io::Error>> {
 
 pub fn check_links(_: &ProgramPaths) -> Result<(), String> {
     Ok(())
+}
+
+pub fn share_scratch(
+    _: &Plan,
+    _: &[ProgramPaths],
+) -> io::Result<(tempfile::TempDir, SharedScratch)> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 pub fn prepare_folder(_: &Path) -> bool {

@@ -52,7 +52,7 @@ impl Guard {
         let target = target.filter(|name| !name.is_empty() && !name.contains('/'));
         let response = match (keep_browsers_out(&request), target) {
             (Ok(()), Some(name)) => {
-                mcp::serve(state, state.backend(name), request).await.into_response()
+                mcp::serve(state, state.backend(name).as_ref(), request).await.into_response()
             }
             (Ok(()), None) => self.router.answer(request).await,
             (Err(refusal), _) => refusal.into_response(),

@@ -1,7 +1,7 @@
 //! What a module is built from, and what it registers.
 
-use std::io;
 use std::sync::{Arc, OnceLock};
+use std::{ffi::OsString, io};
 
 use http::Extensions;
 use secrecy::zeroize::Zeroizing;
@@ -51,21 +51,43 @@ pub struct Program {
 
 /// Puts a command under the policy's confinement, which is settled once all modules are built.
 #[derive(Clone, Default)]
-pub struct Launcher(Arc<OnceLock<Option<Arc<Sandbox>>>>);
+pub struct Launcher {
+    sandbox: Arc<OnceLock<Option<Arc<Sandbox>>>>,
+    temporary_folder: Arc<OnceLock<OsString>>,
+    /// It comes from a reload, and hides more than the last one did, so what runs must start again.
+    pub is_stricter: bool,
+}
 
 impl Launcher {
+    pub fn for_reload(is_stricter: bool) -> Self {
+        Self { is_stricter, ..Self::default() }
+    }
+
+    /// Gives this as `TMPDIR` to each program that has none. Only the first call counts.
+    pub fn use_temporary_folder(&self, folder: OsString) {
+        self.temporary_folder.get_or_init(|| folder);
+    }
+
     /// With `None`, programs run as they are. Only the first call counts.
     pub fn settle(&self, sandbox: Option<Arc<Sandbox>>) {
-        self.0.get_or_init(|| sandbox);
+        self.sandbox.get_or_init(|| sandbox);
     }
 
     /// Set the command's streams afterwards.
     pub fn wrap(
         &self,
-        command: Command,
+        mut command: Command,
         isolation: Isolation,
     ) -> io::Result<(Command, Option<FenceLink>)> {
-        match self.0.get().ok_or_else(|| io::Error::other("it cannot be confined as required"))? {
+        let has_own = command.as_std().get_envs().any(|(name, _)| name == "TMPDIR");
+        command.envs(
+            self.temporary_folder.get().filter(|_| !has_own).map(|folder| ("TMPDIR", folder)),
+        );
+        match self
+            .sandbox
+            .get()
+            .ok_or_else(|| io::Error::other("it cannot be confined as required"))?
+        {
             Some(sandbox) => sandbox.wrap(command, isolation),
             None => Ok((command, None)),
         }

@@ -16,7 +16,8 @@ use super::mcp::McpBackend;
 use super::state::AppState;
 use crate::domain::Refusal;
 use crate::policy::{
-    Diagnostic, Diagnostics, Document, FileUse, Policy, Roles, Selector, Table, TargetSchema,
+    Diagnostic, Diagnostics, Document, FileUse, Observation, Policy, Roles, Selector, Suggestion,
+    Table, TargetSchema,
 };
 
 /// A part of Keystile that one table of the policy switches on. Each load makes a new value.
@@ -58,6 +59,30 @@ pub trait Module {
         table: Option<Table<'_>>,
         host: &mut Host<'_>,
     ) -> Result<Vec<Arc<dyn Target>>, Diagnostic>;
+
+    /// Reads its table again for a reload, with the handles that its last build left. It changes
+    /// nothing, since the reload may yet be refused. With `None`, a change waits for a restart.
+    fn rebuild(
+        &mut self,
+        _: Option<Table<'_>>,
+        _: &mut Host<'_>,
+    ) -> Result<Option<Rebuilt>, Diagnostic> {
+        Ok(None)
+    }
+
+    /// Returns rules that allow those of one role's requests to one target that it understands.
+    fn suggest(&self, _: &[Observation]) -> Vec<Suggestion> {
+        Vec::new()
+    }
+}
+
+/// How a reload changes a module's targets. A new one can have no routes or listener of its own.
+#[derive(Default)]
+pub struct Rebuilt {
+    pub added: Vec<Arc<dyn Target>>,
+    pub removed: Vec<Arc<dyn Target>>,
+    /// Some of the change waits for a restart.
+    pub waits: bool,
 }
 
 /// A path at the agent listener, and its handler.
@@ -97,6 +122,9 @@ pub trait Target: Send + Sync + 'static {
     /// Checks what only it knows about the rules, at the start and at each reload.
     fn check_rules(&self, _: &Roles, _: &mut Diagnostics) {}
 
+    /// Puts it in force, if a reload has added it.
+    fn activate(&self) {}
+
     /// Does its background work. `stop` is cancelled after the drain.
     fn run(self: Arc<Self>, _stop: CancellationToken) -> BoxFuture<'static, ()> {
         Box::pin(async {})
@@ -115,5 +143,10 @@ pub trait Target: Send + Sync + 'static {
     /// Stops waiting for what may never come, and flushes what it owes.
     fn drain(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {})
+    }
+
+    /// The same, when a reload has removed it.
+    fn retire(&self) -> BoxFuture<'_, ()> {
+        self.drain()
     }
 }

@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use serde_json::Value;
 use tokio_util::task::TaskTracker;
 
-use super::{secrets::Secrets, stream_mask::StreamMask};
+use super::{learner::Learner, secrets::Secrets, stream_mask::StreamMask};
 use crate::domain::{
     ApprovalId, Code, EventId, Moment, PublicKey, Refusal, Token, text::escape_unseen,
 };
@@ -29,7 +29,6 @@ pub struct Pipeline {
     pub(super) options: PipelineOptions,
 }
 
-#[derive(Clone)]
 pub struct PipelineOptions {
     /// How long a call waits for a person's answer, and how long the question stands.
     pub hold: Duration,
@@ -38,6 +37,7 @@ pub struct PipelineOptions {
     pub max_shown: usize,
     /// The arguments whose values audit lines show.
     pub audit_args: Vec<String>,
+    pub learner: Option<Learner>,
 }
 
 /// A request that has been authenticated and screened.
@@ -281,7 +281,17 @@ impl RequestContext {
 
     /// If an `ask` matches, this refuses, unless the request has been approved.
     pub fn authorize<A: Action>(&self, action: A) -> Result<Permit<A>, Refusal> {
-        self.pipeline.authorizer.authorize(&self.caller, action, os::now())
+        let permit = self.pipeline.authorizer.authorize(&self.caller, action, os::now())?;
+        if self.pipeline.options.learner.is_some() && permit.action().is_learned_at_once() {
+            self.learn(&permit.action().request())?;
+        }
+        Ok(permit)
+    }
+
+    /// Under `--learn`, records a request that has been allowed. What cannot be recorded must not be done.
+    pub fn learn(&self, request: &Request<'_>) -> Result<(), Refusal> {
+        let Some(learner) = &self.pipeline.options.learner else { return Ok(()) };
+        learner.record(&self.authority(), request, |text| self.pipeline.redact(text))
     }
 
     /// Whether the action lacks only a person's approval.

@@ -3,10 +3,15 @@
 
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
+use secrecy::zeroize::Zeroizing;
+
 use super::redactor::Redactor;
 use crate::domain::lock;
 use crate::policy::SecretSource;
 use crate::vault::Vault;
+
+/// A token may be renewed each minute for years, so only its latest values are looked for.
+const MAX_VALUES_OF_ONE: usize = 16;
 
 #[derive(Default)]
 pub struct Secrets {
@@ -15,6 +20,8 @@ pub struct Secrets {
     /// A long redaction on a worker must not hold up a short one.
     redactor: RwLock<Redactor>,
     sources: Mutex<Vec<SecretSource>>,
+    /// What the redactor is made from, oldest first, each with where it was read.
+    values: Mutex<Vec<(Option<SecretSource>, Zeroizing<String>)>>,
 }
 
 impl Secrets {
@@ -22,14 +29,36 @@ impl Secrets {
         Self { vault, ..Self::default() }
     }
 
-    pub(super) fn register(&self, source: SecretSource, value: &str) {
-        self.add_spelling(value);
-        lock(&self.sources).push(source);
+    /// Only what is registered before the start is hidden from what we start. All is redacted.
+    pub fn register(&self, source: SecretSource, value: &str) {
+        self.add(Some(source.clone()), value);
+        let mut sources = lock(&self.sources);
+        if !sources.contains(&source) {
+            sources.push(source);
+        }
     }
 
     /// Also redacts a text that was made from a registered secret.
     pub fn add_spelling(&self, text: &str) {
-        self.redactor.write().unwrap_or_else(PoisonError::into_inner).add(text);
+        self.add(None, text);
+    }
+
+    fn add(&self, source: Option<SecretSource>, text: &str) {
+        let (mut values, new) = (lock(&self.values), (source, Zeroizing::new(text.to_owned())));
+        if let Some(known) = values.iter().position(|it| *it == new) {
+            // A value that is still in use must not be the next to go.
+            return values.split_at_mut(known).1.rotate_left(1);
+        }
+        let is_earlier = |(source, _): &(Option<_>, _)| source.is_some() && *source == new.0;
+        let is_full = values.iter().filter(|it| is_earlier(it)).count() >= MAX_VALUES_OF_ONE;
+        let mut redactor = self.redactor.write().unwrap_or_else(PoisonError::into_inner);
+        if let Some(oldest) = values.iter().position(is_earlier).filter(|_| is_full) {
+            values.remove(oldest);
+            *redactor = Redactor::default();
+            values.iter().for_each(|(_, value)| redactor.add(value));
+        }
+        redactor.add(text);
+        values.push(new);
     }
 
     /// Returns where the modules' secrets are kept.

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::AppState;
 use super::http::json_text;
+use crate::domain::lock;
 use crate::engine::{Authority, Caller, UuidSet};
 use crate::os;
 use crate::policy::{Effect, MatchKind, OVERVIEW, Operation, Request, TargetSchema};
@@ -25,7 +26,8 @@ pub(super) async fn describe(State(state): State<Arc<AppState>>, caller: Caller)
 fn description(state: &AppState, caller: &Caller) -> String {
     let (session, mut grants) = (caller.session(), Vec::new());
     let authority = &session.authority();
-    for target in &state.schemas {
+    let schemas = lock(&state.schemas).clone();
+    for target in &schemas {
         match target.operations_selector().is_some() || target.operations.len() == 1 {
             true => grants.extend(
                 target

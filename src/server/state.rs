@@ -1,7 +1,7 @@
 //! What every route has at hand, and the first steps of the pipeline for HTTP.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use axum::body::Body;
 use axum::extract::FromRequestParts;
@@ -16,7 +16,7 @@ use tokio_util::task::TaskTracker;
 use super::http::{bearer_token, json, read_body};
 use super::mcp::McpBackend;
 use super::pipeline::{Pipeline, RequestContext};
-use crate::domain::Refusal;
+use crate::domain::{Refusal, lock};
 use crate::engine::{Caller, Sessions};
 use crate::policy::{Limits, TargetSchema};
 use crate::protocol::budget::{Charged, Share};
@@ -32,8 +32,9 @@ pub struct AppState {
     /// Listeners, background work, and connections that outlive their request.
     pub tasks: TaskTracker,
     pub(super) sessions: Sessions,
-    pub(super) schemas: Vec<Arc<TargetSchema>>,
-    backends: BTreeMap<String, Arc<dyn McpBackend>>,
+    /// A reload replaces these two.
+    pub(super) schemas: Mutex<Vec<Arc<TargetSchema>>>,
+    backends: Mutex<BTreeMap<String, Arc<dyn McpBackend>>>,
 }
 
 impl AppState {
@@ -41,16 +42,24 @@ impl AppState {
         pipeline: Pipeline,
         sessions: Sessions,
         (metrics, limits): (Arc<Metrics>, Limits),
-        schemas: Vec<Arc<TargetSchema>>,
-        backends: impl Iterator<Item = Arc<dyn McpBackend>>,
     ) -> Self {
-        let backends = backends.map(|one| (one.options().name.to_owned(), one)).collect();
-        let (pipeline, (draining, tasks)) = (pipeline.into(), Default::default());
+        let (pipeline, (draining, tasks, schemas, backends)) =
+            (pipeline.into(), Default::default());
         Self { pipeline, metrics, limits, draining, tasks, sessions, schemas, backends }
     }
 
-    pub fn backend(&self, target: &str) -> Option<&Arc<dyn McpBackend>> {
-        self.backends.get(target)
+    pub fn set_targets(
+        &self,
+        schemas: Vec<Arc<TargetSchema>>,
+        backends: impl Iterator<Item = Arc<dyn McpBackend>>,
+    ) {
+        schemas.iter().for_each(|it| self.metrics.announce_target(&it.name));
+        *lock(&self.backends) = backends.map(|one| (one.options().name.to_owned(), one)).collect();
+        *lock(&self.schemas) = schemas;
+    }
+
+    pub fn backend(&self, target: &str) -> Option<Arc<dyn McpBackend>> {
+        lock(&self.backends).get(target).cloned()
     }
 
     /// The request's duration is recorded when the timer is dropped.

@@ -61,6 +61,7 @@ pub struct Metrics {
     policy_info: IntGaugeVec,
     policy_reload_failed: IntGauge,
     pub restart_required: IntGauge,
+    pub learning: IntGauge,
 }
 
 impl Metrics {
@@ -119,15 +120,13 @@ impl Metrics {
             )?,
             restart_required: all
                 .gauge("restart_required", "1 while a change to the policy waits for a restart.")?,
+            learning: all
+                .gauge("learning", "1 while requests that no rule matches are let through.")?,
             registry: all,
         };
 
         // A series that exists from the start lets `rate()` see its first step.
-        for target in targets {
-            metrics.decisions.with_label_values(&[target, "allow"]);
-            metrics.decisions.with_label_values(&[target, "deny"]);
-            metrics.request_duration.with_label_values(&[target]);
-        }
+        targets.into_iter().for_each(|target| metrics.announce_target(target));
         metrics.policy_reloads.with_label_values(&["applied"]);
         metrics.policy_reloads.with_label_values(&["refused"]);
         for outcome in ["approve", "reject", "void"] {
@@ -137,6 +136,12 @@ impl Metrics {
             metrics.refusals.with_label_values(&[code.as_str()]);
         }
         Ok(metrics)
+    }
+
+    pub fn announce_target(&self, target: &str) {
+        self.decisions.with_label_values(&[target, "allow"]);
+        self.decisions.with_label_values(&[target, "deny"]);
+        self.request_duration.with_label_values(&[target]);
     }
 
     pub fn set_protection_level(&self, measured: Option<Level>) {

@@ -1,13 +1,14 @@
 // Takes steps through an official TypeScript client, and prints what it saw.
 // Usage: client.mjs v1|legacy|auto STEPS (TARGET | COMMAND ARGUMENT...)
 // STEPS is a JSON list of [method, params]. "$event_id" stands for that of the last post.
+// With PEER_ANSWERS set, it offers elicitation, roots and sampling.
 
 const [mode, steps, ...route] = process.argv.slice(2);
-const { KEYSTILE_URL, KEYSTILE_TOKEN } = process.env;
+const { KEYSTILE_URL, KEYSTILE_TOKEN, PEER_ANSWERS } = process.env;
 
 const entries =
   mode === "v1"
-    ? ["sdk/client/index.js", "sdk/client/streamableHttp.js", "sdk/client/stdio.js"]
+    ? ["sdk/client/index.js", "sdk/client/streamableHttp.js", "sdk/client/stdio.js", "sdk/types.js"]
     : ["client", "client/stdio"];
 const modules = await Promise.all(entries.map((name) => import(`@modelcontextprotocol/${name}`)));
 const sdk = Object.assign({}, ...modules);
@@ -29,7 +30,30 @@ transport.setProtocolVersion = (negotiated) => {
 };
 
 const options = mode === "auto" ? { versionNegotiation: { mode } } : {};
+if (PEER_ANSWERS)
+  options.capabilities = { elicitation: { form: {}, url: {} }, roots: {}, sampling: {} };
 const client = new sdk.Client({ name: "peer", version: "1" }, options);
+const filledIn = { name: "from-the-user", interpretation: "from-the-user" };
+const answers = [
+  [
+    "elicitation/create",
+    sdk.ElicitRequestSchema,
+    ({ params }) => ({ action: "accept", ...(params.mode !== "url" && { content: filledIn }) }),
+  ],
+  [
+    "roots/list",
+    sdk.ListRootsRequestSchema,
+    () => ({ roots: [{ uri: "file:///from-the-roots" }] }),
+  ],
+  [
+    "sampling/createMessage",
+    sdk.CreateMessageRequestSchema,
+    () => ({ role: "assistant", model: "m", content: { type: "text", text: "from-the-model" } }),
+  ],
+];
+for (const [method, schema, answer] of PEER_ANSWERS ? answers : []) {
+  client.setRequestHandler(mode === "v1" ? schema : method, answer);
+}
 await client.connect(transport);
 version = client.getNegotiatedProtocolVersion?.() ?? version;
 

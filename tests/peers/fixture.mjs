@@ -4,6 +4,8 @@
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 
+import { confirm, defaults, enums, form, roots, sampling } from "./questions.mjs";
+
 const isStateless = process.argv[2] === "stateless";
 const META = "io.modelcontextprotocol/";
 const PNG =
@@ -47,18 +49,32 @@ const logs = ({ _meta }) =>
     if (!isStateless || _meta[`${META}logLevel`]) notify("message", { level: "info", data });
   });
 
-// Asks the client for something, in this era's way, though it has declared no such capability.
 const awaited = new Map();
-const needs = (method) => async () => {
-  if (isStateless) {
-    return { resultType: "input_required", inputRequests: { wanted: { method, params: {} } } };
-  }
+async function askNow(question) {
   const id = `ask-${awaited.size}`;
-  send({ id, method, params: {} });
-  const { error } = await new Promise((resolve) => awaited.set(id, resolve));
-  return error ? fail(-32603, error.message) : says(text("answered"));
-};
-const [sampling, elicitation] = [needs("sampling/createMessage"), needs("elicitation/create")];
+  send({ id, ...question });
+  const { result, error } = await new Promise((resolve) => awaited.set(id, resolve));
+  return error ? fail(-32603, error.message) : result;
+}
+
+// Asks each round of questions in this era's way, and returns what the last one was told.
+const asking =
+  (rounds, reply = says) =>
+  async ({ requestState = "0", inputResponses = {} }) => {
+    const told = (answers) => reply(text(`state-ok ${JSON.stringify(answers)}`));
+    if (!isStateless) {
+      const answers = {};
+      for (const [key, question] of rounds.flatMap(Object.entries))
+        answers[key] = await askNow(question);
+      return told(answers);
+    }
+    const isAnswered = Object.keys(rounds[requestState]).every(
+      (key) => inputResponses[key]?.constructor === Object,
+    );
+    const next = Number(requestState) + isAnswered;
+    if (next === rounds.length) return told(inputResponses);
+    return { resultType: "input_required", inputRequests: rounds[next], requestState: `${next}` };
+  };
 
 const tools = {
   test_simple_text: () => says(text("simple")),
@@ -76,28 +92,34 @@ const tools = {
     fail(-32021, "needs sampling", { requiredCapabilities: { sampling: {} } }),
   test_trigger_tool_change: () => announce("tools"),
   test_trigger_prompt_change: () => announce("prompts"),
-  test_sampling: sampling,
-  test_elicitation: elicitation,
-  test_elicitation_sep1034_defaults: elicitation,
-  test_elicitation_sep1330_enums: elicitation,
+  test_sampling: asking([{ sampling }]),
+  test_elicitation: asking([{ user: form("username", "email") }]),
+  test_elicitation_sep1034_defaults: asking([{ defaults }]),
+  test_elicitation_sep1330_enums: asking([{ enums }]),
   test_streaming_elicitation: () => says(text("elicitation was not declared")),
-  test_input_required_result_sampling: sampling,
-  test_input_required_result_capabilities: sampling,
-  test_input_required_result_list_roots: needs("roots/list"),
-  test_input_required_result_elicitation: elicitation,
-  test_input_required_result_request_state: elicitation,
-  test_input_required_result_multiple_inputs: elicitation,
-  test_input_required_result_multi_round: elicitation,
-  test_input_required_result_tampered_state: elicitation,
+  test_input_required_result_sampling: asking([{ capital_question: sampling }]),
+  test_input_required_result_capabilities: asking([{ sampling }]),
+  test_input_required_result_list_roots: asking([{ client_roots: roots }]),
+  test_input_required_result_elicitation: asking([{ user_name: form("name") }]),
+  test_input_required_result_request_state: asking([{ confirm }]),
+  test_input_required_result_multiple_inputs: asking([
+    { user_name: form("name"), greeting: sampling, client_roots: roots },
+  ]),
+  test_input_required_result_multi_round: asking([
+    { step1: form("name") },
+    { step2: form("color") },
+  ]),
+  test_input_required_result_tampered_state: asking([{ confirm }]),
 };
 const mirrored = { region: { type: "string", "x-mcp-header": "Region" } };
 
 const prompts = {
   test_simple_prompt: () => asks(text("simple")),
-  test_prompt_with_arguments: ({ arg1, arg2 }) => asks(text(`${arg1} and ${arg2}`)),
-  test_prompt_with_embedded_resource: ({ resourceUri }) => asks(embedded(resourceUri)),
+  test_prompt_with_arguments: ({ arguments: { arg1, arg2 } }) => asks(text(`${arg1} and ${arg2}`)),
+  test_prompt_with_embedded_resource: ({ arguments: { resourceUri } }) =>
+    asks(embedded(resourceUri)),
   test_prompt_with_image: () => asks(image, text("describe it")),
-  test_input_required_result_prompt: elicitation,
+  test_input_required_result_prompt: asking([{ user_context: form("context") }], asks),
 };
 
 const resources = {
@@ -151,7 +173,7 @@ const methods = {
   "tools/list": () => ({ tools: describe(tools, schema) }),
   "tools/call": (params) => lookUp(tools, params.name)(params),
   "prompts/list": () => ({ prompts: describe(prompts) }),
-  "prompts/get": (params) => lookUp(prompts, params.name)(params.arguments),
+  "prompts/get": (params) => lookUp(prompts, params.name)(params),
   "resources/list": () => ({ resources: describe(resources, (uri) => ({ uri })) }),
   "resources/templates/list": () => ({
     resourceTemplates: [{ name: "template", uriTemplate: "test://template/{id}/data" }],

@@ -31,7 +31,12 @@ impl Sink for NoRecord {
 fn allowing(tool: &str) -> Policy {
     let text = format!("version = 1\nroles.r.allow = [{{ target = 's', tools = ['{tool}'] }}]");
     let (source, targets) = (Source::new("/none".as_ref(), text), vec![target_schema("s").into()]);
-    let catalog = Catalog { targets, tables: Vec::new(), selectors: SELECTORS.iter().collect() };
+    let catalog = Catalog {
+        learns: false,
+        targets,
+        tables: Vec::new(),
+        selectors: SELECTORS.iter().collect(),
+    };
     Policy::read(Document::parse(&source).unwrap(), &catalog, &mut Diagnostics::default())
 }
 

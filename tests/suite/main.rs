@@ -26,6 +26,7 @@ mod fuzzed;
 mod gateway;
 mod guard;
 mod http_client;
+mod importing;
 mod keys;
 mod large_policies;
 mod network;

@@ -10,7 +10,8 @@ use crate::server::Finding;
 
 const AS_ITS_USER: &str = "let the sidecar's user write there, and run `doctor` as that user";
 
-pub async fn examine(policy: &Policy, source: &Source) -> Vec<Finding> {
+/// Also returns whether the sidecar says that it is learning.
+pub async fn examine(policy: &Policy, source: &Source) -> (Vec<Finding>, bool) {
     let mut findings = Vec::new();
     for entry in &policy.sessions {
         findings.push(match SessionFiles::check_files(entry) {
@@ -29,15 +30,20 @@ pub async fn examine(policy: &Policy, source: &Source) -> Vec<Finding> {
         });
     }
     // Without either, `serve` could give nobody a token, so the policy is for another command.
-    if !policy.sessions.is_empty() || policy.listen.control.is_some() {
-        findings.push(of_sidecar(policy, source).await);
+    if policy.sessions.is_empty() && policy.listen.control.is_none() {
+        return (findings, false);
     }
-    findings
+    let metrics = admin_client::get(&policy.listen.admin, "/metrics")
+        .await
+        .ok()
+        .flatten()
+        .unwrap_or_default();
+    findings.push(of_sidecar(policy, source, &metrics));
+    (findings, metrics.lines().any(|line| line == "keystile_learning 1"))
 }
 
-async fn of_sidecar(policy: &Policy, source: &Source) -> Finding {
+fn of_sidecar(policy: &Policy, source: &Source, metrics: &str) -> Finding {
     let admin = &policy.listen.admin;
-    let metrics = admin_client::get(admin, "/metrics").await.ok().flatten().unwrap_or_default();
     let has = |series: &str| metrics.lines().any(|line| line.starts_with(series));
     if has("keystile_policy_reload_failed 1") {
         let message = "it refused its last reload, and runs an older policy";

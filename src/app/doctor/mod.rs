@@ -11,8 +11,8 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::level_filters::LevelFilter;
 
 use super::approvals::{self, Way};
-use super::load::try_load;
 use super::state_folder::StateFolder;
+use super::{learning, load::try_load};
 use crate::domain::{ChannelId, npub};
 use crate::modules::custody::ChannelsToCheck;
 use crate::os::Hardened;
@@ -31,7 +31,7 @@ pub async fn examine(path: &Path, channels: Vec<ChannelId>, hardened: &Hardened)
             return vec![Finding::fail("policy", why.trim_start_matches("error: "), remedy)];
         }
     };
-    let mut loaded = match try_load(source, false, hardened) {
+    let mut loaded = match try_load(source, Default::default(), hardened) {
         Ok(loaded) => loaded,
         Err((source, diagnostics)) => return of_policy(&source, &diagnostics),
     };
@@ -51,7 +51,9 @@ pub async fn examine(path: &Path, channels: Vec<ChannelId>, hardened: &Hardened)
     for target in &loaded.built.targets {
         findings.extend(target.diagnose(&examination).await);
     }
-    findings.extend(listeners::examine(&loaded.policy, &loaded.source).await);
+    let (of_listeners, is_learning) = listeners::examine(&loaded.policy, &loaded.source).await;
+    findings.extend(of_listeners);
+    findings.extend((is_learning || learning::has_sign(&loaded)).then(learning::finding));
     findings.extend(of_state(&loaded.state));
     if approvals::has_asks(&loaded.policy.roles) && loaded.built.approvals.goes(Way::Cli) {
         let control = loaded.policy.listen.control.as_ref().map(|it| it.get_ref().as_path());

@@ -24,7 +24,7 @@ type Task = JoinHandle<Option<Answer>>;
 
 pub async fn serve(link: Link, state: &Arc<AppState>, server: &Settings, token: &Token) {
     let Link { mut lines, mut sealer } = link;
-    let Some(backend) = state.backend(&server.name) else { return };
+    let Some(backend) = &state.backend(&server.name) else { return };
     let label = hex::encode(random::<8>().unwrap_or_default());
     let host = Peer { state, backend, server, token, label };
     let mut under_way = FuturesUnordered::<Task>::new();

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use serde_json::Value;
 
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Cancellable, Client, ClientKey, Flow, Instances, Server, Settings, doctor, exchange,
-    rule_checks,
+    Cancellable, Client, ClientKey, Flow, Instances, Listing, PausedCalls, Server, Settings,
+    doctor, exchange, rule_checks,
 };
 use crate::domain::Refusal;
 use crate::engine::Session;
@@ -22,8 +22,9 @@ use crate::server::mcp::{
 use crate::server::{Examination, Finding, RequestContext, Target};
 
 pub struct Backend {
-    server: Arc<Server>,
+    pub server: Arc<Server>,
     instances: Arc<Instances>,
+    paused: Arc<PausedCalls>,
     cancellable: Cancellable,
 }
 
@@ -34,12 +35,23 @@ impl Backend {
         services.instances.with_label_values(&name);
         services.failures.with_label_values(&name);
         services.mismatches.with_label_values(&name);
-        Arc::new(Self { server, instances: Arc::default(), cancellable: Cancellable::default() })
+        Arc::new(Self {
+            server,
+            instances: Arc::default(),
+            paused: Arc::default(),
+            cancellable: Cancellable::default(),
+        })
     }
 
     fn client(&self, context: RequestContext, label: String) -> Client {
         let key = ClientKey::new(context.session(), label);
-        Client { server: self.server.clone(), instances: self.instances.clone(), context, key }
+        Client {
+            server: self.server.clone(),
+            instances: self.instances.clone(),
+            paused: self.paused.clone(),
+            context,
+            key,
+        }
     }
 }
 
@@ -55,17 +67,27 @@ impl Target for Backend {
     /// This ends the children when the drain's deadline has passed with calls under way.
     fn run(self: Arc<Self>, stop: CancellationToken) -> BoxFuture<'static, ()> {
         Box::pin(async move {
-            stop.cancelled().await;
+            self.server.lifetime.stopping.run_until_cancelled(stop.cancelled()).await;
             self.server.lifetime.stop().await;
         })
     }
 
     fn diagnose<'a>(&'a self, _: &'a Examination<'_>) -> BoxFuture<'a, Vec<Finding>> {
-        Box::pin(async { vec![doctor::examine(&self.server).await] })
+        Box::pin(doctor::examine(&self.server))
     }
 
     fn drain(&self) -> BoxFuture<'_, ()> {
-        Box::pin(self.server.lifetime.drain())
+        Box::pin(async {
+            self.server.lifetime.drain().await;
+            OptionFuture::from(self.server.settings.login().map(|it| it.finish())).await;
+        })
+    }
+
+    fn retire(&self) -> BoxFuture<'_, ()> {
+        for instance in self.instances.all() {
+            Listing::ANNOUNCED.into_iter().for_each(|it| instance.listeners.notify_changed(it));
+        }
+        self.drain()
     }
 }
 
@@ -104,6 +126,23 @@ impl McpBackend for Backend {
                 outcome = exchange::handle(&flow, request) => outcome,
             }
         })
+    }
+
+    fn client_suffix(&self, initialize: &Message) -> String {
+        match self.server.settings.may_ask {
+            none if none.is_empty() => String::new(),
+            kinds => kinds.declared_in(initialize.params().get("capabilities")).to_suffix(),
+        }
+    }
+
+    fn take_response(&self, session: &Session, client: &str, id: &str, result: Option<Json<'_>>) {
+        self.server.client_requests.settle(&ClientKey::new(session, client), id, result);
+    }
+
+    fn note_roots_changed(&self, session: &Session, client: &str) {
+        if let Some(instance) = self.instances.running(&self.server, session) {
+            instance.note_roots_changed(&ClientKey::new(session, client));
+        }
     }
 
     fn cancel(&self, session: &Session, client: &str, id: &Value) {

@@ -5,18 +5,19 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, info, warn};
 
 use super::{
-    Connection, Description, Listeners, Listing, Notice, OnDrop, Server, ServerError, Settings,
-    Subscriptions, when_woken,
+    ClientKey, Connection, Description, InputKind, Listeners, Listing, Notice, OnDrop, Server,
+    ServerError, ServerRequest, Settings, Subscriptions, Upkeep, when_woken,
 };
 use crate::domain::{Code, Moment, Refusal, lock};
 use crate::engine::Session;
 use crate::os;
+use crate::protocol::mcp::ProtocolVersion::Handshake;
 
 /// How often an instance checks whether it is still wanted.
 pub const TICK: Duration = Duration::from_millis(250);
@@ -54,15 +55,30 @@ pub struct Instance {
     changed: Mutex<BTreeSet<Listing>>,
     /// It is woken when `changed` grows.
     announced: Notify,
+    /// It is woken when the server may have forgotten our session.
+    doubted: Notify,
+    /// One request for roots at a time may wait outside a call.
+    roots: Arc<Semaphore>,
     pub listeners: Listeners,
 }
 
 impl Instance {
     pub fn new(server: Arc<Server>, owner: Option<Arc<Session>>) -> Arc<Self> {
         let (state, last_used) = (watch::Sender::new(State::Pending), Mutex::new(Instant::now()));
-        let (changed, announced, listeners) = Default::default();
-        let settings = Arc::clone(&server.settings);
-        Arc::new(Self { owner, server, settings, state, last_used, changed, announced, listeners })
+        let (changed, announced, doubted, listeners) = Default::default();
+        let (settings, roots) = (Arc::clone(&server.settings), Semaphore::new(1).into());
+        Arc::new(Self {
+            owner,
+            server,
+            settings,
+            state,
+            last_used,
+            changed,
+            announced,
+            doubted,
+            roots,
+            listeners,
+        })
     }
 
     pub fn is_orphaned(&self, now: Moment) -> bool {
@@ -98,7 +114,9 @@ impl Instance {
                 if self.settings.profile.is_some() {
                     break self.server.give_up(&why);
                 }
-                if began.elapsed() > MAX_PAUSE {
+                // A login can come at any moment, and should count at once.
+                if began.elapsed() > MAX_PAUSE || why.code == Code::UpstreamFailed && !why.retryable
+                {
                     pause = FIRST_PAUSE;
                 }
                 let until = Instant::now() + pause;
@@ -180,12 +198,14 @@ impl Instance {
         (why, Some(gone))
     }
 
-    fn failed(&self, ServerError { code, why, .. }: ServerError) -> Refusal {
+    fn failed(&self, ServerError { code, why, needs_credential, .. }: ServerError) -> Refusal {
         let name = self.settings.name.as_str();
         self.server.services.failures.with_label_values(&[name]).inc();
         warn!(server = name, code = code.as_str(), "the server failed: {why}");
         if self.settings.profile.is_some() {
             Refusal::new(code, format!("The server cannot be used: {why}.")).retryable(false)
+        } else if needs_credential {
+            Refusal::new(code, why).retryable(false)
         } else if code == Code::UpstreamTimeout {
             Refusal::new(code, format!("The server is not ready: {why}.")).retryable(true)
         } else {
@@ -204,6 +224,38 @@ impl Instance {
             }
             Notice::Updated(uri) => self.listeners.notify_updated(&self.settings.name, &uri),
             Notice::Log(level, text) => self.listeners.notify_log(level, &text),
+            Notice::Roots(request) => self.ask_for_roots(request),
+            Notice::Doubt => self.doubted.notify_one(),
+        }
+    }
+
+    fn takes_roots_of(&self, client: &ClientKey) -> bool {
+        !self.settings.is_shared
+            && self.settings.may_ask.declared_by(&client.label).has(InputKind::Roots)
+    }
+
+    /// Servers ask for roots when they start. No call has caused that, so only a sole client is asked.
+    fn ask_for_roots(&self, request: ServerRequest) {
+        let client = self.listeners.sole_stream().filter(|(client, _)| self.takes_roots_of(client));
+        let Some(((client, stream), turn)) =
+            client.zip(Arc::clone(&self.roots).try_acquire_owned().ok())
+        else {
+            return;
+        };
+        let server = Arc::clone(&self.server);
+        tokio::spawn(async move {
+            let outcome = server.client_requests.ask(&client, &stream, &request.input).await;
+            drop(turn);
+            request.answer(outcome, None);
+        });
+    }
+
+    pub fn note_roots_changed(&self, client: &ClientKey) {
+        if let State::Up(live) = &*self.state.borrow()
+            && self.takes_roots_of(client)
+            && live.connection.protocol() == Handshake
+        {
+            live.connection.notify(Upkeep::RootsChanged);
         }
     }
 
@@ -230,9 +282,17 @@ impl Instance {
             }
         };
         let missed = || self.handle_notice(Notice::ListChanged(Listing::Tools));
+        // The transport ends the connection if a ping is refused too.
+        let pings = async {
+            loop {
+                self.doubted.notified().await;
+                connection.attempt(Upkeep::Ping).await;
+            }
+        };
         tokio::select! {
-        ended = rechecks => ended,
-        never = subscriptions.sync(connection, &initial, &self.listeners, missed) => never,
+            ended = rechecks => ended,
+            never = pings => never,
+            never = subscriptions.sync(connection, &initial, &self.listeners, missed) => never,
         }
     }
 

@@ -21,6 +21,10 @@ impl Instances {
         lock(&self.0).get(&owner(server, session)).cloned()
     }
 
+    pub fn all(&self) -> Vec<Arc<Instance>> {
+        lock(&self.0).values().cloned().collect()
+    }
+
     /// Returns the session's instance, and starts one if there is none.
     pub fn get(
         self: &Arc<Self>,

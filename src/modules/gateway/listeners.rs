@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 
-use super::{Listing, LogLevel, RESOURCE, named, notification};
-use crate::domain::{Code, Moment, Refusal, SessionId, lock};
+use super::{ClientKey, Listing, LogLevel, RESOURCE, named, notification};
+use crate::domain::{Code, Moment, Refusal, lock};
 use crate::engine::Session;
 use crate::os;
 use crate::protocol::mcp::meta;
@@ -16,19 +16,6 @@ use crate::server::mcp::Notifier;
 /// These limits are for each session.
 const MAX_LISTENERS: usize = 64;
 const MAX_URIS: usize = 1024;
-
-/// One client of a session. The label only keeps clients apart, and grants nothing.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ClientKey {
-    pub session: SessionId,
-    pub label: String,
-}
-
-impl ClientKey {
-    pub fn new(session: &Session, label: impl Into<String>) -> Self {
-        Self { session: session.id.clone(), label: label.into() }
-    }
-}
 
 pub struct Listener {
     session: Arc<Session>,
@@ -109,6 +96,15 @@ impl Listeners {
     pub fn is_served_by(&self, key: &ClientKey, stream: &Notifier) -> bool {
         let all = lock(&self.0);
         all.get(key).and_then(|one| one.stream.as_ref()).is_some_and(|it| it.is_same(stream))
+    }
+
+    /// Returns the client that has a stream open, if there is exactly one.
+    pub fn sole_stream(&self) -> Option<(ClientKey, Notifier)> {
+        let all = lock(&self.0);
+        let mut open =
+            all.iter().filter(|(_, one)| one.subscription.is_none() && one.is_listening());
+        let (key, one) = open.next().filter(|_| open.next().is_none())?;
+        Some((key.clone(), one.stream.clone()?))
     }
 
     pub fn forget_ended(&self, now: Moment) {

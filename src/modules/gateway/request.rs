@@ -11,11 +11,21 @@ use crate::domain::{Code, Refusal};
 use crate::engine::Action;
 use crate::policy::{self, Attribute, OVERVIEW};
 use crate::protocol::mcp::ProtocolVersion::{self, Handshake, Stateless};
-use crate::protocol::{Json, JsonBuf, Members, Object, object};
+use crate::protocol::{Json, JsonBuf, Members, Message, Object, object};
 
 const MAX_URIS: usize = 256;
+pub const MAX_INPUTS: usize = 32;
 const NO_INPUT: &str =
     "Sampling, elicitation and roots are not carried. Send no `inputResponses` or `requestState`.";
+
+/// What a stateless client adds to a request when it sends it again.
+pub struct Continuation {
+    /// Our name for the call that waits.
+    pub state: Option<String>,
+    pub responses: Object,
+}
+
+type Parsed = (Request, Option<Box<Continuation>>);
 
 /// `Describe` is `initialize`, with the client's version, or else `server/discover`.
 pub enum Request {
@@ -26,6 +36,7 @@ pub enum Request {
     Upstream(Upstream),
 }
 
+#[derive(PartialEq)]
 pub enum Upstream {
     List(Listing, Option<String>),
     /// The first member is the operation: a tool, or a prompt.
@@ -36,6 +47,7 @@ pub enum Upstream {
     SetLevel(LogLevel),
 }
 
+#[derive(PartialEq)]
 pub struct Completion {
     pub of: Completed,
     pub argument: String,
@@ -45,6 +57,7 @@ pub struct Completion {
 }
 
 /// What is completed. `narrowed` is the template with the other arguments filled in.
+#[derive(PartialEq)]
 pub enum Completed {
     Prompt(String),
     Template { template: String, narrowed: String },
@@ -53,15 +66,18 @@ pub enum Completed {
 impl Request {
     /// Returns `None` for a method that we do not police, or that this version does not have.
     pub fn parse(
-        method: &str,
-        params: Json<'_>,
+        message: &Message,
         protocol: ProtocolVersion,
         max_uri: usize,
-    ) -> Result<Option<Self>, Refusal> {
-        let params = Params::open("params", params, max_uri)?;
-        if params.take("inputResponses")?.or(params.take("requestState")?).is_some() {
-            return Err(Refusal::invalid(NO_INPUT));
-        }
+        takes_input: bool,
+    ) -> Result<Option<Parsed>, Refusal> {
+        let (method, params) =
+            (message.method.as_str(), Params::open("params", message.params(), max_uri)?);
+        let continuation = match params.take("inputResponses")?.or(params.take("requestState")?) {
+            Some(_) if !takes_input => return Err(Refusal::invalid(NO_INPUT)),
+            Some(_) => Some(params.continuation()?.into()),
+            None => None,
+        };
         let request = match (method, protocol) {
             ("initialize", Handshake) => Self::Describe(Some(params.text("protocolVersion")?)),
             ("server/discover", Stateless) => Self::Describe(None),
@@ -81,7 +97,7 @@ impl Request {
                 None => return Ok(None),
             },
         };
-        Ok(Some(request))
+        Ok(Some((request, continuation)))
     }
 }
 
@@ -128,6 +144,22 @@ impl<'a> Params<'a> {
 
     fn call(&self, kind: &'static str) -> Result<Upstream, Refusal> {
         Ok(Upstream::Call(kind, self.text("name")?, self.object("arguments")?.into()))
+    }
+
+    fn continuation(&self) -> Result<Continuation, Refusal> {
+        let given = self.object("inputResponses")?;
+        if given.members().nth(MAX_INPUTS).is_some()
+            || !given.members().all(|(_, it)| it.is_object())
+        {
+            return Err(mistyped(
+                "inputResponses",
+                &format!("an object of at most {MAX_INPUTS} objects"),
+            ));
+        }
+        Ok(Continuation {
+            state: self.optional_text("requestState")?,
+            responses: given.to_object(),
+        })
     }
 
     fn level(&self) -> Result<LogLevel, Refusal> {

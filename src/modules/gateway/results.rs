@@ -6,12 +6,13 @@ use serde_json::json;
 
 use super::{
     ARGUMENTS, Completed, Completion, Listing, PROMPT, RESOURCE, Server, TOOL, Upstream, expand,
-    named, templated, unreadable,
+    named, needs_task, templated, unreadable,
 };
 use crate::domain::{Code, Refusal};
-use crate::engine::Authority;
+use crate::engine::{Authority, Denial};
 use crate::policy::Attribute;
 use crate::protocol::{Json, JsonBuf, Members, object, parse_strict};
+use crate::server::RequestContext;
 
 /// The members of a result that are looked at.
 pub const READ: [&str; 12] = [
@@ -35,6 +36,7 @@ const MAX_NOTICES: usize = 8;
 
 pub struct Filter<'a> {
     pub server: &'a Server,
+    pub context: &'a RequestContext,
     pub authority: Authority<'a>,
     /// Whether a link or a resource was taken out.
     pub withheld: bool,
@@ -53,7 +55,9 @@ impl Filter<'_> {
     pub fn all(&mut self, request: &Upstream, result: &mut Members<'_>) -> Result<bool, Refusal> {
         match request {
             Upstream::List(listing, _) => self.list(*listing, result)?,
-            Upstream::Call(TOOL, ..) => self.content(result)?,
+            Upstream::Call(TOOL, ..) => {
+                self.content(result, self.server.settings.passes_embedded)?
+            }
             Upstream::Call(..) => self.messages(result)?,
             Upstream::Read(_) => return self.contents(result),
             Upstream::Complete(asked) => self.completion(asked, result)?,
@@ -75,7 +79,13 @@ impl Filter<'_> {
                 Listing::Resources => named(self.target(), RESOURCE, &*name),
                 Listing::Templates => templated(self.target(), &name),
             };
-            shown.extend(self.server.lists(&self.authority, &request).then_some(item));
+            // We run its task ourselves, and a client that was told of it might not call the tool.
+            let plain = || {
+                Members::of(item)
+                    .filter(|_| needs_task(item))
+                    .map_or(item.into(), |it| it.without("execution").into())
+            };
+            shown.extend(self.server.lists(&self.authority, &request).then::<JsonBuf, _>(plain));
         }
         result.set(listing.member(), JsonBuf::from_iter(shown));
         Ok(())
@@ -117,12 +127,14 @@ impl Filter<'_> {
     }
 
     /// Filters a tool's result or a prompt's message, whose `content` is a block or a list of them.
-    fn content(&mut self, holder: &mut Members<'_>) -> Result<(), Refusal> {
+    /// With `passes`, only a `deny` keeps a block out.
+    fn content(&mut self, holder: &mut Members<'_>, passes: bool) -> Result<(), Refusal> {
         let content = holder.get("content").filter(|it| it.text().starts_with(['[', '{']));
         let Some(content) = content else { return Ok(()) };
         let alone = content.is_object().then_some(content);
         let blocks = || content.items().into_iter().flatten().chain(alone);
-        let allowed = blocks().map(|block| self.may_show(block)).collect::<Result<Vec<_>, _>>()?;
+        let allowed =
+            blocks().map(|block| self.may_show(block, passes)).collect::<Result<Vec<_>, _>>()?;
         if allowed.contains(&false) {
             self.withheld = true;
             let notice =
@@ -139,10 +151,25 @@ impl Filter<'_> {
         Ok(())
     }
 
-    fn may_show(&self, block: Json<'_>) -> Result<bool, Refusal> {
+    fn may_show(&self, block: Json<'_>, passes: bool) -> Result<bool, Refusal> {
         let block = Members::open(block, &["uri", "resource"]).ok_or_else(unreadable)?;
-        Ok(block.get("uri").is_none_or(|uri| self.may_read(Some(uri)))
-            && block.get("resource").is_none_or(|contents| self.may_read_contents(contents)))
+        let may_name = |uri: Option<Json<'_>>, has_contents: bool| {
+            let Some(uri) = uri.and_then(Json::as_str).filter(|uri| self.fits(uri)) else {
+                return false;
+            };
+            let request = named(self.target(), RESOURCE, &*uri);
+            let is_allowed = match self.authority.evaluate(&request) {
+                Ok(_) => passes || self.context.learn(&request).is_ok(),
+                Err(denial) => passes && !matches!(denial, Denial::Forbidden(_)),
+            };
+            // Nobody has approved a read of it.
+            is_allowed && !(has_contents && self.authority.asking(&request).is_some())
+        };
+        let may_embed = |contents| {
+            Members::open(contents, &["uri"]).is_some_and(|it| may_name(it.get("uri"), true))
+        };
+        Ok(block.get("uri").is_none_or(|uri| may_name(Some(uri), false))
+            && block.get("resource").is_none_or(may_embed))
     }
 
     fn messages(&mut self, result: &mut Members<'_>) -> Result<(), Refusal> {
@@ -151,7 +178,7 @@ impl Filter<'_> {
             let Some(mut message) = Members::open(message, &["content"]) else {
                 return Some(Err(unreadable()));
             };
-            let checked = self.content(&mut message);
+            let checked = self.content(&mut message, false);
             notices += usize::from(message.is_changed());
             (!message.is_changed() || notices <= MAX_NOTICES).then(|| checked.map(|()| message))
         });
@@ -191,7 +218,8 @@ impl Filter<'_> {
 
 pub fn withheld() -> Refusal {
     let message = "A resource or a link was withheld here, since this session may not read it. \
-        The request itself was carried out.";
+        The request itself was carried out. To get what a tool embeds, ask your operator for \
+        embedded_resources = \"pass\" on this server.";
     Refusal::new(Code::Denied, message)
 }
 

@@ -11,7 +11,11 @@ pub fn check(server: &Server, roles: &Roles, diagnostics: &mut Diagnostics) {
         check_names(pinned, ask, false, diagnostics);
         check_argument_names(pinned, ask, diagnostics);
     }
-    for rule in roles.iter().flat_map(|role| role.rules_for(&server.settings.name)) {
+    for rule in roles
+        .iter()
+        .flat_map(|role| role.rules_for(&server.settings.name))
+        .filter(|it| !it.is_learned)
+    {
         if let Some(pinned) = &server.pinned {
             check_names(pinned, rule, rule.effect == Effect::Deny, diagnostics);
             check_argument_names(pinned, rule, diagnostics);

@@ -1,8 +1,7 @@
 //! What rules may say about a server.
 
-use crate::policy::{
-    Attribute, MatchKind, Names, Operation, Request, Selector, TargetSchema, Uris,
-};
+use super::resources::Resources;
+use crate::policy::{Attribute, MatchKind, Names, Operation, Request, Selector, TargetSchema};
 
 /// Each of these three names an operation, and the attribute that says what is asked for.
 pub const TOOL: &str = "tool";
@@ -18,7 +17,7 @@ const fn list(key: Text, attribute: Text, kind: MatchKind, example: Text) -> Sel
 
 pub static SELECTORS: [Selector; 4] = [
     list("tools", TOOL, MatchKind::Patterns(&Names), r#"["NAME"]"#),
-    list("resources", RESOURCE, MatchKind::Patterns(&Uris), r#"["file:///srv/**"]"#),
+    list("resources", RESOURCE, MatchKind::Patterns(&Resources), r#"["file:///srv/**"]"#),
     list("prompts", PROMPT, MatchKind::Patterns(&Names), r#"["NAME"]"#),
     Selector {
         required: false,
@@ -33,7 +32,7 @@ pub fn target_schema(name: &str) -> TargetSchema {
         Operation { name: PROMPT, attributes: &[PROMPT, ARGUMENTS] },
         Operation { name: RESOURCE, attributes: &[RESOURCE] },
     ];
-    TargetSchema::new(name, operations, &SELECTORS)
+    TargetSchema::new(name, operations, &SELECTORS).learnable()
 }
 
 /// Returns the request for a tool or prompt with some arguments or other, or for a resource.

@@ -9,12 +9,13 @@ use tokio_util::task::TaskTracker;
 use tracing::error;
 
 use super::{
-    Connection, Endpoint, Incoming, Pinned, Services, Settings, TOOL, transport::child,
-    transport::remote,
+    ClientRequests, Connection, Endpoint, Incoming, Pinned, Services, Settings, TOOL,
+    transport::child, transport::remote,
 };
 use crate::domain::{Code, Refusal};
 use crate::engine::{Authority, Session};
 use crate::policy::Request;
+use crate::server::Launcher;
 
 const MAX_DIFFERENCES_LOGGED: usize = 20;
 const PIN_MISMATCH: &str =
@@ -24,7 +25,9 @@ pub struct Server {
     pub settings: Arc<Settings>,
     pub(super) pinned: Option<Pinned>,
     pub(super) services: Arc<Services>,
+    launcher: Launcher,
     pub(super) lifetime: Lifetime,
+    pub(super) client_requests: ClientRequests,
     /// Why it is refused until we restart. `given_up` is cancelled when this is set.
     refusal: OnceLock<Refusal>,
     pub(super) given_up: CancellationToken,
@@ -59,10 +62,25 @@ impl Lifetime {
 }
 
 impl Server {
-    pub(super) fn new(settings: Settings, pinned: Option<Pinned>, services: Arc<Services>) -> Self {
-        let (lifetime, refusal, given_up) = Default::default();
+    pub(super) fn new(
+        settings: Settings,
+        pinned: Option<Pinned>,
+        services: Arc<Services>,
+        launcher: Launcher,
+    ) -> Self {
+        let (lifetime, client_requests, refusal, given_up) = Default::default();
         let (settings, large_reads) = (settings.into(), Semaphore::new(1).into());
-        Self { settings, pinned, services, lifetime, refusal, given_up, large_reads }
+        Self {
+            settings,
+            pinned,
+            services,
+            launcher,
+            lifetime,
+            client_requests,
+            refusal,
+            given_up,
+            large_reads,
+        }
     }
 
     /// Returns a connection, its input, and the work of starting or dialling the server.
@@ -78,7 +96,10 @@ impl Server {
         let (connection, incoming, ends) =
             Connection::new(settings.clone(), services.clone(), share);
         let transport = match &self.settings.endpoint {
-            Endpoint::Child(launch) => child::run(settings, launch.clone(), services, ends).boxed(),
+            Endpoint::Child(launch) => {
+                child::run((settings, launch.clone()), services, self.launcher.clone(), ends)
+                    .boxed()
+            }
             Endpoint::Remote(server) => remote::run(server.clone(), ends).boxed(),
             Endpoint::Linked(transport) => transport.clone().carry(ends),
         };

@@ -9,13 +9,12 @@ use crate::engine::{SystemPermits, Verifier};
 use crate::modules::network::Egress;
 use crate::policy::Diagnostic;
 use crate::protocol::budget::Budget;
-use crate::server::{Host, Launcher, Secrets};
+use crate::server::{Host, Secrets};
 
 pub struct Services {
     pub verifier: Verifier,
     pub upkeep: SystemPermits<Upkeep>,
     pub secrets: Arc<Secrets>,
-    pub launcher: Launcher,
     pub egress: Arc<Egress>,
     pub budget: Arc<Budget>,
     pub instances: IntGaugeVec,
@@ -37,13 +36,11 @@ impl Services {
         let dropped =
             metrics.counters("server_messages_dropped_total", help, &["target", "reason"])?;
         let (verifier, upkeep) = (host.verifier, host.take()?);
-        let (secrets, launcher, budget) =
-            (host.secrets.clone(), host.launcher.clone(), host.budget.clone());
+        let (secrets, budget) = (host.secrets.clone(), host.budget.clone());
         Ok(Self {
             verifier,
             upkeep,
             secrets,
-            launcher,
             egress: Egress::of(host)?,
             budget,
             instances,

@@ -7,13 +7,11 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::{Connection, Description, Listeners, Listing, Reply, Sent, Upkeep};
+use super::{Connection, Description, Listeners, Listing, Sent, Upkeep};
 use crate::domain::lock;
 use crate::protocol::mcp::ProtocolVersion::{Handshake, Stateless};
 
 const SYNC_INTERVAL: Duration = Duration::from_secs(1);
-/// None of our own requests here is worth holding up the others.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Subscriptions {
@@ -37,7 +35,7 @@ impl Subscriptions {
     pub async fn watch_lists(&self, connection: &Arc<Connection>, description: &Description) {
         let may_change = Listing::ANNOUNCED.into_iter().any(|list| description.announces(list));
         if connection.protocol() == Stateless && may_change {
-            let stream = request(connection, Upkeep::WatchLists).await;
+            let stream = connection.attempt(Upkeep::WatchLists).await;
             *lock(&self.lists) = stream;
         }
     }
@@ -64,27 +62,18 @@ impl Subscriptions {
             for uri in unwanted.into_iter().filter(|_| connection.protocol() == Handshake) {
                 // It may be wanted again by now.
                 if !lock(&self.resources).contains_key(&uri) {
-                    request(connection, Upkeep::Unsubscribe(uri)).await;
+                    connection.attempt(Upkeep::Unsubscribe(uri)).await;
                 }
             }
             for uri in wanted {
                 // A reload or a revocation may have come during the last request.
                 let is_missing = !lock(&self.resources).contains_key(&uri);
                 if is_missing && listeners.wants(&connection.settings.name, &uri) {
-                    let stream = request(connection, Upkeep::Resubscribe(uri.clone())).await;
+                    let stream = connection.attempt(Upkeep::Resubscribe(uri.clone())).await;
                     self.note(&uri, stream);
                 }
             }
             let _ = timeout(SYNC_INTERVAL, self.released.notified()).await;
         }
     }
-}
-
-/// Returns the request, if the server accepted it.
-async fn request(connection: &Arc<Connection>, work: Upkeep) -> Option<Sent> {
-    let accepted = async {
-        let mut sent = connection.start(work).await.ok()?;
-        matches!(sent.reply().await, Ok(Reply::Result(_))).then_some(sent)
-    };
-    timeout(REQUEST_TIMEOUT, accepted).await.ok().flatten()
 }

@@ -5,14 +5,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::time::{sleep, timeout};
 
-use super::{Listing, MAX_FETCHES, Pinned, SETTLE_TIME, Server, ServerError, digest_files};
+use super::{Listing, MAX_FETCHES, Pinned, SETTLE_TIME, Server, ServerError, describe_unstarted};
 use crate::protocol::Object;
 
 pub struct Survey(pub Arc<Server>);
 
 impl Survey {
     pub async fn pin(&self) -> Result<Pinned, String> {
-        self.run(false).await.map(|(pinned, _)| pinned)
+        let (pinned, _) = self.run(false).await?;
+        match self.0.services.secrets.redact(pinned.to_json().json().text()) {
+            Some(_) if self.0.settings.login().is_some() => {
+                Err("its definitions hold its token, which must not go into a lock".into())
+            }
+            _ => Ok(pinned),
+        }
     }
 
     /// Returns how it differs from the pin, and its resources if asked for. A server whose files
@@ -27,13 +33,14 @@ impl Survey {
             return Ok((differences, Object::new()));
         }
         let (actual, resources) = self.run(with_resources).await?;
-        Ok((pinned.changes_to(&actual.with_revision(pinned.revision().as_deref())), resources))
+        let actual = pinned.comparable(actual).with_revision(pinned.revision().as_deref());
+        Ok((pinned.changes_to(&actual), resources))
     }
 
     async fn run(&self, with_resources: bool) -> Result<(Pinned, Object), String> {
         let (settings, changed) = (&self.0.settings, AtomicBool::new(false));
         let cannot = |why| format!("cannot survey {}: {why}", settings.name);
-        let files = digest_files(settings, true).await.map_err(cannot)?;
+        let files = describe_unstarted(settings, true).await.map_err(cannot)?;
         let (connection, incoming, transport) = self.0.connect(None);
         let describe = async {
             let mut description = connection.discover().await?;

@@ -8,7 +8,7 @@ use crate::protocol::mcp::{
     HANDSHAKE_VERSIONS, NEWEST_HANDSHAKE, ProtocolVersion, all_versions, meta,
 };
 use crate::protocol::number::{
-    ELICITATION_REQUIRED, HEADER_MISMATCH, INVALID_PARAMS, RESOURCE_NOT_FOUND, UNSUPPORTED_VERSION,
+    HEADER_MISMATCH, INVALID_PARAMS, RESOURCE_NOT_FOUND, UNSUPPORTED_VERSION,
 };
 use crate::protocol::{Json, JsonBuf, Members, object};
 
@@ -55,7 +55,7 @@ pub fn make_stateless(result: &mut Members<'_>, server: &Description, is_cacheab
 
 pub fn wants_input() -> Refusal {
     let message = "The server wants sampling, elicitation or roots for this, which are not carried. \
-        Do it another way.";
+        Do it another way, or ask your operator about its `may_ask`.";
     Refusal::new(Code::Unsupported, message)
 }
 
@@ -65,7 +65,6 @@ pub fn error(json: Json<'_>, protocol: ProtocolVersion) -> Result<(JsonBuf, i64)
     let number =
         error.get("code").and_then(|code| code.text().parse().ok()).ok_or_else(unreadable)?;
     let number = match number {
-        ELICITATION_REQUIRED => return Err(wants_input()),
         HEADER_MISMATCH | UNSUPPORTED_VERSION => {
             let message =
                 "The server refused the sidecar's headers or version. Tell your operator.";

@@ -61,6 +61,10 @@ impl Action for Connect {
     fn needs_turn(&self) -> bool {
         false
     }
+
+    fn is_learned_at_once(&self) -> bool {
+        false
+    }
 }
 
 pub(super) fn host_request(to: &HostPort) -> Request<'static> {

@@ -58,7 +58,8 @@ impl Network {
         };
         let allows = role.rules_for(NETWORK).filter(|rule| rule.effect == Effect::Allow);
         let entries = allows.flat_map(|rule| rule.patterns(HOST)).map(|(text, _)| text);
-        let apis = self.apis.iter().filter(|api| role.has_allow_for(&api.name));
+        let apis = self.apis.get();
+        let apis = apis.iter().filter(|api| role.has_allow_for(&api.name));
         let mut fence =
             fence::plan(entries, &Vec::from_iter(apis.map(|api| api.remote.host.clone())))?;
         if let Some(port) =
@@ -95,8 +96,10 @@ impl Launch {
     pub fn variables(&mut self, role: &Role) -> Result<BTreeMap<String, OsString>, String> {
         let (SessionClient { network, token, .. }, port) = (&*self.client, self.port);
         let mut all = BTreeMap::new();
-        let mut apis =
-            Vec::from_iter(network.apis.iter().rev().filter(|api| role.has_allow_for(&api.name)));
+        let current = network.apis.get();
+        let mut apis = Vec::from_iter(
+            current.iter().map(Arc::as_ref).rev().filter(|api| role.has_allow_for(&api.name)),
+        );
         // Where two share a variable, it goes to the one that needs it most, and then to the first.
         apis.sort_by_key(|api| (api.placeholder.is_some(), api.base_url_env.is_some()));
         for Api { name, placeholder, secret_variables, base_url_env, .. } in apis {

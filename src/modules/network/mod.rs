@@ -4,6 +4,7 @@
 
 mod address;
 mod api;
+mod apis;
 mod authority;
 mod client;
 mod denial;
@@ -25,15 +26,18 @@ mod server_hosts;
 mod session;
 mod settings;
 mod state;
+mod suggestions;
 mod target;
 mod tunnel;
 
+pub use address::{Class, class_of};
 pub use api::{GitHost, GitProxy, Remote};
+pub use apis::{APIS, ApisModule};
 pub use egress::{Connect, Egress};
 pub use git::commands::CommandList;
 pub use hello::{Hello, HelloReader};
 pub use launch::Launch;
-pub use module::{APIS, ApisModule, NetworkModule};
+pub use module::NetworkModule;
 pub use places::{Place, Places};
 pub use rules::{GIT_OPERATIONS, NETWORK, REFS, REPOS, Repos};
 pub use server_hosts::ServerHosts;

@@ -59,6 +59,10 @@ async fn answer(
         .authenticate_with_spare(&client.token, client.state.limits.max_calls.get());
     let caller = caller.inspect_err(|refusal| client.state.metrics.count_refusal(refusal.code))?;
     let (to, is_secure) = destination(&request).map_err(|why| client.reject(None, why))?;
+    if client.is_intercepted(&to) && !client.network.first_hosts.contains(&to) {
+        let message = "This host is that of an API which a reload added. Until the sidecar restarts, use /api/NAME for it.";
+        return Err(client.reject(Some(&to), Refusal::new(Code::Denied, message)));
+    }
     let place = client.egress().place(caller.own_session_id().as_str()).await;
     drop(caller);
     let place = place.map_err(|why| client.reject(Some(&to), why))?;

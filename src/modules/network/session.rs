@@ -97,7 +97,7 @@ impl SessionClient {
             Ok((api, caller)) => {
                 self.state.pipeline.share(caller.session()).begin_request().await;
                 api::serve(
-                    api,
+                    &api,
                     &self.state,
                     Arrival { caller, path: request.uri().path().into(), place },
                     request,
@@ -168,6 +168,10 @@ impl Client for SessionClient {
             }
             let grant = Grant::Session(denial::authorize(&context, connect)?);
             let way = self.egress().open(&grant, |it| listing(&context.authority(), it)).await;
+            // An exact rule for it would lift the check of its address, so one that failed that is not learned.
+            if !way.as_ref().is_err_and(|why| why.code == Code::Denied) {
+                context.learn(&host_request(to))?;
+            }
             let way = way.map_err(|why| {
                 if why.code == Code::Denied { context.refuse(NETWORK, "connect", why) } else { why }
             })?;

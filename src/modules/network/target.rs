@@ -2,26 +2,21 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 use std::{fs, io};
 
 use axum::extract::State;
 use axum::routing::any;
-use futures_util::future::{BoxFuture, FutureExt, join_all};
+use futures_util::future::{BoxFuture, FutureExt};
 use http::Uri;
-use tokio::time::timeout;
-use toml::Spanned;
 use tracing::{info, warn};
 
-use super::api::{self, Api};
+use super::api;
 use super::authority::BUNDLE_NOTE;
-use super::rules::{FETCH, GIT, REF, REQUEST};
 use super::{fence::publish, host, proxy, state::Network};
 use crate::os::{files, net};
-use crate::policy::{Diagnostic, Diagnostics, Effect, Roles};
-use crate::server::{AppState, Examination, Finding, Proxy, Route, Target};
+use crate::policy::{Diagnostics, Roles};
+use crate::server::{AppState, Examination, Finding, Proxy, Route, Target, http::no_route};
 
-const DOCTOR_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_BUNDLE: usize = 16 << 20;
 
 pub struct NetworkTarget(pub Arc<Network>);
@@ -29,8 +24,12 @@ pub struct NetworkTarget(pub Arc<Network>);
 impl Target for NetworkTarget {
     fn routes(self: Arc<Self>) -> Vec<Route> {
         let serve = async move |State(state): State<Arc<AppState>>, request| {
-            let Network { apis, egress, placeholders, .. } = &*self.0;
-            api::serve_by_name(&state, (apis, egress), placeholders, request).await
+            let (Network { egress, placeholders, settings, .. }, apis) =
+                (&*self.0, self.0.apis.get());
+            if settings.is_none() && apis.is_empty() {
+                return Err(no_route());
+            }
+            api::serve_by_name(&state, (&apis, egress), placeholders, request).await
         };
         vec![("/api/{*rest}", any(serve))]
     }
@@ -47,29 +46,6 @@ impl Target for NetworkTarget {
     fn check_rules(&self, roles: &Roles, diagnostics: &mut Diagnostics) {
         for role in roles.iter() {
             diagnostics.ok(self.0.fence_for(role));
-            for api in &self.0.apis {
-                let allows = role.rules_for(&api.name).filter(|rule| rule.effect == Effect::Allow);
-                let entries =
-                    allows.flat_map(|rule| rule.patterns(REQUEST)).map(|(entry, _)| entry);
-                let never = |entry: &Spanned<String>| {
-                    let help =
-                        format!("a path begins with the URL's own, which is {}", api.remote.prefix);
-                    Diagnostic::never_matches(entry.span(), "it is outside the API's `url`")
-                        .help(help)
-                };
-                diagnostics.extend(
-                    entries.filter(|it| is_outside(it.get_ref(), &api.remote.prefix)).map(never),
-                );
-            }
-            for rule in self.0.apis.iter().flat_map(|api| role.rules_for(&api.name)) {
-                let operations = rule.patterns(GIT);
-                let only_fetches = !operations.is_empty()
-                    && operations.iter().all(|(it, _)| it.get_ref() == FETCH);
-                let refs = rule.patterns(REF).first().filter(|_| only_fetches);
-                let message =
-                    "`refs` limits only push and delete; a fetch gets the whole repository";
-                diagnostics.extend(refs.map(|(entry, _)| Diagnostic::at(entry, message)));
-            }
         }
     }
 
@@ -93,7 +69,7 @@ impl Target for NetworkTarget {
 
     fn diagnose<'a>(&'a self, _: &'a Examination<'_>) -> BoxFuture<'a, Vec<Finding>> {
         Box::pin(async {
-            let mut findings = join_all(self.0.apis.iter().map(examine)).await;
+            let mut findings = Vec::new();
             for path in self.0.settings.iter().flat_map(|it| &it.ca_file).map(|it| it.get_ref()) {
                 findings.push(match check_bundle(path) {
                     Ok(()) => Finding::ok("network", format!("{} can be written", path.display())),
@@ -119,15 +95,6 @@ impl Target for NetworkTarget {
     }
 }
 
-fn is_outside(entry: &str, prefix: &str) -> bool {
-    let fixed = entry
-        .split_whitespace()
-        .nth(1)
-        .and_then(|path| path.split(['*', '{', '%']).next())
-        .unwrap_or_default();
-    !fixed.starts_with(prefix) && !prefix.starts_with(fixed)
-}
-
 /// A mistake in the path must not make us write over another file.
 fn check_bundle(path: &Path) -> io::Result<()> {
     let is_ours = |text: &str| text.trim().is_empty() || text.starts_with(BUNDLE_NOTE);
@@ -137,27 +104,5 @@ fn check_bundle(path: &Path) -> io::Result<()> {
     match fs::symlink_metadata(path).map(is_replaceable) {
         Ok(false) => Err(io::Error::other("it holds something else; remove it first")),
         _ => files::check_creatable(path),
-    }
-}
-
-/// Connects, and sends no request.
-async fn examine(api: &Api) -> Finding {
-    let name = &api.name;
-    if api.lacks_credential {
-        return Finding::warn(
-            "api",
-            format!("{name} has no credential"),
-            "set its variable or file, or take it out of the policy",
-        );
-    }
-    let connecting =
-        async { timeout(DOCTOR_TIMEOUT, api.remote.connector.clone().connect()).await? };
-    match connecting.await {
-        Ok(_) => Finding::ok("api", format!("{name} can be reached; its credential was not tried")),
-        Err(error) => Finding::fail(
-            "api",
-            format!("cannot reach {name}: {error}"),
-            "check its `url` and `ca`, and `upstream.proxy`",
-        ),
     }
 }

@@ -56,6 +56,11 @@ impl Glob {
         Self { pieces, effect: Effect::Allow, ignores_case: false }
     }
 
+    /// Returns the pattern for this text alone. A `?` stays, so where that is a wildcard it takes any character.
+    pub fn escape(text: &str) -> String {
+        text.replace('{', "{{").replace('}', "}}").replace('*', "{*}")
+    }
+
     pub fn parse(
         written: &Spanned<impl AsRef<str>>,
         syntax: GlobSyntax,
@@ -71,6 +76,7 @@ impl Glob {
             let plain = Piece::Text(first.into());
             let (piece, length) = match first {
                 '{' | '}' if rest.starts_with("{{") || rest.starts_with("}}") => (plain, 2),
+                '{' if rest.starts_with("{*}") => (Piece::Text("*".into()), 3),
                 '{' | '}' => {
                     let inside = rest.strip_prefix('{').and_then(|rest| rest.split_once('}'));
                     let inside = inside.map_or("", |(inside, _)| inside);

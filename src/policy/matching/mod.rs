@@ -18,6 +18,8 @@ mod uri;
 
 pub use arguments::{ARGUMENT_KEYS, Arguments, Mismatch, Others};
 pub use glob::{Glob, GlobSyntax};
+pub use matcher::{Fit, Matcher};
 pub use name::{MAX_NAME_LEN, Names};
+pub use path::{Readings, Start};
 pub use pattern::{Context, Pattern, PatternSyntax};
 pub use uri::Uris;

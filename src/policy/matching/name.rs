@@ -36,6 +36,10 @@ impl PatternSyntax for Names {
             false => Box::new(ExactName(effect, text.as_str().into())),
         })
     }
+
+    fn entry_for(&self, name: &str) -> Option<String> {
+        (!name.contains(['*', '?'])).then(|| name.to_owned())
+    }
 }
 
 impl Pattern for NamePattern {

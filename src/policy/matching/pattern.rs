@@ -45,6 +45,12 @@ pub trait PatternSyntax: Debug + Sync {
         false
     }
 
+    /// Returns the narrowest entry of an `allow` that matches the value. `--learn` lets a value through
+    /// only if there is one.
+    fn entry_for(&self, _value: &str) -> Option<String> {
+        None
+    }
+
     /// Says why no `allow` could match the value, if that is so.
     fn objection(&self, _value: &str) -> Option<String> {
         None

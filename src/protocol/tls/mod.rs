@@ -48,6 +48,11 @@ impl Trust {
         }
     }
 
+    /// Returns those that it trusts besides the system's.
+    pub fn certificates(&self) -> &[CertificateDer<'static>] {
+        &self.more
+    }
+
     pub async fn secure(&self, stream: Stream, host: &str) -> io::Result<Stream> {
         let connector = match self.connector.get() {
             Some(connector) => connector,

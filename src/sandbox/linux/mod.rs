@@ -12,6 +12,7 @@ mod paths;
 mod placeholder;
 mod privileges;
 mod probe;
+mod remount;
 mod scratch;
 mod ssh;
 mod streams;
@@ -28,6 +29,7 @@ pub use ancestors::{ancestors_arguments, parents_files};
 pub use fence::FenceLink;
 pub use helper::run_helper;
 pub use placeholder::{Placeholder, prepare_folder};
+pub use scratch::share_scratch;
 pub use streams::Streams;
 pub use writes::check_links;
 

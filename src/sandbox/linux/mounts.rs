@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{collections::BTreeSet, fs, io, os::unix::fs::PermissionsExt};
 
 use nix::sched::{CloneFlags, unshare};
-use rustix::fs::{CWD, StatVfsMountFlags};
+use rustix::fs::CWD;
 use rustix::mount::{
     self, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
     mount_bind_recursive,
@@ -12,7 +12,7 @@ use rustix::mount::{
 use rustix::process::{DumpableBehavior, getegid, geteuid, set_dumpable_behavior};
 
 use super::paths::{PathStep, ResolvedPath, walk};
-use super::{masks, scratch, ssh};
+use super::{masks, remount::remount, scratch, ssh};
 use crate::sandbox::plan::{Plan, ProgramPaths};
 
 pub const NAMESPACE_LIMIT: &str = "/proc/sys/user/max_user_namespaces";
@@ -32,6 +32,10 @@ pub fn build(
     if !scratch::make_private(plan, paths)? {
         cautions.push("the temporary folder is shared, so a key that a harness puts there later is not hidden".into());
     }
+    let reserved = plan.shared_scratch.iter().flat_map(|it| &it.reserved).map(Path::new);
+    reserved
+        .filter(|path| !(plan.nested_sandboxes && path.is_symlink()))
+        .for_each(|path| _ = pin(path));
     // In order, so that each folder comes before what is in it.
     let steps: BTreeSet<&PathStep> =
         targets.iter().flat_map(|target| &target.steps).chain(&to_scratch).collect();
@@ -145,15 +149,7 @@ fn mask(path: &Path, blank: &Path) -> rustix::io::Result<()> {
     }
 }
 
-/// Mounts `source` read-only at `path`. The kernel refuses a remount that drops another flag.
 fn bind_read_only(source: &Path, path: &Path) -> rustix::io::Result<()> {
     mount_bind_recursive(source, path)?;
-    let present = rustix::fs::statvfs(path)?.f_flag;
-    let others = [
-        (StatVfsMountFlags::NOSUID, MountFlags::NOSUID),
-        (StatVfsMountFlags::NODEV, MountFlags::NODEV),
-        (StatVfsMountFlags::NOEXEC, MountFlags::NOEXEC),
-    ];
-    let kept = others.into_iter().filter(|(flag, _)| present.contains(*flag)).map(|(_, flag)| flag);
-    mount::mount_remount(path, kept.chain([MountFlags::BIND, MountFlags::RDONLY]).collect(), "")
+    remount(path, MountFlags::RDONLY)
 }

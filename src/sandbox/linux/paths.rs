@@ -82,7 +82,12 @@ pub struct ResolvedPath {
 impl ResolvedPath {
     pub fn all(plan: &Plan, linked: &HardLinkedFiles) -> Vec<Self> {
         let hidden = |counts| {
-            move |path: PathBuf| Guarded { path: path.into(), guard: Guard::Hidden, counts }
+            move |path: PathBuf| Guarded {
+                path: path.into(),
+                guard: Guard::Hidden,
+                counts,
+                may_reveal: false,
+            }
         };
         let scratches = [Path::new(&plan.scratch), Path::new("/tmp")];
         // Anyone can put a link there, and have us mask what it leads to.

@@ -46,13 +46,9 @@ pub struct Spec {
 impl Spec {
     pub fn new(plan: &Plan, paths: &ProgramPaths) -> Self {
         let (no_namespace, no_fence, link) = Default::default();
-        Self {
-            plan: plan.clone(),
-            paths: scratch::narrow(plan, paths),
-            no_namespace,
-            no_fence,
-            link,
-        }
+        let mut own = plan.clone();
+        own.guarded.retain(|it| !(it.may_reveal && paths.isolation.revealed.contains(&it.path)));
+        Self { plan: own, paths: scratch::narrow(plan, paths), no_namespace, no_fence, link }
     }
 }
 

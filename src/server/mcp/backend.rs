@@ -40,6 +40,16 @@ pub trait McpBackend: Send + Sync {
         exchange: Exchange,
     ) -> BoxFuture<'static, Result<Outcome, Failure>>;
 
+    /// Returns what it wants at the end of the name that this `initialize` gives its client.
+    fn client_suffix(&self, _: &Message) -> String {
+        String::new()
+    }
+
+    /// Takes a client's `result` for a request of ours. It is `None` for an error.
+    fn take_response(&self, _: &Session, _client: &str, _id: &str, _result: Option<Json<'_>>) {}
+
+    fn note_roots_changed(&self, _: &Session, _client: &str) {}
+
     /// Cancels one of a client's requests.
     fn cancel(&self, _: &Session, _client: &str, _id: &Value) {}
 

@@ -8,10 +8,10 @@ use serde_json::{Map, Value, json};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::backend::{Exchange, Failure, McpBackend, Outcome, OutcomeKind};
-use crate::domain::{Code, Refusal};
+use crate::domain::{Code, Refusal, TraceParent};
 use crate::engine::Caller;
 use crate::protocol::budget::Reservation;
-use crate::protocol::mcp::{CANCELLED, ProtocolVersion};
+use crate::protocol::mcp::{CANCELLED, ProtocolVersion, ROOTS_CHANGED};
 use crate::protocol::number::{
     HEADER_MISMATCH, INVALID_REQUEST, METHOD_NOT_FOUND, MISSING_CAPABILITY,
 };
@@ -61,8 +61,9 @@ pub fn start_exchange(
         let (options, protocol, id) = (backend.options(), exchange.protocol, exchange.id.clone());
         let names = (options.name, audit_name);
         let is_tool_call = exchange.message.method == "tools/call";
-        let in_header = exchange.headers.get("traceparent").and_then(|it| it.to_str().ok());
-        caller.note_trace(exchange.message.meta().string("traceparent").as_deref().or(in_header));
+        let in_header = exchange.headers.get(TraceParent::NAME).and_then(|it| it.to_str().ok());
+        caller
+            .note_trace(exchange.message.meta().string(TraceParent::NAME).as_deref().or(in_header));
         let input = exchange.message.params.take().unwrap_or_else(|| Json::NULL.into());
         let handle = |context, input: JsonBuf| {
             exchange.message.params = Some(input).filter(|it| it.json().is_object());
@@ -124,6 +125,26 @@ fn tool_error(shape: Value, protocol: ProtocolVersion, is_structured: bool) -> J
     Value::Object(result).into()
 }
 
+/// Takes a client's response to a request of ours. One that holds a credential counts as an error.
+pub async fn take_response(
+    pipeline: &Arc<Pipeline>,
+    backend: &dyn McpBackend,
+    caller: Arc<Caller>,
+    client: &str,
+    response: JsonBuf,
+) -> Result<(), Refusal> {
+    let (id, session) = (
+        response.json().string("id").unwrap_or_default().into_owned(),
+        Arc::clone(caller.session()),
+    );
+    let deliver = async |_, screened: JsonBuf| {
+        backend.take_response(&session, client, &id, screened.json().get("result"));
+        Ok(Value::Null)
+    };
+    let taken = pipeline.run(caller, backend.options().name, response, deliver).await;
+    taken.map(drop).inspect_err(|_| backend.take_response(&session, client, &id, None))
+}
+
 /// Takes a message without an id. None is passed on: a server would run a `tools/call` even so.
 pub fn take_notification(
     backend: &dyn McpBackend,
@@ -133,6 +154,9 @@ pub fn take_notification(
 ) -> Result<(), Fault> {
     if let Some(id) = message.params().get("requestId").filter(|_| message.method == CANCELLED) {
         backend.cancel(caller.session(), client, &id_in(id));
+    }
+    if message.method == ROOTS_CHANGED {
+        backend.note_roots_changed(caller.session(), client);
     }
     let refusal = Refusal::invalid("A request needs an `id`.");
     let fault = Fault { number: INVALID_REQUEST, id: Value::Null, refusal };

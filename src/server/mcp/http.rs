@@ -15,7 +15,7 @@ use prometheus::HistogramTimer;
 use serde_json::Value;
 
 use super::backend::{Exchange, McpBackend};
-use super::exchange::{Answer, start_exchange, take_notification};
+use super::exchange::{Answer, start_exchange, take_notification, take_response};
 use super::notifier::{Notifications, Notifier};
 use super::{envelope, reply};
 use crate::domain::{Code, Refusal, random};
@@ -23,7 +23,7 @@ use crate::engine::Caller;
 use crate::policy::{self, OVERVIEW};
 use crate::protocol::budget::Charged;
 use crate::protocol::mcp::{
-    EVENT_STREAM, ProtocolVersion, SESSION_HEADER, STATELESS_VERSION, VERSION_HEADER,
+    EVENT_STREAM, ProtocolVersion, RESPONSE, SESSION_HEADER, STATELESS_VERSION, VERSION_HEADER,
     names_media_type,
 };
 use crate::protocol::number::INVALID_REQUEST;
@@ -138,6 +138,11 @@ async fn post(
         }
         Err(fault) => return fail(fault, None),
     };
+    if message.id.is_none() && message.method == RESPONSE {
+        let response = message.params.unwrap_or(Json::NULL.into());
+        Box::pin(take_response(&state.pipeline, &**backend, caller, &client, response)).await?;
+        return Ok(StatusCode::ACCEPTED.into_response());
+    }
     let Some(id) = message.id.clone() else {
         let taken = take_notification(&**backend, &caller, &client, &message);
         return taken
@@ -152,6 +157,7 @@ async fn post(
     let opens_session = options.has_sessions
         && protocol == ProtocolVersion::Handshake
         && message.method == "initialize";
+    let suffix = opens_session.then(|| backend.client_suffix(&message));
     let is_listen = message.method == "subscriptions/listen";
     let takes_stream = is_listen || names_media_type(headers.get(ACCEPT), EVENT_STREAM);
     let _timer = (!is_listen).then(|| state.time_request(options.name));
@@ -160,8 +166,8 @@ async fn post(
     let call = Some(start_exchange(state, backend, Arc::clone(&caller), (exchange, name), held));
     let replies = Replies { pipeline: Arc::clone(&state.pipeline), caller, receiver, call, _timer };
     let mut response = replies.into_response(takes_stream).await;
-    if opens_session {
-        let client = HeaderValue::try_from(hex::encode(random::<16>()?));
+    if let Some(suffix) = suffix {
+        let client = HeaderValue::try_from(hex::encode(random::<16>()?) + &suffix);
         response.headers_mut().extend(client.map(|client| (SESSION_HEADER, client)));
     }
     Ok(response)

@@ -45,6 +45,12 @@ pub fn credentials_in(value: &str) -> Vec<String> {
     found
 }
 
+/// Whether a value that has no telling name looks as if it held a credential.
+pub fn holds_credential(value: &str) -> bool {
+    let parts = credentials_in(value);
+    parts.len() > 1 && parts.iter().skip(1).any(|part| !part.contains("://"))
+}
+
 /// Returns each word and each value in a query, credential or not.
 pub fn other_parts_of(value: &str) -> Vec<String> {
     let url = Url::parse(value).ok();

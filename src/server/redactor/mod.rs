@@ -8,7 +8,7 @@ mod spellings;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-pub use credentials::has_ordinary_word;
+pub use credentials::{has_ordinary_word, holds_credential};
 
 use crate::domain::text::REDACTED;
 use crate::protocol::JsonBuf;

@@ -23,6 +23,7 @@ mod servers;
 
 use std::{env, fs};
 
+use keystile::policy::{PatternSyntax, Uris};
 use sha2::{Digest, Sha256};
 
 use crate::support::BINARY;
@@ -122,12 +123,30 @@ fn heading(case: &Case) -> String {
     format!("case {}", hex::encode(&Sha256::digest(all)[..4]))
 }
 
+/// `"*"` now takes a URI that is not canonical, so a `deny` of its scheme fires on one, and the audit line names that rule.
+fn only_names_a_deny(request: &str, expected: &str, got: &str) -> bool {
+    let is_odd = |rest: &str| {
+        Uris.objection(rest.split('"').next().unwrap()).is_some() || rest.contains('\\')
+    };
+    let unnamed = regex_lite::Regex::new(r"deny \S+ denied").unwrap();
+    request
+        .split("://")
+        .zip(request.split("://").skip(1))
+        .any(|(before, after)| is_odd(&format!("{}://{after}", before.rsplit('"').next().unwrap())))
+        && unnamed.replace_all(got, "deny - denied")
+            == unnamed.replace_all(expected, "deny - denied")
+}
+
 /// Panics with the first differences, each with its request and its role's rules.
 fn compare(case: &Case, expected: &[String], got: &[String]) {
     assert_eq!(got[0], expected[0], "{}, with these roles:\n{}", heading(case), case.roles);
     assert_eq!(got.len(), expected.len());
     let outcomes = case.requests.iter().zip(expected[1..].iter().zip(&got[1..])).enumerate();
-    let different: Vec<_> = outcomes.filter(|(_, (_, (expected, got)))| expected != got).collect();
+    let different: Vec<_> = outcomes
+        .filter(|(_, ((_, request), (expected, got)))| {
+            expected != got && !only_names_a_deny(&request.to_string(), expected, got)
+        })
+        .collect();
     let mut report = String::new();
     for (number, ((session, request), (expected, got))) in different.iter().take(MAX_REPORTED) {
         let session = &case.sessions[*session];

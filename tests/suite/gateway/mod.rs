@@ -6,11 +6,16 @@ mod commands;
 mod denials;
 mod limits;
 mod matchers;
+mod may_ask;
 mod notifications;
+mod oauth;
+mod odd_servers;
+mod options;
 mod peers;
 mod pins;
 mod properties;
 mod redaction;
+mod reload;
 mod remote;
 mod resolvers;
 mod results;
@@ -25,6 +30,8 @@ use crate::support::client::{ERAS, Era};
 use crate::support::puppet::{PIPE, Puppet};
 use crate::support::sidecar::Sidecar;
 use crate::support::{World, eventually, finish};
+pub use oauth::BROWSER;
+pub use properties::samples;
 
 /// A policy with one server, `s`, which is a puppet.
 pub struct Rig {

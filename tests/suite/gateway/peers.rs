@@ -190,6 +190,69 @@ async fn everything_works(world: &World, endpoint: &str) {
     assert_eq!(read["contents"][0]["uri"], "demo://resource/dynamic/text/2");
 }
 
+const MAY_ASK: &str = "may_ask = ['elicitation', 'roots', 'sampling']";
+
+#[tokio::test]
+#[ignore = "needs Node 22 and the packages of tests/peers"]
+async fn with_may_ask_every_tool_of_the_everything_server_works() {
+    let tools = [
+        ("echo", json!({ "message": "hi" }), "Echo: hi"),
+        ("get-annotated-message", json!({ "messageType": "success" }), "successfully"),
+        ("get-env", json!({}), "PATH"),
+        ("get-resource-links", json!({ "count": 2 }), "dynamic/blob/"),
+        ("get-resource-reference", json!({}), "This is a plaintext resource"),
+        ("get-roots-list", json!({}), "from-the-roots"),
+        ("get-structured-content", json!({ "location": "Chicago" }), "humidity"),
+        ("get-sum", json!({ "a": 1, "b": 2 }), "is 3"),
+        ("get-tiny-image", json!({}), "image/png"),
+        (
+            "gzip-file-as-resource",
+            json!({ "data": "data:text/plain,hi", "outputType": "resource" }),
+            "application/gzip",
+        ),
+        ("simulate-research-query", json!({ "topic": "bees", "ambiguous": true }), "from-the-user"),
+        ("toggle-simulated-logging", json!({}), "Started"),
+        ("toggle-subscriber-updates", json!({}), "Started"),
+        ("trigger-elicitation-request", json!({}), "from-the-user"),
+        ("trigger-long-running-operation", json!({ "duration": 0.1, "steps": 1 }), "completed"),
+        ("trigger-sampling-request", json!({ "prompt": "hi" }), "from-the-model"),
+        ("trigger-url-elicitation", json!({ "url": "https://example.com/" }), "accept"),
+    ];
+    let world = World::new().await;
+    let command = json!([installed("mcp-server-everything"), "stdio"]);
+    let settings =
+        format!("command = {command}\n{MAY_ASK}\nembedded_resources = 'pass'\npin = true");
+    world.write("keystile.toml", format!("version = 1\n[servers.all]\n{settings}\n[[roles.r.allow]]\ntarget = 'all'\ntools = ['*']"));
+    finish(&mut world.keystile(&["pin", "all"])).await.success();
+    let calls = tools.iter().map(|(name, arguments, _)| call(name, arguments.clone()));
+    let steps = Value::from_iter(calls.chain([json!(["tools/list", {}])]));
+    let stdio = [BINARY, "stdio", "-c", "keystile.toml", "all"];
+    let runs = [
+        ("v1", &["all"][..]),
+        ("auto", &["all"]),
+        ("legacy", &[BINARY, "connect", "all"]),
+        ("auto", &stdio),
+    ];
+    for (mode, route) in runs {
+        let words = client_words("client.mjs", mode, &steps, route);
+        let mut command = under_run(&world, &words);
+        if route == stdio {
+            command = world.command(&words[0], &[]);
+            command.args(&words[1..]);
+        }
+        let seen: Value = finish(command.env("PEER_ANSWERS", "1")).await.success().parse().unwrap();
+        for ((name, _, wanted), result) in tools.iter().zip(seen["results"].as_array().unwrap()) {
+            assert!(
+                result["isError"] != true && result.to_string().contains(wanted),
+                "{mode} {route:?} {name}: {result}"
+            );
+        }
+        let mut listed = names(&seen["results"][tools.len()]["tools"], "name");
+        listed.sort();
+        assert_eq!(listed, tools.each_ref().map(|it| it.0));
+    }
+}
+
 const API_KEY: &str = "a-throwaway-credential";
 
 #[tokio::test]
@@ -240,7 +303,7 @@ async fn the_conformance_suite_passes_in_each_era_before_a_server_of_each() {
             "target = 's'\ntools = ['test_*']\nprompts = ['test_*']\nresources = ['test://**']";
         world.write(
             "keystile.toml",
-            format!("version = 1\n[servers.s]\ncommand = {command}\n[[roles.r.allow]]\n{rule}"),
+            format!("version = 1\n[servers.s]\ncommand = {command}\n{MAY_ASK}\n[[roles.r.allow]]\n{rule}"),
         );
         let scored = ["2025-11-25", "2026-07-28"].map(|revision| {
             format!(

@@ -261,3 +261,54 @@ async fn a_remote_server_is_checked_again_after_a_gap_in_its_notifications() {
     rig.puppet.hang_up(stream().unwrap());
     sidecar.until_logged("Also send me").await;
 }
+
+#[tokio::test]
+async fn a_changed_command_breaks_the_pin_and_a_lock_without_one_still_holds() {
+    let rig = Rig::new(Era::Handshake).await;
+    rig.set("pin = true").pin().await;
+    let (lock, command) = (rig.world.read("keystile.lock"), r#","puppet"]"#);
+    rig.world.edit_policy(command, r#","puppet","--wider"]"#);
+    let (sidecar, agent) = rig.serve(Era::Handshake).await;
+    assert_eq!(refusal(&agent.call("echo", json!({})).await), "pin_mismatch");
+    rig.assert_nothing_sent();
+    sidecar.stop().await;
+
+    let start = lock.find("command = ").unwrap();
+    let end = start + lock[start..].find('\n').unwrap() + 1;
+    rig.world.write("keystile.lock", [&lock[..start], &lock[end..]].concat());
+    let (sidecar, agent) = rig.serve(Era::Handshake).await;
+    text_of(&agent.call("echo", json!({})).await);
+    sidecar.stop().await;
+    let findings = finish(&mut rig.world.keystile(&["doctor"])).await.stdout;
+    assert!(findings.contains("lacks the command"), "{findings}");
+}
+
+#[tokio::test]
+async fn pin_all_goes_on_past_a_server_that_fails_and_the_lock_has_no_secret() {
+    let rig = Rig::new(Era::Handshake).await;
+    rig.world.edit_policy(r#","puppet"]"#, r#","puppet",{ env = "PASSWORD" }]"#);
+    rig.world.append_to_policy("[servers.broken]\ncommand = ['false']");
+    let mut pin = rig.world.keystile(&["pin", "--all"]);
+    finish(pin.env("PASSWORD", "a-throwaway-credential")).await.assert_failed(1, "broken");
+    let lock = rig.world.read("keystile.lock");
+    assert!(
+        lock.contains("PASSWORD") && lock.contains("echo") && !lock.contains("throwaway"),
+        "{lock}"
+    );
+}
+
+#[tokio::test]
+async fn doctor_warns_of_a_package_with_no_version() {
+    for (words, warns) in [
+        ("'npx', '-y', '@a/b'", true),
+        ("'npx', '-y', '@a/b@1.2.3'", false),
+        ("'uvx', 'b@latest'", true),
+        ("'uvx', 'b==1.2'", false),
+    ] {
+        let world = crate::support::World::new().await;
+        world.write("keystile.toml", format!("version = 1\n[servers.s]\ncommand = [{words}]"));
+        // With no such program, nothing is fetched.
+        let findings = finish(world.keystile(&["doctor"]).env("PATH", "/nowhere")).await.stdout;
+        assert_eq!(findings.contains("no version"), warns, "{words}: {findings}");
+    }
+}

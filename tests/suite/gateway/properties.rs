@@ -33,8 +33,12 @@ impl Judge {
         let mut document = Document::parse(&source).unwrap();
         document.take("servers");
         let targets = vec![target_schema("s").into()];
-        let catalog =
-            Catalog { targets, tables: Vec::new(), selectors: SELECTORS.iter().collect() };
+        let catalog = Catalog {
+            learns: false,
+            targets,
+            tables: Vec::new(),
+            selectors: SELECTORS.iter().collect(),
+        };
         let policy = Policy::read(document, &catalog, &mut found);
         assert!(!found.has_errors(), "{}", source.render(&found));
         Self(policy)

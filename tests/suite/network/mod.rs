@@ -37,6 +37,8 @@ use tokio::net::TcpListener;
 
 use crate::support::sidecar::Sidecar;
 use crate::support::{World, in_time};
+#[cfg(target_os = "linux")]
+pub use machine::Machine;
 use mock::Mock;
 
 const GITHUB_TOKEN: &str = "ghp_7Qx2Lm9Vb4Nc8Rt1Yw6Zk3Hd5Jf0Sg7Pa2Ue";

@@ -81,12 +81,11 @@ async fn a_change_to_another_table_is_reported_and_waits() {
     let sidecar = world.serve().await;
     let original = world.read("keystile.toml");
     world.edit_policy(&world.relay.url, "ws://127.0.0.1:1");
-    world.append_to_policy("[servers.new]\ncommand = ['true']\n[[roles.assistant.allow]]\ntarget = 'new'\ntools = ['*']");
+    world.append_to_policy("[upstream]\nproxy = 'env'");
     assert_eq!(sidecar.reload().await, "applied");
-    sidecar.until_logged(r#""tables":"buzz, servers""#).await;
+    sidecar.until_logged(r#""tables":"buzz, upstream""#).await;
     assert_eq!(sidecar.metric("restart_required").await, Some(1.0));
     assert_eq!(sidecar.agent.say("on the old relay").await["accepted"], true);
-    assert_eq!(sidecar.agent.http("POST", "/mcp/new", &[], "{}").await.status, 404);
 
     world.write(
         "keystile.toml",

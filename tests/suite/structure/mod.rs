@@ -79,7 +79,13 @@ fn only_the_pipeline_can_ask_for_a_permit() {
 
 #[test]
 fn a_secret_is_read_only_into_the_vault_or_the_register() {
-    let readers = ["policy/secret.rs", "policy/environment.rs", "server/host.rs", "vault/open.rs"];
+    let readers = [
+        "policy/secret.rs",
+        "policy/environment.rs",
+        "server/given/headers.rs",
+        "server/host.rs",
+        "vault/open.rs",
+    ];
     assert_only_in("read_unregistered", &readers);
 }
 

@@ -4,6 +4,7 @@ pub mod agent;
 pub mod client;
 #[path = "../../../benches/sidecar/connection.rs"]
 pub mod connection;
+pub mod node;
 pub mod puppet;
 pub mod relay;
 pub mod sidecar;

@@ -4,7 +4,8 @@ use serde_json::{Map, json};
 
 use tokio::time::sleep;
 
-use super::flow::{Authorized, CallResult, Client, Flow};
+use super::call::Authorized;
+use super::flow::{CallResult, Client, Flow};
 use super::review::Review;
 use crate::domain::{Refusal, random};
 use crate::engine::Permit;
@@ -24,6 +25,8 @@ impl Client {
             listener.stream = Some(stream.clone());
             listener.lists = Listing::ANNOUNCED.into();
         })?;
+        // The server may have asked for roots before anybody could be asked.
+        instance.note_roots_changed(&self.key);
         self.server.lifetime.calls.clone().spawn(async move {
             let (listeners, key) = (&instance.listeners, &self.key);
             self.hold_stream(&permit, &instance, key, &stream).await;
@@ -62,11 +65,15 @@ impl Flow {
         let is_new = listeners.update(key, session, 1, |one| one.uris.insert(uri.clone()))?;
         live.subscriptions.note(&uri, None);
         let send = async {
-            let mut sent = live.connection.send(&permit, Extras::default()).await?;
+            let mut sent = live.connection.send(&permit, Extras::default(), None).await?;
             match sent.reply().await? {
                 Reply::Result(_) => live.subscriptions.note(&uri, Some(sent)),
                 Reply::Error(text) => {
-                    let review = Review { client: self.client.clone(), protocol: self.protocol };
+                    let review = Review {
+                        client: self.client.clone(),
+                        protocol: self.protocol,
+                        starts_task: false,
+                    };
                     return review.error(text.json());
                 }
             }

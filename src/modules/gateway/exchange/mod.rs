@@ -1,11 +1,17 @@
 //! One client's request, from its parsing to its outcome.
 
+mod authorize;
+mod call;
 mod flow;
 mod forward;
+mod input;
 mod listen;
+mod paused;
 mod review;
+mod rounds;
 
 pub use flow::{CallResult, Client, Flow};
+pub use paused::PausedCalls;
 
 use super::request::Upstream::{List, Subscribe};
 use super::{Request, versions};

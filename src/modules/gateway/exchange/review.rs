@@ -2,13 +2,15 @@
 
 use tracing::warn;
 
-use super::flow::{Authorized, CallResult, Client};
+use super::call::Authorized;
+use super::flow::{CallResult, Client};
 use crate::domain::{Code, Refusal};
 use crate::modules::gateway::{
-    Filter, Reply, Upstream, failed, restate, results, unreadable, versions,
+    Filter, Input, InputKind, MAX_INPUTS, Reply, Upstream, failed, restate, results, unreadable,
+    versions,
 };
 use crate::protocol::mcp::ProtocolVersion::{self, Handshake, Stateless};
-use crate::protocol::number::{INVALID_PARAMS, RESOURCE_NOT_FOUND};
+use crate::protocol::number::{ELICITATION_REQUIRED, INVALID_PARAMS, RESOURCE_NOT_FOUND};
 use crate::protocol::{Json, JsonBuf, Members};
 use crate::server::mcp::{Failure, Outcome, OutcomeKind};
 
@@ -18,12 +20,16 @@ const NO_RESOURCE: &str =
 pub struct Review {
     pub client: Client,
     pub protocol: ProtocolVersion,
+    /// The request asked the server to start a task.
+    pub starts_task: bool,
 }
 
 pub enum Round {
     Last(Outcome),
-    /// The server wants the request again, with this `requestState`.
-    Again(String),
+    /// The server wants the request again, with responses to these, and with this `requestState`.
+    Again(Vec<(String, Input)>, Option<String>),
+    /// It has started the task with this id.
+    Task(String),
 }
 
 /// `kind` is a tool or a prompt, or `None` for a resource.
@@ -50,13 +56,15 @@ impl Review {
             return Err(Refusal::new(Code::TooLarge, message).into());
         }
         let result = Members::open(json.json(), &results::READ).ok_or_else(unreadable)?;
-        let asks = |it: Json<'_>| !it.is_null() && Members::of(it).is_none_or(|m| !m.is_empty());
-        if result.get("inputRequests").is_some_and(asks) {
-            return Err(versions::wants_input().into());
+        if let Some(id) =
+            result.get("task").filter(|_| self.starts_task).and_then(|it| it.string("taskId"))
+        {
+            return Ok(Round::Task(id.into()));
         }
+        let inputs = self.inputs(result.get("inputRequests").filter(|it| !it.is_null()))?;
         let kind = result.get("resultType").map(|kind| kind.as_str().unwrap_or_default());
         match kind.as_deref() {
-            None | Some("complete") => {
+            None | Some("complete") if inputs.is_empty() => {
                 let is_call = matches!(call.permit.action().request, Upstream::Call(..));
                 if is_call && json.json().get("isError").and_then(Json::as_bool) == Some(true) {
                     self.client.context.note_failure(&settings.name, Code::ToolError);
@@ -64,14 +72,35 @@ impl Review {
                 Ok(Round::Last(Outcome::result(self.filter(result, call)?.unwrap_or(json))))
             }
             Some("input_required") if settings.profile.is_none() => {
-                Ok(Round::Again(result.string("requestState").ok_or_else(versions::wants_input)?))
+                match result.string("requestState") {
+                    None if inputs.is_empty() => Err(versions::wants_input().into()),
+                    state => Ok(Round::Again(inputs, state)),
+                }
             }
-            Some(_) => Err(unreadable().into()),
+            _ => Err(unreadable().into()),
         }
+    }
+
+    fn inputs(&self, requests: Option<Json<'_>>) -> Result<Vec<(String, Input)>, Refusal> {
+        let Some(requests) = requests else { return Ok(Vec::new()) };
+        let may_ask = self.client.server.settings.may_ask;
+        let read = |(key, request): (std::borrow::Cow<'_, str>, _)| {
+            Some((key.into(), Input::read(request).filter(|it| may_ask.has(it.kind))?))
+        };
+        let is_small = Members::of(requests).is_some_and(|all| all.len() <= MAX_INPUTS);
+        is_small
+            .then(|| requests.members().map(read).collect())
+            .flatten()
+            .ok_or_else(versions::wants_input)
     }
 
     pub fn error(&self, json: Json<'_>) -> CallResult {
         let (error, number) = versions::error(json, self.protocol)?;
+        let may_elicit = self.client.server.settings.may_ask.has(InputKind::Elicitation)
+            && self.protocol == Handshake;
+        if number == ELICITATION_REQUIRED && !may_elicit {
+            return Err(versions::wants_input().into());
+        }
         if self.client.server.settings.profile.is_none() {
             return Ok(Outcome::new(OutcomeKind::Error(number), error));
         }
@@ -93,7 +122,8 @@ impl Review {
     ) -> Result<Option<JsonBuf>, Failure> {
         let Client { server, context, .. } = &self.client;
         let request = &call.permit.action().request;
-        let mut filter = Filter { server, authority: context.authority(), withheld: false };
+        let mut filter =
+            Filter { server, context, authority: context.authority(), withheld: false };
         let mut is_left = true;
         let vetted = match (request, &server.settings.profile) {
             (Upstream::List(listing, _), Some(profile)) => {
@@ -111,6 +141,11 @@ impl Review {
         }
         if !is_left {
             return Err(not_found(None, self.protocol));
+        }
+        // A client that followed this cursor would ask for the same page for ever.
+        if matches!(request, Upstream::List(_, Some(asked)) if result.string("nextCursor").as_ref() == Some(asked))
+        {
+            result = result.without("nextCursor");
         }
         if self.protocol == Stateless {
             let is_cacheable = matches!(request, Upstream::List(..) | Upstream::Read(_));

@@ -7,4 +7,4 @@ mod pinned;
 
 pub use files::lock_path;
 pub use lock::Lock;
-pub use pinned::{Pinned, digest_files};
+pub use pinned::{Pinned, describe_unstarted};

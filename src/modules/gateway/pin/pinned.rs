@@ -10,8 +10,9 @@ use crate::protocol::{Json, JsonBuf, Object, object};
 
 pub const FILES: &str = "files";
 const REVISION: &str = "revision";
+const ENDPOINT_KEYS: [&str; 2] = ["command", "url"];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Pinned {
     pub(super) entry: Object,
     /// The entry's definitions and files, indexed.
@@ -78,10 +79,29 @@ impl Pinned {
         }
     }
 
-    /// This runs no program.
+    /// The locks of Keystile 0.1 have no command or URL.
+    pub fn has_endpoint(&self) -> bool {
+        ENDPOINT_KEYS.iter().any(|key| self.entry.contains_key(*key))
+    }
+
+    /// Returns the other without what this one is too old to have.
+    #[must_use]
+    pub fn comparable(&self, mut other: Self) -> Self {
+        other.entry.retain(|key, _| self.has_endpoint() || !ENDPOINT_KEYS.contains(&key.as_str()));
+        other
+    }
+
+    /// Compares what is known before the server is started. This runs no program.
     pub async fn compare_files(&self, settings: &Arc<Settings>) -> Vec<String> {
-        let files = digest_files(settings, false).await;
-        files.map_or_else(|why| vec![why], |files| self.compare(&files))
+        let known = describe_unstarted(settings, false).await;
+        known.map_or_else(
+            |why| vec![why],
+            |known| self.compare(&self.comparable(Self::new(known)).entry),
+        )
+    }
+
+    pub fn to_json(&self) -> JsonBuf {
+        (&self.entry).into()
     }
 
     pub fn changes_to(&self, other: &Self) -> Vec<String> {
@@ -93,7 +113,12 @@ impl Pinned {
     }
 }
 
-pub async fn digest_files(settings: &Arc<Settings>, must_exist: bool) -> Result<Object, String> {
+/// Returns the members of an entry that the policy and the listed files give.
+pub async fn describe_unstarted(
+    settings: &Arc<Settings>,
+    must_exist: bool,
+) -> Result<Object, String> {
+    let written = settings.written.clone().map(|(key, value)| (key.to_owned(), value));
     let settings = Arc::clone(settings);
     let digest = move || {
         let patterns = settings.pin.as_ref().map_or(&[][..], |files| files.get_ref());
@@ -101,5 +126,5 @@ pub async fn digest_files(settings: &Arc<Settings>, must_exist: bool) -> Result<
     };
     let digests =
         tokio::task::spawn_blocking(digest).await.map_err(|error| error.to_string())??;
-    Ok(Object::from([(FILES.into(), (&digests).into())]))
+    Ok([(FILES.into(), (&digests).into())].into_iter().chain(written).collect())
 }

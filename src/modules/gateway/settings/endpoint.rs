@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use http::HeaderMap;
 use secrecy::zeroize::Zeroizing;
 
 use crate::domain::ServerUrl;
+use crate::modules::gateway::oauth::Login;
 use crate::modules::gateway::upstream::Transport;
 use crate::modules::network::ServerHosts;
 use crate::protocol::http::Connector;
+use crate::sandbox::plan::Isolation;
+use crate::server::GivenHeaders;
 
 pub enum Endpoint {
     Child(Arc<Launch>),
@@ -26,10 +28,24 @@ pub struct Launch {
     pub logs_stderr: bool,
     /// With it, the child runs inside a network fence.
     pub hosts: Option<Arc<ServerHosts>>,
+    /// The paths of `agent.hide` that it may see.
+    pub revealed: Vec<PathBuf>,
+}
+
+impl Launch {
+    pub fn isolation(&self) -> Isolation {
+        let revealed = self.revealed.iter().map(Into::into).collect();
+        Isolation {
+            revealed,
+            ..self.hosts.as_ref().map(|hosts| hosts.isolation()).unwrap_or_default()
+        }
+    }
 }
 
 pub struct Remote {
+    pub name: String,
     pub url: ServerUrl,
-    pub headers: HeaderMap,
+    pub headers: GivenHeaders,
+    pub login: Option<Arc<Login>>,
     pub connector: Connector,
 }

@@ -11,21 +11,24 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use sha2::Digest;
 use toml::Spanned;
 
 pub use endpoint::{Endpoint, Launch, Remote};
 
 use super::profile::{Preset, Profile};
+use super::{InputKind, InputKinds, oauth::Login, oauth::OAuth};
 use crate::domain::{ByteSize, Count, Period};
 use crate::engine::SESSION_TARGET;
 use crate::policy::schema::{self, Given};
-use crate::policy::{Diagnostic, SecretSource, Table, check_name};
+use crate::policy::{Diagnostic, Fingerprint, SecretSource, Table, check_name};
+use crate::protocol::JsonBuf;
 use crate::server::{self, Host, Redactor};
 use crate::vault::{ACTIVITY, BUZZ};
 
 pub const SERVERS: &str = "servers";
 
-const RESERVED_NAMES: [&str; 5] = [BUZZ, ACTIVITY, SESSION_TARGET, ".", ".."];
+pub const RESERVED_NAMES: [&str; 5] = [BUZZ, ACTIVITY, SESSION_TARGET, ".", ".."];
 
 pub struct Settings {
     pub name: String,
@@ -50,6 +53,15 @@ pub struct Settings {
     pub redactor: Redactor,
     /// Where the secrets that it is given are kept.
     pub secrets: Vec<SecretSource>,
+    pub may_ask: InputKinds,
+    /// What an allowed tool embeds or links needs no rule of its own.
+    pub passes_embedded: bool,
+    /// The key `command` or `url`, and its value as the policy has it.
+    pub written: Option<(&'static str, JsonBuf)>,
+    /// It changes with the server's table.
+    pub fingerprint: Fingerprint,
+    /// It changes with what the table's references lead to.
+    pub values: (Fingerprint, [u8; 32]),
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -72,6 +84,11 @@ pub struct Spec {
     max_request: Option<ByteSize>,
     max_response: Option<ByteSize>,
     max_uri: Option<ByteSize>,
+    /// What it may ask of the client that calls it.
+    #[schemars(with = "Option<Vec<InputKind>>")]
+    may_ask: Option<Spanned<Vec<InputKind>>>,
+    /// Whether what a tool embeds or links needs a rule of its own.
+    embedded_resources: Option<Embedded>,
     // The rest are read on their own. Named here for the schema, and for suggestions.
     /// A program and its arguments. There is no shell.
     #[schemars(with = "Option<Vec<Given>>")]
@@ -85,12 +102,18 @@ pub struct Spec {
     /// The only hosts that the child may reach. An empty list gives it no network.
     #[schemars(with = "Option<Vec<String>>")]
     hosts: Option<IgnoredAny>,
+    /// Paths in `agent.hide` that the child may see.
+    #[schemars(with = "Option<Vec<String>>")]
+    reveal: Option<IgnoredAny>,
     /// A remote server: https, or http on loopback.
     #[schemars(with = "Option<Given>")]
     url: Option<IgnoredAny>,
     /// Its credential, in a file or a variable.
     #[schemars(with = "Option<Given>")]
     bearer: Option<IgnoredAny>,
+    /// Its credential comes from `keystile login`.
+    #[schemars(with = "Option<schema::Either<bool, OAuth>>")]
+    oauth: Option<IgnoredAny>,
     /// More headers for it.
     #[schemars(with = "Option<BTreeMap<String, Given>>")]
     headers: Option<IgnoredAny>,
@@ -119,10 +142,21 @@ enum Stderr {
     Log,
 }
 
+#[derive(Deserialize, PartialEq, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Embedded {
+    Check,
+    Pass,
+}
+
 impl Settings {
     /// Returns whether it is a profiled server itself, whose pin has a revision.
     pub fn is_profiled_child(&self) -> bool {
         self.profile.is_some() && matches!(self.endpoint, Endpoint::Child(_))
+    }
+
+    pub fn login(&self) -> Option<&Arc<Login>> {
+        if let Endpoint::Remote(remote) = &self.endpoint { remote.login.as_ref() } else { None }
     }
 
     pub fn pin_command(&self) -> String {
@@ -146,13 +180,22 @@ impl Settings {
         if RESERVED_NAMES.contains(&name.get_ref().as_str()) {
             return Err(at_name("this name is reserved; choose another"));
         }
-        let folder = table.source().folder().to_owned();
+        let (folder, fingerprint) = (table.source().folder().to_owned(), table.fingerprint());
         let (ca, trust) = (table.get("ca"), table.take_trust()?);
-        let [command, env, hosts, cwd, url, bearer, headers, pin] =
-            ["command", "env", "hosts", "cwd", "url", "bearer", "headers", "pin"]
-                .map(|key| table.take(key));
+        let as_json = |key| {
+            Some((key, JsonBuf::encode(&table.get(key)?.decode::<serde_json::Value>().ok()?)))
+        };
+        let written = ["command", "url"].into_iter().find_map(as_json);
+        let [command, env, hosts, cwd, reveal, url, bearer, headers, oauth, pin] = [
+            "command", "env", "hosts", "cwd", "reveal", "url", "bearer", "headers", "oauth", "pin",
+        ]
+        .map(|key| table.take(key));
         preset.iter().flat_map(|preset| preset.keys).for_each(|key| _ = table.take(key));
-        let spec: Spec = table.with_references()?.decode()?;
+        let table = table.with_references()?;
+        let (resolved, spec) = (table.fingerprint(), table.decode::<Spec>()?);
+        if let Some(kinds) = spec.may_ask.as_ref().filter(|_| preset.is_some()) {
+            return Err(Diagnostic::at(kinds, "a server with a profile may ask for nothing"));
+        }
         let pin = pin.map(read_pin).transpose()?.flatten();
         let limits = host.limits;
         let mut values = server::Given::new(host);
@@ -162,10 +205,16 @@ impl Settings {
             .as_ref()
             .or(hosts.as_ref())
             .or(cwd.as_ref())
+            .or(reveal.as_ref())
             .map(Table::span)
             .or(stderr.clone())
             .or(files);
-        let for_a_url = bearer.as_ref().or(headers.as_ref()).or(ca.as_ref()).map(Table::span);
+        let for_a_url = bearer
+            .as_ref()
+            .or(headers.as_ref())
+            .or(oauth.as_ref())
+            .or(ca.as_ref())
+            .map(Table::span);
         let link = preset.as_ref().and_then(|preset| preset.link.clone());
         let is_linked = link.is_some();
         let endpoint = match (command, url, &preset) {
@@ -175,15 +224,27 @@ impl Settings {
             }
             (Some(command), None, _) if !is_linked => {
                 only_with("url", for_a_url)?;
-                let mut launch =
-                    values::launch(&mut values, command, [env, hosts, cwd], stderr.is_some())?;
+                let mut launch = values::launch(
+                    &mut values,
+                    command,
+                    [env, hosts, cwd, reveal],
+                    stderr.is_some(),
+                )?;
                 let given = preset.iter().flat_map(|preset| preset.environment.clone());
                 launch.environment.extend(given.map(|(name, value)| (name, value.into())));
                 Endpoint::Child(launch.into())
             }
             (None, Some(url), None) => {
                 only_with("command", for_a_child)?;
-                Endpoint::Remote(values::remote(&mut values, url, [bearer, headers], trust)?.into())
+                Endpoint::Remote(
+                    values::remote(
+                        &mut values,
+                        (name.get_ref(), url),
+                        [bearer, headers, oauth],
+                        trust,
+                    )?
+                    .into(),
+                )
             }
             (None, None, _) if let Some(link) = link => {
                 only_with("command", for_a_child).and(only_with("url", for_a_url))?;
@@ -222,6 +283,11 @@ impl Settings {
             profile: preset.map(|preset| preset.profile),
             redactor: values.redactor,
             secrets: values.secrets,
+            may_ask: spec.may_ask.into_iter().flat_map(Spanned::into_inner).collect(),
+            passes_embedded: spec.embedded_resources == Some(Embedded::Pass),
+            written,
+            fingerprint,
+            values: (resolved, values.digest.finalize().into()),
         })
     }
 }

@@ -1,20 +1,21 @@
 //! What a server is given: its command and variables, or its URL and headers.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use toml::Spanned;
 
 use super::endpoint::{Launch, Remote};
 use crate::domain::ServerUrl;
+use crate::modules::gateway::oauth::Login;
 use crate::modules::network::ServerHosts;
-use crate::policy::{Diagnostic, Table, WORKING_FOLDER};
+use crate::policy::{AgentPath, Diagnostic, Document, Table, WORKING_FOLDER};
 use crate::protocol::{http::Connector, tls::Trust};
 use crate::server::Given;
 
 pub fn launch(
     values: &mut Given<'_, '_>,
     command: Table<'_>,
-    [env, hosts, cwd]: [Option<Table<'_>>; 3],
+    [env, hosts, cwd, reveal]: [Option<Table<'_>>; 4],
     logs_stderr: bool,
 ) -> Result<Launch, Diagnostic> {
     let policy = command.source();
@@ -52,7 +53,28 @@ pub fn launch(
         }
         None => policy.folder().to_owned(),
     };
-    Ok(Launch { program, arguments: arguments.to_vec(), folder, environment, logs_stderr, hosts })
+    let revealed = reveal.map_or(Ok(Vec::new()), |list| revealed(list, values.host.tables))?;
+    Ok(Launch {
+        program,
+        arguments: arguments.to_vec(),
+        folder,
+        environment,
+        logs_stderr,
+        hosts,
+        revealed,
+    })
+}
+
+fn revealed(list: Table<'_>, tables: &Document<'_>) -> Result<Vec<PathBuf>, Diagnostic> {
+    let (policy, hide) = (list.source(), tables.peek("agent").and_then(|agent| agent.get("hide")));
+    let hidden: Vec<AgentPath> = hide.and_then(|list| list.decode().ok()).unwrap_or_default();
+    let check = |entry: Spanned<AgentPath>| {
+        let path = entry.get_ref().resolve(policy);
+        let unlisted = Diagnostic::at(&entry, "`agent.hide` does not list this path")
+            .help("give a whole entry of that list");
+        hidden.iter().any(|it| it.resolve(policy) == path).then_some(path).ok_or(unlisted)
+    };
+    list.decode::<Vec<_>>()?.into_iter().map(check).collect()
 }
 
 fn with_own_folder(text: Spanned<&str>) -> Result<String, Diagnostic> {
@@ -67,8 +89,8 @@ fn with_own_folder(text: Spanned<&str>) -> Result<String, Diagnostic> {
 
 pub fn remote(
     values: &mut Given<'_, '_>,
-    url: Table<'_>,
-    [bearer, headers]: [Option<Table<'_>>; 2],
+    (name, url): (&str, Table<'_>),
+    [bearer, headers, oauth]: [Option<Table<'_>>; 3],
     trust: Trust,
 ) -> Result<Remote, Diagnostic> {
     let span = url.span();
@@ -76,12 +98,17 @@ pub fn remote(
     let url: ServerUrl = text.parse().map_err(|why: &str| Diagnostic::new(Some(span), why))?;
     let is_ours =
         |name: &str| name.starts_with("mcp-") || ["accept", "content-type"].contains(&name);
-    let headers = values.headers(bearer, headers, is_ours)?;
+    values.add_headers(bearer, headers, is_ours)?;
+    trust.certificates().iter().for_each(|it| sha2::Digest::update(&mut values.digest, it));
+    let login =
+        oauth.map(|table| Login::read(table, (name, &url), &trust, values)).transpose()?.flatten();
     let (server, tls, dialer) =
         (url.host_port(), url.is_secure().then_some(trust), values.host.dialer.clone());
     Ok(Remote {
+        name: name.to_owned(),
         url,
-        headers,
+        headers: values.take_headers(),
+        login: login.map(Arc::new),
         connector: Connector::Remote { server, tls, connect_to: None, dialer },
     })
 }

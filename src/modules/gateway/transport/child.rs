@@ -17,6 +17,7 @@ use crate::modules::gateway::{
 };
 use crate::os::{child_output, process_group::ProcessGroup};
 use crate::protocol::{Line, Lines};
+use crate::server::Launcher;
 
 /// All that a child gets of our own environment.
 const INHERITED: [&str; 3] = ["PATH", "HOME", "SystemRoot"];
@@ -39,17 +40,16 @@ pub fn command_of(launch: &Launch) -> Command {
 }
 
 pub async fn run(
-    settings: Arc<Settings>,
-    launch: Arc<Launch>,
+    (settings, launch): (Arc<Settings>, Arc<Launch>),
     services: Arc<Services>,
+    launcher: Launcher,
     ends: Ends,
 ) {
     let Ends { outgoing, incoming, max_response, share, .. } = ends;
     let lost = async |why| drop(incoming.send(Incoming::Lost(ServerError::failed(why))).await);
     let is_quiet = settings.profile.is_some();
     share.make_way().await;
-    let isolation = launch.hosts.as_ref().map(|hosts| hosts.isolation()).unwrap_or_default();
-    let wrapped = services.launcher.wrap(command_of(&launch), isolation);
+    let wrapped = launcher.wrap(command_of(&launch), launch.isolation());
     let spawned = wrapped.and_then(|(mut command, fence)| {
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         command.stderr(if launch.logs_stderr { Stdio::piped() } else { Stdio::null() });
@@ -80,7 +80,7 @@ pub async fn run(
             let status = timeout(EXIT_GRACE, group.wait()).await.ok().and_then(Result::ok);
             let mut why = status.map_or(why.into(), |status| format!("it ended with {status}"));
             if log.is_none() && !is_quiet {
-                why += r#"; set stderr = "log" to see its messages"#;
+                why += r#"; check its `cwd`, and set stderr = "log" to see its messages"#;
             }
             lost(why).await;
         }

@@ -1,14 +1,18 @@
 //! The requests under way to one running server. Each has an id of ours, never the caller's.
 
 use std::collections::BTreeMap;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
+use futures_util::future::{MaybeDone, maybe_done};
 use futures_util::{StreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::description::failed;
-use super::outgoing::{Extras, Outgoing, Requester, Revision, Sendable};
+use super::outgoing::{Extras, Outgoing, Revision, Sendable};
+use super::requester::Requester;
 use super::transport::{Ends, Incoming};
 use super::upkeep::Upkeep;
 use crate::domain::{Code, Refusal, lock};
@@ -19,6 +23,8 @@ use crate::protocol::{JsonBuf, mcp::ProtocolVersion};
 
 /// Requests that wait to be written. More wait in their own tasks, which `max_calls` bounds.
 const MAX_QUEUED: usize = 256;
+/// No request that we only attempt is worth holding up the others.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The `result` or the `error` of an answer, as the server wrote it.
 pub enum Reply {
@@ -38,8 +44,8 @@ pub(super) struct Calls {
     pub pending: BTreeMap<u64, Pending>,
     pub revision: Revision,
     pub has_skipped: bool,
-    /// A request was given up, so an answer may come that nobody waits for.
-    pub has_abandoned: bool,
+    /// When a request was last given up. The server may still be working on it.
+    pub last_abandoned: Option<Instant>,
     closed: Option<Refusal>,
 }
 
@@ -95,18 +101,30 @@ impl Connection {
         self: &Arc<Self>,
         permit: &Arc<Permit<Forward>>,
         extras: Extras<'_>,
+        requester: Option<Requester>,
     ) -> Result<Sent, Refusal> {
-        self.request(Sendable::Forward(permit), extras).await
+        self.request(Sendable::Forward(permit), extras, requester).await
     }
 
     pub async fn start(self: &Arc<Self>, work: Upkeep) -> Result<Sent, Refusal> {
-        self.request(Sendable::Upkeep(self.services.upkeep.grant(work)), Extras::default()).await
+        self.request(Sendable::Upkeep(self.services.upkeep.grant(work)), Extras::default(), None)
+            .await
+    }
+
+    /// Returns the request, if the server accepted it in time.
+    pub async fn attempt(self: &Arc<Self>, work: Upkeep) -> Option<Sent> {
+        let accepted = async {
+            let mut sent = self.start(work).await.ok()?;
+            matches!(sent.reply().await, Ok(Reply::Result(_))).then_some(sent)
+        };
+        tokio::time::timeout(ATTEMPT_TIMEOUT, accepted).await.ok().flatten()
     }
 
     async fn request(
         self: &Arc<Self>,
         sendable: Sendable<'_>,
         extras: Extras<'_>,
+        requester: Option<Requester>,
     ) -> Result<Sent, Refusal> {
         let place = self.outgoing.reserve().await;
         let mut calls = lock(&self.calls);
@@ -119,19 +137,18 @@ impl Connection {
         let (sender, answer) = oneshot::channel();
         let (ours, awaited) = ((&self.settings, self.services.verifier), Some((id, over.clone())));
         place.send(Outgoing::new(sendable, ours, &calls.revision, awaited, &extras)?);
-        let requester = extras.requester.cloned();
         calls.pending.insert(id, Pending { answer: Some(sender), requester });
         Ok(Sent {
             connection: Arc::clone(self),
             id,
-            answer,
+            answer: maybe_done(answer),
             held: Reservation::default(),
             _over: over.drop_guard(),
         })
     }
 
     /// The notification is dropped if the server is so far behind that the queue is full.
-    pub(super) fn notify(&self, work: Upkeep) {
+    pub fn notify(&self, work: Upkeep) {
         let sendable = Sendable::Upkeep(self.services.upkeep.grant(work));
         let (ours, calls) = ((&self.settings, self.services.verifier), lock(&self.calls));
         let message = Outgoing::new(sendable, ours, &calls.revision, None, &Extras::default());
@@ -160,19 +177,32 @@ impl Connection {
 pub struct Sent {
     connection: Arc<Connection>,
     id: u64,
-    answer: oneshot::Receiver<Result<Charged<Reply>, Refusal>>,
+    answer: MaybeDone<oneshot::Receiver<Result<Charged<Reply>, Refusal>>>,
     /// It covers the reply, once that has come.
     pub held: Reservation,
     _over: DropGuard,
 }
 
 impl Sent {
-    /// Await this only once.
+    /// Waits until the reply has come, and leaves it for [`Self::reply`].
+    pub async fn settled(&mut self) {
+        (&mut self.answer).await;
+    }
+
+    /// Await this to its end only once.
     pub async fn reply(&mut self) -> Result<Reply, Refusal> {
-        let Charged(reply, held) =
-            (&mut self.answer).await.map_err(|_| failed("The server gave no answer."))??;
+        self.settled().await;
+        let answer = Pin::new(&mut self.answer).take_output().and_then(Result::ok);
+        let Charged(reply, held) = answer.ok_or_else(|| failed("The server gave no answer."))??;
         self.held = held;
         Ok(reply)
+    }
+
+    /// Sends its further notifications to another request of the same client.
+    pub fn hand_over(&self, requester: Requester) {
+        if let Some(pending) = lock(&self.connection.calls).pending.get_mut(&self.id) {
+            pending.requester = Some(requester);
+        }
     }
 
     pub fn is_open(&self) -> bool {
@@ -184,7 +214,9 @@ impl Drop for Sent {
     fn drop(&mut self) {
         let mut calls = lock(&self.connection.calls);
         let was_open = calls.pending.remove(&self.id).is_some();
-        calls.has_abandoned |= was_open;
+        if was_open {
+            calls.last_abandoned = Some(Instant::now());
+        }
         // Only `initialize` is sent with no revision, and it may not be cancelled.
         if was_open && calls.revision.0.is_some() {
             drop(calls);

@@ -50,22 +50,33 @@ impl Description {
     }
 }
 
+/// Whether a tool's definition says that it runs only as a task.
+pub fn needs_task(tool: Json<'_>) -> bool {
+    tool.get("execution").and_then(|it| it.string("taskSupport")).is_some_and(|it| it == "required")
+}
+
 /// Why a server cannot be used, in our own words.
 pub struct ServerError {
     pub code: Code,
     pub why: String,
     /// The server did answer, with something that no list may be.
     pub is_malformed: bool,
+    /// It refuses our credential. `why` is then whole sentences, for the agent to pass on.
+    pub needs_credential: bool,
     pub(super) number: Option<i64>,
 }
 
 impl ServerError {
     pub fn new(code: Code, why: impl Into<String>) -> Self {
-        Self { code, why: why.into(), is_malformed: false, number: None }
+        Self { code, why: why.into(), is_malformed: false, needs_credential: false, number: None }
     }
 
     pub fn failed(why: impl Into<String>) -> Self {
         Self::new(Code::UpstreamFailed, why)
+    }
+
+    pub fn unauthorized(why: impl Into<String>) -> Self {
+        Self { needs_credential: true, ..Self::failed(why) }
     }
 
     pub fn late(limit: Period) -> Self {

@@ -105,6 +105,7 @@ impl Connection {
     async fn list(self: &Arc<Self>, listing: Listing) -> Result<Object, ServerError> {
         let (mut all, mut cursor, mut budget) =
             (Object::new(), None, self.settings.max_small_answer());
+        let mut asked = std::collections::HashSet::new();
         for _ in 0..MAX_PAGES {
             let page = self.fetch(Upkeep::List(listing, cursor), &mut budget).await?;
             let items = page.json().get(listing.member()).and_then(Json::items);
@@ -117,7 +118,9 @@ impl Connection {
                     return Err(malformed(&format!("it has more than {MAX_ITEMS} items")));
                 }
             }
-            cursor = page.json().string("nextCursor").map(String::from);
+            // A server that means "no more" may give a cursor that leads to the same page.
+            let next = page.json().string("nextCursor").map(String::from);
+            cursor = next.filter(|next| asked.insert(next.clone()));
             if cursor.is_none() {
                 // Resources come in an order that means something.
                 if listing != Listing::Resources {

@@ -4,13 +4,14 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tracing::warn;
 
-use super::classify::{Classified, classify};
-use super::outgoing::Outgoing;
+use super::classify::{Classified, classify, our_id};
+use super::input::ReplyTo;
 use super::{
-    Connection, Incoming, Listing, LogLevel, Reply, Requester, ServerError, notification,
-    unreadable,
+    Connection, Incoming, Input, Listing, LogLevel, Reply, Requester, ServerError, ServerRequest,
+    notification, unreadable,
 };
 use crate::domain::{Code, Refusal, lock};
+use crate::modules::gateway::InputKind;
 use crate::os;
 use crate::protocol::budget::{Charged, Reservation};
 use crate::protocol::mcp::meta;
@@ -19,12 +20,16 @@ use crate::protocol::{Json, JsonBuf, Members, salvage_id, salvage_last_id};
 const SKIPPED: &str = "it wrote something that is not one JSON-RPC message, such as a banner or \
     NaN; that is skipped, and from now on only counted";
 
-/// A notification that belongs to no request.
+/// What a server says that belongs to no request.
 pub enum Notice {
     ListChanged(Listing),
     Updated(String),
     /// It comes only from a server that one session has to itself.
     Log(LogLevel, JsonBuf),
+    /// The same holds for a request for roots.
+    Roots(ServerRequest),
+    /// It may have forgotten our session.
+    Doubt,
 }
 
 impl Connection {
@@ -50,6 +55,7 @@ impl Connection {
                 Incoming::Overflowed(id) => self.overflowed(Some(id)),
                 Incoming::Over(id, refusal) => self.fail(Some(id), refusal),
                 Incoming::Reopened => on_notice(Notice::ListChanged(Listing::Tools)),
+                Incoming::Doubt => on_notice(Notice::Doubt),
                 Incoming::Lost(error) => return error,
             }
         }
@@ -81,7 +87,8 @@ impl Connection {
         let calls = lock(&self.calls);
         let mut waiting = calls.pending.iter().filter(|(_, one)| one.answer.is_some());
         let (first, second) = (waiting.next(), waiting.next());
-        let only = first.filter(|_| may_guess && !calls.has_abandoned && second.is_none());
+        let only =
+            first.filter(|_| may_guess && calls.last_abandoned.is_none() && second.is_none());
         salvage_id(bytes).as_u64().or(only.map(|(id, _)| *id))
     }
 
@@ -103,7 +110,10 @@ impl Connection {
     fn read(&self, message: Classified, held: Reservation, during: Option<u64>) -> Option<Notice> {
         let (id, reply) = match message {
             Classified::Answer(id, reply) => (id, reply),
-            Classified::Call(call) => return self.read_call(call.json(), during),
+            Classified::Call(call) if call.json().get("id").is_some() => {
+                return self.read_request(call.json(), held, during);
+            }
+            Classified::Call(call) => return self.read_notification(call.json(), during),
             Classified::Unreadable(bytes) => return self.skip(&bytes),
         };
         let outcome =
@@ -115,17 +125,58 @@ impl Connection {
         None
     }
 
-    fn read_call(&self, call: Json<'_>, during: Option<u64>) -> Option<Notice> {
-        let method = call.string("method")?;
-        if let Some(id) = call.get("id") {
-            if method != "ping" {
-                self.count_dropped("refused");
-            }
-            let id = id.as_str().map(Value::from).or_else(|| id.as_number()?.parse().ok())?;
-            let answer = Outgoing::answer(&id, method == "ping", &lock(&self.calls).revision);
-            let _ = self.outgoing.try_send(answer);
+    fn read_request(
+        &self,
+        request: Json<'_>,
+        held: Reservation,
+        during: Option<u64>,
+    ) -> Option<Notice> {
+        let id = request.get("id")?;
+        let id = id.as_str().map(Value::from).or_else(|| id.as_number()?.parse().ok());
+        let (revision, outgoing) = (lock(&self.calls).revision, self.outgoing.clone());
+        let mut reply_to = ReplyTo { id, revision, outgoing };
+        if request.string("method").is_some_and(|method| method == "ping") {
+            reply_to.send(Ok(Json::EMPTY_OBJECT.into()), None);
             return None;
         }
+        let input = Input::read(request).filter(|it| self.settings.may_ask.has(it.kind));
+        let request =
+            input.map(|input| ServerRequest { input, is_certain: true, reply_to, _held: held });
+        request.ok_or(()).and_then(|it| self.route_request(it, during)).unwrap_or_else(|()| {
+            self.count_dropped("refused");
+            None
+        })
+    }
+
+    /// Over stdio nothing says which call caused a request, so it goes on only if all that could have
+    /// are one client's.
+    fn route_request(
+        &self,
+        request: ServerRequest,
+        during: Option<u64>,
+    ) -> Result<Option<Notice>, ()> {
+        let calls = lock(&self.calls);
+        let possible = calls.pending.iter().filter(|(id, _)| during.is_none_or(|it| it == **id));
+        let callers =
+            Vec::from_iter(possible.filter_map(|(_, it)| it.requester.as_ref()?.inputs.as_ref()));
+        let is_open_to_others = self.settings.is_shared && during.is_none();
+        let may_be_abandoned =
+            calls.last_abandoned.is_some_and(|at| at.elapsed() < self.settings.max_timeout.0);
+        match callers.last() {
+            _ if is_open_to_others && (may_be_abandoned || callers.is_empty()) => Err(()),
+            None if request.input.kind == InputKind::Roots && during.is_none() => {
+                Ok(Some(Notice::Roots(request)))
+            }
+            Some((client, queue)) if callers.iter().all(|(other, _)| other == client) => queue
+                .try_send(ServerRequest { is_certain: callers.len() == 1, ..request })
+                .map(|()| None)
+                .map_err(drop),
+            _ => Err(()),
+        }
+    }
+
+    fn read_notification(&self, call: Json<'_>, during: Option<u64>) -> Option<Notice> {
+        let method = call.string("method")?;
         let params = call.get("params").filter(|it| !it.is_null()).unwrap_or(Json::EMPTY_OBJECT);
         let params = Members::open(params, &["progressToken", "uri"]);
         let changed = Listing::ANNOUNCED.into_iter().find(|list| list.changed_method() == method);
@@ -153,7 +204,7 @@ impl Connection {
     }
 
     fn route_progress(&self, mut params: Members<'_>) -> Option<()> {
-        let id: u64 = params.get("progressToken")?.text().parse().ok()?;
+        let id = our_id(params.get("progressToken")?)?;
         let requester = lock(&self.calls).pending.get(&id)?.requester.clone()?;
         requester.progressed.iter().for_each(|it| it.notify_one());
         let Some(token) = &requester.progress_token else { return requester.progressed.map(drop) };

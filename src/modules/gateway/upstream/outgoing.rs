@@ -5,51 +5,45 @@ use std::sync::Arc;
 use http::HeaderMap;
 use serde_json::Value;
 
-use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::terms::LogLevel;
-use super::transport::WireMessage;
+use super::transport::{Leased, WireMessage};
 use super::upkeep::{Upkeep, client_info};
-use crate::domain::{Code, Refusal};
-use crate::engine::{LeaseError, Permit, Session, SystemPermit, Verifier};
-use crate::modules::gateway::{Endpoint, Forward, Settings};
+use crate::domain::{Code, Refusal, TraceParent};
+use crate::engine::{LeaseError, Permit, SystemPermit, Verifier};
+use crate::modules::gateway::{Endpoint, Forward, InputKinds, Settings};
 use crate::protocol::budget::Share;
 use crate::protocol::mcp::ProtocolVersion::{self, Handshake, Stateless};
 use crate::protocol::mcp::{self, STATELESS_VERSION, meta};
-use crate::protocol::{Json, JsonBuf, Message, error_response, number, object};
-use crate::server::mcp::Notifier;
+use crate::protocol::{Json, JsonBuf, Message, Object, error_response, number, object};
 
-/// Whom a request's notifications go to.
-#[derive(Clone)]
-pub struct Requester {
-    pub session: Arc<Session>,
-    pub protocol: ProtocolVersion,
-    pub notifications: Notifier,
-    pub progress_token: Option<JsonBuf>,
-    /// It is told of progress, if that renews the request's timeout.
-    pub progressed: Option<Arc<Notify>>,
-    pub log_level: Option<LogLevel>,
-}
-
-impl Requester {
-    pub(super) fn wants_log(&self, level: LogLevel) -> bool {
-        self.log_level.map_or(self.protocol == Handshake, |least| level >= least)
-    }
-}
-
-/// What goes with a request besides its checked content. None of it is a caller's text.
+/// What goes with a request besides its checked content.
 #[derive(Default)]
 pub struct Extras<'a> {
-    pub requester: Option<&'a Requester>,
+    pub wants_progress: bool,
+    pub log_level: Option<LogLevel>,
+    pub trace: Option<TraceParent>,
+    /// What the client can be asked. Without it, that is all of `may_ask`.
+    pub offered: Option<InputKinds>,
     /// The definition of the tool that it calls.
     pub tool: Option<Json<'a>>,
     /// The server's own `requestState`, when it has asked for the request again.
     pub state: Option<&'a str>,
+    /// The client's responses to what the server asked with that.
+    pub responses: Option<&'a Object>,
+    pub task: Option<Task<'a>>,
+}
+
+/// The two steps of a call to a tool that runs only as a task.
+#[derive(Clone, Copy)]
+pub enum Task<'a> {
+    Start,
+    AwaitResult(&'a str),
 }
 
 /// The revision that a connection speaks. It has none until `initialize` is answered.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Revision(pub Option<&'static str>);
 
 impl Revision {
@@ -82,33 +76,45 @@ impl Outgoing {
         extras: &Extras<'_>,
     ) -> Result<Self, LeaseError> {
         let (protocol, id) = (revision.protocol(), awaited.as_ref().map(|(id, _)| *id));
-        let ((method, mut params), permit) = match sendable {
+        let ((mut method, mut params), permit) = match sendable {
             Sendable::Forward(permit) => match verifier.check_issuer(permit)? {
                 other if !Arc::ptr_eq(&other.settings, settings) => {
                     return Err(LeaseError::WrongEngine);
                 }
                 forward => (forward.method_and_params(protocol), Some(Arc::clone(permit) as _)),
             },
-            Sendable::Upkeep(permit) => {
-                (verifier.check_system(&permit)?.method_and_params(protocol), None)
-            }
+            Sendable::Upkeep(permit) => (
+                verifier.check_system(&permit)?.method_and_params(protocol, settings.may_ask),
+                None,
+            ),
         };
         let has_headers = matches!(settings.endpoint, Endpoint::Remote(_));
         let mut headers = if has_headers { revision.headers() } else { HeaderMap::new() };
-        let wants_progress = extras
-            .requester
-            .is_some_and(|it| it.progress_token.is_some() || it.progressed.is_some());
-        let progress_token = id.filter(|_| wants_progress);
+        match extras.task {
+            Some(Task::Start) => params.set("task", Json::EMPTY_OBJECT),
+            Some(Task::AwaitResult(id)) => {
+                (method, params) = ("tasks/result", object([("taskId", id)]))
+            }
+            None => {}
+        }
+        let progress_token = id.filter(|_| extras.wants_progress);
         let mut envelope = object(progress_token.map(|id| ("progressToken", Value::from(id))));
+        extras.trace.iter().for_each(|it| envelope.set(TraceParent::NAME, &*it.to_string()));
         let is_stateless_request = protocol == Stateless && id.is_some();
         if is_stateless_request {
             envelope.set(meta::VERSION, STATELESS_VERSION);
-            envelope.set(meta::CAPABILITIES, Json::EMPTY_OBJECT);
+            envelope.set(
+                meta::CAPABILITIES,
+                extras.offered.unwrap_or(settings.may_ask).to_capabilities(),
+            );
             envelope.set(meta::CLIENT_INFO, client_info());
-            let level = extras.requester.and_then(|requester| requester.log_level);
-            level.into_iter().for_each(|level| envelope.set(meta::LOG_LEVEL, level.name()));
+            extras
+                .log_level
+                .into_iter()
+                .for_each(|level| envelope.set(meta::LOG_LEVEL, level.name()));
         }
         extras.state.into_iter().for_each(|state| params.set("requestState", state));
+        extras.responses.into_iter().for_each(|all| params.set("inputResponses", all));
         if !envelope.is_empty() {
             params.set("_meta", envelope);
         }
@@ -132,16 +138,25 @@ impl Outgoing {
         }
     }
 
-    /// Makes one of the only two answers that a server's own request ever gets.
-    pub fn answer(id: &Value, is_ping: bool, revision: &Revision) -> Self {
-        let refusal =
-            Refusal::new(Code::Unsupported, "Sampling, elicitation and roots are not carried.");
-        let answer = match is_ping {
-            true => serde_json::json!({ "jsonrpc": "2.0", "id": id, "result": {} }),
-            false => error_response(id, number::METHOD_NOT_FOUND, &refusal.to_json()),
+    /// Makes the answer to a server's own request.
+    pub fn answer(
+        id: &Value,
+        outcome: Result<JsonBuf, Refusal>,
+        revision: &Revision,
+        permit: Option<Arc<dyn Leased>>,
+    ) -> Self {
+        let text = match outcome {
+            Ok(result) => result.between(&format!(r#"{{"jsonrpc":"2.0","id":{id},"result":"#), "}"),
+            Err(why) => {
+                let number = if why.code == Code::Unsupported {
+                    number::METHOD_NOT_FOUND
+                } else {
+                    number::REFUSED
+                };
+                error_response(id, number, &why.to_json()).to_string()
+            }
         };
-        let (text, protocol, headers) =
-            (answer.to_string(), revision.protocol(), revision.headers());
-        Self(WireMessage { text, method: "", protocol, headers, awaited: None, permit: None })
+        let (protocol, headers) = (revision.protocol(), revision.headers());
+        Self(WireMessage { text, method: "", protocol, headers, awaited: None, permit })
     }
 }

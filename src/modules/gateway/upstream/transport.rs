@@ -93,6 +93,8 @@ pub enum Incoming {
     Over(u64, Refusal),
     /// The stream of notifications was broken for a while, so some may be lost.
     Reopened,
+    /// A request was refused in a way that may, or may not, mean that our session is gone.
+    Doubt,
     Lost(ServerError),
 }
 

@@ -3,8 +3,11 @@
 use serde_json::{Value, json};
 
 use super::terms::{Listing, listen, subscription};
-use crate::protocol::mcp::{CANCELLED, INITIALIZED, NEWEST_HANDSHAKE, ProtocolVersion};
-use crate::protocol::{Json, Members, object};
+use crate::modules::gateway::InputKinds;
+use crate::protocol::mcp::{
+    CANCELLED, INITIALIZED, NEWEST_HANDSHAKE, ProtocolVersion, ROOTS_CHANGED,
+};
+use crate::protocol::{Members, object};
 
 #[derive(Debug)]
 pub enum Upkeep {
@@ -18,6 +21,9 @@ pub enum Upkeep {
     Resubscribe(String),
     Unsubscribe(String),
     Cancel(u64),
+    CancelTask(String),
+    Ping,
+    RootsChanged,
 }
 
 pub(super) fn client_info() -> Value {
@@ -28,12 +34,13 @@ impl Upkeep {
     pub(super) fn method_and_params(
         &self,
         protocol: ProtocolVersion,
+        may_ask: InputKinds,
     ) -> (&'static str, Members<'static>) {
         match self {
             Self::Initialize => {
-                // With no capabilities, a server should not ask for sampling, elicitation or roots.
+                // These do not depend on any client, since a server's tools may depend on them.
                 let params = object([("protocolVersion", NEWEST_HANDSHAKE)]);
-                let params = params.with("capabilities", Json::EMPTY_OBJECT);
+                let params = params.with("capabilities", may_ask.to_capabilities());
                 ("initialize", params.with("clientInfo", client_info()))
             }
             Self::Initialized => (INITIALIZED, Members::default()),
@@ -47,6 +54,9 @@ impl Upkeep {
             Self::Resubscribe(uri) => subscription(uri, protocol),
             Self::Unsubscribe(uri) => ("resources/unsubscribe", object([("uri", &**uri)])),
             Self::Cancel(id) => (CANCELLED, object([("requestId", json!(id))])),
+            Self::CancelTask(id) => ("tasks/cancel", object([("taskId", &**id)])),
+            Self::Ping => ("ping", Members::default()),
+            Self::RootsChanged => (ROOTS_CHANGED, Members::default()),
         }
     }
 }

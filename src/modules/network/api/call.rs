@@ -137,13 +137,14 @@ impl Call {
         all.insert(HOST, api.remote.authority.parse()?);
         // What is compressed cannot be redacted.
         all.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        all.extend(api.headers.clone());
+        all.extend(api.headers.get());
         Ok(request)
     }
 }
 
 pub fn keep_harmless(all: &mut HeaderMap, api: &Api) {
     headers::remove_hop_by_hop(all);
+    let own = api.headers.get();
     let is_dropped = |(name, value): &(&http::HeaderName, &HeaderValue)| {
         // Some servers take `_` or `.` for `-`.
         let plain = name.as_str().replace(['_', '.'], "-");
@@ -151,7 +152,7 @@ pub fn keep_harmless(all: &mut HeaderMap, api: &Api) {
             || CREDENTIALS.contains(&&*plain)
             || OVERRIDES.iter().any(|start| plain.starts_with(start))
             || OTHERS.contains(&&*plain)
-            || api.headers.keys().any(|own| own.as_str().replace(['_', '.'], "-") == plain)
+            || own.keys().any(|own| own.as_str().replace(['_', '.'], "-") == plain)
             || (plain != name.as_str()
                 && ["content-length", "transfer-encoding"].contains(&&*plain))
             || Placeholders::appears_in(value.as_bytes())

@@ -188,6 +188,10 @@ impl Exchange<'_> {
                     Refusal::new(Code::UpstreamFailed, message).retryable(false)
                 }
             })?;
+        // The body has gone, so only the next request gains from it.
+        if response.status() == StatusCode::UNAUTHORIZED {
+            api.headers.read_again().await;
+        }
         if let Some(host) = &api.git_host {
             // Any other answer, such as a gateway's page, could repeat the credential.
             let given = response

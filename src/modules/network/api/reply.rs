@@ -78,7 +78,8 @@ pub fn pass_on(
 
 /// A header's name has lost its case, so the mask would not know a secret in it.
 fn repeats_credential(name: &str, api: &Api) -> bool {
-    let words = api.headers.values().filter_map(|it| it.to_str().ok()?.rsplit(' ').next());
+    let headers = api.headers.get();
+    let words = headers.values().filter_map(|it| it.to_str().ok()?.rsplit(' ').next());
     words
         .filter(|it| (MIN_SECRET_LEN..=name.len()).contains(&it.len()))
         .any(|it| name.contains(&it.to_ascii_lowercase()))

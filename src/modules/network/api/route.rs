@@ -16,12 +16,12 @@ use crate::server::{AppState, http::only_header};
 /// Answers at `/api/NAME/PATH`.
 pub async fn serve_by_name(
     state: &AppState,
-    (apis, egress): (&[Api], &Egress),
+    (apis, egress): (&[Arc<Api>], &Egress),
     placeholders: &Placeholders,
     request: Request,
 ) -> Result<Response, Refusal> {
     let name = request.uri().path().split('/').nth(2).unwrap_or_default().to_owned();
-    let api = apis.iter().find(|api| api.name == name);
+    let api = apis.iter().find(|api| api.name == name).map(Arc::as_ref);
     serve(
         state,
         (api, egress),

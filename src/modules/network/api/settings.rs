@@ -2,11 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use base64::{Engine as _, engine::general_purpose::STANDARD};
 use http::header::AUTHORIZATION;
-use http::{HeaderMap, HeaderValue};
 use schemars::JsonSchema;
-use secrecy::zeroize::Zeroizing;
 use serde::{Deserialize, de::IgnoredAny};
 use toml::Spanned;
 
@@ -14,9 +11,9 @@ use super::git_host::GitHost;
 use crate::domain::{HostPort, Period, ServerUrl};
 use crate::engine::{SESSION_TARGET, Verifier};
 use crate::modules::network::{host, path, rules::NETWORK};
-use crate::policy::{Diagnostic, SecretSource, Table, check_name, schema};
+use crate::policy::{Diagnostic, Fingerprint, SecretSource, Table, check_name, schema};
 use crate::protocol::http::{Client, Connector};
-use crate::server::{Given, Host};
+use crate::server::{Given, GivenHeaders, Host};
 use crate::vault::{ACTIVITY, BUZZ};
 
 const RESERVED_NAMES: [&str; 6] = [BUZZ, ACTIVITY, NETWORK, SESSION_TARGET, ".", ".."];
@@ -35,11 +32,13 @@ pub struct Remote {
 
 pub struct Api {
     pub name: String,
+    /// It changes with its table, if it has one.
+    pub fingerprint: Option<Fingerprint>,
     pub remote: Remote,
     /// With it, this is a host of git alone, whose credentials another module makes.
     pub(super) git_host: Option<Arc<dyn GitHost>>,
     /// Its credential is among them.
-    pub(super) headers: HeaderMap,
+    pub(super) headers: GivenHeaders,
     pub(super) timeout: Period,
     pub(super) client: Client,
     pub(super) verifier: Verifier,
@@ -102,6 +101,7 @@ impl Api {
         let (timeout, client) = (Period::seconds(600), Client::streaming(remote.connector.clone()));
         Self {
             name,
+            fingerprint: None,
             remote,
             git_host,
             headers,
@@ -124,7 +124,7 @@ impl Api {
         if RESERVED_NAMES.contains(&name.get_ref().as_str()) {
             return Err(Diagnostic::at(&name, "this name is reserved; choose another"));
         }
-        let trust = table.take_trust()?;
+        let (fingerprint, trust) = (Some(table.fingerprint()), table.take_trust()?);
         let [bearer, basic, headers] = ["bearer", "basic", "headers"].map(|key| table.take(key));
         let spec: Spec = table.with_references()?.decode()?;
         let (url, server, prefix) = Self::read_url(&spec.url)?;
@@ -138,13 +138,16 @@ impl Api {
         let names_credential = bearer.is_some() || basic.is_some() || headers.is_some();
         let mut given = Given::new(host);
         let is_ours = |name: &str| ["accept-encoding", "upgrade", "expect", "te"].contains(&name);
-        let mut headers = given.headers(bearer, headers, is_ours)?;
+        given.add_headers(bearer, headers, is_ours)?;
         if let Some(basic) = basic {
             let taken =
                 basic.error("give only one of `bearer`, `basic` and an `authorization` header");
-            (!headers.contains_key(AUTHORIZATION)).then_some(()).ok_or(taken)?;
-            headers.extend(read_basic(basic, &mut given)?.map(|value| (AUTHORIZATION, value)));
+            (!given.has_header(&AUTHORIZATION)).then_some(()).ok_or(taken)?;
+            basic.clone().decode::<Basic>()?;
+            let both = basic.get("user").zip(basic.get("password"));
+            both.map_or(Ok(()), |(user, password)| given.add_basic(user, password))?;
         }
+        let headers = given.take_headers();
         let secret_variables =
             given.secrets.iter().filter_map(SecretSource::variable).map(Into::into).collect();
         let (tls, dialer) = (url.is_secure().then_some(trust), host.dialer.clone());
@@ -154,7 +157,8 @@ impl Api {
         let remote = Remote { host: server, authority, is_secure, prefix, dial_address, connector };
         let bare = Self::bare(name.into_inner(), remote, host.verifier);
         Ok(Self {
-            lacks_credential: names_credential && headers.is_empty(),
+            fingerprint,
+            lacks_credential: names_credential && headers.get().is_empty(),
             headers,
             timeout: spec.timeout.unwrap_or(bare.timeout),
             placeholder: spec.placeholder.map(read_variable).transpose()?,
@@ -179,25 +183,6 @@ impl Api {
         path.strip_prefix(&self.remote.prefix)
             .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
-}
-
-fn read_basic(
-    mut table: Table<'_>,
-    given: &mut Given<'_, '_>,
-) -> Result<Option<HeaderValue>, Diagnostic> {
-    table.clone().decode::<Basic>()?;
-    let error = table.error("a user's name has no `:`");
-    let [user, password] = ["user", "password"].map(|key| table.take(key));
-    password.iter().try_for_each(|it| it.clone().decode::<SecretSource>().map(drop))?;
-    let [user, password] = [user, password].map(|part| part.map(|it| given.read(it)).transpose());
-    let Some((user, password)) = user?.flatten().zip(password?.flatten()) else { return Ok(None) };
-    let encoded =
-        Zeroizing::new(STANDARD.encode(Zeroizing::new(format!("{}:{}", *user, *password))));
-    given.host.secrets.add_spelling(&encoded);
-    let value = HeaderValue::from_str(&Zeroizing::new(format!("Basic {}", *encoded)));
-    let mut value = value.ok().filter(|_| !user.contains(':')).ok_or(error)?;
-    value.set_sensitive(true);
-    Ok(Some(value))
 }
 
 fn read_variable(name: Spanned<String>) -> Result<String, Diagnostic> {

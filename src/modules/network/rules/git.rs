@@ -60,6 +60,10 @@ impl PatternSyntax for Repos {
         }
     }
 
+    fn entry_for(&self, value: &str) -> Option<String> {
+        self.normalize(value).ok().map(|it| Glob::escape(&it))
+    }
+
     fn normalize(&self, value: &str) -> Result<String, &'static str> {
         repository(value.trim_matches('/'))
             .map(str::to_owned)
@@ -83,6 +87,10 @@ impl PatternSyntax for Operations {
         glob(entry, &name, context)
     }
 
+    fn entry_for(&self, value: &str) -> Option<String> {
+        self.normalize(value).ok().map(|it| Glob::escape(&it))
+    }
+
     fn normalize(&self, value: &str) -> Result<String, &'static str> {
         ALL.contains(&value).then(|| value.to_owned()).ok_or("`git` is fetch, push or delete")
     }
@@ -101,6 +109,10 @@ impl PatternSyntax for Refs {
             _ => Err(Diagnostic::never_matches(entry.span(), "that is not a ref's full name")
                 .help(r#"a branch is "refs/heads/NAME""#)),
         }
+    }
+
+    fn entry_for(&self, value: &str) -> Option<String> {
+        self.normalize(value).ok().map(|it| Glob::escape(&it))
     }
 
     fn normalize(&self, value: &str) -> Result<String, &'static str> {

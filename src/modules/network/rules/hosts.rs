@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use toml::Spanned;
 
 use crate::domain::HostPort;
-use crate::modules::network::address::Class;
+use crate::modules::network::address::{Class, class_of};
 use crate::modules::network::host::{self, HTTP, HTTPS, LOCALHOST};
 use crate::policy::{Context, Diagnostic, Effect, Glob, GlobSyntax, Pattern, PatternSyntax, Vars};
 
@@ -117,6 +117,17 @@ impl PatternSyntax for Hosts {
         let glob =
             |text: &str| Glob::parse(&Spanned::new(entry.span(), text), GlobSyntax::Glob, context);
         Ok(Box::new(HostPattern::parse(entry, context.effect, glob)?))
+    }
+
+    /// A learned host counts as a pattern, and a corporate proxy would not check an address for us.
+    fn entry_for(&self, value: &str) -> Option<String> {
+        let to = host::parse(value, None).filter(|it| {
+            !it.is_loopback() && it.ip().is_none_or(|it| class_of(it) == Class::Public)
+        })?;
+        Some(
+            if [HTTP, HTTPS].contains(&to.port) { value.rsplit_once(':')?.0 } else { value }
+                .to_owned(),
+        )
     }
 
     fn normalize(&self, value: &str) -> Result<String, &'static str> {

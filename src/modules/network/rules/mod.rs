@@ -4,8 +4,8 @@ mod git;
 mod hosts;
 mod requests;
 
-pub use hosts::{HostPattern, Name};
-pub use requests::{REFUSED_METHODS, is_method, objection};
+pub use hosts::{HostPattern, Hosts, Name};
+pub use requests::{REFUSED_METHODS, Requests, is_method, objection};
 
 pub use crate::domain::git::{DELETE, FETCH, GIT, PUSH, REF, REPO};
 use crate::policy::{MatchKind, Operation, PatternSyntax, Selector, TargetSchema};
@@ -37,7 +37,7 @@ const fn list(
 pub static HOST_SELECTORS: [Selector; 1] =
     [list("hosts", HOST, &hosts::Hosts, r#"["registry.npmjs.org"]"#)];
 
-pub use git::Repos;
+pub use git::{Operations, Refs, Repos};
 
 pub const REPOS: Selector = list("repos", REPO, &git::Repos, r#"["OWNER/NAME"]"#);
 pub const GIT_OPERATIONS: Selector = list("git", GIT, &git::Operations, r#"["fetch"]"#);
@@ -49,6 +49,7 @@ pub static API_SELECTORS: [Selector; 4] =
 
 pub fn network_schema() -> TargetSchema {
     TargetSchema::new(NETWORK, vec![Operation { name: HOST, attributes: &[HOST] }], &HOST_SELECTORS)
+        .learnable()
 }
 
 pub fn api_schema(name: &str) -> TargetSchema {
@@ -56,5 +57,5 @@ pub fn api_schema(name: &str) -> TargetSchema {
         Operation { name: REQUEST, attributes: &[REQUEST] },
         Operation { name: GIT, attributes: &[GIT, REPO, REF] },
     ];
-    TargetSchema::new(name, operations, &API_SELECTORS)
+    TargetSchema::new(name, operations, &API_SELECTORS).learnable()
 }

@@ -83,6 +83,18 @@ impl PatternSyntax for Requests {
         Ok(format!("{method} {}", path::for_rules(&path)))
     }
 
+    /// An entry cannot spell an escaped brace, so any segment is taken in the place of one that has it.
+    fn entry_for(&self, value: &str) -> Option<String> {
+        let spell = |segment: &str| {
+            if segment.contains("%7B") || segment.contains("%7D") {
+                "*".into()
+            } else {
+                Glob::escape(segment)
+            }
+        };
+        Some(Vec::from_iter(value.split('/').map(spell)).join("/"))
+    }
+
     fn other_reading(&self, value: &str) -> Option<String> {
         path::other_reading(value)
     }

@@ -1,0 +1,67 @@
+//! A reload adds, changes and removes servers.
+
+use serde_json::json;
+
+use super::{Rig, is_running, until_gone};
+use crate::support::agent::{Agent, call, text_of};
+use crate::support::client::Era;
+use crate::support::puppet::{Puppet, result};
+
+#[tokio::test]
+async fn a_server_is_added_and_removed_while_an_unchanged_one_goes_on_with_its_call() {
+    let (rig, added) = (Rig::new(Era::Handshake).await, Puppet::new(Era::Stateless));
+    let (sidecar, agent) = rig.serve(Era::Handshake).await;
+    rig.puppet.plan("tools/call", &[]);
+    let started = agent.start(1, "tools/call", call("echo", json!({})));
+    let sent = rig.puppet.until_received("tools/call", 1).await;
+
+    let (before, url) = (rig.world.read("keystile.toml"), added.serve_http().await);
+    rig.world.append_to_policy(&format!(
+        "[servers.t]\nurl = '{url}'\n[[roles.user.allow]]\ntarget = 't'\ntools = ['echo']"
+    ));
+    assert_eq!(sidecar.reload().await, "applied");
+    let to_added = Agent { route: "/mcp/t", ..rig.other(&agent, "mine").await };
+    text_of(&to_added.call("echo", json!({})).await);
+
+    rig.world.write("keystile.toml", before);
+    assert_eq!(sidecar.reload().await, "applied");
+    assert_eq!(
+        to_added.edited("tools/call", call("echo", json!({})), &[], |it| it).await.status,
+        404
+    );
+    assert_eq!(added.received("tools/call").len(), 1);
+
+    rig.puppet.tell(&sent, &result(json!({ "content": [] })));
+    assert_eq!(started.await.unwrap().next().await["result"]["content"], json!([]));
+    assert!(
+        matches!(rig.puppet.with(|script| script.pids.clone())[..], [only] if is_running(only))
+    );
+}
+
+#[tokio::test]
+async fn a_changed_table_or_secret_starts_the_child_again_and_a_bad_one_changes_nothing() {
+    let rig = Rig::new(Era::Handshake).await;
+    rig.world.write("api.key", "the-first-token-0123");
+    let (sidecar, agent) = rig.set("env.KEY = { file = 'api.key' }").serve(Era::Handshake).await;
+    let last_child = async || {
+        text_of(&agent.call("echo", json!({})).await);
+        rig.puppet.with(|script| *script.pids.last().unwrap())
+    };
+    let changes: [&dyn Fn(); 2] =
+        [&|| rig.world.write("api.key", "the-second-token-4567"), &|| {
+            _ = rig.set("env.MODE = 'new'")
+        }];
+    for change in changes {
+        let old = last_child().await;
+        change();
+        assert_eq!(sidecar.reload().await, "applied");
+        until_gone(old).await;
+    }
+    let child = last_child().await;
+    rig.set("env.OTHER = { file = 'missing.key' }");
+    assert_eq!(sidecar.reload().await, "refused");
+    assert_eq!(last_child().await, child);
+    let echoed =
+        agent.call("echo", json!({ "path": "the-first-token-0123 the-second-token-4567" })).await;
+    assert_eq!(text_of(&echoed), r#"{"path":"[redacted] [redacted]"}"#);
+}
