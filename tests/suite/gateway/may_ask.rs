@@ -68,7 +68,9 @@ async fn only_the_client_that_was_asked_can_answer() {
 
 #[tokio::test]
 async fn nobody_is_asked_if_the_kind_is_not_listed_or_the_caller_cannot_be_told() {
-    for (settings, callers) in [("may_ask = ['roots']", 1), ("may_ask = ['elicitation']", 2)] {
+    for (settings, callers) in
+        [("may_ask = ['roots']", 1), ("may_ask = ['elicitation']\ninstance = 'shared'", 2)]
+    {
         let rig = Rig::new(Era::Handshake).await;
         let (_sidecar, agent) = rig.set(settings).serve(Era::Handshake).await;
         let (agents, mut calls) = ([rig.other(&agent, "theirs").await, agent], Vec::new());

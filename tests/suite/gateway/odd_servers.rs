@@ -72,7 +72,7 @@ async fn where_the_official_client_copes_with_a_url_so_do_we() {
 async fn what_two_parsers_could_read_differently_is_refused_and_the_manual_says_why() {
     for (oddity, words) in [("duplicate-key", "the same key twice"), ("not-utf-8", "is not UTF-8")]
     {
-        assert!(as_child(oddity).await.unwrap_err().contains(r#"{"code":-32"#), "{oddity}");
+        assert!(as_child(oddity).await.unwrap_err().contains(r#"{"code":-31000}"#), "{oddity}");
         assert!(include_str!("../../../docs/gateway.md").contains(words), "{words}");
     }
 }

@@ -112,15 +112,24 @@ async fn a_role_may_last_as_long_as_its_process_and_an_expired_session_is_told_s
         let script = format!(
             r#"{script} curl -s -H "Authorization: Bearer $KEYSTILE_TOKEN" "$KEYSTILE_URL/v1/session""#
         );
-        finish(&mut rig.world.keystile(&["run", "--var", "book=mine", "--", "sh", "-c", &script]))
-            .await
-            .success()
+        finish(&mut rig.world.keystile(&[
+            "run",
+            "-c",
+            "keystile.toml",
+            "--var",
+            "book=mine",
+            "--",
+            "sh",
+            "-c",
+            &script,
+        ]))
+        .await
+        .success()
     };
     rig.world.set("roles.user", "ttl = '1s'");
     let expired = session("sleep 1.1;").await;
     assert!(expired.contains(r#"ttl = \"process\""#), "{expired}");
     rig.world.edit_policy("'1s'", "'process'");
-    println!("{}", session("").await);
     assert!(session("sleep 1.1;").await.contains(r#""role":"user""#));
 }
 

@@ -306,8 +306,9 @@ async fn the_conformance_suite_passes_in_each_era_before_a_server_of_each() {
             format!("version = 1\n[servers.s]\ncommand = {command}\n{MAY_ASK}\n[[roles.r.allow]]\n{rule}"),
         );
         let scored = ["2025-11-25", "2026-07-28"].map(|revision| {
+            let pairing = if (revision, server) == ("2026-07-28", "handshake") { "-before-handshake" } else { "" };
             format!(
-                "--requirements|{revision}|--expected-failures|{PEERS}/conformance-{revision}.yml"
+                "--requirements|{revision}|--expected-failures|{PEERS}/conformance-{revision}{pairing}.yml"
             )
         });
         let unscored = ["http-header-validation", "http-custom-header-server-validation"]

@@ -273,9 +273,9 @@ async fn a_changed_command_breaks_the_pin_and_a_lock_without_one_still_holds() {
     rig.assert_nothing_sent();
     sidecar.stop().await;
 
-    let start = lock.find("command = ").unwrap();
-    let end = start + lock[start..].find('\n').unwrap() + 1;
-    rig.world.write("keystile.lock", [&lock[..start], &lock[end..]].concat());
+    let mut released: Value = lock.parse().unwrap();
+    released["servers"]["s"].as_object_mut().unwrap().remove("command").unwrap();
+    rig.world.write("keystile.lock", released.to_string());
     let (sidecar, agent) = rig.serve(Era::Handshake).await;
     text_of(&agent.call("echo", json!({})).await);
     sidecar.stop().await;
@@ -309,6 +309,6 @@ async fn doctor_warns_of_a_package_with_no_version() {
         world.write("keystile.toml", format!("version = 1\n[servers.s]\ncommand = [{words}]"));
         // With no such program, nothing is fetched.
         let findings = finish(world.keystile(&["doctor"]).env("PATH", "/nowhere")).await.stdout;
-        assert_eq!(findings.contains("no version"), warns, "{words}: {findings}");
+        assert_eq!(findings.contains("no exact version"), warns, "{words}: {findings}");
     }
 }

@@ -46,12 +46,12 @@ impl Desk {
     }
 
     fn commands(&self) -> [Vec<String>; 4] {
-        let home = self.machine.world.path("home");
+        let (home, python) = (self.machine.world.path("home"), peer("PEER_PYTHON"));
         [
             format!("npx -y @modelcontextprotocol/server-filesystem@2026.8.31 {}", home.display()),
             "npx -y @modelcontextprotocol/server-everything@2026.8.31".into(),
-            "uvx mcp-server-git==2026.10.19 --repository .".into(),
-            "uvx mcp-server-fetch==2026.10.24 --ignore-robots-txt".into(),
+            format!("uvx --python {python} mcp-server-git==2026.10.19 --repository ."),
+            format!("uvx --python {python} mcp-server-fetch==2026.10.24 --ignore-robots-txt --allow-private-ips"),
         ]
         .map(|line| line.split(' ').map(Into::into).collect())
     }
@@ -89,10 +89,8 @@ impl Desk {
         );
         assert_eq!(commands.len(), 3, "{said}");
         self.shell(&commands.join("\n")).await;
-        assert_eq!(
-            self.machine.world.read("home/ks/keystile.lock").matches("\n[servers.").count().min(5),
-            5
-        );
+        let lock: Value = self.machine.world.read("home/ks/keystile.lock").parse().unwrap();
+        assert!(NAMES.iter().all(|name| lock["servers"][name]["tools"].is_object()), "{lock}");
     }
 
     /// Returns what the model was told of each step.
@@ -175,7 +173,6 @@ async fn claude_code_learns_a_task_and_is_then_held_to_it() {
     let policy = machine.world.read(POLICY);
     machine.write(POLICY, &policy[..policy.find("[[roles.agent.allow]]").unwrap()]);
     desk.shell("keystile suggest ~/ks/learned.jsonl >> ~/ks/keystile.toml; keystile check -c ~/ks/keystile.toml").await;
-    println!("{}", machine.world.read(POLICY));
     let results = desk
         .claude(
             "",
@@ -203,7 +200,7 @@ async fn codex_connects_to_every_imported_server() {
     desk.import(".codex/config.toml", &toml_of(&servers)).await;
     let codex = "node $MODULES/@openai/codex/bin/codex.js exec --sandbox danger-full-access Work.";
     for start in ["", "keystile run -c ~/ks/keystile.toml --"] {
-        desk.machine.write("home/ks/audit.jsonl", "");
+        desk.shell("rm -f ~/ks/audit.jsonl").await;
         assert!(
             desk.shell(&format!("CODEX_API_KEY=$OPENAI_API_KEY {start} {codex}"))
                 .await
@@ -250,7 +247,7 @@ async fn opencode_connects_to_every_imported_server() {
     desk.import("work/opencode.json", &json!({ "mcp": servers }).to_string()).await;
     let platform = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
     for start in ["", "keystile run -c ~/ks/keystile.toml --"] {
-        desk.machine.write("home/ks/audit.jsonl", "");
+        desk.shell("rm -f ~/ks/audit.jsonl").await;
         let listed = desk.shell(&format!("OPENCODE_DISABLE_MODELS_FETCH=1 {start} $MODULES/opencode-linux-{platform}/bin/opencode mcp list")).await;
         assert_eq!(listed.matches("connected").count(), 5, "{listed}");
         assert_all_listed(&desk);

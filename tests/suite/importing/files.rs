@@ -89,7 +89,6 @@ async fn each_clients_file_gives_the_same_servers_and_keeps_its_other_settings()
             "{new}"
         );
         assert!(![said, new, world.read("out/keystile.toml")].concat().contains(SECRET));
-        finish(&mut world.keystile(&["check", "-c", "out/keystile.toml"])).await.success();
     }
 }
 

@@ -76,7 +76,7 @@ async fn learning_lifts_no_deny_no_ask_and_no_pin() {
     let rig = Rig::new(Era::Handshake).await;
     rig.set("pin = true").pin().await;
     rig.world.append_to_policy(
-        "[[roles.user.ask]]\ntarget = 's'\ntools = ['delete']\n[approvals]\nwait = '1s'",
+        "[[roles.user.ask]]\ntarget = 's'\ntools = ['delete']\n[approvals]\nhold = '1s'",
     );
     let (sidecar, agent) = learn(&rig.world).await;
     assert_eq!(refusal(&agent.call("read", json!({ "path": "/app/.env" })).await), "denied");
