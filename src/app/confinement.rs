@@ -1,6 +1,6 @@
 //! What to keep from the programs that we start, and saying how well that works.
 
-use std::{env, path::PathBuf, sync::Arc};
+use std::{env, fs, path::PathBuf, sync::Arc, time::SystemTime};
 
 use tempfile::TempDir;
 use toml::Spanned;
@@ -39,6 +39,8 @@ pub struct Confinement {
     exposed: Vec<Finding>,
     confines_servers: bool,
     has_servers: bool,
+    /// When each hidden file was made. One that is replaced loses its cover in what already runs.
+    hidden_since: Vec<Option<SystemTime>>,
 }
 
 impl Confinement {
@@ -123,8 +125,10 @@ impl Confinement {
     fn new(plan: Plan, min_level: Level, missing: MissingPaths) -> Self {
         let (requires_fence, fences_agent, programs, exposed, confines_servers, has_servers) =
             Default::default();
+        let hidden_since = hidden_since(&plan);
         let sandbox = Arc::new(Sandbox::new(plan));
         Self {
+            hidden_since,
             sandbox,
             min_level,
             requires_fence,
@@ -147,11 +151,11 @@ impl Confinement {
         let (mut plan, mut new) =
             (self.sandbox.plan.clone(), guards_for_files(policy, tables.source(), named));
         new.retain(|it| !plan.guarded.contains(it));
+        plan.guarded.extend(new);
         let is_stricter = match self.confines_servers {
-            true => plan.confine && new.iter().any(|it| it.guard == Guard::Hidden && it.counts),
+            true => plan.confine && hidden_since(&plan) != self.hidden_since,
             false => Self::is_for_servers(tables),
         };
-        plan.guarded.extend(new);
         let fresh = Self::new(plan, self.min_level, self.missing.clone());
         let next = Self {
             requires_fence: self.requires_fence,
@@ -171,6 +175,8 @@ impl Confinement {
         // What runs outside the confinement knows the folder only by its real path.
         if !(has_agent && self.confines_servers) {
             launcher.use_temporary_folder(shared.folder.clone());
+        } else if env::var_os("TMPDIR").is_some() {
+            launcher.use_temporary_folder(plan.scratch.clone());
         }
         if has_agent {
             self.sandbox.shared_scratch.get_or_init(|| shared);
@@ -211,6 +217,12 @@ impl Confinement {
         })?;
         Ok(protection)
     }
+}
+
+fn hidden_since(plan: &Plan) -> Vec<Option<SystemTime>> {
+    let made =
+        |it: &Guarded| fs::metadata(&it.path).and_then(|it| it.created().or(it.modified())).ok();
+    plan.guarded.iter().filter(|it| it.guard == Guard::Hidden && it.counts).map(made).collect()
 }
 
 fn guards(guard: Guard, counts: bool, paths: Vec<PathBuf>) -> impl Iterator<Item = Guarded> {

@@ -10,6 +10,7 @@ use tokio::io::BufReader;
 use tokio::time::timeout;
 
 use crate::app::LockedServer;
+use crate::domain::text::printable;
 use crate::modules::gateway::PendingLogin;
 use crate::os::console::{Failure, Result, note, say};
 use crate::os::{Hardened, URL_OPENER};
@@ -54,6 +55,7 @@ pub async fn login(
         )
     };
     let pending = PendingLogin::begin(login).await.map_err(cannot)?;
+    note(format!("The login will be handed to {}.", printable(pending.token_endpoint())));
     note(format!("To log in to {server}, open this page in a browser:"));
     say(pending.url.as_str())?;
     note(
@@ -69,18 +71,20 @@ pub async fn login(
     say(format!("logged in to {server}"))
 }
 
-/// The address has been printed, so a failure needs no word.
 fn open_browser(url: &str) {
     let chosen = std::env::var_os("BROWSER").filter(|it| !it.is_empty());
     if let Some(program) =
         chosen.or_else(|| std::io::stdin().is_terminal().then(|| URL_OPENER.into()))
     {
-        let _ = Command::new(program)
+        let started = Command::new(&program)
             .arg(url)
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn();
+        if let Err(error) = started {
+            note(format!("warning: cannot start {program:?}, so open the page yourself: {error}"));
+        }
     }
 }
 

@@ -15,6 +15,7 @@ mod hook;
 mod import;
 mod keygen;
 mod login;
+mod overview;
 mod pin;
 mod print;
 mod run;
@@ -26,7 +27,7 @@ mod watch;
 
 use std::{ffi::OsString, io, path::Path, process::ExitCode};
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use futures_util::FutureExt;
 
 use crate::domain::text::mask_secrets;
@@ -158,7 +159,7 @@ fn example(arguments: &str) -> String {
 pub fn main() -> ExitCode {
     // This comes first, since the key may be in our environment already.
     let hardened = os::harden_this_process();
-    let result = match Cli::try_parse() {
+    let result = match parse() {
         // The confinement helper must have one thread, and no descriptor of its own.
         Ok(Cli { command: Command::Confine { words }, .. }) => confine(&words),
         Ok(cli) => in_runtime(cli.execute(hardened)),
@@ -170,6 +171,14 @@ pub fn main() -> ExitCode {
         },
     };
     ExitCode::from(result.unwrap_or_else(Failure::report))
+}
+
+fn parse() -> std::result::Result<Cli, clap::Error> {
+    // Making the overview takes time, which a hook should not pay for.
+    let with_overview = |_| {
+        Cli::from_arg_matches(&overview::with_commands_by_task(Cli::command()).try_get_matches()?)
+    };
+    Cli::try_parse().or_else(with_overview)
 }
 
 fn confine(words: &[OsString]) -> Result<u8> {

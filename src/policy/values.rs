@@ -70,6 +70,10 @@ impl TryFrom<Text> for Ttl {
     type Error = &'static str;
 
     fn try_from(Text(text): Text) -> Result<Self, Self::Error> {
-        if text.trim() == "process" { Ok(Self::Process) } else { text.parse().map(Self::Fixed) }
+        if text.trim() == "process" {
+            Ok(Self::Process)
+        } else {
+            text.parse().map(Self::Fixed).map_err(|_| r#"expected a duration with a unit, from 1ms to a year, such as "8h"; or "process""#)
+        }
     }
 }

@@ -56,25 +56,29 @@ pub fn of(import: &Import) -> String {
         "Put the new settings in the place of the old, which may hold secrets that the agent could read:",
         vec![format!("cp {new} {old}")],
     );
-    let suggest = format!("keystile suggest {learned} >> {policy}");
+    let mut narrow = vec![
+        format!("sed -i.wide '/^# The rules below allow all/,$d' {policy}"),
+        format!("keystile suggest {learned} >> {policy} && rm {learned}"),
+    ];
     match client.command() {
         Some(command) => {
             step(
                 "Do some usual work, so that Keystile learns what it needs:",
                 vec![format!("keystile run -c {policy} --learn {learned} -- {command}")],
             );
+            narrow.push(format!("keystile run -c {policy} -- {command}"));
             step(
-                "Delete the wide rules at the end of the policy, add narrow ones, and work under those:",
-                vec![suggest, format!("keystile run -c {policy} -- {command}")],
+                "Replace the wide rules at the end of the policy with narrow ones, read them, and work under those:",
+                narrow,
             );
         }
         None => {
             let title = format!(
                 "Restart {}. To learn narrow rules, add \"--learn\" and {learned} to the `args` of each server, and do some usual work.\n\
-                Then take those out again, delete the wide rules at the end of the policy, and run:",
+                Then take those out again, and replace the wide rules at the end of the policy:",
                 client.name()
             );
-            step(&title, vec![suggest]);
+            step(&title, narrow);
         }
     }
     lines.join("\n")

@@ -32,7 +32,8 @@ impl Client {
     pub fn command(self) -> Option<&'static str> {
         match self {
             Self::ClaudeCode => Some("claude"),
-            Self::Codex => Some("codex"),
+            // Its own sandbox cannot start inside ours.
+            Self::Codex => Some("codex --sandbox danger-full-access"),
             Self::OpenCode => Some("opencode"),
             Self::ClaudeDesktop | Self::Cursor | Self::VsCode => None,
         }

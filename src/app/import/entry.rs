@@ -33,6 +33,7 @@ pub const CARRIED_KEYS: [&str; 18] = [
 ];
 const OUR_HEADERS: [&str; 6] =
     ["accept", "connection", "content-length", "content-type", "host", "transfer-encoding"];
+const MAX_ITEMS: usize = 128;
 const MAX_VALUE_BYTES: usize = 16 << 10;
 
 pub type Named = Vec<(String, Pieces)>;
@@ -101,6 +102,17 @@ pub fn read(found: &Found, expander: &mut Expander<'_>) -> Result<Entry, String>
         };
         reader.texts(key)?.into_iter().map(plain).collect::<Result<Vec<_>, _>>()
     };
+    let count = match &endpoint {
+        Endpoint::Child { words, env, .. } => {
+            words.iter().chain(env.iter().map(|(_, it)| it)).map(Vec::len).sum::<usize>()
+        }
+        Endpoint::Remote { url, headers, .. } => {
+            headers.iter().map(|(_, it)| it.len()).sum::<usize>() + url.len()
+        }
+    };
+    if count > MAX_ITEMS {
+        return Err(format!("it has over {MAX_ITEMS} arguments, variables and headers"));
+    }
     let only_tools = reader.get("enabled_tools").map(|_| tools("enabled_tools")).transpose()?;
     let denied_tools = [tools("disabled_tools")?, tools("disabledTools")?].concat();
     Ok(Entry { endpoint, only_tools, denied_tools, notes: reader.notes })

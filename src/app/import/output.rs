@@ -36,6 +36,7 @@ const ROLE: &str = r#"
 [roles.agent]
 ttl = "process"
 "#;
+/// The advice and the manual find this line by its first words.
 const WIDE: &str = "
 # The rules below allow all that the client could do before. Replace them with those of `keystile suggest`.
 ";
@@ -101,7 +102,10 @@ impl Import {
             .then_some(())
             .ok_or(format!("there are over {MAX_SERVERS} servers"));
         let left = |why| {
-            self.notes.push(format!("{:?} stays as it was, outside Keystile: {why}.", found.name))
+            self.notes.push(format!(
+                "{:?} stays as it was, outside Keystile and with any secret that it holds: {why}.",
+                found.name
+            ))
         };
         let entry = has_room.and_then(|()| entry::read(found, &mut expander)).map_err(left).ok()?;
         let (client, name, handed) =
@@ -117,12 +121,16 @@ impl Import {
         let asked = handed.iter().map(|(name, written)| {
             format!("only the client knows {written}, so set {name} yourself for `pin`")
         });
+        let is_in_project =
+            writer.has_secret && matches!(entry.endpoint, Endpoint::Child { cwd: None, .. });
+        let exposed = is_in_project.then(|| "it has a secret and runs in the project, where an agent could plant code for it; unless it needs that folder, delete its `cwd`".to_owned());
         let renamed = (name != found.name).then(|| format!("the policy calls it {name}"));
         self.notes.extend(
             entry
                 .notes
                 .into_iter()
                 .chain(asked)
+                .chain(exposed)
                 .chain(renamed)
                 .map(|note| format!("{:?}: {note}.", found.name)),
         );

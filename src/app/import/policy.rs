@@ -9,6 +9,7 @@ use super::client::Client;
 use super::entry::{Endpoint, Entry, Named, OAuth};
 use super::secrets::{is_public_name, is_secret_name, is_secret_text};
 use super::value::{Piece, Pieces};
+use crate::domain::text::MIN_SECRET_LEN;
 use crate::policy::{WORKING_FOLDER, toml_key, toml_list, toml_string, toml_table};
 
 /// The client has its own limits, and these keep ours out of their way.
@@ -184,12 +185,20 @@ impl Writer {
         let is_alone = pieces.len() == 1;
         let is_in_password =
             pieces.iter().any(|it| matches!(it, Piece::Text(text) if text.starts_with('@')));
+        let whole = String::from_iter(
+            pieces.iter().map(|it| if let Piece::Text(text) = it { text } else { "x" }),
+        );
+        let is_whole_secret = purpose == Use::Credential || is_secret_text(name, &whole);
         let spell = |piece: &Piece| match piece {
-            // Beside a reference, text is a scheme or a separator, unless it looks secret by itself.
+            // Beside a reference, short text is a scheme or a separator.
             Piece::Text(text) => self.text(
                 if is_alone { name } else { "" },
                 text,
-                is_alone && purpose == Use::Credential,
+                if is_alone {
+                    purpose == Use::Credential
+                } else {
+                    is_whole_secret && text.trim().len() >= MIN_SECRET_LEN && !text.ends_with("://")
+                },
             ),
             Piece::File(path) => {
                 self.has_secret = true;

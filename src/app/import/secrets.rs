@@ -21,6 +21,9 @@ const SECRET_WORDS: [&str; 14] = [
 ];
 /// These count inside a word too, as in `PGPASSWORD`.
 const SECRET_PARTS: [&str; 3] = ["password", "secret", "token"];
+/// A value that begins so is a token, whatever it is called.
+const TOKEN_STARTS: [&str; 8] =
+    ["ghp_", "gho_", "github_pat_", "glpat-", "sk-", "sk_live_", "xoxb-", "xoxp-"];
 /// A name that ends in one of these is that of a setting.
 const PUBLIC_WORDS: [&str; 33] = [
     "agent",
@@ -73,8 +76,9 @@ pub fn is_public_name(name: &str) -> bool {
     let is_public = |word: &String| {
         PUBLIC_WORDS.contains(&word.as_str()) || PUBLIC_WORDS.contains(&word.trim_end_matches('s'))
     };
-    ["PWD", "USERPROFILE", "USERNAME", "APPDATA", "LOCALAPPDATA", "TZ"].contains(&name)
-        || words_of(name).last().is_some_and(is_public)
+    !words_of(name).concat().ends_with("secretid")
+        && (["PWD", "USERPROFILE", "USERNAME", "APPDATA", "LOCALAPPDATA", "TZ"].contains(&name)
+            || words_of(name).last().is_some_and(is_public))
 }
 
 pub fn is_secret_name(name: &str) -> bool {
@@ -88,7 +92,9 @@ pub fn is_secret_name(name: &str) -> bool {
 /// `name` is the variable, the header or the flag that it is given for.
 pub fn is_secret_text(name: &str, text: &str) -> bool {
     let is_path = |text: &str| {
-        text.starts_with(['/', '.', '~', '@'])
+        text.starts_with(['.', '~', '@'])
+            || text.starts_with('/')
+                && (text.matches('/').count() > 1 || std::path::Path::new(text).exists())
             || text.get(1..).is_some_and(|it| it.starts_with(":\\"))
     };
     let is_switch = text.len() < 6
@@ -96,5 +102,12 @@ pub fn is_secret_text(name: &str, text: &str) -> bool {
         || text.trim().is_empty();
     let is_named = is_secret_name(name) && !(is_path(text) && std::path::Path::new(text).exists());
     let may_hold_one = !is_path(text) && (text.contains("://") || !is_public_name(name));
-    !is_switch && (is_named || may_hold_one && holds_credential(text))
+    // As in `docker run -e NAME=VALUE`.
+    let values = [text, text.split_once('=').map_or(text, |(_, value)| value)];
+    let is_token =
+        |it: &&str| it.len() >= 20 && TOKEN_STARTS.iter().any(|start| it.starts_with(start));
+    !is_switch
+        && (is_named
+            || values.iter().any(is_token)
+            || may_hold_one && values.iter().any(|it| holds_credential(it)))
 }

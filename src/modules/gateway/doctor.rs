@@ -58,6 +58,9 @@ async fn try_once(server: &Arc<Server>) -> Finding {
     let (name, survey) = (&server.settings.name, Survey(Arc::clone(server)));
     let (check, remedy) = match server.settings.endpoint {
         Endpoint::Child(_) => ("server", CHILD_REMEDY),
+        Endpoint::Remote(_) if server.settings.login().is_some() => {
+            ("server", "check its `url`, and run `keystile login` for it, with this policy")
+        }
         Endpoint::Remote(_) => ("server", "check its `url` and its credential"),
         Endpoint::Linked(_) => ("link", LINK_REMEDY),
     };
@@ -72,7 +75,7 @@ async fn try_once(server: &Arc<Server>) -> Finding {
         Ok(Some(count)) => {
             let message = format!("{name} differs from keystile.lock in {count} place(s)");
             let pin = server.settings.pin_command();
-            let accept = format!("to accept it, run `{pin}` and restart");
+            let accept = format!("to accept it, run `{pin}` and reload");
             Finding::fail("pin", message, format!("read `keystile pin --check {name}`; {accept}"))
         }
     }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::domain::{Code, Refusal};
 use crate::engine::{Authority, Denial};
-use crate::policy::Attribute;
+use crate::policy::{Attribute, PatternSyntax, Uris};
 use crate::protocol::{Json, JsonBuf, Members, object, parse_strict};
 use crate::server::RequestContext;
 
@@ -159,7 +159,10 @@ impl Filter<'_> {
             };
             let request = named(self.target(), RESOURCE, &*uri);
             let is_allowed = match self.authority.evaluate(&request) {
-                Ok(_) => passes || self.context.learn(&request).is_ok(),
+                // Only "*" takes a URI that is not canonical, and a server must not get that suggested.
+                Ok(_) => {
+                    passes || Uris.objection(&uri).is_some() || self.context.learn(&request).is_ok()
+                }
                 Err(denial) => passes && !matches!(denial, Denial::Forbidden(_)),
             };
             // Nobody has approved a read of it.

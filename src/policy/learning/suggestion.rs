@@ -62,23 +62,22 @@ impl Suggestion {
                 && segment.bytes().all(|it| it.is_ascii_hexdigit() || it == b'-');
             is_hex || !segment.is_empty() && segment.bytes().all(|it| it.is_ascii_digit())
         };
-        let widen =
-            |all: BTreeSet<String>, least: usize, varies: &dyn Fn(&str, bool) -> bool| {
-                let mut groups = BTreeMap::<_, Vec<_>>::new();
-                for entry in all {
-                    let last = entry.matches('/').count();
-                    let star = |(segment, at)| {
-                        if at >= fixed && varies(segment, at == last) { "*" } else { segment }
-                    };
-                    groups
-                        .entry(Vec::from_iter(entry.split('/').zip(0..).map(star)).join("/"))
-                        .or_default()
-                        .push(entry.clone());
-                }
-                BTreeSet::from_iter(groups.into_iter().flat_map(|(pattern, all)| {
-                    if all.len() >= least { vec![pattern] } else { all }
-                }))
-            };
+        let widen = |all: BTreeSet<String>, least: usize, varies: &dyn Fn(&str, bool) -> bool| {
+            let mut groups = BTreeMap::<_, Vec<_>>::new();
+            for entry in all {
+                let last = entry.matches('/').count();
+                let star = |(segment, at)| {
+                    if at >= fixed && varies(segment, at == last) { "*" } else { segment }
+                };
+                groups
+                    .entry(Vec::from_iter(entry.split('/').zip(0..).map(star)).join("/"))
+                    .or_default()
+                    .push(entry.clone());
+            }
+            BTreeSet::from_iter(groups.into_values().flat_map(|all| {
+                if all.len() >= least { vec![star_differences(&all)] } else { all }
+            }))
+        };
         let is_name = |segment: &str, is_last| {
             is_last && !segment.is_empty() && !segment.contains(['?', '#', '&'])
         };
@@ -126,4 +125,13 @@ impl Suggestion {
         );
         Some(format!("\n[[tests]]\n{keys}expect = \"allow\"\n"))
     }
+}
+
+/// Returns a pattern for paths of one length, with `*` for each segment in which they differ.
+fn star_differences(paths: &[String]) -> String {
+    let segments = paths.first().into_iter().flat_map(|first| first.split('/')).enumerate();
+    let star = |(at, segment)| {
+        if paths.iter().all(|it| it.split('/').nth(at) == Some(segment)) { segment } else { "*" }
+    };
+    Vec::from_iter(segments.map(star)).join("/")
 }

@@ -2,6 +2,7 @@
 
 mod levels;
 mod reach;
+mod servers;
 mod work;
 
 use std::os::unix::fs::symlink;

@@ -136,3 +136,18 @@ async fn a_question_is_redacted_and_without_may_ask_the_error_names_that_key() {
     let paused = offering(&agent, json!({}), json!({})).await;
     assert_eq!(paused["result"]["inputRequests"]["sure"]["params"]["message"], "Use [redacted]?");
 }
+
+#[tokio::test]
+async fn a_shared_childs_question_goes_to_nobody_while_another_session_lists() {
+    let rig = Rig::new(Era::Handshake).await;
+    let (_sidecar, agent) =
+        rig.set("may_ask = ['elicitation']\ninstance = 'shared'").serve(Era::Handshake).await;
+    rig.puppet.plan("tools/call", &[]);
+    let started = agent.start(1, "tools/call", call("echo", json!({})));
+    let sent = rig.puppet.until_received("tools/call", 1).await;
+    rig.puppet.plan("resources/list", &[ASK]);
+    let _listing = rig.other(&agent, "theirs").await.start(1, "resources/list", json!({}));
+    assert!(told(&rig).await["error"].is_object());
+    rig.puppet.tell(&sent, &result(json!({ "content": [] })));
+    assert_eq!(started.await.unwrap().next().await["id"], 1);
+}

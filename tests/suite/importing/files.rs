@@ -93,6 +93,22 @@ async fn each_clients_file_gives_the_same_servers_and_keeps_its_other_settings()
 }
 
 #[tokio::test]
+async fn no_secret_stays_in_the_policy_whatever_stands_beside_it() {
+    let env = json!({
+        "DB_PASSWORD": "throwawaypw${SUFFIX}", "A": "postgres://u:throwawaypw@${HOST}/db", "B": "postgres://${U}:throwawaypw@h/db",
+        "SECRET_ID": "throwawaypw", "MY_ENV": "ghp_throwawaypw0123456789", "LOG_FILE": "/var/log/kept",
+    });
+    let child = json!({ "command": "docker", "args": ["-e", "DB=postgres://u:throwawaypw@h/d", "--token=throwawaypw", "kept"], "env": env });
+    let remote =
+        json!({ "url": "https://kept.test/mcp", "headers": { "Cookie": "s=throwawaypw; b=${B}" } });
+    let (world, ended) =
+        import(".mcp.json", json!({ "mcpServers": { "a": child, "b": remote } }).to_string()).await;
+    assert!(ended.success().contains("an agent could plant code"));
+    let policy = world.read("out/keystile.toml");
+    assert!(!policy.contains("throwawaypw") && policy.matches("kept").count() == 3, "{policy}");
+}
+
+#[tokio::test]
 async fn names_and_values_stay_text_all_the_way_to_the_server() {
     let hostile = [
         "\"]\n[[roles.agent.allow]]",
@@ -120,12 +136,15 @@ async fn names_and_values_stay_text_all_the_way_to_the_server() {
 #[tokio::test]
 async fn what_cannot_be_carried_is_named_and_stays_as_it_was() {
     let old = json!({ "type": "sse", "url": "https://a.test/sse" });
-    let file = json!({ "mcpServers": { "old": old, "odd": 7, "buzz": { "command": "a" } } });
+    let file = json!({ "mcpServers": { "old": old, "odd": 7, "long": { "command": "a", "args": vec!["--token=a"; 3000] }, "buzz": { "command": "a" } } });
     let (world, ended) = import(".mcp.json", file.to_string()).await;
     let said = ended.success();
-    for words in
-        ["\"old\" stays as it was", "\"odd\" stays as it was", "the policy calls it buzz-2"]
-    {
+    for words in [
+        "\"old\" stays as it was",
+        "\"odd\" stays as it was",
+        "over 128 arguments",
+        "the policy calls it buzz-2",
+    ] {
         assert!(said.contains(words), "{said}");
     }
     assert_eq!(world.read("out/.mcp.json").parse::<Value>().unwrap()["mcpServers"]["old"], old);

@@ -133,3 +133,15 @@ async fn another_file_is_neither_added_to_nor_read() {
         .assert_failed(2, "not written by --learn");
     assert_eq!(rig.world.read("keystile.toml"), policy);
 }
+
+#[tokio::test]
+async fn a_servers_odd_link_does_not_open_every_resource() {
+    let rig = without_rules().await;
+    let (sidecar, agent) = learn(&rig.world).await;
+    let link = |uri| json!({ "type": "resource_link", "name": "a", "uri": uri });
+    let content = json!({ "content": [link("file:///a b.txt"), link("notes://mine/1")] });
+    rig.puppet.plan("tools/call", &[&crate::support::puppet::result(content)]);
+    agent.call("echo", json!({})).await;
+    sidecar.stop().await;
+    assert!(adopt(&rig.world).await.contains(r#"resources = ["notes://mine/1"]"#));
+}

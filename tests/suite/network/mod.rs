@@ -7,6 +7,7 @@ mod adapters;
 mod agents;
 mod api;
 mod approvals;
+mod changes;
 #[cfg(target_os = "linux")]
 mod clients;
 #[cfg(target_os = "linux")]

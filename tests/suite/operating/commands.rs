@@ -73,17 +73,18 @@ async fn every_help_has_an_example() {
     while let Some(words) = commands.pop() {
         let help = finish(world.keystile(&[]).args(&words).arg("--help")).await.success();
         assert!(help.contains("Example"), "{words:?}");
-        let listed = help
-            .split_once("Commands:\n")
-            .map_or("", |(_, rest)| rest)
-            .lines()
-            .take_while(|line| !line.is_empty());
+        let lists = help.split("\n\n").filter(|part| {
+            part.lines().next().is_some_and(|it| {
+                it.ends_with(':') && (it == "Commands:" || words.is_empty() && it != "Options:")
+            })
+        });
+        let listed = lists.flat_map(|list| list.lines().skip(1));
         let names =
             listed.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help");
         commands.extend(names.map(|name| [&words[..], &[name.to_owned()]].concat()));
         seen += 1;
     }
-    assert!(seen >= 25, "only {seen} were found");
+    assert!(seen >= 34, "only {seen} were found");
 }
 
 #[tokio::test]

@@ -64,6 +64,11 @@ impl<'a> Pending<'a> {
         Ok(Self { url, login, callback, session, memory, metadata, registered_secret })
     }
 
+    /// A server could name another's page and its own endpoint, so the person is shown both.
+    pub fn token_endpoint(&self) -> &str {
+        &self.metadata.token_endpoint
+    }
+
     /// Waits for the browser, or for `pasted` to give the URL at which the browser ended.
     pub async fn finish(self, pasted: impl Future<Output = String>) -> Result<(), Failure> {
         let asked = |name| query_member(self.url.as_str(), name).unwrap_or_default();

@@ -162,8 +162,14 @@ impl Connection {
         let is_open_to_others = self.settings.is_shared && during.is_none();
         let may_be_abandoned =
             calls.last_abandoned.is_some_and(|at| at.elapsed() < self.settings.max_timeout.0);
+        // A list or a completion cannot be asked anything, but it may still be the cause.
+        let sessions = Vec::from_iter(
+            calls.pending.values().filter_map(|it| Some(&it.requester.as_ref()?.session.id)),
+        );
+        let is_in_doubt =
+            may_be_abandoned || sessions.iter().any(|it| Some(it) != sessions.first());
         match callers.last() {
-            _ if is_open_to_others && (may_be_abandoned || callers.is_empty()) => Err(()),
+            _ if is_open_to_others && (is_in_doubt || callers.is_empty()) => Err(()),
             None if request.input.kind == InputKind::Roots && during.is_none() => {
                 Ok(Some(Notice::Roots(request)))
             }
