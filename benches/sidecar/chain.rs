@@ -20,11 +20,11 @@ pub async fn measure() {
     let (sidecar, mut chain) = (Sidecar::start(&tables).await, Chain::after(None).unwrap());
     let (mut whole, mut added) = (Vec::new(), Vec::new());
     for _ in 0..9 {
-        let (mut client, before) = (sidecar.client().await, sidecar.process.exact_cpu_ms());
+        let (mut client, before) = (sidecar.client().await, sidecar.process.cpu_ms());
         for _ in 0..CALLS {
             client.request("/mcp/s", "tools/call", &call("echo", json!({ "text": "hello" }))).await;
         }
-        whole.push((sidecar.process.exact_cpu_ms() - before) * 1e3 / f64::from(CALLS));
+        whole.push((sidecar.process.cpu_ms() - before) * 1e3 / f64::from(CALLS));
         let (start, mut line) = (Instant::now(), Vec::from(LINE));
         for _ in 0..CALLS {
             line.truncate(LINE.len());

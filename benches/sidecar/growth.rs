@@ -48,9 +48,9 @@ fn peak(sidecar: &Sidecar) -> f64 {
 }
 
 async fn cpu_of(sidecar: &Sidecar, work: impl Future) -> f64 {
-    let before = sidecar.process.exact_cpu_ms();
+    let before = sidecar.process.cpu_ms();
     work.await;
-    sidecar.process.exact_cpu_ms() - before
+    sidecar.process.cpu_ms() - before
 }
 
 async fn reads() -> Costs {
@@ -88,7 +88,7 @@ async fn sessions() -> Costs {
 async fn rules() -> Costs {
     let cost = async |count| {
         let sidecar = start(&(0..count).map(rule).collect::<String>()).await;
-        (sidecar.process.exact_cpu_ms(), peak(&sidecar))
+        (sidecar.process.cpu_ms(), peak(&sidecar))
     };
     [cost(RULES).await, cost(10 * RULES).await]
 }

@@ -1,6 +1,6 @@
 //! The real binary from outside, on Linux: `cargo bench --bench sidecar -- NAME…`, where a name is
 //! `peers`, `release`, `own`, `chain`, `growth`, `network`, `soak` or `hostile`. `.ci/bench` installs the peers and builds the release. With
-//! `--serve`, this program is the MCP server behind each.
+//! `--serve`, this program is the MCP server behind each, and with `--pump` the proxy that parses nothing.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, clippy::indexing_slicing)]
 
 mod chain;
@@ -11,9 +11,11 @@ mod hostile;
 #[path = "../../tests/suite/network/namespaces.rs"]
 mod namespaces;
 mod network;
+mod node;
 mod own;
 mod peers;
 mod process;
+mod pump;
 mod relay;
 mod release;
 mod server;
@@ -28,6 +30,11 @@ fn main() {
         return server::serve();
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    if let [flag, address, server @ ..] = &words[..]
+        && flag == "--pump"
+    {
+        return runtime.block_on(pump::serve(address, server));
+    }
     for word in if words.is_empty() { vec!["own".into()] } else { words } {
         match word.as_str() {
             "peers" => runtime.block_on(peers::compare()),

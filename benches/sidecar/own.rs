@@ -57,18 +57,15 @@ async fn redaction() {
         let mut cpu = [0.0; 2];
         for (round, side) in (0..21).flat_map(|round| [(round, 0), (round, 1)]) {
             let (mut client, before) =
-                (sidecars[side].client().await, sidecars[side].process.exact_cpu_ms());
+                (sidecars[side].client().await, sidecars[side].process.cpu_ms());
             for _ in 0..10 {
                 assert!(
                     client.request("/mcp/s", "tools/call", &call(tool, json!({}))).await.len()
                         > 1_000_000
                 );
             }
-            cpu[side] += if round > 0 {
-                (sidecars[side].process.exact_cpu_ms() - before) / 200.0
-            } else {
-                0.0
-            };
+            cpu[side] +=
+                if round > 0 { (sidecars[side].process.cpu_ms() - before) / 200.0 } else { 0.0 };
         }
         println!(
             "a 1 MB table as {tool}: {:.2} ms of CPU, and {:.2} times that with a PEM-sized secret",

@@ -56,23 +56,10 @@ impl Process {
         self.read("stat").contains(") Z ")
     }
 
-    /// User and system time, of all threads. It moves in steps of 10 ms.
+    /// User and system time, of all threads, those that have ended included.
     pub fn cpu_ms(&self) -> f64 {
-        let stat = self.read("stat");
-        let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
-        fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap() * 10.0).sum()
-    }
-
-    /// The same to the nanosecond, but only of the threads that are still there.
-    pub fn exact_cpu_ms(&self) -> f64 {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.0.id())).unwrap();
-        let nanoseconds = threads.filter_map(|thread| {
-            let stat = fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?;
-            stat.split(' ').next()?.parse::<u64>().ok()
-        });
-        let total: u64 = nanoseconds.sum();
-        assert!(total > 0, "this kernel keeps no schedstat");
-        total as f64 / 1e6
+        let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(self.0.id() as i32));
+        Duration::from(clock.unwrap().now().unwrap()).as_secs_f64() * 1e3
     }
 
     /// `VmRSS` for now, and `VmHWM` for the most so far.
@@ -123,11 +110,15 @@ pub fn server_command() -> [String; 2] {
 
 /// The rules and the server `s` of every run. Audit and metrics are on.
 pub fn gateway_tables() -> String {
+    gateway_tables_for(&server_command())
+}
+
+pub fn gateway_tables_for(server: &[String]) -> String {
     format!(
         "[servers.s]\ncommand = {}\ninstance = 'shared'\n\
         [[roles.r.allow]]\ntarget = 's'\ntools = ['echo']\nargs.path.under = '/srv/project'\n\
         [[roles.r.allow]]\ntarget = 's'\nresources = ['blob://size/{{n:int}}']\n",
-        json!(server_command())
+        json!(server)
     )
 }
 

@@ -130,11 +130,11 @@ impl Side {
 
     /// Returns the CPU for each of `count` requests.
     async fn turn(&mut self, count: usize) -> f64 {
-        let before = self.sidecar.process.exact_cpu_ms();
+        let before = self.sidecar.process.cpu_ms();
         for _ in 0..count {
             self.request().await;
         }
-        (self.sidecar.process.exact_cpu_ms() - before) / count as f64
+        (self.sidecar.process.cpu_ms() - before) / count as f64
     }
 
     async fn request(&mut self) {
