@@ -85,7 +85,7 @@ spec:
       volumeMounts:
         - { name: policy, mountPath: /etc/keystile, readOnly: true }
     - name: keystile
-      image: keystile:0.1.0
+      image: keystile:0.2.0
       restartPolicy: Always
       args: [serve, --watch]
       ports:

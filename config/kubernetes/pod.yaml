@@ -57,7 +57,7 @@ spec:
     seccompProfile: { type: RuntimeDefault }
   initContainers:
     - name: keystile
-      image: keystile:0.1.0
+      image: keystile:0.2.0
       restartPolicy: Always
       args: [serve, --watch]
       ports:
