@@ -265,8 +265,8 @@ pub fn approval_sockets(policy: Option<&Path>) -> Result<Vec<PathBuf>, String> {
     let Some(source) = policy.map(Source::read).transpose()? else {
         return Ok(approvals::sockets_in(&StateFolder::default()));
     };
-    let state = Document::parse(&source)?.peek(StateFolder::KEY).map(StateFolder::read).transpose();
-    let state = state.map_err(|error| source.render(&error.into()))?.unwrap_or_default();
+    let state = StateFolder::of(&Document::parse(&source)?);
+    let state = state.map_err(|error| source.render(&error.into()))?;
     let control = read_listen(&source)?.control.map(Spanned::into_inner);
     Ok(control.into_iter().chain(approvals::sockets_in(&state)).collect())
 }

@@ -76,8 +76,7 @@ impl<'s> Rules<'s> {
         let agent = agent.unwrap_or_default();
         let identity =
             tables.peek(Identity::TABLE).and_then(|it| diagnostics.ok(Identity::read(it)));
-        let state = tables.peek(StateFolder::KEY).map(StateFolder::read);
-        let state = state.and_then(|read| diagnostics.ok(read)).unwrap_or_default();
+        let state = diagnostics.ok(StateFolder::of(&tables)).unwrap_or_default();
         Self { policy, catalog, agent, identity, state, tables, modules, handles }
     }
 

@@ -10,7 +10,7 @@ use crate::domain::{PublicKey, text::printable};
 use crate::journal::{self, Journal};
 use crate::modules::gateway::LoginFolder;
 use crate::os::files;
-use crate::policy::{Diagnostic, Table};
+use crate::policy::{Diagnostic, Document, Table};
 
 const JOURNALS: &str = "journal";
 
@@ -31,7 +31,11 @@ pub enum JournalUse {
 impl StateFolder {
     pub const KEY: &str = "state";
 
-    pub fn read(value: Table<'_>) -> Result<Self, Diagnostic> {
+    pub fn of(document: &Document<'_>) -> Result<Self, Diagnostic> {
+        document.peek(Self::KEY).map_or(Ok(Self::default()), Self::read)
+    }
+
+    fn read(value: Table<'_>) -> Result<Self, Diagnostic> {
         let (source, help) = (value.source(), r#"write state = "PATH" above the first table"#);
         let path: Spanned<PathBuf> = value.decode().map_err(|error| error.help(help))?;
         Ok(Self(Some(Spanned::new(path.span(), source.resolve(path.get_ref())))))

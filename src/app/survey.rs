@@ -61,9 +61,7 @@ impl LockedServer {
 
         let limits = Limits::read(&mut document, &mut diagnostics);
         let mut handles = Extensions::new();
-        let state =
-            document.peek(StateFolder::KEY).map(StateFolder::read).transpose().map_err(render)?;
-        handles.insert(state.unwrap_or_default().logins());
+        handles.insert(StateFolder::of(&document).map_err(render)?.logins());
         for mut module in modules::all() {
             module.amend(&tables, &mut [], &mut handles, &mut diagnostics);
         }

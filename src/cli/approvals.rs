@@ -7,12 +7,12 @@ use std::time::Duration;
 use http::{Method, Request, StatusCode};
 
 use crate::app;
-use crate::domain::text::{escape_unseen, printable};
+use crate::domain::text::printable;
 use crate::domain::{Address, ApprovalId};
 use crate::engine::Answer;
 use crate::os::console::{Failure, Result, note, say};
 use crate::protocol::http::{Client, Connector};
-use crate::protocol::{Json, JsonBuf, quote};
+use crate::protocol::{Json, JsonBuf};
 use crate::server::approvals::APPROVALS;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -122,9 +122,8 @@ fn describe(question: Json<'_>) -> String {
     let [id, role, session, action, target, expires] =
         ["id", "role", "session", "action", "target", "expires_at"]
             .map(|name| field(question, name));
-    let arguments = question.get("arguments").into_iter().flat_map(Json::members);
-    let lines = arguments
-        .map(|(name, value)| format!("\n    {}: {}", escape_unseen(&quote(&name)), value.text()));
+    let arguments = question.get("arguments").into_iter().flat_map(Json::shown_members);
+    let lines = arguments.map(|line| format!("\n    {line}"));
     format!(
         "{id}  {action} at {target}, by {role} ({session}), until {expires}{}",
         String::from_iter(lines)

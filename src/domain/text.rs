@@ -92,6 +92,11 @@ pub fn with_plain_ascii(text: &str) -> String {
     plain
 }
 
+/// Whether a URL never needs to escape it.
+pub fn is_unreserved(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "-._~".contains(c)
+}
+
 /// Names reach logs, labels, routes and command lines, so they are kept plain.
 pub fn is_plain_name(name: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use super::lease::LeaseError;
-use super::session::{NO_TURN, Session};
+use super::session::Session;
 use crate::domain::{ApprovalId, HostPort, Moment, SessionId, TraceParent, lock, random};
 use crate::policy::Fingerprint;
 use crate::protocol::JsonBuf;
@@ -129,9 +129,7 @@ impl Caller {
     pub fn check_may_act(&self, now: Moment) -> Result<(), LeaseError> {
         self.check_live(now)?;
         match self.turn {
-            Some(turn) if turn == NO_TURN || turn != self.session.turn() => {
-                Err(LeaseError::OutOfTurn)
-            }
+            Some(turn) if !self.session.is_in_turn(turn) => Err(LeaseError::OutOfTurn),
             Some(_) if now.has_reached(self.expires) => Err(LeaseError::SessionEnded),
             _ => Ok(()),
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::session::{NO_TURN, Session};
+use super::session::Session;
 use crate::domain::{Code, Moment, Refusal};
 use crate::policy::Request;
 
@@ -73,7 +73,7 @@ impl Lease {
         let is_reloaded = version != self.role_version.load(Ordering::Relaxed);
         match self.turn {
             _ if !session.is_live(now) => Err(LeaseError::SessionEnded),
-            Some(turn) if turn == NO_TURN || turn != session.turn() => Err(LeaseError::OutOfTurn),
+            Some(turn) if !session.is_in_turn(turn) => Err(LeaseError::OutOfTurn),
             Some(_) if now.has_reached(session.expires()) => Err(LeaseError::SessionEnded),
             _ if is_reloaded && !self.is_open_to(session, &request()) => {
                 Err(LeaseError::PolicyChanged)

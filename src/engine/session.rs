@@ -172,6 +172,10 @@ impl Session {
         self.state.turn.load(Ordering::Acquire)
     }
 
+    pub(super) fn is_in_turn(&self, turn: u64) -> bool {
+        turn != NO_TURN && turn == self.turn()
+    }
+
     pub fn has_turn(&self) -> bool {
         self.turn() != NO_TURN
     }

@@ -1,4 +1,4 @@
-//! All platform code. `unix` and `windows` offer the same names.
+//! Platform code, other than `sandbox`'s. `unix` and `windows` offer the same names.
 
 pub mod console;
 pub mod files;

@@ -211,6 +211,12 @@ impl Role {
         self.candidates(&Request::new(target, OVERVIEW)).any(|rule| rule.effect == Effect::Allow)
     }
 
+    /// Whether any `allow` names the operation, whatever its conditions.
+    pub fn grants(&self, target: &str, operation: &str) -> bool {
+        let allows = self.rules_for(target).filter(|rule| rule.effect == Effect::Allow);
+        allows.flat_map(|rule| &rule.operations).any(|it| it.name == operation)
+    }
+
     pub fn unset<'a>(&'a self, vars: &'a Vars) -> impl Iterator<Item = &'a str> {
         self.vars.keys().filter(|name| !vars.contains_key(*name)).map(String::as_str)
     }

@@ -6,7 +6,7 @@ use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use serde::{Deserialize, de::value::MapAccessDeserializer};
 
 use super::values::Text;
-use crate::domain::{Uuid, parse_event_id, parse_public_key};
+use crate::domain::{Uuid, parse_event_id, parse_public_key, text::is_unreserved};
 
 pub(super) const MAX_SEGMENT_LEN: usize = 255;
 
@@ -82,10 +82,6 @@ fn is_segment(value: &str) -> bool {
     (1..=MAX_SEGMENT_LEN).contains(&value.len())
         && !matches!(value, "." | "..")
         && value.chars().all(is_unreserved)
-}
-
-pub(super) fn is_unreserved(c: char) -> bool {
-    c.is_ascii_alphanumeric() || "-._~".contains(c)
 }
 
 /// A hyphenated UUID is the same choice in either case. All else is taken as written.

@@ -11,7 +11,7 @@ use serde::ser::{Error, Serialize, Serializer};
 use serde_json::{Value, value::RawValue};
 
 use super::tokens::{Elements, Shape, Token, Tokens};
-use crate::domain::{Code, Refusal};
+use crate::domain::{Code, Refusal, text::escape_unseen};
 
 /// The text of one valid JSON value, and the longest string of its message, if that is known.
 #[derive(Clone, Copy, Debug)]
@@ -86,6 +86,12 @@ impl<'a> Json<'a> {
         let parts = Elements::inside(self.0, self.1, '{').into_iter().flatten();
         let mut parts = parts.map(move |part| Self(part, self.1));
         std::iter::from_fn(move || Some((parts.next()?.as_str_lossy()?, parts.next()?)))
+    }
+
+    /// Returns each member as `"name": value`, for a person. The values must be escaped already.
+    pub fn shown_members(self) -> impl Iterator<Item = String> {
+        self.members()
+            .map(|(name, value)| format!("{}: {}", escape_unseen(&quote(&name)), value.text()))
     }
 
     pub fn get(self, name: &str) -> Option<Self> {

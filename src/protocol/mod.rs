@@ -1,4 +1,5 @@
 //! Wire formats and their clients: strict JSON-RPC, server-sent events, HTTP and the stdio bridge.
+//! Also dialling, TLS, and the budget of memory and threads that messages are charged to.
 
 pub mod bridge;
 pub mod budget;

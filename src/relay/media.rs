@@ -131,7 +131,7 @@ fn succeeded(response: Response<Incoming>) -> Result<Response<Incoming>, Refusal
         200 | 201 => return Ok(response),
         401 => (
             Code::RelayRejected,
-            "does not take our credential. The operator must check the clock, and that the relay has BUZZ_REQUIRE_AUTH_TOKEN off",
+            "does not take our credential. The operator must check the clock. For a relay of June 2026, see BUZZ_REQUIRE_AUTH_TOKEN in docs/acp.md",
         ),
         403 => (
             Code::RelayRejected,

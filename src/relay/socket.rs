@@ -26,7 +26,7 @@ const PONG_TIMEOUT: Duration = Duration::from_secs(5);
 /// Silence this long after a request brings the next ping forward, so a call can still reconnect.
 const PING_AFTER_REQUEST: Duration = Duration::from_secs(2);
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
-/// The challenge is the only text of the relay's that we sign, so there is little of it.
+/// The relay chooses the challenge and we sign it, so its length and their number are bounded.
 const MAX_CHALLENGE: usize = 512;
 const MAX_CHALLENGES: u32 = 16;
 /// Other work gets to run after so many bytes of events, since each is hashed and verified.

@@ -1,6 +1,6 @@
 //! The steps that every request takes: authenticate, parse, screen, authorise, run, redact, record.
 //!
-//! Types hold a route to them. Only authentication gives a `Caller`. Only [`Pipeline::run`] turns
+//! Types hold a route to them. Only authentication gives a `Caller`. Only [`Pipeline::run_as`] turns
 //! one into a [`RequestContext`], once it has screened the input. Only a context gives a `Permit`.
 
 use std::{sync::Arc, time::Duration};

@@ -8,7 +8,7 @@ use super::{
     Amend, Amendment, Attachment, Diff, Form, OpenConversation, Reply, Resend, SendMessage,
     SetCanvas, Signed, Vault,
 };
-use crate::domain::{Code, EventId, Refusal, kind, random};
+use crate::domain::{ChannelId, Code, EventId, Refusal, kind, random};
 use crate::engine::Permit;
 use crate::os;
 
@@ -17,7 +17,7 @@ impl Vault {
         let (message, permit) = self.verifier.spend(permit, os::now())?;
         let SendMessage { channel, mut content, form, reply, mentions, attachments, distinct } =
             message;
-        let mut tags = vec![Tag::custom("h", [channel.to_string()])];
+        let mut tags = vec![channel_tag(channel)];
         if let Some(Reply { root, parent, .. }) = reply {
             let marked = |id: EventId, marker: &str| Tag::custom("e", [&id.to_hex(), "", marker]);
             tags.extend((root != parent).then(|| marked(root, "root")));
@@ -72,7 +72,7 @@ impl Vault {
     pub fn sign_canvas(&self, permit: Permit<SetCanvas>) -> Result<Signed, Refusal> {
         let (SetCanvas { channel, content, after }, permit) =
             self.verifier.spend(permit, os::now())?;
-        let tags = vec![Tag::custom("h", [channel.to_string()])];
+        let tags = vec![channel_tag(channel)];
         Ok(Signed::new(
             self.sign_in_chat(kind::CANVAS, &content, tags, after, false)?,
             Some(permit),
@@ -82,7 +82,7 @@ impl Vault {
     pub fn sign_amendment(&self, permit: Permit<Amend>) -> Result<Signed, Refusal> {
         let (amend, permit) = self.verifier.spend(permit, os::now())?;
         let Amend { channel, message, amendment, distinct } = amend;
-        let (h, e) = (Tag::custom("h", [channel.to_string()]), |id| Tag::event(id));
+        let (h, e) = (channel_tag(channel), |id| Tag::event(id));
         let (kind, content, tags, after) = match amendment {
             Amendment::Edit { content, after } => {
                 (kind::EDIT, content, vec![h, e(message)], Some(after))
@@ -158,4 +158,8 @@ fn link_to(Attachment { name, url, media_type, .. }: &Attachment) -> String {
         Some((kind @ ("image" | "video"), _)) => format!("![{kind}]({url})"),
         _ => format!("[{}]({url})", String::from_iter(escaped)),
     }
+}
+
+pub(super) fn channel_tag(channel: ChannelId) -> Tag {
+    Tag::custom("h", [channel.to_string()])
 }

@@ -1,7 +1,7 @@
 //! The key, and the closed list of things that it signs.
 //!
 //! There is one function per kind of event. Each takes a permit and builds kind, tags and time
-//! itself. Nothing here signs, encrypts or decrypts bytes that a caller chose.
+//! itself. The agent's key never signs, encrypts or decrypts bytes that a caller chose.
 
 mod actions;
 mod audit_key;

@@ -2,7 +2,7 @@
 
 use nostr::event::Tag;
 
-use super::{Signed, Vault, signing_failed};
+use super::{Signed, Vault, chat::channel_tag, signing_failed};
 use crate::domain::{ChannelId, Refusal, kind};
 use crate::engine::SystemPermit;
 
@@ -20,7 +20,7 @@ impl Vault {
             AskOwner::OpenConversation => self.open_conversation()?,
             AskOwner::Post { channel, text } => {
                 let tags = vec![
-                    Tag::custom("h", [channel.to_string()]),
+                    channel_tag(*channel),
                     Tag::custom("p", [self.owner().ok_or_else(signing_failed)?.to_hex()]),
                     Tag::custom(QUESTION_TAG, ["1"]),
                 ];

@@ -15,8 +15,8 @@ pub struct Signed {
     id: EventId,
     created_at: u64,
     frame: Arc<str>,
-    /// The lease under which it may be sent. An activity frame has none, since it may tell of
-    /// the end of its session.
+    /// The lease under which it may be sent. Keystile's own questions have none. Nor has an
+    /// activity frame, since it may tell of the end of its session.
     permit: Option<Arc<Permit<Request<'static>>>>,
 }
 

@@ -40,13 +40,13 @@ pub async fn capture(policy: &Path, options: Options) -> Result {
 }
 
 async fn list(policy: &Path, server: Option<&str>, json: bool) -> Result {
-    let survey = LockedServer::prepare(policy, server).map_err(Failure::Report)?;
-    let name = &survey.settings.name;
-    if !survey.settings.is_profiled_child() {
+    let locked = LockedServer::prepare(policy, server).map_err(Failure::Report)?;
+    let name = &locked.settings.name;
+    if !locked.settings.is_profiled_child() {
         let guest = format!(r#"where `{name}` has a `command` and profile = "{PROFILE}""#);
         return usage(format!("run this in the guest, {guest}"));
     }
-    let (differences, resources) = survey.compare(true).await?;
+    let (differences, resources) = locked.compare(true).await?;
     if !differences.is_empty() {
         return Err(format!("pin_mismatch: see `keystile pin --check {name}`").into());
     }

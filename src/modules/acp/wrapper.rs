@@ -15,7 +15,6 @@ use super::turns::{ActiveTurns, CANCEL};
 use super::{services::Services, sessions::AcpSessions};
 use crate::domain::{Code, Refusal, Token, git::GIT};
 use crate::engine::NewSession;
-use crate::policy::Effect;
 use crate::protocol::number::REFUSED;
 use crate::protocol::{Json, JsonBuf, Members, error_response, rewrite_strings, salvage_id};
 use crate::vault::BUZZ;
@@ -66,10 +65,8 @@ pub enum Output {
 impl Wrapper {
     pub fn new(services: Services, settings: Settings) -> Self {
         let Settings { session, launch, reports_activity, reply_fallback, .. } = &settings;
-        let allows = session.role.rules_for(BUZZ).filter(|rule| rule.effect == Effect::Allow);
-        let granted: Vec<_> = allows.flat_map(|rule| &rule.operations).map(|it| it.name).collect();
         let offered = services.chat_tools().iter().map(|tool| tool.name);
-        let tools = offered.chain([GIT]).filter(|tool| granted.contains(tool)).collect();
+        let tools = offered.chain([GIT]).filter(|tool| session.role.grants(BUZZ, tool)).collect();
         let services = Rc::new(services);
         Self {
             rewriter: Rewriter::new(tools, launch)
@@ -103,7 +100,7 @@ impl Wrapper {
         }
         let line = if message.is_changed() { message.to_json().to_string() } else { line };
         // Tokens stay, since this is how the agent gets its own.
-        Output::ToAgent(redact_line(line, |text| self.services.secrets.remove_keys(text)))
+        Output::ToAgent(self.without_keys(line))
     }
 
     fn rewrite_request(&self, message: &mut Members<'_>) -> Result<(), Refusal> {
@@ -201,7 +198,7 @@ impl Wrapper {
 
     pub(super) async fn handle_agent_line(&self, line: String) -> Option<Output> {
         // Other secrets stay. One may be an ordinary word, and these lines carry paths and edits.
-        let line = redact_line(line, |text| self.services.secrets.remove_keys(text));
+        let line = self.without_keys(line);
         let line = self.services.pipeline.without_tokens(&line).unwrap_or(line);
         // This comes after the other edits, so that what is checked is what is sent.
         let line = match self.settings.is_confined.then(|| client_access::screen(&line)) {
@@ -214,9 +211,7 @@ impl Wrapper {
             (Some(method), _) if method == "session/update" => self.turns.handle_update(&message),
             (None, Some(id)) => {
                 if let Some(again) = self.handshake.handle_response(&id, &message) {
-                    return Some(Output::ToAgent(redact_line(again, |it| {
-                        self.services.secrets.remove_keys(it)
-                    })));
+                    return Some(Output::ToAgent(self.without_keys(again)));
                 }
                 let result = message.get("result").and_then(Members::of).unwrap_or_default();
                 self.sessions.borrow_mut().confirm(&id, result.string("sessionId"));
@@ -242,6 +237,10 @@ impl Wrapper {
             _ => salvage_id(line.split_at(line.floor_char_boundary(MAX_ID_BYTES)).0.as_bytes()),
         };
         Some(error_line(&id, &Refusal::new(Code::Denied, BLOCKED)))
+    }
+
+    fn without_keys(&self, line: String) -> String {
+        redact_line(line, |text| self.services.secrets.remove_keys(text))
     }
 }
 

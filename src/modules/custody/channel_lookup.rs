@@ -2,7 +2,6 @@
 
 use super::channel_types::ChannelType;
 use super::relay_client::RelayClient;
-use super::roster::members_in;
 use super::tags::first_value;
 use crate::domain::{ChannelId, Code, Refusal, lock};
 use crate::relay::Wanted;
@@ -38,12 +37,8 @@ impl RelayClient<'_> {
         Ok(match description.as_ref().and_then(|it| first_value(it, "t")) {
             Some("forum") => ChannelType::Forum,
             Some("dm") => {
-                let lists = self.look_up(Some(channel), Wanted::Members).await?;
-                let others = lists
-                    .iter()
-                    .flat_map(members_in)
-                    .map(|(key, _)| key)
-                    .filter(|key| *key != self.custody.key);
+                let members = self.member_keys(channel).await?;
+                let others = members.into_iter().filter(|key| *key != self.custody.key);
                 ChannelType::Direct(others.take(MAX_PARTIES).collect())
             }
             _ => ChannelType::Stream,

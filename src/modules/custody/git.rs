@@ -7,7 +7,6 @@ use http::{HeaderMap, StatusCode};
 use tokio_util::sync::CancellationToken;
 
 use super::relay_client::RelayClient;
-use super::roster::members_in;
 use super::state::Custody;
 use super::tags::first_value;
 use super::tools::{GET_ATTACHMENT, UPLOAD_FILE};
@@ -42,7 +41,7 @@ impl Custody {
 
     /// Whether the role has anything that is for the agent's shell.
     pub fn serves_shell(&self, role: &Role) -> bool {
-        [GIT, UPLOAD_FILE, GET_ATTACHMENT].into_iter().any(|operation| grants(role, operation))
+        [GIT, UPLOAD_FILE, GET_ATTACHMENT].into_iter().any(|operation| role.grants(BUZZ, operation))
     }
 
     /// Returns the settings with which the relay's own URLs lead git to the sidecar at `url`.
@@ -56,7 +55,7 @@ impl Custody {
             ),
             (format!("http.{ours}.proxy"), String::new()),
         ];
-        if grants(role, GIT) { all.into() } else { Vec::new() }
+        if role.grants(BUZZ, GIT) { all.into() } else { Vec::new() }
     }
 
     /// Returns the name and the address that Buzz itself gives an agent's commits.
@@ -89,8 +88,7 @@ impl Custody {
         if Some(announcer) == self.vault.owner() || !relay.may_use(channel) {
             return Ok(channel);
         }
-        let lists = relay.look_up(Some(channel), Wanted::Members).await?;
-        if lists.iter().flat_map(members_in).any(|(key, _)| key == announcer) {
+        if relay.member_keys(channel).await?.contains(&announcer) {
             return Ok(channel);
         }
         // Such a binding grants nothing, but must not take the repository out from under a `deny`.
@@ -114,11 +112,6 @@ impl Custody {
             false => Ok(self.unbound),
         }
     }
-}
-
-fn grants(role: &Role, operation: &str) -> bool {
-    let allows = role.rules_for(BUZZ).filter(|rule| rule.effect == Effect::Allow);
-    allows.flat_map(|rule| &rule.operations).any(|it| it.name == operation)
 }
 
 fn repository(path: &str) -> Result<Repository, Refusal> {

@@ -8,16 +8,15 @@ use nostr::event::Event;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
+use super::send::MAX_RESEND_AGE_SECONDS;
 use super::state::Custody;
 use super::tags::tags;
 use super::tools::GET_REACTIONS;
 use crate::domain::{
     ApprovalId, ChannelId, Code, EventId, PublicKey, Refusal, Token, kind, parse_event_id,
-    text::escape_unseen,
 };
 use crate::engine::{Answer, Approvals, Question, SystemPermits};
 use crate::os;
-use crate::protocol::quote;
 use crate::relay::{Lookup, Rejection, Stored, Wanted};
 use crate::server::Finding;
 use crate::vault::{AskOwner, BUZZ, Signed};
@@ -108,8 +107,8 @@ impl Asker {
                 self.handles.1.grant(AskOwner::Post { channel, text: text_of(question) }),
             )
         };
-        // Buzz takes no event that is over 15 minutes old.
-        let is_fresh = |it: &Posted| os::now().unix_seconds() < it.event.created_at() + 600;
+        let is_fresh =
+            |it: &Posted| os::now().unix_seconds() < it.event.created_at() + MAX_RESEND_AGE_SECONDS;
         let event =
             posted.remove(&question.id).filter(is_fresh).map_or_else(sign, |it| Ok(it.event))?;
         let sent = self.custody.relay.try_once(|connection| connection.publish(&event)).await;
@@ -202,10 +201,7 @@ fn text_of(question: &Question) -> String {
             with `keystile approvals`, and run `keystile approve {id}` or `keystile reject {id}`."
         );
     }
-    let members = arguments
-        .json()
-        .members()
-        .map(|(name, value)| format!("{}: {}\n", escape_unseen(&quote(&name)), value.text()));
+    let members = arguments.json().shown_members().map(|line| line + "\n");
     let members = String::from_iter(members).replace('`', "\\u0060");
     format!(
         "{start}\n\n```\n{members}```\n\nReact with ✅ to approve this one call, or ❌ to reject it. This is {id}, and it expires at {}.",

@@ -25,8 +25,7 @@ impl Roster {
     }
 
     async fn look_up(relay: &RelayClient<'_>, channel: ChannelId) -> Result<Self, Refusal> {
-        let lists = relay.look_up(Some(channel), Wanted::Members).await?;
-        let members: BTreeSet<_> = lists.iter().flat_map(members_in).map(|(key, _)| key).collect();
+        let members = BTreeSet::from_iter(relay.member_keys(channel).await?);
         let mut roster = Self::default();
         // Part of a roster could make a shared name look unique, and notify the wrong person.
         if members.len() <= MAX_MEMBERS {
@@ -54,4 +53,11 @@ impl Extend<(String, PublicKey)> for Roster {
 /// Returns each key of a member list, with its role.
 pub fn members_in(list: &Event) -> impl Iterator<Item = (PublicKey, Option<&String>)> {
     tags(list, "p").filter_map(|p| Some((PublicKey::from_hex(p.first()?).ok()?, p.get(2))))
+}
+
+impl RelayClient<'_> {
+    pub async fn member_keys(&self, channel: ChannelId) -> Result<Vec<PublicKey>, Refusal> {
+        let lists = self.look_up(Some(channel), Wanted::Members).await?;
+        Ok(lists.iter().flat_map(members_in).map(|(key, _)| key).collect())
+    }
 }

@@ -16,7 +16,7 @@ use crate::policy::Request;
 use crate::vault::{Form, Reply, SendMessage, Signed, in_channel};
 
 /// A refused event older than this is signed afresh. Buzz takes none older than 15 minutes.
-const MAX_RESEND_AGE_SECONDS: u64 = 10 * 60;
+pub const MAX_RESEND_AGE_SECONDS: u64 = 10 * 60;
 const MAX_ATTACHMENTS: usize = 10;
 /// The most that a frame holds besides its text, mentions and files, and for each file besides its name.
 const ROOM_FOR_TAGS: usize = 1_536;

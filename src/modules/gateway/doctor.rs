@@ -74,8 +74,7 @@ async fn try_once(server: &Arc<Server>) -> Finding {
         Ok(Some(0)) => Finding::ok(check, format_args!("{name} answers, and matches its pin")),
         Ok(Some(count)) => {
             let message = format!("{name} differs from keystile.lock in {count} place(s)");
-            let pin = server.settings.pin_command();
-            let accept = format!("to accept it, run `{pin}` and reload");
+            let accept = format!("to accept it, {}", server.settings.pin_remedy());
             Finding::fail("pin", message, format!("read `keystile pin --check {name}`; {accept}"))
         }
     }

@@ -15,8 +15,7 @@ use crate::protocol::{Json, JsonBuf, Members, Message, Object, object};
 
 const MAX_URIS: usize = 256;
 pub const MAX_INPUTS: usize = 32;
-const NO_INPUT: &str =
-    "Sampling, elicitation and roots are not carried. Send no `inputResponses` or `requestState`.";
+const NO_INPUT: &str = "Send no `inputResponses` or `requestState`. They need the stateless version, and a server with `may_ask`.";
 
 /// What a stateless client adds to a request when it sends it again.
 pub struct Continuation {

@@ -135,7 +135,7 @@ impl Server {
     pub(super) fn report(&self, differences: &[String]) -> Refusal {
         let server = self.settings.name.as_str();
         self.services.mismatches.with_label_values(&[server]).inc();
-        let remedy = format!("to accept this, run `{}` and restart", self.settings.pin_command());
+        let remedy = format!("to accept this, {}", self.settings.pin_remedy());
         error!(server, "it differs from keystile.lock, and is refused; {remedy}");
         let shown = if self.settings.profile.is_some() { 0 } else { MAX_DIFFERENCES_LOGGED };
         for line in differences.iter().take(shown) {

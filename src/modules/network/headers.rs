@@ -72,11 +72,7 @@ pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
         listed.flat_map(|it| it.split(',')).filter_map(|it| it.trim().parse::<HeaderName>().ok());
     let listed: Vec<_> =
         listed.filter(|name| ![HOST, CONTENT_LENGTH, TRANSFER_ENCODING].contains(name)).collect();
-    listed
-        .iter()
-        .map(HeaderName::as_str)
-        .chain(HOP_BY_HOP)
-        .for_each(|name| drop(headers.remove(name)));
+    remove_all(headers, listed.iter().map(HeaderName::as_str).chain(HOP_BY_HOP));
     if headers.contains_key(TRANSFER_ENCODING) {
         headers.remove(CONTENT_LENGTH);
     }
@@ -122,4 +118,11 @@ pub fn as_json(refusal: Refusal) -> Response {
     body.as_object_mut()
         .map(|members| members.insert("message".into(), format!("keystile: {refusal}").into()));
     refusal.into_response().map(|_| body.to_string().into())
+}
+
+pub fn remove_all(
+    headers: &mut HeaderMap,
+    names: impl IntoIterator<Item: http::header::AsHeaderName>,
+) {
+    names.into_iter().for_each(|name| drop(headers.remove(name)));
 }

@@ -2,7 +2,7 @@
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-use crate::domain::text::with_plain_ascii;
+use crate::domain::text::{is_unreserved, with_plain_ascii};
 
 const MAX_LEN: usize = 8 << 10;
 const UNSAFE: &AsciiSet = &CONTROLS
@@ -36,7 +36,6 @@ pub fn canonical(path: &str) -> Result<String, &'static str> {
             "a path may have no `.` or `..` segment, repeated slash, backslash, control character or `%25`, in any spelling",
         );
     }
-    let is_unreserved = |c: char| c.is_ascii_alphanumeric() || "-._~".contains(c);
     let encoded = utf8_percent_encode(path, UNSAFE).to_string();
     Ok(respell(&encoded, |escape| {
         let plain = percent_decode_str(escape).decode_utf8_lossy();

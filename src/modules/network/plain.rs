@@ -87,7 +87,8 @@ pub async fn forward(
     let mut response =
         flow.watch(false, sent).await.flatten().map_err(|why| client.reject(Some(to), why))?;
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        let ours = switch.ok_or_else(|| unreachable("it switched protocols unasked"))?;
+        let ours = switch
+            .ok_or_else(|| client.reject(Some(to), unreachable("it switched protocols unasked")))?;
         let (theirs, flow) = (hyper::upgrade::on(&mut response), Arc::clone(&flow));
         tokio::spawn(async move {
             let Ok(both) = tokio::try_join!(ours, theirs) else { return };

@@ -15,6 +15,7 @@ use super::egress::{Connect, Egress, Grant, Listing, host_request};
 use super::host::{self, HTTP, HTTPS};
 use super::places::Place;
 use super::rules::{HOST, HostPattern, NETWORK};
+use super::tunnel::wrong_name;
 use super::{denial, headers, path, state::Network};
 use crate::domain::{Code, HostPort, Refusal, Token};
 use crate::engine::{Authority, Caller, Denial};
@@ -129,10 +130,7 @@ impl SessionClient {
             .server_name()
             .is_some_and(|it| host::parse(it, Some(to.port)).as_ref() != Some(to))
         {
-            self.reject(
-                Some(to),
-                Refusal::new(Code::Denied, "The TLS name is not that of the host."),
-            );
+            self.reject(Some(to), wrong_name());
             return None;
         }
         Some(Box::new(stream))

@@ -104,9 +104,7 @@ fn check_name(hello: &Hello, start: &[u8], to: &HostPort) -> Result<(), Refusal>
         Hello::Tls { name: None } => may_be_nameless,
         Hello::Malformed => false,
     };
-    is_right
-        .then_some(())
-        .ok_or(Refusal::new(Code::Denied, "The TLS name is not that of the host."))
+    is_right.then_some(()).ok_or(wrong_name())
 }
 
 /// What the two directions share.
@@ -184,4 +182,8 @@ impl<F: Fn() -> bool> Copying<F> {
         to.write_all(bytes).await?;
         to.flush().await
     }
+}
+
+pub fn wrong_name() -> Refusal {
+    Refusal::new(Code::Denied, "The TLS name is not that of the host.")
 }

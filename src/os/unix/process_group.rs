@@ -10,6 +10,8 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
+use super::signals::pid_of;
+
 /// How long the child has to exit after its stdin is closed, and again after SIGTERM.
 const GRACE: Duration = Duration::from_millis(400);
 
@@ -30,10 +32,14 @@ impl ProcessGroup {
             (Command::new(own_program()?), io::pipe()?);
         launcher.arg0("keystile").arg("warden").env_clear().current_dir("/").process_group(0);
         let warden = launcher.stdin(watched).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-        let id = |child: &Child| child.id().and_then(|id| Pid::from_raw(i32::try_from(id).ok()?));
-        let child = command.process_group(Pid::as_raw(id(&warden))).spawn()?;
-        let _ = warden_stdin.write_all(&Pid::as_raw(id(&child)).to_ne_bytes());
-        Ok(Self { groups: [id(&child), id(&warden)], warden, _warden_stdin: warden_stdin, child })
+        let child = command.process_group(Pid::as_raw(pid_of(&warden))).spawn()?;
+        let _ = warden_stdin.write_all(&Pid::as_raw(pid_of(&child)).to_ne_bytes());
+        Ok(Self {
+            groups: [pid_of(&child), pid_of(&warden)],
+            warden,
+            _warden_stdin: warden_stdin,
+            child,
+        })
     }
 
     pub fn take_pipes(&mut self) -> (Option<ChildStdin>, Option<ChildStdout>, Option<ChildStderr>) {

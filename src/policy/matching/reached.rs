@@ -1,7 +1,8 @@
 //! The offsets in a text at which a glob's pieces so far can end. Each step is one pass over them.
 
+use crate::domain::text::is_unreserved;
 use crate::policy::VarType;
-use crate::policy::variables::{MAX_SEGMENT_LEN, is_unreserved};
+use crate::policy::variables::MAX_SEGMENT_LEN;
 
 /// The longest `int` is `-9223372036854775808`.
 const MAX_INT_LEN: usize = 20;

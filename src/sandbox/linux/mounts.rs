@@ -33,15 +33,13 @@ pub fn build(
         cautions.push("the temporary folder is shared, so a key that a harness puts there later is not hidden".into());
     }
     let reserved = plan.shared_scratch.iter().flat_map(|it| &it.reserved).map(Path::new);
-    reserved
-        .filter(|path| !(plan.nested_sandboxes && path.is_symlink()))
-        .for_each(|path| _ = pin(path));
+    // Bubblewrap cannot take over a mount on a link.
+    let can_pin = |path: &Path| !(plan.nested_sandboxes && path.is_symlink());
+    reserved.filter(|path| can_pin(path)).for_each(|path| _ = pin(path));
     // In order, so that each folder comes before what is in it.
     let steps: BTreeSet<&PathStep> =
         targets.iter().flat_map(|target| &target.steps).chain(&to_scratch).collect();
-    // Bubblewrap cannot take over a mount on a link.
-    let can_pin = |step: &&PathStep| !(plan.nested_sandboxes && step.path.is_symlink());
-    for step in steps.into_iter().filter(can_pin).filter(|step| step.could_be_replaced()) {
+    for step in steps.into_iter().filter(|step| can_pin(&step.path) && step.could_be_replaced()) {
         let _ = pin(&step.path);
     }
     let kept = targets.iter().filter(|target| !target.is_hidden()).flat_map(|it| &it.file);

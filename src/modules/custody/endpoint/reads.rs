@@ -19,7 +19,7 @@ use crate::modules::custody::roster::MAX_MEMBERS;
 use crate::relay::{Lookup, MAX_ROWS, Rejection, Wanted};
 
 /// The channels that a part is to read under one tool's name.
-pub struct Share {
+pub struct Scope {
     pub tool: &'static str,
     /// It is `None` if no channel narrows the look-up, so that each result must be checked.
     pub channels: Option<Vec<ChannelId>>,
@@ -86,7 +86,7 @@ impl NostrRequest {
         denial.filter(|_| !is_any_allowed).map_or(Ok(events), Err)
     }
 
-    pub async fn shares(&self, part: &Part) -> Result<Vec<Share>, Refusal> {
+    pub async fn shares(&self, part: &Part) -> Result<Vec<Scope>, Refusal> {
         let (mut shares, mut covered) = (Vec::new(), BTreeSet::new());
         for relay in part.tools.iter().map(|tool| self.relay_for(tool)).collect::<Vec<_>>() {
             let (tool, Ok(allowed)) = (relay.tool, relay.allowed.clone()) else { continue };
@@ -109,7 +109,7 @@ impl NostrRequest {
             if let Some(channels) = &mut channels {
                 channels.retain(|channel| covered.insert(*channel));
             }
-            shares.push(Share { tool, channels });
+            shares.push(Scope { tool, channels });
         }
         if shares.is_empty() {
             return Err(lacks(part.tools.first().copied().unwrap_or_default()));
@@ -121,7 +121,7 @@ impl NostrRequest {
 
     async fn read_part(&self, request: &CheckedFilter, part: &Part, recent: &Recent) -> Events {
         let mut events = Vec::new();
-        for Share { tool, mut channels } in self.shares(part).await? {
+        for Scope { tool, mut channels } in self.shares(part).await? {
             let relay = &self.relay_for(tool);
             if let Some(channels) = &mut channels {
                 channels.retain(|it| {

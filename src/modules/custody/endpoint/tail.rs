@@ -11,7 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::{sleep, timeout};
 
 use super::filters::CheckedFilter;
-use super::reads::{Known, Recent, Share};
+use super::reads::{Known, Recent, Scope};
 use super::recent::walk;
 use super::request::{NostrRequest, holds_no_secret};
 use crate::domain::{ChannelId, Code, EventId, Refusal};
@@ -86,7 +86,7 @@ impl NostrRequest {
                 Err(refusal) if refusal.code == Code::Denied => continue,
                 shares => shares?,
             };
-            for Share { tool, channels } in shares {
+            for Scope { tool, channels } in shares {
                 for channel in channels.into_iter().flatten() {
                     let wanted = Wanted::Filtered(part.filter.clone().into());
                     let lookup = Lookup { tool, channel: Some(channel), wanted };

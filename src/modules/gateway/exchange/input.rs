@@ -7,7 +7,9 @@ use super::call::{Call, Retry, Wanted};
 use super::flow::{CallResult, Flow};
 use super::rounds::Step;
 use crate::domain::{Code, Refusal};
-use crate::modules::gateway::{Input, InputKinds, Requester, Sent, ServerRequest, failed};
+use crate::modules::gateway::{
+    Input, InputKind, InputKinds, Requester, Sent, ServerRequest, failed,
+};
 use crate::os;
 use crate::protocol::budget::out_of_memory;
 use crate::protocol::mcp::ProtocolVersion::{Handshake, Stateless};
@@ -39,7 +41,7 @@ impl Flow {
                 // Dropping it tells the server, which may do without.
                 (Wanted::Request(_), Some(_), _) => Retry::default(),
                 (Wanted::Round(..), Some(kind), _) => {
-                    return self.lacks(InputKinds::from_iter([kind]), kind.name());
+                    return self.lacks(kind);
                 }
                 (wanted, None, None) if self.protocol == Stateless => {
                     return self.pause(call, wanted);
@@ -143,7 +145,8 @@ impl Flow {
         Ok(Outcome::result(result.with("requestState", &*name)))
     }
 
-    fn lacks(&self, needed: InputKinds, name: &str) -> CallResult {
+    fn lacks(&self, kind: InputKind) -> CallResult {
+        let (needed, name) = (InputKinds::from_iter([kind]), kind.name());
         let message = format!(
             "The server needs {name} for this, which this client does not offer. Do it another way."
         );

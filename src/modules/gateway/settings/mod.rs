@@ -164,6 +164,12 @@ impl Settings {
         format!("keystile pin {}{revision}", self.name)
     }
 
+    /// Returns how to accept a change. A reload does not read a profiled server's pin again.
+    pub(super) fn pin_remedy(&self) -> String {
+        let then = if self.profile.is_some() { "restart" } else { "reload" };
+        format!("run `{}` and {then}", self.pin_command())
+    }
+
     /// Returns the limit for all but a read. With a profile, `max_response` is sized for frames.
     pub(super) fn max_small_answer(&self) -> usize {
         self.max_response.min(if self.profile.is_some() { 1 << 20 } else { usize::MAX })

@@ -158,7 +158,7 @@ pub fn keep_harmless(all: &mut HeaderMap, api: &Api) {
             || Placeholders::appears_in(value.as_bytes())
     };
     let dropped = Vec::from_iter(all.iter().filter(is_dropped).map(|(name, _)| name.clone()));
-    dropped.into_iter().for_each(|name| drop(all.remove(name)));
+    headers::remove_all(all, dropped);
 }
 
 impl Action for Call {

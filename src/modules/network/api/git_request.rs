@@ -12,6 +12,7 @@ use super::push::{self, Push};
 use super::settings::Api;
 use crate::domain::{Code, Refusal};
 use crate::modules::network::git::route::{self, Route};
+use crate::modules::network::headers::remove_all;
 use crate::modules::network::rules::{DELETE, FETCH, PUSH};
 use crate::policy::Limits;
 use crate::protocol::budget::Charged;
@@ -74,9 +75,7 @@ pub async fn read(
         };
         if let Some(whole) = whole {
             (*body, read.start) = (Body::empty(), whole);
-            [CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING]
-                .into_iter()
-                .for_each(|name| drop(headers.remove(name)));
+            remove_all(headers, [CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING]);
         }
         git.steps.push((operation, String::new()));
     }

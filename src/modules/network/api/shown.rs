@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 use super::call::{Call, FOR_GIT};
 use super::push::Push;
 use crate::domain::{Code, Refusal};
+use crate::modules::network::headers::remove_all;
 use crate::policy::Limits;
 use crate::protocol::{JsonBuf, budget::Charged};
 use crate::server::{RequestContext, http::read_body};
@@ -35,7 +36,8 @@ pub async fn of(
     if let Some(git) = &call.git {
         // A push is shown without its headers, so it keeps only those that git needs.
         let unseen = headers.keys().filter(|name| !FOR_GIT.contains(&name.as_str())).cloned();
-        Vec::from_iter(unseen).into_iter().for_each(|name| drop(headers.remove(name)));
+        let unseen = Vec::from_iter(unseen);
+        remove_all(headers, unseen);
         let refs = read
             .list
             .commands
@@ -51,10 +53,8 @@ pub async fn of(
     }
     Charged(read.start, read.held) =
         read_body(std::mem::take(body), limits.max_request.0, limits, context.share()).await?;
-    VARYING.into_iter().for_each(|name| drop(headers.remove(name)));
-    [CONTENT_LENGTH, TRANSFER_ENCODING, EXPECT, HOST]
-        .into_iter()
-        .for_each(|name| drop(headers.remove(name)));
+    remove_all(headers, VARYING);
+    remove_all(headers, [CONTENT_LENGTH, TRANSFER_ENCODING, EXPECT, HOST]);
     if read.start.is_empty() && ![http::Method::GET, http::Method::HEAD].contains(&call.method) {
         headers.insert(CONTENT_LENGTH, 0.into());
     }
