@@ -29,6 +29,7 @@ mod http_client;
 mod importing;
 mod keys;
 mod large_policies;
+mod manual;
 mod network;
 mod operating;
 mod peers;

@@ -26,7 +26,7 @@ use actor::{Actor, Frame};
 
 pub const BOUND: &str = "7a41c9e0-5d38-4f26-8b17-e2c06d9f4a53";
 pub const FOREIGN: &str = "d90b3f72-18ac-4e65-a4d9-61f7c5b2e038";
-const VM: &str = "1c5e8a47-b2d0-4963-9f3a-84d7e06b2c19";
+pub const VM: &str = "1c5e8a47-b2d0-4963-9f3a-84d7e06b2c19";
 const REVISION: &str = "1234567890abcdef1234567890abcdef12345678";
 
 /// Both ends' files, as `capture prepare` writes them but for loopback, and an Actor.
