@@ -69,6 +69,9 @@ impl Behaviour for Ledger {
         let answer = |accepted, why| {
             vec![Output::Frame(client, json!(["OK", frame[1]["id"], accepted, why]))]
         };
+        if frame[0] == "REQ" {
+            return vec![Output::Frame(client, json!(["EOSE", frame[1]]))];
+        }
         if frame[0] != "EVENT" {
             return answer(true, "");
         }

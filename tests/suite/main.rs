@@ -36,6 +36,7 @@ mod peers;
 mod plugin;
 mod policy;
 mod refusals;
+mod release;
 mod run;
 mod secrets;
 mod send;
