@@ -125,6 +125,7 @@ pub fn load_source(
     try_load(source, options, hardened).map_err(|refused| refused.0.render(&refused.1))
 }
 
+#[allow(clippy::result_large_err, reason = "it is called once, and only Windows passes the size")]
 pub fn try_load(
     source: Source,
     LoadOptions { has_harness, learn }: LoadOptions<'_>,
