@@ -1,11 +1,12 @@
 //! What confined servers share with the agent, and what stays hidden from them.
 
 use serde_json::json;
+use tokio::process::Command;
 
 use crate::gateway::{Rig, until_gone};
 use crate::support::agent::text_of;
 use crate::support::client::Era;
-use crate::support::finish;
+use crate::support::{BINARY, finish};
 
 const LIST: &str =
     r#"echo '{"jsonrpc":"2.0","id":1,"method":"tools/list"}' | "$0" connect s >/dev/null"#;
@@ -20,6 +21,11 @@ async fn rig_with(script: &str, agent_table: &str) -> Rig {
     rig
 }
 
+/// Runs the script under `run`, with Keystile as its `$0`.
+fn as_agent(rig: &Rig, script: &str) -> Command {
+    rig.world.keystile(&["run", "-c", "keystile.toml", "--", "sh", "-c", script, BINARY])
+}
+
 #[tokio::test]
 #[ignore = "needs root, and Linux 6.12 with user namespaces"]
 async fn a_server_hands_the_agent_a_temporary_file_that_goes_with_the_launch() {
@@ -28,16 +34,7 @@ async fn a_server_hands_the_agent_a_temporary_file_that_goes_with_the_launch() {
             rig_with(r#"f=$(mktemp); echo picture >"$f"; echo "$f" >saved"#, agent_table).await;
         std::fs::create_dir(rig.world.path("temporary")).unwrap();
         let script = format!(r#"{LIST}; cat "$(cat saved)""#);
-        let mut run = rig.world.keystile(&[
-            "run",
-            "-c",
-            "keystile.toml",
-            "--",
-            "sh",
-            "-c",
-            &script,
-            crate::support::BINARY,
-        ]);
+        let mut run = as_agent(&rig, &script);
         run.envs(variable.map(|name| ("TMPDIR", rig.world.path(name))));
         assert_eq!(finish(&mut run).await.success(), "picture\n");
         assert!(!std::path::Path::new(rig.world.read("saved").trim()).exists());
@@ -52,16 +49,7 @@ async fn reveal_shows_a_hidden_path_to_its_server_alone() {
         rig.set(setting).world.write("cloud", "profile");
         rig.world.write("other", "private");
         let script = format!("{LIST}; cat cloud");
-        let mut run = rig.world.keystile(&[
-            "run",
-            "-c",
-            "keystile.toml",
-            "--",
-            "sh",
-            "-c",
-            &script,
-            crate::support::BINARY,
-        ]);
+        let mut run = as_agent(&rig, &script);
         assert_eq!(
             (finish(&mut run).await.success(), rig.world.read("seen")),
             (String::new(), seen.into())
