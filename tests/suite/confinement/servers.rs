@@ -75,3 +75,13 @@ async fn a_reload_hides_a_replaced_secret_from_the_servers_that_run() {
     text_of(&agent.call("echo", json!({})).await);
     assert_eq!(rig.world.read("seen"), "");
 }
+
+#[tokio::test]
+#[ignore = "needs root, and Linux 6.12 with user namespaces"]
+async fn stdio_inside_run_names_connect() {
+    let rig = rig_with("true", "[agent]").await;
+    finish(&mut as_agent(&rig, r#""$0" stdio -c keystile.toml s"#))
+        .await
+        .assert_failed(1, "use `keystile connect s`");
+    rig.assert_nothing_sent();
+}

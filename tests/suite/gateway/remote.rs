@@ -7,8 +7,9 @@ use serde_json::json;
 use super::Rig;
 use crate::support::agent::{Agent, call, refusal, text_of};
 use crate::support::client::{ERAS, Era};
-use crate::support::eventually;
 use crate::support::puppet::{Puppet, notification, result};
+use crate::support::tls::{issue_as_authority, terminate_with};
+use crate::support::{eventually, finish};
 
 fn header(rig: &Rig, by: usize, name: &str) -> Option<String> {
     rig.puppet
@@ -171,5 +172,23 @@ async fn https_needs_a_certificate_that_the_system_trusts() {
         assert_eq!(agent.call("echo", json!({})).await["result"].is_object(), is_trusted);
         assert_eq!(rig.puppet.with(|script| script.heads.is_empty()), !is_trusted);
         assert_eq!(sidecar.stop().await.contains("certificate"), !is_trusted);
+    }
+}
+
+#[tokio::test]
+async fn an_authoritys_own_certificate_serves_only_if_it_is_listed_and_has_the_name() {
+    for (name, is_listed, is_trusted) in
+        [("localhost", true, true), ("localhost", false, false), ("other.test", true, false)]
+    {
+        let rig = Rig::remote(Era::Handshake).await;
+        let policy = rig.world.read("keystile.toml");
+        let plain = policy.split("http://").nth(1).unwrap().split('/').next().unwrap();
+        let (port, own) = terminate_with(issue_as_authority(name), plain.parse().unwrap()).await;
+        rig.world.edit_policy(&format!("http://{plain}"), &format!("https://localhost:{port}"));
+        rig.world.write("roots.pem", if is_listed { own } else { issue_as_authority(name).1 });
+        let ended =
+            finish(rig.world.keystile(&["pin", "s"]).env("SSL_CERT_FILE", "roots.pem")).await;
+        assert_eq!(ended.code == Some(0), is_trusted, "{name} {is_listed}: {}", ended.stderr);
+        assert_eq!(rig.puppet.with(|script| script.heads.is_empty()), !is_trusted);
     }
 }

@@ -18,6 +18,15 @@ pub fn issue(name: &str) -> (TlsAcceptor, String) {
     (acceptor(&issued.cert, &issued.signing_key), issued.cert.pem())
 }
 
+/// The same, marked as an authority's, as `openssl req -x509` marks it.
+pub fn issue_as_authority(name: &str) -> (TlsAcceptor, String) {
+    let (mut own, key) =
+        (CertificateParams::new([name.to_owned()]).unwrap(), KeyPair::generate().unwrap());
+    own.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let certificate = own.self_signed(&key).unwrap();
+    (acceptor(&certificate, &key), certificate.pem())
+}
+
 /// An acceptor for the names, which have spaces between them, and the root that vouches for it.
 pub fn issue_under_root(names: &str) -> (TlsAcceptor, String) {
     let mut root = CertificateParams::default();
@@ -40,8 +49,14 @@ fn acceptor(certificate: &Certificate, key: &KeyPair) -> TlsAcceptor {
 
 /// Puts TLS for `localhost` in front of a plain server. Gives the port and the certificate.
 pub async fn terminate_before(plain: SocketAddr) -> (u16, String) {
-    let ((acceptor, certificate), listener) =
-        (issue("localhost"), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    terminate_with(issue("localhost"), plain).await
+}
+
+pub async fn terminate_with(
+    (acceptor, certificate): (TlsAcceptor, String),
+    plain: SocketAddr,
+) -> (u16, String) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let port = listener.local_addr().unwrap().port();
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
