@@ -139,8 +139,8 @@ impl<'a> RelayClient<'a> {
             Repeating the call does no harm, and for a removal, not_found then means done.";
         let unknown = Refusal::new(Code::OutcomeUnknown, message);
         match self.publish(sign).await? {
-            (_, DeliveryState::Refused(_, refusal)) => Err(refusal),
-            (_, DeliveryState::Unknown(_)) => Err(unknown.retryable(true)),
+            (_, DeliveryState::Refused(refusal)) => Err(refusal),
+            (_, DeliveryState::Unknown) => Err(unknown.retryable(true)),
             (id, DeliveryState::Stored | DeliveryState::Collided) => Ok(accepted(id)),
         }
     }
@@ -153,8 +153,8 @@ impl<'a> RelayClient<'a> {
     pub fn record(&self, event: &Signed, state: DeliveryState) -> DeliveryState {
         let failure = match &state {
             DeliveryState::Stored | DeliveryState::Collided => None,
-            DeliveryState::Unknown(_) => Some(Code::OutcomeUnknown),
-            DeliveryState::Refused(_, refusal) => Some(refusal.code),
+            DeliveryState::Unknown => Some(Code::OutcomeUnknown),
+            DeliveryState::Refused(refusal) => Some(refusal.code),
         };
         let session = self.context.session().id.as_str();
         match failure {
@@ -178,8 +178,8 @@ impl<'a> RelayClient<'a> {
             Ok(Stored::Already) if !in_doubt => DeliveryState::Collided,
             Ok(_) => DeliveryState::Stored,
             // Refusing a resend says nothing about the copy that went before it.
-            Err(_) if in_doubt => DeliveryState::Unknown(event.clone()),
-            Err(refusal) => DeliveryState::Refused(event.clone(), refusal),
+            Err(_) if in_doubt => DeliveryState::Unknown,
+            Err(refusal) => DeliveryState::Refused(refusal),
         }
     }
 

@@ -271,8 +271,8 @@ fn answer(
 ) -> Result<Value, Refusal> {
     match state {
         DeliveryState::Stored | DeliveryState::Collided => Ok(result),
-        DeliveryState::Unknown(_) => Err(unknown()),
-        DeliveryState::Refused(_, refusal) => Err(refusal),
+        DeliveryState::Unknown => Err(unknown()),
+        DeliveryState::Refused(refusal) => Err(refusal),
     }
 }
 

@@ -5,15 +5,14 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::domain::{EventId, Refusal};
-use crate::vault::Signed;
 
 /// What came of sending an event.
 pub enum DeliveryState {
     Stored,
     /// The relay held this very event before we first sent it, so someone else signed it too.
     Collided,
-    Unknown(Signed),
-    Refused(Signed, Refusal),
+    Unknown,
+    Refused(Refusal),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -42,11 +41,14 @@ pub struct Record {
 
 impl Record {
     pub fn note(&mut self, state: &DeliveryState) {
-        (self.outcome, self.event) = match state {
-            DeliveryState::Stored | DeliveryState::Collided => (Outcome::Stored, None),
-            DeliveryState::Unknown(event) => (Outcome::Unknown, event.to_saved()),
-            DeliveryState::Refused(event, _) => (Outcome::Refused, event.to_saved()),
+        self.outcome = match state {
+            DeliveryState::Stored | DeliveryState::Collided => Outcome::Stored,
+            DeliveryState::Unknown => Outcome::Unknown,
+            DeliveryState::Refused(_) => Outcome::Refused,
         };
+        if self.outcome == Outcome::Stored {
+            self.event = None;
+        }
     }
 
     pub fn parse(text: &[u8]) -> Option<Self> {
