@@ -137,12 +137,8 @@ impl<'a> RelayClient<'a> {
     pub async fn publish_repeatable(&self, sign: Sign<'_>) -> Result<Value, Refusal> {
         let message = "The relay did not confirm the change; it may have been made. \
             Repeating the call does no harm, and for a removal, not_found then means done.";
-        let unknown = Refusal::new(Code::OutcomeUnknown, message);
-        match self.publish(sign).await? {
-            (_, DeliveryState::Refused(refusal)) => Err(refusal),
-            (_, DeliveryState::Unknown) => Err(unknown.retryable(true)),
-            (id, DeliveryState::Stored | DeliveryState::Collided) => Ok(accepted(id)),
-        }
+        let (id, state) = self.publish(sign).await?;
+        state.answer(accepted(id), || Refusal::new(Code::OutcomeUnknown, message).retryable(true))
     }
 
     /// `in_doubt` says that an earlier call may have delivered this event.

@@ -162,7 +162,7 @@ impl Call<'_> {
     /// Posts a message that has no idempotency key.
     pub async fn post(&self, message: &SendMessage, result: Value) -> Result<Value, Refusal> {
         let (id, state) = self.relay.publish(&|distinct| self.sign(message, distinct)).await?;
-        answer(state, with_id(result, id), || outcome_unknown(id, false))
+        state.answer(with_id(result, id), || outcome_unknown(id, false))
     }
 
     fn sign(&self, message: &SendMessage, distinct: bool) -> Result<Signed, Refusal> {
@@ -236,7 +236,7 @@ impl Call<'_> {
         record.note(&state);
         claim.finish(&record).await;
         let Record { id, result, .. } = record;
-        answer(state, with_id(result, id), || outcome_unknown(id, self.can_settle(claim)))
+        state.answer(with_id(result, id), || outcome_unknown(id, self.can_settle(claim)))
     }
 
     /// Without a journal, a retry after a drain would not be recognised.
@@ -262,18 +262,6 @@ fn with_id(mut result: Value, id: EventId) -> Value {
         members.insert("event_id".into(), json!(id));
     }
     result
-}
-
-fn answer(
-    state: DeliveryState,
-    result: Value,
-    unknown: impl FnOnce() -> Refusal,
-) -> Result<Value, Refusal> {
-    match state {
-        DeliveryState::Stored | DeliveryState::Collided => Ok(result),
-        DeliveryState::Unknown => Err(unknown()),
-        DeliveryState::Refused(refusal) => Err(refusal),
-    }
 }
 
 fn outcome_unknown(id: EventId, can_settle: bool) -> Refusal {

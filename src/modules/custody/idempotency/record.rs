@@ -15,6 +15,21 @@ pub enum DeliveryState {
     Refused(Refusal),
 }
 
+impl DeliveryState {
+    /// Returns the tool's result if the event is stored, and otherwise the call's error.
+    pub fn answer(
+        self,
+        result: Value,
+        unknown: impl FnOnce() -> Refusal,
+    ) -> Result<Value, Refusal> {
+        match self {
+            Self::Stored | Self::Collided => Ok(result),
+            Self::Unknown => Err(unknown()),
+            Self::Refused(refusal) => Err(refusal),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
