@@ -124,11 +124,7 @@ impl Link {
                 if let Some(bytes) =
                     messages.next().await.ok().flatten().filter(|it| salvage_id(it) == id)
                 {
-                    self.pass_on(Incoming::Message(
-                        Charged(bytes, messages.held().take()),
-                        Some(id),
-                    ))
-                    .await;
+                    self.pass_on(charged(bytes, &mut messages, Some(id))).await;
                 }
                 if code == 400 && had_session {
                     self.pass_on(Incoming::Doubt).await;
@@ -159,8 +155,7 @@ impl Link {
                 let is_resumable =
                     known.last_id.is_some() || messages.resumption().last_id.is_some();
                 is_answered |= is_resumable && is_response(&bytes);
-                self.pass_on(Incoming::Message(Charged(bytes, messages.held().take()), Some(id)))
-                    .await;
+                self.pass_on(charged(bytes, &mut messages, Some(id))).await;
             }
             let Resumption { last_id, delay } = messages.resumption();
             known = Resumption { last_id: last_id.or(known.last_id), delay: delay.or(known.delay) };
@@ -189,11 +184,7 @@ impl Link {
                     let ended = loop {
                         match messages.next().await {
                             Ok(Some(bytes)) => {
-                                self.pass_on(Incoming::Message(
-                                    Charged(bytes, messages.held().take()),
-                                    None,
-                                ))
-                                .await
+                                self.pass_on(charged(bytes, &mut messages, None)).await
                             }
                             ended => break ended,
                         }
@@ -213,4 +204,9 @@ impl Link {
             sleep(pause).await;
         }
     }
+}
+
+/// Joins the message that was just read to the reservation that covers it.
+fn charged(bytes: Vec<u8>, from: &mut Messages, during: Option<u64>) -> Incoming {
+    Incoming::Message(Charged(bytes, from.held().take()), during)
 }
