@@ -34,7 +34,7 @@ impl Places {
         }
     }
 
-    /// Waits for one. An owner is a session or a server.
+    /// Waits for one. An owner is a session, a server, or the published ports together.
     pub async fn take(&self, owner: &str) -> Place {
         let own = {
             let mut owners = lock(&self.owners);

@@ -43,7 +43,7 @@ pub struct WireMessage {
     /// It is empty for an answer.
     pub method: &'static str,
     pub protocol: ProtocolVersion,
-    /// What HTTP repeats of it. It is empty for any other transport.
+    /// What HTTP repeats of it. Other transports ignore it.
     pub headers: HeaderMap,
     /// For a request: its id, and a token that is cancelled when nobody waits for it any more.
     pub awaited: Option<(u64, CancellationToken)>,
