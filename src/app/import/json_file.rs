@@ -29,15 +29,10 @@ impl JsonFile {
             .map_err(|error| format!("it is not JSON: {error}"))?;
         let top = root.object_value().ok_or("it is not a JSON object")?;
         check_keys(&top.clone().into())?;
-        // VS Code's own settings have their servers one level down.
-        let in_settings = top
-            .object_value("mcp")
-            .and_then(|it| it.object_value("servers"))
-            .filter(|it| it.get("type").is_none());
         let tables = [
             top.object_value("mcpServers"),
             top.object_value("servers"),
-            in_settings.or_else(|| top.object_value("mcp")),
+            servers_in_settings(&top).or_else(|| top.object_value("mcp")),
         ];
         let projects = top.object_value("projects").into_iter().flat_map(|it| it.properties());
         let in_projects = projects.filter_map(|it| {
@@ -55,11 +50,7 @@ impl JsonFile {
     pub fn client(&self, file: &Path) -> Client {
         let has = |key| self.top.object_value(key);
         match file.file_name().and_then(|it| it.to_str()).unwrap_or_default() {
-            _ if has("servers").is_some() => Client::VsCode,
-            _ if has("mcp").is_some_and(|it| {
-                it.object_value("servers").is_some_and(|it| it.get("type").is_none())
-            }) =>
-            {
+            _ if has("servers").is_some() || servers_in_settings(&self.top).is_some() => {
                 Client::VsCode
             }
             _ if has("mcp").is_some() => Client::OpenCode,
@@ -74,6 +65,12 @@ impl JsonFile {
             _ => Client::ClaudeCode,
         }
     }
+}
+
+/// VS Code's own settings have their servers one level down. With a `type`, that member is an OpenCode
+/// server that is named `servers`.
+fn servers_in_settings(top: &CstObject) -> Option<CstObject> {
+    top.object_value("mcp")?.object_value("servers").filter(|it| it.get("type").is_none())
 }
 
 /// A client would take the last of two, and its owner may believe that it has both.
