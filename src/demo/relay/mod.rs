@@ -241,7 +241,7 @@ impl Relay {
 impl Behaviour for Relay {
     fn information(&self) -> Option<Value> {
         let limitation = json!({ "max_message_length": self.max_frame, "auth_required": true });
-        Some(json!({ "name": "Keystile's stand-in for a Buzz relay", "limitation": limitation }))
+        Some(json!({ "name": "Keystile's mock of a Buzz relay", "limitation": limitation }))
     }
 
     fn connect(&mut self, client: ClientId, challenge: &str) -> Vec<Output> {
