@@ -1,14 +1,16 @@
 //! What ordinary servers need: their own output, a trace, a shared folder and renewed tokens.
 
+use std::time::Duration;
+
 use axum::response::IntoResponse;
 use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::Rig;
 use crate::support::agent::{call, refusal, text_of};
-use crate::support::client::Era;
-use crate::support::finish;
+use crate::support::client::{Era, start_idle_agent};
 use crate::support::puppet::result;
+use crate::support::{ended, finish};
 
 #[tokio::test]
 async fn embedded_resources_pass_only_if_asked_for_and_never_past_a_deny() {
@@ -108,29 +110,19 @@ async fn a_role_may_last_as_long_as_its_process_and_an_expired_session_is_told_s
         "[sessions.agent]\nrole = \"user\"\nvars = { book = \"mine\" }\ntoken_file = \"token\"",
         "",
     );
-    let session = async |script: &str| {
-        let script = format!(
-            r#"{script} curl -s -H "Authorization: Bearer $KEYSTILE_TOKEN" "$KEYSTILE_URL/v1/session""#
-        );
-        finish(&mut rig.world.keystile(&[
-            "run",
-            "-c",
-            "keystile.toml",
-            "--var",
-            "book=mine",
-            "--",
-            "sh",
-            "-c",
-            &script,
-        ]))
-        .await
-        .success()
+    let session_after_a_second = async || {
+        let run = rig.world.keystile(&["run", "-c", "keystile.toml", "--var", "book=mine", "--"]);
+        let (child, agent) = start_idle_agent(run).await;
+        tokio::time::sleep(Duration::from_millis(1100)).await;
+        let reply = agent.session().await;
+        ended(child).await.success();
+        reply.text
     };
     rig.world.set("roles.user", "ttl = '1s'");
-    let expired = session("sleep 1.1;").await;
+    let expired = session_after_a_second().await;
     assert!(expired.contains(r#"ttl = \"process\""#), "{expired}");
     rig.world.edit_policy("'1s'", "'process'");
-    assert!(session("sleep 1.1;").await.contains(r#""role":"user""#));
+    assert!(session_after_a_second().await.contains(r#""role":"user""#));
 }
 
 #[tokio::test]

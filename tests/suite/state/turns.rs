@@ -1,16 +1,12 @@
 //! A turn gets its end, whichever process has to send it.
 
-use std::process::Stdio;
-
 use keystile::journal::Journal;
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::Child;
 
 use super::kill;
 use crate::activity::{connected, world_with};
-use crate::support::client::Client;
-use crate::support::{World, eventually, finish, in_time};
+use crate::support::client::start_idle_agent;
+use crate::support::{World, eventually, finish};
 
 async fn world() -> World {
     let world = world_with("liveness = '20s'").await;
@@ -34,17 +30,6 @@ async fn until_saved(world: &World, outcomes: &[Value]) {
         saved == outcomes
     })
     .await;
-}
-
-/// Starts `run` around an agent that lasts until its input is closed.
-async fn run(world: &World) -> (Child, Client) {
-    let mut command = world.run(&["sh", "-c", "echo $KEYSTILE_URL $KEYSTILE_TOKEN; exec cat"]);
-    let mut child = command.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
-    let line = in_time(lines.next_line()).await.unwrap().unwrap();
-    let (address, token) = line.trim_start_matches("http://").split_once(' ').unwrap();
-    let client = Client { address: address.parse().unwrap(), token: token.into() };
-    (child, client)
 }
 
 #[tokio::test]
@@ -97,7 +82,7 @@ async fn processes_that_share_the_folder_end_only_the_turns_of_those_that_died()
     let _served = world.serve().await;
     let mut runs = Vec::new();
     for count in 1..=3 {
-        let (child, agent) = run(&world).await;
+        let (child, agent) = start_idle_agent(world.run(&[])).await;
         agent.start("t").await;
         world.expect_story(&vec!["started"; count]).await;
         runs.push((child, agent));
@@ -106,7 +91,7 @@ async fn processes_that_share_the_folder_end_only_the_turns_of_those_that_died()
     kill(&mut runs[0].0).await;
     kill(&mut runs[2].0).await;
 
-    let _next = run(&world).await;
+    let _next = start_idle_agent(world.run(&[])).await;
     world.expect_story(&["started", "started", "started", "failed", "failed"]).await;
     runs[1].1.finish("t", "success").await;
     world.expect_story(&["started", "started", "started", "failed", "failed", "success"]).await;

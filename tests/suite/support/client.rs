@@ -1,9 +1,13 @@
 //! Plain HTTP and MCP, for requests that a well-behaved client would never make.
 
+use std::process::Stdio;
+
 use http::HeaderMap;
 use http_body_util::BodyExt;
 use keystile::domain::Address;
 use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
 
 use super::connection::Connection;
 use super::in_time;
@@ -167,4 +171,16 @@ impl Client {
         assert_eq!(result["accepted"], true, "{result}");
         result["event_id"].as_str().unwrap().to_owned()
     }
+}
+
+/// Completes `keystile run … --` with an agent that lasts until its input is closed, and starts it.
+/// Returns the process, and a client that has the agent's token.
+pub async fn start_idle_agent(mut run: Command) -> (Child, Client) {
+    run.args(["sh", "-c", "echo $KEYSTILE_URL $KEYSTILE_TOKEN; exec cat"]);
+    let mut child = run.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
+    let line = in_time(lines.next_line()).await.unwrap().unwrap();
+    let (address, token) = line.trim_start_matches("http://").split_once(' ').unwrap();
+    let client = Client { address: address.parse().unwrap(), token: token.into() };
+    (child, client)
 }

@@ -154,9 +154,9 @@ async fn the_commands_carry_a_file_that_is_larger_than_any_request() {
     let script = "head -c 3000000 /dev/urandom >large; $K upload large";
     let handle = shell(&world, &sidecar.agent, script).await.success();
     let id = sidecar.agent.post(json!({ "content": "", "attachments": [handle] })).await;
-    shell(&world, &sidecar.agent, &format!("$K download {id} >back; cmp large back"))
-        .await
-        .success();
+    shell(&world, &sidecar.agent, &format!("$K download {id} >back")).await.success();
+    let [sent, received] = ["large", "back"].map(|name| std::fs::read(world.path(name)).unwrap());
+    assert!(sent == received, "the download differs from the upload");
 }
 
 #[tokio::test]
