@@ -26,6 +26,7 @@ fn assert_left_no_trace(world: &World) {
 }
 
 #[tokio::test]
+#[ignore = "needs git"]
 async fn it_shows_every_scene() {
     let world = World::new().await;
     let ended = finish(&mut demo(&world, &[])).await;

@@ -130,6 +130,7 @@ async fn all_else_passes_byte_for_byte_in_both_directions() {
 }
 
 #[tokio::test]
+#[ignore = "needs git"]
 async fn a_commit_works_although_the_harness_forces_signing() {
     let world = World::new().await;
     let script = "git init -q . && git commit -q --allow-empty -m one && git tag -m v v1 && git log --format=%an";

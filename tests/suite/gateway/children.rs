@@ -39,17 +39,25 @@ async fn fault_15_no_process_outlives_its_session() {
     assert_eq!(sidecar.metric(r#"server_instances{target="s"}"#).await, Some(0.0));
 }
 
-#[tokio::test]
-async fn no_process_outlives_us_however_we_end() {
-    for (ending, launcher) in
-        [Signal::TERM, Signal::KILL].into_iter().flat_map(|e| [(e, &[][..]), (e, &["setsid"])])
-    {
+async fn assert_no_process_outlives_us(launcher: &[&str]) {
+    for ending in [Signal::TERM, Signal::KILL] {
         let (_rig, sidecar, _, pids) = stubborn_family(launcher).await;
         signal(&sidecar.child, ending);
         for pid in pids {
             until_gone(pid).await;
         }
     }
+}
+
+#[tokio::test]
+async fn no_process_outlives_us_however_we_end() {
+    assert_no_process_outlives_us(&[]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs setsid"]
+async fn a_server_that_leaves_its_process_group_does_not_outlive_us() {
+    assert_no_process_outlives_us(&["setsid"]).await;
 }
 
 #[tokio::test]

@@ -88,13 +88,19 @@ async fn every_help_has_an_example() {
 }
 
 #[tokio::test]
-async fn bash_completes_commands_and_flags_but_not_our_helpers() {
+async fn each_shells_completions_have_our_commands_but_not_our_helpers() {
     let world = World::new().await;
     for shell in ["zsh", "fish", "powershell", "bash"] {
         let script = finish(&mut world.keystile(&["completions", shell])).await.success();
         assert!(script.contains("doctor") && !script.contains("warden"), "{shell}");
-        world.write("script", script);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs bash"]
+async fn bash_completes_commands_and_flags() {
+    let world = World::new().await;
+    world.write("script", finish(&mut world.keystile(&["completions", "bash"])).await.success());
     for (words, offered) in
         [("con", "connect\n"), ("serve --wa", "--watch\n"), ("init si", "sidecar\n")]
     {
