@@ -7,7 +7,8 @@ use serde_json::json;
 
 use super::samples::{Format, Mention};
 use super::{Rig, prompt_params, request};
-use crate::support::{BINARY, GENERAL, World, ended, eventually, finish, signal};
+use crate::support::process::until_gone;
+use crate::support::{BINARY, GENERAL, World, ended, finish, signal};
 
 const HARNESS_GIT: [(&str, &str); 8] = [
     ("user.name", "Scout"),
@@ -28,14 +29,6 @@ fn git_variables() -> Vec<(String, String)> {
         ]
     });
     each.chain([("GIT_CONFIG_COUNT".into(), "8".into())]).collect()
-}
-
-async fn until_gone(pid: u32) {
-    let is_running = || {
-        std::fs::read_to_string(format!("/proc/{pid}/stat"))
-            .is_ok_and(|stat| !stat.contains(") Z "))
-    };
-    eventually("the agent is gone", async || !is_running()).await;
 }
 
 #[tokio::test]

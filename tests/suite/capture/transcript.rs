@@ -6,13 +6,10 @@ use serde_json::{Value, json};
 
 use super::Relay;
 use super::actor::{Actor, Frame, Run};
-use crate::support::peer;
+use crate::support::recording;
 
-fn recording() -> BTreeMap<String, Value> {
-    let text =
-        std::fs::read_to_string(format!("{}/actor-transcript.jsonl", peer("BUZZ_RECORDINGS")))
-            .unwrap();
-    let cases = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+fn recorded_cases() -> BTreeMap<String, Value> {
+    let cases = recording("actor-transcript.jsonl").into_iter();
     cases.map(|case| (case["case"].as_str().unwrap().to_owned(), case)).collect()
 }
 
@@ -85,7 +82,7 @@ fn as_recorded(cases: &BTreeMap<String, Value>) -> Actor {
 #[test]
 #[ignore = "needs the Actor's recording in BUZZ_RECORDINGS"]
 fn the_stand_in_gives_every_recorded_answer() {
-    let cases = recording();
+    let cases = recorded_cases();
     let mut actor = as_recorded(&cases);
     assert!(cases.len() > 30);
     for (name, case) in &cases {
@@ -102,7 +99,7 @@ fn the_stand_in_gives_every_recorded_answer() {
 #[tokio::test]
 #[ignore = "needs the Actor's recording in BUZZ_RECORDINGS"]
 async fn the_recorded_answers_reach_the_broker_as_they_were_written() {
-    let cases = recording();
+    let cases = recorded_cases();
     let actor = as_recorded(&cases);
     let [first, second] =
         [0, 1].map(|run| actor.runs[run].session["runId"].as_str().unwrap().to_owned());

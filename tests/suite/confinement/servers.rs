@@ -3,9 +3,10 @@
 use serde_json::json;
 use tokio::process::Command;
 
-use crate::gateway::{Rig, until_gone};
+use crate::gateway::Rig;
 use crate::support::agent::text_of;
 use crate::support::client::Era;
+use crate::support::process::until_gone;
 use crate::support::{BINARY, finish};
 
 const LIST: &str =

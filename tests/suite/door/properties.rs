@@ -3,21 +3,14 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
-use proptest::strategy::ValueTree;
-use proptest::test_runner::TestRunner;
 use serde_json::{Value, json};
 
 use super::{Guest, sign_tags, world};
+use crate::support::seeded::samples;
 use crate::support::{GENERAL, OTHER, World, unix_now};
 
 const KINDS: [u16; 16] =
     [0, 1, 5, 7, 9, 9000, 9005, 9007, 22242, 24200, 30174, 39000, 39002, 40003, 45001, 45003];
-
-/// The same on every run.
-fn samples<T>(strategy: impl Strategy<Value = T>, count: usize) -> Vec<T> {
-    let mut runner = TestRunner::deterministic();
-    (0..count).map(|_| strategy.new_tree(&mut runner).unwrap().current()).collect()
-}
 
 /// A message of the owner's, one of ours, and our reaction. Each text names the channel.
 fn furnish(world: &World, channel: &str) -> Vec<String> {
@@ -86,7 +79,7 @@ async fn what_we_sign_is_what_a_tool_call_signs() {
     let tags =
         (subsequence(sound, 0..=2), vec(tag, 0..3)).prop_map(|(sound, any)| [sound, any].concat());
     let mut accepted = 0;
-    let mut events = samples((kind, tags), 700);
+    let mut events = samples(700, (kind, tags));
     // Or there would soon be nothing left to edit.
     events.sort_by_key(|(kind, _)| *kind == 9005);
     for (number, (kind, tags)) in events.into_iter().enumerate() {
@@ -158,7 +151,7 @@ async fn no_filter_brings_out_anything_of_another_channel() {
     ];
     let filter = vec(member, 0..3).prop_map(Value::from_iter);
     let (mut socket, mut kinds) = (guest.socket().await, std::collections::BTreeSet::new());
-    for filters in samples(vec(filter, 1..3), 200) {
+    for filters in samples(200, vec(filter, 1..3)) {
         let stored = guest.post("/query", &json!(filters)).await.json;
         let subscribed = socket.subscribe("s", filters[0].clone()).await.0;
         for event in stored.as_array().into_iter().flatten().chain(&subscribed) {

@@ -3,9 +3,10 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::{Rig, is_running, until_gone};
+use super::Rig;
 use crate::support::agent::{Agent, call, refusal, text_of};
 use crate::support::client::Era;
+use crate::support::process::{is_running, until_gone};
 use crate::support::puppet::{PIPE, result};
 use crate::support::sidecar::Sidecar;
 use crate::support::{eventually, finish, signal};

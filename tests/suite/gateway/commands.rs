@@ -5,9 +5,10 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
-use super::{Rig, until_gone};
+use super::Rig;
 use crate::support::agent::{call, refusal};
 use crate::support::client::{ERAS, Era};
+use crate::support::process::until_gone;
 use crate::support::puppet::{notification, result};
 use crate::support::{BINARY, ended, finish, in_time};
 

@@ -7,6 +7,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::Rig;
 use crate::support::agent::{call, refusal, text_of};
 use crate::support::client::{ERAS, Era};
+use crate::support::process::until_gone;
 use crate::support::puppet::result;
 use crate::support::sidecar::Sidecar;
 use crate::support::{eventually, in_time};
@@ -112,7 +113,7 @@ async fn a_server_that_never_greets_is_given_up() {
         "1s (start_timeout)",
     );
     rig.puppet.until_received("initialize", 1).await;
-    super::until_gone(rig.puppet.with(|script| script.pids[0])).await;
+    until_gone(rig.puppet.with(|script| script.pids[0])).await;
     rig.assert_nothing_sent();
 }
 

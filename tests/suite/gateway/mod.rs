@@ -21,17 +21,14 @@ mod resolvers;
 mod results;
 mod spellings;
 
-use std::path::Path;
-
 use serde_json::{Value, json};
 
 use crate::support::agent::Agent;
 use crate::support::client::{ERAS, Era};
 use crate::support::puppet::{PIPE, Puppet};
 use crate::support::sidecar::Sidecar;
-use crate::support::{World, eventually, finish};
+use crate::support::{World, finish};
 pub use oauth::BROWSER;
-pub use properties::samples;
 
 /// A policy with one server, `s`, which is a puppet.
 pub struct Rig {
@@ -112,14 +109,4 @@ impl Rig {
             .map(|name| line[name].as_str().unwrap_or("-").to_owned());
         members.join(" ")
     }
-}
-
-/// A zombie counts as gone: in a container there may be nobody to reap it.
-pub fn is_running(pid: u32) -> bool {
-    let status = std::fs::read_to_string(Path::new("/proc").join(pid.to_string()).join("status"));
-    status.is_ok_and(|status| !status.contains("State:\tZ"))
-}
-
-pub async fn until_gone(pid: u32) {
-    eventually("the process is gone", async || !is_running(pid)).await;
 }

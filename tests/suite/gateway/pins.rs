@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{Rig, pairings, until_gone};
+use super::{Rig, pairings};
 use crate::support::agent::{refusal, text_of};
 use crate::support::client::{ERAS, Era};
+use crate::support::process::until_gone;
 use crate::support::puppet::{Script, notification, tool};
 use crate::support::{eventually, finish};
 

@@ -11,18 +11,12 @@ use keystile::protocol::JsonBuf;
 use percent_encoding::percent_decode_str;
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::strategy::ValueTree;
-use proptest::test_runner::TestRunner;
 use regex_lite::RegexBuilder;
 use serde_json::{Value, json};
 
 use super::Rig;
 use crate::support::client::{ERAS, Era};
-
-pub fn samples<S: Strategy>(count: usize, strategy: S) -> Vec<S::Value> {
-    let mut runner = TestRunner::deterministic();
-    (0..count).map(|_| strategy.new_tree(&mut runner).unwrap().current()).collect()
-}
+use crate::support::seeded::samples;
 
 struct Judge(Policy);
 

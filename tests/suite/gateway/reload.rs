@@ -2,9 +2,10 @@
 
 use serde_json::json;
 
-use super::{Rig, is_running, until_gone};
+use super::Rig;
 use crate::support::agent::{Agent, call, text_of};
 use crate::support::client::Era;
+use crate::support::process::{is_running, until_gone};
 use crate::support::puppet::{Puppet, result};
 
 #[tokio::test]

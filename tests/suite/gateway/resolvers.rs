@@ -6,8 +6,8 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use serde_json::{Value, json};
 
-use super::properties::samples;
 use crate::peers::PEERS;
+use crate::support::seeded::samples;
 use crate::support::{World, finish, peer};
 
 const SPELLINGS: usize = 2500;

@@ -5,9 +5,9 @@ use proptest::{collection, sample};
 use serde_json::{Value, json};
 
 use super::learning::{adopt, learn, without_rules};
-use crate::gateway::samples;
 use crate::support::agent::Agent;
 use crate::support::client::Era;
+use crate::support::seeded::samples;
 
 fn text() -> impl Strategy<Value = String> {
     let starts = [

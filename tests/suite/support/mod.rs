@@ -5,8 +5,10 @@ pub mod client;
 #[path = "../../../benches/sidecar/connection.rs"]
 pub mod connection;
 pub mod node;
+pub mod process;
 pub mod puppet;
 pub mod relay;
+pub mod seeded;
 pub mod sidecar;
 pub mod tls;
 
