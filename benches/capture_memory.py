@@ -1,7 +1,7 @@
 """Peak memory of each end of the capture relay while it passes the largest legal frames.
 
 Usage, on Linux: cargo build --release && python3 benches/capture_memory.py target/release/keystile
-Exits with 1 if an end reaches 64 MiB. With `--actor`, this file is a stand-in for the Actor.
+Exits with 1 if an end reaches 64 MiB. With `--actor`, this file is a mock for the Actor.
 """
 
 import base64

@@ -1,4 +1,4 @@
-//! A stand-in relay that keeps only what a soak must account for, and fails on a schedule.
+//! A mock relay that keeps only what a soak must account for, and fails on a schedule.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use nostr::key::Keys;
 use nostr::nips::nip44;
 use serde_json::{Value, json};
 
-pub struct Ledger {
+pub struct MockRelay {
     owner: Keys,
     pub is_faulty: bool,
     events: u64,
@@ -20,11 +20,11 @@ pub struct Ledger {
 }
 
 /// Gives its URL too.
-pub async fn start(owner: &Keys) -> (Arc<Hub<Ledger>>, String) {
+pub async fn start(owner: &Keys) -> (Arc<Hub<MockRelay>>, String) {
     let listener = Listener::bind(&"127.0.0.1:0".parse().unwrap(), Access::Anyone).await.unwrap();
     let url = format!("ws://{}", listener.address().unwrap());
     let (posts, ended_turns) = Default::default();
-    let hub = Hub::new(Ledger {
+    let hub = Hub::new(MockRelay {
         owner: owner.clone(),
         is_faulty: false,
         events: 0,
@@ -36,7 +36,7 @@ pub async fn start(owner: &Keys) -> (Arc<Hub<Ledger>>, String) {
     (hub, url)
 }
 
-impl Ledger {
+impl MockRelay {
     fn store(&mut self, event: &Value) {
         let text = |name| event[name].as_str().unwrap();
         if event["kind"] == 9 {
@@ -55,7 +55,7 @@ impl Ledger {
     }
 }
 
-impl Behaviour for Ledger {
+impl Behaviour for MockRelay {
     fn information(&self) -> Option<Value> {
         None
     }

@@ -27,7 +27,7 @@ const LONGEST_ANSWER: Duration = Duration::from_secs(60);
 const LIMITS: &str = "limits.read_timeout = '5s'\n";
 
 #[derive(Default)]
-struct Books {
+struct Totals {
     outcomes: RefCell<BTreeMap<String, usize>>,
     acknowledged: RefCell<Vec<String>>,
     /// Those that the sidecar said were not posted.
@@ -36,7 +36,7 @@ struct Books {
     requests: Cell<usize>,
 }
 
-impl Books {
+impl Totals {
     fn note(&self, what: &str, outcome: &str) {
         *self.outcomes.borrow_mut().entry(format!("{what}: {outcome}")).or_default() += 1;
     }
@@ -51,31 +51,31 @@ pub async fn hold() {
     let (relay, url) = relay::start(&owner).await;
     let sidecar =
         Sidecar::start(&format!("{LIMITS}{}{}", buzz_tables(&url, &owner), gateway_tables())).await;
-    let (tokens, books, start) = (sidecar.mint(SESSIONS).await, Books::default(), Instant::now());
+    let (tokens, totals, start) = (sidecar.mint(SESSIONS).await, Totals::default(), Instant::now());
     sidecar.client().await.greet("/mcp/s").await;
     let (descriptors, samples) = (sidecar.process.descriptors(), RefCell::new(Vec::new()));
-    relay.with(|ledger| ledger.is_faulty = true);
+    relay.with(|mock| mock.is_faulty = true);
     let work = join_all(
-        tokens.iter().enumerate().map(|(number, token)| work(&sidecar, token, number, &books)),
+        tokens.iter().enumerate().map(|(number, token)| work(&sidecar, token, number, &totals)),
     );
     tokio::select! {
         done = timeout(LONGEST_RUN, work) => drop(done.expect("the soak took too long")),
-        _ = async { tokio::join!(disturb(&sidecar, &books, &samples), misbehave(&sidecar, &books)) } => {}
+        _ = async { tokio::join!(disturb(&sidecar, &totals, &samples), misbehave(&sidecar, &totals)) } => {}
     }
     println!(
         "\n{} requests in {:.0?}, and {} faults at the relay",
-        books.requests.get(),
+        totals.requests.get(),
         start.elapsed(),
-        relay.with(|ledger| ledger.faults)
+        relay.with(|mock| mock.faults)
     );
-    books.outcomes.borrow().iter().for_each(|(what, count)| println!("{count:8} {what}"));
-    assert_eq!(books.count("child", "killed"), KILLS);
+    totals.outcomes.borrow().iter().for_each(|(what, count)| println!("{count:8} {what}"));
+    assert_eq!(totals.count("child", "killed"), KILLS);
     assert!(
-        books.count("call", "upstream_failed") < books.count("call", "ok") / 10,
+        totals.count("call", "upstream_failed") < totals.count("call", "ok") / 10,
         "the child was down for too much of the run"
     );
 
-    relay.with(|ledger| ledger.is_faulty = false);
+    relay.with(|mock| mock.is_faulty = false);
     let settled = Instant::now();
     while sidecar.metric("activity_retained").await > 0.0
         || sidecar.process.descriptors() > descriptors
@@ -83,17 +83,17 @@ pub async fn hold() {
         assert!(settled.elapsed() < LONGEST_ANSWER, "terminals or descriptors are left over");
         sleep(Duration::from_millis(200)).await;
     }
-    relay.with(|ledger| {
-        assert!(ledger.posts.values().all(|ids| ids.len() == 1), "a message was posted twice");
+    relay.with(|mock| {
+        assert!(mock.posts.values().all(|ids| ids.len() == 1), "a message was posted twice");
         assert!(
-            books.acknowledged.borrow().iter().all(|text| ledger.posts.contains_key(text)),
+            totals.acknowledged.borrow().iter().all(|text| mock.posts.contains_key(text)),
             "an acknowledged message is missing"
         );
         assert!(
-            books.refused.borrow().iter().all(|text| !ledger.posts.contains_key(text)),
+            totals.refused.borrow().iter().all(|text| !mock.posts.contains_key(text)),
             "a refused message was posted"
         );
-        assert_eq!(ledger.ended_turns.len(), books.turns.get(), "a terminal was lost");
+        assert_eq!(mock.ended_turns.len(), totals.turns.get(), "a terminal was lost");
     });
     let mut samples = samples.into_inner();
     let quarter = samples.len() / 4;
@@ -120,7 +120,7 @@ fn code_in(answer: &Value) -> String {
         .to_owned()
 }
 
-async fn work(sidecar: &Sidecar, token: &str, session: usize, books: &Books) {
+async fn work(sidecar: &Sidecar, token: &str, session: usize, totals: &Totals) {
     let mut client = Client::connect(&sidecar.agent, token).await.unwrap();
     for step in 0..REQUESTS_EACH {
         let mark = format!("/srv/project/{session}/{step}");
@@ -152,15 +152,15 @@ async fn work(sidecar: &Sidecar, token: &str, session: usize, books: &Books) {
                 .expect("a reply is missing");
             assert_eq!(answer["id"], client.last_id, "a reply was crossed");
             let code = code_in(&answer);
-            books.note(what, &code);
+            totals.note(what, &code);
             if code != "outcome_unknown" {
                 break (answer, code);
             }
         };
         match (what, code.as_str()) {
-            ("post", "ok") => books.acknowledged.borrow_mut().push(mark),
+            ("post", "ok") => totals.acknowledged.borrow_mut().push(mark),
             ("post", "relay_rejected" | "relay_unavailable" | "rate_limited") => {
-                _ = books.refused.borrow_mut().insert(mark)
+                _ = totals.refused.borrow_mut().insert(mark)
             }
             ("call", "ok") => {
                 assert_eq!(answer["result"]["content"][0]["text"], mark, "a reply was crossed")
@@ -177,13 +177,13 @@ async fn work(sidecar: &Sidecar, token: &str, session: usize, books: &Books) {
             _ => panic!("{what} got {answer}"),
         }
         if step == session * (REQUESTS_EACH / SESSIONS) {
-            report_turn(&mut client, books).await;
+            report_turn(&mut client, totals).await;
         }
-        books.requests.set(books.requests.get() + 1);
+        totals.requests.set(totals.requests.get() + 1);
     }
 }
 
-async fn report_turn(client: &mut Client, books: &Books) {
+async fn report_turn(client: &mut Client, totals: &Totals) {
     for report in [
         json!({ "phase": "turn_started", "turn": "t", "channel": CHANNEL }),
         json!({ "phase": "turn_finished", "turn": "t", "outcome": "success" }),
@@ -191,11 +191,11 @@ async fn report_turn(client: &mut Client, books: &Books) {
         let answer = client.send("POST", "/v1/activity", report.to_string()).await.unwrap();
         assert!(!answer.starts_with(br#"{"error"#), "{answer:?}");
     }
-    books.turns.set(books.turns.get() + 1);
+    totals.turns.set(totals.turns.get() + 1);
 }
 
 /// Reloads a good or a bad policy twice a second, and now and then kills the child.
-async fn disturb(sidecar: &Sidecar, books: &Books, memory: &RefCell<Vec<f64>>) {
+async fn disturb(sidecar: &Sidecar, totals: &Totals, memory: &RefCell<Vec<f64>>) {
     let path = sidecar.folder.path().join("keystile.toml");
     let policy = std::fs::read_to_string(&path).unwrap();
     for tick in 1.. {
@@ -209,15 +209,15 @@ async fn disturb(sidecar: &Sidecar, books: &Books, memory: &RefCell<Vec<f64>>) {
         // Rotated too, so that the run needs little disk.
         let _ = std::fs::remove_file(sidecar.folder.path().join("audit.jsonl"));
         sidecar.process.signal(Signal::HUP);
-        books.note("reload", if tick % 3 == 0 { "bad" } else { "good" });
-        let due = KILLS.min(books.requests.get() * (KILLS + 1) / (SESSIONS * REQUESTS_EACH));
-        let is_due = books.count("child", "killed") < due;
+        totals.note("reload", if tick % 3 == 0 { "bad" } else { "good" });
+        let due = KILLS.min(totals.requests.get() * (KILLS + 1) / (SESSIONS * REQUESTS_EACH));
+        let is_due = totals.count("child", "killed") < due;
         for child in sidecar.process.children().into_iter().filter(|_| is_due) {
             if std::fs::read(format!("/proc/{child}/cmdline"))
                 .is_ok_and(|words| words.ends_with(b"--serve\0"))
             {
                 kill_process(Pid::from_raw(child).unwrap(), Signal::KILL).unwrap();
-                books.note("child", "killed");
+                totals.note("child", "killed");
             }
         }
         memory.borrow_mut().push(sidecar.process.memory_mib("VmRSS"));
@@ -225,7 +225,7 @@ async fn disturb(sidecar: &Sidecar, books: &Books, memory: &RefCell<Vec<f64>>) {
 }
 
 /// One more session, whose clients are silent, slow, deaf and greedy. Each must be cut off or refused.
-async fn misbehave(sidecar: &Sidecar, books: &Books) {
+async fn misbehave(sidecar: &Sidecar, totals: &Totals) {
     let head = |length| {
         format!(
             "POST /mcp/s HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {}\r\ncontent-type: application/json\r\ncontent-length: {length}\r\n\r\n",
@@ -247,7 +247,7 @@ async fn misbehave(sidecar: &Sidecar, books: &Books) {
         timeout(LONGEST_ANSWER, ended)
             .await
             .unwrap_or_else(|_| panic!("a {what} was never cut off"));
-        books.note(
+        totals.note(
             what,
             if String::from_utf8_lossy(&answer).contains("overloaded") {
                 "overloaded"

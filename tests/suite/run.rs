@@ -46,17 +46,17 @@ async fn the_child_gets_a_token_and_no_key_under_any_name_or_spelling() {
 }
 
 #[tokio::test]
-async fn the_session_ends_with_the_child_and_no_other_door_opens() {
+async fn the_session_ends_with_the_child_and_no_other_listener_opens() {
     let world = World::new().await;
     assert_eq!(finish(&mut world.run(&["ls", "control", "token"])).await.stdout, "");
     let actions: Vec<_> = world.audit().iter().map(|line| line["action"].clone()).collect();
     assert_eq!(actions, ["mint", "revoke"]);
 
-    let doors = |log: String| log.matches("listening").count();
-    assert_eq!(doors(finish(&mut world.run(&["true"])).await.stderr), 1);
+    let listeners = |log: String| log.matches("listening").count();
+    assert_eq!(listeners(finish(&mut world.run(&["true"])).await.stderr), 1);
     let mut with_admin =
         world.keystile(&["run", "-c", "keystile.toml", "--admin", "127.0.0.1:0", "--", "true"]);
-    assert_eq!(doors(finish(&mut with_admin).await.stderr), 2);
+    assert_eq!(listeners(finish(&mut with_admin).await.stderr), 2);
 }
 
 #[tokio::test]

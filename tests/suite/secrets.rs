@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::acp::samples::{Format, Mention};
 use crate::acp::{End, Rig};
 use crate::capture::{self, actor};
-use crate::door::Guest;
+use crate::nostr_endpoint::Guest;
 use crate::support::agent::{Agent, call, text_of};
 use crate::support::client::{ERAS, Era, error_code};
 use crate::support::puppet::{PIPE, Puppet, notification, result};
@@ -440,7 +440,7 @@ impl Stage {
                 _ => Some(frame[2].take()),
             }
         };
-        reason.map_or("ok".into(), |reason| crate::door::code_in(&reason).into())
+        reason.map_or("ok".into(), |reason| crate::nostr_endpoint::code_in(&reason).into())
     }
 
     /// Returns when the harness and the owner have both seen the turn end.

@@ -197,8 +197,8 @@ impl Simulation {
         let (latency, very_late) = (1 + self.below(80), 5_000 + self.below(8_000));
         let longest = if self.below(4) == 0 { LONGEST_QUOTA_WAIT } else { 3_000 };
         let quota = Reply::OverQuota(Duration::from_millis(1_000 + self.below(longest - 1_000)));
-        let fate = if self.time() < TROUBLE { self.below(24) } else { 99 };
-        let (delivery, reply) = match fate {
+        let roll = if self.time() < TROUBLE { self.below(24) } else { 99 };
+        let (delivery, reply) = match roll {
             0 | 1 => (None, Some(Reply::Refused)),
             2 => (None, Some(quota)),
             3 | 4 => (Some(latency), None),
@@ -206,7 +206,7 @@ impl Simulation {
             7 => (Some(very_late), None),
             _ => (Some(latency), Some(Reply::Accepted)),
         };
-        if matches!(fate, 4 | 6 | 8) {
+        if matches!(roll, 4 | 6 | 8) {
             let when = self.below(200);
             self.plan(when, Happening::Disconnect);
         }

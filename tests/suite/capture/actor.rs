@@ -1,4 +1,4 @@
-//! A stand-in for the LabVIEW Benchmark Actor, as lenient as the real one, with faults on cue.
+//! A mock for the LabVIEW Benchmark Actor, as lenient as the real one, with faults on cue.
 
 use std::collections::BTreeMap;
 

@@ -143,7 +143,7 @@ impl Relay {
         command
     }
 
-    /// With the stand-in for VBoxManage first in its PATH.
+    /// With the mock for VBoxManage first in its PATH.
     fn on_host(&self, program: &str, arguments: &[&str]) -> Command {
         let mut command = self.host.command(program, arguments);
         command.env(

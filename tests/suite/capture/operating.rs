@@ -1,4 +1,4 @@
-//! `doctor` and reloads at both ends. The `powershell` here is a stand-in that prints a report.
+//! `doctor` and reloads at both ends. The `powershell` here is a mock that prints a report.
 
 use serde_json::json;
 

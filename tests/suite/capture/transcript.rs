@@ -1,4 +1,4 @@
-//! The stand-in against a recording of the Actor, and the recording through both ends.
+//! The mock against a recording of the Actor, and the recording through both ends.
 
 use std::collections::BTreeMap;
 
@@ -81,7 +81,7 @@ fn as_recorded(cases: &BTreeMap<String, Value>) -> Actor {
 
 #[test]
 #[ignore = "needs the Actor's recording in BUZZ_RECORDINGS"]
-fn the_stand_in_gives_every_recorded_answer() {
+fn the_mock_gives_every_recorded_answer() {
     let cases = recorded_cases();
     let mut actor = as_recorded(&cases);
     assert!(cases.len() > 30);

@@ -35,7 +35,7 @@ const RECORDED_SEED: u64 = 1;
 const MAX_REPORTED: usize = 5;
 
 /// One kind of case, with its own recording.
-struct Family {
+struct CaseKind {
     name: &'static str,
     generate: fn(&mut Random) -> Case,
     /// How many cases the recording has.
@@ -44,7 +44,7 @@ struct Family {
     must_have: &'static [(usize, &'static str)],
 }
 
-impl Family {
+impl CaseKind {
     fn cases(&self, seed: u64, count: usize) -> impl Iterator<Item = Case> {
         (0..count).map(move |number| (self.generate)(&mut Random::for_case(seed, number)))
     }
@@ -178,7 +178,7 @@ async fn buzz_and_activity_rules_decide_as_in_the_release() {
         (20, "explain exits with 0"),
         (20, "explain exits with 1"),
     ];
-    Family { name: "buzz", generate: buzz::case, count: 12, must_have }.run().await;
+    CaseKind { name: "buzz", generate: buzz::case, count: 12, must_have }.run().await;
 }
 
 #[tokio::test]
@@ -194,7 +194,7 @@ async fn server_rules_decide_as_in_the_release() {
         (10, "explain exits with 0"),
         (20, "explain exits with 1"),
     ];
-    Family { name: "servers", generate: servers::case, count: 10, must_have }.run().await;
+    CaseKind { name: "servers", generate: servers::case, count: 10, must_have }.run().await;
 }
 
 #[tokio::test]
@@ -207,11 +207,11 @@ async fn the_actors_profile_is_a_ceiling_as_in_the_release() {
         (10, "explain exits with 0"),
         (20, "explain exits with 1"),
     ];
-    Family { name: "actor", generate: servers::actor_case, count: 4, must_have }.run().await;
+    CaseKind { name: "actor", generate: servers::actor_case, count: 4, must_have }.run().await;
 }
 
 #[tokio::test]
 async fn a_rule_loads_or_is_refused_as_in_the_release() {
     let must_have = &[(30, "check exits with 0"), (60, "check exits with 2")];
-    Family { name: "loading", generate: loading::case, count: 160, must_have }.run().await;
+    CaseKind { name: "loading", generate: loading::case, count: 160, must_have }.run().await;
 }

@@ -12,7 +12,7 @@ use crate::support::sidecar::Sidecar;
 use crate::support::{eventually, finish, signal};
 
 /// A child that ignores SIGTERM and the end of its stdin, and has a child that does the same.
-async fn stubborn_family(launcher: &[&str]) -> (Rig, Sidecar, Agent, [u32; 2]) {
+async fn stubborn_processes(launcher: &[&str]) -> (Rig, Sidecar, Agent, [u32; 2]) {
     let rig = Rig::new(Era::Handshake).await;
     let script = r#"trap '' TERM; sleep 120 & echo $! > grandchild; exec "$0" puppet --stubborn"#;
     rig.world.edit_policy(
@@ -31,7 +31,7 @@ async fn stubborn_family(launcher: &[&str]) -> (Rig, Sidecar, Agent, [u32; 2]) {
 
 #[tokio::test]
 async fn fault_15_no_process_outlives_its_session() {
-    let (_rig, sidecar, agent, pids) = stubborn_family(&[]).await;
+    let (_rig, sidecar, agent, pids) = stubborn_processes(&[]).await;
     assert_eq!(sidecar.metric(r#"server_instances{target="s"}"#).await, Some(1.0));
     agent.client.http("DELETE", "/v1/session", &[], "").await;
     for pid in pids {
@@ -42,7 +42,7 @@ async fn fault_15_no_process_outlives_its_session() {
 
 async fn assert_no_process_outlives_us(launcher: &[&str]) {
     for ending in [Signal::TERM, Signal::KILL] {
-        let (_rig, sidecar, _, pids) = stubborn_family(launcher).await;
+        let (_rig, sidecar, _, pids) = stubborn_processes(launcher).await;
         signal(&sidecar.child, ending);
         for pid in pids {
             until_gone(pid).await;

@@ -1,4 +1,4 @@
-//! A stand-in MCP server that runs inside the test, as a child's other end or over HTTP.
+//! A mock MCP server that runs inside the test, as a child's other end or over HTTP.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Guest, open_door, refusal, sign_tags};
+use super::{Guest, enable_endpoint, refusal, sign_tags};
 use crate::support::{GENERAL, OTHER, World, recording};
 
-/// The cases that Buzz took and the door does not, and those that both refuse.
+/// The cases that Buzz took and the endpoint does not, and those that both refuse.
 const REFUSED: [(&str, &str); 12] = [
     ("users-set-profile", "unsupported"),
     ("send-empty", "empty_content"),
@@ -40,7 +40,7 @@ fn gist(events: &Value) -> BTreeSet<String> {
 #[ignore = "needs the recordings: set BUZZ_RECORDINGS to their folder"]
 async fn the_clis_requests_get_the_recorded_answers_or_a_clear_refusal() {
     let world = World::as_recorded().await;
-    open_door(&world);
+    enable_endpoint(&world);
     world.allow_every_channel();
     let (_sidecar, guest) = Guest::enter(&world).await;
     let (me, mut ids) = (world.agent.public_key().to_hex(), Vec::<(String, String)>::new());

@@ -1,4 +1,4 @@
-//! The Nostr door.
+//! The endpoint that Nostr clients use with a stand-in key.
 
 mod bounds;
 mod clients;
@@ -27,14 +27,14 @@ use crate::support::{GENERAL, World, in_time, sign};
 use crate::tools::IN_CHANNELS;
 
 /// The session has a stand-in key, and every tool in the general channel.
-fn open_door(world: &World) {
+fn enable_endpoint(world: &World) {
     world.edit_policy(r#"["send_message"]"#, IN_CHANNELS);
     world.set("sessions.agent", "stand_in_key_file = 'stand-in.json'");
 }
 
 async fn world() -> World {
     let world = World::new().await;
-    open_door(&world);
+    enable_endpoint(&world);
     world
 }
 

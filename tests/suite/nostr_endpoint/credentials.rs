@@ -11,7 +11,7 @@ use crate::support::client::code;
 use crate::support::{GENERAL, OTHER, World, eventually, finish, sign, sign_at, unix_now};
 
 #[tokio::test]
-async fn the_door_is_shut_unless_the_policy_opens_it() {
+async fn the_endpoint_is_off_unless_the_policy_enables_it() {
     let world = World::new().await;
     let sidecar = world.serve().await;
     let stranger = Guest { keys: world.agent.clone(), address: sidecar.agent.address.clone() };
@@ -183,7 +183,7 @@ async fn an_entry_keeps_its_key_across_a_kill_and_a_resent_event_is_posted_once(
 #[tokio::test]
 async fn the_key_changes_with_the_entrys_authority_and_with_nothing_else() {
     let world = World::as_recorded().await;
-    super::open_door(&world);
+    super::enable_endpoint(&world);
     let (sidecar, guest) = Guest::enter(&world).await;
     let key_in_file = || {
         let file: Value = serde_json::from_str(&world.read("stand-in.json")).unwrap();
