@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::arguments::must_be;
 use super::call::Call;
 use super::changes::Changes;
-use super::message::{Message, not_found, target_of};
+use super::message::{Message, not_found, reacted_to};
 use super::relay_client::accepted;
 use super::tags::first_value;
 use crate::domain::{Code, EventId, Refusal};
@@ -61,7 +61,7 @@ impl Call<'_> {
         let (by, to) = (self.custody.key, message.event.id);
         let ours =
             self.relay.look_up(Some(message.channel), Wanted::Reactions(Some(by), to)).await?;
-        let same = ours.iter().find(|one| one.content == emoji && target_of(one) == Some(to));
+        let same = ours.iter().find(|one| one.content == emoji && reacted_to(one) == Some(to));
         Ok((message, emoji.to_owned(), same.map(|reaction| reaction.id)))
     }
 

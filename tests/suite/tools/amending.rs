@@ -61,6 +61,22 @@ async fn a_reaction_is_added_once_removed_and_added_again() {
 }
 
 #[tokio::test]
+async fn a_reaction_with_two_targets_is_about_the_last() {
+    let world = world().await;
+    let (root, reply) =
+        (world.message_in(GENERAL), world.store(&world.owner, 9, "b", &[&["h", GENERAL]]));
+    let reaction = world.store(&world.agent, 7, "👍", &[&["e", &root], &["e", &reply]]);
+    let sidecar = world.serve().await;
+    let remove = async |id| {
+        sidecar.agent.call("remove_reaction", json!({ "event_id": id, "emoji": "👍" })).await
+    };
+    assert_eq!(code(&remove(&root).await), "not_found");
+    world.assert_nothing_sent();
+    assert_eq!(remove(&reply).await["accepted"], true);
+    assert_eq!(last_sent(&world), json!([5, "", [["e", reaction]]]));
+}
+
+#[tokio::test]
 async fn a_change_that_the_relay_does_not_confirm_is_of_unknown_outcome() {
     let world = world().await;
     world.set("buzz", r#"timeout = "1500ms""#);

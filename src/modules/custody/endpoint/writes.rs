@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::reasons::lacks;
 use super::request::{NostrRequest, event_in};
 use crate::domain::{Code, EventId, Refusal, kind, parse_event_id, parse_public_key};
-use crate::modules::custody::message::{not_found, target_of};
+use crate::modules::custody::message::{not_found, reacted_to};
 use crate::modules::custody::schema::{joined, members};
 use crate::modules::custody::tools::*;
 use crate::os;
@@ -176,6 +176,6 @@ impl NostrRequest {
         let event = self.relay_for(REMOVE_REACTION).look_up(None, Wanted::Event(id)).await?.pop();
         let ours =
             event.filter(|it| it.kind.as_u16() == kind::REACTION && it.pubkey == self.custody.key);
-        ours.and_then(|it| Some((target_of(&it)?, it.content))).ok_or_else(not_found)
+        ours.and_then(|it| Some((reacted_to(&it)?, it.content))).ok_or_else(not_found)
     }
 }
