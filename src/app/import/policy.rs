@@ -108,7 +108,7 @@ impl Writer {
                     join([literal(before), parts].concat())
                 }
                 (false, None) => {
-                    self.value(if start.starts_with('-') { "" } else { &flag }, word, Use::Argument)
+                    self.value(if is_flag(start) { "" } else { &flag }, word, Use::Argument)
                 }
             });
             flag = if start.starts_with('-') && !start.contains('=') {
@@ -267,6 +267,13 @@ impl Writer {
         self.has_secret = true;
         toml_table([("file", toml_string(&path))])
     }
+}
+
+/// A generated password may begin with a dash too, and is told from a flag by its length and its letters.
+fn is_flag(word: &str) -> bool {
+    let name = word.split('=').next().unwrap_or_default();
+    let is_lowercase = name.chars().all(|c| c.is_ascii_lowercase() || matches!(c, '-' | '_' | '.'));
+    word.starts_with("--") || word.starts_with('-') && (is_lowercase || name.len() < MIN_SECRET_LEN)
 }
 
 /// Such a variable holds a URL with a password.
