@@ -21,9 +21,15 @@ pub async fn examine(server: &Arc<Server>) -> Vec<Finding> {
         );
         findings.push(Finding::warn("pin", message, format!("run `{pin}`")));
     }
-    if let Endpoint::Child(launch) = &server.settings.endpoint
-        && let Some((runner, example)) = unversioned(launch)
-    {
+    let Endpoint::Child(launch) = &server.settings.endpoint else { return findings };
+    if launch.has_secret_in_project {
+        let message = format!(
+            "{name} has a secret and runs in the project, where an agent could plant code for it"
+        );
+        let remedy = "unless it needs that folder, delete its `cwd`";
+        findings.push(Finding::warn("server", message, remedy));
+    }
+    if let Some((runner, example)) = unversioned(launch) {
         let message = format!(
             "{name} is run by {runner} with no exact version, so any start may fetch other code"
         );

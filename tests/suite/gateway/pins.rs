@@ -313,3 +313,18 @@ async fn doctor_warns_of_a_package_with_no_version() {
         assert_eq!(findings.contains("no exact version"), warns, "{words}: {findings}");
     }
 }
+
+#[tokio::test]
+async fn doctor_warns_of_a_server_with_a_secret_in_the_project() {
+    let (secret, project) = ("env.A = { env = 'GIVEN' }\n", "cwd = '{cwd}'\n");
+    for (keys, warns) in [([secret, project], true), ([secret, ""], false), (["", project], false)]
+    {
+        let (world, keys) = (crate::support::World::new().await, keys.concat());
+        world.write(
+            "keystile.toml",
+            format!("version = 1\n[servers.s]\ncommand = ['true']\n{keys}"),
+        );
+        let findings = finish(world.keystile(&["doctor"]).env("GIVEN", "throwaway")).await.stdout;
+        assert_eq!(findings.contains("could plant code"), warns, "{keys}: {findings}");
+    }
+}

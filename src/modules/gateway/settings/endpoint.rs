@@ -24,6 +24,8 @@ pub struct Launch {
     pub program: PathBuf,
     pub arguments: Vec<String>,
     pub folder: PathBuf,
+    /// It is given a secret, and runs in or below the folder in which the agent works.
+    pub has_secret_in_project: bool,
     pub environment: Vec<(String, Zeroizing<String>)>,
     pub logs_stderr: bool,
     /// With it, the child runs inside a network fence.

@@ -44,7 +44,9 @@ pub fn launch(
         environment.extend(values.read(value)?.map(|value| (name.into_inner(), value)));
     }
     let hosts = hosts.map(ServerHosts::read).transpose()?.map(Arc::new);
-    let folder = match cwd.map(Table::decode::<Spanned<String>>).transpose()? {
+    let cwd = cwd.map(Table::decode::<Spanned<String>>).transpose()?;
+    let is_in_project = cwd.as_ref().is_some_and(|it| it.get_ref().starts_with(WORKING_FOLDER));
+    let folder = match cwd {
         Some(cwd) => {
             let folder =
                 policy.resolve(with_own_folder(Spanned::new(cwd.span(), cwd.get_ref()))?.as_ref());
@@ -58,6 +60,7 @@ pub fn launch(
         program,
         arguments: arguments.to_vec(),
         folder,
+        has_secret_in_project: is_in_project && !values.secrets.is_empty(),
         environment,
         logs_stderr,
         hosts,
