@@ -43,7 +43,6 @@ pub struct Sidecar {
 impl Sidecar {
     /// Starts the log and the modules. No listener is open yet.
     pub fn start(loaded: Loaded) -> Result<(Self, Policy), String> {
-        os::reserve_descriptors();
         logs::start(loaded.policy.log.level(), loaded.policy.log.format, || STDERR.handle());
         // The protection level is measured with the journal in place.
         loaded.open_state()?;

@@ -195,6 +195,7 @@ fn is_hook_command() -> bool {
 }
 
 fn in_runtime(command: impl Future<Output = Result<u8>>) -> Result<u8> {
+    os::reserve_descriptors();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(command);
     // A blocked read of stdin or a name look-up must not hold up the exit.
