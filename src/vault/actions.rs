@@ -4,7 +4,7 @@ use nostr::event::Event;
 
 use crate::domain::activity::Alias;
 use crate::domain::git::{GIT, REF, REPO, Repository};
-use crate::domain::{ChannelId, EventId, Moment, PublicKey, Slug};
+use crate::domain::{ChannelId, EventId, Moment, PublicKey, Slug, kind};
 use crate::engine::Action;
 use crate::policy::{Attribute, MatchKind, Request, Selector};
 
@@ -229,7 +229,8 @@ pub struct Resend {
 
 impl Action for Resend {
     fn request(&self) -> Request<'_> {
-        in_channel(tool::SEND_MESSAGE, Some(self.channel))
+        let is_diff = self.event.kind.as_u16() == kind::DIFF;
+        in_channel(if is_diff { tool::SEND_DIFF } else { tool::SEND_MESSAGE }, Some(self.channel))
     }
 
     fn audit_name(&self) -> Option<&str> {

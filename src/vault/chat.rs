@@ -100,7 +100,7 @@ impl Vault {
         let (_verb, event): (IgnoredAny, Event) = serde_json::from_str(saved.get()).ok()?;
         let is_message = matches!(
             event.kind.as_u16(),
-            kind::CHAT_MESSAGE | kind::FORUM_POST | kind::FORUM_COMMENT
+            kind::CHAT_MESSAGE | kind::FORUM_POST | kind::FORUM_COMMENT | kind::DIFF
         );
         (is_message && event.pubkey == self.public_key() && event.verify().is_ok()).then_some(())?;
         let channels: Vec<&Tag> = event.tags.iter().filter(|tag| tag.kind() == "h").collect();

@@ -11,7 +11,7 @@ const MAX_REMEMBERED: usize = 1_024;
 const MAX_PARTIES: usize = 16;
 
 impl RelayClient<'_> {
-    /// A relay that will not tell makes it a stream for this call. That does not stop the send.
+    /// A relay that will not tell does not stop the send.
     pub async fn channel_type(&self, channel: ChannelId) -> Result<ChannelType, Refusal> {
         let all = &self.custody.channel_types.0;
         let known = lock(all).get(&channel).cloned();
@@ -28,7 +28,7 @@ impl RelayClient<'_> {
                 Ok(all.entry(channel).or_insert(found).clone())
             }
             Some(Err(refusal)) if refusal.code != Code::RelayRejected => Err(refusal),
-            _ => Ok(ChannelType::Stream),
+            _ => Ok(ChannelType::Unknown),
         }
     }
 
@@ -41,6 +41,7 @@ impl RelayClient<'_> {
                 let others = members.into_iter().filter(|key| *key != self.custody.key);
                 ChannelType::Direct(others.take(MAX_PARTIES).collect())
             }
+            None if description.is_none() => ChannelType::Unknown,
             _ => ChannelType::Stream,
         })
     }

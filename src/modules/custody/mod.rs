@@ -19,6 +19,7 @@ mod mentions;
 mod message;
 mod module;
 mod pages;
+mod posting;
 mod profiles;
 mod prose;
 mod questions;

@@ -1,9 +1,10 @@
 //! `send_diff` and `message_owner`.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::arguments::must_be;
 use super::call::Call;
+use super::idempotency::digest;
 use super::mentions::Report;
 use super::send::draft;
 use crate::domain::{Code, Refusal};
@@ -41,12 +42,20 @@ impl Call<'_> {
             file: file?,
             description: description?,
         };
-        let reply =
-            self.place_reply(self.given.optional_event("reply_to")?, channel, false).await?;
-        let mut mentions = Report::default();
-        mentions.notify_parties(&self.relay.channel_type(channel).await?);
-        let (message, result) = draft((channel, reply), patch, Form::Diff(diff.into()), mentions);
-        self.noting_speech(self.post(&message, result).await)
+        let parent = self.given.optional_event("reply_to")?;
+        let fingerprint = || {
+            let parts =
+                json!([[patch, repo, commit], diff.file, diff.description, channel, parent]);
+            digest(&parts.to_string())
+        };
+        let keyed = self.given.optional("idempotency_key")?.map(|key| (key, fingerprint()));
+        let compose = async {
+            let reply = self.place_reply(parent, channel, false).await?;
+            let mut mentions = Report::default();
+            mentions.notify_parties(&self.relay.channel_type(channel).await?);
+            Ok(draft((channel, reply), patch, Form::Diff(diff.into()), mentions))
+        };
+        self.post_in(channel, keyed, compose).await
     }
 
     pub async fn message_owner(&self) -> Result<Value, Refusal> {

@@ -43,10 +43,7 @@ fn send_message() -> Tool {
         ),
         "broadcast": described(of("boolean"), "Show a reply in the channel's main timeline too."),
         "attachments": described(texts(), "Files to attach: handles from upload_file or `keystile upload`."),
-        "idempotency_key": text(
-            "Any text that is unique to this message. Repeating the call with the same key and \
-            arguments returns the first result."
-        ),
+        "idempotency_key": idempotency_key(),
     });
     let description = "Post a message in a channel of Buzz, the team's chat, or reply in a thread. \
         It is signed and sent for you; you need no key. People see only what you post here. The \
@@ -70,6 +67,13 @@ fn posted() -> Value {
     })
 }
 
+fn idempotency_key() -> Value {
+    text(
+        "Any text that is unique to this message. Repeating the call with the same key and \
+        arguments returns the first result.",
+    )
+}
+
 fn send_diff() -> Tool {
     let input = json!({
         "channel": channel(),
@@ -79,6 +83,7 @@ fn send_diff() -> Tool {
         "file": text("The file that it changes, if there is just one."),
         "description": text("What it does, in a line."),
         "reply_to": text("The event id of the message to answer in its thread."),
+        "idempotency_key": idempotency_key(),
     });
     let description =
         "Post a change to code in a channel of Buzz, the team's chat, where it is shown as a diff.";

@@ -231,6 +231,23 @@ async fn an_event_that_the_relay_refuses_leaves_the_client_no_signature() {
 }
 
 #[tokio::test]
+async fn an_unconfirmed_diff_that_is_sent_again_is_posted_once() {
+    let world = super::world().await;
+    world.append_to_policy(crate::tools::FULL_RULES);
+    world.set("buzz", "timeout = '1s'");
+    let (sidecar, guest) = Guest::enter(&world).await;
+    sidecar.until_connected(true).await;
+    let tags: [&[&str]; 3] =
+        [&["h", GENERAL], &["repo", "https://example.com/r"], &["commit", "abcdef1"]];
+    let diff = json!(sign(&guest.keys, 40008, "+a", &tags));
+    world.relay.on_events(vec![Fault::StoreSilently; 9]);
+    assert_eq!(refusal(&guest.post("/events", &diff).await), (504, "outcome_unknown"));
+    world.relay.on_events([]);
+    let id = guest.post("/events", &diff).await.json["event_id"].take();
+    assert!(world.relay.received("EVENT").iter().all(|it| it["id"] == id));
+}
+
+#[tokio::test]
 async fn canvases_topics_and_diffs_become_their_tools() {
     let world = super::world().await;
     world.append_to_policy(crate::tools::FULL_RULES);

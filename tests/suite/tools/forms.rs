@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::{column, last_sent, texts, world};
 use crate::support::client::code;
+use crate::support::relay::Fault;
 use crate::support::{GENERAL, World, unix_now};
 
 const FORUM: &str = "1c62fc8a-f1af-4e0e-bc03-6544f9b9fc34";
@@ -38,6 +39,38 @@ async fn in_a_forum_a_new_message_is_a_topic_and_a_reply_a_comment() {
     assert_eq!(last_sent(&world), json!([45001, "Why?", [["h", FORUM]]]));
     sidecar.agent.post(json!({ "channel": FORUM, "content": "So.", "reply_to": topic })).await;
     assert_eq!(last_sent(&world)[0], 45003);
+}
+
+#[tokio::test]
+async fn a_forum_that_was_unknown_at_a_refused_post_is_looked_up_again() {
+    let world = world().await;
+    world.allow_every_channel();
+    let (sidecar, post) = (world.serve().await, json!({ "channel": FORUM, "content": "Why?" }));
+    world.relay.on_requests([Fault::Return(Vec::new())]);
+    assert_eq!(code(&sidecar.agent.send(post.clone()).await), "relay_rejected");
+    world.store(&world.owner, 9007, "", &[&["h", FORUM], &["channel_type", "forum"]]);
+    sidecar.agent.post(post).await;
+    assert_eq!(last_sent(&world)[0], 45001);
+}
+
+#[tokio::test]
+async fn a_diff_that_is_repeated_with_its_key_is_posted_once() {
+    let world = world().await;
+    world.set("buzz", "timeout = '1s'");
+    let sidecar = world.serve().await;
+    sidecar.until_connected(true).await;
+    let send = async |diff| {
+        let (repo, commit) = ("https://example.com/r", "abcdef1");
+        let given = json!({ "diff": diff, "repo": repo, "commit": commit, "idempotency_key": "k" });
+        sidecar.agent.call("send_diff", given).await
+    };
+    world.relay.on_events(vec![Fault::StoreSilently; 9]);
+    assert_eq!(code(&send("+a").await), "outcome_unknown");
+    world.relay.on_events([]);
+    let settled = send("+a").await;
+    assert_eq!((&settled["accepted"], &send("+a").await), (&json!(true), &settled));
+    assert_eq!(code(&send("+b").await), "invalid_request");
+    assert!(world.relay.received("EVENT").iter().all(|it| it["id"] == settled["event_id"]));
 }
 
 #[tokio::test]

@@ -131,6 +131,7 @@ impl NostrRequest {
             None => return Err(Refusal::invalid("This kind needs an `e` tag.")),
         };
         let (content, channel) = (event.content.as_str(), tags.channel);
+        let key = format!("event {}", event.id);
         let arguments = match (tool, target) {
             (SEND_MESSAGE | SEND_DIFF | SET_CANVAS, _) if channel.is_none() => {
                 return Err(Refusal::new(Code::InvalidChannel, "A message needs an `h` tag."));
@@ -143,12 +144,13 @@ impl NostrRequest {
                     "reply_to": target,
                     "mentions": keys.ok_or_else(|| Refusal::invalid("A `p` tag holds no public key."))?,
                     "broadcast": tags.broadcast,
-                    "idempotency_key": format!("event {}", event.id),
+                    "idempotency_key": key,
                 })
             }
-            (SEND_DIFF, _) => {
-                joined(tags.details.into(), json!({ "diff": content, "reply_to": target }))
-            }
+            (SEND_DIFF, _) => joined(
+                tags.details.into(),
+                json!({ "diff": content, "reply_to": target, "idempotency_key": key }),
+            ),
             // Nostr has no versions, so here the last write wins.
             (SET_CANVAS, _) => {
                 let (relay, id) =
