@@ -8,7 +8,7 @@ use nostr::event::Event;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
-use super::send::MAX_RESEND_AGE_SECONDS;
+use super::posting::MAX_RESEND_AGE_SECONDS;
 use super::state::Custody;
 use super::tags::tags;
 use super::tools::GET_REACTIONS;
@@ -61,10 +61,18 @@ impl Asker {
                 }
             }
             let step = async {
+                // A question that the relay refuses must not hold up the others, or their answers.
+                let mut all_posted = Ok(());
                 for question in waiting.iter().take(MAX_POSTED) {
                     if !posted.get(&question.id).is_some_and(|it| it.is_stored) {
-                        self.post(question, &mut channel, &mut posted).await?;
-                        last_new = Instant::now();
+                        match self.post(question, &mut channel, &mut posted).await {
+                            Ok(()) => last_new = Instant::now(),
+                            Err(why) if why.retryable || channel.is_none() => {
+                                all_posted = Err(why);
+                                break;
+                            }
+                            Err(why) => all_posted = Err(why),
+                        }
                     }
                 }
                 if !posted.is_empty() && Instant::now() >= next_look {
@@ -73,7 +81,7 @@ impl Asker {
                         + if last_new.elapsed() < while_new { quick } else { SLOW_LOOKS };
                     self.read_answers(&posted).await?;
                 }
-                Ok::<_, Refusal>(())
+                all_posted
             };
             let outcome = step.await;
             if let Some(why) = outcome.as_ref().err().filter(|_| !is_failing) {

@@ -75,6 +75,19 @@ async fn the_owner_approves_and_rejects_also_across_a_dropped_socket() {
 }
 
 #[tokio::test]
+async fn a_question_that_the_relay_refuses_does_not_keep_an_answer_from_being_read() {
+    let world = world().await;
+    let sidecar = world.serve().await;
+    let first = ask(&world, &sidecar, "first").await;
+    let sent = world.relay.received("EVENT").len();
+    world.relay.on_events(vec![Fault::Refuse("blocked: no"); 99]);
+    assert_eq!(say(&sidecar, "second").await, "approval_pending");
+    eventually("it is refused", async || world.relay.received("EVENT").len() > sent).await;
+    react(&world, &world.owner, "✅", &first);
+    eventually("the first is answered", async || world.questions().await.len() == 1).await;
+}
+
+#[tokio::test]
 async fn nothing_but_the_owners_own_plain_reaction_is_an_answer() {
     let world = world().await;
     let sidecar = world.serve().await;
