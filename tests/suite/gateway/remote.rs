@@ -121,6 +121,20 @@ async fn its_own_stream_is_heard_in_either_era() {
 }
 
 #[tokio::test]
+async fn its_own_stream_is_opened_again_after_a_429_and_every_list_is_then_in_doubt() {
+    let rig = Rig::remote(Era::Handshake).await;
+    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+    text_of(&agent.call("echo", json!({})).await);
+    let mut listening = agent.listen(&[]).await;
+    eventually("we listen", async || first_with(&rig, Method::GET).is_some()).await;
+    rig.puppet.with(|it| it.stream_refusal = Some(StatusCode::TOO_MANY_REQUESTS));
+    rig.puppet.hang_up(first_with(&rig, Method::GET).unwrap());
+    let heard = [listening.next().await["method"].take(), listening.next().await["method"].take()];
+    assert_eq!(heard, ["tools", "prompts"].map(|it| format!("notifications/{it}/list_changed")));
+    assert!(rig.puppet.with(|it| it.stream_refusal.is_none()));
+}
+
+#[tokio::test]
 async fn a_cancel_takes_the_form_of_the_servers_era() {
     for era in ERAS {
         let rig = Rig::remote(era).await;

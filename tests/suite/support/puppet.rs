@@ -55,6 +55,8 @@ pub struct Script {
     pub heads: Vec<Parts>,
     /// Replaces the next HTTP response.
     pub response: Option<Response>,
+    /// Answers the next GET.
+    pub stream_refusal: Option<http::StatusCode>,
     outputs: Vec<Option<UnboundedSender<String>>>,
     planned: VecDeque<(String, Vec<String>)>,
 }
@@ -170,6 +172,7 @@ impl Puppet {
             actor: None,
             heads,
             response,
+            stream_refusal: None,
             outputs,
             planned,
         };
@@ -286,6 +289,9 @@ impl Puppet {
         script.outputs.push(Some(output.clone()));
         script.heads.push(head);
         let lines = if method == Method::POST { script.receive(by, body) } else { Vec::new() };
+        if let Some(status) = script.stream_refusal.take_if(|_| method == Method::GET) {
+            return status.into_response();
+        }
         if let Some(response) = script.response.take_if(|_| body.contains("tools/call")) {
             return response;
         }

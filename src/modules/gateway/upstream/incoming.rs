@@ -54,7 +54,9 @@ impl Connection {
                 Incoming::OversizedEnd(tail) => self.overflowed(salvage_last_id(&tail).as_u64()),
                 Incoming::Overflowed(id) => self.overflowed(Some(id)),
                 Incoming::Over(id, refusal) => self.fail(Some(id), refusal),
-                Incoming::Reopened => on_notice(Notice::ListChanged(Listing::Tools)),
+                Incoming::Reopened => {
+                    Listing::ANNOUNCED.map(Notice::ListChanged).into_iter().for_each(&on_notice)
+                }
                 Incoming::Doubt => on_notice(Notice::Doubt),
                 Incoming::Lost(error) => return error,
             }

@@ -171,7 +171,8 @@ impl Link {
     /// Reads the handshake versions' stream for what belongs to no request, if the server has one.
     async fn listen(&self) {
         let (mut pause, mut is_first, mut last_id) = (FIRST_PAUSE, true, None);
-        let is_temporary = |it: StatusCode| it.is_server_error() || it == StatusCode::CONFLICT;
+        let is_temporary =
+            |it: StatusCode| it.is_server_error() || [408, 409, 429].contains(&it.as_u16());
         loop {
             let began = Instant::now();
             match self.session.open_stream(last_id.clone()).await {
