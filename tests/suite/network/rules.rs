@@ -11,7 +11,10 @@ async fn explain_answers_for_hosts_requests_and_git() {
     world.append_to_policy(
         &[
             TABLES,
-            &allow("network", "hosts = ['*.example', 'db.test:5432', '[2001:db8::1]:22']"),
+            &allow(
+                "network",
+                "hosts = ['*.example', 'db.test:5432', '[2001:db8::1]:22', 'db-{n:int}.test']",
+            ),
             &deny("network", "hosts = ['bad.example']"),
             &allow("hub", "requests = ['GET /repos/*']"),
             &allow(
@@ -30,6 +33,8 @@ async fn explain_answers_for_hosts_requests_and_git() {
         ("network|--host|hub.example", false),
         ("network|--host|db.test:5432", true),
         ("network|--host|db.test", false),
+        ("network|--host|db-7.test", true),
+        ("network|--host|db-a.test", false),
         ("network|--host|[2001:DB8:0::1]:22", true),
         ("hub|--request|GET /repos/a?b=/c", true),
         ("hub|--request|GET /repos/a%2fb", false),
@@ -55,6 +60,7 @@ async fn a_slip_is_an_error_that_names_its_cause() {
         (allow("network", "hosts = ['https://a.example']"), "no scheme"),
         (allow("network", "hosts = ['10.0.0.*']"), "spell out each address"),
         (allow("network", "hosts = ['a.example:0']"), "a port is one number"),
+        (allow("network", "hosts = ['a.example:{port:int}']"), "a port is one number"),
         (allow("network", ""), "hosts"),
         (allow("hub", "requests = ['/repos']"), "a method and a path"),
         (allow("hub", "requests = ['GET /a?b=1']"), "the query is not matched"),

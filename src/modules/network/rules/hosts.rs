@@ -39,7 +39,11 @@ impl HostPattern {
     ) -> Result<Self, Diagnostic> {
         let never = |why| Diagnostic::never_matches(entry.span(), why).help(FORM);
         let text = entry.get_ref().as_str();
-        let (name, port) = match text.rsplit_once(':').filter(|_| !text.ends_with([']', '}'])) {
+        // A colon may be inside an address or a placeholder, as in `[::1]` and `a-{n:int}.test`.
+        let is_port = |rest: &str| !rest.split('{').next().unwrap_or_default().contains([']', '}']);
+        let mut cuts =
+            text.rmatch_indices(':').map(|(at, _)| (text.split_at(at).0, text.split_at(at + 1).1));
+        let (name, port) = match cuts.find(|(_, rest)| is_port(rest)) {
             _ if text.contains('/') => {
                 return Err(never("a host has no scheme, path or prefix length"));
             }
