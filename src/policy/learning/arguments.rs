@@ -88,8 +88,9 @@ fn names_place(name: &str, values: &[&Value]) -> bool {
             && place_of(text).is_some()
     };
     let may_be_text = values.iter().any(|it| !it.is_boolean() && !it.is_number());
+    let may_be_one = |text: &str| !text.contains(char::is_whitespace) && text.contains(['/', '.']);
     is_named && may_be_text
-        || texts().next().is_some() && texts().all(|it| it.is_some_and(is_plainly_one))
+        || texts().flatten().any(is_plainly_one) && texts().all(|it| it.is_some_and(may_be_one))
 }
 
 /// Returns `None` if it would be long, or some value is not text or was not recorded.

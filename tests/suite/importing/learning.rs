@@ -72,6 +72,21 @@ async fn paths_with_nothing_in_common_do_not_become_the_root_or_a_home() {
 }
 
 #[tokio::test]
+async fn one_relative_path_does_not_free_an_argument() {
+    let rig = without_rules().await;
+    let (sidecar, agent) = learn(&rig.world).await;
+    for repo in ["/srv/app/web", "."] {
+        text_of(&agent.call("read", json!({ "repo": repo })).await);
+    }
+    sidecar.stop().await;
+    let rules = adopt(&rig.world).await;
+    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+    assert_eq!(refusal(&agent.call("read", json!({ "repo": "/etc" })).await), "denied", "{rules}");
+    assert_eq!(rig.puppet.received("tools/call").len(), 2);
+    text_of(&agent.call("read", json!({ "repo": "." })).await);
+}
+
+#[tokio::test]
 async fn learning_lifts_no_deny_no_ask_and_no_pin() {
     let rig = Rig::new(Era::Handshake).await;
     rig.set("pin = true").pin().await;
