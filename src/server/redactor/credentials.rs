@@ -17,9 +17,7 @@ const MIN_RANDOM_LEN: usize = 16;
 /// Returns the whole value, and each part that is a credential on its own.
 pub fn credentials_in(value: &str) -> Vec<String> {
     let mut found = vec![value.to_owned()];
-    // A server that reads its settings as a shell would takes the quotes off.
-    let unquoted = |quote| value.trim().strip_prefix(quote)?.strip_suffix(quote);
-    let value = unquoted('"').or_else(|| unquoted('\'')).unwrap_or(value);
+    let value = without_quotes(value);
     found.push(value.to_owned());
     found.dedup();
     if let Ok(json @ Value::Object(_)) = value.parse() {
@@ -45,9 +43,15 @@ pub fn credentials_in(value: &str) -> Vec<String> {
     found
 }
 
+/// A server that reads its settings as a shell would takes the quotes off.
+fn without_quotes(value: &str) -> &str {
+    let inside = |quote| value.trim().strip_prefix(quote)?.strip_suffix(quote);
+    inside('"').or_else(|| inside('\'')).unwrap_or(value)
+}
+
 /// Whether a value that has no telling name looks as if it held a credential.
 pub fn holds_credential(value: &str) -> bool {
-    let parts = credentials_in(value);
+    let parts = credentials_in(without_quotes(value));
     parts.len() > 1 && parts.iter().skip(1).any(|part| !part.contains("://"))
 }
 
