@@ -65,7 +65,7 @@ impl Arguments {
             }
         }
         if is_deny && named.is_empty() {
-            return Err(empty.help("leave `args` out to deny every call"));
+            return Err(empty.help("leave `args` out to cover every call"));
         }
         named.shrink_to_fit();
         Ok(Self { named, takes_others })
