@@ -22,6 +22,10 @@ pub struct Token(SecretString);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TokenHash([u8; 32]);
 
+fn is_hex(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
 impl Token {
     pub const PREFIX: &str = "kst_";
 
@@ -31,7 +35,8 @@ impl Token {
 
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim();
-        (text.len() == Self::PREFIX.len() + HEX_DIGITS && Self::appears_in(text))
+        let (prefix, digits) = text.split_at_checked(Self::PREFIX.len())?;
+        (prefix.eq_ignore_ascii_case(Self::PREFIX) && digits.len() == HEX_DIGITS && is_hex(digits))
             .then(|| Self(text.into()))
     }
 
@@ -41,9 +46,8 @@ impl Token {
         memchr::memchr_iter(b'_', text.as_bytes()).filter_map(|underscore| {
             let digits = underscore + 1..underscore + 1 + HEX_DIGITS;
             let prefix = text.get(digits.start.checked_sub(Self::PREFIX.len())?..digits.start)?;
-            let is_hex = |hex: &&str| hex.bytes().all(|byte| byte.is_ascii_hexdigit());
             prefix.eq_ignore_ascii_case(Self::PREFIX).then_some(())?;
-            let hex = text.get(digits.clone()).filter(is_hex)?.to_ascii_lowercase();
+            let hex = text.get(digits.clone()).filter(|it| is_hex(it))?.to_ascii_lowercase();
             Some((digits, Self(format!("{}{hex}", Self::PREFIX).into())))
         })
     }

@@ -36,6 +36,8 @@ const WILL_RESTART: &str =
 pub struct Live {
     pub connection: Arc<Connection>,
     pub description: Description,
+    /// The tools that run only as tasks. A definition is too long to read again for each call.
+    pub task_tools: BTreeSet<String>,
     pub subscriptions: Arc<Subscriptions>,
 }
 
@@ -274,7 +276,8 @@ impl Instance {
                 let changed = self.recheck(connection, &mut description).await?;
                 let description = self.present(&description)?;
                 let (connection, subscriptions) = (connection.clone(), subscriptions.clone());
-                let live = Live { connection, description, subscriptions };
+                let task_tools = description.task_tools();
+                let live = Live { connection, description, task_tools, subscriptions };
                 self.state.send_replace(State::Up(Arc::new(live)));
                 changed.into_iter().for_each(|listing| self.listeners.notify_changed(listing));
                 sleep(FETCH_INTERVAL).await;

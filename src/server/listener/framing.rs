@@ -16,10 +16,10 @@ pub(super) struct HeadScanner {
 }
 
 impl HeadScanner {
-    pub fn feed(&mut self, bytes: &[u8]) {
-        for byte in bytes.iter().filter(|byte| **byte != b'\r') {
-            if self.line_breaks == 2 {
-                return;
+    pub fn feed(&mut self, mut bytes: &[u8]) {
+        while let Some(byte) = bytes.split_off_first().filter(|_| self.line_breaks < 2) {
+            if *byte == b'\r' {
+                continue;
             }
             let is_break = *byte == b'\n';
             // Blank lines may come before a request.
@@ -28,6 +28,30 @@ impl HeadScanner {
             let goes_on = NEEDLE.get(self.matched) == Some(&byte.to_ascii_lowercase());
             self.matched = if goes_on { self.matched + 1 } else { is_break.into() };
             self.has_content_length |= self.matched == NEEDLE.len();
+            // The rest of such a line changes nothing.
+            if self.matched == 0 {
+                bytes = bytes.split_at(memchr::memchr(b'\n', bytes).unwrap_or(bytes.len())).1;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_header_of_that_name_counts_wherever_the_head_is_cut() {
+        for (head, has_it) in [
+            ("\r\nPOST / HTTP/1.1\r\nHost: a\r\nContent-LENGTH: 1\r\n\r\n", true),
+            ("POST / HTTP/1.1\ncontent-type: a\ncontent-length:1\n\n", true),
+            ("POST / HTTP/1.1\r\nX: content-length: 1\r\n\r\ncontent-length: 1", false),
+        ] {
+            for (first, rest) in (0..head.len()).map(|at| head.as_bytes().split_at(at)) {
+                let mut scanner = HeadScanner::default();
+                [first, rest].into_iter().for_each(|part| scanner.feed(part));
+                assert_eq!(scanner.has_content_length, has_it, "{head:?} at {}", first.len());
+            }
         }
     }
 }

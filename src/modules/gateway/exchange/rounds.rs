@@ -12,9 +12,7 @@ use super::flow::Flow;
 use super::review::{Review, Round};
 use crate::domain::{Code, Period, Refusal};
 use crate::engine::LeaseError;
-use crate::modules::gateway::{
-    Extras, Reply, Requester, Sent, TOOL, Task, Upstream, failed, needs_task,
-};
+use crate::modules::gateway::{Extras, Reply, Requester, Sent, TOOL, Task, Upstream, failed};
 use crate::os;
 use crate::protocol::mcp::ProtocolVersion::Handshake;
 use crate::server::mcp::{Failure, Outcome};
@@ -117,7 +115,7 @@ impl Flow {
                 .filter(|_| self.settings().profile.is_none()),
             // A list must be the same for every client, since a pin holds it.
             offered: requester.inputs.is_some().then_some(self.offered),
-            tool: tool_of(call),
+            tool: tool_of(call).and_then(|name| live.description.tool(name)),
             state: retry.state.as_deref(),
             responses: retry.responses.as_ref(),
             task: task_of(call),
@@ -164,11 +162,11 @@ impl Flow {
     }
 }
 
-fn tool_of(call: &Call) -> Option<crate::protocol::Json<'_>> {
-    let Upstream::Call(TOOL, name, _) = &call.authorized.permit.action().request else {
-        return None;
-    };
-    call.authorized.live.description.tool(name)
+fn tool_of(call: &Call) -> Option<&str> {
+    match &call.authorized.permit.action().request {
+        Upstream::Call(TOOL, name, _) => Some(name),
+        _ => None,
+    }
 }
 
 /// Few clients can run tasks, so we run one for them, and they see an ordinary call.
@@ -178,6 +176,8 @@ fn task_of(call: &Call) -> Option<Task<'_>> {
         || live.connection.protocol() == Handshake && live.connection.settings.profile.is_none();
     match &call.task {
         Some(task) => Some(Task::AwaitResult(&task.id)),
-        None => tool_of(call).filter(|tool| needs_task(*tool) && has_tasks()).map(|_| Task::Start),
+        None => tool_of(call)
+            .filter(|name| live.task_tools.contains(*name) && has_tasks())
+            .map(|_| Task::Start),
     }
 }

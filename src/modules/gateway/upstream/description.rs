@@ -1,6 +1,6 @@
 //! What a server is, or why it cannot be used.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use indexmap::IndexMap;
 
@@ -22,6 +22,11 @@ pub struct Description {
 impl Description {
     pub fn tool(&self, name: &str) -> Option<Json<'_>> {
         self.definitions.get(Listing::Tools.member())?.get(name).map(JsonBuf::json)
+    }
+
+    pub fn task_tools(&self) -> BTreeSet<String> {
+        let tools = self.definitions.get(Listing::Tools.member()).into_iter().flatten();
+        tools.filter(|(_, tool)| needs_task(tool.json())).map(|(name, _)| name.clone()).collect()
     }
 
     pub fn has(&self, capability: &str, feature: &str) -> bool {
