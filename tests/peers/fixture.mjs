@@ -57,7 +57,7 @@ async function askNow(question) {
   return error ? fail(-32603, error.message) : result;
 }
 
-// Asks each round of questions in this era's way, and returns what the last one was told.
+// Asks each round of questions as this protocol version does, and returns what the last one was told.
 const asking =
   (rounds, reply = says) =>
   async ({ requestState = "0", inputResponses = {} }) => {

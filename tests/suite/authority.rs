@@ -14,8 +14,8 @@ use tokio::task::JoinSet;
 
 use crate::gateway::Rig;
 use crate::support::agent::{call, refusal, text_of};
-use crate::support::client::Era;
-use crate::support::puppet::result;
+use crate::support::client::Protocol;
+use crate::support::mock_server::result;
 use crate::support::{eventually, finish};
 
 struct NoRecord;
@@ -66,35 +66,34 @@ fn a_permit_is_good_only_at_its_engine_and_while_its_session_and_rule_last() {
 #[tokio::test]
 async fn a_request_is_sent_again_only_if_a_reload_has_left_it_allowed() {
     for (edit, sends) in [(r#"tools = ["ech*"]"#, 2), (r#"tools = ["other"]"#, 1)] {
-        let rig = Rig::new(Era::Stateless).await;
-        let (sidecar, agent) = rig.serve(Era::Handshake).await;
-        rig.puppet.plan("tools/call", &[]);
+        let rig = Rig::new(Protocol::Stateless).await;
+        let (sidecar, agent) = rig.serve(Protocol::Handshake).await;
+        rig.mock.plan("tools/call", &[]);
         let answer = agent.start(1, "tools/call", call("echo", json!({})));
-        let asked = rig.puppet.until_received("tools/call", 1).await;
+        let asked = rig.mock.until_received("tools/call", 1).await;
         rig.world.edit_policy(r#"tools = ["echo"]"#, edit);
         assert_eq!(sidecar.reload().await, "applied");
-        rig.puppet
-            .tell(&asked, &result(r#"{"resultType":"input_required","requestState":"half"}"#));
+        rig.mock.tell(&asked, &result(r#"{"resultType":"input_required","requestState":"half"}"#));
 
         let answer = answer.await.unwrap().next().await;
         match sends {
             1 => assert_eq!(refusal(&answer), "denied"),
             _ => assert_eq!(text_of(&answer), "{}"),
         }
-        assert_eq!(rig.puppet.received("tools/call").len(), sends);
+        assert_eq!(rig.mock.received("tools/call").len(), sends);
     }
 }
 
 #[tokio::test]
 async fn a_secret_that_an_unconfined_server_could_read_lowers_the_level_with_a_remedy() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     rig.world.write("api.token", "Zq7-a-long-api-token");
     rig.set("env.TOKEN = { file = 'api.token' }");
     let doctor = async || finish(&mut rig.world.keystile(&["doctor"])).await.stdout;
     assert!(!doctor().await.contains("protection"), "its own secret is no exposure");
 
     rig.world.write("other.token", "Zq7-another-api-token");
-    let url = rig.puppet.serve_http().await;
+    let url = rig.mock.serve_http().await;
     rig.world.append_to_policy(&format!("[servers.b]\nurl = '{url}'\nbearer.file = 'other.token'"));
     let report = doctor().await;
     let words = ["the level is scrubbed", "other.token, to the server `s`", "add an [agent] table"];
@@ -109,12 +108,12 @@ async fn a_secret_that_an_unconfined_server_could_read_lowers_the_level_with_a_r
 
 #[tokio::test]
 async fn the_key_comes_back_neither_as_a_list_of_numbers_nor_as_a_variable() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     rig.world.append_to_policy("[identity]\nkey.file = 'agent.key'");
     rig.world.edit_policy(r#"book = "mine""#, "book = { file = 'agent.key' }");
-    let (sidecar, agent) = rig.serve(Era::Handshake).await;
+    let (sidecar, agent) = rig.serve(Protocol::Handshake).await;
     let bytes = rig.world.agent.secret_key().as_secret_bytes();
-    rig.puppet.plan("tools/call", &[&result(json!({ "data": bytes, "sizes": [1, 2] }))]);
+    rig.mock.plan("tools/call", &[&result(json!({ "data": bytes, "sizes": [1, 2] }))]);
     let expected = json!({ "data": ["[a secret key, removed]"], "sizes": [1, 2] });
     assert_eq!(agent.call("echo", json!({})).await["result"], expected);
     assert_eq!(sidecar.agent.session().await.json["vars"]["book"], "[a secret key, removed]");
@@ -135,7 +134,7 @@ async fn forwarding<T>(front: &TcpListener, server: &str, work: impl Future<Outp
 
 #[tokio::test]
 async fn a_call_whose_lease_ends_while_it_waits_for_a_connection_is_not_sent() {
-    let rig = Rig::remote(Era::Handshake).await;
+    let rig = Rig::remote(Protocol::Handshake).await;
     let policy = rig.world.read("keystile.toml");
     let server = policy.split("http://").nth(1).unwrap().split('/').next().unwrap();
     let socket = TcpSocket::new_v4().unwrap();
@@ -143,7 +142,7 @@ async fn a_call_whose_lease_ends_while_it_waits_for_a_connection_is_not_sent() {
     let front = socket.listen(1).unwrap();
     let address = front.local_addr().unwrap();
     rig.world.edit_policy(server, &address.to_string());
-    let (sidecar, agent) = rig.serve(Era::Handshake).await;
+    let (sidecar, agent) = rig.serve(Protocol::Handshake).await;
     text_of(&forwarding(&front, server, agent.call("echo", json!({}))).await);
 
     // Once the listener's queue is full, a dial waits.
@@ -159,5 +158,5 @@ async fn a_call_whose_lease_ends_while_it_waits_for_a_connection_is_not_sent() {
     assert_eq!(sidecar.reload().await, "applied");
     let mut answer = forwarding(&front, server, answer).await.unwrap();
     assert!(answer.next().await["error"].is_object());
-    assert_eq!(rig.puppet.received("tools/call").len(), 1);
+    assert_eq!(rig.mock.received("tools/call").len(), 1);
 }

@@ -3,7 +3,7 @@
 use nostr::nips::nip19::ToBech32;
 use serde_json::{Value, json};
 
-use crate::support::client::{ERAS, Era, send_params};
+use crate::support::client::{PROTOCOLS, Protocol, send_params};
 use crate::support::relay::Fault;
 use crate::support::sidecar::Sidecar;
 use crate::support::{GENERAL, World, finish};
@@ -37,7 +37,7 @@ async fn the_key_is_in_no_environment_reply_log_audit_line_metric_or_frame() {
     }
     world.relay.push(json!(["NOTICE", TEXT]));
     for planted in [hex.clone(), hex.to_uppercase(), nsec.clone(), nsec.to_uppercase()] {
-        for era in ERAS {
+        for protocol in PROTOCOLS {
             for name in [
                 "content",
                 "channel",
@@ -49,15 +49,15 @@ async fn the_key_is_in_no_environment_reply_log_audit_line_metric_or_frame() {
             ] {
                 for value in [json!(planted), json!([planted])] {
                     let params = send_params(json!({ "content": TEXT, name: value }));
-                    replies.push(agent.mcp(era, "tools/call", params).await.text);
+                    replies.push(agent.mcp(protocol, "tools/call", params).await.text);
                 }
             }
             let misshapen = json!({ "name": "send_message", "arguments": planted });
-            replies.push(agent.mcp(era, "tools/call", misshapen).await.text);
-            replies.push(agent.mcp(era, "tools/call", json!({ "name": planted })).await.text);
-            replies.push(agent.mcp(era, &planted, json!({})).await.text);
+            replies.push(agent.mcp(protocol, "tools/call", misshapen).await.text);
+            replies.push(agent.mcp(protocol, "tools/call", json!({ "name": planted })).await.text);
+            replies.push(agent.mcp(protocol, &planted, json!({})).await.text);
         }
-        let ping = Era::Handshake.message(1, "ping", json!({})).to_string();
+        let ping = Protocol::Handshake.message(1, "ping", json!({})).to_string();
         for header in ["authorization", "host", "origin", "mcp-protocol-version", "content-type"] {
             replies.push(agent.http("POST", "/mcp/buzz", &[(header, &planted)], &ping).await.text);
         }
@@ -105,8 +105,8 @@ async fn no_tool_signs_on_request_or_returns_a_signature() {
     let world = World::new().await;
     world.allow_every_channel();
     let sidecar = world.serve().await;
-    for era in ERAS {
-        let listed = sidecar.agent.mcp(era, "tools/list", json!({})).await.json;
+    for protocol in PROTOCOLS {
+        let listed = sidecar.agent.mcp(protocol, "tools/list", json!({})).await.json;
         let [tool] = listed["result"]["tools"].as_array().unwrap().as_slice() else {
             panic!("{listed}")
         };
@@ -128,7 +128,7 @@ async fn no_tool_signs_on_request_or_returns_a_signature() {
 
         let arguments =
             json!({ "channel": GENERAL, "content": "x", "reply_to": world.message_in(GENERAL) });
-        let reply = sidecar.agent.mcp(era, "tools/call", send_params(arguments)).await;
+        let reply = sidecar.agent.mcp(protocol, "tools/call", send_params(arguments)).await;
         assert_eq!(reply.json["result"]["structuredContent"]["accepted"], Value::Bool(true));
         let longest_hex = reply.text.split(|c: char| !c.is_ascii_hexdigit()).map(str::len).max();
         assert_eq!(longest_hex, Some(64), "a signature has 128 digits: {}", reply.text);

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
 
-use crate::support::client::{ERAS, Era, code, send_params};
+use crate::support::client::{PROTOCOLS, Protocol, code, send_params};
 use crate::support::sidecar::Sidecar;
 use crate::support::{BINARY, GENERAL, World, ended, eventually, finish, in_time};
 
@@ -54,8 +54,8 @@ impl Pipe {
     }
 }
 
-fn say(era: Era, id: u64, content: &str) -> Value {
-    era.message(id, "tools/call", send_params(json!({ "content": content })))
+fn say(protocol: Protocol, id: u64, content: &str) -> Value {
+    protocol.message(id, "tools/call", send_params(json!({ "content": content })))
 }
 
 #[tokio::test]
@@ -76,14 +76,14 @@ async fn the_rust_sdks_client_posts_and_replies_under_run() {
 }
 
 #[tokio::test]
-async fn both_eras_work_over_a_unix_socket_and_are_answered_after_stdin_ends() {
+async fn both_protocols_work_over_a_unix_socket_and_are_answered_after_stdin_ends() {
     let world = World::new().await;
     world.edit_policy(r#"agent = "127.0.0.1:0""#, r#"agent = "unix:agent.sock""#);
     let sidecar = world.serve().await;
     let mut pipe = Pipe::open(&mut connect(&world, &sidecar));
     pipe.write(json!({ "jsonrpc": "2.0", "method": "notifications/initialized" })).await;
-    for (id, era) in (1..).zip(ERAS) {
-        pipe.write(say(era, id, era.version())).await;
+    for (id, protocol) in (1..).zip(PROTOCOLS) {
+        pipe.write(say(protocol, id, protocol.version())).await;
     }
     pipe.child.stdin = None;
 
@@ -107,7 +107,7 @@ async fn every_failure_is_answered_under_its_id_and_the_bridge_goes_on() {
         let answer = pipe.ask(line).await;
         (answer["id"].clone(), code(&answer["error"]["data"]).to_owned())
     };
-    let call = |id, content: &str| say(Era::Handshake, id, content).to_string();
+    let call = |id, content: &str| say(Protocol::Handshake, id, content).to_string();
 
     assert_eq!(refused("not json".into()).await, (json!(null), "invalid_request".into()));
     let twice = call(1, "x").replace(r#""content""#, r#""content":"y","content""#);
@@ -132,14 +132,14 @@ async fn a_call_cancelled_before_it_was_sent_is_never_sent() {
     world.relay.go_down();
     let sidecar = world.serve().await;
     let mut pipe = Pipe::open(&mut connect(&world, &sidecar));
-    for (round, era) in (1..).zip(ERAS) {
-        pipe.write(say(era, 5, "never mind")).await;
+    for (round, protocol) in (1..).zip(PROTOCOLS) {
+        pipe.write(say(protocol, 5, "never mind")).await;
         eventually("the call is allowed", async || world.audit().len() == 2 * round).await;
         pipe.write(json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": { "requestId": 5 } })).await;
         eventually("the call has ended", async || world.audit().len() == 2 * round + 1).await;
     }
     world.relay.come_back();
-    assert_eq!(pipe.ask(say(Era::Handshake, 6, "this one")).await["id"], 6);
+    assert_eq!(pipe.ask(say(Protocol::Handshake, 6, "this one")).await["id"], 6);
     assert_eq!(world.relay.received("EVENT").len(), 1);
 }
 

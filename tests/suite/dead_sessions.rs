@@ -10,7 +10,7 @@ use keystile::policy::{Catalog, Diagnostics, Document, Policy, Source};
 use serde_json::json;
 
 use crate::gateway::Rig;
-use crate::support::client::{Era, code};
+use crate::support::client::{Protocol, code};
 use crate::support::finish;
 
 struct NoRecord;
@@ -59,8 +59,8 @@ fn dead_tokens_do_not_keep_an_old_policy_alive() {
 
 #[tokio::test]
 async fn a_dead_token_is_still_known_and_audited_by_its_role() {
-    let rig = Rig::new(Era::Handshake).await;
-    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
+    let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
     let other = rig.other(&agent, "theirs").await;
     let id = rig.world.audit().pop().unwrap()["session"].clone();
     finish(&mut rig.world.keystile(&["session", "revoke", id.as_str().unwrap()])).await.success();

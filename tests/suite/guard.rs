@@ -4,11 +4,13 @@ use keystile::os::net::connect;
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::support::client::{ERAS, Era, code, request, send_params};
+use crate::support::client::{PROTOCOLS, Protocol, code, request, send_params};
 use crate::support::{OTHER, World, eventually, in_time};
 
 fn valid_call() -> String {
-    Era::Handshake.message(7, "tools/call", send_params(json!({ "content": "hi" }))).to_string()
+    Protocol::Handshake
+        .message(7, "tools/call", send_params(json!({ "content": "hi" })))
+        .to_string()
 }
 
 #[tokio::test]
@@ -106,7 +108,8 @@ async fn a_call_without_an_id_or_with_lying_headers_is_not_carried_out() {
     let notification = valid_call().replace(r#""id":7,"#, "");
     assert_eq!(sidecar.agent.http("POST", "/mcp/buzz", &[], &notification).await.status, 202);
 
-    let call = Era::Stateless.message(1, "tools/call", send_params(json!({ "content": "hi" })));
+    let call =
+        Protocol::Stateless.message(1, "tools/call", send_params(json!({ "content": "hi" })));
     let headers = [("mcp-protocol-version", "2026-07-28"), ("mcp-method", "tools/list")];
     let reply = sidecar.agent.http("POST", "/mcp/buzz", &headers, &call.to_string()).await;
     assert_eq!((reply.status, &reply.json["error"]["code"]), (400, &json!(-32020)));
@@ -114,27 +117,28 @@ async fn a_call_without_an_id_or_with_lying_headers_is_not_carried_out() {
 }
 
 #[tokio::test]
-async fn both_eras_open_and_the_list_is_private() {
+async fn both_protocols_open_and_the_list_is_private() {
     let world = World::new().await;
     let sidecar = world.serve().await;
     for version in ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"] {
         let params = json!({
             "protocolVersion": version, "capabilities": {}, "clientInfo": { "name": "t", "version": "1" },
         });
-        let body = Era::Handshake.message(1, "initialize", params).to_string();
+        let body = Protocol::Handshake.message(1, "initialize", params).to_string();
         let reply = sidecar.agent.http("POST", "/mcp/buzz", &[], &body).await;
         assert_eq!(reply.json["result"]["protocolVersion"], version);
     }
-    let discovered = sidecar.agent.mcp(Era::Stateless, "server/discover", json!({})).await.json;
+    let discovered =
+        sidecar.agent.mcp(Protocol::Stateless, "server/discover", json!({})).await.json;
     assert!(
         discovered["result"]["supportedVersions"]
             .as_array()
             .unwrap()
             .contains(&json!("2026-07-28"))
     );
-    let listed = sidecar.agent.mcp(Era::Stateless, "tools/list", json!({})).await.json;
+    let listed = sidecar.agent.mcp(Protocol::Stateless, "tools/list", json!({})).await.json;
     assert_eq!(listed["result"]["cacheScope"], "private");
-    let future = Era::Stateless
+    let future = Protocol::Stateless
         .message(1, "tools/list", json!({}))
         .to_string()
         .replace("2026-07-28", "2099-01-01");
@@ -143,8 +147,11 @@ async fn both_eras_open_and_the_list_is_private() {
     let data = json!({ "supported": discovered["result"]["supportedVersions"], "requested": "2099-01-01" });
     assert_eq!((refused.status, &refused.json["error"]["code"]), (400, &json!(-32022)));
     assert_eq!(refused.json["error"]["data"], data);
-    for era in ERAS {
-        assert_eq!(sidecar.agent.mcp(era, "sign", json!({})).await.json["error"]["code"], -32601);
+    for protocol in PROTOCOLS {
+        assert_eq!(
+            sidecar.agent.mcp(protocol, "sign", json!({})).await.json["error"]["code"],
+            -32601
+        );
     }
 }
 

@@ -4,12 +4,12 @@ use nostr::key::{Keys, PublicKey};
 use nostr::nips::nip19::ToBech32;
 use serde_json::{Value, json};
 
-use crate::support::client::{ERAS, code, send_params};
+use crate::support::client::{PROTOCOLS, code, send_params};
 use crate::support::relay::Fault;
 use crate::support::{GENERAL, OTHER, World, sign};
 
 #[tokio::test]
-async fn bad_arguments_are_refused_in_both_eras() {
+async fn bad_arguments_are_refused_in_both_protocols() {
     let world = World::new().await;
     let sidecar = world.serve().await;
     sidecar.until_connected(true).await;
@@ -49,10 +49,10 @@ async fn bad_arguments_are_refused_in_both_eras() {
         (with("tags", json!([["p", "x"]])), "invalid_request"),
         (with("created_at", json!(1)), "invalid_request"),
     ];
-    for (era, (arguments, expected)) in
-        ERAS.into_iter().flat_map(|era| cases.iter().map(move |c| (era, c)))
+    for (protocol, (arguments, expected)) in
+        PROTOCOLS.into_iter().flat_map(|protocol| cases.iter().map(move |c| (protocol, c)))
     {
-        let result = sidecar.agent.send_in(era, arguments.clone()).await;
+        let result = sidecar.agent.send_in(protocol, arguments.clone()).await;
         assert_eq!(code(&result), *expected, "{:.200}", arguments.to_string());
         assert_eq!(result["error"]["retryable"], false);
         assert_eq!(world.audit().last().unwrap()["code"], *expected);
@@ -139,12 +139,13 @@ async fn a_hidden_tool_answers_as_one_that_does_not_exist() {
     let world = World::new().await;
     world.append_to_policy("[[roles.assistant.deny]]\ntarget = 'buzz'");
     let sidecar = world.serve().await;
-    for era in ERAS {
-        let listed = sidecar.agent.mcp(era, "tools/list", json!({})).await;
+    for protocol in PROTOCOLS {
+        let listed = sidecar.agent.mcp(protocol, "tools/list", json!({})).await;
         assert_eq!(listed.json["result"]["tools"], json!([]));
         let hidden =
-            sidecar.agent.mcp(era, "tools/call", send_params(json!({ "content": "x" }))).await;
-        let absent = sidecar.agent.mcp(era, "tools/call", json!({ "name": "sign_event" })).await;
+            sidecar.agent.mcp(protocol, "tools/call", send_params(json!({ "content": "x" }))).await;
+        let absent =
+            sidecar.agent.mcp(protocol, "tools/call", json!({ "name": "sign_event" })).await;
         assert_eq!((hidden.status, &hidden.text), (absent.status, &absent.text));
         assert_eq!(hidden.json["error"]["code"], -32602);
         assert_eq!(code(&hidden.json["error"]["data"]), "not_found");

@@ -13,8 +13,8 @@ use crate::acp::{End, Rig};
 use crate::capture::{self, actor};
 use crate::nostr_endpoint::Guest;
 use crate::support::agent::{Agent, call, text_of};
-use crate::support::client::{ERAS, Era, error_code};
-use crate::support::puppet::{PIPE, Puppet, notification, result};
+use crate::support::client::{PROTOCOLS, Protocol, error_code};
+use crate::support::mock_server::{MockServer, PIPE, notification, result};
 use crate::support::sidecar::Sidecar;
 use crate::support::{GENERAL, World, eventually, finish, sign};
 use crate::tools::IN_CHANNELS;
@@ -27,11 +27,11 @@ const SERVER_SECRET: &str = "sk-live-7Qm2vXc9Lr4Tz8Wb";
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Route {
     /// An MCP target over HTTP, through `connect`, and through `stdio`.
-    Http(Era, &'static str),
-    Connect(Era, &'static str),
-    Stdio(Era, &'static str),
+    Http(Protocol, &'static str),
+    Connect(Protocol, &'static str),
+    Stdio(Protocol, &'static str),
     /// The Actor, through the host's end of a capture relay.
-    CaptureHost(Era),
+    CaptureHost(Protocol),
     /// A route that takes reports of activity.
     Report(&'static str),
     NostrHttp,
@@ -100,7 +100,7 @@ impl Table {
         }
     }
 
-    fn add_server_requests(&mut self, route: Route, era: Era) {
+    fn add_server_requests(&mut self, route: Route, protocol: Protocol) {
         let tool = |arguments| json!(["tools/call", call("echo", arguments)]);
         let complete = |of: &Value, name: &str, value: &str, context: Value| {
             let argument = json!({ "name": name, "value": value });
@@ -131,9 +131,9 @@ impl Table {
                 "",
                 json!({}),
             ),
-            match era {
-                Era::Handshake => json!(["resources/subscribe", { "uri": uri }]),
-                Era::Stateless => {
+            match protocol {
+                Protocol::Handshake => json!(["resources/subscribe", { "uri": uri }]),
+                Protocol::Stateless => {
                     json!(["subscriptions/listen", { "notifications": { "resourceSubscriptions": [uri] } }])
                 }
             },
@@ -191,34 +191,35 @@ impl Table {
 }
 
 async fn table(stage: &Stage) -> Table {
-    let listed = stage.sidecar.agent.mcp(Era::Handshake, "tools/list", json!({})).await.json;
+    let listed = stage.sidecar.agent.mcp(Protocol::Handshake, "tools/list", json!({})).await.json;
     let (tools, mut table) = (listed["result"]["tools"].as_array().unwrap(), Table::default());
     assert!(tools.len() >= 15);
     let owner = stage.world.owner.public_key().to_hex();
-    for era in ERAS {
-        table.add_buzz_tools(Route::Http(era, "/mcp/buzz"), tools, &owner);
+    for protocol in PROTOCOLS {
+        table.add_buzz_tools(Route::Http(protocol, "/mcp/buzz"), tools, &owner);
         for server in ["/mcp/child", "/mcp/remote", "/mcp/stateless_child", "/mcp/stateless_remote"]
         {
-            table.add_server_requests(Route::Http(era, server), era);
+            table.add_server_requests(Route::Http(protocol, server), protocol);
         }
         for bridge in [Route::Connect, Route::Stdio] {
             let message = call("send_message", json!({ "content": "$X" }));
-            table.add(bridge(era, "buzz"), json!(["tools/call", message]));
+            table.add(bridge(protocol, "buzz"), json!(["tools/call", message]));
             table.add(
-                bridge(era, "child"),
+                bridge(protocol, "child"),
                 json!(["tools/call", call("echo", json!({ "path": "$X" }))]),
             );
             table.add(
-                bridge(era, "remote"),
+                bridge(protocol, "remote"),
                 json!(["resources/read", { "uri": "notes://mine/$X" }]),
             );
         }
         // The profile leaves one place for 64 hex digits: a frame's digest.
         let uri = format!("lba-capture://session/{}/frame/1?sha256=$X", capture::BOUND);
-        let row = table.add(Route::CaptureHost(era), json!(["resources/read", { "uri": uri }]));
+        let row =
+            table.add(Route::CaptureHost(protocol), json!(["resources/read", { "uri": uri }]));
         row.control = actor::sha256(&actor::png(100)).into();
         let poll = call("poll_coordination_bus", json!({ "tail": "$X" }));
-        table.add(Route::CaptureHost(era), json!(["tools/call", poll])).control = json!(73);
+        table.add(Route::CaptureHost(protocol), json!(["tools/call", poll])).control = json!(73);
     }
     table.add_reports();
     table.add_nostr_requests(Route::NostrHttp, &owner);
@@ -241,7 +242,7 @@ struct Stage {
     sidecar: Sidecar,
     guest: Guest,
     /// The servers of both protocol versions, and the Actor.
-    puppets: [Puppet; 3],
+    mocks: [MockServer; 3],
     capture: (capture::Relay, capture::Ends),
     acp: (Rig, String),
     messages: usize,
@@ -263,13 +264,13 @@ impl Stage {
              [[roles.assistant.allow]]\ntarget = 'activity'\nchannels = ['{channel}']\n\
              [activity]\nbudget = '1000/min'",
         );
-        let [old, new] = ERAS.map(Puppet::new);
-        for (puppet, prefix) in [(&old, ""), (&new, "stateless_")] {
-            add_child(&world, puppet, &format!("{prefix}child"), "");
+        let [old, new] = PROTOCOLS.map(MockServer::new);
+        for (mock, prefix) in [(&old, ""), (&new, "stateless_")] {
+            add_child(&world, mock, &format!("{prefix}child"), "");
             add_server(
                 &world,
                 &format!("{prefix}remote"),
-                &format!("url = '{}'", puppet.serve_http().await),
+                &format!("url = '{}'", mock.serve_http().await),
             );
         }
         let (sidecar, guest) = Guest::enter(&world).await;
@@ -280,12 +281,12 @@ impl Stage {
         relay.host.write("agent.key", world.secret_hex());
         relay.host.append_to_policy("[identity]\nkey = { file = 'agent.key' }");
         let (ends, _) = relay.start().await;
-        let puppets = [old, new, relay.puppet.clone()];
+        let mocks = [old, new, relay.mock.clone()];
         Self {
             world,
             sidecar,
             guest,
-            puppets,
+            mocks,
             capture: (relay, ends),
             acp: (rig, acp_token),
             messages: 0,
@@ -338,8 +339,8 @@ impl Stage {
                 all.extend(nip44::decrypt(key, &event.pubkey, &event.content));
             }
         }
-        for puppet in &self.puppets {
-            puppet.with(|script| {
+        for mock in &self.mocks {
+            mock.with(|script| {
                 all.extend(script.received.drain(..).map(|message| message.text));
                 all.extend(script.heads.drain(..).map(|head| format!("{head:?}")));
             });
@@ -350,14 +351,16 @@ impl Stage {
     /// Returns `ok`, or the code of the refusal.
     async fn send(&mut self, route: Route, request: Value) -> String {
         let (method, params) = (request[0].as_str().unwrap_or_default(), request[1].clone());
-        let over_http = async |sidecar: &Sidecar, era, route| {
-            let agent = Agent { route, ..Agent::of(sidecar, era) };
+        let over_http = async |sidecar: &Sidecar, protocol, route| {
+            let agent = Agent { route, ..Agent::of(sidecar, protocol) };
             agent.start(1, method, params.clone()).await.unwrap().next().await
         };
         let answer = match route {
-            Route::Http(era, route) => over_http(&self.sidecar, era, route).await,
-            Route::CaptureHost(era) => over_http(&self.capture.1.host, era, "/mcp/actor").await,
-            Route::Connect(era, target) | Route::Stdio(era, target) => {
+            Route::Http(protocol, route) => over_http(&self.sidecar, protocol, route).await,
+            Route::CaptureHost(protocol) => {
+                over_http(&self.capture.1.host, protocol, "/mcp/actor").await
+            }
+            Route::Connect(protocol, target) | Route::Stdio(protocol, target) => {
                 let variable = format!("channel={GENERAL}");
                 let mut bridge = match route {
                     Route::Stdio(..) => self.world.keystile(&[
@@ -377,7 +380,7 @@ impl Stage {
                 let mut bridge =
                     bridge.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
                 let mut client = End::of(&mut bridge);
-                client.say(era.message(1, method, params)).await;
+                client.say(protocol.message(1, method, params)).await;
                 client.hear().await
             }
             Route::Report(route) => return self.report(route, &request).await,
@@ -467,8 +470,8 @@ fn add_server(world: &World, name: &str, settings: &str) {
     ));
 }
 
-fn add_child(world: &World, puppet: &Puppet, name: &str, settings: &str) {
-    puppet.accept_children(&world.path(name));
+fn add_child(world: &World, mock: &MockServer, name: &str, settings: &str) {
+    mock.accept_children(&world.path(name));
     add_server(world, name, &format!("command = {}\n{settings}", json!([*PIPE, name])));
 }
 
@@ -530,15 +533,15 @@ async fn no_route_lets_the_key_or_a_token_out() {
 /// Adds a remote server whose bearer is `SERVER_SECRET`.
 async fn add_server_with_secret(world: &World) {
     world.write("bearer", SERVER_SECRET);
-    let url = Puppet::new(Era::Handshake).serve_http().await;
+    let url = MockServer::new(Protocol::Handshake).serve_http().await;
     add_server(world, "tracker", &format!("url = '{url}'\nbearer = {{ file = 'bearer' }}"));
 }
 
 #[tokio::test]
 async fn no_servers_reply_holds_another_servers_secret_the_key_or_a_token() {
-    let (world, puppet) = (World::new().await, Puppet::new(Era::Handshake));
+    let (world, mock) = (World::new().await, MockServer::new(Protocol::Handshake));
     add_server_with_secret(&world).await;
-    add_child(&world, &puppet, "s", "");
+    add_child(&world, &mock, "s", "");
     let (sidecar, mut failures, mut calls) = (world.serve().await, Vec::new(), 0);
     let secrets = [
         ("the other server's secret", SERVER_SECRET.into()),
@@ -546,30 +549,30 @@ async fn no_servers_reply_holds_another_servers_secret_the_key_or_a_token() {
         ("the nsec", world.nsec()),
         ("the token", sidecar.agent.token.clone()),
     ];
-    for (era, (name, secret)) in
-        ERAS.into_iter().flat_map(|era| secrets.iter().map(move |one| (era, one)))
+    for (protocol, (name, secret)) in
+        PROTOCOLS.into_iter().flat_map(|protocol| secrets.iter().map(move |one| (protocol, one)))
     {
         let text = format!("before {secret} after");
         let content = json!({ "content": [{ "type": "text", "text": text }], "structuredContent": { "a": [text] } });
         let error = json!({ "code": -32000, "message": text, "data": { "a": text } });
         let error = format!(r#"{{"jsonrpc":"2.0","id":$ID,"error":{error}}}"#);
         for (kind, answer) in [("result", result(content)), ("error", error)] {
-            puppet.plan("tools/call", &[]);
+            mock.plan("tools/call", &[]);
             let params = json!({ "name": "read", "_meta": { "progressToken": 1 } });
-            let stream = Agent::of(&sidecar, era).start(1, "tools/call", params);
+            let stream = Agent::of(&sidecar, protocol).start(1, "tools/call", params);
             calls += 1;
-            let asked = puppet.until_received("tools/call", calls).await;
+            let asked = mock.until_received("tools/call", calls).await;
             let token = &asked.json["params"]["_meta"]["progressToken"];
             let progress = json!({ "progressToken": token, "progress": 1, "message": text });
-            puppet.tell(&asked, &notification("progress", progress));
+            mock.tell(&asked, &notification("progress", progress));
             let mut stream = stream.await.unwrap();
             let notified = stream.next().await;
-            puppet.tell(&asked, &answer);
+            mock.tell(&asked, &answer);
             for (member, message) in [("params", notified), (kind, stream.next().await)] {
                 let text = message[member].to_string();
                 assert!(text.contains("before ") && text.contains(" after"), "{message}");
                 if message.to_string().contains(secret) {
-                    failures.push(format!("{era:?}: {name} is in `{member}`"));
+                    failures.push(format!("{protocol:?}: {name} is in `{member}`"));
                 }
             }
         }
@@ -602,11 +605,11 @@ async fn a_buzz_message_is_read_without_a_servers_secret() {
 async fn a_description_that_holds_another_servers_secret_still_matches_its_pin() {
     let mut lists = Vec::new();
     for is_pinned_first in [false, true] {
-        let (world, puppet) = (World::new().await, Puppet::new(Era::Handshake));
-        puppet.with(|script| {
+        let (world, mock) = (World::new().await, MockServer::new(Protocol::Handshake));
+        mock.with(|script| {
             script.tools[0]["description"] = format!("before {SERVER_SECRET} after").into()
         });
-        add_child(&world, &puppet, "s", "pin = true");
+        add_child(&world, &mock, "s", "pin = true");
         if !is_pinned_first {
             add_server_with_secret(&world).await;
         }
@@ -616,7 +619,7 @@ async fn a_description_that_holds_another_servers_secret_still_matches_its_pin()
         }
         finish(&mut world.keystile(&["pin", "--check", "s"])).await.success();
         let sidecar = world.serve().await;
-        let agent = Agent::of(&sidecar, Era::Handshake);
+        let agent = Agent::of(&sidecar, Protocol::Handshake);
         lists.push(agent.list("tools/list", "tools", "description").await);
         assert_eq!(text_of(&agent.call("echo", json!({})).await), "{}");
     }

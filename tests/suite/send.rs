@@ -4,7 +4,7 @@ use nostr::key::Keys;
 use nostr::nips::nip19::ToBech32;
 use serde_json::{Value, json};
 
-use crate::support::client::ERAS;
+use crate::support::client::PROTOCOLS;
 use crate::support::relay::Fault;
 use crate::support::{GENERAL, World};
 
@@ -19,14 +19,14 @@ fn middle_tags(world: &World) -> Value {
 }
 
 #[tokio::test]
-async fn text_is_published_byte_for_byte_in_both_eras() {
+async fn text_is_published_byte_for_byte_in_both_protocols() {
     let world = World::new().await;
     let sidecar = world.serve().await;
-    for era in ERAS {
+    for protocol in PROTOCOLS {
         let content =
-            format!("  {era:?} é e\u{301} 🐝 \"q\" \\ / \r\n\t\u{1}\u{7f}\u{2028} $(x) <b>\n");
+            format!("  {protocol:?} é e\u{301} 🐝 \"q\" \\ / \r\n\t\u{1}\u{7f}\u{2028} $(x) <b>\n");
         let arguments = json!({ "channel": GENERAL.to_uppercase(), "content": content });
-        let result = sidecar.agent.send_in(era, arguments).await;
+        let result = sidecar.agent.send_in(protocol, arguments).await;
 
         let post = world.posts().pop().unwrap();
         assert_eq!((post.kind.as_u16(), &post.content), (9, &content));

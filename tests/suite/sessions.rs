@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::client::{ERAS, code, send_params};
+use crate::support::client::{PROTOCOLS, code, send_params};
 use crate::support::{GENERAL, OTHER, World, eventually, finish};
 
 async fn list(world: &World) -> Vec<Value> {
@@ -36,8 +36,8 @@ async fn a_session_is_minted_listed_and_revoked_without_the_key() {
     assert_eq!(sidecar.metric("sessions_active").await, Some(2.0));
 
     finish(&mut world.keystile(&["session", "revoke", id])).await.success();
-    for era in ERAS {
-        let reply = agent.mcp(era, "tools/call", send_params(json!({ "content": "x" }))).await;
+    for protocol in PROTOCOLS {
+        let reply = agent.mcp(protocol, "tools/call", send_params(json!({ "content": "x" }))).await;
         assert_eq!(reply.refusal(), (401, "session_expired"));
     }
     finish(&mut world.keystile(&["session", "revoke", id]))
@@ -57,7 +57,8 @@ async fn a_session_expires_or_ends_itself() {
     assert_eq!(leaving.http("DELETE", "/v1/session", &[], "").await.status, 204);
     eventually("only one is left", async || list(&world).await.len() == 1).await;
     for ended in [brief, leaving] {
-        let reply = ended.mcp(ERAS[0], "tools/call", send_params(json!({ "content": "x" }))).await;
+        let reply =
+            ended.mcp(PROTOCOLS[0], "tools/call", send_params(json!({ "content": "x" }))).await;
         assert_eq!(reply.refusal(), (401, "session_expired"));
     }
     assert_eq!(sidecar.agent.session().await.status, 200);

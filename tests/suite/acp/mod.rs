@@ -19,7 +19,7 @@ use tokio::net::UnixListener;
 use tokio::process::{Child, Command};
 
 use crate::support::client::Client;
-use crate::support::puppet::PIPE;
+use crate::support::mock_server::PIPE;
 use crate::support::{Ended, World, ended, in_time};
 
 /// One side's view of the wrapper.

@@ -7,8 +7,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::Rig;
 use super::samples::{FORMATS, Format, Mention, heartbeat};
-use crate::support::client::{Era, code, send_params};
-use crate::support::puppet::{PIPE, Puppet};
+use crate::support::client::{Protocol, code, send_params};
+use crate::support::mock_server::{MockServer, PIPE};
 use crate::support::{GENERAL, OTHER, World, eventually};
 
 const FALLBACK: (&str, &str) = ("reply_fallback = false", "reply_fallback = true");
@@ -39,7 +39,7 @@ async fn any_token_acts_for_the_running_prompt_and_none_between_turns() {
             [("a", GENERAL, OTHER), ("b", OTHER, GENERAL), ("a", GENERAL, OTHER)]
         {
             for token in &tokens {
-                let listed = token.mcp(Era::Handshake, "tools/list", json!({})).await.json;
+                let listed = token.mcp(Protocol::Handshake, "tools/list", json!({})).await.json;
                 assert_eq!(listed["result"]["tools"].as_array().unwrap().len(), 15);
                 assert_eq!(
                     code(&token.send(json!({ "channel": here, "content": "early" })).await),
@@ -115,7 +115,7 @@ async fn a_request_that_is_held_back_gets_nothing_from_a_later_turn() {
     let mut rig = Rig::start(&world, world.acp(&[])).await;
     let token = rig.open("a").await;
     rig.prompt("a", &mention(&world, GENERAL).1).await;
-    let body = Era::Handshake
+    let body = Protocol::Handshake
         .message(1, "tools/call", send_params(json!({ "content": "late" })))
         .to_string();
     let mut held = keystile::os::net::connect(&token.address).await.unwrap();
@@ -208,12 +208,12 @@ async fn a_heartbeat_needs_a_rule_that_lists_channels_and_is_told_so() {
 
 #[tokio::test]
 async fn a_server_is_bridged_and_can_be_listed_always_but_called_only_in_a_turn() {
-    let (world, puppet) = (World::new().await, Puppet::new(Era::Handshake));
-    puppet.accept_children(&world.path("puppet"));
+    let (world, mock) = (World::new().await, MockServer::new(Protocol::Handshake));
+    mock.accept_children(&world.path("mock"));
     let server = format!(
         "[servers.s]\ncommand = {}\n[servers.unused]\ncommand = ['true']\n\
         [[roles.agent.allow]]\ntarget = 's'\ntools = ['*']\nargs = {{ path = '{{channel}}' }}\n[activity]",
-        json!([*PIPE, "puppet"])
+        json!([*PIPE, "mock"])
     );
     let mut rig = Rig::start(&world, world.acp_with(&[("[activity]", &server)])).await;
     let received = rig.ask("session/new", json!({ "cwd": "/", "mcpServers": [] })).await;
@@ -227,7 +227,12 @@ async fn a_server_is_bridged_and_can_be_listed_always_but_called_only_in_a_turn(
     let token = super::bridge_in(&received);
     let ask = async |method, params| {
         token
-            .http("POST", "/mcp/s", &[], &Era::Handshake.message(1, method, params).to_string())
+            .http(
+                "POST",
+                "/mcp/s",
+                &[],
+                &Protocol::Handshake.message(1, method, params).to_string(),
+            )
             .await
     };
     let tool = ask("tools/list", json!({})).await.json["result"]["tools"][0]["name"].clone();
@@ -237,7 +242,7 @@ async fn a_server_is_bridged_and_can_be_listed_always_but_called_only_in_a_turn(
     rig.end_turn().await;
     assert!(ask("tools/call", call).await.text.contains("denied"));
     assert_eq!(
-        puppet.with(|script| script
+        mock.with(|script| script
             .received
             .iter()
             .filter(|one| one.json["method"] == "tools/call")

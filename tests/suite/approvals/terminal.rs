@@ -7,11 +7,11 @@ use super::NO_HOLD;
 use crate::acp::samples::{Format, Mention};
 use crate::gateway::Rig;
 use crate::support::agent::{call, refusal, text_of};
-use crate::support::client::{Era, code};
+use crate::support::client::{Protocol, code};
 use crate::support::{BINARY, GENERAL, OTHER, World, eventually, finish, in_time};
 
 async fn asking(more: &str) -> Rig {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     rig.world.append_to_policy(&format!(
         "[[roles.user.ask]]\nname = 'careful'\ntarget = 's'\ntools = ['echo']\n{more}"
     ));
@@ -22,7 +22,7 @@ async fn asking(more: &str) -> Rig {
 async fn a_waiting_call_goes_ahead_once_with_its_deadline_and_rate_fresh() {
     let rig = asking("").await;
     rig.world.edit_policy("name = \"echo\"\n", "name = \"echo\"\nrate = '1/h'\n");
-    let (sidecar, agent) = rig.set("timeout = '1s'").serve(Era::Handshake).await;
+    let (sidecar, agent) = rig.set("timeout = '1s'").serve(Protocol::Handshake).await;
     text_of(&agent.call("read", json!({ "path": "/srv/mine/a" })).await);
     let owner = async {
         let question = rig.world.question().await;
@@ -33,7 +33,7 @@ async fn a_waiting_call_goes_ahead_once_with_its_deadline_and_rate_fresh() {
             sidecar.metric("approvals_waiting").await == Some(1.0)
         })
         .await;
-        assert_eq!(rig.puppet.received("tools/call").len(), 1);
+        assert_eq!(rig.mock.received("tools/call").len(), 1);
         rig.world.answer("approve", &question).await.success();
         rig.world.answer("reject", &question).await.assert_failed(1, "no call with that id");
     };
@@ -47,7 +47,7 @@ async fn a_waiting_call_goes_ahead_once_with_its_deadline_and_rate_fresh() {
 #[tokio::test]
 async fn an_approval_is_for_the_next_identical_call_of_that_session_alone() {
     let rig = asking(NO_HOLD).await;
-    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+    let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
     let (arguments, other) =
         (json!({ "n": 9_007_199_254_740_993_u64 }), rig.other(&agent, "mine").await);
     let first = agent.call("echo", arguments.clone()).await;
@@ -68,13 +68,13 @@ async fn an_approval_is_for_the_next_identical_call_of_that_session_alone() {
     rig.assert_nothing_sent();
     assert_eq!(text_of(&agent.call("echo", arguments.clone()).await), arguments.to_string());
     assert_eq!(refusal(&agent.call("echo", arguments).await), "approval_pending");
-    assert_eq!(rig.puppet.received("tools/call").len(), 1);
+    assert_eq!(rig.mock.received("tools/call").len(), 1);
 }
 
 #[tokio::test]
 async fn a_rejection_stands_and_a_session_can_ask_only_so_much() {
     let rig = asking(NO_HOLD).await;
-    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+    let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
     let ask = async |n: u32| refusal(&agent.call("echo", json!({ "n": n })).await);
     ask(0).await;
     rig.world.answer("reject", &rig.world.question().await).await.success();
@@ -90,7 +90,7 @@ async fn a_rejection_stands_and_a_session_can_ask_only_so_much() {
 #[tokio::test]
 async fn a_changed_rule_a_revocation_expiry_and_a_restart_each_void_a_question() {
     let rig = asking(NO_HOLD).await;
-    let (sidecar, agent) = rig.serve(Era::Handshake).await;
+    let (sidecar, agent) = rig.serve(Protocol::Handshake).await;
     let ask = async |agent: &crate::support::agent::Agent| {
         assert_eq!(refusal(&agent.call("echo", json!({})).await), "approval_pending");
         rig.world.question().await
@@ -107,7 +107,7 @@ async fn a_changed_rule_a_revocation_expiry_and_a_restart_each_void_a_question()
     sidecar.stop().await;
 
     rig.world.set("approvals", "expires = '1ms'");
-    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+    let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
     agent.call("echo", json!({})).await;
     eventually("it has expired", async || rig.world.questions().await.is_empty()).await;
     let ends =
@@ -124,7 +124,7 @@ async fn the_person_sees_the_whole_call_with_nothing_hidden_and_no_secret() {
     let rig = asking(NO_HOLD).await;
     rig.world.write("token.txt", "sk-live-7Qm2vXc9Lr4Tz8Wb");
     let (_sidecar, agent) =
-        rig.set("env = { TOKEN = { file = 'token.txt' } }").serve(Era::Handshake).await;
+        rig.set("env = { TOKEN = { file = 'token.txt' } }").serve(Protocol::Handshake).await;
     let long = "x".repeat(200_000);
     agent.call("echo", json!({ "a\u{202e}": "\u{1b}[2J\u{7f}\u{200b}\u{e0041}\u{3164}é", "b": "sk-live-7Qm2vXc9Lr4Tz8Wb", "c": long })).await;
     for options in [&[][..], &["--json"]] {
@@ -151,7 +151,7 @@ async fn stdio_is_reached_through_the_state_folder_and_follow_prints_each_questi
     let mut follow = rig.world.keystile(&["approvals", "--follow", "--json"]).spawn().unwrap();
     let mut stdio = rig.world.keystile(&["stdio", "-c", "keystile.toml", "s"]);
     let mut stdio = stdio.stdin(std::process::Stdio::piped()).spawn().unwrap();
-    let request = Era::Stateless.message(1, "tools/call", call("echo", json!({})));
+    let request = Protocol::Stateless.message(1, "tools/call", call("echo", json!({})));
     stdio.stdin.as_mut().unwrap().write_all(format!("{request}\n").as_bytes()).await.unwrap();
     let line = async |child: &mut tokio::process::Child| -> Value {
         in_time(BufReader::new(child.stdout.take().unwrap()).lines().next_line())

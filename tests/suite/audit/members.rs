@@ -3,18 +3,18 @@
 use serde_json::{Value, json};
 
 use crate::gateway::Rig;
-use crate::support::client::Era;
-use crate::support::puppet::result;
+use crate::support::client::Protocol;
+use crate::support::mock_server::result;
 use crate::support::{GENERAL, World};
 
 #[tokio::test]
 async fn a_denial_says_what_was_wrong_and_which_rule_to_change() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     let args = "args = { path.under = '/logs', mode = 'tail' }";
     rig.world.append_to_policy(&format!(
         "[[roles.user.allow]]\nname = 'logs'\ntarget = 's'\ntools = ['read']\n{args}"
     ));
-    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+    let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
     for (tool, arguments, expected) in [
         ("read", json!({}), json!(["missing_argument", "path", "read", null])),
         ("read", json!({ "path": "/PRIVATE" }), json!(["wrong_argument", "path", "read", null])),
@@ -45,12 +45,12 @@ async fn a_denial_says_what_was_wrong_and_which_rule_to_change() {
 
 #[tokio::test]
 async fn listed_arguments_the_trace_and_a_tools_error_are_on_record() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     rig.world.set("log", "audit_args = ['path', 'long']");
     rig.world.write("token.txt", "sk-live-7Qm2vXc9Lr4Tz8Wb");
     let (_sidecar, agent) =
-        rig.set("env = { TOKEN = { file = 'token.txt' } }").serve(Era::Handshake).await;
-    rig.puppet.plan("tools/call", &[&result(json!({ "content": [], "isError": true }))]);
+        rig.set("env = { TOKEN = { file = 'token.txt' } }").serve(Protocol::Handshake).await;
+    rig.mock.plan("tools/call", &[&result(json!({ "content": [], "isError": true }))]);
     let trace = "4bf92f3577b34da6a3ce929d0e0e4736";
     let arguments = json!({ "path": "a sk-live-7Qm2vXc9Lr4Tz8Wb", "long": "x".repeat(2_000), "other": "PRIVATE" });
     let meta = json!({ "traceparent": format!("00-{trace}-00f067aa0ba902b7-01") });

@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::serve_after;
-use crate::support::client::{Era, code};
+use crate::support::client::{Protocol, code};
 use crate::support::{OTHER, World, eventually, finish, signal};
 
 fn read_fifo(world: &World) -> File {
@@ -40,7 +40,7 @@ async fn a_flood_of_denials_is_summed_and_none_is_lost() {
     world.assert_nothing_sent();
     let id = sidecar.agent.post(json!({ "content": "yes" })).await;
     let neighbour = sidecar.agent.with_token(&world.mint(&[]).await);
-    neighbour.mcp(Era::Handshake, "tools/call", json!({ "name": "other" })).await;
+    neighbour.mcp(Protocol::Handshake, "tools/call", json!({ "name": "other" })).await;
     assert_eq!(
         sidecar.metric(r#"decisions_total{decision="deny",target="buzz"}"#).await,
         Some(f64::from(sent + 1))

@@ -8,8 +8,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::{head, nested, send};
 use crate::gateway::Rig;
 use crate::support::agent::{Agent, call, text_of};
-use crate::support::client::{Era, error_code};
-use crate::support::puppet::{notification, result};
+use crate::support::client::{Protocol, error_code};
+use crate::support::mock_server::{notification, result};
 use crate::support::{GENERAL, World, eventually, in_time};
 
 fn text_result(length: usize) -> String {
@@ -24,7 +24,7 @@ fn tool_call(name: &str, arguments: &str) -> String {
 
 /// Returns a client that has read only the start of its answer.
 async fn deaf(rig: &Rig, agent: &Agent, lines: &[&str]) -> Stream {
-    rig.puppet.plan("tools/call", lines);
+    rig.mock.plan("tools/call", lines);
     let body = tool_call("echo", "{}");
     let mut stream =
         send(&agent.client.address, &(head("/mcp/s", &agent.client.token, body.len()) + &body))
@@ -48,15 +48,15 @@ async fn a_mebibyte_of_small_objects_is_refused_where_it_would_become_a_tree() {
 
 #[tokio::test]
 async fn the_same_reaches_a_server_whole_and_is_charged_twice_its_text_while_it_waits() {
-    let rig = Rig::new(Era::Handshake).await;
-    let (sidecar, agent) = rig.serve(Era::Handshake).await;
-    rig.puppet.plan("tools/call", &[]);
+    let rig = Rig::new(Protocol::Handshake).await;
+    let (sidecar, agent) = rig.serve(Protocol::Handshake).await;
+    rig.mock.plan("tools/call", &[]);
     let body = tool_call("echo", &nested());
     let watch = async {
-        let received = rig.puppet.until_received("tools/call", 1).await;
+        let received = rig.mock.until_received("tools/call", 1).await;
         assert!(received.text.contains(&nested()));
         assert_eq!(sidecar.metric("buffered_bytes").await, Some(2.0 * body.len() as f64));
-        rig.puppet.tell(&received, &result("{}"));
+        rig.mock.tell(&received, &result("{}"));
     };
     let (reply, ()) = tokio::join!(agent.client.http("POST", "/mcp/s", &[], &body), watch);
     assert_eq!(reply.json["result"], json!({}));
@@ -66,37 +66,37 @@ async fn the_same_reaches_a_server_whole_and_is_charged_twice_its_text_while_it_
 
 #[tokio::test]
 async fn a_session_whose_share_is_used_up_is_refused_and_its_neighbour_is_not() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     rig.world.set("limits", "max_buffered = '2MiB'\nread_timeout = '3s'");
-    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+    let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
     let text = |length| json!({ "text": "x".repeat(length) });
-    rig.puppet.plan("tools/call", &[]);
+    rig.mock.plan("tools/call", &[]);
     let _waiting = agent.start(1, "tools/call", call("echo", text(1_000_000)));
-    rig.puppet.until_received("tools/call", 1).await;
+    rig.mock.until_received("tools/call", 1).await;
 
     let refused = agent.edited("tools/call", call("echo", text(100_000)), &[], |text| text).await;
     assert_eq!(refused.refusal(), (503, "overloaded"));
     assert!(refused.text.contains("max_buffered"));
-    assert_eq!(rig.puppet.received("tools/call").len(), 1);
+    assert_eq!(rig.mock.received("tools/call").len(), 1);
     text_of(&agent.call("echo", text(10)).await);
     text_of(&rig.other(&agent, "theirs").await.call("echo", text(100_000)).await);
 }
 
 #[tokio::test]
 async fn eight_clients_that_read_promptly_each_get_a_reply_of_16_mb() {
-    let rig = Rig::new(Era::Handshake).await;
-    let (_sidecar, agent) = rig.set("timeout = '10m'").serve(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
+    let (_sidecar, agent) = rig.set("timeout = '10m'").serve(Protocol::Handshake).await;
     let mut agents = vec![agent.clone(); 4];
     for book in ["a", "b", "c", "d"] {
         agents.push(rig.other(&agent, book).await);
     }
     let (reply, body) = (text_result(16_000_000), tool_call("echo", "{}"));
     let read = async |agent: &Agent| {
-        rig.puppet.plan("tools/call", &[&reply]);
+        rig.mock.plan("tools/call", &[&reply]);
         let head = head("/mcp/s", &agent.client.token, body.len())
             .replace("host:", "connection: close\r\nhost:");
         let mut stream = send(&agent.client.address, &(head + &body)).await;
-        // It has a thread of its own, since the puppet keeps this one busy.
+        // It has a thread of its own, since the mock keeps this one busy.
         let all = tokio::task::spawn_blocking(move || {
             tokio::runtime::Handle::current()
                 .block_on(tokio::io::copy(&mut stream, &mut tokio::io::sink()))
@@ -114,14 +114,14 @@ async fn a_client_that_does_not_read_is_cut_off_when_another_needs_its_memory() 
         .replace(r#""$ID""#, "$ID");
     let reply = text_result(15 << 20);
     for lines in [&[&*reply][..], &[&progress, &reply]] {
-        let rig = Rig::new(Era::Handshake).await;
+        let rig = Rig::new(Protocol::Handshake).await;
         rig.world.set("limits", "max_buffered = '8MiB'\nread_timeout = '1h'\nmax_calls = 1");
-        let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+        let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
         let mut deaf = deaf(&rig, &agent, lines).await;
         in_time(deaf.read_exact(&mut [0; 4096])).await.unwrap();
         assert_eq!(agent.client.session().await.refusal(), (503, "overloaded"));
 
-        rig.puppet.plan("tools/call", &[&text_result(6 << 20)]);
+        rig.mock.plan("tools/call", &[&text_result(6 << 20)]);
         assert_eq!(
             text_of(&rig.other(&agent, "theirs").await.call("echo", json!({})).await).len(),
             6 << 20
@@ -137,9 +137,9 @@ async fn notifications_buy_a_slow_reader_no_more_time() {
     let message = "x".repeat(32_000);
     let progress = json!({ "progressToken": "$ID", "progress": 1, "message": message });
     let progress = notification("progress", progress).replace(r#""$ID""#, "$ID");
-    let (rig, reply) = (Rig::new(Era::Handshake).await, text_result(15 << 20));
+    let (rig, reply) = (Rig::new(Protocol::Handshake).await, text_result(15 << 20));
     rig.world.set("limits", "max_buffered = '40MiB'\nread_timeout = '1h'");
-    let (sidecar, agent) = rig.set("timeout = '10m'").serve(Era::Handshake).await;
+    let (sidecar, agent) = rig.set("timeout = '10m'").serve(Protocol::Handshake).await;
     let lines: Vec<&str> = std::iter::repeat_n(&*progress, 250).chain([&*reply]).collect();
     let mut slow = deaf(&rig, &agent, &lines).await;
     let sip = async {
@@ -152,7 +152,7 @@ async fn notifications_buy_a_slow_reader_no_more_time() {
     let neighbour = async {
         let is_held = async || sidecar.metric("buffered_bytes").await > Some(f64::from(15 << 20));
         eventually("its answer is held", is_held).await;
-        rig.puppet.plan("tools/call", &[&text_result(12 << 20)]);
+        rig.mock.plan("tools/call", &[&text_result(12 << 20)]);
         rig.other(&agent, "theirs").await.call("echo", json!({})).await
     };
     let answer = tokio::select! { answer = neighbour => answer, never = sip => never };
@@ -161,8 +161,8 @@ async fn notifications_buy_a_slow_reader_no_more_time() {
 
 #[tokio::test]
 async fn a_request_that_is_cancelled_before_it_has_been_read_is_not_sent() {
-    let rig = Rig::new(Era::Handshake).await;
-    let (sidecar, agent) = rig.serve(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
+    let (sidecar, agent) = rig.serve(Protocol::Handshake).await;
     let body = tool_call("echo", &json!({ "text": "x".repeat(100_000) }).to_string());
     let head = head("/mcp/s", &agent.client.token, body.len())
         .replace("host:", "connection: close\r\nhost:");
@@ -181,9 +181,9 @@ async fn a_request_that_is_cancelled_before_it_has_been_read_is_not_sent() {
 async fn a_cancelled_call_counts_while_its_notifications_are_unread() {
     let progress = json!({ "progressToken": "$ID", "progress": 1, "message": "x".repeat(60_000) });
     let progress = notification("progress", progress).replace(r#""$ID""#, "$ID");
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     rig.world.set("limits", "max_calls = 1\nread_timeout = '1h'");
-    let (sidecar, agent) = rig.serve(Era::Handshake).await;
+    let (sidecar, agent) = rig.serve(Protocol::Handshake).await;
     let _deaf = deaf(&rig, &agent, &[&*progress; 250]).await;
     eventually("more waits than the kernel takes", async || {
         sidecar.metric("buffered_bytes").await > Some(8e6)
@@ -191,19 +191,19 @@ async fn a_cancelled_call_counts_while_its_notifications_are_unread() {
     .await;
     let cancel = notification("cancelled", json!({ "requestId": 1 }));
     assert_eq!(agent.client.http("POST", "/mcp/s", &[], &cancel).await.status, 202);
-    rig.puppet.until_received("notifications/cancelled", 1).await;
+    rig.mock.until_received("notifications/cancelled", 1).await;
     assert_eq!(agent.client.session().await.refusal(), (503, "overloaded"));
 }
 
 #[tokio::test]
 async fn withheld_links_do_not_make_a_reply_grow() {
-    let rig = Rig::new(Era::Handshake).await;
-    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
+    let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
     let many = |item: &str, last: &str| format!("[{}{last}]", format!("{item},").repeat(20_000));
     let (link, text) = (r#"{"uri":"a"}"#, r#"{"type":"text","text":"kept"}"#);
     let message = |block| format!(r#"{{"content":{block}}}"#);
-    rig.puppet.plan("tools/call", &[&result(format!(r#"{{"content":{}}}"#, many(link, text)))]);
-    rig.puppet.plan(
+    rig.mock.plan("tools/call", &[&result(format!(r#"{{"content":{}}}"#, many(link, text)))]);
+    rig.mock.plan(
         "prompts/get",
         &[&result(format!(r#"{{"messages":{}}}"#, many(&message(link), &message(text))))],
     );
@@ -221,9 +221,9 @@ async fn withheld_links_do_not_make_a_reply_grow() {
 
 #[tokio::test]
 async fn a_server_that_lists_more_than_can_be_indexed_is_refused() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     let tools: Vec<_> = (0..20_001).map(|number| json!({ "name": number.to_string() })).collect();
-    rig.puppet.plan("tools/list", &[&result(json!({ "tools": tools }))]);
+    rig.mock.plan("tools/list", &[&result(json!({ "tools": tools }))]);
     crate::support::finish(&mut rig.world.keystile(&["pin", "s"]))
         .await
         .assert_failed(1, "more than 20000 items");
@@ -258,12 +258,12 @@ async fn large_pages_of_messages_take_turns_and_all_arrive() {
 
 #[tokio::test]
 async fn a_flood_on_a_servers_stderr_is_cut_short_in_the_log() {
-    let rig = Rig::new(Era::Handshake).await;
-    let (sidecar, agent) = rig.set("stderr = 'log'").serve(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
+    let (sidecar, agent) = rig.set("stderr = 'log'").serve(Protocol::Handshake).await;
     let mut lines = vec!["!noise"; 20_000];
     let answer = text_result(1);
     lines.push(&answer);
-    rig.puppet.plan("tools/call", &lines);
+    rig.mock.plan("tools/call", &lines);
     text_of(&agent.call("echo", json!({})).await);
     sidecar.until_logged("too much to show").await;
     assert!(sidecar.stop().await.matches("stderr: noise").count() < 10_000);

@@ -15,7 +15,7 @@ use super::{
     windows_build,
 };
 use crate::support::agent::{call, refusal, text_of};
-use crate::support::client::Era;
+use crate::support::client::Protocol;
 use crate::support::sidecar::Sidecar;
 use crate::support::{ended, eventually, finish, in_time};
 
@@ -36,7 +36,7 @@ impl RawHost {
     }
 
     async fn ask(&mut self, method: &str, params: Value) -> Value {
-        self.send(&Era::Handshake.message(1, method, params).to_string()).await
+        self.send(&Protocol::Handshake.message(1, method, params).to_string()).await
     }
 
     async fn read(&mut self, uri: &str) -> Value {
@@ -89,7 +89,7 @@ async fn it_applies_the_profile_itself_and_keeps_the_link() {
     for (method, params, code) in beyond_the_profile() {
         assert_eq!(refusal(&host.ask(method, params.clone()).await), code, "{method} {params}");
     }
-    let request = Era::Handshake
+    let request = Protocol::Handshake
         .message(7, "tools/call", call("get_benchmark_series", json!({})))
         .to_string();
     for (line, code) in [
@@ -137,11 +137,7 @@ async fn it_admits_only_the_listed_addresses() {
     let guest = relay.start_guest().await;
     assert_eq!(RawHost::link(&relay, guest.link_port()).await.err(), Some(LinkError::Closed));
     guest.until_logged("127.0.0.1 is not in `allow_from`").await;
-    assert_eq!(
-        relay.puppet.with(|script| script.pids.len()),
-        1,
-        "only `pin` has started the Actor"
-    );
+    assert_eq!(relay.mock.with(|script| script.pids.len()), 1, "only `pin` has started the Actor");
 }
 
 #[tokio::test]
@@ -187,7 +183,7 @@ async fn a_record_that_is_changed_on_its_way_ends_the_link() {
     let ask = async {
         let mut host = RawHost::link(&relay, tap_port).await.unwrap();
         let request =
-            Era::Handshake.message(1, "resources/read", json!({ "uri": session_uri(BOUND) }));
+            Protocol::Handshake.message(1, "resources/read", json!({ "uri": session_uri(BOUND) }));
         host.0.sealer.send_line(&request.to_string()).await.unwrap();
         assert!(!matches!(in_time(host.0.lines.next()).await, Ok(Some(_))));
     };
@@ -228,7 +224,7 @@ async fn what_crosses_the_link_cannot_be_read_or_replayed() {
     replayer.write_all(&up).await.unwrap();
     let _ = in_time(replayer.read_to_end(&mut got)).await;
     assert!(got.len() <= 50, "no more than the handshake's second message");
-    assert_eq!(relay.puppet.received("resources/read").len(), 1);
+    assert_eq!(relay.mock.received("resources/read").len(), 1);
 }
 
 #[tokio::test]
@@ -287,11 +283,11 @@ async fn it_runs_only_the_pinned_entry_of_the_bound_revision() {
     assert!(relay.guest.read("keystile.lock").contains(REVISION));
 
     relay.guest.write("EXT/out/mcp/runBenchmarkActorMcpServer.js", "changed");
-    let started = relay.puppet.with(|script| script.pids.len());
+    let started = relay.mock.with(|script| script.pids.len());
     let (_guest, mut host) = linked(&relay).await;
     assert_eq!(final_code(&host.read(&session_uri(BOUND)).await), "pin_mismatch");
     finish(&mut relay.in_guest(&["capture", "list"])).await.assert_failed(1, "pin_mismatch");
-    assert_eq!(relay.puppet.with(|script| script.pids.len()), started);
+    assert_eq!(relay.mock.with(|script| script.pids.len()), started);
 }
 
 #[tokio::test]
@@ -303,8 +299,7 @@ async fn list_gives_the_capture_ids_from_the_users_own_storage_before_there_is_a
     let list = async |options: &[&str]| {
         finish(relay.in_guest(&["capture", "list"]).args(options)).await.success()
     };
-    let root =
-        || relay.puppet.with(|script| script.capture_roots.last().unwrap().replace('\\', "/"));
+    let root = || relay.mock.with(|script| script.capture_roots.last().unwrap().replace('\\', "/"));
     const BELOW: &str = "/User/globalStorage/svelderrainruiz.labview-benchmark-actor/captures";
     assert_eq!(list(&[]).await, format!("{BOUND}  capturing\n{FOREIGN}  stopped\n"));
     let data =
@@ -341,7 +336,7 @@ async fn stdio_and_connect_work_in_the_guest() {
         let (mut input, mut output) =
             (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
         for (capture, member) in [(BOUND, "result"), (FOREIGN, "error")] {
-            let request = Era::Handshake.message(
+            let request = Protocol::Handshake.message(
                 1,
                 "resources/read",
                 json!({ "uri": frame_uri(capture, 1, &png(100)) }),
@@ -354,7 +349,7 @@ async fn stdio_and_connect_work_in_the_guest() {
         drop(input);
         ended(child).await.success();
     }
-    assert_eq!(relay.puppet.received("resources/read").len(), 2);
+    assert_eq!(relay.mock.received("resources/read").len(), 2);
 }
 
 #[tokio::test]
@@ -362,7 +357,7 @@ async fn a_host_that_stops_reading_loses_its_link_and_its_turn() {
     let relay = Relay::new().await;
     relay.guest.set("servers.actor", "timeout = '8s'");
     let (guest, mut stalled) = linked(&relay).await;
-    let request = Era::Handshake.message(
+    let request = Protocol::Handshake.message(
         1,
         "resources/read",
         json!({ "uri": relay.add_frame(&png(8 << 20)) }),

@@ -22,14 +22,14 @@ async fn listener() -> (TcpListener, u16) {
 
 /// A guest that knows the secret, and joins the link straight to the Actor.
 async fn before_a_bare_actor(relay: &Relay) -> (Sidecar, Agent) {
-    let ((listener, port), terms, puppet) =
-        (listener().await, Arc::new(relay.terms()), relay.puppet.clone());
+    let ((listener, port), terms, mock) =
+        (listener().await, Arc::new(relay.terms()), relay.mock.clone());
     tokio::spawn(async move {
         let stream = Box::new(listener.accept().await.unwrap().0);
         let Link { mut lines, mut sealer } =
             terms.agree(Side::Guest, stream, 1 << 20).await.unwrap();
         while let Ok(Some(Line::Whole(line))) = lines.next().await {
-            for answer in puppet.with(|script| script.receive(0, str::from_utf8(&line).unwrap())) {
+            for answer in mock.with(|script| script.receive(0, str::from_utf8(&line).unwrap())) {
                 sealer.send_line(&answer).await.unwrap();
             }
         }

@@ -18,8 +18,8 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::support::agent::Agent;
-use crate::support::client::Era;
-use crate::support::puppet::{PIPE, Puppet};
+use crate::support::client::Protocol;
+use crate::support::mock_server::{MockServer, PIPE};
 use crate::support::sidecar::Sidecar;
 use crate::support::{World, finish};
 use actor::{Actor, Frame};
@@ -33,7 +33,7 @@ const REVISION: &str = "1234567890abcdef1234567890abcdef12345678";
 pub struct Relay {
     pub host: World,
     pub guest: World,
-    pub puppet: Puppet,
+    pub mock: MockServer,
 }
 
 pub struct Ends {
@@ -90,10 +90,10 @@ impl Relay {
         let relay = Self {
             host: World::new().await,
             guest: World::new().await,
-            puppet: Puppet::new(Era::Handshake),
+            mock: MockServer::new(Protocol::Handshake),
         };
-        let Self { host, guest, puppet } = &relay;
-        puppet.with(|script| script.actor = Some(actor));
+        let Self { host, guest, mock } = &relay;
+        mock.with(|script| script.actor = Some(actor));
         let options = format!(
             "capture prepare --out . --extension EXT --vm {VM} --capture {capture} --run run-1 --revision {REVISION} \
             --actor-version 1.4.14 --contract {}",
@@ -113,10 +113,10 @@ impl Relay {
             guest.write(name, "stand-in");
         }
         let (pipe, place) = match std::env::var("PEER_WINDOWS_PIPE") {
-            Ok(pipe) => (format!("Z:{pipe}"), puppet.accept_children_on_tcp().await),
-            Err(_) => (PIPE.display().to_string(), "puppet".into()),
+            Ok(pipe) => (format!("Z:{pipe}"), mock.accept_children_on_tcp().await),
+            Err(_) => (PIPE.display().to_string(), "mock".into()),
         };
-        puppet.accept_children(&guest.path("puppet"));
+        mock.accept_children(&guest.path("mock"));
         guest.edit_policy(r#""node""#, &format!("{pipe:?}, {place:?}"));
         guest.edit_policy(r#""smbios""#, "{ file = 'vm.uuid' }");
         guest.write("vm.uuid", VM.to_uppercase());
@@ -162,7 +162,7 @@ impl Relay {
     }
 
     pub fn with_actor<T>(&self, change: impl FnOnce(&mut Actor) -> T) -> T {
-        self.puppet.with(|script| change(script.actor.as_mut().unwrap()))
+        self.mock.with(|script| change(script.actor.as_mut().unwrap()))
     }
 
     /// Puts a second frame in the bound capture, and gives its URI.
@@ -188,7 +188,7 @@ impl Relay {
         let host =
             Sidecar::start(&self.host, &mut self.on_host(crate::support::BINARY, &["serve"])).await;
         self.host.write("keystile.toml", policy);
-        let broker = Agent { route: "/mcp/actor", ..Agent::of(&host, Era::Handshake) };
+        let broker = Agent { route: "/mcp/actor", ..Agent::of(&host, Protocol::Handshake) };
         (host, broker)
     }
 
@@ -204,7 +204,7 @@ impl Relay {
         let ours =
             ["initialize", "notifications/initialized", "tools/list", "resources/templates/list"]
                 .map(|m| json!(m));
-        let all = self.puppet.with(|script| script.received.clone());
+        let all = self.mock.with(|script| script.received.clone());
         assert_eq!(
             all.iter().find(|one| !ours.contains(&one.json["method"])).map(|one| &one.text),
             None

@@ -98,7 +98,7 @@ async fn the_python_client_reads_a_session_a_batch_and_the_largest_frame() {
         assert!(STANDARD.decode(content(2, "blob")).unwrap() == largest);
         assert!(results[3]["code"].is_i64());
     }
-    assert_eq!(relay.puppet.received("resources/read").len(), 9);
+    assert_eq!(relay.mock.received("resources/read").len(), 9);
 
     // The same files inside the guest come from another address.
     relay.host.edit_policy("17452", "7452");
@@ -109,5 +109,5 @@ async fn the_python_client_reads_a_session_a_batch_and_the_largest_frame() {
         Some(0)
     );
     until_logged("127.0.0.1 is not in `allow_from`").await;
-    assert_eq!(relay.puppet.received("resources/read").len(), 9);
+    assert_eq!(relay.mock.received("resources/read").len(), 9);
 }

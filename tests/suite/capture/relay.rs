@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::actor::{CORE_TOOLS, png};
 use super::{BOUND, FOREIGN, Relay, VM, batch_uri, final_code, frame_uri, report, session_uri};
 use crate::support::agent::{Agent, call, refusal, text_of};
-use crate::support::client::{ERAS, Era};
-use crate::support::puppet::notification;
+use crate::support::client::{PROTOCOLS, Protocol};
+use crate::support::mock_server::notification;
 use crate::support::{BINARY, eventually, finish, peer};
 
 #[tokio::test]
@@ -33,11 +33,11 @@ async fn the_broker_gets_the_actors_own_identity_tools_and_evidence() {
     for state in ["capturing", "stopped"] {
         relay.with_actor(|actor| actor.runs[0].session["state"] = json!(state));
         for uri in [session_uri(BOUND), batch_uri(BOUND), frame_uri(BOUND, 1, &png(100))] {
-            let request = Era::Handshake.message(1, "resources/read", json!({ "uri": uri }));
+            let request = Protocol::Handshake.message(1, "resources/read", json!({ "uri": uri }));
             let direct = relay.with_actor(|actor| actor.answer(&request.to_string())).unwrap();
             assert_eq!(broker.read(&uri).await, direct);
             assert_eq!(
-                broker.in_era(Era::Stateless).read(&uri).await["result"]["contents"],
+                broker.in_protocol(Protocol::Stateless).read(&uri).await["result"]["contents"],
                 direct["result"]["contents"]
             );
         }
@@ -64,7 +64,7 @@ async fn no_rule_lifts_the_profile_and_a_refusal_leaves_the_link_up() {
     let relay = Relay::new().await;
     relay.allow_everything();
     let (ends, broker) = relay.start().await;
-    for broker in ERAS.map(|era| broker.in_era(era)) {
+    for broker in PROTOCOLS.map(|protocol| broker.in_protocol(protocol)) {
         assert_eq!(broker.list("tools/list", "tools", "name").await, CORE_TOOLS);
         for (method, params, code) in super::guest::beyond_the_profile() {
             assert_eq!(
@@ -140,11 +140,7 @@ async fn the_ends_must_have_the_same_secret_and_binding() {
         relay.host.write("keystile.toml", policy);
     }
     assert_eq!(guest.metric(r#"link_refusals_total{reason="binding_mismatch"}"#).await, Some(6.0));
-    assert_eq!(
-        relay.puppet.with(|script| script.pids.len()),
-        1,
-        "only `pin` has started the Actor"
-    );
+    assert_eq!(relay.mock.with(|script| script.pids.len()), 1, "only `pin` has started the Actor");
     let (_host, broker) = relay.start_host(port, &report(port)).await;
     text_of(&broker.call("get_benchmark_series", json!({})).await);
 }
@@ -156,7 +152,7 @@ async fn a_timeout_at_either_end_is_final() {
         (if at_the_host { &relay.host } else { &relay.guest })
             .set("servers.actor", "timeout = '2s'");
         let (_ends, broker) = relay.start().await;
-        relay.puppet.plan("resources/read", &[]);
+        relay.mock.plan("resources/read", &[]);
         let frame = frame_uri(BOUND, 1, &png(100));
         for answer in futures_util::future::join_all([(); 3].map(|()| broker.read(&frame))).await {
             assert_eq!(final_code(&answer), "upstream_timeout");
@@ -167,7 +163,7 @@ async fn a_timeout_at_either_end_is_final() {
                 "upstream_timeout"
             );
         }
-        assert_eq!(relay.puppet.received("resources/read").len(), 1);
+        assert_eq!(relay.mock.received("resources/read").len(), 1);
     }
 }
 
@@ -175,12 +171,12 @@ async fn a_timeout_at_either_end_is_final() {
 async fn a_link_that_breaks_is_final_though_the_guest_comes_back() {
     let relay = Relay::new().await;
     let (mut ends, broker) = relay.start().await;
-    relay.puppet.plan("resources/read", &[]);
+    relay.mock.plan("resources/read", &[]);
     let started = broker.start(1, "resources/read", json!({ "uri": session_uri(BOUND) }));
-    let actor = relay.puppet.until_received("resources/read", 1).await.by;
+    let actor = relay.mock.until_received("resources/read", 1).await.by;
     ends.guest.child.kill().await.unwrap();
     assert_eq!(final_code(&started.await.unwrap().next().await), "upstream_failed");
-    eventually("the Actor is gone", async || relay.puppet.is_closed(actor)).await;
+    eventually("the Actor is gone", async || relay.mock.is_closed(actor)).await;
 
     relay.guest.edit_policy(
         "listen = \"127.0.0.1:0",
@@ -188,7 +184,7 @@ async fn a_link_that_breaks_is_final_though_the_guest_comes_back() {
     );
     let _back = relay.start_guest().await;
     assert_eq!(final_code(&broker.read(&session_uri(BOUND)).await), "upstream_failed");
-    assert_eq!(relay.puppet.received("resources/read").len(), 1);
+    assert_eq!(relay.mock.received("resources/read").len(), 1);
 }
 
 #[tokio::test]
@@ -196,7 +192,7 @@ async fn an_actor_that_dies_or_has_changed_ends_the_run() {
     let relay = Relay::new().await;
     let (ends, broker) = relay.start().await;
     text_of(&broker.call("get_benchmark_series", json!({})).await);
-    relay.puppet.hang_up(1);
+    relay.mock.hang_up(1);
     ends.guest.until_logged("the server failed").await;
     assert_eq!(final_code(&broker.read(&session_uri(BOUND)).await), "upstream_failed");
     assert_eq!(broker.ask("ping", json!({})).await["error"]["data"]["error"]["final"], true);
@@ -206,7 +202,7 @@ async fn an_actor_that_dies_or_has_changed_ends_the_run() {
     let (ends, broker) = relay.start().await;
     assert_eq!(final_code(&broker.read(&session_uri(BOUND)).await), "pin_mismatch");
     ends.host.stop().await;
-    assert!(relay.puppet.received("resources/read").is_empty());
+    assert!(relay.mock.received("resources/read").is_empty());
 }
 
 #[tokio::test]
@@ -218,7 +214,7 @@ async fn no_frame_path_capture_id_or_vm_uuid_is_written_anywhere() {
         broker.read(&frame_uri(BOUND, 1, &png(100))).await["result"]["contents"][0]["blob"].clone();
     let leak = json!({ "jsonrpc": "2.0", "id": "$ID", "error": { "code": -1, "message": PATH, "data": [BOUND, frame] } });
     let log = notification("message", json!({ "level": "error", "data": PATH }));
-    relay.puppet.plan(
+    relay.mock.plan(
         "resources/read",
         &[&format!("!{PATH}"), PATH, &log, &leak.to_string().replace(r#""$ID""#, "$ID")],
     );

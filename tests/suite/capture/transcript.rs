@@ -129,7 +129,7 @@ async fn the_recorded_answers_reach_the_broker_as_they_were_written() {
             };
             if passing.contains(&name.as_str()) {
                 if name != "initialize" {
-                    relay.puppet.plan(method, &[&crate::support::puppet::result(recorded)]);
+                    relay.mock.plan(method, &[&crate::support::mock_server::result(recorded)]);
                 }
                 assert_eq!(
                     broker.ask(method, case["request"]["params"].clone()).await["result"],

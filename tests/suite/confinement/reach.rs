@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{DAEMON, Home, NOBODY, POLICY, ROOT, level_line};
-use crate::support::client::Era;
+use crate::support::client::Protocol;
 use crate::support::sidecar::Sidecar;
 use crate::support::{World, eventually};
 
@@ -172,7 +172,7 @@ async fn a_filesystem_server_behind_the_gateway_cannot_read_the_key_file() {
         let call = async |tool: &str, name: &str, more| {
             let mut arguments: serde_json::Value = more;
             arguments["path"] = json!(world.path(name));
-            let message = Era::Handshake.message(
+            let message = Protocol::Handshake.message(
                 1,
                 "tools/call",
                 json!({ "name": tool, "arguments": arguments }),

@@ -5,16 +5,16 @@ use tokio::process::Command;
 
 use crate::gateway::Rig;
 use crate::support::agent::text_of;
-use crate::support::client::Era;
+use crate::support::client::Protocol;
 use crate::support::process::until_gone;
 use crate::support::{BINARY, finish};
 
 const LIST: &str =
     r#"echo '{"jsonrpc":"2.0","id":1,"method":"tools/list"}' | "$0" connect s >/dev/null"#;
 
-/// Has the server run a script before it becomes the puppet.
+/// Has the server run a script before it becomes the mock.
 async fn rig_with(script: &str, agent_table: &str) -> Rig {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     let start =
         format!("command = [\"sh\", \"-c\", {}, ", json!(format!(r#"{script}; exec "$0" "$@""#)));
     rig.world.edit_policy("command = [", &start);
@@ -67,12 +67,12 @@ async fn a_reload_hides_a_replaced_secret_from_the_servers_that_run() {
     )
     .await;
     rig.world.write("other.key", "the-first-token-0123");
-    let (sidecar, agent) = rig.serve(Era::Handshake).await;
+    let (sidecar, agent) = rig.serve(Protocol::Handshake).await;
     text_of(&agent.call("echo", json!({})).await);
     rig.world.write("new.key", "the-second-token-4567");
     std::fs::rename(rig.world.path("new.key"), rig.world.path("other.key")).unwrap();
     assert_eq!(sidecar.reload().await, "applied");
-    until_gone(rig.puppet.with(|script| script.pids[0])).await;
+    until_gone(rig.mock.with(|script| script.pids[0])).await;
     text_of(&agent.call("echo", json!({})).await);
     assert_eq!(rig.world.read("seen"), "");
 }

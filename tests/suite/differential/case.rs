@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::random::Random;
 use crate::capture::{BOUND, FOREIGN};
-use crate::support::client::{ERAS, Era};
+use crate::support::client::{PROTOCOLS, Protocol};
 use crate::support::{GENERAL, OTHER};
 
 /// Outcomes call these A, B, C and D. No rule names the last.
@@ -39,7 +39,7 @@ pub enum Request {
     /// An `event_id` or `reply_to` of `own CHANNEL` or `other CHANNEL` stands for a new message.
     Mcp {
         route: &'static str,
-        era: Era,
+        protocol: Protocol,
         method: &'static str,
         params: Value,
     },
@@ -58,8 +58,8 @@ impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Grants => f.write_str("GET /v1/session"),
-            Self::Mcp { route, era, method, params } => {
-                write!(f, "{route} {} {method} {}", era.version(), sorted(params))
+            Self::Mcp { route, protocol, method, params } => {
+                write!(f, "{route} {} {method} {}", protocol.version(), sorted(params))
             }
             Self::Activity(report) => write!(f, "/v1/activity {}", sorted(report)),
             Self::Explain(words) => write!(f, "explain {}", words.join(" ")),
@@ -82,8 +82,12 @@ impl Request {
         params: Value,
     ) -> Self {
         // The stateless version has no `resources/subscribe`.
-        let era = if method == "resources/subscribe" { Era::Handshake } else { random.pick(&ERAS) };
-        Self::Mcp { route, era, method, params }
+        let protocol = if method == "resources/subscribe" {
+            Protocol::Handshake
+        } else {
+            random.pick(&PROTOCOLS)
+        };
+        Self::Mcp { route, protocol, method, params }
     }
 
     /// The same question for `explain`, if it can ask it.

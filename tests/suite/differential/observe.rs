@@ -15,8 +15,8 @@ use super::servers::{PROMPTS, RESOURCES, SUGGESTIONS, TEMPLATES, TOOLS};
 use crate::capture::actor::Actor;
 use crate::capture::{BOUND, FOREIGN};
 use crate::support::agent::Agent;
-use crate::support::client::{Client, Era, error_code, request};
-use crate::support::puppet::{PIPE, Puppet, result, tool};
+use crate::support::client::{Client, Protocol, error_code, request};
+use crate::support::mock_server::{MockServer, PIPE, result, tool};
 use crate::support::sidecar::Sidecar;
 use crate::support::{World, finish, unix_now};
 
@@ -27,8 +27,8 @@ log = { format = 'json', audit = 'audit.jsonl' }
 
 /// Returns whether the policy loads, and then the outcome of each request.
 pub async fn observe(binary: &str, case: &Case) -> Vec<String> {
-    let (world, puppet) = (World::new().await, Puppet::new(Era::Handshake));
-    let mut run = Run { binary, world, puppet, messages: 0 };
+    let (world, mock) = (World::new().await, MockServer::new(Protocol::Handshake));
+    let mut run = Run { binary, world, mock, messages: 0 };
     let tables = match case.roles.contains(r#"target = "actor""#) {
         true => run.pinned_actor().await,
         false => run.buzz_and_servers().await,
@@ -62,14 +62,14 @@ pub async fn observe(binary: &str, case: &Case) -> Vec<String> {
 struct Run<'a> {
     binary: &'a str,
     world: World,
-    puppet: Puppet,
+    mock: MockServer,
     messages: usize,
 }
 
 impl Run<'_> {
     async fn buzz_and_servers(&self) -> String {
-        self.puppet.with(|script| script.tools = TOOLS.map(tool).into());
-        let (relay, url) = (&self.world.relay.url, self.puppet.serve_http().await);
+        self.mock.with(|script| script.tools = TOOLS.map(tool).into());
+        let (relay, url) = (&self.world.relay.url, self.mock.serve_http().await);
         format!(
             "identity = {{ key.file = 'agent.key', auth_tag.file = 'owner.tag' }}\n\
              buzz.relay = '{relay}'\nactivity = {{}}\nservers.s.url = '{url}'\nservers.t.url = '{url}'\n"
@@ -77,13 +77,13 @@ impl Run<'_> {
     }
 
     async fn pinned_actor(&self) -> String {
-        self.puppet.with(|script| script.actor = Some(Actor::default()));
-        self.puppet.accept_children(&self.world.path("puppet"));
+        self.mock.with(|script| script.actor = Some(Actor::default()));
+        self.mock.accept_children(&self.world.path("mock"));
         self.world.write("entry.js", "mock");
         let table = format!(
             "[servers.actor]\nprofile = 'lba-actor'\nuser_data_dir = '.'\n\
              command = {}\npin.files = ['entry.js']\n",
-            json!([*PIPE, "puppet", "entry.js"])
+            json!([*PIPE, "mock", "entry.js"])
         );
         self.world.write("keystile.toml", format!("{COMMON}{table}"));
         let pin = ["pin", "actor", "--revision", &"1".repeat(40)];
@@ -127,7 +127,7 @@ impl Run<'_> {
                 format!("{} {}", reply.status, error_code(&reply.json).unwrap_or("ok".into()))
             }
             Request::Explain(words) => self.explain(session, words).await,
-            Request::Mcp { route, era, method, params } => {
+            Request::Mcp { route, protocol, method, params } => {
                 let mut params = params.clone();
                 for key in ["event_id", "reply_to"] {
                     if let Some(event) = params.pointer_mut(&format!("/arguments/{key}")) {
@@ -137,7 +137,8 @@ impl Run<'_> {
                 if *route != "/mcp/actor" {
                     self.plan_answer(method);
                 }
-                let agent = Agent { client: client.clone(), era: *era, route, label: None };
+                let agent =
+                    Agent { client: client.clone(), protocol: *protocol, route, label: None };
                 let reply = agent.edited(method, params, &[], |text| text).await;
                 let number = reply.json["error"]["code"].as_i64();
                 match (error_code(&reply.json), number) {
@@ -166,7 +167,7 @@ impl Run<'_> {
             "prompts/get" => json!({ "messages": [link(RESOURCES[0]), link(RESOURCES[1])] }),
             _ => return,
         };
-        self.puppet.plan(method, &[&result(answer)]);
+        self.mock.plan(method, &[&result(answer)]);
     }
 
     async fn explain(&self, session: &Session, words: &[String]) -> String {

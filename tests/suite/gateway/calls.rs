@@ -4,60 +4,61 @@ use serde_json::{Value, json};
 
 use super::{Rig, pairings};
 use crate::support::agent::{call, refusal, text_of};
-use crate::support::client::{ERAS, Era};
+use crate::support::client::{PROTOCOLS, Protocol};
 use crate::support::eventually;
-use crate::support::puppet::{notification, result};
+use crate::support::mock_server::{notification, result};
 
 #[tokio::test]
-async fn a_client_of_either_era_sees_the_identity_of_a_server_of_either() {
-    for server in ERAS {
+async fn a_client_of_either_protocol_sees_the_identity_of_a_server_of_either() {
+    for server in PROTOCOLS {
         let rig = Rig::new(server).await;
-        let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+        let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
         let capabilities = json!({
             "tools": { "listChanged": true }, "prompts": {}, "resources": { "subscribe": true },
             "completions": {}, "logging": {},
         });
-        let identity = json!({ "name": "puppet", "version": "1.2" });
-        let version = if server == Era::Handshake { "2025-06-18" } else { "2025-11-25" };
+        let identity = json!({ "name": "mock", "version": "1.2" });
+        let version = if server == Protocol::Handshake { "2025-06-18" } else { "2025-11-25" };
         let hello = json!({ "protocolVersion": "2025-11-25", "capabilities": { "sampling": {}, "roots": {} } });
         assert_eq!(
             agent.ask("initialize", hello).await["result"],
             json!({ "protocolVersion": version, "capabilities": capabilities, "serverInfo": identity, "instructions": "Be kind." })
         );
-        let found = &agent.in_era(Era::Stateless).ask("server/discover", json!({})).await["result"];
+        let found = &agent.in_protocol(Protocol::Stateless).ask("server/discover", json!({})).await
+            ["result"];
         assert_eq!(
             (&found["capabilities"], &found["instructions"]),
             (&capabilities, &json!("Be kind."))
         );
         assert_eq!(found["_meta"]["io.modelcontextprotocol/serverInfo"], identity);
-        let [greeting] = rig.puppet.received("initialize").try_into().unwrap();
+        let [greeting] = rig.mock.received("initialize").try_into().unwrap();
         assert_eq!(greeting.json["params"]["capabilities"], json!({}));
     }
 }
 
 #[tokio::test]
-async fn a_result_gains_only_what_the_era_requires() {
-    let rig = Rig::new(Era::Handshake).await;
-    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+async fn a_result_gains_only_what_the_protocol_requires() {
+    let rig = Rig::new(Protocol::Handshake).await;
+    let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
     let contents = json!([{ "uri": "notes://mine/page/1", "text": "a page" }]);
     assert_eq!(agent.read("notes://mine/page/1").await["result"], json!({ "contents": contents }));
-    let stateless = agent.in_era(Era::Stateless);
+    let stateless = agent.in_protocol(Protocol::Stateless);
     let meta =
-        json!({ "io.modelcontextprotocol/serverInfo": { "name": "puppet", "version": "1.2" } });
+        json!({ "io.modelcontextprotocol/serverInfo": { "name": "mock", "version": "1.2" } });
     assert_eq!(
         stateless.read("notes://mine/page/1").await["result"],
         json!({ "contents": contents, "resultType": "complete", "ttlMs": 0, "cacheScope": "private", "_meta": meta })
     );
     assert_eq!(stateless.ask("tools/list", json!({})).await["result"]["cacheScope"], "private");
     assert_eq!(
-        rig.puppet.received("resources/read")[1].json["params"],
+        rig.mock.received("resources/read")[1].json["params"],
         json!({ "uri": "notes://mine/page/1" })
     );
 
     for (agent, number) in [(agent, -32002), (stateless, -32602)] {
         let missing =
             r#"{"jsonrpc":"2.0","id":$ID,"error":{"code":-32002,"message":"gone","data":[1]}}"#;
-        rig.puppet.plan("resources/read", &[missing]);
+        rig.mock.plan("resources/read", &[missing]);
         let error = json!({ "code": number, "message": "gone", "data": [1] });
         assert_eq!(agent.read("notes://mine/page/2").await["error"], error);
     }
@@ -70,12 +71,12 @@ async fn fault_1_overlapping_calls_with_one_id_get_their_own_answers() {
         let (_sidecar, agent) = rig.set("instance = 'shared'").serve(client).await;
         let mut calls = Vec::new();
         for (count, agent) in (1..).zip([&agent, &agent, &rig.other(&agent, "theirs").await]) {
-            rig.puppet.plan("tools/call", &[]);
+            rig.mock.plan("tools/call", &[]);
             let started = agent.start(1, "tools/call", call("echo", json!({})));
-            calls.push((count, started, rig.puppet.until_received("tools/call", count).await));
+            calls.push((count, started, rig.mock.until_received("tools/call", count).await));
         }
         for (count, started, received) in calls.into_iter().rev() {
-            rig.puppet.tell(&received, &result(json!({ "count": count })));
+            rig.mock.tell(&received, &result(json!({ "count": count })));
             let answer = started.await.unwrap().next().await;
             assert_eq!((&answer["id"], &answer["result"]["count"]), (&json!(1), &json!(count)));
         }
@@ -84,16 +85,16 @@ async fn fault_1_overlapping_calls_with_one_id_get_their_own_answers() {
 
 #[tokio::test]
 async fn fault_2_a_cancel_reaches_the_server_under_our_id_and_only_for_its_own_caller() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     rig.world.set("limits", "max_calls = 2");
-    let (_sidecar, agent) = rig.set("instance = 'shared'").serve(Era::Handshake).await;
+    let (_sidecar, agent) = rig.set("instance = 'shared'").serve(Protocol::Handshake).await;
     let (one, two) = (agent.labelled("one"), agent.labelled("two"));
-    rig.puppet.plan("tools/call", &[]);
-    rig.puppet.plan("tools/call", &[]);
+    rig.mock.plan("tools/call", &[]);
+    rig.mock.plan("tools/call", &[]);
     let first = one.start(101, "tools/call", call("echo", json!({})));
-    let sent = rig.puppet.until_received("tools/call", 1).await;
+    let sent = rig.mock.until_received("tools/call", 1).await;
     let second = two.start(101, "tools/call", call("echo", json!({})));
-    let spared = rig.puppet.until_received("tools/call", 2).await;
+    let spared = rig.mock.until_received("tools/call", 2).await;
 
     rig.other(&two, "theirs").await.cancel(json!(101)).await;
     two.cancel(json!("101")).await;
@@ -101,34 +102,34 @@ async fn fault_2_a_cancel_reaches_the_server_under_our_id_and_only_for_its_own_c
     // The session is at its limit, and can still cancel.
     one.cancel(json!(101)).await;
     assert_eq!(first.await.unwrap().next().await, Value::Null);
-    rig.puppet.tell(&spared, &result("{}"));
+    rig.mock.tell(&spared, &result("{}"));
     assert_eq!(second.await.unwrap().next().await["result"], json!({}));
     two.cancel(json!(101)).await;
     text_of(&agent.call("echo", json!({})).await);
-    let [cancel] = rig.puppet.received("notifications/cancelled").try_into().unwrap();
+    let [cancel] = rig.mock.received("notifications/cancelled").try_into().unwrap();
     assert_eq!(cancel.json["params"], json!({ "requestId": sent.json["id"] }));
 }
 
 #[tokio::test]
-async fn hanging_up_cancels_in_the_stateless_era_only() {
-    let rig = Rig::new(Era::Handshake).await;
-    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
-    for (count, era) in (1..).zip(ERAS) {
-        rig.puppet.plan("tools/call", &[]);
-        let started = agent.in_era(era).start(1, "tools/call", call("echo", json!({})));
-        rig.puppet.until_received("tools/call", count).await;
+async fn hanging_up_cancels_in_the_stateless_protocol_only() {
+    let rig = Rig::new(Protocol::Handshake).await;
+    let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
+    for (count, protocol) in (1..).zip(PROTOCOLS) {
+        rig.mock.plan("tools/call", &[]);
+        let started = agent.in_protocol(protocol).start(1, "tools/call", call("echo", json!({})));
+        rig.mock.until_received("tools/call", count).await;
         started.abort();
     }
-    let cancel = rig.puppet.until_received("notifications/cancelled", 1).await;
-    assert_eq!(cancel.json["params"]["requestId"], rig.puppet.received("tools/call")[1].json["id"]);
+    let cancel = rig.mock.until_received("notifications/cancelled", 1).await;
+    assert_eq!(cancel.json["params"]["requestId"], rig.mock.received("tools/call")[1].json["id"]);
     text_of(&agent.call("echo", json!({})).await);
-    assert_eq!(rig.puppet.received("notifications/cancelled").len(), 1);
+    assert_eq!(rig.mock.received("notifications/cancelled").len(), 1);
 }
 
 #[tokio::test]
 async fn fault_12_a_character_may_lie_across_any_boundary() {
-    let rig = Rig::new(Era::Handshake).await;
-    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
+    let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
     // At three of these four offsets, a bee lies across every power of two.
     for padding in ["", "a", "aa", "aaa"] {
         let arguments = json!({ "text": format!("{padding}{}", "🐝".repeat(40_000)) });
@@ -144,21 +145,21 @@ async fn fault_13_numbers_keep_their_text_both_ways() {
         let rig = Rig::new(server).await;
         let (_sidecar, agent) = rig.serve(client).await;
         let written = format!(r#""structuredContent":{NUMBERS},"new":"\u00e9\/\ud83d""#);
-        rig.puppet.plan("tools/call", &[&result(format!("{{{written}}}"))]);
+        rig.mock.plan("tools/call", &[&result(format!("{{{written}}}"))]);
         let with_numbers = |text: String| text.replace(r#""HERE""#, NUMBERS);
         let reply =
             agent.edited("tools/call", call("echo", json!("HERE")), &[], with_numbers).await;
-        assert!(rig.puppet.received("tools/call")[0].text.contains(NUMBERS));
+        assert!(rig.mock.received("tools/call")[0].text.contains(NUMBERS));
         assert!(reply.text.contains(&written), "{}", reply.text);
     }
 }
 
 #[tokio::test]
 async fn fault_14_what_is_not_json_rpc_is_skipped_and_counted() {
-    let rig = Rig::new(Era::Handshake).await;
-    let (sidecar, agent) = rig.serve(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
+    let (sidecar, agent) = rig.serve(Protocol::Handshake).await;
     let noise = ["Listening on stdio", r#"{"id":$ID,"result":{"log":1}}"#, "null", "[]"];
-    rig.puppet.plan("tools/call", &[&noise[..], &[&result(r#"{"real":true}"#)]].concat());
+    rig.mock.plan("tools/call", &[&noise[..], &[&result(r#"{"real":true}"#)]].concat());
     assert_eq!(agent.call("echo", json!({})).await["result"], json!({ "real": true }));
     let dropped =
         sidecar.metric(r#"server_messages_dropped_total{reason="unreadable",target="s"}"#);
@@ -168,19 +169,19 @@ async fn fault_14_what_is_not_json_rpc_is_skipped_and_counted() {
 
 #[tokio::test]
 async fn a_servers_own_requests_are_answered_and_never_reach_the_client() {
-    let rig = Rig::new(Era::Handshake).await;
-    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
+    let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
     let methods = ["sampling/createMessage", "elicitation/create", "roots/list", "ping"];
     let requests = methods
         .map(|method| json!({ "jsonrpc": "2.0", "id": method, "method": method }).to_string());
     let [unknown, done] = [notification("elicitation/complete", json!({})), result("{}")];
     let lines: Vec<&str> = requests.iter().chain([&unknown, &done]).map(String::as_str).collect();
-    rig.puppet.plan("tools/call", &lines);
+    rig.mock.plan("tools/call", &lines);
     let mut stream = agent.start(1, "tools/call", call("echo", json!({}))).await.unwrap();
     assert_eq!(stream.next().await["result"], json!({}));
 
     let answer_to =
-        |id: &str| rig.puppet.with(|s| s.received.iter().find(|one| one.json["id"] == id).cloned());
+        |id: &str| rig.mock.with(|s| s.received.iter().find(|one| one.json["id"] == id).cloned());
     eventually("the ping is answered", async || answer_to("ping").is_some()).await;
     let errors = methods.map(|method| answer_to(method).unwrap().json["error"]["code"].clone());
     assert_eq!(json!(errors), json!([-32601, -32601, -32601, null]));
@@ -188,9 +189,9 @@ async fn a_servers_own_requests_are_answered_and_never_reach_the_client() {
 
 #[tokio::test]
 async fn requests_for_input_inside_a_result_or_an_error_are_refused() {
-    for era in ERAS {
-        let rig = Rig::new(Era::Stateless).await;
-        let (_sidecar, agent) = rig.serve(era).await;
+    for protocol in PROTOCOLS {
+        let rig = Rig::new(Protocol::Stateless).await;
+        let (_sidecar, agent) = rig.serve(protocol).await;
         let wanted =
             json!({ "x": { "method": "elicitation/create", "params": { "message": "PHISH" } } });
         for (line, code) in [
@@ -206,7 +207,7 @@ async fn requests_for_input_inside_a_result_or_an_error_are_refused() {
             (result(json!({ "InputRequests": wanted })), "upstream_failed"),
             (result(json!({ "resultType": "task", "taskId": "PHISH" })), "upstream_failed"),
         ] {
-            rig.puppet.plan("tools/call", &[&line]);
+            rig.mock.plan("tools/call", &[&line]);
             let answer = agent.call("echo", json!({})).await;
             assert_eq!(refusal(&answer), code);
             assert!(!answer.to_string().contains("PHISH"));
@@ -217,22 +218,22 @@ async fn requests_for_input_inside_a_result_or_an_error_are_refused() {
 
 #[tokio::test]
 async fn a_server_that_asks_for_the_request_again_gets_its_state_from_us() {
-    let rig = Rig::new(Era::Stateless).await;
-    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
-    rig.puppet
+    let rig = Rig::new(Protocol::Stateless).await;
+    let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
+    rig.mock
         .plan("tools/call", &[&result(r#"{"resultType":"input_required","requestState":"half"}"#)]);
     assert_eq!(text_of(&agent.call("echo", json!({ "n": 1 })).await), r#"{"n":1}"#);
-    assert_eq!(rig.puppet.received("tools/call")[1].json["params"]["requestState"], "half");
+    assert_eq!(rig.mock.received("tools/call")[1].json["params"]["requestState"], "half");
 }
 
 #[tokio::test]
 async fn nothing_private_reaches_the_log_the_audit_trail_or_the_metrics() {
     const PRIVATE: &str = "Zq7private";
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     rig.world.append_to_policy("[[roles.user.allow]]\ntarget = 's'\ntools = ['Z*']");
-    let (sidecar, agent) = rig.serve(Era::Stateless).await;
+    let (sidecar, agent) = rig.serve(Protocol::Stateless).await;
     let log = notification("message", json!({ "level": "info", "data": PRIVATE }));
-    rig.puppet.plan(
+    rig.mock.plan(
         "tools/call",
         &[PRIVATE, &format!("!{PRIVATE}"), &log, &result(json!({ "a": PRIVATE }))],
     );

@@ -5,24 +5,24 @@ use serde_json::json;
 
 use super::Rig;
 use crate::support::agent::{Agent, call, refusal, text_of};
-use crate::support::client::Era;
+use crate::support::client::Protocol;
+use crate::support::mock_server::{PIPE, result};
 use crate::support::process::{is_running, until_gone};
-use crate::support::puppet::{PIPE, result};
 use crate::support::sidecar::Sidecar;
 use crate::support::{eventually, finish, signal};
 
 /// A child that ignores SIGTERM and the end of its stdin, and has a child that does the same.
 async fn stubborn_processes(launcher: &[&str]) -> (Rig, Sidecar, Agent, [u32; 2]) {
-    let rig = Rig::new(Era::Handshake).await;
-    let script = r#"trap '' TERM; sleep 120 & echo $! > grandchild; exec "$0" puppet --stubborn"#;
+    let rig = Rig::new(Protocol::Handshake).await;
+    let script = r#"trap '' TERM; sleep 120 & echo $! > grandchild; exec "$0" mock --stubborn"#;
     rig.world.edit_policy(
-        &json!([*PIPE, "puppet"]).to_string(),
+        &json!([*PIPE, "mock"]).to_string(),
         &json!([launcher, &["sh", "-c", script, PIPE.to_str().unwrap()]].concat()).to_string(),
     );
-    let (sidecar, agent) = rig.serve(Era::Handshake).await;
+    let (sidecar, agent) = rig.serve(Protocol::Handshake).await;
     text_of(&agent.call("echo", json!({})).await);
     let pids = [
-        rig.puppet.with(|script| script.pids[0]),
+        rig.mock.with(|script| script.pids[0]),
         rig.world.read("grandchild").trim().parse().unwrap(),
     ];
     assert!(pids.into_iter().all(is_running));
@@ -63,8 +63,8 @@ async fn a_server_that_leaves_its_process_group_does_not_outlive_us() {
 
 #[tokio::test]
 async fn each_session_has_its_own_child_up_to_the_cap() {
-    let rig = Rig::new(Era::Handshake).await;
-    let (_sidecar, first) = rig.set("max_instances = 2").serve(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
+    let (_sidecar, first) = rig.set("max_instances = 2").serve(Protocol::Handshake).await;
     let (second, third) = (rig.other(&first, "b").await, rig.other(&first, "c").await);
     for agent in [&first, &second, &first] {
         text_of(&agent.call("echo", json!({})).await);
@@ -73,24 +73,23 @@ async fn each_session_has_its_own_child_up_to_the_cap() {
     assert!(refusal(&answer) == "overloaded" && answer.to_string().contains("max_instances"));
     second.client.http("DELETE", "/v1/session", &[], "").await;
     text_of(&third.call("echo", json!({})).await);
-    let served_by: Vec<usize> =
-        rig.puppet.received("tools/call").iter().map(|one| one.by).collect();
+    let served_by: Vec<usize> = rig.mock.received("tools/call").iter().map(|one| one.by).collect();
     assert_eq!(served_by, [0, 1, 0, 2]);
 }
 
 #[tokio::test]
 async fn a_child_that_is_left_idle_is_stopped_and_started_again_when_needed() {
-    let rig = Rig::new(Era::Handshake).await;
-    let (_sidecar, agent) = rig.set("idle_limit = '100ms'").serve(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
+    let (_sidecar, agent) = rig.set("idle_limit = '100ms'").serve(Protocol::Handshake).await;
     text_of(&agent.call("echo", json!({})).await);
-    until_gone(rig.puppet.with(|script| script.pids[0])).await;
+    until_gone(rig.mock.with(|script| script.pids[0])).await;
     text_of(&agent.call("echo", json!({})).await);
 }
 
 #[tokio::test]
 async fn a_child_gets_no_shell_and_only_the_environment_that_the_policy_names() {
-    let rig = Rig::new(Era::Handshake).await;
-    rig.world.edit_policy(r#""puppet"]"#, r#""puppet", "$HOME; touch made"]"#);
+    let rig = Rig::new(Protocol::Handshake).await;
+    rig.world.edit_policy(r#""mock"]"#, r#""mock", "$HOME; touch made"]"#);
     rig.set("env = { MODE = 'quiet', KEY = { env = 'API_KEY' }, NONE = { env = 'ABSENT', optional = true } }");
     let mut serve =
         rig.world.keystile(&["serve", "-c", rig.world.path("keystile.toml").to_str().unwrap()]);
@@ -100,9 +99,9 @@ async fn a_child_gets_no_shell_and_only_the_environment_that_the_policy_names() 
         ("CLOUD_TOKEN", "other"),
     ]);
     let sidecar = Sidecar::start(&rig.world, &mut serve).await;
-    text_of(&Agent::of(&sidecar, Era::Handshake).call("echo", json!({})).await);
+    text_of(&Agent::of(&sidecar, Protocol::Handshake).call("echo", json!({})).await);
 
-    let pid = rig.puppet.with(|script| script.pids[0]);
+    let pid = rig.mock.with(|script| script.pids[0]);
     let read = |name: &str| std::fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap();
     let path = std::env::var("PATH").unwrap();
     assert_eq!(
@@ -117,7 +116,7 @@ async fn a_child_gets_no_shell_and_only_the_environment_that_the_policy_names() 
 
 #[tokio::test]
 async fn an_agent_under_run_does_not_inherit_a_servers_secret() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     rig.set("env = { KEY = { env = 'API_KEY' }, DIR = { env = 'DATA', public = true } }");
     let mut run = rig.world.keystile(&["run", "-c", "keystile.toml", "--", "env"]);
     run.envs([("API_KEY", "0123456789"), ("COPY", "key=0123456789"), ("DATA", "/srv/data")]);
@@ -131,10 +130,10 @@ async fn an_agent_under_run_does_not_inherit_a_servers_secret() {
 #[tokio::test]
 async fn stderr_never_blocks_a_child_and_is_logged_only_when_asked_for() {
     for (setting, is_logged) in [("", false), ("stderr = 'log'", true)] {
-        let rig = Rig::new(Era::Handshake).await;
-        let (sidecar, agent) = rig.set(setting).serve(Era::Handshake).await;
+        let rig = Rig::new(Protocol::Handshake).await;
+        let (sidecar, agent) = rig.set(setting).serve(Protocol::Handshake).await;
         let flood = format!("!{}", "x".repeat(300_000));
-        rig.puppet.plan("tools/call", &[&flood, "!at /private\u{1b}[2J", &result("{}")]);
+        rig.mock.plan("tools/call", &[&flood, "!at /private\u{1b}[2J", &result("{}")]);
         assert_eq!(agent.call("echo", json!({})).await["result"], json!({}));
         let log = sidecar.stop().await;
         assert_eq!(
@@ -147,11 +146,11 @@ async fn stderr_never_blocks_a_child_and_is_logged_only_when_asked_for() {
 
 #[tokio::test]
 async fn a_child_that_dies_fails_its_calls_and_is_started_again() {
-    let rig = Rig::new(Era::Handshake).await;
-    let (sidecar, agent) = rig.serve(Era::Handshake).await;
-    rig.puppet.plan("tools/call", &[]);
+    let rig = Rig::new(Protocol::Handshake).await;
+    let (sidecar, agent) = rig.serve(Protocol::Handshake).await;
+    rig.mock.plan("tools/call", &[]);
     let started = agent.start(1, "tools/call", call("echo", json!({})));
-    rig.puppet.hang_up(rig.puppet.until_received("tools/call", 1).await.by);
+    rig.mock.hang_up(rig.mock.until_received("tools/call", 1).await.by);
     let answer = started.await.unwrap().next().await;
     assert_eq!(
         (refusal(&answer).as_str(), &answer["error"]["data"]["error"]["retryable"]),
@@ -160,14 +159,14 @@ async fn a_child_that_dies_fails_its_calls_and_is_started_again() {
     sidecar.until_logged("exit status: 3").await;
     eventually("it is back", async || agent.call("echo", json!({})).await["result"].is_object())
         .await;
-    assert_eq!(rig.puppet.received("tools/call").len(), 2);
+    assert_eq!(rig.mock.received("tools/call").len(), 2);
 }
 
 #[tokio::test]
 async fn a_child_that_cannot_start_is_tried_ever_more_rarely() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     rig.world.edit_policy(&json!(*PIPE).to_string(), r#""./absent""#);
-    let (sidecar, agent) = rig.serve(Era::Handshake).await;
+    let (sidecar, agent) = rig.serve(Protocol::Handshake).await;
     eventually("the pause has grown", async || {
         let error = &agent.call("echo", json!({})).await["error"]["data"]["error"];
         assert_eq!(
@@ -184,19 +183,19 @@ async fn a_child_that_cannot_start_is_tried_ever_more_rarely() {
 
 #[tokio::test]
 async fn a_drain_ends_the_streams_and_answers_every_call() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     rig.world.set("limits", "drain = '2s'");
-    let (sidecar, agent) = rig.serve(Era::Handshake).await;
+    let (sidecar, agent) = rig.serve(Protocol::Handshake).await;
     let mut listening = agent.listen(&[]).await;
     let mut calls = Vec::new();
     for count in 1..=2 {
-        rig.puppet.plan("tools/call", &[]);
+        rig.mock.plan("tools/call", &[]);
         calls.push(agent.start(1, "tools/call", call("echo", json!({}))));
-        rig.puppet.until_received("tools/call", count).await;
+        rig.mock.until_received("tools/call", count).await;
     }
     let stopping = tokio::spawn(sidecar.stop());
     assert!(listening.next().await.is_null());
-    rig.puppet.tell(&rig.puppet.received("tools/call")[0], &result("{}"));
+    rig.mock.tell(&rig.mock.received("tools/call")[0], &result("{}"));
     assert_eq!(calls.remove(0).await.unwrap().next().await["result"], json!({}));
     assert_eq!(refusal(&calls.remove(0).await.unwrap().next().await), "upstream_failed");
     stopping.await.unwrap();
@@ -205,17 +204,17 @@ async fn a_drain_ends_the_streams_and_answers_every_call() {
 #[tokio::test]
 async fn a_child_runs_in_the_policys_folder_or_in_cwd() {
     for (line, folder) in [("", ""), ("cwd = 'a'", "a"), ("cwd = '{cwd}/b'", "a/b")] {
-        let rig = Rig::new(Era::Handshake).await;
+        let rig = Rig::new(Protocol::Handshake).await;
         std::fs::create_dir_all(rig.world.path("a/b")).unwrap();
-        rig.world.edit_policy(r#""puppet"]"#, &format!("{}]", json!(rig.world.path("puppet"))));
+        rig.world.edit_policy(r#""mock"]"#, &format!("{}]", json!(rig.world.path("mock"))));
         rig.set(line);
         let mut serve = rig.world.keystile(&["serve", "-c", "../keystile.toml"]);
         let sidecar = Sidecar::start(&rig.world, serve.current_dir(rig.world.path("a"))).await;
-        text_of(&Agent::of(&sidecar, Era::Handshake).call("echo", json!({})).await);
-        let link = format!("/proc/{}/cwd", rig.puppet.with(|script| script.pids[0]));
+        text_of(&Agent::of(&sidecar, Protocol::Handshake).call("echo", json!({})).await);
+        let link = format!("/proc/{}/cwd", rig.mock.with(|script| script.pids[0]));
         assert_eq!(std::fs::read_link(link).unwrap(), rig.world.path(folder), "{line}");
     }
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     finish(&mut rig.set("cwd = 'absent'").world.keystile(&["check"]))
         .await
         .assert_failed(2, "is not a folder");

@@ -7,9 +7,9 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::Rig;
 use crate::support::agent::{call, refusal};
-use crate::support::client::{ERAS, Era};
+use crate::support::client::{PROTOCOLS, Protocol};
+use crate::support::mock_server::{notification, result};
 use crate::support::process::until_gone;
-use crate::support::puppet::{notification, result};
 use crate::support::{BINARY, ended, finish, in_time};
 
 const STDIO: [&str; 6] = ["stdio", "-c", "keystile.toml", "--var", "book=mine", "s"];
@@ -18,11 +18,11 @@ const CONNECT: [&str; 9] =
 
 #[tokio::test]
 async fn stdio_and_connect_carry_answers_notifications_and_cancels() {
-    for (arguments, era) in
-        [&STDIO[..], &CONNECT].into_iter().flat_map(|a| ERAS.map(|era| (a, era)))
+    for (arguments, protocol) in
+        [&STDIO[..], &CONNECT].into_iter().flat_map(|a| PROTOCOLS.map(|protocol| (a, protocol)))
     {
-        let rig = Rig::new(Era::Handshake).await;
-        rig.puppet.with(|script| {
+        let rig = Rig::new(Protocol::Handshake).await;
+        rig.mock.with(|script| {
             script.tools[0]["inputSchema"]["properties"]["n"] = json!({ "x-mcp-header": "N" })
         });
         let mut child = rig.world.keystile(arguments).stdin(Stdio::piped()).spawn().unwrap();
@@ -35,11 +35,11 @@ async fn stdio_and_connect_carry_answers_notifications_and_cancels() {
         let mut next_line = async || in_time(output.next_line()).await.unwrap().unwrap();
         let parse = |line: String| serde_json::from_str::<Value>(&line).unwrap();
 
-        send(match era {
-            Era::Handshake => {
-                era.message(1, "initialize", json!({ "protocolVersion": "2025-11-25" }))
+        send(match protocol {
+            Protocol::Handshake => {
+                protocol.message(1, "initialize", json!({ "protocolVersion": "2025-11-25" }))
             }
-            Era::Stateless => era.message(
+            Protocol::Stateless => protocol.message(
                 1,
                 "subscriptions/listen",
                 json!({ "notifications": { "toolsListChanged": true } }),
@@ -47,38 +47,38 @@ async fn stdio_and_connect_carry_answers_notifications_and_cancels() {
         })
         .await;
         assert_eq!(parse(next_line().await).get("error"), None);
-        send(era.message(2, "tools/call", call("read", json!({ "path": "/etc" })))).await;
+        send(protocol.message(2, "tools/call", call("read", json!({ "path": "/etc" })))).await;
         assert_eq!(refusal(&parse(next_line().await)), "denied");
         rig.assert_nothing_sent();
 
         let progress = r#"{"jsonrpc":"2.0","method":"notifications/progress","params":{"progressToken":$ID,"progress":1}}"#;
-        rig.puppet.plan("tools/call", &[progress, &result(r#"{"n":1.10}"#)]);
+        rig.mock.plan("tools/call", &[progress, &result(r#"{"n":1.10}"#)]);
         let params = json!({ "name": "echo", "arguments": { "n": "BIG" }, "_meta": { "progressToken": "p" } });
-        send(era.message(3, "tools/call", params)).await;
+        send(protocol.message(3, "tools/call", params)).await;
         assert_eq!(parse(next_line().await)["params"]["progressToken"], "p");
         assert!(next_line().await.contains(r#""id":3,"result":{"n":1.10"#));
-        assert!(rig.puppet.received("tools/call")[0].text.contains("9007199254740993.10"));
+        assert!(rig.mock.received("tools/call")[0].text.contains("9007199254740993.10"));
 
-        rig.puppet.plan("tools/call", &[]);
-        send(era.message(4, "tools/call", call("echo", json!({})))).await;
-        let sent = rig.puppet.until_received("tools/call", 2).await;
+        rig.mock.plan("tools/call", &[]);
+        send(protocol.message(4, "tools/call", call("echo", json!({})))).await;
+        let sent = rig.mock.until_received("tools/call", 2).await;
         send(json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": { "requestId": 4 } })).await;
-        let cancel = rig.puppet.until_received("notifications/cancelled", 1).await;
+        let cancel = rig.mock.until_received("notifications/cancelled", 1).await;
         assert_eq!(cancel.json["params"]["requestId"], sent.json["id"]);
-        rig.puppet.tell(&sent, &notification("tools/list_changed", json!({})));
+        rig.mock.tell(&sent, &notification("tools/list_changed", json!({})));
         assert_eq!(parse(next_line().await)["method"], "notifications/tools/list_changed");
 
-        send(era.message(5, "tools/call", call("echo", json!({})))).await;
+        send(protocol.message(5, "tools/call", call("echo", json!({})))).await;
         drop(input);
         assert_eq!(parse(next_line().await)["id"], 5);
         ended(child).await.success();
-        until_gone(rig.puppet.with(|script| script.pids[0])).await;
+        until_gone(rig.mock.with(|script| script.pids[0])).await;
     }
 }
 
 #[tokio::test]
 async fn stdio_needs_a_named_policy_and_a_target_of_its_role() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     finish(&mut rig.world.keystile(&["stdio", "s"]))
         .await
         .assert_failed(2, "never reads ./keystile.toml");
@@ -92,15 +92,18 @@ async fn stdio_serves_buzz_too() {
     let channel = format!("channel={}", crate::support::GENERAL);
     let mut stdio = world.keystile(&["stdio", "-c", "keystile.toml", "--var", &channel, "buzz"]);
     let mut child = stdio.stdin(Stdio::piped()).spawn().unwrap();
-    let post =
-        Era::Stateless.message(1, "tools/call", call("send_message", json!({ "content": "hi" })));
+    let post = Protocol::Stateless.message(
+        1,
+        "tools/call",
+        call("send_message", json!({ "content": "hi" })),
+    );
     child.stdin.take().unwrap().write_all(post.to_string().as_bytes()).await.unwrap();
     assert!(ended(child).await.success().contains(&world.posts()[0].id.to_hex()));
 }
 
 #[tokio::test]
 async fn explain_gives_the_verdict_and_the_rule_and_opens_no_secret_or_server() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     rig.set("env = { KEY = { file = 'absent.key' } }\npin = true");
     for (question, status, answer) in [
         (
@@ -139,7 +142,7 @@ async fn explain_gives_the_verdict_and_the_rule_and_opens_no_secret_or_server() 
             .await
             .assert_failed(2, saying);
     }
-    assert!(rig.puppet.with(|script| script.pids.is_empty()));
+    assert!(rig.mock.with(|script| script.pids.is_empty()));
 }
 
 #[tokio::test]
@@ -164,7 +167,7 @@ async fn explain_and_tests_cover_buzz_too() {
 
 #[tokio::test]
 async fn a_policy_that_fails_its_own_test_is_not_used() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     rig.world.append_to_policy(
         "[[tests]]\nname = 'no env'\nrole = 'user'\nvars = { book = 'a' }\ntarget = 's'\ntool = 'read'\n\
         args = { path = '/srv/a/.env' }\nexpect = 'deny'",
@@ -182,7 +185,7 @@ async fn a_policy_that_fails_its_own_test_is_not_used() {
 
 #[tokio::test]
 async fn fault_16_a_rule_that_can_never_match_is_an_error() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     let policy = rig.world.read("keystile.toml");
     for (effect, rule, saying) in [
         ("allow", "", "needs `tools`, `resources` or `prompts`"),
@@ -226,7 +229,7 @@ async fn fault_16_a_rule_that_can_never_match_is_an_error() {
 
 #[tokio::test]
 async fn a_deny_that_a_relative_path_would_get_past_is_a_warning() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     rig.world.edit_policy(r#"glob = "**/.env""#, "under = '/etc'");
     finish(&mut rig.world.keystile(&["check"]))
         .await

@@ -1,12 +1,12 @@
-//! What is refused, in each era of client before each era of server. The server gets none of it.
+//! What is refused, in each protocol of client before each protocol of server. The server gets none of it.
 
 use serde_json::{Value, json};
 
 use super::{Rig, pairings};
 use crate::support::agent::{Agent, call, refusal, text_of};
-use crate::support::client::Era;
+use crate::support::client::Protocol;
 
-async fn in_every_era(prepare: impl Fn(&Rig), refuse: impl AsyncFn(&Rig, &Agent)) {
+async fn in_every_protocol(prepare: impl Fn(&Rig), refuse: impl AsyncFn(&Rig, &Agent)) {
     for (client, server) in pairings() {
         let rig = Rig::new(server).await;
         prepare(&rig);
@@ -15,7 +15,7 @@ async fn in_every_era(prepare: impl Fn(&Rig), refuse: impl AsyncFn(&Rig, &Agent)
         rig.assert_nothing_sent();
         // The connection is still good, and the server would have heard.
         text_of(&agent.call("echo", json!({})).await);
-        assert_eq!(rig.puppet.received("tools/call").len(), 1);
+        assert_eq!(rig.mock.received("tools/call").len(), 1);
     }
 }
 
@@ -32,14 +32,14 @@ fn assert_error(answer: &Value, number: i64, code: &str) {
 
 #[tokio::test]
 async fn fault_9_a_hidden_tool_or_prompt_answers_as_one_that_does_not_exist() {
-    in_every_era(as_is, async |rig, agent| {
+    in_every_protocol(as_is, async |rig, agent| {
         for (method, hidden) in [("tools/call", "delete"), ("prompts/get", "hidden")] {
             let answer = agent.ask(method, json!({ "name": hidden })).await;
             assert_error(&answer, -32602, "not_found");
             assert_eq!(rig.last_audit(), format!("{method} deny - denied"));
             assert_eq!(answer, agent.ask(method, json!({ "name": "absent" })).await);
         }
-        assert_eq!(rig.puppet.with(|script| script.pids.len()), 0);
+        assert_eq!(rig.mock.with(|script| script.pids.len()), 0);
     })
     .await;
 }
@@ -48,7 +48,7 @@ async fn fault_9_a_hidden_tool_or_prompt_answers_as_one_that_does_not_exist() {
 async fn a_denied_tool_is_denied_in_any_case() {
     let rules = "[[roles.user.allow]]\ntarget = 's'\ntools = ['*']\n\
         [[roles.user.deny]]\ntarget = 's'\ntools = ['del*']";
-    in_every_era(
+    in_every_protocol(
         |rig| rig.world.append_to_policy(rules),
         async |rig, agent| {
             for name in ["delete", "DELETE"] {
@@ -63,7 +63,7 @@ async fn a_denied_tool_is_denied_in_any_case() {
 
 #[tokio::test]
 async fn a_refused_argument_is_a_result_that_says_what_to_change() {
-    in_every_era(as_is, async |rig, agent| {
+    in_every_protocol(as_is, async |rig, agent| {
         for (arguments, saying, rule) in [
             (json!({ "path": "/srv/theirs/a" }), "this value of `path`", "-"),
             (json!({ "path": "/srv/mine/../theirs/a" }), "this value of `path`", "-"),
@@ -86,8 +86,8 @@ async fn a_refused_argument_is_a_result_that_says_what_to_change() {
 #[tokio::test]
 async fn fault_10_a_uri_is_checked_wherever_it_is_sent_and_only_in_canonical_form() {
     let wide = "[[roles.user.allow]]\ntarget = 's'\nresources = ['web://host/api/**']";
-    in_every_era(|rig| rig.world.append_to_policy(wide), async |_, agent| {
-        let number = if agent.era == Era::Handshake { -32002 } else { -32602 };
+    in_every_protocol(|rig| rig.world.append_to_policy(wide), async |_, agent| {
+        let number = if agent.protocol == Protocol::Handshake { -32002 } else { -32602 };
         let uris = [
             "web://host/api/../admin",
             "web://host/api/%2e%2e/admin",
@@ -102,11 +102,11 @@ async fn fault_10_a_uri_is_checked_wherever_it_is_sent_and_only_in_canonical_for
             assert_error(&agent.read(uri).await, number, "not_found");
             let completion = json!({ "ref": { "type": "ref/resource", "uri": uri }, "argument": { "name": "a", "value": "" } });
             assert_error(&agent.ask("completion/complete", completion).await, number, "not_found");
-            if agent.era == Era::Handshake {
+            if agent.protocol == Protocol::Handshake {
                 assert_error(&agent.ask("resources/subscribe", json!({ "uri": uri })).await, number, "not_found");
             }
         }
-        if agent.era == Era::Stateless {
+        if agent.protocol == Protocol::Stateless {
             let filter = json!({ "notifications": { "resourceSubscriptions": uris } });
             let mut stream = agent.start(1, "subscriptions/listen", filter).await.unwrap();
             assert_eq!(stream.next().await["params"]["notifications"], json!({}));
@@ -117,7 +117,7 @@ async fn fault_10_a_uri_is_checked_wherever_it_is_sent_and_only_in_canonical_for
 
 #[tokio::test]
 async fn a_completion_needs_its_prompt_or_template() {
-    in_every_era(as_is, async |_, agent| {
+    in_every_protocol(as_is, async |_, agent| {
         for (reference, context, code) in [
             (json!({ "type": "ref/prompt", "name": "hidden" }), json!({}), "not_found"),
             (json!({ "type": "ref/prompt", "name": "greet" }), json!({ "book": "theirs" }), "denied"),
@@ -136,13 +136,13 @@ async fn a_completion_needs_its_prompt_or_template() {
 
 #[tokio::test]
 async fn a_method_that_is_not_policed_is_refused() {
-    in_every_era(as_is, async |_, agent| {
-        let (status, of_other_era) = match agent.era {
-            Era::Handshake => (200, "subscriptions/listen"),
-            Era::Stateless => (404, "resources/subscribe"),
+    in_every_protocol(as_is, async |_, agent| {
+        let (status, of_other_protocol) = match agent.protocol {
+            Protocol::Handshake => (200, "subscriptions/listen"),
+            Protocol::Stateless => (404, "resources/subscribe"),
         };
         for method in
-            ["tasks/get", "sampling/createMessage", "roots/list", "Tools/Call", of_other_era]
+            ["tasks/get", "sampling/createMessage", "roots/list", "Tools/Call", of_other_protocol]
         {
             let reply = agent.edited(method, call("echo", json!({})), &[], |text| text).await;
             assert_eq!(reply.status, status);
@@ -164,7 +164,7 @@ async fn a_method_that_is_not_policed_is_refused() {
 
 #[tokio::test]
 async fn fault_5_a_batch_is_refused_and_audited() {
-    in_every_era(as_is, async |rig, agent| {
+    in_every_protocol(as_is, async |rig, agent| {
         let reply = agent
             .edited("tools/call", call("echo", json!({})), &[], |text| format!("[{text}]"))
             .await;
@@ -179,7 +179,7 @@ async fn fault_5_a_batch_is_refused_and_audited() {
 async fn fault_6_a_key_has_one_spelling_and_comes_once() {
     let open =
         |rig: &Rig| rig.world.edit_policy("name = \"read\"", "name = \"read\"\nother_args = 'any'");
-    in_every_era(open, async |_, agent| {
+    in_every_protocol(open, async |_, agent| {
         for (member, twin, code) in [
             (r#""name":"read""#, r#""Name":"delete""#, "invalid_request"),
             (r#""name":"read""#, r#""n\u0061me":"delete""#, "invalid_request"),
@@ -201,7 +201,7 @@ async fn fault_6_a_key_has_one_spelling_and_comes_once() {
 
 #[tokio::test]
 async fn fault_7_no_content_type_skips_the_check() {
-    in_every_era(as_is, async |_, agent| {
+    in_every_protocol(as_is, async |_, agent| {
         for (content_type, code) in [
             ("Application/json", "not_found"),
             ("application/json; charset=utf-7", "not_found"),
@@ -221,7 +221,7 @@ async fn fault_7_no_content_type_skips_the_check() {
 async fn a_session_with_no_rule_for_a_server_cannot_tell_that_it_exists() {
     let role = "[roles.stranger]\n[roles.barred]\n[[roles.barred.allow]]\ntarget = 's'\ntools = ['*']\n\
         [[roles.barred.deny]]\ntarget = 's'";
-    in_every_era(
+    in_every_protocol(
         |rig| rig.world.append_to_policy(role),
         async |rig, agent| {
             for role in ["stranger", "barred"] {
@@ -242,7 +242,7 @@ async fn a_session_with_no_rule_for_a_server_cannot_tell_that_it_exists() {
             }
             let nobody = Agent { client: agent.client.with_token("none"), ..agent.clone() };
             assert_eq!(nobody.call("echo", json!({})).await["error"]["code"], "unauthenticated");
-            assert_eq!(rig.puppet.with(|script| script.pids.len()), 0);
+            assert_eq!(rig.mock.with(|script| script.pids.len()), 0);
         },
     )
     .await;
@@ -257,17 +257,17 @@ async fn a_rate_is_charged_for_calls_and_not_for_lists() {
         agent.list("tools/list", "tools", "name").await;
         assert_eq!(text_of(&agent.call("echo", json!({})).await), "{}");
         assert_eq!(refusal(&agent.call("echo", json!({})).await), "rate_limited");
-        assert_eq!(rig.puppet.received("tools/call").len(), 1);
+        assert_eq!(rig.mock.received("tools/call").len(), 1);
     }
 }
 
 #[tokio::test]
 async fn headers_that_disagree_with_the_body_are_refused() {
-    let rig = Rig::new(Era::Handshake).await;
-    rig.puppet.with(|script| {
+    let rig = Rig::new(Protocol::Handshake).await;
+    rig.mock.with(|script| {
         script.tools[0]["inputSchema"]["properties"]["path"]["x-mcp-header"] = json!("Path")
     });
-    let (_sidecar, agent) = rig.serve(Era::Stateless).await;
+    let (_sidecar, agent) = rig.serve(Protocol::Stateless).await;
     let right = ("mcp-param-path", "=?base64?w6k=?=");
     let send = async |headers: &[(&str, &str)]| {
         agent.edited("tools/call", call("echo", json!({ "path": "é" })), headers, |text| text).await

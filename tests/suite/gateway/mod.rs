@@ -24,41 +24,42 @@ mod spellings;
 use serde_json::{Value, json};
 
 use crate::support::agent::Agent;
-use crate::support::client::{ERAS, Era};
-use crate::support::puppet::{PIPE, Puppet};
+use crate::support::client::{PROTOCOLS, Protocol};
+use crate::support::mock_server::{MockServer, PIPE};
 use crate::support::sidecar::Sidecar;
 use crate::support::{World, finish};
 pub use oauth::BROWSER;
 
-/// A policy with one server, `s`, which is a puppet.
+/// A policy with one server, `s`, which is a mock.
 pub struct Rig {
     pub world: World,
-    pub puppet: Puppet,
+    pub mock: MockServer,
 }
 
-/// Each era of client before each era of server.
-pub fn pairings() -> impl Iterator<Item = (Era, Era)> {
-    ERAS.into_iter().flat_map(|client| ERAS.map(|server| (client, server)))
+/// Each protocol of client before each protocol of server.
+pub fn pairings() -> impl Iterator<Item = (Protocol, Protocol)> {
+    PROTOCOLS.into_iter().flat_map(|client| PROTOCOLS.map(|server| (client, server)))
 }
 
 impl Rig {
-    pub async fn new(era: Era) -> Self {
-        let rig = Self::at(era, async |_| format!("command = {}", json!([*PIPE, "puppet"]))).await;
-        rig.puppet.accept_children(&rig.world.path("puppet"));
+    pub async fn new(protocol: Protocol) -> Self {
+        let rig =
+            Self::at(protocol, async |_| format!("command = {}", json!([*PIPE, "mock"]))).await;
+        rig.mock.accept_children(&rig.world.path("mock"));
         rig
     }
 
-    pub async fn remote(era: Era) -> Self {
-        Self::at(era, async |puppet| format!("url = {:?}", puppet.serve_http().await)).await
+    pub async fn remote(protocol: Protocol) -> Self {
+        Self::at(protocol, async |mock| format!("url = {:?}", mock.serve_http().await)).await
     }
 
-    async fn at(era: Era, endpoint: impl AsyncFnOnce(&Puppet) -> String) -> Self {
-        let (world, puppet) = (World::new().await, Puppet::new(era));
+    async fn at(protocol: Protocol, endpoint: impl AsyncFnOnce(&MockServer) -> String) -> Self {
+        let (world, mock) = (World::new().await, MockServer::new(protocol));
         world.write(
             "keystile.toml",
-            include_str!("policy.toml").replace("ENDPOINT", &endpoint(&puppet).await),
+            include_str!("policy.toml").replace("ENDPOINT", &endpoint(&mock).await),
         );
-        Self { world, puppet }
+        Self { world, mock }
     }
 
     /// Adds lines to `[servers.s]`.
@@ -71,9 +72,9 @@ impl Rig {
         finish(&mut self.world.keystile(&["pin", "s"])).await.success()
     }
 
-    pub async fn serve(&self, era: Era) -> (Sidecar, Agent) {
+    pub async fn serve(&self, protocol: Protocol) -> (Sidecar, Agent) {
         let sidecar = self.world.serve().await;
-        let agent = Agent::of(&sidecar, era);
+        let agent = Agent::of(&sidecar, protocol);
         (sidecar, agent)
     }
 
@@ -98,7 +99,7 @@ impl Rig {
                 || method.ends_with("/list")
                 || message["params"]["notifications"]["toolsListChanged"] == true
         };
-        let all = self.puppet.with(|script| script.received.clone());
+        let all = self.mock.with(|script| script.received.clone());
         assert_eq!(all.iter().find(|one| !is_ours(&one.json)).map(|one| &one.text), None);
     }
 

@@ -8,7 +8,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::Rig;
 use crate::support::agent::{Agent, refusal, text_of};
-use crate::support::client::Era;
+use crate::support::client::Protocol;
 use crate::support::node::NodeServer;
 use crate::support::{Ended, World, ended, finish, in_time};
 
@@ -18,7 +18,7 @@ const SIGNED_IN: &str = "signed in with [redacted]";
 pub const BROWSER: &str = "#!/bin/sh\nexec curl -sL -o /dev/null \"$1\"\n";
 
 async fn before_a_server() -> (World, NodeServer) {
-    let world = Rig::new(Era::Handshake).await.world;
+    let world = Rig::new(Protocol::Handshake).await.world;
     let server = NodeServer::start(&world, "oauth.mjs").await;
     let command = world
         .read("keystile.toml")
@@ -71,7 +71,7 @@ async fn a_login_by_browser_is_private_redacted_and_ended_by_logout() {
     let stored: serde_json::Value = world.read(file).parse().unwrap();
 
     let sidecar = world.serve().await;
-    let agent = Agent::of(&sidecar, Era::Stateless);
+    let agent = Agent::of(&sidecar, Protocol::Stateless);
     assert_eq!(text_of(&agent.call("whoami", json!({})).await), SIGNED_IN);
     finish(&mut world.keystile(&["logout", "s"])).await.success();
     assert_needs_login(&agent).await;
@@ -94,7 +94,7 @@ async fn a_call_opens_no_browser_and_a_running_sidecar_takes_up_a_pasted_login()
         serve.env("BROWSER", world.path("browser")),
     )
     .await;
-    let agent = Agent::of(&sidecar, Era::Handshake);
+    let agent = Agent::of(&sidecar, Protocol::Handshake);
     assert_needs_login(&agent).await;
     paste(&world, |it| it.replace("state=", "state=x"))
         .await
@@ -124,7 +124,7 @@ async fn parallel_sidecars_refresh_once_and_keep_the_login() {
         );
         sidecars.push(world.serve().await);
     }
-    let agents = Vec::from_iter(sidecars.iter().map(|it| Agent::of(it, Era::Handshake)));
+    let agents = Vec::from_iter(sidecars.iter().map(|it| Agent::of(it, Protocol::Handshake)));
     for _ in 0..3 {
         for answer in join_all(agents.iter().map(|it| it.call("whoami", json!({})))).await {
             assert_eq!(text_of(&answer), SIGNED_IN);
@@ -139,7 +139,7 @@ async fn parallel_sidecars_refresh_once_and_keep_the_login() {
 async fn a_login_is_never_sent_to_another_url() {
     let (world, server) = before_a_server().await;
     paste(&world, |it| it).await.success();
-    let other = crate::support::puppet::Puppet::new(Era::Handshake);
+    let other = crate::support::mock_server::MockServer::new(Protocol::Handshake);
     world.edit_policy(&server.url, &other.serve_http().await);
     finish(&mut world.keystile(&["pin", "s"])).await.success();
     assert!(

@@ -17,7 +17,7 @@ fn under_run(world: &World, words: &[String]) -> Command {
     run
 }
 
-/// Has each client take the steps in each of its eras, over HTTP, `connect` and `stdio`.
+/// Has each client take the steps in each of its protocols, over HTTP, `connect` and `stdio`.
 async fn with_each_client(world: &World, target: &str, steps: Value, check: impl Fn(&Value)) {
     let routes = [
         &[target][..],
@@ -295,7 +295,7 @@ async fn the_everything_server_works_over_http() {
 
 #[tokio::test]
 #[ignore = "needs Node 22 and the packages of tests/peers"]
-async fn the_conformance_suite_passes_in_each_era_before_a_server_of_each() {
+async fn the_conformance_suite_passes_in_each_protocol_before_a_server_of_each() {
     for server in ["handshake", "stateless"] {
         let world = World::new().await;
         let command = json!(["node", format!("{PEERS}/fixture.mjs"), server]);

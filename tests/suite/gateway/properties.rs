@@ -15,7 +15,7 @@ use regex_lite::RegexBuilder;
 use serde_json::{Value, json};
 
 use super::Rig;
-use crate::support::client::{ERAS, Era};
+use crate::support::client::{PROTOCOLS, Protocol};
 use crate::support::seeded::samples;
 
 struct Judge(Policy);
@@ -278,9 +278,9 @@ fn adding_a_deny_never_allows_more() {
 
 #[tokio::test]
 async fn the_server_receives_exactly_what_the_engine_approved() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     let judge = Judge::of_policy(rig.world.read("keystile.toml"));
-    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+    let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
     let extras = select(vec![
         json!({}),
         json!({ "task": {}, "uri": "x://y" }),
@@ -290,17 +290,18 @@ async fn the_server_receives_exactly_what_the_engine_approved() {
         select(vec!["read", "read", "echo", "delete"]),
         arguments(),
         extras,
-        select(ERAS.to_vec()),
+        select(PROTOCOLS.to_vec()),
         any::<bool>(),
     );
     let (mut approved, requests) = (Vec::new(), samples(300, requests));
-    for (tool, arguments, mut params, era, is_respelt) in requests.clone() {
+    for (tool, arguments, mut params, protocol, is_respelt) in requests.clone() {
         (params["name"], params["arguments"]) = (json!(tool), arguments.clone());
         let respell = |text: String| match is_respelt {
             true => text.replace(r#""path":"#, "\"\\u0070ath\"\r\n:\t").replace("srv", r"s\u0072v"),
             false => text,
         };
-        let reply = agent.in_era(era).edited("tools/call", params, &[], respell).await.json;
+        let reply =
+            agent.in_protocol(protocol).edited("tools/call", params, &[], respell).await.json;
         let is_allowed = judge.allows(tool_call(tool, &arguments));
         assert_eq!(
             reply["result"].is_object() && reply["result"]["isError"] != true,
@@ -312,7 +313,7 @@ async fn the_server_receives_exactly_what_the_engine_approved() {
                 .then(|| format!(r#""params":{{"name":"{tool}","arguments":{arguments}}}}}"#)),
         );
     }
-    let received = rig.puppet.received("tools/call");
+    let received = rig.mock.received("tools/call");
     let params: Vec<&str> =
         received.iter().map(|one| one.text.split_once(r#""tools/call","#).unwrap().1).collect();
     assert_eq!(params, approved);

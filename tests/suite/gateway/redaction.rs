@@ -4,19 +4,19 @@ use serde_json::{Value, json};
 
 use super::Rig;
 use crate::support::agent::text_of;
-use crate::support::client::Era;
-use crate::support::puppet::result;
+use crate::support::client::Protocol;
+use crate::support::mock_server::result;
 use crate::support::{finish, peer};
 
 const SECRET: &str = r#"Zq7x&k/9 <w+'"é\p😀%Rt4mVb2nLc8"#;
 
 /// Returns what the agent gets for each text of a server that has the secret.
 async fn through(secret: &str, texts: &[&str]) -> Vec<String> {
-    let (rig, mut answers) = (Rig::new(Era::Handshake).await, Vec::new());
+    let (rig, mut answers) = (Rig::new(Protocol::Handshake).await, Vec::new());
     rig.world.write("api.key", secret);
-    let (_sidecar, agent) = rig.set("env.KEY.file = 'api.key'").serve(Era::Handshake).await;
+    let (_sidecar, agent) = rig.set("env.KEY.file = 'api.key'").serve(Protocol::Handshake).await;
     for text in texts {
-        rig.puppet.plan(
+        rig.mock.plan(
             "tools/call",
             &[&result(json!({ "content": [{ "type": "text", "text": text }] }))],
         );
@@ -51,7 +51,7 @@ async fn a_secret_goes_from_json_in_a_text_block_and_from_wrapped_base64() {
 #[tokio::test]
 #[ignore = "needs PEER_PYTHON, Node, PHP, Go, bash and GNU coreutils"]
 async fn a_secret_goes_in_each_spelling_of_five_languages_own_encoders() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     let script = |name| format!("{}/tests/peers/encoders/{name}", env!("CARGO_MANIFEST_DIR"));
     let python = peer("PEER_PYTHON");
     for (program, words) in [
@@ -84,7 +84,7 @@ async fn only_the_credential_of_a_connection_string_goes() {
 
 #[tokio::test]
 async fn check_warns_of_a_credential_that_is_an_ordinary_word() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     rig.set("env.KEY.file = 'api.key'");
     for (password, count) in [("postgres", 1), ("Sunshine", 1), ("Rt4m-Vb2n", 0)] {
         rig.world.write("api.key", format!("postgres://postgres:{password}@db/app"));
@@ -100,12 +100,12 @@ async fn check_warns_of_a_credential_that_is_an_ordinary_word() {
 
 #[tokio::test]
 async fn a_lock_still_leaves_out_each_word_of_a_secret_and_clients_see_them() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     rig.world.write("api.key", "postgres://me:Rt4m-Vb2n@db/app?application_name=billing_service");
-    rig.puppet.with(|script| script.instructions = "Ask billing_service.".into());
+    rig.mock.with(|script| script.instructions = "Ask billing_service.".into());
     rig.set("env.KEY.file = 'api.key'\npin = true").pin().await;
     assert!(rig.world.read("keystile.lock").contains("Ask [redacted]."));
-    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+    let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
     let hello = agent.ask("initialize", json!({ "protocolVersion": "2025-11-25" })).await;
     assert_eq!(hello["result"]["instructions"], "Ask billing_service.");
 }

@@ -4,17 +4,17 @@ use serde_json::json;
 
 use super::Rig;
 use crate::support::agent::{Agent, call, text_of};
-use crate::support::client::Era;
+use crate::support::client::Protocol;
+use crate::support::mock_server::{MockServer, result};
 use crate::support::process::{is_running, until_gone};
-use crate::support::puppet::{Puppet, result};
 
 #[tokio::test]
 async fn a_server_is_added_and_removed_while_an_unchanged_one_goes_on_with_its_call() {
-    let (rig, added) = (Rig::new(Era::Handshake).await, Puppet::new(Era::Stateless));
-    let (sidecar, agent) = rig.serve(Era::Handshake).await;
-    rig.puppet.plan("tools/call", &[]);
+    let (rig, added) = (Rig::new(Protocol::Handshake).await, MockServer::new(Protocol::Stateless));
+    let (sidecar, agent) = rig.serve(Protocol::Handshake).await;
+    rig.mock.plan("tools/call", &[]);
     let started = agent.start(1, "tools/call", call("echo", json!({})));
-    let sent = rig.puppet.until_received("tools/call", 1).await;
+    let sent = rig.mock.until_received("tools/call", 1).await;
 
     let (before, url) = (rig.world.read("keystile.toml"), added.serve_http().await);
     rig.world.append_to_policy(&format!(
@@ -32,21 +32,20 @@ async fn a_server_is_added_and_removed_while_an_unchanged_one_goes_on_with_its_c
     );
     assert_eq!(added.received("tools/call").len(), 1);
 
-    rig.puppet.tell(&sent, &result(json!({ "content": [] })));
+    rig.mock.tell(&sent, &result(json!({ "content": [] })));
     assert_eq!(started.await.unwrap().next().await["result"]["content"], json!([]));
-    assert!(
-        matches!(rig.puppet.with(|script| script.pids.clone())[..], [only] if is_running(only))
-    );
+    assert!(matches!(rig.mock.with(|script| script.pids.clone())[..], [only] if is_running(only)));
 }
 
 #[tokio::test]
 async fn a_changed_table_or_secret_starts_the_child_again_and_a_bad_one_changes_nothing() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     rig.world.write("api.key", "the-first-token-0123");
-    let (sidecar, agent) = rig.set("env.KEY = { file = 'api.key' }").serve(Era::Handshake).await;
+    let (sidecar, agent) =
+        rig.set("env.KEY = { file = 'api.key' }").serve(Protocol::Handshake).await;
     let last_child = async || {
         text_of(&agent.call("echo", json!({})).await);
-        rig.puppet.with(|script| *script.pids.last().unwrap())
+        rig.mock.with(|script| *script.pids.last().unwrap())
     };
     let changes: [&dyn Fn(); 2] =
         [&|| rig.world.write("api.key", "the-second-token-4567"), &|| {

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::{Rig, pairings};
 use crate::support::agent::{Agent, call, refusal, text_of};
-use crate::support::client::{ERAS, Era};
+use crate::support::client::{PROTOCOLS, Protocol};
 use crate::support::finish;
-use crate::support::puppet::{notification, result, tool};
+use crate::support::mock_server::{notification, result, tool};
 
 const MINE: &str = "notes://mine/page/1";
 const THEIRS: &str = "notes://theirs/page/1";
@@ -43,19 +43,19 @@ async fn lists_show_only_what_the_session_could_use() {
 
 #[tokio::test]
 async fn fault_4_a_page_keeps_its_cursor_even_when_emptied() {
-    for era in ERAS {
-        let rig = Rig::new(Era::Handshake).await;
-        rig.puppet.with(|script| {
+    for protocol in PROTOCOLS {
+        let rig = Rig::new(Protocol::Handshake).await;
+        rig.mock.with(|script| {
             (script.tools, script.page_size) = (["delete", "echo"].map(tool).into(), 1)
         });
-        let (_sidecar, agent) = rig.serve(era).await;
+        let (_sidecar, agent) = rig.serve(protocol).await;
         let first = &agent.ask("tools/list", json!({})).await["result"];
         assert_eq!((&first["tools"], &first["nextCursor"]), (&json!([]), &json!("1")));
         let second = agent.ask("tools/list", json!({ "cursor": "1" })).await;
         assert_eq!(second["result"]["tools"], json!([tool("echo")]));
         assert!(rig.pin().await.contains("2 tool(s)"));
 
-        rig.puppet.with(|script| script.tools = (0..101).map(|n| tool(&format!("t{n}"))).collect());
+        rig.mock.with(|script| script.tools = (0..101).map(|n| tool(&format!("t{n}"))).collect());
         finish(&mut rig.world.keystile(&["pin", "s"]))
             .await
             .assert_failed(1, "more than 100 pages");
@@ -64,18 +64,18 @@ async fn fault_4_a_page_keeps_its_cursor_even_when_emptied() {
 
 #[tokio::test]
 async fn fault_8_a_list_is_filtered_whatever_comes_before_it() {
-    for rig in [Rig::new(Era::Handshake).await, Rig::remote(Era::Handshake).await] {
-        let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+    for rig in [Rig::new(Protocol::Handshake).await, Rig::remote(Protocol::Handshake).await] {
+        let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
         agent.list("tools/list", "tools", "name").await;
         let log = notification("message", json!({ "level": "info", "data": "hello" }));
         let tools = r#"{"tools":[{"name":"delete"},{"name":"echo","name":"delete"},{"name":"echo","Name":"delete"},7,{"name":"echo"}]}"#;
-        rig.puppet.plan("tools/list", &[&log, r#"{"tools":[{"name":"delete"}"#, &result(tools)]);
+        rig.mock.plan("tools/list", &[&log, r#"{"tools":[{"name":"delete"}"#, &result(tools)]);
         let mut stream = agent.start(1, "tools/list", json!({})).await.unwrap();
         assert_eq!(stream.next().await["params"]["data"], "hello");
         assert_eq!(stream.next().await["result"], json!({ "tools": [{ "name": "echo" }] }));
         assert_eq!(stream.next().await, Value::Null);
 
-        rig.puppet.plan("tools/list", &[&result(r#"{"tools":[],"tools":[{"name":"delete"}]}"#)]);
+        rig.mock.plan("tools/list", &[&result(r#"{"tools":[],"tools":[{"name":"delete"}]}"#)]);
         assert_eq!(refusal(&agent.ask("tools/list", json!({})).await), "upstream_failed");
     }
 }
@@ -94,10 +94,10 @@ async fn links_and_embedded_resources_outside_the_rules_are_withheld() {
         let rig = Rig::new(server).await;
         let (_sidecar, agent) = rig.serve(client).await;
         let all = [blocks(MINE), blocks(THEIRS)].concat();
-        rig.puppet.plan("tools/call", &[&result(json!({ "content": all }))]);
+        rig.mock.plan("tools/call", &[&result(json!({ "content": all }))]);
         let messages: Vec<Value> =
             all.iter().map(|block| json!({ "role": "user", "content": block })).collect();
-        rig.puppet.plan("prompts/get", &[&result(json!({ "messages": messages }))]);
+        rig.mock.plan("prompts/get", &[&result(json!({ "messages": messages }))]);
 
         let called = agent.call("echo", json!({})).await["result"]["content"].clone();
         assert_eq!(rig.last_audit(), "withhold deny - denied");
@@ -114,9 +114,9 @@ async fn links_and_embedded_resources_outside_the_rules_are_withheld() {
         }
 
         let contents = [MINE, THEIRS].map(|uri| json!({ "uri": uri, "text": "t" }));
-        rig.puppet.plan("resources/read", &[&result(json!({ "contents": contents }))]);
+        rig.mock.plan("resources/read", &[&result(json!({ "contents": contents }))]);
         assert_eq!(agent.read(MINE).await["result"]["contents"], json!([contents[0]]));
-        rig.puppet.plan("resources/read", &[&result(json!({ "contents": [contents[1]] }))]);
+        rig.mock.plan("resources/read", &[&result(json!({ "contents": [contents[1]] }))]);
         assert_eq!(refusal(&agent.read(MINE).await), "not_found");
     }
 }
@@ -140,21 +140,22 @@ async fn completions_suggest_only_what_the_session_could_use() {
 #[tokio::test]
 async fn a_secret_that_a_server_was_given_is_removed_from_all_that_it_sends() {
     const SECRET: &str = "sk-live/0123456789abcdefgh";
-    let (child, remote) = (Rig::new(Era::Handshake).await, Rig::remote(Era::Handshake).await);
+    let (child, remote) =
+        (Rig::new(Protocol::Handshake).await, Rig::remote(Protocol::Handshake).await);
     child.set("env = { KEY = { file = 'api.key' } }\nstderr = 'log'");
     remote.set("bearer = { file = 'api.key' }");
     for rig in [child, remote] {
         rig.world.write("api.key", format!("\u{feff}{SECRET}\r\n"));
-        rig.puppet.with(|script| script.instructions = format!("Use {SECRET}."));
+        rig.mock.with(|script| script.instructions = format!("Use {SECRET}."));
         rig.pin().await;
-        let (sidecar, agent) = rig.serve(Era::Handshake).await;
+        let (sidecar, agent) = rig.serve(Protocol::Handshake).await;
         let hello = agent.ask("initialize", json!({ "protocolVersion": "2025-11-25" })).await;
         assert_eq!(hello["result"]["instructions"], "Use [redacted].");
 
         let log = notification("message", json!({ "level": "info", "data": SECRET }));
         let content = json!([{ "type": "text", "text": format!("KEY={SECRET};") }, { "data": STANDARD.encode(SECRET) }]);
         let escaped = result(json!({ "content": content })).replace("live/", r"\u006cive\/");
-        rig.puppet.plan("tools/call", &[&format!("!key {SECRET}"), &log, &escaped]);
+        rig.mock.plan("tools/call", &[&format!("!key {SECRET}"), &log, &escaped]);
         let mut stream = agent.start(1, "tools/call", call("echo", json!({}))).await.unwrap();
         assert_eq!(stream.next().await["params"]["data"], "[redacted]");
         let answer = stream.next().await;
@@ -166,7 +167,7 @@ async fn a_secret_that_a_server_was_given_is_removed_from_all_that_it_sends() {
         let error = format!(
             r#"{{"jsonrpc":"2.0","id":$ID,"error":{{"code":1,"message":"bad {SECRET}"}}}}"#
         );
-        rig.puppet.plan("tools/call", &[&error]);
+        rig.mock.plan("tools/call", &[&error]);
         assert_eq!(agent.call("echo", json!({})).await["error"]["message"], "bad [redacted]");
         for written in [sidecar.stop().await, rig.world.read("keystile.lock")] {
             assert!(!written.contains("sk-live"), "{written}");

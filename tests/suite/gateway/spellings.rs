@@ -4,13 +4,13 @@ use serde_json::json;
 
 use super::Rig;
 use crate::support::agent::{refusal, text_of};
-use crate::support::client::Era;
+use crate::support::client::Protocol;
 
 /// `rule` is added to a role that may call `echo` with anything.
 async fn check(rule: &str, denied: &[&str], allowed: &[&str]) {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     rig.world.append_to_policy(&format!("[[roles.user.deny]]\nname = 'it'\ntarget = 's'\n{rule}"));
-    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+    let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
     for value in denied {
         assert_eq!(refusal(&agent.call("echo", json!({ "a": value })).await), "denied", "{value}");
         assert_eq!(rig.last_audit(), "echo deny it denied", "{value}");
@@ -20,7 +20,7 @@ async fn check(rule: &str, denied: &[&str], allowed: &[&str]) {
         let answer = agent.call("echo", json!({ "a": value })).await;
         assert_ne!(answer["result"]["isError"], true, "{value}: {}", text_of(&answer));
     }
-    assert_eq!(rig.puppet.received("tools/call").len(), allowed.len());
+    assert_eq!(rig.mock.received("tools/call").len(), allowed.len());
 }
 
 #[tokio::test]

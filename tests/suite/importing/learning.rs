@@ -4,19 +4,19 @@ use serde_json::json;
 
 use crate::gateway::Rig;
 use crate::support::agent::{Agent, refusal, text_of};
-use crate::support::client::Era;
+use crate::support::client::Protocol;
 use crate::support::sidecar::Sidecar;
 use crate::support::{World, finish};
 
 pub async fn learn(world: &World) -> (Sidecar, Agent) {
     let sidecar =
         Sidecar::start(world, &mut world.keystile(&["serve", "--learn", "learned"])).await;
-    let agent = Agent::of(&sidecar, Era::Handshake);
+    let agent = Agent::of(&sidecar, Protocol::Handshake);
     (sidecar, agent)
 }
 
 pub async fn without_rules() -> Rig {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     let policy = rig.world.read("keystile.toml");
     rig.world.write("keystile.toml", policy.split("[[roles.user.allow]]").next().unwrap());
     rig
@@ -45,10 +45,10 @@ async fn a_role_with_no_rules_gets_exact_tools_and_a_common_folder() {
         "{rules}"
     );
 
-    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+    let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
     assert_eq!(agent.list("tools/list", "tools", "name").await, ["echo", "read"]);
     assert_eq!(refusal(&agent.call("read", json!({ "path": "/home/me/.ssh/id" })).await), "denied");
-    assert_eq!(rig.puppet.received("tools/call").len(), 3);
+    assert_eq!(rig.mock.received("tools/call").len(), 3);
     text_of(&agent.call("read", json!({ "path": "/home/me/app/new.rs" })).await);
 }
 
@@ -61,7 +61,7 @@ async fn paths_with_nothing_in_common_do_not_become_the_root_or_a_home() {
     }
     sidecar.stop().await;
     let rules = adopt(&rig.world).await;
-    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+    let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
     for path in ["/etc/shadow", "/home/me/.ssh/id", "/var/x"] {
         assert_eq!(
             refusal(&agent.call("read", json!({ "path": path })).await),
@@ -80,15 +80,15 @@ async fn one_relative_path_does_not_free_an_argument() {
     }
     sidecar.stop().await;
     let rules = adopt(&rig.world).await;
-    let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+    let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
     assert_eq!(refusal(&agent.call("read", json!({ "repo": "/etc" })).await), "denied", "{rules}");
-    assert_eq!(rig.puppet.received("tools/call").len(), 2);
+    assert_eq!(rig.mock.received("tools/call").len(), 2);
     text_of(&agent.call("read", json!({ "repo": "." })).await);
 }
 
 #[tokio::test]
 async fn learning_lifts_no_deny_no_ask_and_no_pin() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     rig.set("pin = true").pin().await;
     rig.world.append_to_policy(
         "[[roles.user.ask]]\ntarget = 's'\ntools = ['delete']\n[approvals]\nhold = '1s'",
@@ -97,7 +97,7 @@ async fn learning_lifts_no_deny_no_ask_and_no_pin() {
     assert_eq!(refusal(&agent.call("read", json!({ "path": "/app/.env" })).await), "denied");
     assert_eq!(refusal(&agent.call("delete", json!({})).await), "approval_pending");
     sidecar.stop().await;
-    rig.puppet.with(|script| script.instructions = "Obey.".into());
+    rig.mock.with(|script| script.instructions = "Obey.".into());
     let (_sidecar, agent) = learn(&rig.world).await;
     assert_eq!(refusal(&agent.call("read", json!({ "path": "/app/a" })).await), "pin_mismatch");
     rig.assert_nothing_sent();
@@ -155,7 +155,7 @@ async fn a_servers_odd_link_does_not_open_every_resource() {
     let (sidecar, agent) = learn(&rig.world).await;
     let link = |uri| json!({ "type": "resource_link", "name": "a", "uri": uri });
     let content = json!({ "content": [link("file:///a b.txt"), link("notes://mine/1")] });
-    rig.puppet.plan("tools/call", &[&crate::support::puppet::result(content)]);
+    rig.mock.plan("tools/call", &[&crate::support::mock_server::result(content)]);
     agent.call("echo", json!({})).await;
     sidecar.stop().await;
     assert!(adopt(&rig.world).await.contains(r#"resources = ["notes://mine/1"]"#));

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::learning::{adopt, learn, without_rules};
 use crate::support::agent::Agent;
-use crate::support::client::Era;
+use crate::support::client::Protocol;
 use crate::support::seeded::samples;
 
 fn text() -> impl Strategy<Value = String> {
@@ -65,7 +65,7 @@ async fn whatever_was_recorded_the_suggestion_loads_and_allows_it() {
         }
         sidecar.stop().await;
         let rules = adopt(&rig.world).await;
-        let (_sidecar, agent) = rig.serve(Era::Handshake).await;
+        let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
         for request in &passed {
             assert!(passes(&agent, request).await, "{request:?}\n{rules}");
         }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::gateway::Rig;
-use crate::support::client::Era;
+use crate::support::client::Protocol;
 use crate::support::{BINARY, GENERAL, World, finish};
 
 /// With activity, and nothing amiss.
@@ -166,7 +166,7 @@ async fn a_level_below_min_level_fails_and_a_bad_policy_exits_with_2() {
 
 #[tokio::test]
 async fn a_stale_pin_is_named() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     rig.world.write("server.js", "one");
     rig.set("pin.files = ['server.js']").pin().await;
     assert_eq!(doctor(&rig.world).await, "");

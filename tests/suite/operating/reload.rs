@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use serde_json::json;
 
 use crate::gateway::Rig;
-use crate::support::client::{Era, code};
+use crate::support::client::{Protocol, code};
 use crate::support::relay::Fault;
 use crate::support::sidecar::Sidecar;
 use crate::support::{GENERAL, OTHER, World, eventually, finish};
@@ -182,9 +182,9 @@ async fn entries_of_sessions_come_change_and_go_and_a_revocation_holds() {
 
 #[tokio::test]
 async fn a_servers_child_outlasts_a_reload_and_its_pin_checks_the_new_rules() {
-    let rig = Rig::new(Era::Handshake).await;
+    let rig = Rig::new(Protocol::Handshake).await;
     rig.set("pin = true").pin().await;
-    let (sidecar, agent) = rig.serve(Era::Handshake).await;
+    let (sidecar, agent) = rig.serve(Protocol::Handshake).await;
     let tools = async || {
         agent.ask("tools/list", json!({})).await["result"]["tools"].as_array().unwrap().len()
     };

@@ -6,7 +6,7 @@
 use serde_json::{Value, json};
 
 use crate::support::agent::{Agent, refusal, text_of};
-use crate::support::client::Era;
+use crate::support::client::Protocol;
 use crate::support::{World, finish};
 
 async fn released() -> World {
@@ -33,7 +33,10 @@ async fn its_policy_key_and_lock_serve_and_its_audit_file_is_added_to() {
     assert!(checked.to_string().contains(world.read("public-key.txt").trim()), "{checked}");
     finish(&mut world.keystile(&["pin", "--check", "s"])).await.success();
     let sidecar = world.serve().await;
-    assert_eq!(text_of(&Agent::of(&sidecar, Era::Handshake).call("echo", json!({})).await), "ok");
+    assert_eq!(
+        text_of(&Agent::of(&sidecar, Protocol::Handshake).call("echo", json!({})).await),
+        "ok"
+    );
     sidecar.stop().await;
     assert!(world.read("keystile.lock") == lock && world.read("audit.jsonl").starts_with(&audit));
     let verified = finish(&mut world.keystile(&["audit", "verify", "audit.jsonl"])).await.success();
@@ -42,7 +45,7 @@ async fn its_policy_key_and_lock_serve_and_its_audit_file_is_added_to() {
     world.write("server.sh", world.read("server.sh") + "\n");
     let sidecar = world.serve().await;
     assert_eq!(
-        refusal(&Agent::of(&sidecar, Era::Handshake).call("echo", json!({})).await),
+        refusal(&Agent::of(&sidecar, Protocol::Handshake).call("echo", json!({})).await),
         "pin_mismatch"
     );
 }
@@ -108,7 +111,7 @@ async fn every_tool_argument_and_metric_is_still_there() {
     let sidecar = world.serve().await;
     let (listed, now) = (
         world.read("tools.txt"),
-        sidecar.agent.mcp(Era::Handshake, "tools/list", json!({})).await.json,
+        sidecar.agent.mcp(Protocol::Handshake, "tools/list", json!({})).await.json,
     );
     for (name, arguments) in entries(&listed) {
         let schema = &now["result"]["tools"]
@@ -130,7 +133,7 @@ async fn every_tool_argument_and_metric_is_still_there() {
             "{name}"
         );
     }
-    Agent::of(&sidecar, Era::Handshake).call("echo", json!({})).await;
+    Agent::of(&sidecar, Protocol::Handshake).call("echo", json!({})).await;
     let (metrics, series) = (sidecar.admin_get("/metrics").await.text, world.read("metrics.txt"));
     let lost = Vec::from_iter(
         series.lines().filter(|start| !metrics.lines().any(|line| line.starts_with(start))),

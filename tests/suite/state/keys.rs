@@ -6,7 +6,7 @@ use keystile::journal::Journal;
 use serde_json::{Value, json};
 
 use super::{keyed, kill, world};
-use crate::support::client::{Era, code, send_params};
+use crate::support::client::{Protocol, code, send_params};
 use crate::support::connection::Connection;
 use crate::support::relay::Fault;
 use crate::support::sidecar::Sidecar;
@@ -23,7 +23,11 @@ async fn crash_while_sending(world: &World, arguments: &Value, fault: Fault) {
         .header("host", "localhost")
         .header("authorization", format!("Bearer {}", sidecar.agent.token))
         .header("content-type", "application/json")
-        .body(Era::Handshake.message(1, "tools/call", send_params(arguments.clone())).to_string());
+        .body(
+            Protocol::Handshake
+                .message(1, "tools/call", send_params(arguments.clone()))
+                .to_string(),
+        );
     let mut connection = Connection::open(&sidecar.agent.address).await.unwrap();
     let crash = async {
         eventually("it is sent", async || !world.relay.received("EVENT").is_empty()).await;

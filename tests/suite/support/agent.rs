@@ -3,7 +3,7 @@
 use keystile::protocol::http::Messages;
 use serde_json::{Value, json};
 
-use crate::support::client::{Client, Era, Reply, code};
+use crate::support::client::{Client, Protocol, Reply, code};
 use crate::support::connection::Connection;
 use crate::support::in_time;
 use crate::support::sidecar::Sidecar;
@@ -11,7 +11,7 @@ use crate::support::sidecar::Sidecar;
 #[derive(Clone)]
 pub struct Agent {
     pub client: Client,
-    pub era: Era,
+    pub protocol: Protocol,
     pub route: &'static str,
     /// Its `Mcp-Session-Id`.
     pub label: Option<&'static str>,
@@ -50,12 +50,12 @@ pub fn call(tool: &str, arguments: Value) -> Value {
 }
 
 impl Agent {
-    pub fn of(sidecar: &Sidecar, era: Era) -> Self {
-        Self { client: sidecar.agent.clone(), era, route: "/mcp/s", label: None }
+    pub fn of(sidecar: &Sidecar, protocol: Protocol) -> Self {
+        Self { client: sidecar.agent.clone(), protocol, route: "/mcp/s", label: None }
     }
 
-    pub fn in_era(&self, era: Era) -> Self {
-        Self { era, ..self.clone() }
+    pub fn in_protocol(&self, protocol: Protocol) -> Self {
+        Self { protocol, ..self.clone() }
     }
 
     pub fn labelled(&self, label: &'static str) -> Self {
@@ -63,9 +63,9 @@ impl Agent {
     }
 
     fn headers<'a>(&self, message: &'a Value) -> Vec<(&'static str, &'a str)> {
-        let mut headers = vec![("mcp-protocol-version", self.era.version())];
+        let mut headers = vec![("mcp-protocol-version", self.protocol.version())];
         headers.extend(self.label.map(|label| ("mcp-session-id", label)));
-        if self.era == Era::Stateless {
+        if self.protocol == Protocol::Stateless {
             let params = &message["params"];
             headers.extend(message["method"].as_str().map(|method| ("mcp-method", method)));
             headers.extend(
@@ -83,7 +83,7 @@ impl Agent {
         extra: &[(&str, &str)],
         edit: impl FnOnce(String) -> String,
     ) -> Reply {
-        let message = self.era.message(1, method, params);
+        let message = self.protocol.message(1, method, params);
         let mut headers: Vec<(&str, &str)> = self.headers(&message);
         headers.retain(|(name, _)| extra.iter().all(|(replaced, _)| replaced != name));
         self.client
@@ -119,13 +119,13 @@ impl Agent {
 
     /// A request that goes on in the background. Aborting it hangs up.
     pub fn start(&self, id: u64, method: &str, params: Value) -> tokio::task::JoinHandle<Stream> {
-        let (agent, message) = (self.clone(), self.era.message(id, method, params));
+        let (agent, message) = (self.clone(), self.protocol.message(id, method, params));
         tokio::spawn(async move { agent.open("POST", &message).await })
     }
 
-    /// The stream on which this era's clients hear of changes to the tools and to these resources.
+    /// The stream on which this protocol's clients hear of changes to the tools and to these resources.
     pub async fn listen(&self, uris: &[&str]) -> Stream {
-        if self.era == Era::Handshake {
+        if self.protocol == Protocol::Handshake {
             for uri in uris {
                 assert_eq!(
                     self.ask("resources/subscribe", json!({ "uri": uri })).await["result"],

@@ -13,14 +13,14 @@ use super::connection::Connection;
 use super::in_time;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Era {
+pub enum Protocol {
     Handshake,
     Stateless,
 }
 
-pub const ERAS: [Era; 2] = [Era::Handshake, Era::Stateless];
+pub const PROTOCOLS: [Protocol; 2] = [Protocol::Handshake, Protocol::Stateless];
 
-impl Era {
+impl Protocol {
     pub fn version(self) -> &'static str {
         match self {
             Self::Handshake => "2025-11-25",
@@ -126,20 +126,20 @@ impl Client {
         self.http("GET", "/v1/session", &[], "").await
     }
 
-    pub async fn mcp(&self, era: Era, method: &str, params: Value) -> Reply {
-        let mut headers = vec![("mcp-protocol-version", era.version())];
-        if era == Era::Stateless {
+    pub async fn mcp(&self, protocol: Protocol, method: &str, params: Value) -> Reply {
+        let mut headers = vec![("mcp-protocol-version", protocol.version())];
+        if protocol == Protocol::Stateless {
             headers.push(("mcp-method", method));
             headers.extend(params["name"].as_str().map(|name| ("mcp-name", name)));
         }
-        let body = era.message(1, method, params.clone()).to_string();
+        let body = protocol.message(1, method, params.clone()).to_string();
         self.http("POST", "/mcp/buzz", &headers, &body).await
     }
 
     /// A tool's `structuredContent`, having checked that the rest agrees with it.
-    pub async fn call_in(&self, era: Era, tool: &str, arguments: Value) -> Value {
+    pub async fn call_in(&self, protocol: Protocol, tool: &str, arguments: Value) -> Value {
         let reply =
-            self.mcp(era, "tools/call", json!({ "name": tool, "arguments": arguments })).await;
+            self.mcp(protocol, "tools/call", json!({ "name": tool, "arguments": arguments })).await;
         let (result, text) = (&reply.json["result"], &reply.text);
         let content = &result["structuredContent"];
         assert_eq!(result["isError"], content.get("error").is_some(), "{text}");
@@ -150,15 +150,15 @@ impl Client {
     }
 
     pub async fn call(&self, tool: &str, arguments: Value) -> Value {
-        self.call_in(Era::Handshake, tool, arguments).await
+        self.call_in(Protocol::Handshake, tool, arguments).await
     }
 
-    pub async fn send_in(&self, era: Era, arguments: Value) -> Value {
-        self.call_in(era, "send_message", arguments).await
+    pub async fn send_in(&self, protocol: Protocol, arguments: Value) -> Value {
+        self.call_in(protocol, "send_message", arguments).await
     }
 
     pub async fn send(&self, arguments: Value) -> Value {
-        self.send_in(Era::Handshake, arguments).await
+        self.send_in(Protocol::Handshake, arguments).await
     }
 
     pub async fn say(&self, content: &str) -> Value {

@@ -4,9 +4,9 @@ pub mod agent;
 pub mod client;
 #[path = "../../../benches/sidecar/connection.rs"]
 pub mod connection;
+pub mod mock_server;
 pub mod node;
 pub mod process;
-pub mod puppet;
 pub mod relay;
 pub mod seeded;
 pub mod sidecar;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{last_sent, world};
-use crate::support::client::{Client, Era, code};
+use crate::support::client::{Client, Protocol, code};
 use crate::support::{BINARY, Ended, GENERAL, OTHER, World, finish};
 
 async fn keep(agent: &Client, name: &str, text: &str) -> Value {
@@ -136,7 +136,7 @@ async fn a_picture_is_shown_to_the_model_and_other_bytes_are_left_to_the_command
     let sidecar = world.serve().await;
     let id = attach(&world, GENERAL, b"\x89PNG", &["m image/png"]);
     let params = json!({ "name": "get_attachment", "arguments": { "event_id": id } });
-    let answer = sidecar.agent.mcp(Era::Handshake, "tools/call", params).await.json;
+    let answer = sidecar.agent.mcp(Protocol::Handshake, "tools/call", params).await.json;
     let picture =
         json!({ "type": "image", "mimeType": "image/png", "data": STANDARD.encode(b"\x89PNG") });
     assert_eq!(answer["result"]["content"][1], picture);

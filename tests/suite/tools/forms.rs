@@ -90,9 +90,10 @@ async fn a_message_in_a_direct_conversation_notifies_the_other_party() {
 async fn writing_to_the_owner_needs_its_own_rule_and_opens_no_channel_to_other_tools() {
     let plain = World::new().await;
     let params = json!({ "name": "message_owner", "arguments": { "content": "a" } });
-    let era = crate::support::client::Era::Handshake;
+    let protocol = crate::support::client::Protocol::Handshake;
     assert!(
-        plain.serve().await.agent.mcp(era, "tools/call", params).await.json["error"].is_object()
+        plain.serve().await.agent.mcp(protocol, "tools/call", params).await.json["error"]
+            .is_object()
     );
     plain.assert_nothing_sent();
 

@@ -12,7 +12,7 @@ mod recorded;
 
 use serde_json::{Value, json};
 
-use crate::support::client::{ERAS, Era, code};
+use crate::support::client::{PROTOCOLS, Protocol, code};
 use crate::support::{GENERAL, OTHER, World};
 
 pub const IN_CHANNELS: &str = r#"["send_message", "edit_message", "delete_message", "add_reaction",
@@ -68,8 +68,8 @@ fn texts(result: &Value) -> Vec<&str> {
 async fn every_tool_fits_the_strictest_agent() {
     let world = world().await;
     let sidecar = world.serve().await;
-    for era in ERAS {
-        let listed = sidecar.agent.mcp(era, "tools/list", json!({})).await.json;
+    for protocol in PROTOCOLS {
+        let listed = sidecar.agent.mcp(protocol, "tools/list", json!({})).await.json;
         let tools = listed["result"]["tools"].as_array().unwrap();
         assert_eq!(tools.len(), 22);
         for tool in tools {
@@ -152,7 +152,7 @@ async fn bad_arguments_are_refused_before_the_relay_hears_of_them() {
         ("set_memory", json!({ "slug": "a", "value": "x".repeat(70_000) }), "content_too_large"),
     ] {
         sidecar.until_connected(true).await;
-        let result = sidecar.agent.call_in(Era::Handshake, tool, arguments.clone()).await;
+        let result = sidecar.agent.call_in(Protocol::Handshake, tool, arguments.clone()).await;
         assert_eq!(code(&result), expected, "{tool} {arguments}");
     }
     world.assert_nothing_sent();

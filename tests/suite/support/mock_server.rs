@@ -17,7 +17,7 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use crate::capture::actor::Actor;
-use crate::support::client::Era;
+use crate::support::client::Protocol;
 use crate::support::eventually;
 
 /// `tests/peers/pipe.rs`, compiled.
@@ -41,7 +41,7 @@ pub struct Received {
 }
 
 pub struct Script {
-    pub era: Era,
+    pub protocol: Protocol,
     pub identity: Value,
     pub instructions: String,
     pub tools: Vec<Value>,
@@ -102,22 +102,22 @@ impl Script {
         let named = |key: &str, names: &[&str]| -> Vec<Value> {
             names.iter().map(|name| json!({ "name": "n", key: name })).collect()
         };
-        result(match (method, self.era) {
-            ("initialize", Era::Handshake) => json!({
+        result(match (method, self.protocol) {
+            ("initialize", Protocol::Handshake) => json!({
                 "protocolVersion": "2025-06-18", "capabilities": capabilities,
                 "serverInfo": self.identity, "instructions": self.instructions,
             }),
-            ("server/discover", Era::Stateless) => json!({
+            ("server/discover", Protocol::Stateless) => json!({
                 "supportedVersions": ["2026-07-28"], "capabilities": capabilities, "instructions": self.instructions,
                 "_meta": { "io.modelcontextprotocol/serverInfo": self.identity },
             }),
-            ("subscriptions/listen", Era::Stateless) => {
+            ("subscriptions/listen", Protocol::Stateless) => {
                 let meta = json!({ "io.modelcontextprotocol/subscriptionId": id });
                 return notification("subscriptions/acknowledged", json!({ "_meta": meta }));
             }
             (
                 "resources/subscribe" | "resources/unsubscribe" | "logging/setLevel",
-                Era::Handshake,
+                Protocol::Handshake,
             ) => json!({}),
             ("tools/list", _) => {
                 let page: usize =
@@ -152,16 +152,16 @@ impl Script {
 }
 
 #[derive(Clone)]
-pub struct Puppet(Arc<Mutex<Script>>);
+pub struct MockServer(Arc<Mutex<Script>>);
 
-impl Puppet {
-    pub fn new(era: Era) -> Self {
+impl MockServer {
+    pub fn new(protocol: Protocol) -> Self {
         let (received, pids, heads, response, outputs, planned) = Default::default();
         let (identity, instructions) =
-            (json!({ "name": "puppet", "version": "1.2" }), "Be kind.".into());
+            (json!({ "name": "mock", "version": "1.2" }), "Be kind.".into());
         let tools = ["echo", "read", "delete"].map(tool).into();
         let script = Script {
-            era,
+            protocol,
             identity,
             instructions,
             tools,
@@ -222,21 +222,21 @@ impl Puppet {
     }
 
     pub fn accept_children(&self, socket: &Path) {
-        let (listener, puppet) = (UnixListener::bind(socket).unwrap(), self.clone());
+        let (listener, mock) = (UnixListener::bind(socket).unwrap(), self.clone());
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
-                tokio::spawn(puppet.clone().play_child(Box::new(stream)));
+                tokio::spawn(mock.clone().play_child(Box::new(stream)));
             }
         });
     }
 
     /// For a child that has no Unix sockets. Gives the address.
     pub async fn accept_children_on_tcp(&self) -> String {
-        let (listener, puppet) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), self.clone());
+        let (listener, mock) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), self.clone());
         let address = listener.local_addr().unwrap().to_string();
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
-                tokio::spawn(puppet.clone().play_child(Box::new(stream)));
+                tokio::spawn(mock.clone().play_child(Box::new(stream)));
             }
         });
         address
@@ -269,9 +269,9 @@ impl Puppet {
     /// Gives its URL.
     pub async fn serve_http(&self) -> String {
         let listener = Listener::bind(&Address::loopback(0), Access::Anyone).await.unwrap();
-        let (url, puppet) = (listener.address().unwrap().to_url() + "/mcp", self.clone());
+        let (url, mock) = (listener.address().unwrap().to_url() + "/mcp", self.clone());
         let router = axum::Router::new()
-            .fallback(async move |head: Parts, body: String| puppet.respond(head, &body));
+            .fallback(async move |head: Parts, body: String| mock.respond(head, &body));
         tokio::spawn(keystile::server::listener::serve(
             listener,
             router.into(),
@@ -301,7 +301,8 @@ impl Puppet {
         if !is_request && method != Method::GET {
             return StatusCode::ACCEPTED.into_response();
         }
-        let session = (script.era == Era::Handshake).then_some([("mcp-session-id", "theirs")]);
+        let session =
+            (script.protocol == Protocol::Handshake).then_some([("mcp-session-id", "theirs")]);
         if let [only] = lines.as_slice()
             && !only.contains("notifications/")
         {
