@@ -2,6 +2,7 @@
 
 pub mod activity;
 mod address;
+pub mod address_class;
 mod approval_id;
 mod error;
 mod fixed_hex;

@@ -5,10 +5,10 @@ use std::{net::IpAddr, sync::Arc};
 use futures_util::future::BoxFuture;
 
 use super::egress::{Egress, Grant, Way};
-use super::places::Place;
 use crate::domain::{HostPort, Refusal};
 use crate::os::net::Stream;
 use crate::protocol::budget::Share;
+use crate::server::Place;
 use crate::server::listener::Routes;
 
 pub trait Client: Send + Sync + 'static {

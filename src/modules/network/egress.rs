@@ -11,16 +11,15 @@ use prometheus::{IntCounter, IntCounterVec};
 use tokio::net::lookup_host;
 use tokio::time::{sleep, timeout};
 
-use super::address::{Class, class_of, forms_of};
 use super::host::LOCALHOST;
-use super::places::{Place, Places};
+use crate::domain::address_class::{Class, class_of, forms_of};
 use crate::domain::{Code, HostPort, Refusal};
 use crate::engine::{Action, LeaseError, Permit, SystemPermit, SystemPermits, Verifier};
 use crate::os::net::{self, Stream};
 use crate::policy::{Diagnostic, Request};
 use crate::protocol::budget::Budget;
 use crate::protocol::dial::{Dialer, Proxy};
-use crate::server::{Host, Secrets};
+use crate::server::{Host, Place, Places, Secrets};
 use crate::{modules::network::rules, os};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(30);

@@ -2,7 +2,6 @@
 //!
 //! Other modules use only the names that are exported here.
 
-mod address;
 mod api;
 mod apis;
 mod authority;
@@ -18,7 +17,6 @@ mod host;
 mod launch;
 mod module;
 mod path;
-mod places;
 mod plain;
 mod proxy;
 mod rules;
@@ -30,7 +28,6 @@ mod suggestions;
 mod target;
 mod tunnel;
 
-pub use address::{Class, class_of};
 pub use api::{GitHost, GitProxy, Remote};
 pub use apis::{APIS, ApisModule};
 pub use egress::{Connect, Egress};
@@ -38,7 +35,6 @@ pub use git::commands::CommandList;
 pub use hello::{Hello, HelloReader};
 pub use launch::Launch;
 pub use module::NetworkModule;
-pub use places::{Place, Places};
 pub use rules::{GIT_OPERATIONS, NETWORK, REFS, REPOS, Repos};
 pub use server_hosts::ServerHosts;
 pub use state::Network;

@@ -16,12 +16,12 @@ use super::egress::{Way, unreachable};
 use super::flow::Flow;
 use super::headers;
 use super::host::{HTTP, HTTPS};
-use super::places::Place;
 use super::rules::REFUSED_METHODS;
 use super::tunnel::Copying;
 use crate::domain::{Code, HostPort, Refusal};
 use crate::protocol::dial::send_once;
 use crate::protocol::tls::Trust;
+use crate::server::Place;
 use crate::server::listener::{Routes, Slot};
 
 const MAX_SILENCE: Duration = Duration::from_secs(600);

@@ -10,12 +10,11 @@ use hyper_util::rt::TokioIo;
 
 use super::client::Client;
 use super::host::{self, HTTP, HTTPS};
-use super::places::Place;
 use super::session::SessionClient;
 use super::{headers, plain, state::Network, tunnel::Tunnel};
 use crate::domain::{Code, HostPort, Refusal, Token};
 use crate::os::net::Stream;
-use crate::server::{AppState, listener::Slot};
+use crate::server::{AppState, Place, listener::Slot};
 
 /// A request has this extension if it came by a listener that only one launch can reach.
 #[derive(Clone)]

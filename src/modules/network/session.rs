@@ -8,20 +8,19 @@ use futures_util::future::{BoxFuture, FutureExt};
 use tokio::time::timeout;
 use tracing::warn;
 
-use super::address::forms_of;
 use super::api::{self, Arrival, Placeholders};
 use super::client::{Client, Opened};
 use super::egress::{Connect, Egress, Grant, Listing, host_request};
 use super::host::{self, HTTP, HTTPS};
-use super::places::Place;
 use super::rules::{HOST, HostPattern, NETWORK};
 use super::tunnel::wrong_name;
 use super::{denial, headers, path, state::Network};
+use crate::domain::address_class::forms_of;
 use crate::domain::{Code, HostPort, Refusal, Token};
 use crate::engine::{Authority, Caller, Denial};
 use crate::os::net::Stream;
 use crate::server::listener::{self, Routes};
-use crate::server::{AppState, RequestContext};
+use crate::server::{AppState, Place, RequestContext};
 
 pub struct SessionClient {
     pub network: Arc<Network>,

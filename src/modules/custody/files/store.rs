@@ -12,10 +12,9 @@ use super::spool::{MAX_FILE, Spooled};
 use crate::domain::{Code, Refusal, lock, random, text::printable};
 use crate::engine::{Action, Session};
 use crate::modules::custody::tools::UPLOAD_FILE;
-use crate::modules::network::{Place, Places};
 use crate::os;
 use crate::policy::{Diagnostic, Request};
-use crate::server::{Host, RequestContext};
+use crate::server::{Host, Place, Places, RequestContext};
 use crate::vault::in_channel;
 
 /// Each is a descriptor.

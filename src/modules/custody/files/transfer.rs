@@ -10,7 +10,7 @@ use super::store::Kept;
 use crate::domain::{ChannelId, Code, EventId, Refusal};
 use crate::engine::Permit;
 use crate::modules::custody::relay_client::RelayClient;
-use crate::modules::network::Place;
+use crate::server::Place;
 use crate::vault::{Attachment, Transfer};
 
 impl RelayClient<'_> {

@@ -12,8 +12,8 @@ use rmcp::transport::auth::{
 use tokio::net::lookup_host;
 use tokio::time::timeout;
 
+use crate::domain::address_class::{Class, class_of};
 use crate::domain::{HostPort, ServerUrl};
-use crate::modules::network::{Class, class_of};
 use crate::protocol::http::{Client, Connector};
 use crate::protocol::{dial::Dialer, tls::Trust};
 

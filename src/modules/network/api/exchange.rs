@@ -20,11 +20,11 @@ use crate::domain::{Code, Refusal};
 use crate::engine::{Action, Caller, Permit};
 use crate::modules::network::egress::own_listener;
 use crate::modules::network::rules::REQUEST;
-use crate::modules::network::{denial, flow::Flow, git::route, headers, places::Place};
+use crate::modules::network::{denial, flow::Flow, git::route, headers};
 use crate::os::{self, net};
 use crate::protocol::budget::{Reservation, out_of_memory};
 use crate::protocol::{dial::STREAM_BUFFER, http::SendError};
-use crate::server::{AppState, RequestContext, listener::Slot};
+use crate::server::{AppState, Place, RequestContext, listener::Slot};
 
 const GIT_TYPES: [&str; 4] = [
     "application/x-git-upload-pack-advertisement",

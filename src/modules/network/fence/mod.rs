@@ -13,13 +13,13 @@ use toml::Spanned;
 
 use super::client::Client;
 use super::host::{HTTP, LOCALHOST};
-use super::places::Place;
 use super::rules::{HostPattern, Name};
 use super::{plain, tunnel::Tunnel};
 use crate::domain::{HostPort, lock};
 use crate::os::net::without_delay;
 use crate::policy::Diagnostic;
 use crate::sandbox::plan::Fence;
+use crate::server::Place;
 use dns::Names;
 
 /// Each is a descriptor of ours.

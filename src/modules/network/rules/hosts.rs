@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use toml::Spanned;
 
 use crate::domain::HostPort;
-use crate::modules::network::address::{Class, class_of};
+use crate::domain::address_class::{Class, class_of};
 use crate::modules::network::host::{self, HTTP, HTTPS, LOCALHOST};
 use crate::policy::{Context, Diagnostic, Effect, Glob, GlobSyntax, Pattern, PatternSyntax, Vars};
 
