@@ -17,6 +17,7 @@ mod compile_fail;
 mod confinement;
 mod connect;
 mod connection;
+mod corporate_proxy;
 mod dead_sessions;
 mod delivery;
 mod demo;
