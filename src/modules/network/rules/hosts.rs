@@ -25,9 +25,8 @@ pub struct HostPattern {
 pub enum Name {
     /// A name or an address, in its one spelling.
     Exact(String),
+    /// In a `deny` it also covers addresses.
     Pattern(Glob),
-    /// `*` in a `deny`, which also covers addresses.
-    Everything,
 }
 
 impl HostPattern {
@@ -59,19 +58,21 @@ impl HostPattern {
             return Ok(Self { name: Name::Exact(exact.host), port, effect });
         }
         let name = name.strip_suffix('.').unwrap_or(name);
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.*{}:".contains(&byte);
-        let is_numeric = name.bytes().all(|byte| byte.is_ascii_digit() || b".*".contains(&byte));
+        // It is the name with a `*` for each placeholder.
+        let shape = Vec::from_iter(name.split(['{', '}']).step_by(2)).join("*");
+        let is_label = |label: &str| {
+            !label.is_empty()
+                && label.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_*".contains(&it))
+        };
+        let is_numeric = shape.bytes().all(|byte| byte.is_ascii_digit() || b".*".contains(&byte));
         let name = match name {
-            "*" if effect == Effect::Deny => Name::Everything,
-            _ if is_numeric && name.contains(char::is_numeric) => {
+            _ if is_numeric && shape.contains(char::is_numeric) => {
                 return Err(never("a wildcard matches only names, so spell out each address"));
             }
-            _ if !name.bytes().all(is_plain) || name.starts_with('.') => {
+            _ if !shape.split('.').all(is_label) => {
                 return Err(never("that is not a host"));
             }
-            // A variable's name keeps its case.
-            _ if name.contains('{') => Name::Pattern(glob(name)?),
-            _ => Name::Pattern(glob(&name.to_ascii_lowercase())?),
+            _ => Name::Pattern(glob(&lowercase_outside_braces(name))?),
         };
         Ok(Self { name, port, effect })
     }
@@ -93,19 +94,25 @@ impl HostPattern {
         match &self.name {
             Name::Exact(host) if is_spelt_out(host) => Class::Special,
             Name::Exact(_) => Class::Private,
-            Name::Pattern(_) | Name::Everything => Class::Public,
+            Name::Pattern(_) => Class::Public,
         }
     }
 
     pub fn covers(&self, HostPort { host, port }: &HostPort, vars: &Vars) -> bool {
-        let is_usual = self.effect == Effect::Deny || [HTTP, HTTPS].contains(port);
+        let is_deny = self.effect == Effect::Deny;
+        let is_usual = is_deny || [HTTP, HTTPS].contains(port);
         self.port.map_or(is_usual, |own| own == *port)
             && match &self.name {
                 Name::Exact(own) => own == host,
-                Name::Pattern(glob) => !is_spelt_out(host) && glob.matches(host, vars),
-                Name::Everything => true,
+                Name::Pattern(glob) => (is_deny || !is_spelt_out(host)) && glob.matches(host, vars),
             }
     }
+}
+
+/// A variable's name keeps its case.
+fn lowercase_outside_braces(name: &str) -> String {
+    let lower = |it: &str| if it.ends_with('}') { it.into() } else { it.to_ascii_lowercase() };
+    name.split_inclusive(['{', '}']).map(lower).collect()
 }
 
 fn is_spelt_out(host: &str) -> bool {
