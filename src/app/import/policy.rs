@@ -88,9 +88,12 @@ impl Writer {
             let is_relative = start.contains(is_separator)
                 && !start.starts_with(['~', '/'])
                 && Path::new(start).is_relative();
-            let named = start
-                .split_once(['=', ':'])
-                .filter(|(name, rest)| !rest.starts_with("//") && is_secret_name(name));
+            // A password may begin with a dash, or hold what looks like a name.
+            let is_password =
+                is_secret_name(&flag) && start.len() >= MIN_SECRET_LEN && !start.starts_with("--");
+            let named = start.split_once(['=', ':']).filter(|(name, rest)| {
+                !is_password && !rest.starts_with("//") && is_secret_name(name)
+            });
             command.push(match (command.is_empty(), named) {
                 // A relative path in a policy would start from the policy's folder.
                 (true, _) if is_relative && word.len() == 1 && !start.contains(WORKING_FOLDER) => {
@@ -108,10 +111,11 @@ impl Writer {
                     join([literal(before), parts].concat())
                 }
                 (false, None) => {
-                    self.value(if is_flag(start) { "" } else { &flag }, word, Use::Argument)
+                    let is_value = is_password || !start.starts_with('-');
+                    self.value(if is_value { &flag } else { "" }, word, Use::Argument)
                 }
             });
-            flag = if start.starts_with('-') && !start.contains('=') {
+            flag = if !is_password && start.starts_with('-') && !start.contains('=') {
                 start.into()
             } else {
                 String::new()
@@ -267,13 +271,6 @@ impl Writer {
         self.has_secret = true;
         toml_table([("file", toml_string(&path))])
     }
-}
-
-/// A generated password may begin with a dash too, and is told from a flag by its length and its letters.
-fn is_flag(word: &str) -> bool {
-    let name = word.split('=').next().unwrap_or_default();
-    let is_lowercase = name.chars().all(|c| c.is_ascii_lowercase() || matches!(c, '-' | '_' | '.'));
-    word.starts_with("--") || word.starts_with('-') && (is_lowercase || name.len() < MIN_SECRET_LEN)
 }
 
 /// Such a variable holds a URL with a password.
