@@ -99,7 +99,6 @@ impl Call<'_> {
     ) -> Result<Value, Refusal> {
         let mut distinct = false;
         loop {
-            claim.forget();
             let event = self.sign(&message, distinct)?;
             let record = Record {
                 fingerprint: fingerprint.clone(),
@@ -112,7 +111,10 @@ impl Call<'_> {
             claim.begin(&record).await?;
             match self.relay.deliver(&event, false).await {
                 // Another process with this key did the same in the same second.
-                DeliveryState::Collided if !distinct => distinct = true,
+                DeliveryState::Collided if !distinct => {
+                    claim.forget();
+                    distinct = true;
+                }
                 state => return self.finish(record, self.relay.record(&event, state), claim).await,
             }
         }
