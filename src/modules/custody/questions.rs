@@ -64,7 +64,9 @@ impl Asker {
                 // A question that the relay refuses must not hold up the others, or their answers.
                 let mut all_posted = Ok(());
                 for question in waiting.iter().take(MAX_POSTED) {
-                    if !posted.get(&question.id).is_some_and(|it| it.is_stored) {
+                    // After one failure nothing is sent again, which spares the relay's quota.
+                    if posted.get(&question.id).is_none_or(|it| !it.is_stored && all_posted.is_ok())
+                    {
                         match self.post(question, &mut channel, &mut posted).await {
                             Ok(()) => last_new = Instant::now(),
                             Err(why) if why.retryable || channel.is_none() => {
