@@ -1,4 +1,5 @@
 # A tag such as v0.2.0 builds and attests the archives and the image, and makes a draft release.
+# Started by hand, it only builds them.
 # Set the repository variable IMAGE to the image's full name, without a tag, in the site's own registry.
 # This workflow has been linted, but it has never run.
 name: release
@@ -6,6 +7,7 @@ name: release
 on:
   push:
     tags: ["v*"]
+  workflow_dispatch:
 
 permissions:
   contents: read
@@ -25,6 +27,7 @@ jobs:
         with: { persist-credentials: false }
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       - name: The tag is the package's version
+        if: github.event_name == 'push'
         run: test "v$(cargo pkgid --locked keystile | sed 's/.*[#@]//')" = "$GITHUB_REF_NAME"
       - run: cargo install --locked cargo-deny@0.19.0 cargo-cyclonedx@0.5.10
       - run: cargo deny --locked check advisories licenses bans sources
@@ -36,6 +39,7 @@ jobs:
   archive:
     needs: check
     strategy:
+      fail-fast: false
       matrix:
         os: [ubuntu-24.04, ubuntu-24.04-arm, macos-15, windows-2025]
     runs-on: ${{ matrix.os }}
@@ -61,17 +65,22 @@ jobs:
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with: { persist-credentials: false }
+      - run: docker build --tag keystile .
+      - name: The image's program starts
+        run: docker run --rm --network none keystile --version
       - id: push
+        if: github.event_name == 'push'
         env:
           TOKEN: ${{ github.token }}
         run: |
           tag="${IMAGE:?set the repository variable IMAGE}:${GITHUB_REF_NAME#v}"
-          docker build --tag "$tag" .
+          docker tag keystile "$tag"
           docker login "${IMAGE%%/*}" --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           docker push "$tag"
           name=$(docker inspect --format '{{index .RepoDigests 0}}' "$tag")
           echo "digest=${name#*@}" >>"$GITHUB_OUTPUT"
       - uses: actions/attest-build-provenance@a2bbfa25375fe432b6a289bc6b6cd05ecd0c4c32 # v4.1.0
+        if: github.event_name == 'push'
         with:
           subject-name: ${{ vars.IMAGE }}
           subject-digest: ${{ steps.push.outputs.digest }}
@@ -80,6 +89,7 @@ jobs:
 
   release:
     needs: [archive, image]
+    if: github.event_name == 'push'
     runs-on: ubuntu-24.04
     permissions: { contents: write, id-token: write, attestations: write }
     steps:
