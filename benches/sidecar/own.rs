@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nostr::event::{EventBuilder, FinalizeEvent, Kind, Tag};
 use nostr::key::Keys;
@@ -27,8 +27,17 @@ pub async fn measure() {
     println!("\nstart to ready: {:.1} ms", percentile(&mut starts, 50));
 
     let sidecar = Sidecar::start(&tables).await;
+    let idle = |when| {
+        let [all, own] = ["VmRSS", "RssAnon"].map(|name| sidecar.process.memory_mib(name));
+        println!(
+            "idle, with a key and a relay, {when}: {all:.1} MiB, of which {own:.1} is private"
+        );
+    };
+    // It signs in meanwhile.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    idle("after its start");
     post(&sidecar, 1).await;
-    println!("idle, with a key and a relay: {:.1} MiB", sidecar.process.memory_mib("VmRSS"));
+    idle("after a post");
     let (mut ours, mut bare) = (Vec::new(), Vec::new());
     for _ in 0..5 {
         ours.push(post(&sidecar, 5_000).await);
