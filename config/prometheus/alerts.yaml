@@ -20,7 +20,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: A server differs from its pin
-          description: It is refused. Read `keystile pin --check`.
+          description: It is refused. Read `keystile pin --check SERVER`.
       - alert: KeystileSecretInContent
         expr: increase(keystile_refusals_total{code="secret_in_content"}[1h]) > 0
         labels: { severity: critical }

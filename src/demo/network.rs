@@ -71,7 +71,7 @@ pub async fn play() -> Result {
         Ok((response.status().as_u16(), String::from_utf8_lossy(response.body()).into()))
     };
     say(
-        "\n13. Scout's shell prints its token for an issue tracker, and calls that API, which echoes it.",
+        "\n13. Scout's shell prints its API token for an issue tracker, and calls that API, which echoes it.",
     )?;
     say(format!("   {TOKEN_VARIABLE}={placeholder:.29}…"))?;
     say(format!("   GET /issues: {}", ask("GET", "/api/tracker/issues").await?.1))?;

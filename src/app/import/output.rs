@@ -22,7 +22,7 @@ pub const POLICY: &str = "keystile.toml";
 const MAX_SERVERS: usize = 1_000;
 const START: &str = r#"version = 1
 
-# A client that draws on the terminal needs it for itself.
+# This keeps logs off the terminal, which the client's interface uses.
 [log]
 level = "warn"
 audit = "audit.jsonl"

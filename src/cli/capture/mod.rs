@@ -18,7 +18,7 @@ pub struct Options {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Write both ends of a relay, and print the port forward and the firewall rule
+    /// Write both ends of a capture relay, and print the port forward and the firewall rule
     #[command(after_help = prepare::HELP)]
     Prepare(Box<prepare::Options>),
     /// In the guest: list the pinned Actor's captures, the newest first
