@@ -115,10 +115,12 @@ impl Writer {
                     self.value(if is_value { &flag } else { "" }, word, Use::Argument)
                 }
             });
-            flag = if !is_password && start.starts_with('-') && !start.contains('=') {
-                start.into()
-            } else {
-                String::new()
+            let may_be_flag = start.starts_with('-') && !start.contains('=');
+            flag = match (may_be_flag, is_password) {
+                (true, false) => start.into(),
+                // As in `-auth -password VALUE`, the secret may be yet to come.
+                (true, true) if is_secret_name(start) => flag,
+                _ => String::new(),
             };
         }
         let mut keys = vec![

@@ -98,7 +98,7 @@ async fn no_secret_stays_in_the_policy_whatever_stands_beside_it() {
         "DB_PASSWORD": "throwawaypw${SUFFIX}", "A": "postgres://u:throwawaypw@${HOST}/db", "B": "postgres://${U}:throwawaypw@h/db",
         "SECRET_ID": "throwawaypw", "MY_ENV": "ghp_throwawaypw0123456789", "LOG_FILE": "/var/log/kept",
     });
-    let child = json!({ "command": "docker", "args": ["-e", "DB=postgres://u:throwawaypw@h/d", "--token=throwawaypw", "kept", "--password", "-throwawaypw-secret", "next-word", "--pass", "throwawaypw-secret:1234567", "--auth", "--kept", "'kept in quotes'"], "env": env });
+    let child = json!({ "command": "docker", "args": ["-e", "DB=postgres://u:throwawaypw@h/d", "--token=throwawaypw", "kept", "--password", "-throwawaypw-secret", "next-word", "--pass", "throwawaypw-secret:1234567", "-auth", "-password", "throwawaypw", "--auth", "--kept", "'kept in quotes'"], "env": env });
     let remote =
         json!({ "url": "https://kept.test/mcp", "headers": { "Cookie": "s=throwawaypw; b=${B}" } });
     let (world, ended) =
