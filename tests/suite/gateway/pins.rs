@@ -319,15 +319,23 @@ async fn doctor_warns_of_a_package_with_no_version() {
 
 #[tokio::test]
 async fn doctor_warns_of_a_server_with_a_secret_in_the_project() {
-    let (secret, project) = ("env.A = { env = 'GIVEN' }\n", "cwd = '{cwd}'\n");
-    for (keys, warns) in [([secret, project], true), ([secret, ""], false), (["", project], false)]
-    {
-        let (world, keys) = (crate::support::World::new().await, keys.concat());
+    let (secret, world) = ("env.A = { env = 'GIVEN' }", crate::support::World::new().await);
+    std::fs::create_dir(world.path("own")).unwrap();
+    let by_its_path = format!("cwd = '{}'", world.path("").display());
+    for (keys, warns) in [
+        ([secret, "cwd = '{cwd}'"], true),
+        ([secret, &by_its_path], true),
+        ([secret, "cwd = '/'"], false),
+        ([secret, ""], false),
+        (["", "cwd = '{cwd}'"], false),
+    ] {
+        let keys = keys.join("\n");
         world.write(
-            "keystile.toml",
+            "own/keystile.toml",
             format!("version = 1\n[servers.s]\ncommand = ['true']\n{keys}"),
         );
-        let findings = finish(world.keystile(&["doctor"]).env("GIVEN", "throwaway")).await.stdout;
+        let mut doctor = world.keystile(&["doctor", "-c", "own/keystile.toml"]);
+        let findings = finish(doctor.env("GIVEN", "throwaway")).await.stdout;
         assert_eq!(findings.contains("could plant code"), warns, "{keys}: {findings}");
     }
 }

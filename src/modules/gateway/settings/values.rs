@@ -45,7 +45,7 @@ pub fn launch(
     }
     let hosts = hosts.map(ServerHosts::read).transpose()?.map(Arc::new);
     let cwd = cwd.map(Table::decode::<Spanned<String>>).transpose()?;
-    let is_in_project = cwd.as_ref().is_some_and(|it| it.get_ref().starts_with(WORKING_FOLDER));
+    let names_project = cwd.as_ref().is_some_and(|it| it.get_ref().starts_with(WORKING_FOLDER));
     let folder = match cwd {
         Some(cwd) => {
             let folder =
@@ -55,6 +55,10 @@ pub fn launch(
         }
         None => policy.folder().to_owned(),
     };
+    // A service starts in the root folder, which is nobody's project.
+    let project = std::env::current_dir().ok().filter(|it| it.parent().is_some());
+    let is_in_project = names_project
+        || project.is_some_and(|it| folder.starts_with(it)) && !folder.starts_with(policy.folder());
     let revealed = reveal.map_or(Ok(Vec::new()), |list| revealed(list, values.host.tables))?;
     Ok(Launch {
         program,
