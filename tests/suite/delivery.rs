@@ -169,6 +169,21 @@ async fn a_key_posts_once_even_if_the_relays_refusal_was_wrong() {
 }
 
 #[tokio::test]
+async fn a_call_that_is_denied_does_not_take_a_refused_posts_key() {
+    let world = World::new().await;
+    world.append_to_policy("rate = '1/h'");
+    let sidecar = world.serve().await;
+    world.relay.on_events([Fault::StoreAndRefuse("error: internal error")]);
+    let saying = |content| json!({ "content": content, "idempotency_key": "k" });
+    assert_eq!(code(&sidecar.agent.send(saying("once")).await), "relay_rejected");
+    assert_eq!(code(&sidecar.agent.send(saying("reworded")).await), "rate_limited");
+    world.edit_policy("1/h", "2/h");
+    assert_eq!(sidecar.reload().await, "applied");
+    assert_eq!(sidecar.agent.post(saying("once")).await, world.posts()[0].id.to_hex());
+    assert_one_event_sent(&world, 2);
+}
+
+#[tokio::test]
 async fn a_resend_that_is_refused_as_a_duplicate_is_confirmed() {
     let world = World::new().await;
     let sidecar = world.serve().await;
