@@ -71,6 +71,7 @@ async fn every_policy_in_config_and_in_the_docs_loads() {
         );
         let mut check = world.keystile(&["check"]);
         check
+            .env("HOME", world.path(""))
             .env("TRACKER_TOKEN", "a-throwaway-credential")
             .env("BUZZ_PRIVATE_KEY", world.secret_hex())
             .env("BUZZ_RELAY_URL", &world.relay.url);
