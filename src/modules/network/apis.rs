@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use toml::Spanned;
 
 use super::api::{Api, Spec};
-use super::rules::{API_SELECTORS, FETCH, GIT, REF, REQUEST, api_schema};
+use super::rules::{API_SELECTORS, REQUEST, api_schema, check_git_rules};
 use super::suggestions;
 use crate::domain::lock;
 use crate::policy::{
@@ -155,15 +155,7 @@ impl Target for ApisTarget {
                     entries.filter(|it| is_outside(it.get_ref(), &api.remote.prefix)).map(never),
                 );
             }
-            for rule in self.apis.iter().flat_map(|api| role.rules_for(&api.name)) {
-                let operations = rule.patterns(GIT);
-                let only_fetches = !operations.is_empty()
-                    && operations.iter().all(|(it, _)| it.get_ref() == FETCH);
-                let refs = rule.patterns(REF).first().filter(|_| only_fetches);
-                let message =
-                    "`refs` limits only push and delete; a fetch gets the whole repository";
-                diagnostics.extend(refs.map(|(entry, _)| Diagnostic::at(entry, message)));
-            }
+            check_git_rules(role, diagnostics);
         }
     }
 

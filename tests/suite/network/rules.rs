@@ -81,6 +81,10 @@ async fn a_slip_is_an_error_that_names_its_cause() {
             allow("hub", "repos = ['a/b']\ngit = ['fetch']\nrefs = ['refs/heads/a']"),
             "the whole repository",
         ),
+        (
+            "[[roles.assistant.allow]]\ntarget = 'buzz'\nrepos = ['*']\ngit = ['fetch']\nrefs = ['refs/heads/a']".into(),
+            "the whole repository",
+        ),
         (api("url = 'http://other.example'"), "https"),
         (
             api("url = 'https://other.example/v1'\n")
@@ -102,6 +106,28 @@ async fn a_slip_is_an_error_that_names_its_cause() {
         let ended = finish(&mut world.keystile(&["check"])).await;
         assert!(ended.code == Some(2) && ended.stderr.contains(saying), "{text}\n{}", ended.stderr);
         assert!(!ended.stderr.contains("a-literal-credential"), "{}", ended.stderr);
+    }
+}
+
+#[tokio::test]
+async fn check_warns_of_a_guard_on_push_that_leaves_deleting_open() {
+    for (target, guard, allowed, guarded, warns) in [
+        ("hub", "ask", "'push', 'delete'", "'push'", true),
+        ("buzz", "deny", "'push', 'delete'", "'push'", true),
+        ("hub", "ask", "'push', 'delete'", "'push', 'delete'", false),
+        ("hub", "deny", "'push'", "'push'", false),
+    ] {
+        let rule = |kind, git| {
+            format!(
+                "[[roles.assistant.{kind}]]\ntarget = '{target}'\nrepos = ['*']\ngit = [{git}]\n"
+            )
+        };
+        let world = World::new().await;
+        let rules = rule("allow", allowed) + &rule(guard, guarded) + "refs = ['refs/heads/main']";
+        world.append_to_policy(&format!("{TABLES}{rules}"));
+        let ended = finish(&mut world.keystile(&["check"])).await;
+        let has_warned = ended.stderr.contains("does not cover deleting");
+        assert_eq!((ended.code, has_warned), (Some(0), warns), "{rules}\n{}", ended.stderr);
     }
 }
 

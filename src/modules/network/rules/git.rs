@@ -1,10 +1,15 @@
 //! The entries of `repos`, `git` and `refs`.
 
+use std::collections::HashSet;
+
 use toml::Spanned;
 
-use crate::domain::git::{DELETE, FETCH, PUSH};
+use crate::domain::git::{DELETE, FETCH, GIT, PUSH, REF};
 use crate::modules::network::git::{commands::is_ref, route::repository};
-use crate::policy::{Context, Diagnostic, Effect, Glob, GlobSyntax, Pattern, PatternSyntax, Vars};
+use crate::policy::{
+    Context, Diagnostic, Diagnostics, Effect, Glob, GlobSyntax, Pattern, PatternSyntax, Role, Rule,
+    Vars,
+};
 
 const ALL: [&str; 3] = [FETCH, PUSH, DELETE];
 
@@ -129,4 +134,30 @@ impl PatternSyntax for Refs {
     fn when_absent(&self) -> Option<&'static str> {
         Some("")
     }
+}
+
+/// Finds the git rules, of any target, that guard less than they seem to.
+pub fn check_git_rules(role: &Role, diagnostics: &mut Diagnostics) {
+    let rules = role.rules.iter().chain(&role.asks).filter(|rule| !rule.patterns(GIT).is_empty());
+    let (allows, guards): (Vec<_>, Vec<_>) = rules.partition(|rule| rule.effect == Effect::Allow);
+    for rule in allows.iter().chain(&guards) {
+        let only_fetches = rule.patterns(GIT).iter().all(|(it, _)| it.get_ref() == FETCH);
+        let refs = rule.patterns(REF).first().filter(|_| only_fetches);
+        let message = "`refs` limits only push and delete; a fetch gets the whole repository";
+        diagnostics.extend(refs.map(|(entry, _)| Diagnostic::at(entry, message)));
+    }
+    let [may_delete, is_guarded] = [&allows, &guards].map(|rules| {
+        let deleting = rules.iter().filter(|rule| listed(rule, DELETE).is_some());
+        deleting.map(|rule| &rule.target.name).collect::<HashSet<_>>()
+    });
+    let is_open = |target| may_delete.contains(target) && !is_guarded.contains(target);
+    for rule in guards.iter().filter(|rule| is_open(&rule.target.name)) {
+        let message = "this does not cover deleting a ref, which the role may do";
+        let warn = |entry| Diagnostic::at(entry, message).help(r#"add "delete""#).warning();
+        diagnostics.extend(listed(rule, PUSH).map(warn));
+    }
+}
+
+fn listed<'a>(rule: &'a Rule, operation: &str) -> Option<&'a Spanned<String>> {
+    rule.patterns(GIT).iter().map(|(entry, _)| entry).find(|it| it.get_ref() == operation)
 }

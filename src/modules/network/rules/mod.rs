@@ -4,6 +4,7 @@ mod git;
 mod hosts;
 mod requests;
 
+pub use git::check_git_rules;
 pub use hosts::{HostPattern, Hosts, Name};
 pub use requests::{REFUSED_METHODS, Requests, is_method, objection};
 
