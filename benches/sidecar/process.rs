@@ -218,6 +218,6 @@ impl Sidecar {
         metrics
             .lines()
             .find_map(|line| line.strip_prefix(&format!("keystile_{series} "))?.parse().ok())
-            .unwrap_or_default()
+            .unwrap()
     }
 }

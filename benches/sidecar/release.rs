@@ -1,4 +1,4 @@
-//! This build's CPU time beside that of release 390cad1, whose path is in `PEER_RELEASE`.
+//! This build's CPU time beside that of release 0.1.0, whose path is in `PEER_RELEASE`.
 //!
 //! The two take short turns, so that a change in the machine's speed hits both alike. A process can
 //! also be lucky in its memory layout for as long as it lives, so both are started afresh many
@@ -21,7 +21,8 @@ const LAUNCHES: usize = 24;
 /// Student's t at 95%, for that many launches.
 const T_95: f64 = 2.07;
 const ROUNDS: usize = 12;
-const TURN: Duration = Duration::from_millis(25);
+/// One turn of each side.
+const ROUND: Duration = Duration::from_millis(25);
 const STORED_MESSAGES: usize = 20;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,7 +38,7 @@ pub async fn compare() {
     println!("\nCPU for one request: the median of {} turns each", LAUNCHES * ROUNDS);
     println!(
         "{:<38}{:>12}{:>12}{:>8}{:>9}  middle half of turns",
-        "", "390cad1, ms", "this, ms", "ratio", "95%"
+        "", "0.1.0, ms", "this, ms", "ratio", "95%"
     );
     for (name, work, has_secrets) in [
         ("small tools/call", Work::Call, false),
@@ -86,7 +87,7 @@ async fn launch(binaries: [&str; 2], first: usize, work: Work, has_secrets: bool
     sides.rotate_left(first);
     // Warming up also finds how many requests fill a turn.
     let (start, mut count) = (Instant::now(), 0_usize);
-    while start.elapsed() < 4 * TURN {
+    while start.elapsed() < 4 * ROUND {
         for side in &mut sides {
             side.turn(1).await;
         }

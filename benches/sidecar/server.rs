@@ -1,4 +1,4 @@
-//! A stdio MCP server that costs next to nothing. `blob://N` is a resource of N bytes of JSON.
+//! A stdio MCP server that costs next to nothing. `blob://size/N` is a resource of N bytes of JSON.
 
 use std::collections::HashMap;
 use std::io::{self, Write};

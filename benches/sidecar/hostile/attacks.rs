@@ -155,6 +155,10 @@ pub async fn run(
         let client = |client| arrival(client).then(move |()| repeat(once)).boxed_local();
         clients.extend((0..*number).map(client));
     }
+    // An attack that never runs must show as 0.
+    for name in ["denied", "refused posts", "reloads"] {
+        count(name, 0);
+    }
     clients.push(
         repeat(async || calls("denied", "/mcp/s", denied, &|_| tool("other", "{}")).await)
             .boxed_local(),

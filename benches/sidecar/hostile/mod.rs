@@ -36,7 +36,7 @@ pub fn compare() {
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
     let failures = soak("this build", BINARY);
     if let Ok(release) = std::env::var("PEER_RELEASE") {
-        assert!(!soak("390cad1", &release).is_empty(), "the release passes, so this shows nothing");
+        assert!(!soak("0.1.0", &release).is_empty(), "the release passes, so this shows nothing");
     }
     assert!(failures.is_empty(), "{failures:?}");
 }
