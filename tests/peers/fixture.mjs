@@ -151,7 +151,7 @@ const capabilities = {
   logging: {},
 };
 
-const ofThisEra = isStateless
+const ofThisVersion = isStateless
   ? {
       "server/discover": () => ({ supportedVersions: ["2026-07-28"], capabilities }),
       "subscriptions/listen": ({ notifications }, id) => {
@@ -169,7 +169,7 @@ const ofThisEra = isStateless
     };
 
 const methods = {
-  ...ofThisEra,
+  ...ofThisVersion,
   "tools/list": () => ({ tools: describe(tools, schema) }),
   "tools/call": (params) => lookUp(tools, params.name)(params),
   "prompts/list": () => ({ prompts: describe(prompts) }),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use keystile::engine::{Engine, LeaseError, NewSession, Record, Sink, Unrecorded};
+use keystile::engine::{Engine, LeaseError, NewSession};
 use keystile::modules::gateway::{SELECTORS, TOOL, target_schema};
 use keystile::os::now;
 use keystile::policy::{Catalog, Diagnostics, Document, Policy, Request, Source};
@@ -16,17 +16,8 @@ use crate::gateway::Rig;
 use crate::support::agent::{call, refusal, text_of};
 use crate::support::client::Protocol;
 use crate::support::mock_server::result;
+use crate::support::sink::NoRecord;
 use crate::support::{eventually, finish};
-
-struct NoRecord;
-
-impl Sink for NoRecord {
-    fn decided(&self, _: &Record<'_>) -> Result<(), Unrecorded> {
-        Ok(())
-    }
-
-    fn ended(&self, _: &Record<'_>) {}
-}
 
 fn allowing(tool: &str) -> Policy {
     let text = format!("version = 1\nroles.r.allow = [{{ target = 's', tools = ['{tool}'] }}]");
@@ -106,19 +97,6 @@ async fn a_secret_that_an_unconfined_server_could_read_lowers_the_level_with_a_r
     assert!(!doctor().await.contains("which is not confined"));
 }
 
-#[tokio::test]
-async fn the_key_comes_back_neither_as_a_list_of_numbers_nor_as_a_variable() {
-    let rig = Rig::new(Protocol::Handshake).await;
-    rig.world.append_to_policy("[identity]\nkey.file = 'agent.key'");
-    rig.world.edit_policy(r#"book = "mine""#, "book = { file = 'agent.key' }");
-    let (sidecar, agent) = rig.serve(Protocol::Handshake).await;
-    let bytes = rig.world.agent.secret_key().as_secret_bytes();
-    rig.mock.plan("tools/call", &[&result(json!({ "data": bytes, "sizes": [1, 2] }))]);
-    let expected = json!({ "data": ["[a secret key, removed]"], "sizes": [1, 2] });
-    assert_eq!(agent.call("echo", json!({})).await["result"], expected);
-    assert_eq!(sidecar.agent.session().await.json["vars"]["book"], "[a secret key, removed]");
-}
-
 /// Passes connections on to the server while the work runs, and then closes them all.
 async fn forwarding<T>(front: &TcpListener, server: &str, work: impl Future<Output = T>) -> T {
     let (mut work, mut open) = (std::pin::pin!(work), JoinSet::new());
@@ -135,8 +113,7 @@ async fn forwarding<T>(front: &TcpListener, server: &str, work: impl Future<Outp
 #[tokio::test]
 async fn a_call_whose_lease_ends_while_it_waits_for_a_connection_is_not_sent() {
     let rig = Rig::remote(Protocol::Handshake).await;
-    let policy = rig.world.read("keystile.toml");
-    let server = policy.split("http://").nth(1).unwrap().split('/').next().unwrap();
+    let server = &rig.server_address();
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let front = socket.listen(1).unwrap();

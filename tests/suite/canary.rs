@@ -1,6 +1,5 @@
 //! The key, tokens and message text are planted, and looked for in all that we emit.
 
-use nostr::nips::nip19::ToBech32;
 use serde_json::{Value, json};
 
 use crate::support::client::{PROTOCOLS, Protocol, send_params};
@@ -23,7 +22,7 @@ fn assert_absent(place: &str, haystack: &str, needles: &[&str]) {
 async fn the_key_is_in_no_environment_reply_log_audit_line_metric_or_frame() {
     let world = World::new().await;
     world.edit_policy(r#"{ file = "agent.key" }"#, r#"{ env = "BUZZ_PRIVATE_KEY" }"#);
-    let (hex, nsec) = (world.secret_hex(), world.agent.secret_key().to_bech32().unwrap());
+    let (hex, nsec) = (world.secret_hex(), world.nsec());
     let sidecar =
         Sidecar::start(&world, world.keystile(&["serve"]).env("BUZZ_PRIVATE_KEY", &nsec)).await;
     let agent = &sidecar.agent;
@@ -101,7 +100,7 @@ async fn the_key_is_in_no_environment_reply_log_audit_line_metric_or_frame() {
 }
 
 #[tokio::test]
-async fn no_tool_signs_on_request_or_returns_a_signature() {
+async fn send_message_takes_no_raw_event_and_returns_no_signature() {
     let world = World::new().await;
     world.allow_every_channel();
     let sidecar = world.serve().await;

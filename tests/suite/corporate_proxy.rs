@@ -55,8 +55,7 @@ async fn it_carries_the_relay() {
 #[tokio::test]
 async fn it_carries_a_server() {
     let rig = Rig::remote(Protocol::Handshake).await;
-    let policy = rig.world.read("keystile.toml");
-    let plain = policy.split("http://").nth(1).unwrap().split('/').next().unwrap();
+    let plain = &rig.server_address();
     let (port, certificate) = terminate_with(issue("server.test"), plain.parse().unwrap()).await;
     rig.world.edit_policy(&format!("http://{plain}"), "https://server.test");
     rig.world.write("server.pem", certificate);

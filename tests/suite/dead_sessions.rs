@@ -5,23 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keystile::domain::Code;
-use keystile::engine::{Engine, Minted, NewSession, Record, SessionKind, Sink, Unrecorded};
+use keystile::engine::{Engine, Minted, NewSession, SessionKind};
 use keystile::policy::{Catalog, Diagnostics, Document, Policy, Source};
 use serde_json::json;
 
 use crate::gateway::Rig;
 use crate::support::client::{Protocol, code};
 use crate::support::finish;
-
-struct NoRecord;
-
-impl Sink for NoRecord {
-    fn decided(&self, _: &Record<'_>) -> Result<(), Unrecorded> {
-        Ok(())
-    }
-
-    fn ended(&self, _: &Record<'_>) {}
-}
+use crate::support::sink::NoRecord;
 
 fn load() -> Policy {
     let source = Source::new(Path::new("/policy.toml"), "version = 1\nroles.r.ttl = '1m'".into());

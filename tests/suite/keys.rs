@@ -17,7 +17,7 @@ async fn assert_loads(world: &World, what: &str) {
 #[tokio::test]
 async fn a_key_file_loads_however_it_was_saved() {
     let world = World::new().await;
-    let (hex, nsec) = (world.secret_hex(), world.agent.secret_key().to_bech32().unwrap());
+    let (hex, nsec) = (world.secret_hex(), world.nsec());
     for text in [
         format!("{hex}\n"),
         format!("\u{feff}{}\r\n\r\n", hex.to_uppercase()),
@@ -99,7 +99,7 @@ async fn a_bad_key_is_explained_and_never_quoted() {
 #[tokio::test]
 async fn a_secret_pasted_into_the_policy_is_refused_and_never_shown() {
     let world = World::new().await;
-    let (hex, nsec) = (world.secret_hex(), world.agent.secret_key().to_bech32().unwrap());
+    let (hex, nsec) = (world.secret_hex(), world.nsec());
     let original = world.read("keystile.toml");
     for line in [
         format!("key = '{hex}'"),

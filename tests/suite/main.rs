@@ -1,4 +1,4 @@
-//! Tests through the real binary, built as one program so that it links once.
+//! The integration tests, built as one program so that it links once.
 //!
 //! The ignored ones need outside programs or recordings; `.ci/run` provides those and runs them.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]

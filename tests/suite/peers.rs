@@ -7,26 +7,9 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 
+use crate::support::peers::{CLIENTS, PEERS, client_words};
 use crate::support::sidecar::Sidecar;
 use crate::support::{BINARY, GENERAL, OTHER, PATIENCE, World, ended, eventually, finish, peer};
-
-pub const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers");
-
-/// Each official client's script, a mode of it, and the version that this mode asks for.
-pub const CLIENTS: [(&str, &str, &str); 5] = [
-    ("client.mjs", "v1", "2025-11-25"),
-    ("client.mjs", "legacy", "2025-11-25"),
-    ("client.mjs", "auto", "2026-07-28"),
-    ("client.py", "legacy", "2025-11-25"),
-    ("client.py", "auto", "2026-07-28"),
-];
-
-/// The command line on which a client takes these steps. `route` is a target, or a stdio command.
-pub fn client_words(script: &str, mode: &str, steps: &Value, route: &[&str]) -> Vec<String> {
-    let program = if script.ends_with(".py") { peer("PEER_PYTHON") } else { "node".into() };
-    let start = [program, format!("{PEERS}/{script}"), mode.into(), steps.to_string()];
-    start.into_iter().chain(route.iter().map(|word| (*word).into())).collect()
-}
 
 /// Has `nostr-sdk`, with the owner's key, fetch and verify a post and the reply to it.
 async fn owner_reads_back(world: &World, relay: &str, post: &Value, reply: &Value) {

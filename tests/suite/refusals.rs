@@ -14,7 +14,7 @@ async fn bad_arguments_are_refused_in_both_protocols() {
     let sidecar = world.serve().await;
     sidecar.until_connected(true).await;
     let (secret, token) = (world.secret_hex(), &sidecar.agent.token);
-    let nsec = world.agent.secret_key().to_bech32().unwrap();
+    let nsec = world.nsec();
     let many = |count| (0..count).map(|_| Keys::generate().public_key()).collect::<Vec<_>>();
     let link = format!("nostr:{}", many(1)[0].to_bech32().unwrap());
     let with = |name: &str, value: Value| json!({ "content": "hello", name: value });

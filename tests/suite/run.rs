@@ -5,7 +5,6 @@ use std::process::Stdio;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use nostr::nips::nip19::ToBech32;
 use rustix::process::Signal;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
@@ -16,7 +15,7 @@ async fn the_child_gets_a_token_and_no_key_under_any_name_or_spelling() {
     let world = World::new().await;
     world.edit_policy(r#"{ file = "agent.key" }"#, r#"{ env = "MY_KEY" }"#);
     world.append_to_policy("[agent]\ndrop_env = ['DEPLOY_TOKEN']");
-    let (hex, nsec) = (world.secret_hex(), world.agent.secret_key().to_bech32().unwrap());
+    let (hex, nsec) = (world.secret_hex(), world.nsec());
     let mut run = world.run(&["env"]);
     run.envs([
         ("MY_KEY", hex.clone()),

@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 
 use crate::acp::samples::{Format, Mention};
 use crate::acp::{End, Rig};
-use crate::capture::{self, actor};
+use crate::capture;
 use crate::nostr_endpoint::Guest;
+use crate::support::actor;
 use crate::support::agent::{Agent, call, text_of};
 use crate::support::client::{PROTOCOLS, Protocol, error_code};
 use crate::support::mock_server::{MockServer, PIPE, notification, result};
@@ -630,4 +631,17 @@ async fn a_description_that_holds_another_servers_secret_still_matches_its_pin()
         );
         assert!(!description.contains(SERVER_SECRET), "the list shows the secret: {description}");
     }
+}
+
+#[tokio::test]
+async fn the_key_comes_back_neither_as_a_list_of_numbers_nor_as_a_variable() {
+    let rig = crate::gateway::Rig::new(Protocol::Handshake).await;
+    rig.world.append_to_policy("[identity]\nkey.file = 'agent.key'");
+    rig.world.edit_policy(r#"book = "mine""#, "book = { file = 'agent.key' }");
+    let (sidecar, agent) = rig.serve(Protocol::Handshake).await;
+    let bytes = rig.world.agent.secret_key().as_secret_bytes();
+    rig.mock.plan("tools/call", &[&result(json!({ "data": bytes, "sizes": [1, 2] }))]);
+    let expected = json!({ "data": ["[a secret key, removed]"], "sizes": [1, 2] });
+    assert_eq!(agent.call("echo", json!({})).await["result"], expected);
+    assert_eq!(sidecar.agent.session().await.json["vars"]["book"], "[a secret key, removed]");
 }

@@ -12,7 +12,6 @@ pub mod samples;
 mod turns;
 
 use keystile::domain::Address;
-use nostr::nips::nip19::ToBech32;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixListener;
@@ -104,10 +103,6 @@ pub fn bridge_in(message: &Value) -> Client {
 }
 
 impl World {
-    pub fn nsec(&self) -> String {
-        self.agent.secret_key().to_bech32().unwrap()
-    }
-
     /// The wrapper as the harness starts it, with these words before the agent's.
     pub fn acp(&self, options: &[&str]) -> Command {
         let mut command = self.keystile(&[&["acp"], options, &["--"]].concat());
@@ -122,17 +117,6 @@ impl World {
         self.write("keystile.toml", include_str!("../../../config/buzz.toml"));
         edits.iter().for_each(|(from, to)| self.edit_policy(from, to));
         self.acp(&["-c", "keystile.toml"])
-    }
-
-    #[track_caller]
-    pub fn assert_no_key_in(&self, text: &str) {
-        let text = text.to_lowercase();
-        for spelling in [self.secret_hex(), self.nsec()] {
-            assert!(
-                !text.contains(&spelling[8..24]) && !text.contains(&spelling[40..56]),
-                "{text}"
-            );
-        }
     }
 }
 

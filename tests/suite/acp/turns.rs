@@ -81,7 +81,7 @@ async fn a_session_keeps_its_first_channel_and_two_prompts_at_once_keep_their_ow
 }
 
 #[tokio::test]
-async fn a_cancelled_turns_token_does_not_stand_in_for_a_turn_that_was_running() {
+async fn a_cancelled_turns_token_does_not_serve_a_turn_that_was_running() {
     let world = World::new().await;
     let audited = ("[agent]", "[log]\naudit = 'audit.jsonl'\n[agent]");
     let mut rig = Rig::start(&world, world.acp_with(&[audited])).await;
@@ -95,7 +95,7 @@ async fn a_cancelled_turns_token_does_not_stand_in_for_a_turn_that_was_running()
     assert_eq!(code(&a.say("astray").await), "denied");
     assert_eq!(world.posts(), []);
 
-    // A turn that begins afterwards is one that an agent with a shared server needs it for.
+    // A later turn may use this token, since an agent can share one server between sessions.
     let id =
         async |client: &crate::support::client::Client| client.session().await.json["id"].clone();
     let (own, acting) = (id(&a).await, id(&b).await);

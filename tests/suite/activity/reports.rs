@@ -135,7 +135,7 @@ async fn ids_belong_to_their_session_and_aliases_never_repeat() {
 async fn only_plain_listed_tool_names_are_shown_and_no_id_is() {
     let world = world_with("tool_names = ['read_*', 'nsec*', 'Bash']\nbudget = '99/min'").await;
     let sidecar = connected(&world).await;
-    let nsec = world.agent.secret_key().to_bech32().unwrap();
+    let nsec = world.nsec();
     let long_id = |n: usize| format!("{n}{}", "CANARY".repeat(700).split_at(4095).0);
     let names = [
         "read_file",

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::desktop::{Desktop, Seen, Version};
 use super::outbox::Rig;
+use crate::support::random::Random;
 use crate::support::{GENERAL, OTHER};
 
 const SCHEDULES: u64 = 10_000;
@@ -39,7 +40,7 @@ struct Simulation {
     rig: Rig,
     origin: Instant,
     seed: u64,
-    random: u64,
+    random: Random,
     agenda: BTreeMap<(u64, u64), Happening>,
     desktops: Vec<Desktop>,
     turns: Vec<Turn>,
@@ -65,7 +66,7 @@ impl Simulation {
             origin: rig.now.steady,
             rig,
             seed,
-            random: seed,
+            random: Random::new(seed),
             agenda,
             desktops: desktops.collect(),
             turns,
@@ -79,12 +80,8 @@ impl Simulation {
         }
     }
 
-    /// SplitMix64.
     fn below(&mut self, limit: u64) -> u64 {
-        self.random = self.random.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.random ^ (self.random >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        (mixed ^ (mixed >> 31)) % limit
+        self.random.next() % limit
     }
 
     fn time(&self) -> u64 {

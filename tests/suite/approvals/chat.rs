@@ -36,7 +36,7 @@ fn react(world: &World, by: &Keys, emoji: &str, question: &Event) {
     world.store(by, 7, emoji, &[&["e", &question.id.to_hex()]]);
 }
 
-/// Whatever the relay has now has been read, once a further look has begun after the next.
+/// Waits for two more polls, so that all that the relay now holds has been read.
 async fn until_read(world: &World) {
     let looks = world.relay.received("REQ").len();
     eventually("it has looked twice", async || world.relay.received("REQ").len() >= looks + 2)

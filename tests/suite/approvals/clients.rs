@@ -5,8 +5,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use crate::peers::{CLIENTS, client_words};
 use crate::support::World;
+use crate::support::peers::{CLIENTS, client_words};
 
 #[tokio::test]
 #[ignore = "needs Node, PEER_PYTHON, and the packages of tests/peers"]
@@ -15,7 +15,7 @@ async fn each_is_told_to_repeat_its_call_before_it_gives_up_and_then_gets_throug
     let steps = &json!([["tools/list", {}], send, send]);
     let get_through = async |(script, mode, _): (&str, &str, &str)| {
         let world = World::new().await;
-        world.edit_policy("version = 1", "version = 1\nstate = 'state'");
+        world.keep_state();
         world.append_to_policy("[[roles.assistant.ask]]\ntarget = 'buzz'");
         let mut client =
             world.run(&[]).args(client_words(script, mode, steps, &["buzz"])).spawn().unwrap();

@@ -140,7 +140,7 @@ async fn the_person_sees_the_whole_call_with_nothing_hidden_and_no_secret() {
 #[tokio::test]
 async fn stdio_is_reached_through_the_state_folder_and_follow_prints_each_question() {
     let rig = asking("").await;
-    rig.world.edit_policy("version = 1", "version = 1\nstate = 'state'");
+    rig.world.keep_state();
     finish(&mut rig.world.keystile(&["approvals"])).await.assert_failed(1, "no sidecar");
     assert!(
         finish(&mut rig.world.keystile(&["doctor"]))
@@ -170,7 +170,7 @@ async fn stdio_is_reached_through_the_state_folder_and_follow_prints_each_questi
 async fn a_confined_agent_cannot_answer_for_itself_and_an_unconfined_one_is_warned_of() {
     for is_confined in [true, false] {
         let world = World::new().await;
-        world.edit_policy("version = 1", "version = 1\nstate = 'state'");
+        world.keep_state();
         world.append_to_policy(&format!(
             "[[roles.assistant.ask]]\ntarget = 'buzz'\n[agent]\nconfine = {is_confined}"
         ));

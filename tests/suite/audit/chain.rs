@@ -2,7 +2,7 @@
 
 use nostr::key::Keys;
 
-use crate::differential::random::Random;
+use crate::support::random::Random;
 use crate::support::{Ended, World, finish};
 
 const RELEASED: &str = r#"{"time":"2026-12-25T12:00:00.101Z","session":"ses_d2e2add8e358ecc4","role":"assistant","target":"buzz","action":"send_message","decision":"allow","rule":"chat"}"#;

@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::actor::png;
 use super::{
     BOUND, FOREIGN, REVISION, Relay, VM, batch_uri, final_code, frame_uri, session_uri,
     windows_build,
 };
+use crate::support::actor::png;
 use crate::support::agent::{call, refusal, text_of};
 use crate::support::client::Protocol;
 use crate::support::sidecar::Sidecar;

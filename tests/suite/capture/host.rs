@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
-use super::actor::{CORE_TOOLS, chunk, header, png, png_of};
 use super::{BOUND, FOREIGN, Relay, VM, batch_uri, final_code, frame_uri, report, session_uri};
+use crate::support::actor::{CORE_TOOLS, chunk, header, png, png_of};
 use crate::support::agent::{Agent, text_of};
 use crate::support::finish;
 use crate::support::sidecar::Sidecar;
@@ -83,7 +83,7 @@ pub async fn each_breach_is_withheld(relay: &Relay, mut read: impl AsyncFnMut(&s
         (frame, |r| r["contents"][0]["mimeType"] = json!("image/jpeg"), "MIME type"),
         (
             frame,
-            |r| r["contents"][0]["blob"] = json!(super::actor::Frame::of(&png(101)).blob),
+            |r| r["contents"][0]["blob"] = json!(crate::support::actor::Frame::of(&png(101)).blob),
             "SHA-256",
         ),
         (frame, |r| r["contents"][0]["blob"] = json!("not base64!"), "base64"),

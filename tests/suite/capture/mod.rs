@@ -1,7 +1,6 @@
 //! The capture relay. With PEER_WINDOWS_KEYSTILE and PEER_WINDOWS_PIPE, as `.ci/wine` sets them,
 //! the guest is the Windows build under Wine.
 
-pub mod actor;
 mod guest;
 mod host;
 mod nat;
@@ -17,15 +16,14 @@ use keystile::modules::capture::link::{Secret, Terms};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
+use crate::support::actor::{self, Actor, Frame};
+pub use crate::support::actor::{BOUND, FOREIGN};
 use crate::support::agent::Agent;
 use crate::support::client::Protocol;
 use crate::support::mock_server::{MockServer, PIPE};
 use crate::support::sidecar::Sidecar;
 use crate::support::{World, finish};
-use actor::{Actor, Frame};
 
-pub const BOUND: &str = "7a41c9e0-5d38-4f26-8b17-e2c06d9f4a53";
-pub const FOREIGN: &str = "d90b3f72-18ac-4e65-a4d9-61f7c5b2e038";
 pub const VM: &str = "1c5e8a47-b2d0-4963-9f3a-84d7e06b2c19";
 const REVISION: &str = "1234567890abcdef1234567890abcdef12345678";
 
@@ -110,7 +108,7 @@ impl Relay {
 
         for name in ["EXT/out/mcp/runBenchmarkActorMcpServer.js", "EXT/media/series.json"] {
             std::fs::create_dir_all(guest.path(name).parent().unwrap()).unwrap();
-            guest.write(name, "stand-in");
+            guest.write(name, "a file");
         }
         let (pipe, place) = match std::env::var("PEER_WINDOWS_PIPE") {
             Ok(pipe) => (format!("Z:{pipe}"), mock.accept_children_on_tcp().await),

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
-use super::actor::{Actor, png};
 use super::{BOUND, FOREIGN, Relay, batch_uri, report, session_uri};
-use crate::peers::client_words;
+use crate::support::actor::{Actor, png};
+use crate::support::peers::client_words;
 use crate::support::{BINARY, eventually, finish, in_time};
 
 struct Namespace(String);

@@ -4,8 +4,8 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::actor::{CORE_TOOLS, png};
 use super::{BOUND, FOREIGN, Relay, VM, batch_uri, final_code, frame_uri, report, session_uri};
+use crate::support::actor::{CORE_TOOLS, png};
 use crate::support::agent::{Agent, call, refusal, text_of};
 use crate::support::client::{PROTOCOLS, Protocol};
 use crate::support::mock_server::notification;

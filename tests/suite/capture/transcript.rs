@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::Relay;
-use super::actor::{Actor, Frame, Run};
+use crate::support::actor::{Actor, Frame, Run};
 use crate::support::recording;
 
 fn recorded_cases() -> BTreeMap<String, Value> {

@@ -119,7 +119,7 @@ async fn a_key_that_kubernetes_replaces_stays_hidden_or_the_log_cautions() {
             "mkdir -p ~/volume/..{name}; cp ~/notes/keys.txt ~/volume/..{name}/key; ln -sfn ..{name} ~/volume/..data"
         )
     };
-    for (neighbour, is_covered) in [("true", true), ("touch ~/volume/other", false)] {
+    for (neighbour, is_masked) in [("true", true), ("touch ~/volume/other", false)] {
         let home = Home::of(DAEMON, "").await;
         home.edit_policy(r#""agent.key""#, r#""~/volume/key""#);
         let start = "$K run -- sh -c 'touch started; read go; cat ~/volume/key'";
@@ -130,8 +130,8 @@ async fn a_key_that_kubernetes_replaces_stays_hidden_or_the_log_cautions() {
         home.shell(&version(2)).await.success();
         drop(agent.stdin.take());
         let ended = crate::support::ended(agent).await;
-        assert_eq!(ended.stdout.is_empty(), is_covered);
-        assert_eq!(level_line(&ended.stderr).get("caution").is_none(), is_covered);
+        assert_eq!(ended.stdout.is_empty(), is_masked);
+        assert_eq!(level_line(&ended.stderr).get("caution").is_none(), is_masked);
     }
 }
 

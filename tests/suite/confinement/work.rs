@@ -84,7 +84,7 @@ async fn the_temporary_folder_is_private_but_for_the_workspace_and_what_is_named
 
 #[tokio::test]
 #[ignore = "needs root, Linux 6.12 with user namespaces, and bubblewrap"]
-async fn bubblewrap_works_only_with_nested_sandboxes_and_lifts_no_cover() {
+async fn bubblewrap_works_only_with_nested_sandboxes_and_lifts_no_mask() {
     for (settings, printed) in [("", ""), ("nested_sandboxes = true", "inside\n")] {
         let home = Home::of(DAEMON, settings).await;
         let inside = "sh -c 'umount ~/settings/agent.key; cat ~/settings/agent.key; echo inside'";

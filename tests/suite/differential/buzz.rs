@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::case::{CHANNELS, Case, Request, Rule};
-use super::random::Random;
+use crate::support::random::Random;
 
 const CHANNEL_TOOLS: [&str; 12] = [
     "send_message",

@@ -4,9 +4,9 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-use super::random::Random;
 use crate::capture::{BOUND, FOREIGN};
 use crate::support::client::{PROTOCOLS, Protocol};
+use crate::support::random::Random;
 use crate::support::{GENERAL, OTHER};
 
 /// Outcomes call these A, B, C and D. No rule names the last.

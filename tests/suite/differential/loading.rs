@@ -1,8 +1,8 @@
 //! Generates a policy of one rule, in which a key may be missing, misplaced or malformed.
 
 use super::case::Case;
-use super::random::Random;
 use super::{buzz, servers};
+use crate::support::random::Random;
 
 const STRAY_KEYS: [(&str, &[&str]); 11] = [
     (

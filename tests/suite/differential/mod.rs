@@ -1,4 +1,4 @@
-//! Seeded random policies and requests must get the same outcomes as they did from release 390cad1.
+//! Seeded random policies and requests must get the same outcomes as they did from release 0.1.0.
 //!
 //! By default the binary under test is compared with the outcomes in `recorded/`. With another
 //! binary's path, it is compared with that binary instead, on any number of cases:
@@ -18,7 +18,6 @@ mod buzz;
 mod case;
 mod loading;
 mod observe;
-pub mod random;
 mod servers;
 
 use std::{env, fs};
@@ -27,9 +26,9 @@ use keystile::policy::{PatternSyntax, Uris};
 use sha2::{Digest, Sha256};
 
 use crate::support::BINARY;
+use crate::support::random::Random;
 use case::Case;
 use observe::observe;
-use random::Random;
 
 const RECORDED_SEED: u64 = 1;
 const MAX_REPORTED: usize = 5;
@@ -123,7 +122,7 @@ fn heading(case: &Case) -> String {
     format!("case {}", hex::encode(&Sha256::digest(all)[..4]))
 }
 
-/// `"*"` now takes a URI that is not canonical, so a `deny` of its scheme fires on one, and the audit line names that rule.
+/// Unlike in 0.1.0, `"*"` takes a URI that is not canonical, so a `deny` of its scheme fires on one, and the audit line names that rule.
 fn only_names_a_deny(request: &str, expected: &str, got: &str) -> bool {
     let is_odd = |rest: &str| {
         Uris.objection(rest.split('"').next().unwrap()).is_some() || rest.contains('\\')

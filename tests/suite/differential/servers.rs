@@ -3,8 +3,8 @@
 use serde_json::{Map, Value, json};
 
 use super::case::{Case, Request, Rule};
-use super::random::Random;
 use crate::capture::{BOUND, FOREIGN};
+use crate::support::random::Random;
 
 /// What the mock server lists.
 pub const TOOLS: [&str; 6] = ["read", "write", "read_all", "Read", "READ_ALL", "drop"];

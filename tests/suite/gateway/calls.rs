@@ -65,7 +65,7 @@ async fn a_result_gains_only_what_the_protocol_requires() {
 }
 
 #[tokio::test]
-async fn fault_1_overlapping_calls_with_one_id_get_their_own_answers() {
+async fn overlapping_calls_with_one_id_get_their_own_answers() {
     for (client, server) in pairings() {
         let rig = Rig::new(server).await;
         let (_sidecar, agent) = rig.set("instance = 'shared'").serve(client).await;
@@ -84,7 +84,7 @@ async fn fault_1_overlapping_calls_with_one_id_get_their_own_answers() {
 }
 
 #[tokio::test]
-async fn fault_2_a_cancel_reaches_the_server_under_our_id_and_only_for_its_own_caller() {
+async fn a_cancel_reaches_the_server_under_our_id_and_only_for_its_own_caller() {
     let rig = Rig::new(Protocol::Handshake).await;
     rig.world.set("limits", "max_calls = 2");
     let (_sidecar, agent) = rig.set("instance = 'shared'").serve(Protocol::Handshake).await;
@@ -127,7 +127,7 @@ async fn hanging_up_cancels_in_the_stateless_protocol_only() {
 }
 
 #[tokio::test]
-async fn fault_12_a_character_may_lie_across_any_boundary() {
+async fn a_character_may_lie_across_any_boundary() {
     let rig = Rig::new(Protocol::Handshake).await;
     let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
     // At three of these four offsets, a bee lies across every power of two.
@@ -138,7 +138,7 @@ async fn fault_12_a_character_may_lie_across_any_boundary() {
 }
 
 #[tokio::test]
-async fn fault_13_numbers_keep_their_text_both_ways() {
+async fn numbers_keep_their_text_both_ways() {
     const NUMBERS: &str =
         r#"{"z":9007199254740993,"a":[1.10,-0,1E+2,123456789012345678901234567890.5]}"#;
     for (client, server) in pairings() {
@@ -155,7 +155,7 @@ async fn fault_13_numbers_keep_their_text_both_ways() {
 }
 
 #[tokio::test]
-async fn fault_14_what_is_not_json_rpc_is_skipped_and_counted() {
+async fn what_is_not_json_rpc_is_skipped_and_counted() {
     let rig = Rig::new(Protocol::Handshake).await;
     let (sidecar, agent) = rig.serve(Protocol::Handshake).await;
     let noise = ["Listening on stdio", r#"{"id":$ID,"result":{"log":1}}"#, "null", "[]"];

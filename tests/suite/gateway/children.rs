@@ -30,7 +30,7 @@ async fn stubborn_processes(launcher: &[&str]) -> (Rig, Sidecar, Agent, [u32; 2]
 }
 
 #[tokio::test]
-async fn fault_15_no_process_outlives_its_session() {
+async fn no_process_outlives_its_session() {
     let (_rig, sidecar, agent, pids) = stubborn_processes(&[]).await;
     assert_eq!(sidecar.metric(r#"server_instances{target="s"}"#).await, Some(1.0));
     agent.client.http("DELETE", "/v1/session", &[], "").await;

@@ -184,7 +184,7 @@ async fn a_policy_that_fails_its_own_test_is_not_used() {
 }
 
 #[tokio::test]
-async fn fault_16_a_rule_that_can_never_match_is_an_error() {
+async fn a_rule_that_can_never_match_is_an_error() {
     let rig = Rig::new(Protocol::Handshake).await;
     let policy = rig.world.read("keystile.toml");
     for (effect, rule, saying) in [

@@ -31,7 +31,7 @@ fn assert_error(answer: &Value, number: i64, code: &str) {
 }
 
 #[tokio::test]
-async fn fault_9_a_hidden_tool_or_prompt_answers_as_one_that_does_not_exist() {
+async fn a_hidden_tool_or_prompt_answers_as_one_that_does_not_exist() {
     in_every_protocol(as_is, async |rig, agent| {
         for (method, hidden) in [("tools/call", "delete"), ("prompts/get", "hidden")] {
             let answer = agent.ask(method, json!({ "name": hidden })).await;
@@ -84,7 +84,7 @@ async fn a_refused_argument_is_a_result_that_says_what_to_change() {
 }
 
 #[tokio::test]
-async fn fault_10_a_uri_is_checked_wherever_it_is_sent_and_only_in_canonical_form() {
+async fn a_uri_is_checked_wherever_it_is_sent_and_only_in_canonical_form() {
     let wide = "[[roles.user.allow]]\ntarget = 's'\nresources = ['web://host/api/**']";
     in_every_protocol(|rig| rig.world.append_to_policy(wide), async |_, agent| {
         let number = if agent.protocol == Protocol::Handshake { -32002 } else { -32602 };
@@ -163,7 +163,7 @@ async fn a_method_that_is_not_policed_is_refused() {
 }
 
 #[tokio::test]
-async fn fault_5_a_batch_is_refused_and_audited() {
+async fn a_batch_is_refused_and_audited() {
     in_every_protocol(as_is, async |rig, agent| {
         let reply = agent
             .edited("tools/call", call("echo", json!({})), &[], |text| format!("[{text}]"))
@@ -176,7 +176,7 @@ async fn fault_5_a_batch_is_refused_and_audited() {
 }
 
 #[tokio::test]
-async fn fault_6_a_key_has_one_spelling_and_comes_once() {
+async fn a_key_has_one_spelling_and_comes_once() {
     let open =
         |rig: &Rig| rig.world.edit_policy("name = \"read\"", "name = \"read\"\nother_args = 'any'");
     in_every_protocol(open, async |_, agent| {
@@ -200,7 +200,7 @@ async fn fault_6_a_key_has_one_spelling_and_comes_once() {
 }
 
 #[tokio::test]
-async fn fault_7_no_content_type_skips_the_check() {
+async fn no_content_type_skips_the_check() {
     in_every_protocol(as_is, async |_, agent| {
         for (content_type, code) in [
             ("Application/json", "not_found"),

@@ -19,7 +19,7 @@ fn assert_names_limit(answer: &Value, code: &str, limit: &str) {
 }
 
 #[tokio::test]
-async fn fault_11_a_request_over_a_limit_is_told_which() {
+async fn a_request_over_a_limit_is_told_which() {
     for protocol in PROTOCOLS {
         let rig = Rig::new(Protocol::Handshake).await;
         rig.world.set("limits", "max_depth = 12");

@@ -1,4 +1,4 @@
-//! The MCP gateway. Tests named `fault_N` are for the Nth known fault of other proxies.
+//! The MCP gateway.
 
 mod calls;
 mod children;
@@ -42,6 +42,12 @@ pub fn pairings() -> impl Iterator<Item = (Protocol, Protocol)> {
 }
 
 impl Rig {
+    /// The host and port of a remote server.
+    pub fn server_address(&self) -> String {
+        let policy = self.world.read("keystile.toml");
+        policy.split("http://").nth(1).unwrap().split('/').next().unwrap().into()
+    }
+
     pub async fn new(protocol: Protocol) -> Self {
         let rig =
             Self::at(protocol, async |_| format!("command = {}", json!([*PIPE, "mock"]))).await;

@@ -15,7 +15,7 @@ fn subscribe_method(server: Protocol) -> &'static str {
 }
 
 #[tokio::test]
-async fn fault_3_progress_reaches_only_its_owner_and_list_changed_is_passed_on() {
+async fn progress_reaches_only_its_owner_and_list_changed_is_passed_on() {
     for (client, server) in pairings() {
         let rig = Rig::new(server).await;
         let (_sidecar, agent) = rig.set("instance = 'shared'").serve(client).await;

@@ -27,7 +27,7 @@ async fn before_a_server() -> (World, NodeServer) {
         .unwrap()
         .to_owned();
     world.edit_policy(&command, &format!("url = '{}'\noauth = true", server.url));
-    world.edit_policy("version = 1", "version = 1\nstate = 'state'");
+    world.keep_state();
     world.edit_policy(r#"["echo"]"#, r#"["whoami"]"#);
     (world, server)
 }

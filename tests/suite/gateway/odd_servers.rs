@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::peers::{PEERS, client_words};
 use crate::support::node::NodeServer;
+use crate::support::peers::{PEERS, client_words};
 use crate::support::{BINARY, World, finish};
 
 const AS_CHILD: &str = "banner json-log-line blank-lines crlf split-writes loud-stderr unknown-notification pings-first \

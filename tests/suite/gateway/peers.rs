@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use crate::peers::{CLIENTS, PEERS, client_words};
+use crate::support::peers::{CLIENTS, PEERS, client_words};
 use crate::support::{BINARY, World, finish, in_time};
 
 fn installed(program: &str) -> String {

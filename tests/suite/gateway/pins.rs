@@ -14,7 +14,7 @@ fn poison(script: &mut Script) {
 }
 
 #[tokio::test]
-async fn fault_17_a_definition_that_changes_while_it_runs_ends_the_server_for_good() {
+async fn a_definition_that_changes_while_it_runs_ends_the_server_for_good() {
     for (client, server) in pairings() {
         let rig = Rig::new(server).await;
         rig.set("pin = true").pin().await;

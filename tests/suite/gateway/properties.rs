@@ -182,7 +182,7 @@ fn no_spelling_of_a_uri_escapes_a_template() {
     }
 }
 
-/// Release 390cad1 used `regex-lite`, so that says what a regex in a policy means.
+/// Release 0.1.0 used `regex-lite`, so that says what a regex in a policy means.
 #[test]
 fn a_regex_means_what_it_did_in_the_release() {
     let parts = r"a a b K k é É ſ . . . * * + ? *? {2} {0,2} {1,} | ^ $ \A \z \b \B \< \> \b{start-half}
@@ -199,7 +199,7 @@ fn a_regex_means_what_it_did_in_the_release() {
     let parts = prop::collection::vec(select(Vec::from_iter(parts.split_whitespace())), 1..5);
     let (mut matches, mut loaded) = (0, 0);
     for (parts, is_deny) in samples(2000, (parts, any::<bool>())) {
-        // `a(?i)*` once repeated the `a`. It is now an error.
+        // `regex-lite` repeats the `a` in `a(?i)*`, which we refuse.
         let repeats_flags = |pair: &[&str]| {
             let is_flags = pair[0].starts_with("(?") && !pair[0].contains([':', '<']);
             is_flags && pair[1].starts_with(['*', '+', '?', '{'])

@@ -167,8 +167,7 @@ async fn a_stream_that_ends_early_or_answers_another_call_fails_its_own() {
 #[tokio::test]
 async fn https_needs_a_certificate_that_the_system_trusts() {
     let rig = Rig::remote(Protocol::Handshake).await;
-    let policy = rig.world.read("keystile.toml");
-    let plain = policy.split("http://").nth(1).unwrap().split('/').next().unwrap();
+    let plain = &rig.server_address();
     let (port, trusted) = crate::support::tls::terminate_before(plain.parse().unwrap()).await;
     rig.world.edit_policy(&format!("http://{plain}"), &format!("https://localhost:{port}"));
     let stranger = crate::support::tls::issue("localhost").1;
@@ -193,8 +192,7 @@ async fn an_authoritys_own_certificate_serves_only_if_it_is_listed_and_has_the_n
         [("localhost", true, true), ("localhost", false, false), ("other.test", true, false)]
     {
         let rig = Rig::remote(Protocol::Handshake).await;
-        let policy = rig.world.read("keystile.toml");
-        let plain = policy.split("http://").nth(1).unwrap().split('/').next().unwrap();
+        let plain = &rig.server_address();
         let (port, own) = terminate_with(issue_as_authority(name), plain.parse().unwrap()).await;
         rig.world.edit_policy(&format!("http://{plain}"), &format!("https://localhost:{port}"));
         rig.world.write("roots.pem", if is_listed { own } else { issue_as_authority(name).1 });

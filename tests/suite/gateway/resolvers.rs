@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use serde_json::{Value, json};
 
-use crate::peers::PEERS;
+use crate::support::peers::PEERS;
 use crate::support::seeded::samples;
 use crate::support::{World, finish, peer};
 

@@ -42,7 +42,7 @@ async fn lists_show_only_what_the_session_could_use() {
 }
 
 #[tokio::test]
-async fn fault_4_a_page_keeps_its_cursor_even_when_emptied() {
+async fn a_page_keeps_its_cursor_even_when_emptied() {
     for protocol in PROTOCOLS {
         let rig = Rig::new(Protocol::Handshake).await;
         rig.mock.with(|script| {
@@ -63,7 +63,7 @@ async fn fault_4_a_page_keeps_its_cursor_even_when_emptied() {
 }
 
 #[tokio::test]
-async fn fault_8_a_list_is_filtered_whatever_comes_before_it() {
+async fn a_list_is_filtered_whatever_comes_before_it() {
     for rig in [Rig::new(Protocol::Handshake).await, Rig::remote(Protocol::Handshake).await] {
         let (_sidecar, agent) = rig.serve(Protocol::Handshake).await;
         agent.list("tools/list", "tools", "name").await;

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use crate::gateway::BROWSER;
 use crate::network::Machine;
-use crate::peers::PEERS;
 use crate::support::node::NodeServer;
+use crate::support::peers::PEERS;
 use crate::support::{BINARY, peer};
 
 const NAMES: [&str; 5] = ["files", "everything", "git", "fetch", "notes"];

@@ -119,7 +119,7 @@ async fn learning_leaves_buzz_alone() {
 #[tokio::test]
 async fn the_log_a_metric_and_doctor_say_so_and_the_file_is_private_and_has_no_secret() {
     let rig = without_rules().await;
-    rig.world.edit_policy("version = 1", "version = 1\nstate = 'state'");
+    rig.world.keep_state();
     rig.world.write("api.key", "a-throwaway-credential");
     let (sidecar, agent) = learn(&rig.set("env.KEY = { file = 'api.key' }").world).await;
     let doctor_warns = async || {

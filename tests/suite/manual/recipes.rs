@@ -7,7 +7,7 @@ use rustix::mount::{MountFlags, mount};
 use serde_json::json;
 
 use crate::network::Machine;
-use crate::peers::PEERS;
+use crate::support::peers::PEERS;
 use crate::support::{BINARY, PATIENCE};
 
 /// Returns the `sh` blocks of a page, with the heading that each is under.

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::machine::Machine;
 use crate::acp::samples::{Format, Mention};
 use crate::acp::{End, prompt_params};
-use crate::peers::PEERS;
+use crate::support::peers::PEERS;
 use crate::support::{BINARY, GENERAL, ended};
 
 /// Its output is not in its text, so a model can learn that only by running it.

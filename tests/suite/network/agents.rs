@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::machine::{ANTHROPIC_KEY, Machine, OPENAI_KEY, TOKENS};
-use crate::peers::PEERS;
 use crate::support::finish;
+use crate::support::peers::PEERS;
 
 const PUSH: &str =
     "env; git add . && git commit -qm edited && git push -q origin HEAD:refs/heads/agent/edit";

@@ -4,7 +4,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::git::{forge, pushes, shell};
-use super::{Served, allow, read_until, status};
+use super::{Served, allow};
 
 fn ask(target: &str, keys: &str) -> String {
     allow(target, keys).replacen("allow", "ask", 1)
@@ -59,10 +59,7 @@ async fn an_approval_opens_one_connection_to_a_host() {
     let to = listener.local_addr().unwrap();
     let rules = allow("network", &format!("hosts = ['{to}']")) + &ask("network", "");
     let served = Served::with(&format!("[network]\n{rules}[approvals]\nhold = '1ms'")).await;
-    let connect = async || {
-        let request = format!("CONNECT {to} HTTP/1.1\nHost: {to}\nProxy-Authorization: BASIC\n\n");
-        status(&read_until(&mut served.begin(&request).await, "\r\n").await)
-    };
+    let connect = async || served.connect(&to.to_string()).await.0;
     assert_eq!(connect().await, 409);
     let question = served.world.question().await;
     assert_eq!(question["arguments"], json!({ "host": "127.0.0.1", "port": to.port() }));

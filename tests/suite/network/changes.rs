@@ -37,13 +37,7 @@ async fn learned_requests_get_a_star_only_where_they_differed_and_no_address_che
         assert_eq!(served.status_of("GET", path, "\n").await, 200);
     }
     for host in ["127.0.0.1", "localhost"] {
-        let head = format!(
-            "CONNECT {host}:{other_port} HTTP/1.1\nHost: {host}:{other_port}\nProxy-Authorization: BASIC\n\n"
-        );
-        assert_eq!(
-            super::status(&super::read_until(&mut served.begin(&head).await, "\r\n").await),
-            403
-        );
+        assert_eq!(served.connect(&format!("{host}:{other_port}")).await.0, 403);
     }
     assert_eq!(other.connections(), 0);
     let rules = finish(&mut served.world.keystile(&["suggest", "learned"])).await.success();

@@ -2,10 +2,9 @@
 
 use percent_encoding::percent_decode_str;
 use proptest::prelude::*;
-use proptest::strategy::ValueTree;
-use proptest::test_runner::TestRunner;
 
 use super::{Served, allow, deny};
+use crate::support::seeded::samples;
 
 const METHODS: [&str; 7] = ["GET", "GET", "GET", "POST", "POST", "DELETE", "TRACE"];
 const PIECES: [&str; 28] = [
@@ -69,16 +68,14 @@ fn readings(path: &str) -> Vec<String> {
 async fn the_api_receives_exactly_the_method_and_path_that_were_approved() {
     let rules = allow("hub", "requests = ['GET /open/**', 'POST /open/*']")
         + &deny("hub", "requests = ['* /open/secret/**']");
-    let (served, mut runner, mut passed) =
-        (Served::with(&rules).await, TestRunner::deterministic(), 0);
+    let (served, mut passed) = (Served::with(&rules).await, 0);
     let pieces = prop::collection::vec(prop::sample::select(&PIECES[..]), 0..5);
     let lines = (
         prop::sample::select(&METHODS[..]),
         prop::sample::select(&["/open/", "/open/", "/open", "/"][..]),
         pieces,
     );
-    for _ in 0..1_500 {
-        let (method, start, pieces) = lines.new_tree(&mut runner).unwrap().current();
+    for (method, start, pieces) in samples(1_500, lines) {
         let asked = format!("{start}{}", pieces.concat());
         let status = served.status_of(method, &asked, "\n").await;
         match &served.mock.take()[..] {

@@ -47,7 +47,7 @@ async fn proxied() -> Proxied {
 }
 
 impl Served {
-    async fn connect(&self, to: &str) -> (u16, Stream) {
+    pub async fn connect(&self, to: &str) -> (u16, Stream) {
         let mut stream = self
             .begin(&format!("CONNECT {to} HTTP/1.1\nHost: {to}\nProxy-Authorization: BASIC\n\n"))
             .await;

@@ -1,4 +1,4 @@
-//! The new keys in `check`, `explain` and `[[tests]]`.
+//! The keys for hosts, requests and git, in `check`, `explain` and `[[tests]]`.
 
 use super::{allow, deny};
 use crate::support::{World, finish};

@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::{Guest, say_live, world};
-use crate::peers::PEERS;
+use crate::support::peers::PEERS;
 use crate::support::{GENERAL, PATIENCE, World, ended, eventually, finish, in_time};
 
 fn mention(world: &World) -> String {

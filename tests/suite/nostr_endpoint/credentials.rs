@@ -163,7 +163,7 @@ async fn the_key_outlives_the_token_and_is_refused_once_the_session_ends() {
 #[tokio::test]
 async fn an_entry_keeps_its_key_across_a_kill_and_a_resent_event_is_posted_once() {
     let world = world().await;
-    world.edit_policy("version = 1", "version = 1\nstate = 'state'");
+    world.keep_state();
     let (mut sidecar, guest) = Guest::enter(&world).await;
     let event = json!(guest.message("once"));
     let first = guest.post("/events", &event).await.json;

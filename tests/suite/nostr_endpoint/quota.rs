@@ -1,4 +1,4 @@
-//! A client that follows many channels, at a relay with the later quota.
+//! A client that follows many channels, at a relay with a quota.
 
 use std::collections::BTreeSet;
 

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::{ROOT, shipped};
-use crate::peers::PEERS;
 use crate::support::client::request;
+use crate::support::peers::PEERS;
 use crate::support::{World, eventually, finish};
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{ROOT, pods_policy, shipped};
-use crate::peers::PEERS;
+use crate::support::peers::PEERS;
 use crate::support::{World, finish, peer};
 
 /// What a page's excerpts may rely on, unless they have that table themselves.

@@ -14,10 +14,6 @@ use tokio::process::Child;
 use crate::support::{World, in_time, signal};
 
 impl World {
-    fn keep_state(&self) {
-        self.edit_policy("version = 1\n", "version = 1\nstate = 'state'\n");
-    }
-
     fn journals(&self) -> Vec<PathBuf> {
         let paths = fs::read_dir(self.path("state/journal")).unwrap().map(|it| it.unwrap().path());
         paths.filter(|path| path.extension().unwrap() == "redb").collect()

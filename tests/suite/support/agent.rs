@@ -3,10 +3,10 @@
 use keystile::protocol::http::Messages;
 use serde_json::{Value, json};
 
-use crate::support::client::{Client, Protocol, Reply, code};
-use crate::support::connection::Connection;
-use crate::support::in_time;
-use crate::support::sidecar::Sidecar;
+use super::client::{Client, Protocol, Reply, code};
+use super::connection::Connection;
+use super::in_time;
+use super::sidecar::Sidecar;
 
 #[derive(Clone)]
 pub struct Agent {

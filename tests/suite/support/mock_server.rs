@@ -16,9 +16,9 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-use crate::capture::actor::Actor;
-use crate::support::client::Protocol;
-use crate::support::eventually;
+use super::actor::Actor;
+use super::client::Protocol;
+use super::eventually;
 
 /// `tests/peers/pipe.rs`, compiled.
 pub static PIPE: LazyLock<PathBuf> = LazyLock::new(|| {

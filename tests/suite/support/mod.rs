@@ -1,15 +1,19 @@
 //! A world for one test: a relay, throwaway keys, a policy, and the real binary.
 
+pub mod actor;
 pub mod agent;
 pub mod client;
 #[path = "../../../benches/sidecar/connection.rs"]
 pub mod connection;
 pub mod mock_server;
 pub mod node;
+pub mod peers;
 pub mod process;
+pub mod random;
 pub mod relay;
 pub mod seeded;
 pub mod sidecar;
+pub mod sink;
 pub mod tls;
 
 use std::fs;
@@ -22,6 +26,7 @@ use base64::{Engine as _, engine::general_purpose::STANDARD};
 use keystile::domain::OwnerTag;
 use nostr::event::{Event, EventBuilder, FinalizeEvent, Kind, Tag};
 use nostr::key::Keys;
+use nostr::nips::nip19::ToBech32;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -84,6 +89,10 @@ impl World {
         self.agent.secret_key().to_secret_hex()
     }
 
+    pub fn nsec(&self) -> String {
+        self.agent.secret_key().to_bech32().unwrap()
+    }
+
     pub fn owner_tag(&self) -> Vec<String> {
         let signature = self.owner.sign_schnorr(OwnerTag::digest(&self.agent.public_key(), ""));
         vec!["auth".into(), self.owner.public_key().to_hex(), String::new(), signature.to_hex()]
@@ -135,6 +144,17 @@ impl World {
     /// How the URLs of this key's repositories begin.
     pub fn git_url(&self, author: &Keys) -> String {
         format!("http://127.0.0.1:{}/git/{}", self.relay.port, author.public_key())
+    }
+
+    #[track_caller]
+    pub fn assert_no_key_in(&self, text: &str) {
+        let text = text.to_lowercase();
+        for spelling in [self.secret_hex(), self.nsec()] {
+            assert!(
+                !text.contains(&spelling[8..24]) && !text.contains(&spelling[40..56]),
+                "{text}"
+            );
+        }
     }
 
     /// The relay has been sent credentials for files or git, and the text has no signature of one.
@@ -198,6 +218,10 @@ impl World {
 
     pub fn append_to_policy(&self, text: &str) {
         self.write("keystile.toml", format!("{}\n{text}\n", self.read("keystile.toml")));
+    }
+
+    pub fn keep_state(&self) {
+        self.edit_policy("version = 1\n", "version = 1\nstate = 'state'\n");
     }
 
     pub fn allow_every_channel(&self) {

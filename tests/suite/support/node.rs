@@ -6,8 +6,8 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Child;
 
 use super::client::request;
+use super::peers::PEERS;
 use super::{World, eventually, in_time};
-use crate::peers::PEERS;
 
 pub struct NodeServer {
     pub url: String,

@@ -58,7 +58,7 @@ pub struct Script {
     unsent_challenge: Vec<Output>,
 }
 
-/// The later relay's: 50 frames in each fixed window of 5 s.
+/// The quota of newer Buzz relays: 50 frames in each fixed window of 5 s.
 #[derive(Default)]
 pub struct Quota {
     began: u64,

@@ -8,7 +8,8 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{BOUND, FOREIGN};
+pub const BOUND: &str = "7a41c9e0-5d38-4f26-8b17-e2c06d9f4a53";
+pub const FOREIGN: &str = "d90b3f72-18ac-4e65-a4d9-61f7c5b2e038";
 
 pub const CORE_TOOLS: [&str; 4] = [
     "get_host_capabilities",
