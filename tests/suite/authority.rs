@@ -134,6 +134,6 @@ async fn a_call_whose_lease_ends_while_it_waits_for_a_connection_is_not_sent() {
     rig.world.edit_policy(r#"tools = ["echo"]"#, r#"tools = ["other"]"#);
     assert_eq!(sidecar.reload().await, "applied");
     let mut answer = forwarding(&front, server, answer).await.unwrap();
-    assert!(answer.next().await["error"].is_object());
+    assert_eq!(refusal(&answer.next().await), "upstream_failed");
     assert_eq!(rig.mock.received("tools/call").len(), 1);
 }

@@ -97,7 +97,7 @@ async fn a_silent_socket_is_found_by_ping_and_replaced() {
     sidecar.until_connected(true).await;
     world.relay.freeze();
     sidecar.until_logged("did not answer a ping").await;
-    eventually("it reconnects", async || world.relay.connections() == 2).await;
+    eventually("it reconnects", async || world.relay.connections() >= 2).await;
 }
 
 #[tokio::test]

@@ -203,4 +203,5 @@ async fn the_doubt_outlasts_a_repeat_that_is_over_its_rate() {
     let again = sidecar.agent.send(arguments).await;
     assert_eq!(code(&again), "outcome_unknown");
     assert!(again["error"]["retry_after_ms"].is_u64());
+    assert_eq!(world.posts().len(), 1);
 }

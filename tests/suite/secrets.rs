@@ -18,7 +18,7 @@ use crate::support::client::{PROTOCOLS, Protocol, error_code};
 use crate::support::mock_server::{MockServer, PIPE, notification, result};
 use crate::support::sidecar::Sidecar;
 use crate::support::{GENERAL, World, eventually, finish, sign};
-use crate::tools::IN_CHANNELS;
+use crate::tools::{FULL_RULES, IN_CHANNELS};
 
 const REFUSED: &str = "secret_in_content";
 /// What the owner sees in place of a tool's name that may not be shown.
@@ -49,6 +49,8 @@ struct Row {
     control: Value,
     /// Whether an upstream must then have received the control. Some arguments are for us alone.
     is_forwarded: bool,
+    /// The control may get this, since it names no real attachment or version.
+    control_refusal: Option<&'static str>,
     /// The answers that a secret may get. `ok` is for a route that cannot refuse.
     answers: &'static [&'static str],
 }
@@ -59,7 +61,14 @@ struct Table(Vec<Row>);
 impl Table {
     fn add(&mut self, route: Route, request: Value) -> &mut Row {
         let control = json!(format!("harmless{}x", self.0.len()));
-        self.0.push(Row { route, request, control, is_forwarded: true, answers: &[REFUSED] });
+        self.0.push(Row {
+            route,
+            request,
+            control,
+            is_forwarded: true,
+            control_refusal: None,
+            answers: &[REFUSED],
+        });
         self.0.last_mut().unwrap()
     }
 
@@ -67,7 +76,10 @@ impl Table {
     fn add_buzz_tools(&mut self, route: Route, tools: &[Value], owner: &str) {
         let usual = |name: &str| match name {
             "channel" => Some(json!(GENERAL)),
-            "event_id" | "reply_to" => Some(json!("$EVENT")),
+            "repo" => Some(json!("https://example.com/r")),
+            "commit" => Some(json!("abcdef1")),
+            "data" => Some(json!("YSBmaWxl")),
+            "event_id" | "reply_to" | "version" => Some(json!("$EVENT")),
             "mentions" | "pubkeys" => Some(json!(owner)),
             "cursor" => Some(json!(format!("4000000000:{}", "a".repeat(64)))),
             _ => None,
@@ -86,6 +98,9 @@ impl Table {
                 let others = required.iter().map(|other| other.as_str().unwrap());
                 let mut arguments: Value =
                     others.map(|other| (other, usual(other).unwrap_or(json!("plain")))).collect();
+                if (name, argument.as_str()) == ("upload_file", "name") {
+                    arguments["text"] = json!("plain");
+                }
                 arguments[argument] = value;
                 let row = self.add(route, json!(["tools/call", call(name, arguments)]));
                 match (name, argument.as_str()) {
@@ -95,8 +110,15 @@ impl Table {
                     _ => row.control = usual(argument).unwrap_or(row.control.take()),
                 }
                 row.is_forwarded = row.control != "plain"
-                    && !["cursor", "idempotency_key", "name"].contains(&argument.as_str())
-                    && (argument != "channel" || !name.contains("reaction"));
+                    && !["cursor", "idempotency_key", "name", "version"]
+                        .contains(&argument.as_str())
+                    && (argument != "channel" || !name.contains("reaction"))
+                    && name != "upload_file";
+                row.control_refusal = match name {
+                    "get_attachment" => Some("not_found"),
+                    "set_canvas" => Some("conflict"),
+                    _ => None,
+                };
             }
         }
     }
@@ -194,7 +216,7 @@ impl Table {
 async fn table(stage: &Stage) -> Table {
     let listed = stage.sidecar.agent.mcp(Protocol::Handshake, "tools/list", json!({})).await.json;
     let (tools, mut table) = (listed["result"]["tools"].as_array().unwrap(), Table::default());
-    assert!(tools.len() >= 15);
+    assert_eq!(tools.len(), 22);
     let owner = stage.world.owner.public_key().to_hex();
     for protocol in PROTOCOLS {
         table.add_buzz_tools(Route::Http(protocol, "/mcp/buzz"), tools, &owner);
@@ -260,6 +282,7 @@ impl Stage {
         world.write("keystile.toml", policy);
         world.edit_policy(r#"["send_message"]"#, IN_CHANNELS);
         world.set("sessions.agent", "stand_in_key_file = 'stand-in.json'");
+        world.append_to_policy(FULL_RULES);
         world.append_to_policy(
             "[[roles.assistant.allow]]\ntarget = 'buzz'\ntools = ['get_memory', 'set_memory', 'list_memory']\n\
              [[roles.assistant.allow]]\ntarget = 'activity'\nchannels = ['{channel}']\n\
@@ -510,9 +533,9 @@ async fn no_route_lets_the_key_or_a_token_out() {
         let answer = stage.send(row.route, fill(&row.request, &row.control, &event)).await;
         let (for_control, control) =
             (stage.take_received(), fill(&json!("$X"), &row.control, &event));
-        if answer != "ok" {
+        if answer != "ok" && row.control_refusal != Some(&answer) {
             faults.push(format!("THE CONTROL got {answer}"));
-        } else if row.is_forwarded && !holds(&for_control, &control) {
+        } else if answer == "ok" && row.is_forwarded && !holds(&for_control, &control) {
             faults.push("THE CONTROL did not arrive".into());
         }
         received += &for_control;

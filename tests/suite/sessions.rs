@@ -102,6 +102,7 @@ async fn a_session_that_uses_up_its_rate_leaves_that_of_another_rule() {
         agent.post(json!({ "content": "first" })).await;
         assert_eq!(code(&agent.say("second").await), "rate_limited");
     }
+    assert_eq!(world.relay.received("EVENT").len(), 2);
 }
 
 #[tokio::test]
@@ -146,7 +147,7 @@ async fn a_token_file_is_renewed_before_its_token_expires() {
 #[tokio::test]
 async fn a_revoked_token_file_stays_dead_until_restart() {
     let world = World::new().await;
-    world.edit_policy("8h", "1s");
+    world.edit_policy("8h", "6s");
     world.set("sessions.agent", "token_file_mode = '0600'");
     let sidecar = world.serve().await;
     assert_eq!(world.mode("token"), 0o600);

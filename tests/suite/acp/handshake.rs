@@ -73,6 +73,7 @@ async fn full_grants_the_new_tools_in_the_calling_channel_and_says_how_to_use_th
         bridge_in(&got).call("set_canvas", json!({ "channel": channel, "content": "a" })).await
     };
     assert_eq!(code(&set(OTHER).await), "denied");
+    assert!(world.relay.received("EVENT").iter().all(|it| it["kind"] != 40100));
     assert_eq!(set(GENERAL).await["accepted"], true);
 
     finish(world.acp(&["--full", "-c", "keystile.toml"]).arg("true"))

@@ -159,7 +159,8 @@ async fn with_no_key_it_serves_a_model_list_and_refuses_a_prompt() {
             refusal["id"] == 9
                 && refusal["error"]["message"].as_str().unwrap().contains("BUZZ_PRIVATE_KEY")
         );
-        assert!(!rig.agent.heard.contains("hello"));
+        // The agent hears this next, so the prompt did not reach it.
+        assert_eq!(rig.ask("marker", json!({})).await["method"], "marker");
         world.assert_no_key_in(&rig.agent_environment());
         rig.stop().await.success();
     }

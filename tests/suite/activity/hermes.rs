@@ -16,8 +16,8 @@ fn hermes_turn(route: &str, model_script: &str) -> [String; 6] {
 #[ignore = "needs PEER_HERMES_PYTHON, with hermes-agent"]
 async fn a_sidecar_that_never_answers_does_not_break_a_hermes_turn() {
     let world = World::new().await;
-    let never_answers = TcpListener::bind("127.0.0.1:0").await.unwrap();
     for route in ["hooks", "plugin"] {
+        let never_answers = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let mut hermes = world.command("env", &[]);
         hermes
             .args(hermes_turn(route, "0"))
@@ -25,8 +25,8 @@ async fn a_sidecar_that_never_answers_does_not_break_a_hermes_turn() {
         hermes.env("KEYSTILE_URL", format!("http://{}", never_answers.local_addr().unwrap()));
         assert!(finish(&mut hermes).await.success().contains("CANARY-answer"));
         std::fs::remove_dir_all(world.path("hermes-home")).unwrap();
+        in_time(never_answers.accept()).await.unwrap();
     }
-    in_time(never_answers.accept()).await.unwrap();
 }
 
 #[tokio::test]

@@ -152,5 +152,5 @@ async fn what_is_too_long_to_show_is_answered_only_from_the_terminal() {
     let sidecar = world.serve().await;
     assert_eq!(say(&sidecar, &long).await, "too_large");
     ask(&world, &sidecar, "short").await;
-    assert!(world.questions().await.is_empty());
+    world.list_questions().await.assert_failed(1, "no sidecar that takes answers");
 }

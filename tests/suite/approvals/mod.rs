@@ -15,13 +15,18 @@ const NO_HOLD: &str = "[approvals]\nhold = '1ms'\n";
 impl World {
     /// What `keystile approvals` lists.
     pub async fn questions(&self) -> Vec<Value> {
-        serde_json::from_str(&finish(&mut self.keystile(&["approvals", "--json"])).await.stdout)
-            .unwrap_or_default()
+        serde_json::from_str(&self.list_questions().await.success()).unwrap()
+    }
+
+    async fn list_questions(&self) -> Ended {
+        finish(&mut self.keystile(&["approvals", "--json"])).await
     }
 
     /// The one that waits, once there is one.
     pub async fn question(&self) -> Value {
-        eventually("a question waits", async || !self.questions().await.is_empty()).await;
+        // The sidecar may still be starting.
+        let is_listed = async || self.list_questions().await.stdout.contains("apr_");
+        eventually("a question waits", is_listed).await;
         let [only] = &self.questions().await[..] else { panic!("there are several") };
         only.clone()
     }

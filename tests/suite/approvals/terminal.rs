@@ -96,10 +96,10 @@ async fn a_changed_rule_a_revocation_expiry_and_a_restart_each_void_a_question()
         rig.world.question().await
     };
     let question = ask(&agent).await;
-    sidecar.reload().await;
+    assert_eq!(sidecar.reload().await, "applied");
     rig.world.answer("approve", &question).await.success();
     rig.world.edit_policy("**/.env", "**/.key");
-    sidecar.reload().await;
+    assert_eq!(sidecar.reload().await, "applied");
     assert_ne!(ask(&agent).await["id"], question["id"]);
     let other = rig.other(&agent, "mine").await;
     agent.client.http("DELETE", "/v1/session", &[], "").await;

@@ -84,7 +84,7 @@ async fn the_chain_goes_on_across_a_rotation_and_a_restart() {
     let (world, key) = signing().await;
     let sidecar = world.serve().await;
     std::fs::rename(world.path("audit.jsonl"), world.path("audit.1")).unwrap();
-    sidecar.reload().await;
+    assert_eq!(sidecar.reload().await, "applied");
     sidecar.stop().await;
     let first_run = world.read("audit.jsonl");
     world.serve().await.stop().await;

@@ -57,10 +57,11 @@ async fn silent_connections_never_use_up_the_descriptors() {
     world.set("limits", "read_timeout = '1h'");
     let sidecar = serve_after(&world, "ulimit -n 128").await;
     let addresses = [&sidecar.agent.address, &sidecar.admin].repeat(128);
-    let _silent = join_all(addresses.into_iter().map(|address| send(address, ""))).await;
+    let silent = join_all(addresses.into_iter().map(|address| send(address, ""))).await;
     assert_eq!(sidecar.agent.say("still here").await["accepted"], true);
     assert_eq!(sidecar.admin_get("/healthz").await.status, 200);
-    let log = sidecar.log();
+    drop(silent);
+    let log = sidecar.stop().await;
     assert!(log.contains("lowered to fit `ulimit -n`") && !log.contains("cannot accept"), "{log}");
 }
 

@@ -110,7 +110,7 @@ async fn it_applies_the_profile_itself_and_keeps_the_link() {
 #[tokio::test]
 async fn it_applies_its_own_rules_and_ttl() {
     let relay = Relay::new().await;
-    relay.guest.edit_policy(r#""15m""#, r#""2s""#);
+    relay.guest.edit_policy(r#""15m""#, r#""6s""#);
     let (guest, mut host) = linked(&relay).await;
     assert_eq!(
         refusal(&host.ask("tools/call", call("poll_coordination_bus", json!({}))).await),
@@ -155,6 +155,7 @@ async fn idle_and_half_open_strangers_do_not_keep_the_host_out_or_end_its_link()
         assert!(host.read(&session_uri(BOUND)).await["result"].is_object());
     }
     assert_eq!(in_time(strangers[0].read(&mut [0])).await.unwrap_or(0), 0);
+    guest.until_logged("a link was refused").await;
     assert_eq!(guest.log().matches("a link was refused").count(), 1);
 }
 

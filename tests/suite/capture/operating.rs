@@ -74,5 +74,6 @@ async fn a_reload_that_drops_the_profile_lifts_no_ceiling() {
     assert_eq!(ends.host.reload().await, "applied");
     assert!(refusal(&broker.call("post_coordination_note", json!({})).await).contains("denied"));
     assert_eq!(relay.host.audit().pop().unwrap()["decision"], "deny");
+    relay.assert_nothing_sent();
     assert!(broker.read(&session_uri(BOUND)).await["result"].is_object());
 }

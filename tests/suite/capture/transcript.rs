@@ -118,6 +118,7 @@ async fn the_recorded_answers_reach_the_broker_as_they_were_written() {
         ),
         (second, &["other-run-session", "other-run-batch-incomplete"]),
     ] {
+        assert!(passing.iter().all(|name| cases.contains_key(*name)));
         let relay = Relay::of(as_recorded(&cases), &capture).await;
         relay.allow_everything();
         let (_ends, broker) = relay.start().await;

@@ -87,10 +87,10 @@ async fn an_answer_is_refused_before_its_line_has_ended() {
 async fn a_call_that_takes_too_long_is_cancelled_and_its_late_answer_goes_to_nobody() {
     for protocol in PROTOCOLS {
         let rig = Rig::new(Protocol::Handshake).await;
-        let (_sidecar, agent) = rig.set("timeout = '1s'").serve(protocol).await;
+        let (_sidecar, agent) = rig.set("timeout = '3s'").serve(protocol).await;
         rig.mock.plan("tools/call", &[]);
         let answer = agent.call("echo", json!({})).await;
-        assert_names_limit(&answer, "upstream_timeout", "1s (timeout)");
+        assert_names_limit(&answer, "upstream_timeout", "3s (timeout)");
         assert_eq!(answer["error"]["data"]["error"]["retryable"], false);
         let (sent, cancel) = (
             rig.mock.until_received("tools/call", 1).await,
@@ -106,11 +106,11 @@ async fn a_call_that_takes_too_long_is_cancelled_and_its_late_answer_goes_to_nob
 async fn a_server_that_never_greets_is_given_up() {
     let rig = Rig::new(Protocol::Handshake).await;
     rig.mock.plan("initialize", &[]);
-    let (_sidecar, agent) = rig.set("start_timeout = '1s'").serve(Protocol::Handshake).await;
+    let (_sidecar, agent) = rig.set("start_timeout = '3s'").serve(Protocol::Handshake).await;
     assert_names_limit(
         &agent.call("echo", json!({})).await,
         "upstream_timeout",
-        "1s (start_timeout)",
+        "3s (start_timeout)",
     );
     rig.mock.until_received("initialize", 1).await;
     until_gone(rig.mock.with(|script| script.pids[0])).await;

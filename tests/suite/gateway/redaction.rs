@@ -66,7 +66,9 @@ async fn a_secret_goes_in_each_spelling_of_five_languages_own_encoders() {
             .args(words)
             .env("SECRET", SECRET)
             .env("GOCACHE", concat!(env!("CARGO_TARGET_TMPDIR"), "/go"));
-        let printed = String::from_utf8(command.output().await.unwrap().stdout).unwrap();
+        let printed = command.output().await.unwrap();
+        assert!(printed.status.success(), "{printed:?}");
+        let printed = String::from_utf8(printed.stdout).unwrap();
         let spellings: Vec<&str> = printed.split_terminator('\0').collect();
         assert!(spellings.len() >= 6, "{program} printed {printed:?}");
         assert_removed(&spellings).await;

@@ -69,6 +69,7 @@ async fn paths_with_nothing_in_common_do_not_become_the_root_or_a_home() {
             "{rules}"
         );
     }
+    assert_eq!(rig.mock.received("tools/call").len(), 4);
 }
 
 #[tokio::test]

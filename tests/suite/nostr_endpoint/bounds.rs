@@ -25,7 +25,9 @@ async fn sockets_that_never_sign_in_make_way_for_one_that_does() {
     for socket in [&mut guest.socket().await, &mut early] {
         assert_eq!(socket.ask(json!(["EVENT", guest.message("hello")])).await[2], true);
     }
-    assert_eq!(strangers[0].next().await, Value::Null);
+    // Any later, the time limit for signing in could have closed it.
+    let closed = tokio::time::timeout(std::time::Duration::from_secs(5), strangers[0].next());
+    assert_eq!(closed.await, Ok(Value::Null));
 }
 
 #[tokio::test]

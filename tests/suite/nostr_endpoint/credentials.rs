@@ -244,7 +244,7 @@ async fn the_stand_in_is_a_stranger_at_the_relay() {
     let world = world().await;
     let (_sidecar, guest) = Guest::enter(&world).await;
     assert_ne!(guest.keys.public_key(), world.agent.public_key());
-    assert!(!world.read("stand-in.json").contains(world.owner_tag()[3].as_str()));
+    assert!(!world.read("stand-in.json").contains(world.stored_tag()[3].as_str().unwrap()));
 
     let stream = connect_tcp(("127.0.0.1", world.relay.port)).await.unwrap();
     let mut socket = Socket(client_async(world.relay.url.as_str(), stream).await.unwrap().0);

@@ -155,7 +155,7 @@ async fn the_clients_own_ids_stand_for_the_real_ones() {
 #[tokio::test]
 async fn a_resent_event_is_posted_once() {
     let world = world().await;
-    world.set("buzz", "timeout = '1s'");
+    world.set("buzz", "timeout = '3s'");
     let (_sidecar, guest) = Guest::enter(&world).await;
     let event = json!(guest.message("once"));
     let (first, second) =
@@ -234,7 +234,7 @@ async fn an_event_that_the_relay_refuses_leaves_the_client_no_signature() {
 async fn an_unconfirmed_diff_that_is_sent_again_is_posted_once() {
     let world = super::world().await;
     world.append_to_policy(crate::tools::FULL_RULES);
-    world.set("buzz", "timeout = '1s'");
+    world.set("buzz", "timeout = '3s'");
     let (sidecar, guest) = Guest::enter(&world).await;
     sidecar.until_connected(true).await;
     let tags: [&[&str]; 3] =

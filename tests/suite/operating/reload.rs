@@ -106,6 +106,7 @@ async fn a_rate_outlasts_a_reload_that_leaves_its_rule_alone() {
     world.edit_policy("[[roles.assistant.allow]]", earlier);
     assert_eq!(sidecar.reload().await, "applied");
     assert_eq!(code(&sidecar.agent.say("another").await), "rate_limited");
+    assert_eq!(world.relay.received("EVENT").len(), 1);
     world.edit_policy("1/h", "2/h");
     assert_eq!(sidecar.reload().await, "applied");
     sidecar.agent.post(json!({ "content": "another" })).await;

@@ -30,12 +30,15 @@ fn files_in(folder: &Path, ending: &str) -> Vec<(String, String)> {
 fn all_policies() -> Vec<(String, String)> {
     let mut policies = files_in(&Path::new(ROOT).join("config"), "toml");
     policies.push(("pod.yaml".into(), pods_policy()));
+    let fenced = super::in_config_map("fenced-pod.yaml", "keystile.toml");
+    policies.push(("fenced-pod.yaml".into(), fenced));
     let pages = files_in(&Path::new(ROOT).join("docs"), "md");
     for (name, page) in pages.into_iter().chain([("README.md".into(), shipped("README.md"))]) {
         let blocks = page.split("```toml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+        // The example module has tests of its own.
+        let blocks = blocks.filter(|block| !block.contains("[pager]"));
         let (whole, excerpts): (Vec<_>, Vec<_>) =
-            // The example module has tests of its own.
-blocks.filter(|block| !block.contains("[pager]")).partition(|block| block.contains("version = 1"));
+            blocks.partition(|block| block.contains("version = 1"));
         let excerpts = excerpts.concat();
         let missing = SURROUNDINGS
             .iter()
@@ -55,7 +58,9 @@ async fn every_policy_in_config_and_in_the_docs_loads() {
     let world = World::new().await;
     std::fs::create_dir(world.path("keys")).unwrap();
     world.write("keys/agent.key", world.secret_hex());
-    world.write("keys/db.password", "a-throwaway-credential");
+    for name in ["keys/db.password", "github.token"] {
+        world.write(name, "a-throwaway-credential");
+    }
     let (policies, mut complaints) = (all_policies(), String::new());
     assert!(policies.len() >= 13, "only {} were found", policies.len());
     for (name, policy) in policies {
@@ -155,10 +160,10 @@ fn each_cannot_in_the_threat_model_names_a_test_that_exists() {
         count += names.len();
         for name in names {
             let definition = format!("fn {name}(");
-            assert!(
-                sources.iter().any(|(_, text)| text.contains(&definition)),
-                "{name} is no test"
-            );
+            let mut before = sources.iter().filter_map(|(_, text)| text.split_once(&definition));
+            let marks_test = |line: &str| line.contains("#[test") || line.contains("::test");
+            let is_test = before.any(|(text, _)| text.lines().rev().take(4).any(marks_test));
+            assert!(is_test, "{name} is no test");
         }
     }
     assert!(count > 30, "only {count} were found");

@@ -117,7 +117,9 @@ async fn a_download_is_of_an_allowed_channel_from_our_relay_and_true_to_its_dige
     let (ours, theirs) =
         (attach(&world, GENERAL, b"true", &[]), attach(&world, OTHER, b"private", &[]));
     assert_eq!([code(&get(&theirs, 0).await), code(&get(&ours, 1).await)], ["not_found"; 2]);
-    shell(&world, &sidecar.agent, &format!("$K download {theirs}")).await.assert_failed(1, "");
+    shell(&world, &sidecar.agent, &format!("$K download {theirs}"))
+        .await
+        .assert_failed(1, "No message with that id");
     assert_eq!(world.relay.take_requests(), [""; 0]);
     assert_eq!(get(&ours, 0).await["text"], "true");
 
@@ -173,7 +175,9 @@ async fn the_command_refuses_the_key_wherever_the_parts_end_and_what_is_too_larg
 
     let plain = World::new().await;
     let sidecar = plain.serve().await;
-    shell(&world, &sidecar.agent, "$K upload keystile.toml").await.assert_failed(1, "");
+    shell(&world, &sidecar.agent, "$K upload keystile.toml")
+        .await
+        .assert_failed(1, "does not allow");
     assert_eq!([world.relay.take_requests(), plain.relay.take_requests()].concat(), [""; 0]);
 }
 

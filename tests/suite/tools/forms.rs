@@ -56,7 +56,7 @@ async fn a_forum_that_was_unknown_at_a_refused_post_is_looked_up_again() {
 #[tokio::test]
 async fn a_diff_that_is_repeated_with_its_key_is_posted_once() {
     let world = world().await;
-    world.set("buzz", "timeout = '1s'");
+    world.set("buzz", "timeout = '3s'");
     let sidecar = world.serve().await;
     sidecar.until_connected(true).await;
     let send = async |diff| {

@@ -45,6 +45,7 @@ async fn stock_git_pushes_a_large_commit_and_clones_many_branches_at_the_relays_
         shell(&world, script).await.success(),
         format!("{} {key}@buzz\n{url}/web\n", key.to_bech32().unwrap())
     );
+    assert!(has_pushed(&world));
 }
 
 #[tokio::test]
