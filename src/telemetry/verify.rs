@@ -19,9 +19,10 @@ pub const ROTATE: &str = "rotate";
 /// Other writers can add lines between a writer's look at the file and its first line.
 const MAX_RECENT: usize = 1_024;
 const MAX_CHAINS: usize = 1 << 20;
+const MAX_LONE: usize = 4;
 
 /// A file's name, and a line's number in it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Place<'a>(&'a str, u64);
 
 #[derive(Deserialize)]
@@ -48,6 +49,8 @@ pub struct Verification<'a> {
     key: Option<PublicKey>,
     heads: BTreeMap<[u8; 8], Head<'a>>,
     recent: VecDeque<String>,
+    /// The latest lines that are the only one of their chain so far, each with its `seq`.
+    lone: VecDeque<(Place<'a>, u64)>,
     pub lines: u64,
     /// The lines of a release that wrote no chain.
     pub unchained: u64,
@@ -132,10 +135,17 @@ impl<'a> Verification<'a> {
         let earlier = self.heads.get(&chain).map_or(0, |it| it.unsigned);
         let unsigned = if signed == Some(Ok(())) { 0 } else { earlier + 1 };
         let before = self.heads.insert(chain, Head { place, seq, digest: digest.into(), unsigned });
+        match &before {
+            Some(before) => self.lone.retain(|(lone, _)| *lone != before.place),
+            None => self.lone.push_front((place, seq)),
+        }
+        self.lone.truncate(MAX_LONE);
         let linked = match (before, &line.prev) {
             (Some(before), _) if before.seq.checked_add(1) != Some(seq) => Err(format!(
-                "{place}: this is its writer's line {seq}, and follows its line {} at {}; lines were removed, added or moved",
-                before.seq, before.place
+                "{place}: this is its writer's line {seq}, and follows its line {} at {}; lines were removed, added or moved{}",
+                before.seq,
+                before.place,
+                self.renamed_before(seq)
             )),
             (Some(before), prev) if prev.as_ref() != Some(&before.digest) => Err(format!(
                 "{}: this line was changed, or its digest at {place} was",
@@ -147,7 +157,8 @@ impl<'a> Verification<'a> {
                 Ok(())
             }
             (None, _) if seq != 1 => Err(format!(
-                "{place}: its writer's earlier lines are missing, or this one was changed"
+                "{place}: its writer's earlier lines are missing, or this one was changed{}",
+                self.renamed_before(seq)
             )),
             (None, Some(prev)) if self.recent.contains(prev) => Ok(()),
             (None, None) if !follows_unchained => Ok(()),
@@ -161,6 +172,12 @@ impl<'a> Verification<'a> {
         };
         // A bad signature points at one line, and a bad link at either of two.
         signed.unwrap_or(Ok(())).and(linked)
+    }
+
+    /// A chain's first line in a file still looks sound with another id. Only its next line shows the break.
+    fn renamed_before(&self, seq: u64) -> String {
+        let fitting = self.lone.iter().filter(|(_, lone)| lone.checked_add(1) == Some(seq));
+        fitting.map(|(place, _)| format!("; or the chain's id at {place} was changed")).collect()
     }
 
     fn check_signature(

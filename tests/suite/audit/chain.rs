@@ -7,6 +7,10 @@ use crate::support::{Ended, World, finish};
 
 const RELEASED: &str = r#"{"time":"2026-12-25T12:00:00.101Z","session":"ses_d2e2add8e358ecc4","role":"assistant","target":"buzz","action":"send_message","decision":"allow","rule":"chat"}"#;
 
+/// Four writers' lines. It is stored, since a new file differs from run to run, and so would its seeded edits.
+const SIGNED: &str = include_str!("signed.jsonl");
+const SIGNER: &str = "1f60c0dffbecbc8440f3cfe223988a04bffd77884b4e9558374133e850884f0b";
+
 /// Gives the audit key's public half too.
 async fn signing() -> (World, String) {
     let (world, key) = (World::new().await, Keys::generate());
@@ -19,18 +23,39 @@ async fn verify(world: &World, words: &[&str]) -> Ended {
     finish(world.keystile(&["audit", "verify"]).args(words)).await
 }
 
+/// Whether a break that `verify` reported names this line of the file `edited`.
+fn names(ended: &Ended, number: usize) -> bool {
+    let mut breaks = ended.stdout.lines().filter(|it| it.starts_with("edited:"));
+    let place = format!("edited:{number}");
+    ended.code == Some(1)
+        && breaks.any(|it| it.split([' ', ';']).any(|word| word.trim_end_matches(':') == place))
+}
+
+#[tokio::test]
+async fn writers_share_a_file_and_a_changed_chain_id_is_named_on_any_line() {
+    let (world, key) = signing().await;
+    let sidecar = world.serve().await;
+    // It writes before the sidecar's second line, so the two chains begin side by side.
+    finish(&mut world.run(&["true"])).await.success();
+    sidecar.agent.say("a").await;
+    sidecar.stop().await;
+    assert!(verify(&world, &["audit.jsonl", "--key", &key]).await.success().starts_with("ok"));
+    let text = world.read("audit.jsonl");
+    for (at, line) in world.audit().iter().enumerate() {
+        let mut lines = Vec::from_iter(text.lines().map(String::from));
+        lines[at] = lines[at].replace(line["chain"].as_str().unwrap(), "0011223344556677");
+        world.write("edited", lines.join("\n"));
+        let ended = verify(&world, &["edited", "--key", &key]).await;
+        assert!(names(&ended, at + 1), "line {}: {ended:?}", at + 1);
+    }
+}
+
 #[tokio::test]
 async fn any_edit_of_one_line_of_a_signed_file_is_named() {
-    let (world, key) = signing().await;
-    for _ in 0..2 {
-        let sidecar = world.serve().await;
-        sidecar.agent.say("a").await;
-        finish(&mut world.run(&["true"])).await.success();
-        sidecar.agent.say("").await;
-        sidecar.stop().await;
-    }
-    assert!(verify(&world, &["audit.jsonl", "--key", &key]).await.success().starts_with("ok"));
-    let lines = Vec::from_iter(world.read("audit.jsonl").lines().map(Vec::from));
+    let world = World::new().await;
+    world.write("whole", SIGNED);
+    assert!(verify(&world, &["whole", "--key", SIGNER]).await.success().starts_with("ok"));
+    let lines = Vec::from_iter(SIGNED.lines().map(Vec::from));
     for case in 0..300 {
         let (mut random, mut edited) = (Random::for_case(18, case), lines.clone());
         let at = random.below(lines.len());
@@ -46,12 +71,8 @@ async fn any_edit_of_one_line_of_a_signed_file_is_named() {
             continue;
         }
         world.write("edited", [edited.join(&b'\n'), vec![b'\n']].concat());
-        let ended = verify(&world, &["edited", "--key", &key]).await;
-        let names = |number| {
-            ended.stdout.contains(&format!("edited:{number}:"))
-                || ended.stdout.contains(&format!("edited:{number};"))
-        };
-        assert!(ended.code == Some(1) && names(at + 1), "case {case}, line {}: {ended:?}", at + 1);
+        let ended = verify(&world, &["edited", "--key", SIGNER]).await;
+        assert!(names(&ended, at + 1), "case {case}, line {}: {ended:?}", at + 1);
     }
 }
 
@@ -97,6 +118,13 @@ async fn the_chain_goes_on_across_a_rotation_and_a_restart() {
     assert!(verify(&world, &["audit.jsonl"]).await.success().contains("a file that was not given"));
     world.write("later", world.read("audit.jsonl").replace(&first_run, ""));
     assert_eq!(verify(&world, &["audit.1", "later"]).await.code, Some(1));
+
+    let chain = world.audit()[0]["chain"].as_str().unwrap().to_owned();
+    world.write("edited", first_run.replacen(&chain, "0011223344556677", 1));
+    for files in [&["edited"][..], &["audit.1", "edited"]] {
+        let ended = verify(&world, files).await;
+        assert!(names(&ended, 1), "{ended:?}");
+    }
 }
 
 #[tokio::test]
