@@ -122,6 +122,8 @@ pub async fn run(
     let count = |name, more| *rounds.borrow_mut().entry(name).or_default() += more;
     let (denied, poster) = (tokens.next().unwrap(), tokens.next().unwrap());
     let calls = async |name, route, token, request: &dyn Fn(usize) -> String| {
+        // An attack that never runs must show as 0.
+        count(name, 0);
         let mut client = Client::connect(&sidecar.agent, token).await?;
         loop {
             let number = rounds.borrow().get(name).copied().unwrap_or(0);
@@ -155,10 +157,6 @@ pub async fn run(
         let client = |client| arrival(client).then(move |()| repeat(once)).boxed_local();
         clients.extend((0..*number).map(client));
     }
-    // An attack that never runs must show as 0.
-    for name in ["denied", "refused posts", "reloads"] {
-        count(name, 0);
-    }
     clients.push(
         repeat(async || calls("denied", "/mcp/s", denied, &|_| tool("other", "{}")).await)
             .boxed_local(),
@@ -167,8 +165,8 @@ pub async fn run(
         repeat(async || calls("refused posts", "/mcp/buzz", poster, &refused_post).await)
             .boxed_local(),
     );
-    clients
-        .push(repeat(async || reload(sidecar).await.map(|()| count("reloads", 1))).boxed_local());
+    let counted = |done: &io::Result<()>| count("reloads", done.is_ok().into());
+    clients.push(repeat(async move || reload(sidecar).inspect(counted).await).boxed_local());
     let end = async {
         while !is_over() {
             sleep(SECOND / 10).await;

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::support::actor::{self, Actor, Frame};
-pub use crate::support::actor::{BOUND, FOREIGN};
+use crate::support::actor::{BOUND, FOREIGN};
 use crate::support::agent::Agent;
 use crate::support::client::Protocol;
 use crate::support::mock_server::{MockServer, PIPE};

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-use crate::capture::{BOUND, FOREIGN};
+use crate::support::actor::{BOUND, FOREIGN};
 use crate::support::client::{PROTOCOLS, Protocol};
 use crate::support::random::Random;
 use crate::support::{GENERAL, OTHER};

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use super::case::{CHANNELS, Case, Request, Session};
 use super::servers::{PROMPTS, RESOURCES, SUGGESTIONS, TEMPLATES, TOOLS};
-use crate::capture::{BOUND, FOREIGN};
 use crate::support::actor::Actor;
+use crate::support::actor::{BOUND, FOREIGN};
 use crate::support::agent::Agent;
 use crate::support::client::{Client, Protocol, error_code, request};
 use crate::support::mock_server::{MockServer, PIPE, result, tool};

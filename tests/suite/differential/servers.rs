@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::case::{Case, Request, Rule};
-use crate::capture::{BOUND, FOREIGN};
+use crate::support::actor::{BOUND, FOREIGN};
 use crate::support::random::Random;
 
 /// What the mock server lists.

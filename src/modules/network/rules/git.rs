@@ -140,13 +140,20 @@ impl PatternSyntax for Refs {
 pub fn check_git_rules(role: &Role, diagnostics: &mut Diagnostics) {
     let rules = role.rules.iter().chain(&role.asks).filter(|rule| !rule.patterns(GIT).is_empty());
     let (allows, guards): (Vec<_>, Vec<_>) = rules.partition(|rule| rule.effect == Effect::Allow);
-    for rule in allows.iter().chain(&guards) {
-        let only_fetches = rule.patterns(GIT).iter().all(|(it, _)| it.get_ref() == FETCH);
-        let refs = rule.patterns(REF).first().filter(|_| only_fetches);
-        let message = "`refs` limits only push and delete; a fetch gets the whole repository";
-        diagnostics.extend(refs.map(|(entry, _)| Diagnostic::at(entry, message)));
-    }
-    let [may_delete, is_guarded] = [&allows, &guards].map(|rules| {
+    diagnostics.extend(allows.iter().chain(&guards).filter_map(|rule| refs_on_fetch(rule)));
+    warn_of_open_delete(&allows, &guards, diagnostics);
+}
+
+fn refs_on_fetch(rule: &Rule) -> Option<Diagnostic> {
+    let only_fetches = rule.patterns(GIT).iter().all(|(it, _)| it.get_ref() == FETCH);
+    let (entry, _) = rule.patterns(REF).first().filter(|_| only_fetches)?;
+    let message = "`refs` limits only push and delete; a fetch gets the whole repository";
+    Some(Diagnostic::at(entry, message))
+}
+
+/// A guard is a `deny` or an `ask`.
+fn warn_of_open_delete(allows: &[&Rule], guards: &[&Rule], diagnostics: &mut Diagnostics) {
+    let [may_delete, is_guarded] = [allows, guards].map(|rules| {
         let deleting = rules.iter().filter(|rule| listed(rule, DELETE).is_some());
         deleting.map(|rule| &rule.target.name).collect::<HashSet<_>>()
     });
