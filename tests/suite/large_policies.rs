@@ -1,6 +1,6 @@
 //! Rules and tests are parsed one at a time, and a policy that would take too much memory is refused.
 
-use crate::support::{Ended, World, finish};
+use crate::support::{Ended, World, finish_slow};
 
 const START: &str = "version = 1\nservers.s.command = ['unused']\n";
 /// The limit, less room for a test.
@@ -9,7 +9,7 @@ const SIZE: usize = (4 << 20) - 400;
 async fn check(policy: &str) -> Ended {
     let world = World::new().await;
     world.write("keystile.toml", format!("{START}{policy}"));
-    finish(&mut world.keystile(&["check"])).await
+    finish_slow(&mut world.keystile(&["check"])).await
 }
 
 fn repeated(part: impl Fn(usize) -> String) -> String {

@@ -6,7 +6,7 @@ use super::Rig;
 use crate::support::agent::text_of;
 use crate::support::client::Protocol;
 use crate::support::mock_server::result;
-use crate::support::{finish, peer};
+use crate::support::{finish, finish_slow, peer};
 
 const SECRET: &str = r#"Zq7x&k/9 <w+'"é\p😀%Rt4mVb2nLc8"#;
 
@@ -66,9 +66,7 @@ async fn a_secret_goes_in_each_spelling_of_five_languages_own_encoders() {
             .args(words)
             .env("SECRET", SECRET)
             .env("GOCACHE", concat!(env!("CARGO_TARGET_TMPDIR"), "/go"));
-        let printed = command.output().await.unwrap();
-        assert!(printed.status.success(), "{printed:?}");
-        let printed = String::from_utf8(printed.stdout).unwrap();
+        let printed = finish_slow(&mut command).await.success();
         let spellings: Vec<&str> = printed.split_terminator('\0').collect();
         assert!(spellings.len() >= 6, "{program} printed {printed:?}");
         assert_removed(&spellings).await;
@@ -114,7 +112,8 @@ async fn a_lock_still_leaves_out_each_word_of_a_secret_and_clients_see_them() {
 
 #[tokio::test]
 async fn a_reply_of_percent_signs_passes_whole_but_for_its_secret() {
-    let signs = "%".repeat(2 << 20);
+    // Each run is longer than the window that is searched at once.
+    let signs = "%".repeat(300 << 10);
     let answers = through(SECRET, &[&format!("{signs}{SECRET}{signs}")]).await;
     assert!(answers[0] == format!("{signs}[redacted]{signs}"));
 }

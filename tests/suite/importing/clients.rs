@@ -8,7 +8,7 @@ use crate::gateway::BROWSER;
 use crate::network::Machine;
 use crate::support::node::NodeServer;
 use crate::support::peers::PEERS;
-use crate::support::{BINARY, peer};
+use crate::support::{BINARY, Ended, finish_slow, peer};
 
 const NAMES: [&str; 5] = ["files", "everything", "git", "fetch", "notes"];
 const POLICY: &str = "home/ks/keystile.toml";
@@ -69,14 +69,9 @@ impl Desk {
         shell
             .env("MODULES", format!("{PEERS}/node_modules"))
             .env("BROWSER", self.machine.world.path("home/browser"));
-        let output = tokio::time::timeout(4 * crate::support::PATIENCE, shell.output())
-            .await
-            .unwrap()
-            .unwrap();
-        let printed =
-            String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        assert!(output.status.success(), "{script}\n{printed}");
-        printed
+        let Ended { code, stdout, stderr } = finish_slow(&mut shell).await;
+        assert_eq!(code, Some(0), "{script}\n{stdout}{stderr}");
+        stdout + &stderr
     }
 
     /// Runs the commands that `import` prints, up to the one that starts the client.

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::network::Machine;
 use crate::support::peers::PEERS;
-use crate::support::{BINARY, PATIENCE};
+use crate::support::{BINARY, Ended, finish_slow};
 
 /// Returns the `sh` blocks of a page, with the heading that each is under.
 fn blocks_of(page: &str) -> Vec<(String, String)> {
@@ -66,10 +66,9 @@ async fn run(machine: &Machine, script: &str) -> String {
         .env("BUZZ_PRIVATE_KEY", world.secret_hex())
         .env("BUZZ_RELAY_URL", &world.relay.url)
         .env("BUZZ_AUTH_TAG", world.read("owner.tag"));
-    let output = tokio::time::timeout(3 * PATIENCE, shell.output()).await.expect(script).unwrap();
-    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success(), "{script}\n{printed}");
-    printed
+    let Ended { code, stdout, stderr } = finish_slow(&mut shell).await;
+    assert_eq!(code, Some(0), "{script}\n{stdout}{stderr}");
+    stdout + &stderr
 }
 
 /// Runs a page's first blocks in order. Each must be under this heading, and print these words.

@@ -32,6 +32,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
+use tokio::time::timeout;
 
 use relay::TestRelay;
 use sidecar::Sidecar;
@@ -297,6 +298,13 @@ pub struct Ended {
     pub stderr: String,
 }
 
+impl From<Output> for Ended {
+    fn from(Output { status, stdout, stderr }: Output) -> Self {
+        let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());
+        Self { code: status.code(), stdout, stderr }
+    }
+}
+
 impl Ended {
     /// Its stdout, having checked that it succeeded.
     #[track_caller]
@@ -316,14 +324,17 @@ pub async fn finish(command: &mut Command) -> Ended {
     ended(command.spawn().unwrap()).await
 }
 
+/// For a command that works for many seconds, which a busy machine multiplies.
+pub async fn finish_slow(command: &mut Command) -> Ended {
+    timeout(4 * PATIENCE, command.output()).await.expect("timed out").unwrap().into()
+}
+
 pub async fn ended(child: Child) -> Ended {
-    let Output { status, stdout, stderr } = in_time(child.wait_with_output()).await.unwrap();
-    let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());
-    Ended { code: status.code(), stdout, stderr }
+    in_time(child.wait_with_output()).await.unwrap().into()
 }
 
 pub async fn in_time<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.expect("timed out")
+    timeout(PATIENCE, future).await.expect("timed out")
 }
 
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
