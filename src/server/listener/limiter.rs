@@ -40,6 +40,7 @@ impl ConnectionLimiter {
                     let (slot, task) = self.taken.swap_remove(place);
                     slot.evict();
                     task.abort();
+                    return true;
                 }
                 Some((due, _)) if due <= deadline => sleep_until(due).await,
                 _ => return false,
