@@ -36,6 +36,11 @@ impl SharedDetector {
         Arc::clone(&lock(&self.0))
     }
 
+    pub fn remove_keys_from(&self, text: &str) -> Option<String> {
+        // Most strings of a reply are too short to be worth a snapshot.
+        (text.len() >= size_of::<Window>()).then(|| self.current().remove_keys_from(text))?
+    }
+
     pub fn change<T>(&self, change: impl FnOnce(&mut Detector) -> T) -> T {
         change(Arc::make_mut(&mut lock(&self.0)))
     }
@@ -269,6 +274,15 @@ mod tests {
             }
         }
         assert!(!detector.finds_key_in(ours.public_key().to_hex().as_bytes()));
+    }
+
+    #[test]
+    fn the_last_half_of_a_key_is_removed_when_it_is_the_whole_text() {
+        let key = SecretKey::from_slice(&Sha256::digest("ours")).unwrap();
+        let shared = SharedDetector::new(Detector::new());
+        shared.change(|it| it.learn(&key, ""));
+        let removed = shared.remove_keys_from(key.to_secret_hex().split_at(32).1);
+        assert_eq!(removed.as_deref(), Some(REPLACEMENT));
     }
 
     #[test]

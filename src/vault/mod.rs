@@ -86,7 +86,7 @@ impl Vault {
 
     /// Returns the text without any key, or `None` if it holds none.
     pub fn remove_keys(&self, text: &str) -> Option<String> {
-        self.detector.current().remove_keys_from(text)
+        self.detector.remove_keys_from(text)
     }
 
     /// Returns the text without any key or the passphrase, or `None` if it holds neither.

@@ -48,7 +48,9 @@ impl Redactor {
     }
 
     pub fn finds_secret_in(&self, text: &[u8]) -> bool {
-        self.windows(text, true).any(|(_, found)| !found.is_empty())
+        // A table has tens of thousands of short strings.
+        !self.searcher().is_some_and(|searcher| searcher.cannot_be_in(text))
+            && self.windows(text, true).any(|(_, found)| !found.is_empty())
     }
 
     /// Returns the text without its secrets, or `None` if it holds none.
@@ -102,6 +104,10 @@ impl Redactor {
         settled
     }
 
+    fn searcher(&self) -> Option<&Searcher> {
+        self.searcher.get_or_init(|| Searcher::new(self.spellings.clone())).as_ref()
+    }
+
     /// Splits the text where no secret is cut, and finds the secrets in each part.
     fn windows<'a, 't>(
         &'a self,
@@ -109,17 +115,16 @@ impl Redactor {
         is_whole: bool,
     ) -> impl Iterator<Item = (&'t [u8], Found<'a>)> {
         std::iter::from_fn(move || {
-            let (length, found) =
-                match self.searcher.get_or_init(|| Searcher::new(self.spellings.clone())) {
-                    _ if self.is_empty() => (text.len(), Vec::new()),
-                    // With no way to search, all of it is taken for a secret.
-                    None => (text.len(), vec![(0..text.len(), REDACTED)]),
-                    Some(searcher) => {
-                        let most_held = searcher.longest * 8 + 1024;
-                        let window = text.get(..WINDOW + most_held).unwrap_or(text);
-                        search(searcher, window, is_whole && window.len() == text.len(), most_held)
-                    }
-                };
+            let (length, found) = match self.searcher() {
+                _ if self.is_empty() => (text.len(), Vec::new()),
+                // With no way to search, all of it is taken for a secret.
+                None => (text.len(), vec![(0..text.len(), REDACTED)]),
+                Some(searcher) => {
+                    let most_held = searcher.longest * 8 + 1024;
+                    let window = text.get(..WINDOW + most_held).unwrap_or(text);
+                    search(searcher, window, is_whole && window.len() == text.len(), most_held)
+                }
+            };
             let window = text.split_off(..length)?;
             (!window.is_empty()).then_some((window, found))
         })

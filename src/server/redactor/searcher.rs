@@ -62,6 +62,11 @@ impl Searcher {
             .is_some_and(|(place, bits)| self.filter.get(place).is_some_and(|it| it & bits == bits))
     }
 
+    /// Whether the text is too short to hold a spelling. Decoding its escapes only shortens it.
+    pub fn cannot_be_in(&self, text: &[u8]) -> bool {
+        text.len() < self.prefix_len
+    }
+
     /// Returns where each spelling is, and what replaces it.
     pub fn find<'a>(&'a self, text: &[u8]) -> Vec<(Range<usize>, &'a str)> {
         // No prefix fits between two samples.
@@ -92,6 +97,7 @@ impl Searcher {
 }
 
 /// Returns a word of the filter, and three bits in it.
+#[inline(always)]
 fn hash(sample: &[u8]) -> (usize, u64) {
     let short = || sample.first_chunk().map_or(0, |four| u32::from_ne_bytes(*four).into());
     let word = sample.first_chunk().map_or_else(short, |eight| u64::from_ne_bytes(*eight));

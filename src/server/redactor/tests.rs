@@ -104,6 +104,14 @@ fn the_other_parts_stay() {
 }
 
 #[test]
+fn even_the_shortest_spelling_is_found_when_it_is_the_whole_text() {
+    let redactor = redactor("s3cr%41t-12");
+    for (spelling, _) in &redactor.spellings {
+        assert!(redactor.finds_secret_in(spelling), "{}", spelling.escape_ascii());
+    }
+}
+
+#[test]
 fn a_secret_goes_wherever_a_window_ends() {
     let redactor = redactor("s3cr/t &12");
     let edge = WINDOW + redactor.spellings.iter().map(|(it, _)| it.len()).max().unwrap() * 8 + 1024;
