@@ -26,7 +26,10 @@ pub async fn measure() {
     }
     println!("\nstart to ready: {:.1} ms", percentile(&mut starts, 50));
 
-    let sidecar = Sidecar::start(&tables).await;
+    // `cargo bench` builds the libraries with the tests' features too, which is more code to map.
+    let plain = std::env::var("PLAIN_BUILD").unwrap_or(BINARY.into());
+    println!("the memory and the posts are those of {plain}");
+    let sidecar = Sidecar::start_binary(&plain, &tables).await;
     let idle = |when| {
         let [all, own] = ["VmRSS", "RssAnon"].map(|name| sidecar.process.memory_mib(name));
         println!(
