@@ -19,7 +19,9 @@ pub const ROTATE: &str = "rotate";
 /// Other writers can add lines between a writer's look at the file and its first line.
 const MAX_RECENT: usize = 1_024;
 const MAX_CHAINS: usize = 1 << 20;
-const MAX_LONE: usize = 4;
+/// Lone lines are hashed again at each break. A writer's first line is short.
+const MAX_LONE: usize = 8;
+const MAX_LONE_LEN: usize = 1_024;
 
 /// A file's name, and a line's number in it.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,14 +45,20 @@ struct Head<'a> {
     unsigned: u64,
 }
 
+/// A line that is its chain's only one so far. It would look sound with any id.
+struct Lone<'a> {
+    place: Place<'a>,
+    chain: String,
+    text: String,
+}
+
 #[derive(Default)]
 pub struct Verification<'a> {
     /// With it, a checkpoint by any other key is a fault.
     key: Option<PublicKey>,
     heads: BTreeMap<[u8; 8], Head<'a>>,
     recent: VecDeque<String>,
-    /// The latest lines that are the only one of their chain so far, each with its `seq`.
-    lone: VecDeque<(Place<'a>, u64)>,
+    lone: VecDeque<Lone<'a>>,
     pub lines: u64,
     /// The lines of a release that wrote no chain.
     pub unchained: u64,
@@ -136,16 +144,13 @@ impl<'a> Verification<'a> {
         let unsigned = if signed == Some(Ok(())) { 0 } else { earlier + 1 };
         let before = self.heads.insert(chain, Head { place, seq, digest: digest.into(), unsigned });
         match &before {
-            Some(before) => self.lone.retain(|(lone, _)| *lone != before.place),
-            None => self.lone.push_front((place, seq)),
+            Some(before) => self.lone.retain(|lone| lone.place != before.place),
+            None => self.add_lone(place, line, bytes),
         }
-        self.lone.truncate(MAX_LONE);
         let linked = match (before, &line.prev) {
             (Some(before), _) if before.seq.checked_add(1) != Some(seq) => Err(format!(
-                "{place}: this is its writer's line {seq}, and follows its line {} at {}; lines were removed, added or moved{}",
-                before.seq,
-                before.place,
-                self.renamed_before(seq)
+                "{place}: this is its writer's line {seq}, and follows its line {} at {}; lines were removed, added or moved",
+                before.seq, before.place
             )),
             (Some(before), prev) if prev.as_ref() != Some(&before.digest) => Err(format!(
                 "{}: this line was changed, or its digest at {place} was",
@@ -157,8 +162,7 @@ impl<'a> Verification<'a> {
                 Ok(())
             }
             (None, _) if seq != 1 => Err(format!(
-                "{place}: its writer's earlier lines are missing, or this one was changed{}",
-                self.renamed_before(seq)
+                "{place}: its writer's earlier lines are missing, or this one was changed"
             )),
             (None, Some(prev)) if self.recent.contains(prev) => Ok(()),
             (None, None) if !follows_unchained => Ok(()),
@@ -170,14 +174,28 @@ impl<'a> Verification<'a> {
                 Place(place.0, place.1 - 1)
             )),
         };
+        let linked = linked.map_err(|fault| match self.renamed_before(line) {
+            Some(lone) => format!("{lone}: this line's chain id was changed, as {place} shows"),
+            None => fault,
+        });
         // A bad signature points at one line, and a bad link at either of two.
         signed.unwrap_or(Ok(())).and(linked)
     }
 
-    /// A chain's first line in a file still looks sound with another id. Only its next line shows the break.
-    fn renamed_before(&self, seq: u64) -> String {
-        let fitting = self.lone.iter().filter(|(_, lone)| lone.checked_add(1) == Some(seq));
-        fitting.map(|(place, _)| format!("; or the chain's id at {place} was changed")).collect()
+    fn add_lone(&mut self, place: Place<'a>, line: &Line, bytes: &[u8]) {
+        if let Some(chain) = line.chain.clone().filter(|_| bytes.len() <= MAX_LONE_LEN) {
+            let text = String::from_utf8_lossy(bytes).into();
+            self.lone.push_front(Lone { place, chain, text });
+            self.lone.truncate(MAX_LONE);
+        }
+    }
+
+    /// Finds the lone line that would be the one before this, if it had the same chain id.
+    fn renamed_before(&self, line: &Line) -> Option<Place<'a>> {
+        let (chain, prev) = line.chain.as_ref().zip(line.prev.as_ref())?;
+        let restored = |it: &Lone<'_>| Sha256::digest(it.text.replace(&it.chain, chain));
+        let mut others = self.lone.iter().filter(|it| it.chain != *chain);
+        others.find(|it| hex::encode(restored(it)) == *prev).map(|it| it.place)
     }
 
     fn check_signature(

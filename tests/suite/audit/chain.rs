@@ -47,6 +47,8 @@ async fn writers_share_a_file_and_a_changed_chain_id_is_named_on_any_line() {
         world.write("edited", lines.join("\n"));
         let ended = verify(&world, &["edited", "--key", &key]).await;
         assert!(names(&ended, at + 1), "line {}: {ended:?}", at + 1);
+        let mut blamed = ended.stdout.lines().filter(|it| it.contains("chain id was changed"));
+        assert!(blamed.all(|it| it.starts_with(&format!("edited:{}:", at + 1))), "{ended:?}");
     }
 }
 
