@@ -46,12 +46,12 @@ pub fn audit(Action::Verify { files, key, allow_unsigned }: Action) -> Result<u8
     }
     if all.unchained > 0 {
         say(format!(
-            "note: the first {} lines have no chain, as an earlier release wrote them, so they cannot be checked",
+            "note: the first {} line(s) have no chain, as an earlier release wrote them, so they cannot be checked",
             all.unchained
         ))?;
     }
     for (place, lines) in all.unsigned().take(MAX_SHOWN) {
-        say(format!("note: one writer's last {lines} lines, up to {place}, are unsigned"))?;
+        say(format!("note: one writer's last {lines} line(s), up to {place}, are unsigned"))?;
     }
     for signer in all.signers.iter().filter(|_| key.is_none()).take(MAX_SHOWN) {
         say(format!(

@@ -138,7 +138,7 @@ async fn only_the_given_key_counts_and_unsigned_lines_are_told_of() {
         verify(&world, &["audit.jsonl"])
             .await
             .success()
-            .contains("last 2 lines, up to audit.jsonl:2, are unsigned")
+            .contains("last 2 line(s), up to audit.jsonl:2, are unsigned")
     );
     assert_eq!(verify(&world, &["audit.jsonl", "--key", &key]).await.code, Some(1));
     sidecar.stop().await;
@@ -158,7 +158,7 @@ async fn a_released_file_still_reads_and_is_added_to() {
         verify(&world, &["audit.jsonl"])
             .await
             .success()
-            .contains("the first 2 lines have no chain")
+            .contains("the first 2 line(s) have no chain")
     );
     finish(&mut world.run(&["true"])).await.success();
     assert!(verify(&world, &["audit.jsonl", "--key", &key]).await.success().contains("\nok"));

@@ -40,7 +40,7 @@ async fn its_policy_key_and_lock_serve_and_its_audit_file_is_added_to() {
     sidecar.stop().await;
     assert!(world.read("keystile.lock") == lock && world.read("audit.jsonl").starts_with(&audit));
     let verified = finish(&mut world.keystile(&["audit", "verify", "audit.jsonl"])).await.success();
-    assert!(verified.contains("the first 3 lines have no chain"), "{verified}");
+    assert!(verified.contains("the first 3 line(s) have no chain"), "{verified}");
 
     world.write("server.sh", world.read("server.sh") + "\n");
     let sidecar = world.serve().await;
