@@ -1,7 +1,9 @@
 //! The HTTP/1.1 client. It follows no redirect.
 
 use std::error::Error as _;
+use std::future::poll_fn;
 use std::io::{self, ErrorKind};
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -131,6 +133,24 @@ impl Client {
             let cause = error.source().unwrap_or(&error).to_string();
             if error.is_connect() { SendError::NotSent(cause) } else { SendError::Broken(cause) }
         })
+    }
+
+    /// The same, unless `check` fails while the request waits for a connection. Nothing is then sent.
+    pub async fn send_checked<E>(
+        &self,
+        mut request: Request<Body>,
+        check: impl Fn() -> Result<(), E>,
+    ) -> Result<Result<Response<Incoming>, SendError>, E> {
+        let connection = connect::capture_connection(&mut request);
+        let mut sending = pin!(self.send(request));
+        // The request takes its connection and is handed over within one poll.
+        poll_fn(|context| {
+            if connection.connection_metadata().is_none() {
+                check()?;
+            }
+            sending.as_mut().poll(context).map(Ok)
+        })
+        .await
     }
 
     /// Sends a request and reads the whole response, within a size and a time.

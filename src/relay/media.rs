@@ -104,7 +104,9 @@ impl Relay {
         request
             .headers_mut()
             .extend(permit.map(|it| self.vault.sign_transfer(it)).transpose()?.unwrap_or_default());
-        let sent = Client::new(self.settings.connector()).send(request).await;
+        let check_lease = || permit.map_or(Ok(()), |it| it.check_lease(os::now()));
+        let sent =
+            Client::new(self.settings.connector()).send_checked(request, check_lease).await?;
         sent.map_err(|(SendError::NotSent(why) | SendError::Broken(why))| failed(why))
     }
 }

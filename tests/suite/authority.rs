@@ -1,22 +1,19 @@
 //! Whose authority a request has, and for how long.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use keystile::engine::{Engine, LeaseError, NewSession};
 use keystile::modules::gateway::{SELECTORS, TOOL, target_schema};
 use keystile::os::now;
 use keystile::policy::{Catalog, Diagnostics, Document, Policy, Request, Source};
 use serde_json::json;
-use tokio::io::copy_bidirectional;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::task::JoinSet;
 
 use crate::gateway::Rig;
 use crate::support::agent::{call, refusal, text_of};
 use crate::support::client::Protocol;
 use crate::support::mock_server::result;
 use crate::support::sink::NoRecord;
+use crate::support::slow_port::SlowPort;
 use crate::support::{eventually, finish};
 
 fn allowing(tool: &str) -> Policy {
@@ -97,43 +94,23 @@ async fn a_secret_that_an_unconfined_server_could_read_lowers_the_level_with_a_r
     assert!(!doctor().await.contains("which is not confined"));
 }
 
-/// Passes connections on to the server while the work runs, and then closes them all.
-async fn forwarding<T>(front: &TcpListener, server: &str, work: impl Future<Output = T>) -> T {
-    let (mut work, mut open) = (std::pin::pin!(work), JoinSet::new());
-    loop {
-        let mut client = tokio::select! {
-            done = &mut work => return done,
-            accepted = front.accept() => accepted.unwrap().0,
-        };
-        let mut server = TcpStream::connect(server).await.unwrap();
-        open.spawn(async move { copy_bidirectional(&mut client, &mut server).await });
-    }
-}
-
 #[tokio::test]
 async fn a_call_whose_lease_ends_while_it_waits_for_a_connection_is_not_sent() {
     let rig = Rig::remote(Protocol::Handshake).await;
     let server = &rig.server_address();
-    let socket = TcpSocket::new_v4().unwrap();
-    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let front = socket.listen(1).unwrap();
-    let address = front.local_addr().unwrap();
-    rig.world.edit_policy(server, &address.to_string());
+    let mut port = SlowPort::before(server);
+    rig.world.edit_policy(server, &port.address.to_string());
     let (sidecar, agent) = rig.serve(Protocol::Handshake).await;
-    text_of(&forwarding(&front, server, agent.call("echo", json!({}))).await);
+    text_of(&port.forwarding(agent.call("echo", json!({}))).await);
+    port.hang_up().await;
+    port.stall().await;
 
-    // Once the listener's queue is full, a dial waits.
-    let dial = || tokio::time::timeout(Duration::from_millis(300), TcpStream::connect(address));
-    let mut queued = Vec::new();
-    while let Ok(stream) = dial().await {
-        queued.push(stream.unwrap());
-    }
     let answer = agent.start(2, "tools/call", call("echo", json!({})));
     let allowed = || rig.world.audit().iter().filter(|line| line["action"] == "echo").count();
     eventually("the second call is allowed", async || allowed() == 2).await;
     rig.world.edit_policy(r#"tools = ["echo"]"#, r#"tools = ["other"]"#);
     assert_eq!(sidecar.reload().await, "applied");
-    let mut answer = forwarding(&front, server, answer).await.unwrap();
-    assert_eq!(refusal(&answer.next().await), "upstream_failed");
+    let mut answer = port.forwarding(answer).await.unwrap();
+    assert_eq!(refusal(&answer.next().await), "denied");
     assert_eq!(rig.mock.received("tools/call").len(), 1);
 }

@@ -1,8 +1,9 @@
 //! APIs under a reload, a renewed token, and `--learn`.
 
-use super::{Served, add_hub, allow};
+use super::{Served, add_hub, allow, read_all, status};
 use crate::support::sidecar::Sidecar;
-use crate::support::{World, finish};
+use crate::support::slow_port::SlowPort;
+use crate::support::{World, eventually, finish};
 
 #[tokio::test]
 async fn a_reload_adds_an_api_renews_its_token_and_removes_it() {
@@ -23,6 +24,24 @@ async fn a_reload_adds_an_api_renews_its_token_and_removes_it() {
     assert_eq!(served.sidecar.reload().await, "applied");
     assert_eq!(served.status_of("GET", "/user", "\n").await, 404);
     assert_eq!(served.mock.take().len(), 2);
+}
+
+#[tokio::test]
+async fn a_request_whose_rule_goes_while_it_waits_for_a_connection_is_not_sent() {
+    let world = World::new().await;
+    let (mock, port) = add_hub(&world, &allow("hub", "requests = ['DELETE /**']")).await;
+    let server = format!("127.0.0.1:{port}");
+    let mut slow = SlowPort::before(&server);
+    world.edit_policy(&server, &slow.address.to_string());
+    let served = Served { sidecar: world.serve().await, world, mock, port };
+    slow.stall().await;
+
+    let stream = served.begin_call("DELETE", "/repos/1", "\n").await;
+    eventually("it is allowed", async || served.audited("hub", &["decision"]) == ["allow"]).await;
+    served.world.edit_policy("DELETE /**", "GET /**");
+    assert_eq!(served.sidecar.reload().await, "applied");
+    let answer = slow.forwarding(read_all(stream)).await;
+    assert_eq!((status(&answer), served.mock.take()), (403, Vec::new()), "{answer}");
 }
 
 #[tokio::test]

@@ -14,6 +14,7 @@ pub mod relay;
 pub mod seeded;
 pub mod sidecar;
 pub mod sink;
+pub mod slow_port;
 pub mod tls;
 
 use std::fs;

@@ -7,7 +7,8 @@ use sha2::{Digest, Sha256};
 
 use super::{last_sent, world};
 use crate::support::client::{Client, Protocol, code};
-use crate::support::{BINARY, Ended, GENERAL, OTHER, World, finish};
+use crate::support::slow_port::SlowPort;
+use crate::support::{BINARY, Ended, GENERAL, OTHER, World, eventually, finish};
 
 async fn keep(agent: &Client, name: &str, text: &str) -> Value {
     agent.call("upload_file", json!({ "name": name, "text": text })).await["attachment"].take()
@@ -219,8 +220,28 @@ async fn a_download_that_is_not_read_ends_with_its_session() {
     tokio::io::AsyncReadExt::read_u8(&mut stream).await.unwrap();
     assert_eq!(sidecar.metric("file_transfers").await, Some(1.0));
     sidecar.agent.http("DELETE", "/v1/session", &[], "").await;
-    crate::support::eventually("its place is free", async || {
-        sidecar.metric("file_transfers").await == Some(0.0)
-    })
-    .await;
+    eventually("its place is free", async || sidecar.metric("file_transfers").await == Some(0.0))
+        .await;
+}
+
+#[tokio::test]
+async fn a_download_whose_rule_goes_while_it_waits_for_a_connection_is_not_asked_for() {
+    let world = world().await;
+    let mut port = SlowPort::before(&format!("127.0.0.1:{}", world.relay.port));
+    world.set("buzz", &format!("connect_to = '{}'", port.address));
+    let (sidecar, id) = (world.serve().await, attach(&world, GENERAL, b"green", &[]));
+    port.forwarding(sidecar.agent.call("get_messages", json!({}))).await;
+    port.stall().await;
+
+    let download = sidecar.agent.call("get_attachment", json!({ "event_id": id }));
+    let mut download = std::pin::pin!(download);
+    let has_begun = async || sidecar.metric("file_transfers").await == Some(1.0);
+    tokio::select! {
+        early = &mut download => panic!("{early}"),
+        () = eventually("the download has begun", has_begun) => {}
+    }
+    world.edit_policy(r#", "get_attachment"]"#, "]");
+    assert_eq!(sidecar.reload().await, "applied");
+    assert_eq!(code(&port.forwarding(download).await), "denied");
+    assert_eq!(world.relay.take_requests(), [""; 0]);
 }

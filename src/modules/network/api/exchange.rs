@@ -174,20 +174,20 @@ impl Exchange<'_> {
         let malformed =
             || Refusal::invalid("This is not a well-formed request, or its body broke off.");
         let request = call.to_http(api, take(&mut self.headers), body).map_err(|_| malformed())?;
-        let mut response =
-            flow.watch(false, api.client.send(request)).await?.map_err(|error| match error {
-                SendError::Broken(_) if flow.has_bad_upload() => malformed(),
-                SendError::NotSent(why) => Refusal::new(
-                    Code::UpstreamFailed,
-                    format!("The API cannot be reached, so nothing was sent: {why}."),
-                ),
-                SendError::Broken(why) => {
-                    let message = format!(
-                        "The exchange broke off, and the API may have acted on the request: {why}."
-                    );
-                    Refusal::new(Code::UpstreamFailed, message).retryable(false)
-                }
-            })?;
+        let sending = api.client.send_checked(request, || permit.check_lease(os::now()));
+        let mut response = flow.watch(false, sending).await??.map_err(|error| match error {
+            SendError::Broken(_) if flow.has_bad_upload() => malformed(),
+            SendError::NotSent(why) => Refusal::new(
+                Code::UpstreamFailed,
+                format!("The API cannot be reached, so nothing was sent: {why}."),
+            ),
+            SendError::Broken(why) => {
+                let message = format!(
+                    "The exchange broke off, and the API may have acted on the request: {why}."
+                );
+                Refusal::new(Code::UpstreamFailed, message).retryable(false)
+            }
+        })?;
         // The body has gone, so only the next request gains from it.
         if response.status() == StatusCode::UNAUTHORIZED {
             api.headers.read_again().await;

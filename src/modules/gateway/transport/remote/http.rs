@@ -1,6 +1,6 @@
 //! The HTTP requests of one session with a remote server: their headers, credentials and redirects.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use axum::body::Body;
 use bytes::Bytes;
@@ -10,6 +10,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Status
 use hyper::body::Incoming;
 
 use crate::domain::{Refusal, ServerUrl, lock};
+use crate::engine::LeaseError;
 use crate::modules::gateway::{Remote, WireMessage, failed};
 use crate::protocol::budget::Share;
 use crate::protocol::http::{Client, SendError};
@@ -143,12 +144,16 @@ impl Session {
         headers: HeaderMap,
         message: Option<Posted>,
     ) -> Outcome {
+        let lease_error = Arc::new(OnceLock::<LeaseError>::new());
         let body = message.map_or_else(Body::empty, |message| {
-            let share = self.share.clone();
+            let (share, lease_error) = (self.share.clone(), Arc::clone(&lease_error));
             // It is first polled when a connection is ready, which may be long from now.
             Body::from_stream(stream::once(async move {
-                let checked = message.0.check_lease(&share).await;
-                checked.map(|()| Bytes::from_owner(message)).map_err(|_| "its lease has ended")
+                if let Err(error) = message.0.check_lease(&share).await {
+                    lease_error.get_or_init(|| error);
+                    return Err("its lease has ended");
+                }
+                Ok(Bytes::from_owner(message))
             }))
         });
         let request = Request::builder()
@@ -162,7 +167,7 @@ impl Session {
                 failed(format!("Cannot reach the server, so nothing was sent: {cause}."))
                     .retryable(true)
             }
-            SendError::Broken(_) => broken(),
+            SendError::Broken(_) => lease_error.get().copied().map_or_else(broken, Refusal::from),
         })
     }
 
