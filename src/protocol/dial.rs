@@ -96,8 +96,8 @@ impl Proxy {
         Ok((address.map_err(io::Error::other)?, is_secure))
     }
 
-    /// Sends a request whose URI is whole.
-    pub async fn send(&self, mut request: Request<Body>) -> io::Result<Response<Incoming>> {
+    /// Dials the proxy for a request whose URI is whole, and gives that request the proxy's password.
+    pub async fn dial_for(&self, request: &mut Request<Body>) -> io::Result<Stream> {
         let (HostPort { host, port }, is_secure) = self.address()?;
         let cannot = |error| io::Error::other(format!("cannot reach the proxy: {error}"));
         let mut stream = net::connect_tcp((host.as_str(), port)).await.map_err(cannot)?;
@@ -106,13 +106,14 @@ impl Proxy {
         }
         let password = self.0.basic_auth().cloned();
         request.headers_mut().extend(password.map(|it| (PROXY_AUTHORIZATION, it)));
-        send_once(stream, request).await
+        Ok(stream)
     }
 
     /// The proxy resolves the name itself.
     pub async fn tunnel(&self, to: &HostPort) -> io::Result<Stream> {
         let request = Request::connect(to.to_string()).header(HOST, to.to_string());
-        let response = self.send(request.body(Body::empty()).map_err(io::Error::other)?).await?;
+        let mut request = request.body(Body::empty()).map_err(io::Error::other)?;
+        let response = send_once(self.dial_for(&mut request).await?, request).await?;
         if !response.status().is_success() {
             return Err(io::Error::other(format!("the proxy answered {}", response.status())));
         }

@@ -51,8 +51,12 @@ impl Flow {
         })
     }
 
+    pub fn check_lease(&self) -> Result<(), LeaseError> {
+        (self.check_lease)()
+    }
+
     pub fn is_live(&self) -> bool {
-        (self.check_lease)().is_ok()
+        self.check_lease().is_ok()
     }
 
     /// Whether the client's own body was malformed, or broke off.
@@ -70,8 +74,7 @@ impl Flow {
         let mut work = std::pin::pin!(work);
         loop {
             let done = timeout(CHECK_INTERVAL.min(self.max_silence), &mut work).await;
-            if (self.check_lease)().is_err_and(|why| needs_lease || why == LeaseError::SessionEnded)
-            {
+            if self.check_lease().is_err_and(|why| needs_lease || why == LeaseError::SessionEnded) {
                 return Err(Refusal::new(
                     Code::Denied,
                     "The session, its turn or its rule has ended.",

@@ -67,11 +67,11 @@ pub async fn forward(
     let mut request = Request::from_parts(head, flow.upload(Bytes::new(), body));
     let sent = async {
         let uri = |text: String| text.parse::<Uri>().map_err(unreachable);
-        match way {
+        let stream = match way {
             // Proxies often refuse a tunnel to port 80.
             Way::Through(proxy) if !is_secure => {
                 *request.uri_mut() = uri(format!("http://{to}{target}"))?;
-                proxy.send(request).await.map_err(unreachable)
+                proxy.dial_for(&mut request).await.map_err(unreachable)?
             }
             way => {
                 let mut stream = way.into_stream(to).await?;
@@ -80,9 +80,12 @@ pub async fn forward(
                         Trust::default().secure(stream, &to.host).await.map_err(unreachable)?;
                 }
                 *request.uri_mut() = uri(target)?;
-                send_once(stream, request).await.map_err(unreachable)
+                stream
             }
-        }
+        };
+        // The dial may have taken long.
+        flow.check_lease()?;
+        send_once(stream, request).await.map_err(unreachable)
     };
     let mut response =
         flow.watch(false, sent).await.flatten().map_err(|why| client.reject(Some(to), why))?;
