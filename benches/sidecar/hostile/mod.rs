@@ -12,6 +12,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rustix::io::fcntl_dupfd_cloexec;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use serde_json::json;
 use tokio::runtime::{Builder, Runtime};
@@ -22,6 +23,8 @@ use crate::process::{BINARY, CHANNEL, Sidecar, server_command, yield_the_cores};
 use crate::release::start_relay;
 
 const DURATION: Duration = Duration::from_secs(60);
+/// The attackers and the bystander together have fewer.
+const DESCRIPTORS: i32 = 4_096;
 const MAX_MIB: f64 = 128.0;
 const MAX_WAIT: Duration = Duration::from_millis(100);
 /// The relay has no such channel, so it refuses each post there.
@@ -31,9 +34,17 @@ fn runtime() -> Runtime {
     Builder::new_current_thread().enable_all().build().unwrap()
 }
 
-pub fn compare() {
+/// The kernel stops every thread that opens a file while it grows the table of descriptors. During
+/// the soak that takes tens of milliseconds, which would count as the bystander's wait.
+fn reserve_descriptors() {
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
+    fcntl_dupfd_cloexec(std::io::stderr(), DESCRIPTORS - 1)
+        .expect("the limit of open files is too low");
+}
+
+pub fn compare() {
+    reserve_descriptors();
     let failures = soak("this build", BINARY);
     if let Ok(release) = std::env::var("PEER_RELEASE") {
         assert!(!soak("0.1.0", &release).is_empty(), "the release passes, so this shows nothing");
