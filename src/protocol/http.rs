@@ -3,7 +3,7 @@
 use std::error::Error as _;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -136,21 +136,26 @@ impl Client {
     }
 
     /// The same, unless `check` fails while the request waits for a connection. Nothing is then sent.
-    pub async fn send_checked<E>(
+    pub async fn send_checked<E, F: Future<Output = Result<(), E>>>(
         &self,
         mut request: Request<Body>,
-        check: impl Fn() -> Result<(), E>,
+        check: impl Fn() -> F,
     ) -> Result<Result<Response<Incoming>, SendError>, E> {
-        let connection = connect::capture_connection(&mut request);
+        // hyper drops a request's extensions when it writes the head, and keeps them if it must dial again.
+        let marker = Arc::new(());
+        let unwritten = Arc::downgrade(&marker);
+        request.extensions_mut().insert(marker);
         let mut sending = pin!(self.send(request));
-        // The request takes its connection and is handed over within one poll.
-        poll_fn(|context| {
-            if connection.connection_metadata().is_none() {
-                check()?;
+        while unwritten.strong_count() > 0 {
+            match check().await {
+                Err(error) if unwritten.strong_count() > 0 => return Err(error),
+                _ => {}
             }
-            sending.as_mut().poll(context).map(Ok)
-        })
-        .await
+            if let Some(sent) = poll_until_woken(sending.as_mut()).await {
+                return Ok(sent);
+            }
+        }
+        Ok(sending.await)
     }
 
     /// Sends a request and reads the whole response, within a size and a time.
@@ -172,6 +177,13 @@ impl Client {
         };
         timeout(within, fetching).await?
     }
+}
+
+/// Polls the future once. If it is not ready, this returns `None` when the task is next woken.
+async fn poll_until_woken<F: Future>(future: Pin<&mut F>) -> Option<F::Output> {
+    let mut future = Some(future);
+    poll_fn(|context| future.take().map_or(Poll::Ready(None), |it| it.poll(context).map(Some)))
+        .await
 }
 
 fn builder(max_idle: usize) -> legacy::Builder {

@@ -27,6 +27,8 @@ type Events = Answer<Vec<Event>>;
 pub struct Request {
     pub frame: Arc<str>,
     pub waiter: Waiter,
+    /// What it publishes. That one's lease may end while a slow relay holds up the queue.
+    event: Option<Signed>,
 }
 
 /// The end of the queue that modules hold. Each request takes a permit, and checks its lease.
@@ -40,7 +42,10 @@ pub struct Connection {
 }
 
 /// The end that the socket holds.
-pub struct Queue(mpsc::Receiver<Request>);
+pub struct Queue {
+    receiver: mpsc::Receiver<Request>,
+    verifier: Verifier,
+}
 
 impl Connection {
     pub(super) fn open(
@@ -50,7 +55,10 @@ impl Connection {
         own_key: PublicKey,
     ) -> (Self, Queue) {
         let ((sender, receiver), queries) = (mpsc::channel(CAPACITY), AtomicU64::new(0));
-        (Self { generation, max_frame, verifier, own_key, sender, queries }, Queue(receiver))
+        (
+            Self { generation, max_frame, verifier, own_key, sender, queries },
+            Queue { receiver, verifier },
+        )
     }
 
     pub fn generation(&self) -> Generation {
@@ -64,7 +72,7 @@ impl Connection {
 
     pub fn publish(&self, event: &Signed) -> Answer<Stored> {
         let frame = event.frame(self.verifier, os::now());
-        self.submit(frame, |answer| Waiter::Publish(event.id(), answer))
+        self.submit(frame, Some(event.clone()), |answer| Waiter::Publish(event.id(), answer))
     }
 
     /// Asks for the stored events that match one of the look-ups. Ids and signatures are verified.
@@ -138,12 +146,13 @@ impl Connection {
             Value::from_iter(members.chain(filters.iter().map(|one| json!(one)))).to_string().into()
         });
         let query = Box::new(Query::new(name, filters.unwrap_or_default(), live, held.clone()));
-        self.submit(frame, |answer| Waiter::Query(query, answer))
+        self.submit(frame, None, |answer| Waiter::Query(query, answer))
     }
 
     fn submit<T: Send + 'static>(
         &self,
         frame: Result<Arc<str>, LeaseError>,
+        event: Option<Signed>,
         waiter: impl FnOnce(oneshot::Sender<Result<T, Failure>>) -> Waiter,
     ) -> Answer<T> {
         let (answer, answered) = oneshot::channel();
@@ -153,7 +162,7 @@ impl Connection {
             Ok(frame) if frame.len() > limit => {
                 waiter.fail(Failure::TooLarge { size: frame.len(), limit })
             }
-            Ok(frame) => match self.sender.try_send(Request { frame, waiter }) {
+            Ok(frame) => match self.sender.try_send(Request { frame, waiter, event }) {
                 Ok(()) => {}
                 Err(TrySendError::Full(request)) => request.waiter.fail(Failure::Busy),
                 Err(TrySendError::Closed(request)) => request.waiter.fail(Failure::Gone),
@@ -165,12 +174,14 @@ impl Connection {
 }
 
 impl Queue {
-    /// Returns the next request that somebody still waits for.
+    /// Returns the next request that somebody still waits for, and that may still be sent.
     pub async fn next(&mut self) -> Option<Request> {
         loop {
-            let request = self.0.recv().await?;
-            if !request.waiter.is_abandoned() {
-                return Some(request);
+            let request = self.receiver.recv().await?;
+            match request.event.as_ref().map(|event| event.frame(self.verifier, os::now())) {
+                Some(Err(error)) => request.waiter.fail(Failure::Unauthorized(error)),
+                _ if request.waiter.is_abandoned() => {}
+                _ => return Some(request),
             }
         }
     }
@@ -178,8 +189,8 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        self.0.close();
-        while let Ok(request) = self.0.try_recv() {
+        self.receiver.close();
+        while let Ok(request) = self.receiver.try_recv() {
             request.waiter.fail(Failure::Gone);
         }
     }
@@ -205,6 +216,18 @@ mod tests {
         assert_eq!(written.await, Err(Failure::Lost));
         assert_eq!([waiting.await, ask().await], [Err(Failure::Gone), Err(Failure::Gone)]);
         handle.closed().await;
+    }
+
+    #[tokio::test]
+    async fn an_event_whose_lease_ends_in_the_queue_does_not_leave_it() {
+        let (permit, verifier, revoke) = crate::engine::tests::revocable_permit(os::now());
+        let key = PublicKey::from_byte_array([1; 32]);
+        let (handle, mut queue) = Connection::open(Generation(1), 1_000, verifier, key);
+        let answer = handle.publish(&Signed::mock(permit));
+        revoke();
+
+        assert!(queue.next().now_or_never().is_none());
+        assert_eq!(answer.await, Err(Failure::Unauthorized(LeaseError::SessionEnded)));
     }
 
     #[tokio::test]

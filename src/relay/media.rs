@@ -104,7 +104,7 @@ impl Relay {
         request
             .headers_mut()
             .extend(permit.map(|it| self.vault.sign_transfer(it)).transpose()?.unwrap_or_default());
-        let check_lease = || permit.map_or(Ok(()), |it| it.check_lease(os::now()));
+        let check_lease = || async { permit.map_or(Ok(()), |it| it.check_lease(os::now())) };
         let sent =
             Client::new(self.settings.connector()).send_checked(request, check_lease).await?;
         sent.map_err(|(SendError::NotSent(why) | SendError::Broken(why))| failed(why))

@@ -137,7 +137,7 @@ impl<'a> Socket<'a> {
         }
     }
 
-    async fn send_request(&mut self, Request { frame, waiter }: Request) -> Result<(), Ending> {
+    async fn send_request(&mut self, Request { frame, waiter, .. }: Request) -> Result<(), Ending> {
         if self.pending.is_full() {
             waiter.fail(Failure::Busy);
             return Ok(());

@@ -46,3 +46,11 @@ impl Signed {
         Ok(Arc::clone(&self.frame))
     }
 }
+
+#[cfg(test)]
+impl Signed {
+    pub fn mock(permit: Permit<Request<'static>>) -> Self {
+        let id = EventId::from_byte_array([0; 32]);
+        Self { id, created_at: 0, frame: "[]".into(), permit: Some(permit.into()) }
+    }
+}

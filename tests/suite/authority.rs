@@ -105,12 +105,14 @@ async fn a_call_whose_lease_ends_while_it_waits_for_a_connection_is_not_sent() {
     port.hang_up().await;
     port.stall().await;
 
-    let answer = agent.start(2, "tools/call", call("echo", json!({})));
+    let posts = port.received().matches("POST ").count();
+    // The rules are asked again about a large call in a step of its own, and its head must wait too.
+    let answer = agent.start(2, "tools/call", call("echo", json!({ "text": "x".repeat(50_000) })));
     let allowed = || rig.world.audit().iter().filter(|line| line["action"] == "echo").count();
     eventually("the second call is allowed", async || allowed() == 2).await;
     rig.world.edit_policy(r#"tools = ["echo"]"#, r#"tools = ["other"]"#);
     assert_eq!(sidecar.reload().await, "applied");
     let mut answer = port.forwarding(answer).await.unwrap();
     assert_eq!(refusal(&answer.next().await), "denied");
-    assert_eq!(rig.mock.received("tools/call").len(), 1);
+    assert_eq!(port.received().matches("POST ").count(), posts);
 }

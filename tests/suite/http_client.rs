@@ -1,5 +1,6 @@
 //! What callers rely on in the HTTP client, seen from the server's end of each connection.
 
+use std::cell::Cell;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -69,6 +70,30 @@ async fn a_request_written_to_a_reused_connection_is_not_resent() {
     let (response, ()) = tokio::join!(in_time(client.send(get())), close);
     assert!(matches!(response, Err(SendError::Broken(_))));
     assert!(connections.is_empty());
+}
+
+#[tokio::test]
+async fn a_request_is_checked_again_if_its_reused_connection_turns_out_closed() {
+    let (client, mut connections) = pooled_client();
+    drop(exchange(&client, &mut connections).await);
+    let is_allowed = Cell::new(true);
+    let only_once = || async { is_allowed.replace(false).then_some(()).ok_or("refused") };
+    let sent = in_time(client.send_checked(get().map(Body::from), only_once)).await;
+    assert!(matches!(sent, Err("refused")) && connections.is_empty());
+}
+
+#[tokio::test]
+async fn a_request_that_has_been_written_is_not_checked_again() {
+    let ((client, mut connections), is_allowed) = (pooled_client(), Cell::new(true));
+    let check = || async { is_allowed.get().then_some(()).ok_or("refused") };
+    let (sent, _open) = tokio::join!(client.send_checked(get().map(Body::from), check), async {
+        let mut connection = in_time(connections.recv()).await.unwrap();
+        read_until(&mut connection, END_OF_HEAD).await;
+        is_allowed.set(false);
+        connection.write_all(EMPTY_RESPONSE).await.unwrap();
+        connection
+    });
+    assert_eq!(sent.unwrap().unwrap().status(), 204);
 }
 
 #[tokio::test]

@@ -197,6 +197,11 @@ impl Egress {
 }
 
 impl Way {
+    /// Returns `None` if a corporate proxy is to dial.
+    pub fn address(&self) -> Option<IpAddr> {
+        if let Self::Direct(_, address) = self { Some(*address) } else { None }
+    }
+
     pub async fn into_stream(self, to: &HostPort) -> Result<Stream, Refusal> {
         match self {
             Self::Direct(stream, _) => Ok(stream),

@@ -77,7 +77,7 @@ impl Flow {
             if self.check_lease().is_err_and(|why| needs_lease || why == LeaseError::SessionEnded) {
                 return Err(Refusal::new(
                     Code::Denied,
-                    "The session, its turn or its rule has ended.",
+                    "The session, its turn or its rule has ended. The server may have acted on the request.",
                 ));
             }
             let mut moved = lock(&self.moved);

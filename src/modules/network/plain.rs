@@ -19,6 +19,7 @@ use super::host::{HTTP, HTTPS};
 use super::rules::REFUSED_METHODS;
 use super::tunnel::Copying;
 use crate::domain::{Code, HostPort, Refusal};
+use crate::engine::LeaseError;
 use crate::protocol::dial::send_once;
 use crate::protocol::tls::Trust;
 use crate::server::Place;
@@ -65,6 +66,7 @@ pub async fn forward(
     head.extensions.clear();
     head.version = Version::HTTP_11;
     let mut request = Request::from_parts(head, flow.upload(Bytes::new(), body));
+    let address = way.address();
     let sent = async {
         let uri = |text: String| text.parse::<Uri>().map_err(unreachable);
         let stream = match way {
@@ -85,6 +87,9 @@ pub async fn forward(
         };
         // The dial may have taken long.
         flow.check_lease()?;
+        if address.is_some_and(|it| !client.may_reach(to, it)) {
+            return Err(LeaseError::PolicyChanged.into());
+        }
         send_once(stream, request).await.map_err(unreachable)
     };
     let mut response =

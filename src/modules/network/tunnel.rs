@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::client::{Client, Opened};
-use super::egress::{Grant, Way};
+use super::egress::Grant;
 use super::hello::{Hello, HelloReader};
 use super::host::{self, HTTPS};
 use crate::domain::{Code, HostPort, Refusal};
@@ -36,7 +36,7 @@ pub struct Tunnel {
 impl Tunnel {
     pub async fn open(client: &dyn Client, to: HostPort) -> Result<Self, Refusal> {
         let Opened { way, grant, share } = client.open(&to, "").await?;
-        let address = if let Way::Direct(_, address) = way { Some(address) } else { None };
+        let address = way.address();
         let server = way.into_stream(&to).await.map_err(|why| client.reject(Some(&to), why))?;
         Ok(Self { to, address, server, grant, share })
     }
@@ -56,16 +56,15 @@ impl Tunnel {
             copying.copy(start.chain(from_client), to_server, Some(sent)).await
         };
         let denied = async {
-            loop {
+            while address.is_none_or(|it| client.may_reach(&to, it)) {
                 sleep(CHECK_INTERVAL).await;
-                if address.is_some_and(|it| !client.may_reach(&to, it)) {
-                    return;
-                }
             }
         };
         tokio::select! {
-            () = copying.both(out, copying.copy(from_server, to_client, Some(received))) => {}
+            // The address may have been denied during the dial.
+            biased;
             () = denied => {}
+            () = copying.both(out, copying.copy(from_server, to_client, Some(received))) => {}
         }
     }
 }

@@ -1,9 +1,8 @@
 //! APIs under a reload, a renewed token, and `--learn`.
 
-use super::{Served, add_hub, allow, read_all, status};
+use super::{Served, add_hub, allow};
 use crate::support::sidecar::Sidecar;
-use crate::support::slow_port::SlowPort;
-use crate::support::{World, eventually, finish};
+use crate::support::{World, finish};
 
 #[tokio::test]
 async fn a_reload_adds_an_api_renews_its_token_and_removes_it() {
@@ -24,37 +23,6 @@ async fn a_reload_adds_an_api_renews_its_token_and_removes_it() {
     assert_eq!(served.sidecar.reload().await, "applied");
     assert_eq!(served.status_of("GET", "/user", "\n").await, 404);
     assert_eq!(served.mock.take().len(), 2);
-}
-
-#[tokio::test]
-async fn a_request_whose_rule_goes_while_it_waits_for_a_connection_is_not_sent() {
-    for target in ["hub", "network"] {
-        let world = World::new().await;
-        let (mock, port) = add_hub(&world, "[network]").await;
-        let server = format!("127.0.0.1:{port}");
-        let mut slow = SlowPort::before(&server);
-        let host = slow.address.to_string();
-        let (rule, path, headers) = if target == "hub" {
-            world.edit_policy(&server, &host);
-            let rule = allow(target, "requests = ['DELETE /**']");
-            (rule, "/api/hub".into(), "Host: localhost\nAuthorization: Bearer TOKEN".into())
-        } else {
-            let rule = allow(target, &format!("hosts = ['{host}']"));
-            (rule, format!("http://{host}"), format!("Host: {host}\nProxy-Authorization: BASIC"))
-        };
-        world.append_to_policy(&rule);
-        let served = Served { sidecar: world.serve().await, world, mock, port };
-        slow.stall().await;
-
-        let request = format!("DELETE {path}/1 HTTP/1.1\n{headers}\nConnection: close\n\n");
-        let stream = served.begin(&request).await;
-        let is_allowed = async || served.audited(target, &["decision"]) == ["allow"];
-        eventually("it is allowed", is_allowed).await;
-        served.world.edit_policy(&rule, "");
-        assert_eq!(served.sidecar.reload().await, "applied");
-        let answer = slow.forwarding(read_all(stream)).await;
-        assert_eq!((status(&answer), served.mock.take()), (403, Vec::new()), "{target}: {answer}");
-    }
 }
 
 #[tokio::test]

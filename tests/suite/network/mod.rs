@@ -28,6 +28,7 @@ mod pod;
 mod properties;
 mod proxy;
 mod rules;
+mod slow_dials;
 
 use std::sync::Arc;
 

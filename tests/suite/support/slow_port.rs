@@ -2,12 +2,14 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
+use tokio_util::io::InspectReader;
 
 pub struct SlowPort {
     pub address: SocketAddr,
@@ -15,6 +17,7 @@ pub struct SlowPort {
     server: String,
     open: JoinSet<io::Result<(u64, u64)>>,
     queued: Vec<TcpStream>,
+    received: Arc<Mutex<Vec<u8>>>,
 }
 
 impl SlowPort {
@@ -23,20 +26,29 @@ impl SlowPort {
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
         let listener = socket.listen(1).unwrap();
         let address = listener.local_addr().unwrap();
-        Self { address, listener, server: server.into(), open: JoinSet::new(), queued: Vec::new() }
+        let (open, queued, received) = Default::default();
+        Self { address, listener, server: server.into(), open, queued, received }
     }
 
     /// Passes new connections on to the server while the work runs. They stay open afterwards.
     pub async fn forwarding<T>(&mut self, work: impl Future<Output = T>) -> T {
         let mut work = std::pin::pin!(work);
         loop {
-            let mut client = tokio::select! {
+            let client = tokio::select! {
                 done = &mut work => return done,
                 accepted = self.listener.accept() => accepted.unwrap().0,
             };
+            let received = Arc::clone(&self.received);
+            let note = move |bytes: &[u8]| received.lock().unwrap().extend(bytes);
+            let mut client = InspectReader::new(client, note);
             let mut server = TcpStream::connect(&self.server).await.unwrap();
             self.open.spawn(async move { copy_bidirectional(&mut client, &mut server).await });
         }
+    }
+
+    /// Returns all that clients have sent.
+    pub fn received(&self) -> String {
+        String::from_utf8_lossy(&self.received.lock().unwrap()).into()
     }
 
     pub async fn hang_up(&mut self) {

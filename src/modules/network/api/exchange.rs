@@ -174,7 +174,7 @@ impl Exchange<'_> {
         let malformed =
             || Refusal::invalid("This is not a well-formed request, or its body broke off.");
         let request = call.to_http(api, take(&mut self.headers), body).map_err(|_| malformed())?;
-        let sending = api.client.send_checked(request, || flow.check_lease());
+        let sending = api.client.send_checked(request, || async { flow.check_lease() });
         let mut response = flow.watch(false, sending).await??.map_err(|error| match error {
             SendError::Broken(_) if flow.has_bad_upload() => malformed(),
             SendError::NotSent(why) => Refusal::new(

@@ -1,16 +1,14 @@
 //! The HTTP requests of one session with a remote server: their headers, credentials and redirects.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use axum::body::Body;
 use bytes::Bytes;
-use futures_util::stream;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST, LOCATION};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 
 use crate::domain::{Refusal, ServerUrl, lock};
-use crate::engine::LeaseError;
 use crate::modules::gateway::{Remote, WireMessage, failed};
 use crate::protocol::budget::Share;
 use crate::protocol::http::{Client, SendError};
@@ -144,30 +142,23 @@ impl Session {
         headers: HeaderMap,
         message: Option<Posted>,
     ) -> Outcome {
-        let lease_error = Arc::new(OnceLock::<LeaseError>::new());
-        let body = message.map_or_else(Body::empty, |message| {
-            let (share, lease_error) = (self.share.clone(), Arc::clone(&lease_error));
-            // It is first polled when a connection is ready, which may be long from now.
-            Body::from_stream(stream::once(async move {
-                if let Err(error) = message.0.check_lease(&share).await {
-                    lease_error.get_or_init(|| error);
-                    return Err("its lease has ended");
-                }
-                Ok(Bytes::from_owner(message))
-            }))
-        });
+        let body = message.clone().map_or_else(Body::empty, |it| Bytes::from_owner(it).into());
         let request = Request::builder()
             .method(method)
             .uri(url.path_and_query())
             .header(HOST, url.authority());
         let mut request = request.body(body).map_err(|_| failed("Its URL cannot be used."))?;
         request.headers_mut().extend(headers);
-        self.client.send(request).await.map_err(|error| match error {
+        let check_lease = || async {
+            let Some(Posted(message)) = &message else { return Ok(()) };
+            message.check_lease(&self.share).await
+        };
+        self.client.send_checked(request, check_lease).await?.map_err(|error| match error {
             SendError::NotSent(cause) => {
                 failed(format!("Cannot reach the server, so nothing was sent: {cause}."))
                     .retryable(true)
             }
-            SendError::Broken(_) => lease_error.get().copied().map_or_else(broken, Refusal::from),
+            SendError::Broken(_) => broken(),
         })
     }
 
