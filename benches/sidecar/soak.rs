@@ -54,9 +54,10 @@ pub async fn hold() {
     let (tokens, totals, start) = (sidecar.mint(SESSIONS).await, Totals::default(), Instant::now());
     sidecar.client().await.greet("/mcp/s").await;
     let (descriptors, samples) = (sidecar.process.descriptors(), RefCell::new(Vec::new()));
+    let clients = join_all(tokens.iter().map(|token| served_client(&sidecar, token))).await;
     relay.with(|mock| mock.is_faulty = true);
     let work = join_all(
-        tokens.iter().enumerate().map(|(number, token)| work(&sidecar, token, number, &totals)),
+        clients.into_iter().zip(0..).map(|(client, number)| work(client, number, &totals)),
     );
     tokio::select! {
         done = timeout(LONGEST_RUN, work) => drop(done.expect("the soak took too long")),
@@ -120,8 +121,14 @@ fn code_in(answer: &Value) -> String {
         .to_owned()
 }
 
-async fn work(sidecar: &Sidecar, token: &str, session: usize, totals: &Totals) {
+/// Until a connection has sent a request, it counts as silent, and a full listener may close it.
+async fn served_client(sidecar: &Sidecar, token: &str) -> Client {
     let mut client = Client::connect(&sidecar.agent, token).await.unwrap();
+    assert!(client.ask("/mcp/s", "ping", &json!({})).await["result"].is_object());
+    client
+}
+
+async fn work(mut client: Client, session: usize, totals: &Totals) {
     for step in 0..REQUESTS_EACH {
         let mark = format!("/srv/project/{session}/{step}");
         let (what, route, method, params) = match (step + session * 7) % 100 {
