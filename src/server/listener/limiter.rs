@@ -1,7 +1,7 @@
 //! Room for so many connections. One that is silent or deaf makes way for a new one, so that such
 //! clients cannot keep others out.
 
-use tokio::task::AbortHandle;
+use tokio::task::{AbortHandle, yield_now};
 use tokio::time::{Instant, sleep_until};
 
 use super::Room;
@@ -10,11 +10,20 @@ use super::slot::{Priority, Slot};
 pub(super) struct ConnectionLimiter {
     room: Room,
     taken: Vec<(Slot, AbortHandle)>,
+    /// Every request that arrived before this time has been read. Silence is measured up to it,
+    /// so that a pause of our own process is not held against a client.
+    read_until: Instant,
 }
 
 impl ConnectionLimiter {
     pub fn new(room: Room) -> Self {
-        Self { room, taken: Vec::new() }
+        Self { room, taken: Vec::new(), read_until: Instant::now() }
+    }
+
+    /// Lets each connection read what has arrived for it.
+    pub async fn let_connections_run(&mut self) {
+        self.read_until = Instant::now();
+        yield_now().await;
     }
 
     /// Returns false if every connection is busy.
@@ -36,13 +45,16 @@ impl ConnectionLimiter {
                 Priority::New | Priority::Served => since + grace,
             };
             match first.map(|(rank, place)| (due(rank), place)) {
-                Some((due, place)) if due <= Instant::now() => {
+                Some((due, place)) if due <= self.read_until => {
                     let (slot, task) = self.taken.swap_remove(place);
                     slot.evict();
                     task.abort();
                     return true;
                 }
-                Some((due, _)) if due <= deadline => sleep_until(due).await,
+                Some((due, _)) if due <= deadline => {
+                    sleep_until(due).await;
+                    self.let_connections_run().await;
+                }
                 _ => return false,
             }
         }

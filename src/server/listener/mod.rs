@@ -98,7 +98,7 @@ pub async fn serve(
             }
         };
         if count.next() == Some(batch) {
-            tokio::task::yield_now().await;
+            limiter.let_connections_run().await;
         }
         let (has_room, slot) = (limiter.make_room().await, Slot::default());
         let talk = |routes: &Routes, limit| {

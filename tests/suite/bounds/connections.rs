@@ -1,10 +1,12 @@
 //! Callers that are silent, deaf or pipelining make way for one that works.
 
 use futures_util::future::join_all;
+use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{head, send, serve_after};
-use crate::support::{World, eventually, in_time};
+use crate::support::process::pause;
+use crate::support::{World, eventually, in_time, signal};
 
 fn get(route: &str, token: &str) -> String {
     format!("GET {route} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {token}\r\n\r\n")
@@ -49,6 +51,32 @@ async fn a_client_that_never_reads_its_answers_makes_way() {
     })
     .await;
     assert!(in_time(deaf.write_all(request.as_bytes())).await.is_err());
+}
+
+/// A container that has used up its CPU quota is paused in this way.
+#[tokio::test]
+async fn a_request_that_arrives_while_the_process_is_paused_is_not_taken_for_silence() {
+    let world = World::new().await;
+    world.set("limits", "max_connections = 8\nread_timeout = '1h'");
+    let sidecar = world.serve().await;
+    let (address, token) = (&sidecar.agent.address, &*sidecar.agent.token);
+    let mut early = join_all([(); 8].map(|()| send(address, ""))).await;
+    // By the time of this answer, they have been accepted.
+    assert_eq!(sidecar.admin_get("/metrics").await.status, 200);
+
+    pause(&sidecar.child).await;
+    let _late = send(address, "").await;
+    for stream in &mut early {
+        stream.write_all(get("/v1/session", token).as_bytes()).await.unwrap();
+    }
+    tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    signal(&sidecar.child, Signal::CONT);
+
+    for mut stream in early {
+        let mut status = [0; 12];
+        in_time(stream.read_exact(&mut status)).await.unwrap();
+        assert_eq!(&status, b"HTTP/1.1 200");
+    }
 }
 
 #[tokio::test]
