@@ -20,6 +20,9 @@ pub(super) struct Lease {
     pub(super) is_past_asks: bool,
 }
 
+/// Tells a request that waits in a queue whether its permit is still good. It grants nothing.
+pub struct LeaseCopy(Lease, Request<'static>);
+
 /// Why a permit, or a caller, has no authority now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LeaseError {
@@ -37,6 +40,16 @@ impl Lease {
     pub fn new(session: &Arc<Session>, turn: Option<u64>, process: Option<Arc<Session>>) -> Self {
         let role_version = session.state.role_version.load(Ordering::Acquire).into();
         Self { session: Arc::clone(session), turn, role_version, process, is_past_asks: false }
+    }
+
+    pub fn copy(&self, request: Request<'_>) -> LeaseCopy {
+        let lease = Self {
+            session: Arc::clone(&self.session),
+            role_version: self.role_version.load(Ordering::Relaxed).into(),
+            process: self.process.clone(),
+            ..*self
+        };
+        LeaseCopy(lease, request.into_owned())
     }
 
     pub fn is_stale(&self) -> bool {
@@ -83,6 +96,12 @@ impl Lease {
                 Ok(())
             }
         }
+    }
+}
+
+impl LeaseCopy {
+    pub fn check(&self, now: Moment) -> Result<(), LeaseError> {
+        self.0.check(|| self.1.clone(), now)
     }
 }
 

@@ -28,7 +28,7 @@ pub use authorizer::Authorizer;
 pub use caller::Caller;
 pub use evaluator::Authority;
 pub use explain::Explanation;
-pub use lease::LeaseError;
+pub use lease::{LeaseCopy, LeaseError};
 pub use permit::{Action, Permit, SystemPermit, SystemPermits, Verifier};
 pub use questions::{Call, Question};
 pub use record::{Cause, Record, SESSION_TARGET, Sink, Unrecorded};

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::lease::{Lease, LeaseError};
+use super::lease::{Lease, LeaseCopy, LeaseError};
 use crate::domain::Moment;
 use crate::policy::Request;
 
@@ -80,6 +80,10 @@ impl<A: Action> Permit<A> {
 
     pub fn check_lease(&self, now: Moment) -> Result<(), LeaseError> {
         self.lease.check(|| self.action.request(), now)
+    }
+
+    pub fn copy_lease(&self) -> LeaseCopy {
+        self.lease.copy(self.action.request())
     }
 }
 

@@ -34,12 +34,16 @@ pub fn verifier() -> Verifier {
     Verifier::unique()
 }
 
-/// Returns a permit, its engine's verifier, and a function that ends its session.
-pub fn revocable_permit(now: Moment) -> (Permit<Request<'static>>, Verifier, impl FnOnce()) {
-    let bench = Bench { t0: now, ..Bench::new(&rule("allow", "post", "1")) };
-    let caller = bench.engine.authenticate(&bench.mint(None).token, 0, now).unwrap();
-    let permit = bench.engine.authorize(&caller, using("post", 1), now).unwrap();
-    (permit, bench.verifier, move || assert!(bench.sessions.revoke(&caller.session().id, now)))
+/// Returns a permit that no rule was asked about, and a function that ends its session.
+pub fn revocable_permit<A: Action>(
+    action: A,
+    issuer: Verifier,
+    now: Moment,
+) -> (Permit<A>, impl FnOnce()) {
+    let bench = Bench { t0: now, ..Bench::new("") };
+    let session = bench.mint(None).session;
+    let permit = Permit::new(action, lease::Lease::new(&session, None, None), issuer);
+    (permit, move || assert!(bench.sessions.revoke(&session.id, now)))
 }
 
 #[derive(Default)]
@@ -61,7 +65,6 @@ pub(super) struct Bench {
     pub(super) engine: Authorizer,
     pub(super) sessions: Sessions,
     pub(super) policy: Policy,
-    verifier: Verifier,
     trail: Arc<Trail>,
     pub(super) t0: Moment,
 }
@@ -104,8 +107,7 @@ impl Bench {
         let trail = Arc::new(Trail::default());
         let engine = Engine::new(&policy.limits, policy.roles.clone(), trail.clone());
         let t0 = Moment { steady: std::time::Instant::now(), wall: std::time::UNIX_EPOCH + SECOND };
-        let (sessions, verifier) = (engine.sessions(), engine.verifier());
-        Self { engine: engine.authorizer(), sessions, policy, verifier, trail, t0 }
+        Self { engine: engine.authorizer(), sessions: engine.sessions(), policy, trail, t0 }
     }
 
     fn request(&self, variable: Option<u8>) -> NewSession {

@@ -15,7 +15,7 @@ use super::query::Query;
 use super::{Answer, Failure, Generation, Lookup, Stored};
 use crate::domain::PublicKey;
 use crate::domain::kind::OBSERVER_FRAME;
-use crate::engine::{LeaseError, Permit, SystemPermit, Verifier};
+use crate::engine::{LeaseCopy, LeaseError, Permit, SystemPermit, Verifier};
 use crate::os;
 use crate::protocol::budget::SharedReservation;
 use crate::vault::{Signed, WatchFrames};
@@ -27,8 +27,8 @@ type Events = Answer<Vec<Event>>;
 pub struct Request {
     pub frame: Arc<str>,
     pub waiter: Waiter,
-    /// What it publishes. That one's lease may end while a slow relay holds up the queue.
-    event: Option<Signed>,
+    /// These may end while a slow relay holds up the queue.
+    leases: Vec<LeaseCopy>,
 }
 
 /// The end of the queue that modules hold. Each request takes a permit, and checks its lease.
@@ -42,10 +42,7 @@ pub struct Connection {
 }
 
 /// The end that the socket holds.
-pub struct Queue {
-    receiver: mpsc::Receiver<Request>,
-    verifier: Verifier,
-}
+pub struct Queue(mpsc::Receiver<Request>);
 
 impl Connection {
     pub(super) fn open(
@@ -55,10 +52,7 @@ impl Connection {
         own_key: PublicKey,
     ) -> (Self, Queue) {
         let ((sender, receiver), queries) = (mpsc::channel(CAPACITY), AtomicU64::new(0));
-        (
-            Self { generation, max_frame, verifier, own_key, sender, queries },
-            Queue { receiver, verifier },
-        )
+        (Self { generation, max_frame, verifier, own_key, sender, queries }, Queue(receiver))
     }
 
     pub fn generation(&self) -> Generation {
@@ -72,12 +66,13 @@ impl Connection {
 
     pub fn publish(&self, event: &Signed) -> Answer<Stored> {
         let frame = event.frame(self.verifier, os::now());
-        self.submit(frame, Some(event.clone()), |answer| Waiter::Publish(event.id(), answer))
+        let leases = event.copy_lease().into_iter().collect();
+        self.submit(frame, leases, |answer| Waiter::Publish(event.id(), answer))
     }
 
     /// Asks for the stored events that match one of the look-ups. Ids and signatures are verified.
     pub fn query(&self, permits: &[Permit<Lookup>], held: &SharedReservation) -> Events {
-        self.request(permits.iter().map(|permit| self.filter(permit)).collect(), None, held)
+        self.look_up(permits, |filter| filter, None, held)
     }
 
     /// Asks for the newest of them that are dated from `since` to `until`.
@@ -91,9 +86,9 @@ impl Connection {
         let narrow = |mut filter: Filter| {
             filter.since = filter.since.max(Some(since.into()));
             filter.until = filter.until.into_iter().chain([until.into()]).min();
-            vec![filter.limit(limit)]
+            filter.limit(limit)
         };
-        self.request(self.filter(permit).map(narrow), None, held)
+        self.look_up(std::slice::from_ref(permit), narrow, None, held)
     }
 
     /// Once it has answered, new events go to `live`. That is dropped when the subscription ends,
@@ -109,33 +104,38 @@ impl Connection {
             filter.since = filter.since.max(Some(since.into()));
             filter.limit(limit)
         };
-        let filters = permits.iter().map(|permit| self.filter(permit).map(narrow));
-        self.request(filters.collect(), Some(live), held)
+        self.look_up(permits, narrow, Some(live), held)
     }
 
     /// Follows the activity frames that are addressed to our key.
     pub fn watch(&self, permit: &SystemPermit<WatchFrames>, live: mpsc::Sender<Event>) -> Events {
         let filter = Filter::new().kind(Kind::from_u16(OBSERVER_FRAME)).pubkey(self.own_key);
-        self.request(
-            self.verifier.check_system(permit).map(|_| vec![filter]),
-            Some(live),
-            &Default::default(),
-        )
+        let filters = self.verifier.check_system(permit).map(|_| vec![filter]);
+        self.request(filters, Vec::new(), Some(live), &Default::default())
     }
 
     /// Looks things up on Keystile's own account.
     pub fn inspect(&self, permits: &[SystemPermit<Lookup>]) -> Events {
         let filters = permits.iter().map(|it| self.verifier.check_system(it).map(Lookup::filter));
-        self.request(filters.collect(), None, &Default::default())
+        self.request(filters.collect(), Vec::new(), None, &Default::default())
     }
 
-    fn filter(&self, permit: &Permit<Lookup>) -> Result<Filter, LeaseError> {
-        self.verifier.check(permit, os::now()).map(Lookup::filter)
+    fn look_up(
+        &self,
+        permits: &[Permit<Lookup>],
+        narrow: impl Fn(Filter) -> Filter,
+        live: Option<mpsc::Sender<Event>>,
+        held: &SharedReservation,
+    ) -> Events {
+        let filter = |permit| self.verifier.check(permit, os::now()).map(Lookup::filter);
+        let filters = permits.iter().map(|permit| filter(permit).map(&narrow)).collect();
+        self.request(filters, permits.iter().map(Permit::copy_lease).collect(), live, held)
     }
 
     fn request(
         &self,
         filters: Result<Vec<Filter>, LeaseError>,
+        leases: Vec<LeaseCopy>,
         live: Option<mpsc::Sender<Event>>,
         held: &SharedReservation,
     ) -> Events {
@@ -146,13 +146,13 @@ impl Connection {
             Value::from_iter(members.chain(filters.iter().map(|one| json!(one)))).to_string().into()
         });
         let query = Box::new(Query::new(name, filters.unwrap_or_default(), live, held.clone()));
-        self.submit(frame, None, |answer| Waiter::Query(query, answer))
+        self.submit(frame, leases, |answer| Waiter::Query(query, answer))
     }
 
     fn submit<T: Send + 'static>(
         &self,
         frame: Result<Arc<str>, LeaseError>,
-        event: Option<Signed>,
+        leases: Vec<LeaseCopy>,
         waiter: impl FnOnce(oneshot::Sender<Result<T, Failure>>) -> Waiter,
     ) -> Answer<T> {
         let (answer, answered) = oneshot::channel();
@@ -162,7 +162,7 @@ impl Connection {
             Ok(frame) if frame.len() > limit => {
                 waiter.fail(Failure::TooLarge { size: frame.len(), limit })
             }
-            Ok(frame) => match self.sender.try_send(Request { frame, waiter, event }) {
+            Ok(frame) => match self.sender.try_send(Request { frame, waiter, leases }) {
                 Ok(()) => {}
                 Err(TrySendError::Full(request)) => request.waiter.fail(Failure::Busy),
                 Err(TrySendError::Closed(request)) => request.waiter.fail(Failure::Gone),
@@ -177,11 +177,11 @@ impl Queue {
     /// Returns the next request that somebody still waits for, and that may still be sent.
     pub async fn next(&mut self) -> Option<Request> {
         loop {
-            let request = self.receiver.recv().await?;
-            match request.event.as_ref().map(|event| event.frame(self.verifier, os::now())) {
-                Some(Err(error)) => request.waiter.fail(Failure::Unauthorized(error)),
-                _ if request.waiter.is_abandoned() => {}
-                _ => return Some(request),
+            let request = self.0.recv().await?;
+            match request.leases.iter().try_for_each(|lease| lease.check(os::now())) {
+                Err(error) => request.waiter.fail(Failure::Unauthorized(error)),
+                Ok(()) if request.waiter.is_abandoned() => {}
+                Ok(()) => return Some(request),
             }
         }
     }
@@ -189,8 +189,8 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        self.receiver.close();
-        while let Ok(request) = self.receiver.try_recv() {
+        self.0.close();
+        while let Ok(request) = self.0.try_recv() {
             request.waiter.fail(Failure::Gone);
         }
     }
@@ -199,16 +199,19 @@ impl Drop for Queue {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::engine::tests::{revocable_permit, verifier};
+    use crate::relay::Wanted;
+    use crate::vault::in_channel;
 
     fn open() -> (Connection, Queue) {
         let key = PublicKey::from_byte_array([1; 32]);
-        Connection::open(Generation(1), 1_000, crate::engine::tests::verifier(), key)
+        Connection::open(Generation(1), 1_000, verifier(), key)
     }
 
     #[tokio::test]
     async fn a_request_is_lost_only_if_it_left_the_queue_before_its_generation_ended() {
         let (handle, mut queue) = open();
-        let ask = || handle.request(Ok(Vec::new()), None, &Default::default());
+        let ask = || handle.inspect(&[]);
         let (withdrawn, written, waiting) = (ask(), ask(), ask());
         drop(withdrawn);
         drop((queue.next().await, queue));
@@ -218,24 +221,45 @@ mod tests {
         handle.closed().await;
     }
 
+    const ENDED: Failure = Failure::Unauthorized(LeaseError::SessionEnded);
+
     #[tokio::test]
     async fn an_event_whose_lease_ends_in_the_queue_does_not_leave_it() {
-        let (permit, verifier, revoke) = crate::engine::tests::revocable_permit(os::now());
-        let key = PublicKey::from_byte_array([1; 32]);
-        let (handle, mut queue) = Connection::open(Generation(1), 1_000, verifier, key);
+        let (handle, mut queue) = open();
+        let (permit, revoke) =
+            revocable_permit(in_channel("post", None), handle.verifier, os::now());
         let answer = handle.publish(&Signed::mock(permit));
         revoke();
 
         assert!(queue.next().now_or_never().is_none());
-        assert_eq!(answer.await, Err(Failure::Unauthorized(LeaseError::SessionEnded)));
+        assert_eq!(answer.await, Err(ENDED));
+    }
+
+    #[tokio::test]
+    async fn a_query_does_not_leave_the_queue_if_one_of_its_leases_has_ended() {
+        let (handle, mut queue) = open();
+        let lookup = || Lookup { tool: "read", channel: None, wanted: Wanted::Members };
+        let [(kept, _keep), (ended, revoke)] =
+            [(); 2].map(|()| revocable_permit(lookup(), handle.verifier, os::now()));
+        let (permits, held) = ([kept, ended], Default::default());
+        let refused = [
+            handle.query(&permits, &held),
+            handle.page(&permits[1], (0, 1), 1, &held),
+            handle.follow(&permits, (0, 1), mpsc::channel(1).0, &held),
+        ];
+        let _allowed = handle.query(&permits[..1], &held);
+        revoke();
+
+        assert!(queue.next().await.unwrap().frame.starts_with(r#"["REQ","1-3","#));
+        for answer in refused {
+            assert_eq!(answer.await, Err(ENDED));
+        }
     }
 
     #[tokio::test]
     async fn a_full_queue_refuses_at_once() {
         let (handle, _queue) = open();
-        let mut asked: Vec<_> = (0..=CAPACITY)
-            .map(|_| handle.request(Ok(Vec::new()), None, &Default::default()))
-            .collect();
+        let mut asked: Vec<_> = (0..=CAPACITY).map(|_| handle.inspect(&[])).collect();
         assert_eq!(asked.pop().unwrap().await, Err(Failure::Busy));
     }
 }

@@ -2,7 +2,7 @@
 
 use axum::body::Body;
 use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HOST};
-use http::{Method, Request, Response, StatusCode};
+use http::{HeaderMap, Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use serde::Deserialize;
@@ -39,9 +39,8 @@ impl Relay {
         let digest = self.verifier.check(permit, os::now())?.digest;
         // Asking with no file and no credential saves sending the file twice.
         let [later, earlier] = UPLOAD_ROUTES;
-        let asked = self
-            .send(self.request(Method::PUT, later).header(CONTENT_LENGTH, 0), None, Body::empty())
-            .await?;
+        let probe = self.request(Method::PUT, later).header(CONTENT_LENGTH, 0);
+        let asked = self.send(probe, permit, HeaderMap::new(), Body::empty()).await?;
         let is_earlier =
             [StatusCode::NOT_FOUND, StatusCode::METHOD_NOT_ALLOWED].contains(&asked.status());
 
@@ -56,7 +55,8 @@ impl Relay {
             .header(CONTENT_LENGTH, size)
             .header(CONTENT_TYPE, media_type)
             .header("x-sha-256", hex::encode(digest));
-        let response = succeeded(self.send(request, Some(permit), bytes).await?)?;
+        let credential = self.vault.sign_transfer(permit)?;
+        let response = succeeded(self.send(request, permit, credential, bytes).await?)?;
         let text = Limited::new(response.into_body(), MAX_DESCRIPTION).collect().await.ok();
         let described =
             text.and_then(|it| serde_json::from_slice::<Description>(&it.to_bytes()).ok());
@@ -75,9 +75,9 @@ impl Relay {
     pub async fn download(&self, permit: &Permit<Transfer>) -> Result<Body, Refusal> {
         let digest = hex::encode(self.verifier.check(permit, os::now())?.digest);
         let request = self.request(Method::GET, &format!("/media/{digest}"));
-        Ok(Body::new(
-            succeeded(self.send(request, Some(permit), Body::empty()).await?)?.into_body(),
-        ))
+        let credential = self.vault.sign_transfer(permit)?;
+        let response = self.send(request, permit, credential, Body::empty()).await?;
+        Ok(Body::new(succeeded(response)?.into_body()))
     }
 
     fn request(&self, method: Method, route: &str) -> http::request::Builder {
@@ -90,7 +90,8 @@ impl Relay {
     async fn send(
         &self,
         request: http::request::Builder,
-        permit: Option<&Permit<Transfer>>,
+        permit: &Permit<Transfer>,
+        credential: HeaderMap,
         body: Body,
     ) -> Result<Response<Incoming>, Refusal> {
         let failed = |why: String| {
@@ -101,10 +102,8 @@ impl Relay {
         };
         let mut request = request.body(body).map_err(|it| failed(it.to_string()))?;
         request.headers_mut().extend(self.settings.headers().map_err(|it| failed(it.to_string()))?);
-        request
-            .headers_mut()
-            .extend(permit.map(|it| self.vault.sign_transfer(it)).transpose()?.unwrap_or_default());
-        let check_lease = || async { permit.map_or(Ok(()), |it| it.check_lease(os::now())) };
+        request.headers_mut().extend(credential);
+        let check_lease = || async { permit.check_lease(os::now()) };
         let sent =
             Client::new(self.settings.connector()).send_checked(request, check_lease).await?;
         sent.map_err(|(SendError::NotSent(why) | SendError::Broken(why))| failed(why))

@@ -6,7 +6,7 @@ use nostr::event::Event;
 use serde_json::value::RawValue;
 
 use crate::domain::{EventId, Moment};
-use crate::engine::{LeaseError, Permit, Verifier};
+use crate::engine::{LeaseCopy, LeaseError, Permit, Verifier};
 use crate::policy::Request;
 
 /// An `EVENT` frame. Sending it again can never make a second post.
@@ -44,6 +44,10 @@ impl Signed {
     pub fn frame(&self, verifier: Verifier, now: Moment) -> Result<Arc<str>, LeaseError> {
         self.permit.as_ref().map(|permit| verifier.check(permit, now)).transpose()?;
         Ok(Arc::clone(&self.frame))
+    }
+
+    pub fn copy_lease(&self) -> Option<LeaseCopy> {
+        self.permit.as_deref().map(Permit::copy_lease)
     }
 }
 

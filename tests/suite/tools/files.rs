@@ -225,23 +225,30 @@ async fn a_download_that_is_not_read_ends_with_its_session() {
 }
 
 #[tokio::test]
-async fn a_download_whose_rule_goes_while_it_waits_for_a_connection_is_not_asked_for() {
-    let world = world().await;
-    let mut port = SlowPort::before(&format!("127.0.0.1:{}", world.relay.port));
-    world.set("buzz", &format!("connect_to = '{}'", port.address));
-    let (sidecar, id) = (world.serve().await, attach(&world, GENERAL, b"green", &[]));
-    port.forwarding(sidecar.agent.call("get_messages", json!({}))).await;
-    port.stall().await;
+async fn a_transfer_whose_rule_goes_while_it_waits_for_a_connection_sends_nothing() {
+    for tool in ["get_attachment", "send_message"] {
+        let world = world().await;
+        let mut port = SlowPort::before(&format!("127.0.0.1:{}", world.relay.port));
+        world.set("buzz", &format!("connect_to = '{}'", port.address));
+        let (sidecar, id) = (world.serve().await, attach(&world, GENERAL, b"green", &[]));
+        port.forwarding(sidecar.agent.call("get_messages", json!({}))).await;
+        let arguments = match tool {
+            "get_attachment" => json!({ "event_id": id }),
+            _ => json!({ "content": "x", "attachments": [keep(&sidecar.agent, "a", "b").await] }),
+        };
+        port.stall().await;
 
-    let download = sidecar.agent.call("get_attachment", json!({ "event_id": id }));
-    let mut download = std::pin::pin!(download);
-    let has_begun = async || sidecar.metric("file_transfers").await == Some(1.0);
-    tokio::select! {
-        early = &mut download => panic!("{early}"),
-        () = eventually("the download has begun", has_begun) => {}
+        let mut transfer = std::pin::pin!(sidecar.agent.call(tool, arguments));
+        let has_begun = async || sidecar.metric("file_transfers").await == Some(1.0);
+        tokio::select! {
+            early = &mut transfer => panic!("{early}"),
+            () = eventually("the transfer has begun", has_begun) => {}
+        }
+        world.append_to_policy(&format!(
+            "[[roles.assistant.deny]]\ntarget = 'buzz'\ntools = ['{tool}']"
+        ));
+        assert_eq!(sidecar.reload().await, "applied");
+        assert_eq!(code(&port.forwarding(transfer).await), "denied");
+        assert_eq!(world.relay.take_requests(), [""; 0]);
     }
-    world.edit_policy(r#", "get_attachment"]"#, "]");
-    assert_eq!(sidecar.reload().await, "applied");
-    assert_eq!(code(&port.forwarding(download).await), "denied");
-    assert_eq!(world.relay.take_requests(), [""; 0]);
 }
