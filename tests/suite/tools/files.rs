@@ -244,9 +244,12 @@ async fn a_transfer_whose_rule_goes_while_it_waits_for_a_connection_sends_nothin
             early = &mut transfer => panic!("{early}"),
             () = eventually("the transfer has begun", has_begun) => {}
         }
-        world.append_to_policy(&format!(
-            "[[roles.assistant.deny]]\ntarget = 'buzz'\ntools = ['{tool}']"
-        ));
+        match tool {
+            "get_attachment" => world.edit_policy(r#", "get_attachment"]"#, "]"),
+            _ => world.append_to_policy(&format!(
+                "[[roles.assistant.deny]]\ntarget = 'buzz'\ntools = ['{tool}']"
+            )),
+        }
         assert_eq!(sidecar.reload().await, "applied");
         assert_eq!(code(&port.forwarding(transfer).await), "denied");
         assert_eq!(world.relay.take_requests(), [""; 0]);
