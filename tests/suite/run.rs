@@ -132,8 +132,7 @@ async fn an_agent_that_suspends_itself_suspends_us() {
     let child = world.run(&["sh", "-c", "kill -STOP $$"]).process_group(0).spawn().unwrap();
     let (pid, group) =
         (child.id().unwrap(), rustix::process::Pid::from_raw(child.id().unwrap() as i32));
-    let status = || std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    crate::support::eventually("we have stopped", async || status().contains("State:\tT")).await;
+    crate::support::process::until_stopped(pid).await;
     rustix::process::kill_process_group(group.unwrap(), rustix::process::Signal::CONT).unwrap();
     crate::support::ended(child).await.success();
 }

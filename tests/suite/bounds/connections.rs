@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{head, send, serve_after};
-use crate::support::process::pause;
+use crate::support::process::until_stopped;
 use crate::support::{World, eventually, in_time, signal};
 
 fn get(route: &str, token: &str) -> String {
@@ -64,7 +64,8 @@ async fn a_request_that_arrives_while_the_process_is_paused_is_not_taken_for_sil
     // By the time of this answer, they have been accepted.
     assert_eq!(sidecar.admin_get("/metrics").await.status, 200);
 
-    pause(&sidecar.child).await;
+    signal(&sidecar.child, Signal::STOP);
+    until_stopped(sidecar.child.id().unwrap()).await;
     let _late = send(address, "").await;
     for stream in &mut early {
         stream.write_all(get("/v1/session", token).as_bytes()).await.unwrap();

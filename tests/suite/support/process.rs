@@ -1,23 +1,18 @@
-//! Whether a process that a test did not spawn itself is still there, and pausing one that it did.
+//! The state of a process, by its id.
 
-use std::path::Path;
+use super::eventually;
 
-use rustix::process::Signal;
-use tokio::process::Child;
-
-use super::{eventually, signal};
+fn status_of(pid: u32) -> std::io::Result<String> {
+    std::fs::read_to_string(format!("/proc/{pid}/status"))
+}
 
 /// A zombie counts as gone: in a container there may be nobody to reap it.
 pub fn is_running(pid: u32) -> bool {
-    let status = std::fs::read_to_string(Path::new("/proc").join(pid.to_string()).join("status"));
-    status.is_ok_and(|status| !status.contains("State:\tZ"))
+    status_of(pid).is_ok_and(|status| !status.contains("State:\tZ"))
 }
 
-/// Returns once the child has stopped. `SIGCONT` lets it go on.
-pub async fn pause(child: &Child) {
-    signal(child, Signal::STOP);
-    let status = format!("/proc/{}/status", child.id().unwrap());
-    let has_stopped = async || std::fs::read_to_string(&status).unwrap().contains("State:\tT");
+pub async fn until_stopped(pid: u32) {
+    let has_stopped = async || status_of(pid).unwrap().contains("State:\tT");
     eventually("the process has stopped", has_stopped).await;
 }
 
